@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+POSTGRES_VERSIONS ?= 14 15 16 17 18
+
+.PHONY: demo test lint matrix benchmark lock
+
+demo: $(INSTALLED)
+	$(BIN)/backstay demo
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+matrix: $(INSTALLED)
+	for version in $(POSTGRES_VERSIONS); do \
+	  echo "PostgreSQL $$version"; \
+	  TEST_POSTGRES_VERSION=$$version $(BIN)/pytest -q -m "postgres and not local_model" || exit 1; \
+	done
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks
+
+lock:
+	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
+	  --no-annotate pyproject.toml --output-file requirements.lock
+
+$(INSTALLED): pyproject.toml requirements.lock
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Backstay needs Python 3.11 or later. Name one with: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+	@echo "Installing dependencies into .venv; this takes a minute or two, once."
+	$(BIN)/pip install --quiet --quiet --no-deps --requirement requirements.lock
+	$(BIN)/pip install --quiet --quiet --no-deps --no-build-isolation --editable .
+	touch $@

@@ -1,0 +1,1 @@
+"""Backstay protects production ML models from silent changes in their data."""

@@ -1,0 +1,3 @@
+from backstay.app.cli import main
+
+main()

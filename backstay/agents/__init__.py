@@ -1,0 +1,1 @@
+"""Five agents in one graph. Code establishes the facts; a model explains and chooses."""

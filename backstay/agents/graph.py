@@ -1,0 +1,83 @@
+"""Detector -> RootCauseAnalyst -> ImpactAssessor and FixAuthor -> Reviewer, with checkpoints."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import langsmith
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import END, START, StateGraph
+from langgraph.runtime import Runtime
+
+from backstay.agents.detector import detect
+from backstay.agents.fix_author import author
+from backstay.agents.impact_assessor import assess
+from backstay.agents.reviewer import review
+from backstay.agents.root_cause_analyst import analyse
+from backstay.agents.state import Context, State, update
+from backstay.domain.finding import Finding
+from backstay.domain.investigation import AgentName
+
+DETECTOR, ANALYST, ASSESSOR, AUTHOR, REVIEWER = (name.value for name in AgentName)
+
+
+class Investigator:
+    def __init__(self, saver: SqliteSaver) -> None:
+        self._saver = saver
+        self.graph = _build().compile(checkpointer=saver)
+
+    def run(self, thread: str, findings: Sequence[Finding], context: Context) -> State:
+        """Run to the end, from the last checkpoint if an earlier run stopped halfway."""
+        config = _config(thread)
+        start: Any = None if self.progress(thread) else update(findings=findings)
+        # A LangSmith variable in the environment must not send the evidence anywhere.
+        with langsmith.tracing_context(enabled=False):
+            values = self.graph.invoke(start, config, context=context, durability="sync")
+        return State.model_validate(values)
+
+    def progress(self, thread: str) -> State | None:
+        values = self.graph.get_state(_config(thread)).values
+        return State.model_validate(values) if values.get("findings") else None
+
+    def forget(self, thread: str) -> None:
+        self._saver.delete_thread(thread)
+
+
+@contextmanager
+def open_investigator(checkpoints: Path) -> Iterator[Investigator]:
+    with SqliteSaver.from_conn_string(str(checkpoints)) as saver:
+        yield Investigator(saver)
+
+
+def _build() -> StateGraph[State, Context, State, State]:
+    graph = StateGraph(State, context_schema=Context)
+    graph.add_node(DETECTOR, detect)
+    graph.add_node(ANALYST, analyse)
+    graph.add_node(ASSESSOR, assess)
+    graph.add_node(AUTHOR, author)
+    graph.add_node(REVIEWER, review, defer=True)
+    graph.add_edge(START, DETECTOR)
+    graph.add_conditional_edges(DETECTOR, _after_detection, [ANALYST, END])
+    graph.add_edge(ANALYST, ASSESSOR)
+    graph.add_edge(ANALYST, AUTHOR)
+    # Two edges and a deferred node, not one joint edge: that would wait for both branches again
+    # in a second round, and end the run silently with the revised fix unreviewed.
+    graph.add_edge(ASSESSOR, REVIEWER)
+    graph.add_edge(AUTHOR, REVIEWER)
+    graph.add_conditional_edges(REVIEWER, _after_review, [AUTHOR, END])
+    return graph
+
+
+def _after_detection(state: State) -> str:
+    return END if state.superseded else ANALYST
+
+
+def _after_review(state: State, runtime: Runtime[Context]) -> str:
+    out_of_rounds = len(state.reviews) >= runtime.context.settings.max_rounds
+    return END if state.reviews[-1].approved or out_of_rounds else AUTHOR
+
+
+def _config(thread: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": thread}}

@@ -1,0 +1,38 @@
+"""RootCauseAnalyst: why it changed, and which models and people it reaches."""
+
+from typing import Annotated, Literal
+
+from langgraph.runtime import Runtime
+from pydantic import Field
+
+from backstay.agents.state import Context, State, Update, update
+from backstay.agents.turn import Reply, Sentence, Turn
+from backstay.domain.investigation import AgentName, Cause, Confidence
+
+TOOLS = ("trace_lineage", "lineage_paths", "read_audit_trail", "past_cases", "describe_table")
+
+
+class Analysis(Reply):
+    hypothesis: Sentence
+    alternatives: Annotated[list[Sentence], Field(min_length=1, max_length=2)]
+    confidence: Literal["low", "medium", "high"]
+
+
+def analyse(state: State, runtime: Runtime[Context]) -> Update:
+    turn = Turn(AgentName.ROOT_CAUSE_ANALYST, TOOLS, state, runtime.context)
+    turn.note(*[event.brief for event in state.audit_trail] or ["Who changed it is unknown."])
+    turn.use("trace_lineage")
+    analysis = turn.ask(Analysis)
+    effects = [f"{e.table}: {e.change}" for finding in state.findings for e in finding.effects]
+    cause = Cause(
+        analysis.hypothesis,
+        Confidence(analysis.confidence),
+        evidence=(
+            *map(str, state.audit_trail),
+            *(finding.summary for finding in state.findings),
+            *dict.fromkeys(effects),
+        ),
+        alternatives=tuple(analysis.alternatives),
+    )
+    reasoning = f"{cause.hypothesis} Otherwise: {' '.join(cause.alternatives)}"
+    return update(cause=cause, reports=turn.report(reasoning, f"confidence {cause.confidence}"))

@@ -1,0 +1,55 @@
+"""What flows through the graph, and what it is given."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import BaseModel
+
+from backstay.domain.evidence import DdlEvent, RowImpact
+from backstay.domain.finding import Finding
+from backstay.domain.investigation import AgentReport, Cause, Event, Investigation, Review
+from backstay.domain.plan import Plan
+from backstay.settings import AgentSettings
+from backstay.tools.documents import to_plain
+from backstay.tools.models.chat import LanguageModel
+from backstay.tools.registry import Tool
+
+Update = dict[str, Any]
+
+
+class State(BaseModel):
+    findings: tuple[Finding, ...]
+    # The Detector found the table no longer as the case describes it.
+    superseded: bool = False
+    audit_trail: tuple[DdlEvent, ...] = ()
+    cause: Cause | None = None
+    impact: tuple[RowImpact, ...] = ()
+    plan: Plan | None = None
+    reviews: Annotated[list[Review], operator.add] = []
+    reports: Annotated[list[AgentReport], operator.add] = []
+
+    @property
+    def investigation(self) -> Investigation:
+        return Investigation(
+            tuple(self.reports),
+            self.audit_trail,
+            self.cause,
+            self.impact,
+            self.plan,
+            tuple(self.reviews),
+        )
+
+
+@dataclass(frozen=True)
+class Context:
+    model: LanguageModel
+    tools: Sequence[Tool]
+    settings: AgentSettings
+    emit: Callable[[Event], None]
+
+
+def update(**values: object) -> Update:
+    """Plain JSON, so that a checkpoint never names a class. `State` types it again."""
+    return {name: to_plain(value) for name, value in values.items()}

@@ -1,0 +1,142 @@
+"""The JSON that commands print. Scripts depend on these keys: add to them, never rename."""
+
+from typing import Any
+
+from backstay.domain.baseline import BaselineVersion
+from backstay.domain.case import Case
+from backstay.domain.finding import AffectedModel, Finding, Unchecked
+from backstay.domain.plan import Plan
+from backstay.domain.protection import ProtectionMap, Uncovered
+from backstay.tools.documents import to_plain
+from backstay.workflows.scan import ScanReport
+from backstay.workflows.write_back import WriteBack
+
+Document = dict[str, Any]
+
+
+def finding(item: Finding) -> Document:
+    return {
+        "id": item.id,
+        "kind": item.kind,
+        "severity": item.severity,
+        "source": item.source,
+        "schema": item.table.schema,
+        "table": item.table.name,
+        "column": item.column,
+        "constraint": item.constraint,
+        "before": item.before,
+        "after": item.after,
+        "note": item.note,
+        "effects": [
+            {"schema": effect.table.schema, "table": effect.table.name, "change": effect.change}
+            for effect in item.effects
+        ],
+        "models": list(map(_model, item.models)),
+    }
+
+
+def unchecked(item: Unchecked) -> Document:
+    table = item.table
+    return {
+        "source": item.source,
+        "schema": table.schema,
+        "table": table.name,
+        "reason": item.reason,
+    }
+
+
+def scan(report: ScanReport) -> Document:
+    return {
+        "status": report.status,
+        "checked": len(report.scan.checked),
+        "findings": list(map(finding, report.scan.findings)),
+        "unchecked": list(map(unchecked, report.scan.unchecked)),
+        "uncovered": list(map(_uncovered, report.uncovered)),
+        "resolved": [item.id for item in report.resolved],
+    } | written(report.written)
+
+
+def written(result: WriteBack) -> Document:
+    return {"datahub": to_plain(result)}
+
+
+def case(item: Case) -> Document:
+    found, incident = item.investigation, item.incident
+    return {
+        "id": item.id,
+        "status": item.status,
+        "severity": item.severity,
+        "source": item.source,
+        "schema": item.table.schema,
+        "table": item.table.name,
+        "opened_at": item.opened_at.isoformat(),
+        "findings": list(map(finding, item.findings)),
+        "models": list(map(_model, item.affected)),
+        "agents": to_plain(found.agents),
+        "cause": found.cause and to_plain(found.cause),
+        "impact": to_plain(found.impact),
+        "plan": found.plan and _plan(found.plan),
+        "reviews": [{**to_plain(review), "approved": review.approved} for review in found.reviews],
+        "incident": incident
+        and {
+            "urn": incident.urn,
+            "state": incident.state,
+            "pending": incident.pending,
+            "on_models": incident.on_models,
+        },
+        "history": to_plain(item.history),
+    }
+
+
+def protection_map(found: ProtectionMap) -> Document:
+    return {
+        "models": to_plain(found.models),
+        "tables": [
+            {
+                "source": table.source,
+                "schema": table.name.schema,
+                "table": table.name.name,
+                "urn": table.urn,
+                "kind": "view" if table.is_view else "raw",
+                "owners": to_plain(table.owners),
+                "routes": to_plain(table.routes),
+            }
+            for table in found.tables
+        ],
+        "uncovered": list(map(_uncovered, found.uncovered)),
+    }
+
+
+def _model(item: AffectedModel) -> Document:
+    return {"urn": item.urn, "name": item.name, "certainty": item.certainty}
+
+
+def _uncovered(item: Uncovered) -> Document:
+    return {"model": item.model, "dataset": item.dataset, "reason": item.reason}
+
+
+def _plan(plan: Plan) -> Document:
+    return {
+        "id": plan.id,
+        "playbooks": plan.playbooks,
+        "status": plan.status,
+        "summary": plan.summary,
+        "statements": plan.statements,
+        "steps": plan.steps,
+        "hazards": to_plain(plan.hazards),
+    }
+
+
+def baseline_version(version: BaselineVersion) -> Document:
+    return {
+        "version": version.number,
+        "at": version.at.isoformat(),
+        "actor": version.actor,
+        "reason": version.reason,
+        "accepted": version.accepted,
+        "columns": version.relation
+        and [
+            {"name": column.name, "type": column.type, "nullable": column.nullable}
+            for column in version.relation.columns
+        ],
+    }

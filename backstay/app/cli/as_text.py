@@ -1,0 +1,140 @@
+"""Results as a person reads them in a terminal."""
+
+import textwrap
+import threading
+from collections.abc import Callable, Iterable
+
+import typer
+
+from backstay.app.cli.output import count, plain, show, warn
+from backstay.domain.case import Case, Status
+from backstay.domain.finding import Finding, Severity, Unchecked
+from backstay.domain.investigation import AgentName, Event, EventKind
+from backstay.domain.protection import ProtectionMap, Uncovered
+from backstay.tools.datahub.urns import short_name
+from backstay.workflows.scan import ScanReport
+from backstay.workflows.write_back import WriteBack
+
+_SEVERITY_COLORS = {Severity.CRITICAL: "red", Severity.HIGH: "red", Severity.MEDIUM: "yellow"}
+_AGENT_COLORS = dict(zip(AgentName, ("cyan", "magenta", "yellow", "green", "blue"), strict=True))
+_EVENT_LABELS = {
+    EventKind.TOOL_CALL: "calls",
+    EventKind.THINKING: "asks",
+    EventKind.MODEL_CALL: "used",
+    EventKind.REASONING: "says",
+    EventKind.CONCLUSION: "=>",
+}
+
+
+def findings(items: Iterable[Finding]) -> None:
+    for item in items:
+        show(f"{item.severity:<8} {item.summary}", _SEVERITY_COLORS.get(item.severity))
+        for effect in item.effects:
+            show(f"         with it: {effect.table}, {effect.change}")
+        for model in item.models:
+            show(f"         {model.certainty.adverb} affects {model.name}")
+
+
+def unchecked(items: Iterable[Unchecked]) -> None:
+    by_reason: dict[str, list[str]] = {}
+    for item in items:
+        by_reason.setdefault(item.reason, []).append(str(item.table))
+    for reason, tables in by_reason.items():
+        more = f" and {len(tables) - 5:,} more" if len(tables) > 5 else ""
+        show(f"unchecked {', '.join(tables[:5])}{more}: {reason}", "yellow")
+
+
+def scan(report: ScanReport) -> None:
+    findings(report.scan.findings)
+    unchecked(report.scan.unchecked)
+    for item in report.resolved:
+        show(f"resolved case {item.id}: {item.title}", "green")
+    totals = [f"{len(report.scan.checked):,} checked", count(len(report.scan.findings), "finding")]
+    if report.scan.unchecked:
+        totals.append(f"{len(report.scan.unchecked):,} unchecked")
+    show(f"{report.status.capitalize()}: {', '.join(totals)}.", bold=True)
+    if models := {gap.model for gap in report.uncovered}:
+        show(f"{count(len(models), 'model')} not fully covered; `backstay discover` says why.")
+    elif not report.scan.checked and not report.scan.unchecked:
+        show("No production model was found. Check [discovery], then run `backstay discover`.")
+
+
+def written(result: WriteBack) -> None:
+    for line in result.done:
+        show(line, "green")
+    for line in result.errors:
+        warn(line)
+
+
+def case_line(case: Case) -> None:
+    incident = case.incident and ("waiting" if case.incident.pending else case.incident.state)
+    columns = f"{case.id}  {case.status:<13} {case.severity:<8} {incident or '-':<8}"
+    show(f"{columns} {case.opened_at:%Y-%m-%d %H:%M}  {case.title}")
+
+
+def case_outcome(case: Case) -> None:
+    show(f"Case {case.id} is {case.status}: {case.title}", bold=True)
+    plan = case.investigation.plan
+    if case.status is Status.REVIEWED and plan:
+        show(f"  Fix: {plan.summary}")
+        if case.incident is None:
+            show("  No incident: the table is on no model's lineage path in DataHub.")
+    elif case.status is Status.ESCALATED and case.incident is None:
+        show(f"  No fix was approved. To raise it: backstay cases publish {case.id} --reason ...")
+    elif case.status is Status.FAILED:
+        show(f"  {case.history[-1].reason} The next run tries again.", "yellow")
+    show(f"  Details: backstay cases show {case.id}")
+
+
+def protection_map(found: ProtectionMap) -> None:
+    reads: dict[str, list[str]] = {}
+    for table in found.tables:
+        for route in table.routes:
+            detail = "view" if table.is_view else ", ".join(route.columns) or "columns unknown"
+            reads.setdefault(route.model, []).append(f"{table.name} in {table.source} ({detail})")
+    gaps: dict[str, list[Uncovered]] = {}
+    for gap in found.uncovered:
+        gaps.setdefault(gap.model, []).append(gap)
+    for model in found.models:
+        show(f"{model.name}, owned by {', '.join(map(str, model.owners)) or 'nobody'}", bold=True)
+        for line in reads.get(model.urn, ()):
+            show(f"  {line}")
+        for gap in gaps.get(model.urn, ()):
+            dataset = f" {short_name(gap.dataset)}" if gap.dataset else ""
+            show(f"  uncovered{dataset}: {gap.reason}", "yellow")
+    raw = sum(not table.is_view for table in found.tables)
+    show(
+        f"{count(len(found.models), 'production model')}, {len(gaps)} with gaps. Watching "
+        f"{count(raw, 'raw source')} and {count(len(found.tables) - raw, 'view')}."
+    )
+    if not found.models:
+        show("Check platforms, environments, tags and aliases under [discovery] in the settings.")
+
+
+def event_printer() -> Callable[[Case, Event], None]:
+    """Prints each agent's steps to standard error as they happen."""
+    printing, introduced = threading.Lock(), set()
+
+    def print_event(case: Case, event: Event) -> None:
+        head, _, details = plain(event.text).partition("\n")
+        is_aside = event.kind in (EventKind.THINKING, EventKind.MODEL_CALL)
+        line = typer.style(f"{event.agent:<17}", fg=_AGENT_COLORS[event.agent], bold=True)
+        line += typer.style(f"{_EVENT_LABELS[event.kind]} {head}", dim=is_aside)
+        with printing:
+            if case.id not in introduced:
+                introduced.add(case.id)
+                typer.secho(
+                    plain(f"Investigating case {case.id}: {case.title}"), bold=True, err=True
+                )
+            typer.echo(line, err=True)
+            if details:
+                typer.secho(textwrap.indent(details, " " * 19), dim=True, err=True)
+
+    return print_event
+
+
+def report(markdown: str) -> None:
+    from rich.console import Console
+    from rich.markdown import Markdown
+
+    Console().print(Markdown(plain(markdown), hyperlinks=False))

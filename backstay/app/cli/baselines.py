@@ -1,0 +1,88 @@
+"""pin, accept and history."""
+
+from typing import Annotated
+
+import typer
+
+from backstay.app.cli.options import By, Json, Reason, Source, Table, actor, workspace
+from backstay.app.cli.output import count, show, show_json
+
+
+def pin(
+    source: Source = None, reason: Reason = "pinned as it was", by: By = None, json: Json = False
+) -> None:
+    """Set baselines.
+
+    With --source, every table and view becomes the baseline as it is now. Without, each table on
+    the protection map that has no baseline gets its first, from DataHub.
+    """
+    from backstay.app.cli import as_json, as_text
+    from backstay.workflows.pin import pin_protected, pin_source
+
+    if source is None:
+        pinned = pin_protected(workspace())
+    else:
+        pinned = pin_source(workspace(), source, actor=actor(by), reason=reason)
+    if json:
+        unchecked = list(map(as_json.unchecked, pinned.unchecked))
+        show_json({"tables": pinned.tables, "unchecked": unchecked})
+    else:
+        as_text.unchecked(pinned.unchecked)
+        show(f"Tables and views with a baseline: {pinned.tables:,}.")
+    raise typer.Exit(3 if pinned.unchecked else 0)
+
+
+def accept(
+    table: Table,
+    reason: Reason,
+    column: Annotated[
+        list[str] | None, typer.Option(help="Accept only this column's drift. May be repeated.")
+    ] = None,
+    source: Source = None,
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Take a table's drift into its baseline, and into its schema in DataHub."""
+    from backstay.app.cli import as_json, as_text
+    from backstay.workflows.accept import accept
+
+    result = accept(
+        workspace(), table, columns=column or (), source=source, actor=actor(by), reason=reason
+    )
+    if json:
+        show_json(
+            {
+                "accepted": list(map(as_json.finding, result.findings)),
+                "remaining": list(map(as_json.finding, result.remaining)),
+            }
+            | as_json.written(result.written)
+        )
+    else:
+        for finding in result.findings:
+            show(f"accepted {finding.summary}", "green")
+        if result.remaining:
+            show(f"Still open: {count(len(result.remaining), 'finding')}.")
+        as_text.findings(result.remaining)
+        as_text.written(result.written)
+    raise typer.Exit(3 if result.written.errors else 0)
+
+
+def history(table: Table, source: Source = None, json: Json = False) -> None:
+    """List the versions of a table's baseline: who moved it, when and why."""
+    from backstay.app.cli import as_json
+
+    here = workspace()
+    found_in, name = here.pinned_table(table, source)
+    versions = here.store.baselines.history(found_in.name, name)
+    if json:
+        place = {"source": found_in.name, "schema": name.schema, "table": name.name}
+        show_json(place | {"versions": list(map(as_json.baseline_version, versions))})
+        return
+    for version in versions:
+        when = f"{version.at:%Y-%m-%d %H:%M} UTC"
+        show(f"Version {version.number}, {when}, by {version.actor}: {version.reason}", bold=True)
+        for change in version.accepted:
+            show(f"  accepted {change}")
+        columns = version.relation.columns if version.relation else ()
+        listed = ", ".join(f"{column.name} {column.type}" for column in columns)
+        show(f"  columns: {listed}" if version.relation else "  no longer exists")

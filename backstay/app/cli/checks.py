@@ -1,0 +1,62 @@
+"""scan, respond and validate."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backstay.app.cli.options import Json, Model, Source, workspace
+from backstay.app.cli.output import show, show_json
+
+
+def scan(source: Source = None, json: Json = False) -> None:
+    """Compare the live schemas with their baselines. Needs no model."""
+    from backstay.app.cli import as_json, as_text
+    from backstay.workflows.scan import scan
+
+    report = scan(workspace(), source)
+    if json:
+        show_json(as_json.scan(report))
+    else:
+        as_text.scan(report)
+        as_text.written(report.written)
+    raise typer.Exit(report.exit_code)
+
+
+def respond(source: Source = None, model: Model = None, json: Json = False) -> None:
+    """Scan, have the agents investigate each drift, and write incidents to DataHub."""
+    from backstay.app.cli import as_json, as_text
+    from backstay.workflows.respond import respond
+
+    response = respond(workspace(model), source, as_text.event_printer())
+    if json:
+        cases = {"cases": list(map(as_json.case, response.cases))}
+        show_json(cases | as_json.scan(response.report))
+    else:
+        as_text.scan(response.report)
+        for case in response.cases:
+            if case.status.is_open:
+                as_text.case_outcome(case)
+        as_text.written(response.report.written)
+    raise typer.Exit(response.report.exit_code)
+
+
+def validate(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A SQL script. It is not run.")],
+    table: Annotated[str, typer.Option(metavar="SCHEMA.TABLE", help="The one table it may alter.")],
+    json: Json = False,
+) -> None:
+    """Check that a script only alters one table, and removes and invents nothing."""
+    from backstay.workflows.validate import validate_file
+
+    violations = validate_file(file, table)
+    if json:
+        listed = [{"rule": item.rule, "message": item.message} for item in violations]
+        show_json({"safe": not violations, "violations": listed})
+    elif violations:
+        for item in violations:
+            show(f"{item.rule}: {item.message}", "red")
+        show("Vetoed.", bold=True)
+    else:
+        show("Safe: every statement is on the allow-list. The rows were not examined.", "green")
+    raise typer.Exit(1 if violations else 0)

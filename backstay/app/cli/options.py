@@ -1,0 +1,47 @@
+"""Options that several commands share, and what they stand for."""
+
+import getpass
+import os
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+if TYPE_CHECKING:
+    from backstay.workflows.workspace import Workspace
+
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+Source = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="One PostgreSQL database: a URL, or a source's name."),
+]
+Model = Annotated[
+    str | None,
+    typer.Option(metavar="PROVIDER:NAME", help="The language model, instead of the settings'."),
+]
+Reason = Annotated[str, typer.Option(help="Why. It goes on record.")]
+By = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Who decides. By default, your login name.")
+]
+Table = Annotated[str, typer.Argument(metavar="TABLE", help="As SCHEMA.TABLE.")]
+
+
+def workspace(model: str | None = None) -> "Workspace":
+    from backstay.app.cli.output import progress
+    from backstay.settings import load_settings
+    from backstay.workflows.workspace import Workspace
+
+    settings = load_settings()
+    if model:
+        chosen = settings.model.model_copy(update={"name": model})
+        if settings.model.name and chosen.provider != settings.model.provider:
+            # The URL and the key in the settings belong to the other provider.
+            chosen = chosen.model_copy(update={"base_url": None, "api_key": None})
+        settings = settings.model_copy(update={"model": chosen})
+    return Workspace(settings, progress)
+
+
+def actor(by: str | None) -> str:
+    try:
+        return (by or "").strip() or getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have no name.
+        return f"uid {os.getuid()}"

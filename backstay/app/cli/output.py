@@ -1,0 +1,39 @@
+"""Writing to the terminal. Whatever is printed stays text: no markup, no escape sequences."""
+
+import json
+import sys
+from typing import Any
+
+import typer
+
+from backstay.domain.errors import BackstayError
+
+
+def plain(text: str) -> str:
+    return "".join(char if char.isprintable() or char == "\n" else " " for char in text)
+
+
+def show(text: str = "", color: str | None = None, *, bold: bool = False) -> None:
+    typer.secho(plain(text), fg=color, bold=bold or None)
+
+
+def progress(text: str) -> None:
+    typer.secho(plain(text), err=True)
+
+
+def warn(text: str) -> None:
+    typer.secho(plain(text), fg="yellow", err=True)
+
+
+def show_json(document: dict[str, Any]) -> None:
+    sys.stdout.write(json.dumps(document, indent=2) + "\n")
+
+
+def fail(error: BackstayError, *, as_json: bool) -> None:
+    typer.secho(f"Error: {plain(str(error))}", fg="red", err=True)
+    if as_json:
+        show_json({"error": str(error)})
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,1 @@
+"""The demo: a payments database, two models, and one careless migration."""

@@ -1,0 +1,1 @@
+"""Checks turn facts into findings or violations. No I/O."""

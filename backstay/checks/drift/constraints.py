@@ -1,0 +1,113 @@
+"""Drift in keys, unique indexes, checks and foreign keys, by meaning rather than by name."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from backstay.checks.drift.meaning import Allowances, meaning, same_stamp
+from backstay.checks.sql_tree import Node, SqlSyntaxError, names
+from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.schema import Constraint, ConstraintKind, Relation
+
+_KEYS = (ConstraintKind.PRIMARY_KEY, ConstraintKind.UNIQUE)
+
+
+def compare_constraints(
+    pinned: Relation, live: Relation, allowances: Allowances, *, lost: set[str], added: set[str]
+) -> Iterator[Finding]:
+    """Constraints that went with a `lost` column, or came with an `added` one, belong to it."""
+
+    def unmatched(these: Relation, those: Relation, *, is_live: bool) -> list[Constraint]:
+        # Two constraints may say the same; losing one of them loses nothing.
+        def matches(this: Constraint, that: Constraint) -> bool:
+            old, new = (that, this) if is_live else (this, that)
+            return _same(old, new, allowances) and (that.valid or not this.valid or is_live)
+
+        return [c for c in these.constraints if not any(matches(c, o) for o in those.constraints)]
+
+    gone = [c for c in unmatched(pinned, live, is_live=False) if not lost & set(c.columns)]
+    new = [c for c in unmatched(live, pinned, is_live=True) if not (added | lost) & set(c.columns)]
+    for old in gone:
+        severity = Severity.HIGH if old.kind in _KEYS else Severity.MEDIUM
+        weakened = [c for c in live.constraints if _same(old, c, allowances)]
+        successor = next(iter(weakened), None) or _successor(old, new, allowances)
+        if successor in new:
+            new.remove(successor)
+        yield Finding(
+            Kind.CONSTRAINT_CHANGED if successor else Kind.CONSTRAINT_DROPPED,
+            severity,
+            pinned.name,
+            before=_describe(old),
+            after=_describe(successor) if successor else None,
+            constraint=old.name,
+        )
+    for constraint in new:
+        yield Finding(
+            Kind.CONSTRAINT_ADDED,
+            Severity.LOW,
+            pinned.name,
+            after=_describe(constraint),
+            constraint=constraint.name,
+        )
+
+
+def _successor(
+    old: Constraint, candidates: list[Constraint], allowances: Allowances
+) -> Constraint | None:
+    """The new constraint that took the old one's place: its name, or its job."""
+
+    def has_same_job(new: Constraint) -> bool:
+        columns = {allowances.pinned_names.get(column, column) for column in new.columns}
+        if old.kind is new.kind is ConstraintKind.PRIMARY_KEY:
+            return True
+        same_kind = old.kind is new.kind or (old.kind in _KEYS and new.kind in _KEYS)
+        return same_kind and columns == set(old.columns)
+
+    by_name = (new for new in candidates if new.name == old.name)
+    return next(by_name, None) or next(filter(has_same_job, candidates), None)
+
+
+def _same(old: Constraint, new: Constraint, allowances: Allowances) -> bool:
+    if old.kind is not new.kind:
+        return False
+    if same_stamp(old.definition, new.definition, allowances):
+        return True
+    if set(old.columns) != {allowances.pinned_names.get(name, name) for name in new.columns}:
+        return False
+    try:
+        return bool(_meaning(old, allowances, False) == _meaning(new, allowances, True))
+    except SqlSyntaxError:
+        return old.definition.text == new.definition.text
+
+
+def _meaning(constraint: Constraint, allowances: Allowances, is_live: bool) -> Any:
+    text = constraint.definition.text
+    if text.startswith("CREATE "):
+        index = meaning(text, allowances, is_live=is_live)[0]["index_stmt"]
+        elements = [element["index_elem"] for element in index["index_params"]]
+        keys = [str(element.get("name") or element["expr"]) for element in elements]
+        return _uniqueness(keys, index)
+    statement = meaning(f"ALTER TABLE t ADD {text}", allowances, is_live=is_live)[0]
+    node = statement["alter_table_stmt"]["cmds"][0]["alter_table_cmd"]["def"]["constraint"]
+
+    def columns(part: str) -> list[str]:
+        pinned_names = allowances.pinned_names if is_live else {}
+        return [pinned_names.get(name, name) for name in names(node.pop(part, []))]
+
+    if constraint.kind in _KEYS:
+        return _uniqueness(columns("keys"), node)
+    # A foreign key is a set of column pairs, in any order.
+    pairs = sorted(zip(columns("fk_attrs"), names(node.pop("pk_attrs", [])), strict=True))
+    validity = ("skip_validation", "initially_valid", "is_enforced")
+    return pairs, {key: value for key, value in node.items() if key not in validity}
+
+
+def _uniqueness(keys: list[str], node: Node) -> Any:
+    """Column order, included columns and storage options do not change what is unique."""
+    parts = ("where_clause", "nulls_not_distinct", "deferrable", "initdeferred", "without_overlaps")
+    return sorted(keys), [node.get(part) for part in parts]
+
+
+def _describe(constraint: Constraint) -> str:
+    text = constraint.definition.text
+    is_marked = constraint.valid or text.endswith(("NOT VALID", "NOT ENFORCED"))
+    return text if is_marked else f"{text} (invalid)"

@@ -1,0 +1,71 @@
+"""PostgreSQL's own parser, behind one function that gives plain dictionaries."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+Node = dict[str, Any]
+
+_POSITIONS = frozenset(
+    {"location", "list_start", "list_end", "rexpr_list_start", "rexpr_list_end", "name_location"}
+)
+
+
+class SqlSyntaxError(Exception):
+    pass
+
+
+def parse(script: str) -> list[Node]:
+    """Each statement as `{kind: fields}`, without positions, so that equal SQL compares equal."""
+    # Imported here, so that a scan that finds nothing does not pay for loading the parser.
+    import postgast
+    from google.protobuf.json_format import MessageToDict
+
+    # The parser would stop at a NUL and never see what follows it.
+    if "\0" in script:
+        raise SqlSyntaxError("the text holds a NUL character")
+    try:
+        tree = MessageToDict(postgast.parse(script), preserving_proto_field_name=True)
+        return [rewrite(item["stmt"], _without_positions) for item in tree.get("stmts", [])]
+    except Exception as error:  # Deep trees fail in protobuf, with errors of its own.
+        raise SqlSyntaxError(str(error)) from error
+
+
+def parse_expression(text: str) -> Node:
+    (statement,) = parse(f"SELECT ({text})")
+    expression: Node = statement["select_stmt"]["target_list"][0]["res_target"]["val"]
+    return expression
+
+
+def rewrite(tree: Any, change: Callable[[Node], Node]) -> Any:
+    """A copy with `change` applied to every node, children first."""
+    if isinstance(tree, dict):
+        return change({key: rewrite(value, change) for key, value in tree.items()})
+    if isinstance(tree, list):
+        return [rewrite(item, change) for item in tree]
+    return tree
+
+
+def walk(tree: Any) -> Iterator[Node]:
+    if isinstance(tree, dict):
+        yield tree
+        tree = list(tree.values())
+    if isinstance(tree, list):
+        for child in tree:
+            yield from walk(child)
+
+
+def names(nodes: list[Node]) -> list[str]:
+    """The parts of a dotted name."""
+    return [node.get("string", {}).get("sval", "*") for node in nodes]
+
+
+def column_name(node: Node) -> str | None:
+    return names(node["column_ref"]["fields"])[-1] if "column_ref" in node else None
+
+
+def columns_in(tree: Any) -> set[str]:
+    return {name for node in walk(tree) if (name := column_name(node))}
+
+
+def _without_positions(node: Node) -> Node:
+    return {key: value for key, value in node.items() if key not in _POSITIONS}

@@ -1,0 +1,71 @@
+"""What the name of a PostgreSQL type says about it."""
+
+import re
+
+_WORD = r'(?:[^\W\d][\w$]*|"(?:[^"\0]|"")+")'
+_MODIFIER = r"\((?:-?\w+)(?:, ?-?\w+)*\)"
+_KEYWORD = r"(?:precision|varying|with|without|time|zone|year|month|day|hour|minute|second|to)"
+_TYPE_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})?(?: {_KEYWORD}|{_MODIFIER})*(?:\[\])?")
+_INTEGER_DIGITS = {"smallint": 5, "integer": 10, "bigint": 19}
+_FRACTIONAL = {"real", "double precision", "numeric", "money"}
+_TEXTUAL = {"text", "character varying"}
+
+
+def is_type_name(text: str) -> bool:
+    """True only for text that can stand in a cast and mean nothing else."""
+    return bool(_TYPE_NAME.fullmatch(text))
+
+
+def without_modifier(name: str) -> str:
+    """`numeric(10,2)[]` gives `numeric[]`. Parentheses inside a quoted name stay."""
+    return re.sub(r'("[^"]*")|\([^)]*\)', lambda match: match[1] or "", name)
+
+
+def unlimited(name: str) -> str:
+    """The type with no length limit. Bare `character` and `bit` would mean a length of one."""
+    element, brackets = _split_array(without_modifier(name))
+    return {"character": "bpchar", "bit": '"bit"'}.get(element, element) + brackets
+
+
+def is_integer(name: str) -> bool:
+    return name in _INTEGER_DIGITS
+
+
+def is_fractional(name: str) -> bool:
+    return without_modifier(name) in _FRACTIONAL
+
+
+def is_zoned(name: str) -> bool:
+    return "with time zone" in name
+
+
+def is_safe_widening(before: str, after: str) -> bool:
+    """Every old value survives, and reads as the same value of the same kind."""
+    (before, was_array), (after, is_array) = _split_array(before), _split_array(after)
+    if was_array != is_array:
+        return False
+    old, new = without_modifier(before), without_modifier(after)
+    old_limits, new_limits = _limits(before), _limits(after)
+    if is_integer(old):
+        return _INTEGER_DIGITS.get(new, 0) > _INTEGER_DIGITS[old]
+    if (old, new) == ("real", "double precision"):
+        return True
+    if old == new == "numeric":
+        if not (old_limits and new_limits):
+            return not new_limits
+        (old_digits, old_scale), (new_digits, new_scale) = old_limits, new_limits
+        return new_scale >= old_scale and new_digits - new_scale >= old_digits - old_scale
+    if {old, new} <= _TEXTUAL or old == new == "bit varying":
+        return not new_limits or (bool(old_limits) and new_limits >= old_limits)
+    if old == new and old.startswith(("time ", "timestamp ", "interval")):
+        return (new_limits or [6]) >= (old_limits or [6])
+    return False
+
+
+def _split_array(name: str) -> tuple[str, str]:
+    return (name[:-2], "[]") if name.endswith("[]") else (name, "")
+
+
+def _limits(name: str) -> list[int]:
+    modifier = re.search(r"\((-?\d+(?:,-?\d+)?)\)", name)
+    return [int(number) for number in modifier[1].split(",")] if modifier else []

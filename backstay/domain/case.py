@@ -1,0 +1,90 @@
+"""The open findings on one table, and all that was said and done about them."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from enum import StrEnum
+
+from backstay.domain.finding import AffectedModel, Certainty, Finding, Severity, stable_id
+from backstay.domain.incident import Incident
+from backstay.domain.investigation import Investigation
+from backstay.domain.protection import Model, ProtectedTable
+from backstay.domain.schema import TableName
+
+BACKSTAY = "backstay"
+
+
+class Status(StrEnum):
+    INVESTIGATING = "investigating"
+    REVIEWED = "reviewed"
+    ESCALATED = "escalated"
+    FAILED = "failed"
+    RESOLVED = "resolved"
+    DISMISSED = "dismissed"
+
+    @property
+    def is_open(self) -> bool:
+        return self not in (Status.RESOLVED, Status.DISMISSED)
+
+
+@dataclass(frozen=True)
+class Entry:
+    at: datetime
+    actor: str
+    action: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    source: str
+    table: TableName
+    opened_at: datetime
+    findings: tuple[Finding, ...]
+    status: Status = Status.INVESTIGATING
+    # Copied from the protection map, so that the case reads the same after the map has changed.
+    dataset: ProtectedTable | None = None
+    models: tuple[Model, ...] = ()
+    investigation: Investigation = field(default_factory=Investigation)
+    incident: Incident | None = None
+    history: tuple[Entry, ...] = ()
+    # False once a scan has seen the drift gone. Until then even a closed case answers for its
+    # findings, so that the same drift opens no second case.
+    current: bool = True
+
+    @property
+    def signature(self) -> str:
+        return stable_id(*sorted(finding.signature for finding in self.findings))
+
+    @property
+    def severity(self) -> Severity:
+        return max((finding.severity for finding in self.findings), key=lambda s: s.rank)
+
+    @property
+    def title(self) -> str:
+        worst = max(self.findings, key=lambda finding: finding.severity.rank)
+        others = len(self.findings) - 1
+        return worst.headline + (f", and {others} more" if others else "")
+
+    @property
+    def affected(self) -> tuple[AffectedModel, ...]:
+        """Each model once, the certainly affected first."""
+        models = [model for finding in self.findings for model in finding.models]
+        models.sort(key=lambda model: (model.certainty is not Certainty.CERTAIN, model.name))
+        first_seen: dict[str, AffectedModel] = {}
+        for model in models:
+            first_seen.setdefault(model.urn, model)
+        return tuple(first_seen.values())
+
+    def noting(self, actor: str, action: str, reason: str) -> "Case":
+        entry = Entry(datetime.now(UTC), actor, action, reason)
+        return replace(self, history=(*self.history, entry))
+
+    def moved(self, status: Status, actor: str, reason: str) -> "Case":
+        """Change the status. A published incident then waits to be brought up to date."""
+        incident = self.incident and replace(self.incident, pending=True)
+        return replace(self, status=status, incident=incident).noting(actor, status, reason)
+
+    def published(self) -> "Case":
+        incident = self.incident or Incident(f"urn:li:incident:backstay-{self.id}")
+        return replace(self, incident=replace(incident, pending=True))

@@ -1,0 +1,21 @@
+"""Errors that a user can act on. Each message gives the cause and the next step."""
+
+
+class BackstayError(Exception):
+    exit_code = 1
+
+
+class RefusedError(BackstayError):
+    """The request was understood, and Backstay will not carry it out."""
+
+
+class InputError(BackstayError):
+    """Wrong usage, settings or input file."""
+
+    exit_code = 2
+
+
+class UnavailableError(BackstayError):
+    """A database, catalog, model or download did not answer. Trying again may help."""
+
+    exit_code = 3

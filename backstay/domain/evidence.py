@@ -1,0 +1,80 @@
+"""Facts that code gathers for the agents."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from backstay.domain.schema import TableName
+
+
+@dataclass(frozen=True)
+class DdlEvent:
+    at: datetime
+    role: str
+    application: str
+    command: str
+    statements: tuple[str, ...]
+    acting_role: str | None = None
+
+    @property
+    def brief(self) -> str:
+        who = f"{self.role} (as {self.acting_role})" if self.acting_role else self.role
+        tool = f" from {self.application}" if self.application else ""
+        return f"Role {who}{tool} ran: {'; '.join(self.statements) or self.command}"
+
+    def __str__(self) -> str:
+        return f"{self.at:%Y-%m-%d %H:%M:%S} UTC: {self.brief}"
+
+
+@dataclass(frozen=True)
+class RowImpact:
+    """What a query counted for one finding. A figure that does not apply is None."""
+
+    finding: str
+    place: str
+    rows: int | None = None
+    nulls: int | None = None
+    uncastable: int | None = None
+    sum_at_stake: str | None = None
+    error: str | None = None
+
+    def __str__(self) -> str:
+        if self.error:
+            return f"{self.place}: not measured ({self.error})"
+        counts = {"rows": self.rows, "nulls": self.nulls, "no longer cast": self.uncastable}
+        figures = [f"{count:,} {label}" for label, count in counts.items() if count is not None]
+        if self.sum_at_stake is not None:
+            figures.append(f"sum at stake {self.sum_at_stake}")
+        return f"{self.place}: {', '.join(figures)}"
+
+
+@dataclass(frozen=True)
+class Grant:
+    privilege: str
+    grantee: str | None  # None is PUBLIC
+    grantable: bool
+    column: str | None = None
+
+
+@dataclass(frozen=True)
+class Comment:
+    text: str
+    column: str | None = None
+
+
+@dataclass(frozen=True)
+class DependentView:
+    """A view that must be dropped and rebuilt around a change of type."""
+
+    name: TableName
+    owner: str
+    options: tuple[str, ...] = ()
+    grants: tuple[Grant, ...] = ()
+    comments: tuple[Comment, ...] = ()
+
+
+@dataclass(frozen=True)
+class Dependents:
+    """What hangs on the retyped columns. Each view comes after the views that it reads."""
+
+    views: tuple[DependentView, ...] = ()
+    obstacles: tuple[str, ...] = ()

@@ -1,0 +1,138 @@
+"""One fact from a check, and the report of a scan."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from enum import StrEnum
+
+from backstay.domain.schema import TableName
+
+
+def stable_id(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+
+
+class Severity(StrEnum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+    CRITICAL = "critical"
+
+    @property
+    def rank(self) -> int:
+        return list(Severity).index(self)
+
+
+class Kind(StrEnum):
+    TYPE_CHANGED = "type_changed"
+    COLLATION_CHANGED = "collation_changed"
+    ENUM_CHANGED = "enum_changed"
+    DOMAIN_CHANGED = "domain_changed"
+    COLUMN_DROPPED = "column_dropped"
+    COLUMN_ADDED = "column_added"
+    COLUMN_RENAMED = "column_renamed"
+    COLUMN_REPLACED = "column_replaced"
+    COLUMN_REWRITTEN = "column_rewritten"
+    NULLABILITY_CHANGED = "nullability_changed"
+    DEFAULT_CHANGED = "default_changed"
+    IDENTITY_CHANGED = "identity_changed"
+    GENERATION_CHANGED = "generation_changed"
+    CONSTRAINT_DROPPED = "constraint_dropped"
+    CONSTRAINT_CHANGED = "constraint_changed"
+    CONSTRAINT_ADDED = "constraint_added"
+    TABLE_RENAMED = "table_renamed"
+    TABLE_REPLACED = "table_replaced"
+    TABLE_DROPPED = "table_dropped"
+    PARTITIONING_CHANGED = "partitioning_changed"
+    ROW_SECURITY_CHANGED = "row_security_changed"
+    VIEW_CHANGED = "view_changed"
+
+
+class Certainty(StrEnum):
+    CERTAIN = "certain"
+    POSSIBLE = "possible"
+
+    @property
+    def adverb(self) -> str:
+        return "certainly" if self is Certainty.CERTAIN else "possibly"
+
+
+@dataclass(frozen=True)
+class AffectedModel:
+    urn: str
+    name: str
+    certainty: Certainty
+
+
+@dataclass(frozen=True)
+class Effect:
+    """A change in another table or view that a finding explains."""
+
+    table: TableName
+    change: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: Kind
+    severity: Severity
+    table: TableName
+    column: str | None = None
+    before: str | None = None
+    after: str | None = None
+    constraint: str | None = None
+    note: str | None = None
+    source: str = ""
+    effects: tuple[Effect, ...] = ()
+    models: tuple[AffectedModel, ...] = ()
+
+    @property
+    def id(self) -> str:
+        table = self.table
+        return stable_id(
+            self.source, table.schema, table.name, self.kind, self.column, self.constraint
+        )
+
+    @property
+    def signature(self) -> str:
+        """Differs when the same place drifts again in another way."""
+        return stable_id(self.id, self.after)
+
+    @property
+    def place(self) -> str:
+        return f"{self.table}.{self.column}" if self.column else str(self.table)
+
+    @property
+    def headline(self) -> str:
+        return f"{self.place}: {self.kind.replace('_', ' ')}"
+
+    @property
+    def summary(self) -> str:
+        if self.before and self.after:
+            change = f" from {self.before} to {self.after}"
+        elif self.before:
+            change = f" (was {self.before})"
+        else:
+            change = f" ({self.after})" if self.after else ""
+        return self.headline + change + (f"; {self.note}" if self.note else "")
+
+
+@dataclass(frozen=True)
+class Unchecked:
+    source: str
+    table: TableName
+    reason: str
+
+
+@dataclass(frozen=True)
+class Scan:
+    findings: tuple[Finding, ...] = ()
+    unchecked: tuple[Unchecked, ...] = ()
+    checked: frozenset[tuple[str, TableName]] = frozenset()
+
+    def __add__(self, other: "Scan") -> "Scan":
+        return Scan(
+            self.findings + other.findings,
+            self.unchecked + other.unchecked,
+            self.checked | other.checked,
+        )

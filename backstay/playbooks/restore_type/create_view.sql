@@ -1,0 +1,1 @@
+CREATE VIEW {view}{options} AS {definition}

@@ -1,0 +1,1 @@
+ALTER VIEW {view} OWNER TO {owner}

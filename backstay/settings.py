@@ -1,0 +1,183 @@
+"""Settings: `backstay.toml`, overridden by `BACKSTAY_*` variables."""
+
+import os
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from backstay.domain.errors import InputError
+
+PROVIDERS = ("openai", "anthropic", "local")
+MAX_FILE_BYTES = 1_000_000
+
+
+def _http_url(url: str) -> str:
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    if "@" in url.split("/")[2]:
+        raise ValueError("must not hold a user or password; the token and key have own settings")
+    return url.rstrip("/")
+
+
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+Environment = Annotated[str, AfterValidator(str.upper)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)
+
+
+class DataHubSettings(Section):
+    url: HttpUrl | None = None
+    token: SecretStr | None = None
+    file: Path | None = None
+    timeout_seconds: Seconds = 30
+    actor: str = Field(default="urn:li:corpuser:backstay", pattern="^urn:li:corpuser:.+")
+    tag: str = Field(default="backstay_at_risk", pattern=r"^[^(),]+$")
+
+    @model_validator(mode="after")
+    def _names_one_catalog(self) -> Self:
+        if self.url and self.file:
+            raise ValueError("set url for a DataHub server or file for DataHub Lite, not both")
+        return self
+
+
+class DiscoverySettings(Section):
+    platforms: tuple[str, ...] = ("mlflow",)
+    environments: tuple[Environment, ...] = ("PROD",)
+    tags: tuple[str, ...] = ("mlflow_production",)
+    aliases: tuple[str, ...] = ("champion", "production")
+
+
+class SourceSettings(Section):
+    url: SecretStr
+    platform_instance: str | None = None
+    environment: Environment = "PROD"
+    database: str | None = None
+    lock_timeout_seconds: Seconds = 1
+    query_timeout_seconds: Seconds = 60
+    swapped_tables: tuple[str, ...] = ()
+
+
+class ModelSettings(Section):
+    name: str | None = Field(default=None, min_length=1)
+    base_url: HttpUrl | None = None
+    api_key: SecretStr | None = None
+    timeout_seconds: Seconds = 120
+
+    @property
+    def provider(self) -> str:
+        prefix, colon, _ = (self.name or "").partition(":")
+        return prefix.lower() if colon and prefix.lower() in PROVIDERS else "openai"
+
+    @property
+    def model_id(self) -> str:
+        """The name without its provider. Other colons stay, as in `llama3.1:8b`."""
+        prefix, colon, rest = (self.name or "").partition(":")
+        return rest if colon and prefix.lower() in PROVIDERS else self.name or ""
+
+
+class AgentSettings(Section):
+    max_rounds: int = Field(default=3, ge=1, le=10)
+    max_tool_calls: int = Field(default=3, ge=0, le=20)
+    max_attempts: int = Field(default=3, ge=1, le=10)
+    share_row_values: bool = False
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="BACKSTAY_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+    )
+
+    home: Path = Path(".backstay")
+    datahub: DataHubSettings = DataHubSettings()
+    discovery: DiscoverySettings = DiscoverySettings()
+    sources: dict[str, SourceSettings] = {}
+    model: ModelSettings = ModelSettings()
+    agents: AgentSettings = AgentSettings()
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _names_are_lower_case(cls, sources: Any) -> Any:
+        for name in sources if isinstance(sources, dict) else ():
+            if name != name.lower():
+                raise ValueError(f"write the name {name} in lower case, as variables address it")
+        return sources
+
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return sources["env_settings"], sources["init_settings"]
+
+
+def settings_path() -> Path:
+    return Path(os.environ.get("BACKSTAY_CONFIG") or "backstay.toml")
+
+
+def load_settings() -> Settings:
+    path = settings_path()
+    is_named = bool(os.environ.get("BACKSTAY_CONFIG"))
+    return parse_settings(read_text(path) if is_named or path.exists() else "", path)
+
+
+def parse_settings(text: str, path: Path) -> Settings:
+    try:
+        values = tomllib.loads(text)
+        if hidden := [key for key in values if key.startswith("_")]:
+            raise InputError(f"{path}: {hidden[0]} is not a setting. See docs/settings.md.")
+        return Settings(**values)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        problems = "; ".join(map(_problem, error.errors()))
+        raise InputError(
+            f"Wrong settings in {path} or the BACKSTAY_* variables: {problems}. "
+            "See docs/settings.md."
+        ) from None
+    except SettingsError as error:
+        raise InputError(
+            f"A BACKSTAY_* variable cannot be read: {error}. Name the section and the key, as in "
+            'BACKSTAY_MODEL__NAME, and write a list as JSON, as in ["mlflow"].'
+        ) from None
+
+
+def read_text(path: Path) -> str:
+    """A file that a user wrote, or a message that says why it cannot be read."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _problem(error: Any) -> str:
+    # Built from the place and the rule alone: the value may be a secret.
+    place = ".".join(map(str, error["loc"]))
+    plain = {
+        "extra_forbidden": "is not a setting",
+        "missing": "is missing",
+        "tuple_type": 'must be a list, as in ["one", "two"]',
+        "model_type": f"must be a section: write [{place}] and its keys below it",
+    }
+    if error["type"] in plain:
+        return f"{place} {plain[error['type']]}"
+    return f"{place}: {error['msg'].removeprefix('Value error, ')}"

@@ -1,0 +1,181 @@
+"""The tools for one case. They are bound to its table, so no argument can aim one elsewhere."""
+
+import threading
+from collections.abc import Sequence
+from datetime import datetime
+from functools import cached_property
+
+from backstay.checks.drift import Pair
+from backstay.domain.case import Case
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.evidence import Dependents, RowImpact
+from backstay.domain.finding import Kind
+from backstay.domain.investigation import Outcome
+from backstay.domain.plan import Plan
+from backstay.domain.schema import Relation, TableName
+from backstay.playbooks import PLAYBOOKS, plans_for, vet
+from backstay.playbooks.playbook import Situation
+from backstay.playbooks.restore_type import retyped_columns
+from backstay.settings import AgentSettings
+from backstay.tools import impact
+from backstay.tools.postgres import audit, rows
+from backstay.tools.postgres.dependents import read_dependents
+from backstay.tools.postgres.source import Source
+from backstay.tools.registry import Result, Tool
+from backstay.tools.schema_watch import Inspection, inspect_source
+from backstay.tools.store import Store
+
+_AUDIT_EVENTS = 5
+
+
+class CaseTools:
+    def __init__(self, case: Case, source: Source, store: Store, settings: AgentSettings) -> None:
+        self._case, self._source, self._store, self._settings = case, source, store, settings
+        self._inspecting = threading.Lock()
+        self._inspection: Inspection | None = None
+
+    def registry(self) -> list[Tool]:
+        column, playbook = ("column",), ("playbook",)
+        tools = [
+            Tool("compare_schema", "The table's drift from its baseline.", self.compare_schema),
+            Tool("describe_table", "The table's columns as they are now.", self.describe_table),
+            Tool("read_audit_trail", "Who changed the table, and when.", self.read_audit_trail),
+            Tool("trace_lineage", "The affected models and their owners.", self.trace_lineage),
+            Tool("lineage_paths", "The path from the table to each model.", self.lineage_paths),
+            Tool("past_cases", "Earlier cases on this table.", self.past_cases),
+            Tool("measure_rows", "Count the rows that the drift touches.", self.measure_rows, None),
+            Tool("profile_column", "Count nulls and distinct values.", self.profile_column, column),
+            Tool("list_playbooks", "The playbooks that apply.", self.list_playbooks, None),
+            Tool("render_fix", "The plan that a playbook gives.", self.render_fix, playbook),
+            Tool("validate_plan", "Run the static validator.", self.validate_plan, None),
+        ]
+        if self._settings.share_row_values:
+            tools.append(Tool("sample_values", "Five of a column's values.", self.sample, column))
+        return tools
+
+    def compare_schema(self) -> Result:
+        findings = tuple(f for f in self._inspect().scan.findings if f.table == self._case.table)
+        return Result(findings, [finding.summary for finding in findings] or ["No drift."])
+
+    def describe_table(self) -> Result:
+        live = self._live()
+        lines = [f"{c.name} {c.type}{'' if c.nullable else ' not null'}" for c in live.columns]
+        return Result(live, lines)
+
+    def read_audit_trail(self) -> Result:
+        table = self._case.table
+        marker = self._store.baselines.markers(self._source.name)[table]
+        since = datetime.fromisoformat(marker.clean_at) if marker.clean_at else None
+        with self._source.reading() as connection:
+            if (state := audit.state(connection)) is not audit.AuditState.READY:
+                line = f"The audit trail is {state}: who changed it, and when, is unknown."
+                return Result((), [line], Outcome.NO_DATA)
+            events = audit.read_trail(connection, table, marker.oid, since, _AUDIT_EVENTS)
+        if not events:
+            return Result((), ["The audit trail has no DDL on this table."], Outcome.NO_DATA)
+        return Result(events, [event.brief for event in events])
+
+    def trace_lineage(self) -> Result:
+        owners = {model.urn: model.owners for model in self._case.models}
+        lines = [
+            f"Model {model.name} is {model.certainty.adverb} affected; owner: "
+            + (", ".join(owner.name for owner in owners.get(model.urn, ())) or "none")
+            for model in self._case.affected
+        ]
+        if not lines:
+            return Result((), ["No production model is known to read this table."], Outcome.NO_DATA)
+        return Result(self._case.affected, lines)
+
+    def lineage_paths(self) -> Result:
+        routes = self._case.dataset.routes if self._case.dataset else ()
+        lines = [" -> ".join(route.path) for route in routes]
+        return Result(routes, lines or ["No lineage."], Outcome.OK if lines else Outcome.NO_DATA)
+
+    def past_cases(self) -> Result:
+        cases = self._store.cases.on_table(self._case.source, self._case.table)
+        earlier = [case for case in reversed(cases) if case.id != self._case.id]
+        lines = [f"{case.opened_at:%Y-%m-%d}, {case.status}: {case.title}" for case in earlier]
+        return Result(earlier, lines or ["None."], Outcome.OK if lines else Outcome.NO_DATA)
+
+    def measure_rows(self) -> Result:
+        pinned, live = self._sides()
+        measured = impact.measure(self._source, self._case.findings, pinned, live)
+        outcome = Outcome.ERROR if all(item.error for item in measured) else Outcome.OK
+        return Result(measured, list(dict.fromkeys(map(str, measured))), outcome)
+
+    def profile_column(self, column: str) -> Result:
+        counts = rows.profile_column(self._source, self._live(column).name, column)
+        return Result(counts, ["{}: {:,} rows, {:,} nulls, {:,} distinct".format(column, *counts)])
+
+    def sample(self, column: str) -> Result:
+        values = rows.sample_values(self._source, self._live(column).name, column)
+        return Result(values, [repr(value) for value in values])
+
+    def list_playbooks(self, vetoed: Sequence[str]) -> Result:
+        names = [name for name in self._plans if name not in vetoed]
+        return Result(names, [f"{name}: {PLAYBOOKS[name].purpose}" for name in names])
+
+    def render_fix(self, playbook: str) -> Result:
+        if playbook not in self._plans:
+            raise InputError(f"the playbooks that apply are {', '.join(self._plans)}")
+        plan = self._plans[playbook]
+        return Result(plan, [plan.summary, *(hazard.message for hazard in plan.hazards)])
+
+    def validate_plan(self, plan: Plan, measured: Sequence[RowImpact]) -> Result:
+        vetted, violations = vet(plan, measured)
+        lines = [f"Validator veto: {violation.message}" for violation in violations]
+        if not violations:
+            lines = ["Validator: passed." if plan.statements else "Validator: no SQL to check."]
+            lines += [f"Hazard: {hazard.message}" for hazard in vetted.hazards]
+        return Result((vetted, violations), lines)
+
+    def _inspect(self) -> Inspection:
+        with self._inspecting:
+            if self._inspection is None:
+                found = inspect_source(self._source, self._store, self._store.protection_map())
+                for unchecked in found.scan.unchecked:
+                    if unchecked.table == self._case.table:
+                        raise UnavailableError(unchecked.reason)
+                self._inspection = found
+            return self._inspection
+
+    def _sides(self) -> tuple[Relation, Relation | None]:
+        pair = self._inspect().pairs.get(self._case.table, Pair(None, None))
+        if pair.pinned is None:
+            raise UnavailableError("the table changed again during the investigation")
+        return pair.pinned, pair.live
+
+    def _live(self, column: str | None = None) -> Relation:
+        _, live = self._sides()
+        if live is None:
+            raise InputError("the table no longer exists")
+        if column is not None and live.column(column) is None:
+            raise InputError(f"{live.name} has no column {column}")
+        return live
+
+    @cached_property
+    def _plans(self) -> dict[str, Plan]:
+        case, (pinned, live) = self._case, self._sides()
+        targets = {new: old.type for _, old, new in retyped_columns(case.findings, pinned, live)}
+        dependents = Dependents()
+        if live and targets:
+            try:
+                dependents = read_dependents(self._source, live, targets)
+            except UnavailableError as error:
+                dependents = Dependents(obstacles=(f"its dependents could not be read ({error})",))
+        views = self._pinned_views([view.name for view in dependents.views])
+        owners = case.dataset.owners if case.dataset else ()
+        return plans_for(Situation(case.findings, pinned, live, owners, dependents, views))
+
+    def _pinned_views(self, names: list[TableName]) -> dict[TableName, str]:
+        """Rebuilding a view that has changed for another reason too would undo that, or fail."""
+        scan = self._inspect().scan
+        unsafe = {finding.table for finding in scan.findings} | {
+            effect.table
+            for finding in scan.findings
+            if finding.table != self._case.table or finding.kind is not Kind.TYPE_CHANGED
+            for effect in finding.effects
+        }
+        known = [name for name in names if (self._source.name, name) in scan.checked]
+        pinned = self._store.baselines.relations(self._source.name, set(known) - unsafe)
+        return {name: relation.view.text for name, relation in pinned.items() if relation.view}

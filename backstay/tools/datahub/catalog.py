@@ -1,0 +1,63 @@
+"""The narrow, aspect-level interface on which discovery and write-back are built."""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, Protocol
+
+from backstay.domain.errors import InputError
+from backstay.settings import DataHubSettings
+
+Aspect = dict[str, Any]
+Entity = dict[str, Aspect]
+# Takes the stored aspect, or None. Gives the aspect to store, or None to leave it.
+Merge = Callable[[Aspect | None], Aspect | None]
+
+
+class Catalog(Protocol):
+    def describe(self) -> str:
+        """What answers at the other end. Fails if nothing does."""
+
+    def search(self, entity_type: str, platforms: Sequence[str]) -> list[str]:
+        """The URNs of one type on these platforms; on all, if none is given."""
+
+    def read(self, urns: Collection[str], aspects: Sequence[str]) -> dict[str, Entity]:
+        """Entities of one type. One that has none of the aspects is left out."""
+
+    def producers(self, datasets: Collection[str]) -> dict[str, list[str]]:
+        """The jobs and runs that write each dataset."""
+
+    def update(self, urn: str, aspect: str, merge: Merge) -> None:
+        """Read, merge and write one aspect, without losing a concurrent edit."""
+
+    def set_tag(self, urn: str, tag: str, *, present: bool) -> None: ...
+
+    def shows_incidents_on_models(self) -> bool: ...
+
+    def privileges(self, urn: str) -> set[str] | None:
+        """What Backstay may do to an entity, or None where the catalog does not say."""
+
+    def close(self) -> None: ...
+
+
+def is_configured(settings: DataHubSettings) -> bool:
+    return bool(settings.url or settings.file)
+
+
+@contextmanager
+def open_catalog(settings: DataHubSettings) -> Iterator[Catalog]:
+    catalog: Catalog
+    if settings.url:
+        from backstay.tools.datahub.gms import Gms
+
+        catalog = Gms(settings)
+    elif settings.file:
+        from backstay.tools.datahub.lite import Lite
+
+        catalog = Lite(settings.file)
+    else:
+        raise InputError(
+            "No DataHub is set. Run `backstay init`, and set url under [datahub] in backstay.toml. "
+            "To watch a database without DataHub, run `backstay pin --source URL`."
+        )
+    with closing(catalog):
+        yield catalog

@@ -1,0 +1,111 @@
+"""DataHub's PostgreSQL datasets as tables in configured sources."""
+
+from collections.abc import Sequence
+
+from backstay.checks.declared import agrees
+from backstay.checks.type_names import is_fractional, is_integer
+from backstay.domain.baseline import SchemaEdit
+from backstay.domain.schema import Column, DeclaredColumn, TableName
+from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
+from backstay.tools.datahub.urns import column_of, key
+from backstay.tools.postgres.source import Source
+
+_TYPE_CLASSES = {
+    "boolean": "Boolean",
+    "bytea": "Bytes",
+    "character": "String",
+    "date": "Date",
+    "interval": "Time",
+    "json": "Record",
+    "text": "String",
+    "time": "Time",
+    "uuid": "String",
+}
+
+
+def locate(urn: str, entity: Entity, sources: Sequence[Source]) -> tuple[Source, TableName] | None:
+    """The URN reads `[instance.]database.schema.table`, with dots in names left unescaped."""
+    _, name, environment = key(urn)
+    for source in sorted(sources, key=lambda source: -len(_prefix(source))):
+        prefix = _prefix(source)
+        if environment != source.settings.environment or not name.lower().startswith(
+            prefix.lower()
+        ):
+            continue
+        path = name[len(prefix) :]
+        # The URN may be lower-cased; schemaName never is, and never holds the instance.
+        recorded = entity.get("schemaMetadata", {}).get("schemaName", "")
+        if recorded.lower().endswith(path.lower()):
+            if len(recorded) > len(path) and not prefix.lower().endswith(
+                recorded[: -len(path)].lower()
+            ):
+                continue
+            path = recorded[-len(path) :]
+        table = entity.get("datasetProperties", {}).get("name")
+        if table and path.endswith(f".{table}"):
+            return source, TableName(path.removesuffix(f".{table}"), table)
+        schema, _, table = path.partition(".")
+        if table:
+            return source, TableName(schema, table)
+    return None
+
+
+def is_view(entity: Entity) -> bool:
+    kinds = entity.get("subTypes", {}).get("typeNames", ())
+    return "viewProperties" in entity or any("view" in kind.lower() for kind in kinds)
+
+
+def declared_columns(entity: Entity) -> tuple[DeclaredColumn, ...]:
+    return tuple(
+        DeclaredColumn(
+            column_of(field["fieldPath"]),
+            field["nativeDataType"],
+            field.get("nullable", False),
+            field.get("isPartOfKey", False),
+        )
+        for field in entity["schemaMetadata"]["fields"]
+    )
+
+
+def write_schema_edit(catalog: Catalog, edit: SchemaEdit) -> None:
+    """Descriptions, tags and terms on the fields stay as they are."""
+
+    def merge(stored: Aspect | None) -> Aspect | None:
+        if stored is None:
+            return None
+        fields = {column_of(field["fieldPath"]): field for field in stored["fields"]}
+        earlier = dict(fields)
+        kept = {column.name for _, column in edit.columns if column}
+        for old_name, column in edit.columns:
+            if old_name not in kept:
+                fields.pop(old_name, None)
+            if column:
+                field = earlier.get(column.name) or earlier.get(old_name, {})
+                fields[column.name] = _field(column, field)
+        return {**stored, "fields": list(fields.values())}
+
+    catalog.update(edit.dataset, "schemaMetadata", merge)
+
+
+def _field(column: Column, stored: Aspect) -> Aspect:
+    field = {**stored, "fieldPath": column.name, "nullable": column.nullable}
+    if not stored or not agrees(stored["nativeDataType"], column):
+        type_class = f"com.linkedin.schema.{_type_class(column)}Type"
+        field |= {"nativeDataType": column.type, "type": {"type": {type_class: {}}}}
+    return field
+
+
+def _type_class(column: Column) -> str:
+    if column.type.endswith("[]"):
+        return "Array"
+    if column.labels is not None:
+        return "Enum"
+    if is_integer(column.type) or is_fractional(column.type):
+        return "Number"
+    matches = (kind for start, kind in _TYPE_CLASSES.items() if column.type.startswith(start))
+    return next(matches, "Null")
+
+
+def _prefix(source: Source) -> str:
+    instance = source.settings.platform_instance
+    return f"{instance}.{source.database}." if instance else f"{source.database}."

@@ -1,0 +1,211 @@
+"""A DataHub server, through the SDK's client."""
+
+import json
+import logging
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import requests
+from datahub.configuration.common import ConfigurationError, GraphError, OperationalError
+from datahub.ingestion.graph.client import DataHubGraph
+from datahub.ingestion.graph.config import DatahubClientConfig
+from datahub.metadata.schema_classes import GenericAspectClass, MetadataChangeProposalClass
+
+from backstay.domain.errors import UnavailableError
+from backstay.settings import DataHubSettings
+from backstay.tools.datahub.catalog import Aspect, Entity, Merge
+from backstay.tools.datahub.urns import entity_type
+
+BATCH_SIZE = 200
+PAGE_SIZE = 500
+_WRITE_ATTEMPTS = 4
+_RESOURCE_TYPES = {"dataset": "DATASET", "mlModel": "MLMODEL", "incident": "INCIDENT"}
+
+# One request for a whole batch, and from the graph index, which is not cached as lineage search is.
+_PRODUCERS = """
+query producers($urns: [String!]!, $start: Int!, $count: Int!) {
+  entities(urns: $urns) {
+    urn
+    ... on Dataset {
+      relationships(input: {types: ["Produces", "DataProcessInstanceProduces"],
+                            direction: INCOMING, start: $start, count: $count}) {
+        total
+        relationships { entity { urn } }
+      }
+    }
+  }
+}"""
+_PRIVILEGES = """
+query privileges($input: GetGrantedPrivilegesInput!) {
+  getGrantedPrivileges(input: $input) { privileges }
+}"""
+
+# The SDK logs what it then raises, and Backstay reports that once.
+logging.getLogger("datahub").addHandler(logging.NullHandler())
+
+
+class Gms:
+    def __init__(self, settings: DataHubSettings) -> None:
+        assert settings.url
+        self._url = settings.url
+        self._token = settings.token.get_secret_value().strip() if settings.token else None
+        with self._translated():
+            self._graph = DataHubGraph(
+                DatahubClientConfig(
+                    server=settings.url,
+                    token=self._token,
+                    timeout_sec=settings.timeout_seconds,
+                    # The default backs off for half a minute; a failed write waits in the store.
+                    retry_max_times=1,
+                    openapi_ingestion=False,
+                )
+            )
+
+    def describe(self) -> str:
+        with self._translated():
+            self._graph.test_connection()
+            version = self._graph.server_config.service_version or "of unknown version"
+        return f"DataHub {version} at {self._url}"
+
+    def search(self, entity_type: str, platforms: Sequence[str]) -> list[str]:
+        with self._translated():
+            found = self._graph.get_urns_by_filter(
+                entity_types=[entity_type],
+                platform=list(platforms) or None,
+                batch_size=PAGE_SIZE * 10,
+                skip_cache=True,
+                sort_by="urn",
+            )
+            return list(found)
+
+    def read(self, urns: Collection[str], aspects: Sequence[str]) -> dict[str, Entity]:
+        entities = {}
+        for batch in _batches(urns):
+            with self._translated():
+                found = self._graph.get_entities(entity_type(batch[0]), batch, list(aspects))
+            for urn, entity in found.items():
+                wanted = {name: entity[name][0].to_obj() for name in aspects if name in entity}
+                if wanted:
+                    entities[urn] = wanted
+        return entities
+
+    def producers(self, datasets: Collection[str]) -> dict[str, list[str]]:
+        producers: dict[str, list[str]] = {}
+        for batch in _batches(datasets):
+            start = 0
+            while batch:
+                variables = {"urns": batch, "start": start, "count": PAGE_SIZE}
+                with self._translated():
+                    entities = self._graph.execute_graphql(_PRODUCERS, variables)["entities"]
+                    pages = {e["urn"]: e["relationships"] for e in entities if e}
+                    for urn, page in pages.items():
+                        edges = [edge["entity"] for edge in page["relationships"]]
+                        producers.setdefault(urn, []).extend(e["urn"] for e in edges if e)
+                    start += PAGE_SIZE
+                    batch = [urn for urn, page in pages.items() if page["total"] > start]
+        return producers
+
+    def update(self, urn: str, aspect: str, merge: Merge) -> None:
+        stored, version = self._read_raw(urn, aspect)
+        for attempts_left in reversed(range(_WRITE_ATTEMPTS)):
+            merged = merge(stored)
+            if merged is None or merged == stored:
+                return
+            try:
+                self._write_raw(urn, aspect, merged, version)
+                return
+            except UnavailableError:
+                # Servers report a lost race in different ways; a new version is the sure sign.
+                tried = version
+                stored, version = self._read_raw(urn, aspect)
+                if version == tried or not attempts_left:
+                    raise
+
+    def set_tag(self, urn: str, tag: str, *, present: bool) -> None:
+        mutation = "addTag" if present else "removeTag"
+        with self._translated():
+            self._graph.execute_graphql(
+                f"mutation tag($input: TagAssociationInput!) {{ {mutation}(input: $input) }}",
+                {"input": {"tagUrn": tag, "resourceUrn": urn}},
+            )
+
+    def shows_incidents_on_models(self) -> bool:
+        # One generation accepts the write and shows nothing, so only the schema can tell.
+        with self._translated():
+            try:
+                answer = self._graph.execute_graphql(
+                    '{ __type(name: "MLModel") { fields { name } } }'
+                )
+            except GraphError:
+                return False  # Introspection is switched off.
+            return any(field["name"] == "incidents" for field in answer["__type"]["fields"])
+
+    def privileges(self, urn: str) -> set[str] | None:
+        resource = {"resourceType": _RESOURCE_TYPES[entity_type(urn)], "resourceUrn": urn}
+        with self._translated():
+            try:
+                me = self._graph.execute_graphql("{ me { corpUser { urn } } }")["me"]["corpUser"]
+                variables = {"input": {"actorUrn": me["urn"], "resourceSpec": resource}}
+                granted = self._graph.execute_graphql(_PRIVILEGES, variables)
+            except GraphError:
+                return None
+            return set(granted["getGrantedPrivileges"]["privileges"])
+
+    def close(self) -> None:
+        self._graph.close()
+
+    def _read_raw(self, urn: str, aspect: str) -> tuple[Aspect | None, str | None]:
+        """Untyped, so that fields newer than the SDK survive the write that follows."""
+        with self._translated():
+            found = self._graph.get_entity_raw(urn, [aspect]).get("aspects", {}).get(aspect)
+            if found is None:
+                return None, "-1"
+            return found["value"], found.get("systemMetadata", {}).get("version")
+
+    def _write_raw(self, urn: str, aspect: str, value: Aspect, version: str | None) -> None:
+        proposal = MetadataChangeProposalClass(
+            entityType=entity_type(urn),
+            entityUrn=urn,
+            changeType="UPSERT",
+            aspectName=aspect,
+            aspect=GenericAspectClass(json.dumps(value).encode(), "application/json"),
+            headers={"If-Version-Match": version} if version else None,
+        )
+        with self._translated():
+            self._graph.emit_mcp(proposal)
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # The SDK lets the errors of every library under it through.
+            problem = _explain(error)
+            if self._token:
+                problem = problem.replace(self._token, "***")
+            raise UnavailableError(f"DataHub at {self._url} {problem}") from error
+
+
+def _explain(error: BaseException) -> str:
+    causes: list[Any] = [error]
+    while cause := causes[-1].__cause__ or causes[-1].__context__:
+        causes.append(cause)
+    statuses = {getattr(getattr(cause, "response", None), "status_code", None) for cause in causes}
+    if 401 in statuses:
+        return "refused the token. Set a valid one in BACKSTAY_DATAHUB__TOKEN."
+    if 403 in statuses:
+        return "denied access. `backstay doctor` lists the privileges that the token lacks."
+    if any(isinstance(cause, requests.ConnectionError | requests.Timeout) for cause in causes):
+        return "cannot be reached. Check that it is up, and that datahub.url names the GMS."
+    if 404 in statuses or isinstance(error, ConfigurationError | requests.JSONDecodeError):
+        return "does not answer as a GMS. Set datahub.url to the GMS (port 8080), not the website."
+    said = (
+        error.info.get("message", error.message) if isinstance(error, OperationalError) else error
+    )
+    return f"failed: {str(said)[:400]}"
+
+
+def _batches(urns: Collection[str]) -> Iterator[list[str]]:
+    ordered = sorted(urns)
+    for start in range(0, len(ordered), BATCH_SIZE):
+        yield ordered[start : start + BATCH_SIZE]

@@ -1,0 +1,101 @@
+"""The embedded catalog: a DataHub Lite file, as `datahub ingest` writes it."""
+
+import sqlite3
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from datahub.emitter.aspect import ASPECT_MAP
+from datahub.emitter.mcp import MetadataChangeProposalWrapper
+from datahub.emitter.serialization_helper import post_json_transform
+from datahub.lite.sqlite_lite import SqliteLite
+
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.tools.datahub import urns
+from backstay.tools.datahub.catalog import Aspect, Entity, Merge
+
+_OUTPUTS = {
+    "dataJob": ("dataJobInputOutput", "outputDatasets", "outputDatasetEdges"),
+    "dataProcessInstance": ("dataProcessInstanceOutput", "outputs", "outputEdges"),
+}
+
+
+class Lite:
+    def __init__(self, file: Path) -> None:
+        if not file.is_file():
+            raise InputError(
+                f"datahub.file is {file}, which does not exist. Create it with `datahub ingest` "
+                "and the datahub-lite sink, or set datahub.url instead."
+            )
+        self._file = file
+        with self._translated():
+            self._lite = SqliteLite.create({"file": str(file)})
+
+    def describe(self) -> str:
+        return f"DataHub Lite in {self._file}"
+
+    def search(self, entity_type: str, platforms: Sequence[str]) -> list[str]:
+        with self._translated():
+            found = [urn for urn in self._lite.list_ids() if urns.entity_type(urn) == entity_type]
+        return sorted(urn for urn in found if not platforms or urns.key(urn).platform in platforms)
+
+    def read(self, urns: Collection[str], aspects: Sequence[str]) -> dict[str, Entity]:
+        entities = {}
+        with self._translated():
+            for urn in urns:
+                found: dict[str, Any] = self._lite.get(urn, list(aspects)) or {}
+                if found.pop("urn", None):
+                    entities[urn] = found
+        return entities
+
+    def producers(self, datasets: Collection[str]) -> dict[str, list[str]]:
+        return {urn: self._producers[urn] for urn in datasets if urn in self._producers}
+
+    def update(self, urn: str, aspect: str, merge: Merge) -> None:
+        with self._translated(), self._lite.sqlite_client as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            stored = self.read([urn], [aspect]).get(urn, {}).get(aspect)
+            merged = merge(stored)
+            if merged is not None and merged != stored:
+                typed = ASPECT_MAP[aspect].from_obj(post_json_transform(merged))
+                self._lite.write(MetadataChangeProposalWrapper(entityUrn=urn, aspect=typed))
+
+    def set_tag(self, urn: str, tag: str, *, present: bool) -> None:
+        def merge(stored: Aspect | None) -> Aspect:
+            others = [item for item in (stored or {}).get("tags", []) if item["tag"] != tag]
+            return {**(stored or {}), "tags": [*others, {"tag": tag}] if present else others}
+
+        self.update(urn, "globalTags", merge)
+
+    def shows_incidents_on_models(self) -> bool:
+        return False  # Lite stores any incident, and builds no summary that would show one.
+
+    def privileges(self, urn: str) -> set[str] | None:
+        return None
+
+    def close(self) -> None:
+        # Lite's own close rebuilds its browse index over the whole file, which nothing here needs.
+        self._lite.sqlite_client.close()
+
+    @cached_property
+    def _producers(self) -> dict[str, list[str]]:
+        """Lite keeps no lineage edges, so they are gathered from every job and run."""
+        producers: dict[str, list[str]] = {}
+        for entity_type, (aspect, plain, edges) in _OUTPUTS.items():
+            for urn, entity in self.read(self.search(entity_type, ()), [aspect]).items():
+                outputs = [edge["destinationUrn"] for edge in entity[aspect].get(edges) or ()]
+                for output in [*outputs, *(entity[aspect].get(plain) or ())]:
+                    producers.setdefault(output, []).append(urn)
+        return producers
+
+    @contextmanager
+    def _translated(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise UnavailableError(
+                f"The DataHub Lite file {self._file} cannot be used: {error}. "
+                "It must be a writable Lite file of type sqlite."
+            ) from error

@@ -1,0 +1,57 @@
+"""The parts of DataHub's URNs, which are plain text with a few characters escaped."""
+
+from typing import NamedTuple
+
+_ESCAPES = {"%28": "(", "%29": ")", "%2C": ",", "%2c": ","}
+
+
+class Key(NamedTuple):
+    """What identifies a dataset, a model or a model group."""
+
+    platform: str
+    name: str
+    environment: str
+
+
+def entity_type(urn: str) -> str:
+    parts = urn.split(":", 3)
+    return parts[2] if len(parts) == 4 else ""
+
+
+def key(urn: str) -> Key:
+    platform, _, rest = urn.partition("(")[2].removesuffix(")").partition(",")
+    name, _, environment = rest.rpartition(",")
+    return Key(platform.removeprefix("urn:li:dataPlatform:"), _unescape(name), environment)
+
+
+def is_postgres(urn: str) -> bool:
+    return urn.startswith("urn:li:dataset:(urn:li:dataPlatform:postgres,")
+
+
+def short_name(urn: str) -> str:
+    if entity_type(urn) in ("dataset", "mlModel", "mlModelGroup"):
+        return key(urn).name
+    return _unescape(urn.split(":", 3)[-1].removesuffix(")").rpartition(",")[2])
+
+
+def tag_urn(name: str) -> str:
+    return name if name.startswith("urn:li:tag:") else f"urn:li:tag:{name}"
+
+
+def field_of(urn: str) -> tuple[str, str]:
+    """A schemaField's dataset and column."""
+    dataset, _, path = urn.partition("(")[2].removesuffix(")").partition("),")
+    return f"{dataset})", column_of(_unescape(path))
+
+
+def column_of(field_path: str) -> str:
+    """Some connectors write `[version=2.0].[type=string].city` for `city`."""
+    if not field_path.startswith("[version=2.0]"):
+        return field_path
+    return field_path.rpartition("].")[2]
+
+
+def _unescape(text: str) -> str:
+    for escaped, character in _ESCAPES.items():
+        text = text.replace(escaped, character)
+    return text

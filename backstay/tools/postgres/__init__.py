@@ -1,0 +1,1 @@
+"""Reading PostgreSQL sources, and running a throwaway server."""

@@ -1,0 +1,128 @@
+"""The optional DDL audit trail. It says who and when; the catalog says what."""
+
+import re
+from collections.abc import Collection, Sequence
+from datetime import UTC, datetime
+from enum import StrEnum
+
+import psycopg
+from psycopg import sql
+
+from backstay.domain.errors import InputError, RefusedError
+from backstay.domain.evidence import DdlEvent
+from backstay.domain.schema import TableName
+from backstay.tools.postgres.source import Connection, Source, read_sql
+
+_STATEMENT = re.compile(r'(?:"[^"]*"|[^;"])+')
+_DDL = re.compile(r"(alter|drop|create)\s", re.IGNORECASE)
+_MAX_STATEMENTS = 3
+_MAX_STATEMENT_LENGTH = 300
+
+
+class AuditState(StrEnum):
+    ABSENT = "not installed"
+    DISABLED = "installed, but disabled"
+    UNREADABLE = "installed, but this role may not read it"
+    READY = "installed"
+
+
+def install(source: Source, readers: Sequence[str]) -> None:
+    with source.connect(read_only=False) as connection:
+        try:
+            with source.transaction(connection):
+                connection.execute(read_sql("audit_install"))
+                for reader in map(sql.Identifier, readers):
+                    grants = (
+                        "GRANT USAGE ON SCHEMA backstay_audit TO {0}; "
+                        "GRANT SELECT ON backstay_audit.ddl_log TO {0}"
+                    )
+                    connection.execute(sql.SQL(grants).format(reader))
+        except psycopg.errors.InsufficientPrivilege:
+            raise RefusedError(
+                "Only a superuser may create an event trigger. Run this once with "
+                "--source set to a superuser's URL, and --reader set to Backstay's role."
+            ) from None
+        except psycopg.errors.UndefinedObject as error:
+            raise InputError(f"{error.diag.message_primary}. Check --reader.") from None
+
+
+def uninstall(source: Source) -> None:
+    """Remove the triggers. The log stays, since it is the user's history."""
+    with source.connect(read_only=False) as connection, source.transaction(connection):
+        try:
+            for trigger in ("ddl", "drop", "rewrite"):
+                name = sql.Identifier(f"backstay_audit_{trigger}")
+                connection.execute(sql.SQL("DROP EVENT TRIGGER IF EXISTS {}").format(name))
+        except psycopg.errors.InsufficientPrivilege:
+            raise RefusedError(
+                "Only a superuser may drop the triggers. Set --source to a superuser's URL."
+            ) from None
+
+
+def state(connection: Connection) -> AuditState:
+    row = connection.execute(
+        """
+        SELECT t.evtenabled <> 'D',
+               has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT')
+        FROM pg_event_trigger t, pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE t.evtname = 'backstay_audit_ddl'
+          AND (n.nspname, c.relname) = ('backstay_audit', 'ddl_log')
+        """
+    ).fetchone()
+    if row is None:
+        return AuditState.ABSENT
+    enabled, readable = row
+    if not enabled:
+        return AuditState.DISABLED
+    return AuditState.READY if readable else AuditState.UNREADABLE
+
+
+def read_trail(
+    connection: Connection, table: TableName, oid: int | None, since: datetime | None, limit: int
+) -> tuple[DdlEvent, ...]:
+    """The latest transactions that changed the table, oldest first."""
+    rows = connection.execute(
+        """
+        SELECT max(at), role, application, string_agg(DISTINCT command, ', '),
+               array_agg(statement ORDER BY id), acting_role
+        FROM backstay_audit.ddl_log
+        WHERE ((schema_name, object_name) = (%s, %s) OR object_oid = %s)
+          AND command <> 'REWRITE' AND at >= coalesce(%s, '-infinity'::timestamptz)
+        GROUP BY transaction, role, application, acting_role
+        ORDER BY max(id) DESC
+        LIMIT %s
+        """,
+        [table.schema, table.name, oid, since, limit],
+    ).fetchall()
+    return tuple(
+        DdlEvent(at.astimezone(UTC), role, application, command, _about(table, messages), acting)
+        for at, role, application, command, messages, acting in reversed(rows)
+    )
+
+
+def confirmed_rewrites(connection: Connection, transactions: Collection[str]) -> set[str]:
+    if state(connection) is not AuditState.READY:
+        return set()
+    rows = connection.execute(
+        "SELECT transaction FROM backstay_audit.ddl_log "
+        "WHERE command = 'REWRITE' AND transaction = ANY (%s)",
+        [list(transactions)],
+    )
+    return {transaction for (transaction,) in rows}
+
+
+def _about(table: TableName, messages: list[str | None]) -> tuple[str, ...]:
+    """Of a client's whole messages, only the DDL whose subject is this table."""
+    statements = dict.fromkeys(
+        " ".join(statement.split())
+        for message in dict.fromkeys(messages)
+        for statement in _STATEMENT.findall(message or "")
+    )
+    name = re.escape(table.name.replace('"', '""'))
+    subject = re.compile(
+        rf'\b(table|view|only|exists|on)\s+(\S+\.)?"?{name}(?![\w$])', re.IGNORECASE
+    )
+    ddl = [text for text in statements if _DDL.match(text)]
+    # A change of type or a cascade never names the table; alone in its message, it must be the one.
+    relevant = [text for text in ddl if subject.search(text)] or (ddl if len(ddl) == 1 else [])
+    return tuple(text[:_MAX_STATEMENT_LENGTH] for text in relevant[-_MAX_STATEMENTS:])

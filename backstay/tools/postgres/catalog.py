@@ -1,0 +1,100 @@
+"""The live schema: cheap fingerprints for all relations, full descriptions for a few."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import psycopg
+
+from backstay.domain.schema import Relation, TableName
+from backstay.tools.documents import from_json
+from backstay.tools.postgres.source import Connection, Source, read_sql
+
+_ATTEMPTS = 3
+LOCKED = "locked by another transaction"
+UNSETTLED = "its definition kept changing during the scan"
+
+
+class Sighting(NamedTuple):
+    name: TableName
+    oid: int
+    database: str
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Relations to look for. With neither names nor oids: every table and view."""
+
+    names: Collection[TableName] = ()
+    oids: Collection[int] = ()
+
+
+@dataclass
+class Snapshot:
+    sightings: list[Sighting]
+    relations: dict[int, Relation] = field(default_factory=dict)
+    unreadable: dict[int, str] = field(default_factory=dict)
+
+
+def read_snapshot(
+    source: Source, wanted: Wanted, to_describe: Callable[[list[Sighting]], Collection[int]]
+) -> Snapshot:
+    """One consistent state, in a number of statements that does not grow with the tables."""
+    with source.connect() as connection:
+        for _ in range(_ATTEMPTS):
+            try:
+                with source.transaction(connection):
+                    snapshot = Snapshot(read_sightings(connection, wanted))
+                    oids = set(to_describe(snapshot.sightings))
+                    if not oids:
+                        return snapshot
+                    _describe(connection, snapshot, oids)
+            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+                # A lock arrived after we looked. The next attempt will see it in pg_locks.
+                snapshot.unreadable = dict.fromkeys(oids, LOCKED)
+                continue
+            except (psycopg.errors.UndefinedTable, psycopg.errors.InternalError_):
+                snapshot.unreadable = dict.fromkeys(oids, UNSETTLED)  # dropped while being printed
+                continue
+            # PostgreSQL prints definitions from the newest catalog, not from our snapshot.
+            with source.transaction(connection):
+                afterwards = set(read_sightings(connection, Wanted(oids=oids)))
+            moved = {s.oid for s in snapshot.sightings if s not in afterwards} & set(
+                snapshot.relations
+            )
+            if not moved:
+                break
+            for oid in moved:
+                del snapshot.relations[oid]
+                snapshot.unreadable[oid] = UNSETTLED
+    return snapshot
+
+
+def read_sightings(connection: Connection, wanted: Wanted) -> list[Sighting]:
+    parameters = {
+        "everything": not (wanted.names or wanted.oids),
+        "oids": list(wanted.oids),
+        "schemas": [name.schema for name in wanted.names],
+        "names": [name.name for name in wanted.names],
+    }
+    rows = connection.execute(read_sql("fingerprints"), parameters).fetchall()
+    return [Sighting(TableName(schema, name), *rest) for schema, name, *rest in rows]
+
+
+def _describe(connection: Connection, snapshot: Snapshot, oids: set[int]) -> None:
+    locked = connection.execute(read_sql("locked"), {"oids": list(oids)})
+    snapshot.unreadable = {oid: LOCKED for (oid,) in locked}
+    parameters = {
+        "oids": list(oids - set(snapshot.unreadable)),
+        "database": snapshot.sightings[0].database,
+    }
+    for (document,) in connection.execute(read_sql("relations"), parameters):
+        try:
+            relation = from_json(Relation, document)
+        except ValueError:
+            continue  # A definition prints as NULL once its object is dropped.
+        assert relation.oid
+        snapshot.relations[relation.oid] = relation
+    for oid in oids - set(snapshot.relations):
+        snapshot.unreadable.setdefault(oid, UNSETTLED)

@@ -1,0 +1,42 @@
+"""What the connected role may read."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from backstay.domain.schema import TableName
+from backstay.tools.postgres.source import Connection
+
+
+@dataclass(frozen=True)
+class Access:
+    version: int
+    role: str
+    is_superuser: bool
+    missing_grants: list[str]
+    row_secured: list[str]
+
+
+def read_access(connection: Connection, tables: Collection[TableName]) -> Access:
+    row = connection.execute(
+        """
+        WITH watched AS (
+            SELECT c.oid, c.relnamespace
+            FROM pg_class c
+            JOIN pg_namespace n ON n.oid = c.relnamespace
+            WHERE (n.nspname::text, c.relname::text)
+                  IN (SELECT * FROM unnest(%s::text[], %s::text[]))
+        )
+        SELECT current_setting('server_version_num')::int / 10000,
+               quote_ident(current_user),
+               current_setting('is_superuser')::boolean,
+               ARRAY(SELECT DISTINCT format('GRANT USAGE ON SCHEMA %%s TO %%I;',
+                                            relnamespace::regnamespace, current_user)
+                     FROM watched WHERE NOT has_schema_privilege(relnamespace, 'USAGE'))
+               || ARRAY(SELECT format('GRANT SELECT ON %%s TO %%I;', oid::regclass, current_user)
+                        FROM watched WHERE NOT has_table_privilege(oid, 'SELECT') ORDER BY 1),
+               ARRAY(SELECT oid::regclass::text FROM watched WHERE row_security_active(oid))
+        """,
+        [[table.schema for table in tables], [table.name for table in tables]],
+    ).fetchone()
+    assert row
+    return Access(*row)

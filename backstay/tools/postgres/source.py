@@ -1,0 +1,136 @@
+"""A PostgreSQL database, and transactions on it that behave the same on every server."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from importlib.resources import files
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
+
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.settings import Settings, SourceSettings
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+
+# Local to the transaction, so that they hold behind a transaction pooler and leak to no one.
+# The first six fix how types, expressions and values are printed.
+_PIN_SETTINGS = """
+SELECT pg_catalog.set_config(name, value, true)
+FROM (VALUES ('search_path', 'pg_catalog, pg_temp'), ('TimeZone', 'UTC'), ('DateStyle', 'ISO, YMD'),
+             ('IntervalStyle', 'postgres'), ('extra_float_digits', '1'), ('bytea_output', 'hex'),
+             ('quote_all_identifiers', 'off'), ('standard_conforming_strings', 'on'),
+             ('row_security', 'off'), ('jit', 'off'),
+             ('lock_timeout', %s), ('statement_timeout', %s)) AS setting (name, value)
+"""
+_CONNECTION_DEFAULTS = {
+    "application_name": "backstay",
+    "connect_timeout": "5",
+    "keepalives_idle": "15",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+}
+
+
+def read_sql(name: str) -> bytes:
+    return files(__package__).joinpath("sql", f"{name}.sql").read_bytes()
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    settings: SourceSettings = field(repr=False)
+
+    @property
+    def database(self) -> str:
+        """The database's name as DataHub knows it."""
+        return self.settings.database or _parameters(self.settings, self.name).get("dbname", "")
+
+    @property
+    def role(self) -> str | None:
+        return _parameters(self.settings, self.name).get("user")
+
+    @contextmanager
+    def connect(self, *, read_only: bool = True) -> Iterator[Connection]:
+        """A connection for one job, so that a failure in one cannot spoil the next."""
+        parameters = _CONNECTION_DEFAULTS | _parameters(self.settings, self.name)
+        try:
+            # Prepared statements would outlive a change of type, and a pooler's session.
+            with psycopg.connect(
+                psycopg.conninfo.make_conninfo(**parameters),
+                autocommit=True,
+                prepare_threshold=None,
+                client_encoding="utf8",
+            ) as connection:
+                connection.read_only = read_only
+                connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
+                yield connection
+        except psycopg.Error as error:
+            raise UnavailableError(f"Source {self.name}: {explain(error)}") from error
+
+    @contextmanager
+    def transaction(self, connection: Connection) -> Iterator[None]:
+        timeouts = (self.settings.lock_timeout_seconds, self.settings.query_timeout_seconds)
+        with connection.transaction():
+            connection.execute(_PIN_SETTINGS, [f"{max(1, round(s * 1000))}ms" for s in timeouts])
+            yield
+
+    @contextmanager
+    def reading(self) -> Iterator[Connection]:
+        with self.connect() as connection, self.transaction(connection):
+            yield connection
+
+
+def explain(error: psycopg.Error) -> str:
+    if isinstance(error, psycopg.errors.LockNotAvailable):
+        return "another transaction holds a lock that the query needs"
+    if isinstance(error, psycopg.errors.QueryCanceled):
+        return "the query ran past query_timeout_seconds"
+    if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
+        # The server's message would quote a row's value.
+        return f"a value was refused (SQLSTATE {error.sqlstate})"
+    return error.diag.message_primary or str(error).strip().splitlines()[0]
+
+
+def configured_sources(settings: Settings) -> list[Source]:
+    sources = [Source(name, source) for name, source in settings.sources.items()]
+    for source in sources:
+        _parameters(source.settings, source.name)
+    return sources
+
+
+def find_source(settings: Settings, name_or_url: str) -> Source:
+    """A configured source by its name or address, else the database that the URL names."""
+    sources = configured_sources(settings)
+    if name_or_url in settings.sources:
+        return Source(name_or_url, settings.sources[name_or_url])
+    given = SourceSettings.model_validate({"url": name_or_url})
+    address = _address(given, "given with --source")
+    for source in sources:
+        if _address(source.settings, source.name) == address:
+            return Source(source.name, source.settings.model_copy(update={"url": given.url}))
+    return Source(address, given)
+
+
+def _address(settings: SourceSettings, name: str) -> str:
+    """Which database a URL names, whoever connects to it."""
+    parameters = _parameters(settings, name)
+    host = parameters.get("host") or parameters.get("service") or "localhost"
+    return f"{host}:{parameters.get('port', 5432)}/{parameters.get('dbname', '')}"
+
+
+def _parameters(settings: SourceSettings, name: str) -> dict[str, str]:
+    try:
+        parameters = conninfo_to_dict(settings.url.get_secret_value())
+    except psycopg.Error:
+        parameters = {}  # libpq's message would quote the URL, and with it the password.
+    # A bare @ or / in a password puts the rest of it into the host or port, and so into errors.
+    host, port = str(parameters.get("host", "")), str(parameters.get("port", ""))
+    if not parameters or "@" in host or port.strip("0123456789,"):
+        raise InputError(
+            f"The source {name} is not a PostgreSQL URL. Write it as "
+            "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with @, / and % in a password "
+            "percent-encoded."
+        )
+    return {key: str(value) for key, value in parameters.items()}

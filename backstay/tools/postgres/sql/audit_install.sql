@@ -1,0 +1,88 @@
+CREATE SCHEMA IF NOT EXISTS backstay_audit;
+-- Whoever owns the schema could swap the table for one that runs code as the function's owner.
+ALTER SCHEMA backstay_audit OWNER TO CURRENT_USER;
+
+CREATE TABLE IF NOT EXISTS backstay_audit.ddl_log (
+    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+    at timestamptz NOT NULL DEFAULT clock_timestamp(),
+    transaction text NOT NULL DEFAULT pg_current_xact_id()::xid::text,
+    role text NOT NULL DEFAULT session_user,
+    acting_role text DEFAULT nullif(current_setting('role'), 'none'),
+    application text NOT NULL DEFAULT current_setting('application_name'),
+    command text NOT NULL,
+    schema_name text,
+    object_name text,
+    object_oid oid,
+    statement text
+);
+CREATE INDEX IF NOT EXISTS ddl_log_object ON backstay_audit.ddl_log (object_name, id);
+CREATE INDEX IF NOT EXISTS ddl_log_oid ON backstay_audit.ddl_log (object_oid, id);
+
+-- The lock timeout and the exception block keep a locked, full or missing log from failing or
+-- stalling the user's DDL.
+CREATE OR REPLACE FUNCTION backstay_audit.record_ddl() RETURNS event_trigger
+LANGUAGE plpgsql SECURITY DEFINER
+SET search_path = pg_catalog, pg_temp
+SET lock_timeout = '100ms'
+SET standard_conforming_strings = on
+AS $function$
+DECLARE
+    redacted text;
+BEGIN
+    -- The query is the client's whole message, which may hold passwords and rows. Quoted names
+    -- stay; strings are emptied and comments go. A block comment or a dollar quote is taken to
+    -- the last possible end, so that nesting can only remove too much.
+    redacted := left(regexp_replace(
+        left(current_query(), 50000),
+        $pattern$("[^"]*")|--[^\n]*|/\*.*(?:\*/|$)|\m[eE](')(?:[^'\\]|\\.|'')*(?:'|$)|(')[^']*(?:'|$)|(?<![\w$])(\$)\w*\$(?:.*\$\w*\$|[^$]*$)$pattern$,
+        '\1\2\2\3\3\4\4\4\4', 'g'), 10000);
+
+    IF tg_event = 'table_rewrite' THEN
+        -- Reason 4: a column's values are computed anew.
+        INSERT INTO backstay_audit.ddl_log (command, object_oid)
+        SELECT 'REWRITE', pg_event_trigger_table_rewrite_oid()
+        WHERE pg_event_trigger_table_rewrite_reason() & 4 <> 0;
+    ELSIF tg_event = 'sql_drop' THEN
+        INSERT INTO backstay_audit.ddl_log (command, schema_name, object_name, object_oid, statement)
+        SELECT tg_tag, schema_name, object_name, objid, redacted
+        FROM pg_event_trigger_dropped_objects()
+        WHERE object_type IN ('table', 'view', 'materialized view') AND NOT is_temporary;
+    ELSE
+        -- A change to an index or a policy is filed under its table.
+        INSERT INTO backstay_audit.ddl_log (command, schema_name, object_name, object_oid, statement)
+        SELECT DISTINCT tg_tag, n.nspname, c.relname, c.oid, redacted
+        FROM pg_event_trigger_ddl_commands() e
+        JOIN pg_class c ON c.oid = ANY (CASE e.classid
+            WHEN 'pg_class'::regclass
+                THEN ARRAY(SELECT indrelid FROM pg_index WHERE indexrelid = e.objid) || e.objid
+            WHEN 'pg_policy'::regclass THEN ARRAY(SELECT polrelid FROM pg_policy WHERE oid = e.objid)
+            WHEN 'pg_type'::regclass
+                THEN ARRAY(SELECT refobj.objid FROM pg_depend refobj
+                           WHERE refobj.refclassid = e.classid AND refobj.refobjid = e.objid
+                             AND refobj.classid = 'pg_class'::regclass)
+        END)
+        JOIN pg_namespace n ON n.oid = c.relnamespace
+        WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'
+          AND tg_tag NOT IN ('COMMENT', 'REFRESH MATERIALIZED VIEW');
+    END IF;
+EXCEPTION WHEN OTHERS THEN
+    RAISE LOG 'backstay_audit could not record DDL: %', sqlerrm;
+END
+$function$;
+
+REVOKE ALL ON FUNCTION backstay_audit.record_ddl() FROM PUBLIC;
+
+DROP EVENT TRIGGER IF EXISTS backstay_audit_ddl;
+DROP EVENT TRIGGER IF EXISTS backstay_audit_drop;
+DROP EVENT TRIGGER IF EXISTS backstay_audit_rewrite;
+CREATE EVENT TRIGGER backstay_audit_ddl ON ddl_command_end
+    EXECUTE FUNCTION backstay_audit.record_ddl();
+CREATE EVENT TRIGGER backstay_audit_drop ON sql_drop
+    EXECUTE FUNCTION backstay_audit.record_ddl();
+CREATE EVENT TRIGGER backstay_audit_rewrite ON table_rewrite
+    EXECUTE FUNCTION backstay_audit.record_ddl();
+
+-- Otherwise session_replication_role = replica would skip them.
+ALTER EVENT TRIGGER backstay_audit_ddl ENABLE ALWAYS;
+ALTER EVENT TRIGGER backstay_audit_drop ENABLE ALWAYS;
+ALTER EVENT TRIGGER backstay_audit_rewrite ENABLE ALWAYS;

@@ -1,0 +1,179 @@
+"""One source's live schema against its baselines."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from fnmatch import fnmatchcase
+
+from backstay.checks.declared import starting_baseline
+from backstay.checks.drift import Comparison, Pair, compare
+from backstay.checks.reach import with_reach
+from backstay.domain.case import BACKSTAY
+from backstay.domain.errors import UnavailableError
+from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
+from backstay.domain.protection import ProtectedTable, ProtectionMap
+from backstay.domain.schema import TableName
+from backstay.tools.postgres import audit
+from backstay.tools.postgres.catalog import Sighting, Wanted, read_snapshot
+from backstay.tools.postgres.source import Source
+from backstay.tools.store import Store
+from backstay.tools.store.baselines import Marker, Pin
+
+_RETIRED = "its removal was accepted, but DataHub still lists it upstream of a model"
+_VIEW_MISSING = "DataHub lists this view, but the database has none by that name"
+_VIEW_WAITS = "the view will be pinned once the drift upstream of it is settled"
+
+
+@dataclass
+class Inspection:
+    scan: Scan = field(default_factory=Scan)
+    # Only the relations that have changed in some way since they were last found clean.
+    pairs: dict[TableName, Pair] = field(default_factory=dict)
+    fingerprints: dict[TableName, str] = field(default_factory=dict)
+
+
+def inspect_source(source: Source, store: Store, protection: ProtectionMap | None) -> Inspection:
+    """Compare every watched relation. One that is new to Backstay gets its baseline first."""
+    protected = {
+        t.name: t for t in (protection.tables if protection else ()) if t.source == source.name
+    }
+    markers = store.baselines.markers(source.name)
+    in_cases = store.cases.current(source.name)
+    markers = {
+        name: marker
+        for name, marker in markers.items()
+        if not marker.retired and (marker.by_hand or name in protected or name in in_cases)
+    } | {name: markers[name] for name in protected if name in markers}
+    watched = markers.keys() | protected.keys()
+    if not watched:
+        return Inspection()
+
+    moved: dict[TableName, Sighting | None] = {}
+
+    def to_describe(sightings: list[Sighting]) -> list[int]:
+        moved.clear()
+        moved.update(_moved(watched, markers, sightings))
+        return [sighting.oid for sighting in moved.values() if sighting]
+
+    oids = [marker.oid for marker in markers.values() if marker.oid]
+    try:
+        snapshot = read_snapshot(source, Wanted(watched, oids), to_describe)
+    except UnavailableError as error:
+        unchecked = tuple(Unchecked(source.name, name, str(error)) for name in sorted(watched))
+        return Inspection(Scan(unchecked=unchecked))
+
+    pinned = store.baselines.relations(source.name, moved)
+    pairs, reasons = {}, {}
+    for name, sighting in moved.items():
+        live = snapshot.relations.get(sighting.oid) if sighting else None
+        table = protected.get(name)
+        if sighting and not live:
+            reasons[name] = snapshot.unreadable[sighting.oid]
+        elif name in pinned:
+            pairs[name] = Pair(pinned[name], live, table.fed_by if table else ())
+        elif live is None and name in markers:
+            reasons[name] = _RETIRED
+        elif table and (table.is_view or (live and live.view)):
+            pairs[name] = Pair(None, live, table.fed_by)
+        elif table:
+            pairs[name] = Pair(starting_baseline(name, table.declared, live), live)
+    _hold_back_views(pairs, reasons)
+
+    comparison = compare(pairs, lambda name: _swaps_expected(source, name))
+    for name, pair in pairs.items():
+        if pair.pinned is None and name not in comparison.anchored:
+            reasons[name] = _VIEW_WAITS if pair.live else _VIEW_MISSING
+    fingerprints = {name: sighting.fingerprint for name, sighting in moved.items() if sighting}
+    pins = [
+        Pin(name, relation, fingerprints[name] if name in comparison.unchanged else None)
+        for name, relation in comparison.anchored.items()
+    ]
+    _store(source, store, pins, pinned.keys(), markers, protected)
+
+    findings = _confirm_rewrites(source, comparison)
+    findings = [with_reach(replace(f, source=source.name), protection) for f in findings]
+    findings.sort(key=lambda finding: (-finding.severity.rank, finding.table))
+    scan = Scan(
+        tuple(findings),
+        tuple(Unchecked(source.name, name, reasons[name]) for name in sorted(reasons)),
+        frozenset((source.name, name) for name in watched - reasons.keys()),
+    )
+    anchored = {
+        name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
+        for name, pair in pairs.items()
+    }
+    return Inspection(scan, anchored, fingerprints)
+
+
+def _moved(
+    watched: Collection[TableName], markers: Mapping[TableName, Marker], sightings: list[Sighting]
+) -> dict[TableName, Sighting | None]:
+    """Where each watched relation is now, leaving out those that are as they were."""
+    by_name = {sighting.name: sighting for sighting in sightings}
+    by_oid = {(sighting.database, sighting.oid): sighting for sighting in sightings}
+    pinned_oids = {(marker.database, marker.oid) for marker in markers.values()}
+    moved = {}
+    for name in watched:
+        sighting, marker = by_name.get(name), markers.get(name)
+        if sighting and marker and marker.is_clean_at(sighting.database, sighting.fingerprint):
+            continue
+        # A newcomer under the pinned name is a swap, even if the old table lives on as a backup.
+        is_newcomer = sighting and (sighting.database, sighting.oid) not in pinned_oids
+        if marker and marker.database and marker.oid and not is_newcomer:
+            sighting = by_oid.get((marker.database, marker.oid), sighting)
+        moved[name] = sighting
+    return moved
+
+
+def _hold_back_views(pairs: dict[TableName, Pair], reasons: dict[TableName, str]) -> None:
+    """A changed view cannot be judged while something that might explain it is unchecked."""
+    while waiting := {
+        name: blockers[0]
+        for name, pair in pairs.items()
+        if (blockers := [table for table in pair.inputs if table in reasons])
+    }:
+        for name, blocker in waiting.items():
+            del pairs[name]
+            reasons[name] = f"it depends on {blocker}, which could not be checked"
+
+
+def _swaps_expected(source: Source, name: TableName) -> bool:
+    return any(fnmatchcase(str(name), pattern) for pattern in source.settings.swapped_tables)
+
+
+def _store(
+    source: Source,
+    store: Store,
+    pins: list[Pin],
+    already_pinned: Collection[TableName],
+    markers: dict[TableName, Marker],
+    protected: Mapping[TableName, ProtectedTable],
+) -> None:
+    store.baselines.anchor(source.name, [p for p in pins if p.name in already_pinned], markers)
+    new = [pin for pin in pins if pin.name not in already_pinned]
+    tables = [pin for pin in new if not protected[pin.name].is_view]
+    views = [pin for pin in new if protected[pin.name].is_view]
+    store.baselines.start(source.name, tables, actor=BACKSTAY, reason="started from DataHub")
+    store.baselines.start(source.name, views, actor=BACKSTAY, reason="first seen on a lineage path")
+
+
+def _confirm_rewrites(source: Source, comparison: Comparison) -> list[Finding]:
+    writers = {
+        finding: column.rewritten_by
+        for finding in comparison.findings
+        if finding.kind is Kind.COLUMN_REWRITTEN
+        and (column := comparison.anchored[finding.table].column(finding.column or ""))
+        and column.rewritten_by
+    }
+    if not writers:
+        return comparison.findings
+    try:
+        with source.reading() as connection:
+            confirmed = audit.confirmed_rewrites(connection, writers.values())
+    except UnavailableError:
+        return comparison.findings  # They stay suspected.
+    return [
+        replace(finding, severity=Severity.HIGH, note="confirmed by the audit trail")
+        if writers.get(finding) in confirmed
+        else finding
+        for finding in comparison.findings
+    ]

@@ -1,0 +1,66 @@
+"""The first tables."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+
+def _place(*, primary_key: bool) -> list[sa.Column[str]]:
+    names = ("source", "schema_name", "table_name")
+    return [sa.Column(name, sa.Text, primary_key=primary_key, nullable=False) for name in names]
+
+
+def _document() -> sa.Column[str]:
+    return sa.Column("document", sa.Text, nullable=False)
+
+
+def upgrade() -> None:
+    op.create_table("protection_map", sa.Column("id", sa.Integer, primary_key=True), _document())
+    op.create_table(
+        "baselines",
+        *_place(primary_key=True),
+        sa.Column("version", sa.Integer, nullable=False),
+        sa.Column("by_hand", sa.Boolean, nullable=False),
+        sa.Column("database", sa.Text),
+        sa.Column("oid", sa.BigInteger),
+        sa.Column("clean_fingerprint", sa.Text),
+        sa.Column("clean_at", sa.Text),
+        sa.Column("document", sa.Text),
+    )
+    op.create_table(
+        "baseline_versions",
+        *_place(primary_key=True),
+        sa.Column("version", sa.Integer, primary_key=True),
+        _document(),
+    )
+    op.create_table(
+        "cases",
+        sa.Column("id", sa.Text, primary_key=True),
+        *_place(primary_key=False),
+        sa.Column("opened_at", sa.Text, nullable=False),
+        sa.Column("status", sa.Text, nullable=False),
+        sa.Column("is_current", sa.Boolean, nullable=False),
+        sa.Column("incident_pending", sa.Boolean, nullable=False),
+        _document(),
+    )
+    op.create_index(
+        "one_current_case_per_table",
+        "cases",
+        ["source", "schema_name", "table_name"],
+        unique=True,
+        sqlite_where=sa.text("is_current"),
+    )
+    op.create_table(
+        "events",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("case_id", sa.Text, nullable=False, index=True),
+        _document(),
+    )
+    op.create_table(
+        "tagged_models",
+        sa.Column("model", sa.Text, primary_key=True),
+        sa.Column("tag", sa.Text, primary_key=True),
+    )
+    op.create_table("schema_edits", sa.Column("id", sa.Integer, primary_key=True), _document())

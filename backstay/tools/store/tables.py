@@ -1,0 +1,94 @@
+"""The store's tables. Columns exist to find rows; the domain object is the JSON `document`."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+# The migration that these tables match.
+REVISION = "0001"
+
+metadata = MetaData()
+
+protection_map = Table(
+    "protection_map",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+baselines = Table(
+    "baselines",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("schema_name", Text, primary_key=True),
+    Column("table_name", Text, primary_key=True),
+    Column("version", Integer, nullable=False),
+    Column("by_hand", Boolean, nullable=False),
+    Column("database", Text),
+    Column("oid", BigInteger),
+    Column("clean_fingerprint", Text),
+    Column("clean_at", Text),
+    Column("document", Text),
+)
+
+baseline_versions = Table(
+    "baseline_versions",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("schema_name", Text, primary_key=True),
+    Column("table_name", Text, primary_key=True),
+    Column("version", Integer, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+cases = Table(
+    "cases",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("schema_name", Text, nullable=False),
+    Column("table_name", Text, nullable=False),
+    Column("opened_at", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("is_current", Boolean, nullable=False),
+    Column("incident_pending", Boolean, nullable=False),
+    Column("document", Text, nullable=False),
+    Index(
+        "one_current_case_per_table",
+        "source",
+        "schema_name",
+        "table_name",
+        unique=True,
+        sqlite_where=text("is_current"),
+    ),
+)
+
+events = Table(
+    "events",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("case_id", Text, nullable=False, index=True),
+    Column("document", Text, nullable=False),
+)
+
+tagged_models = Table(
+    "tagged_models",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("tag", Text, primary_key=True),
+)
+
+schema_edits = Table(
+    "schema_edits",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("document", Text, nullable=False),
+)

@@ -1,0 +1,1 @@
+"""One file for each use case. The command line only wires these up."""

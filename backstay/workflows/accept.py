@@ -1,0 +1,124 @@
+"""Move a baseline on purpose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from backstay.domain.baseline import SchemaEdit
+from backstay.domain.case import Case, Status
+from backstay.domain.errors import InputError, RefusedError, UnavailableError
+from backstay.domain.finding import Finding, Kind
+from backstay.domain.schema import Column, Relation
+from backstay.tools.schema_watch import inspect_source
+from backstay.tools.store.baselines import Pin
+from backstay.workflows.decide import require_reason
+from backstay.workflows.scan import reconcile
+from backstay.workflows.workspace import Workspace
+from backstay.workflows.write_back import WriteBack, write_back
+
+Edits = list[tuple[str, Column | None]]
+
+
+@dataclass(frozen=True)
+class Accepted:
+    findings: tuple[Finding, ...]
+    remaining: tuple[Finding, ...]
+    written: WriteBack
+
+
+def accept(
+    workspace: Workspace,
+    table: str,
+    *,
+    columns: Sequence[str] = (),
+    source: str | None = None,
+    actor: str,
+    reason: str,
+) -> Accepted:
+    """Take the table's drift, or only that of some columns, into the pin and DataHub's schema."""
+    require_reason(reason)
+    found_in, name = workspace.pinned_table(table, source)
+    store = workspace.store
+    protection = store.protection_map()
+    inspection = inspect_source(found_in, store, protection)
+    for unchecked in inspection.scan.unchecked:
+        if unchecked.table == name:
+            raise UnavailableError(f"{name} could not be checked: {unchecked.reason}")
+    findings = [finding for finding in inspection.scan.findings if finding.table == name]
+    if not findings:
+        raise RefusedError(f"{name} has no drift of its own to accept. `backstay scan` lists it.")
+    if unknown := set(columns) - {finding.column for finding in findings}:
+        raise InputError(f"No finding on {name} names the column {', '.join(sorted(unknown))}.")
+    taken = [finding for finding in findings if not columns or finding.column in columns]
+
+    pinned, live = inspection.pairs[name].pinned, inspection.pairs[name].live
+    assert pinned
+    edits = _column_edits(taken, findings, live) if live else []
+    summaries = tuple(finding.summary for finding in taken)
+    if live and len(taken) < len(findings):
+        pins = [Pin(name, _with_columns(pinned, live, edits), accepted=summaries)]
+    else:
+        pins = _as_it_is(pinned, live, summaries)
+    # Views and child tables that only followed the accepted change move with it.
+    others = [finding for finding in inspection.scan.findings if finding not in taken]
+    still_open = {f.table for f in others} | {e.table for f in others for e in f.effects}
+    for follower in {effect.table for finding in taken for effect in finding.effects} - still_open:
+        pair = inspection.pairs[follower]
+        assert pair.pinned
+        pins += _as_it_is(pair.pinned, pair.live, summaries)
+
+    with store.transaction():
+        store.baselines.move(found_in.name, pins, actor=actor, reason=reason)
+        dataset = protection and protection.table(found_in.name, name)
+        if dataset and edits:
+            store.outbox.add_schema_edit(SchemaEdit(dataset.urn, tuple(edits)))
+        if case := store.cases.current(found_in.name).get(name):
+            store.cases.save(_after_accepting(case, actor, reason, whole=taken == findings))
+    after = inspect_source(found_in, store, protection).scan
+    reconcile(workspace, found_in.name, after, protection)
+    remaining = tuple(finding for finding in after.findings if finding.table == name)
+    return Accepted(tuple(taken), remaining, write_back(workspace))
+
+
+def _after_accepting(case: Case, actor: str, reason: str, *, whole: bool) -> Case:
+    if whole and case.status.is_open:
+        case = case.moved(Status.RESOLVED, actor, f"Accepted into the baseline: {reason}")
+    else:
+        case = case.noting(actor, "accepted", reason)
+    return replace(case, current=not whole)
+
+
+def _as_it_is(pinned: Relation, live: Relation | None, accepted: tuple[str, ...]) -> list[Pin]:
+    if live and live.name == pinned.name:
+        return [Pin(pinned.name, live, accepted=accepted)]
+    renamed = [Pin(live.name, live, accepted=accepted, renamed_from=pinned.name)] if live else []
+    return [Pin(pinned.name, None, accepted=accepted), *renamed]
+
+
+def _column_edits(taken: list[Finding], findings: list[Finding], live: Relation) -> Edits:
+    renamed = {f.column: f.after for f in findings if f.kind is Kind.COLUMN_RENAMED}
+    edits: Edits = []
+    for finding in taken:
+        if finding.column and finding.kind is Kind.COLUMN_DROPPED:
+            edits.append((finding.column, None))
+        elif finding.column and finding.kind is Kind.COLUMN_ADDED:
+            edits.append((finding.column, live.column(finding.column)))
+        elif finding.column:
+            edits.append(
+                (finding.column, live.column(renamed.get(finding.column) or finding.column))
+            )
+    return list(dict.fromkeys(edits))
+
+
+def _with_columns(pinned: Relation, live: Relation, edits: Edits) -> Relation:
+    """The pinned table with some columns, and the constraints on them, as they are now."""
+    old_names = {name for name, _ in edits}
+    new = [column for _, column in edits if column]
+    kept = [column for column in pinned.columns if column.name not in old_names]
+    if clashes := {column.name for column in new} & {column.name for column in kept}:
+        raise InputError(f"The name {min(clashes)} changed hands. Accept that column as well.")
+    came = {column.name for column in new} - {column.name for column in pinned.columns}
+    went = old_names - {column.name for column in new}
+    constraints = [c for c in pinned.constraints if not went & set(c.columns)]
+    constraints += [c for c in live.constraints if came & set(c.columns)]
+    columns = sorted([*kept, *new], key=lambda column: column.number or 0)
+    return replace(pinned, columns=tuple(columns), constraints=tuple(constraints))

@@ -1,0 +1,51 @@
+"""What a person decides about a case. Each decision records who made it, and why."""
+
+from collections.abc import Callable
+
+from backstay.domain.case import Case, Status
+from backstay.domain.errors import InputError, RefusedError
+from backstay.tools.datahub.catalog import is_configured
+from backstay.workflows.workspace import Workspace
+from backstay.workflows.write_back import WriteBack, write_back
+
+
+def publish(
+    workspace: Workspace, case_id: str, *, actor: str, reason: str
+) -> tuple[Case, WriteBack]:
+    """Raise the incident without the Reviewer's approval. The rejected fix stays out of it."""
+
+    def change(case: Case) -> Case:
+        if case.dataset is None or not is_configured(workspace.settings.datahub):
+            raise RefusedError(
+                f"{case.table} is on no lineage path in DataHub, so there is no dataset to raise "
+                "an incident on. Add it with `backstay link`, then run `backstay scan`."
+            )
+        return case.noting(actor, "published", reason).published()
+
+    return _decide(workspace, case_id, reason, change)
+
+
+def close(
+    workspace: Workspace, case_id: str, status: Status, *, actor: str, reason: str
+) -> tuple[Case, WriteBack]:
+    """The baseline stays. A scan still reports the drift, but opens no new case on it."""
+    return _decide(workspace, case_id, reason, lambda case: case.moved(status, actor, reason))
+
+
+def require_reason(reason: str) -> None:
+    if not reason.strip():
+        raise InputError("The reason is empty. Say why with --reason; it goes on record.")
+
+
+def _decide(
+    workspace: Workspace, case_id: str, reason: str, change: Callable[[Case], Case]
+) -> tuple[Case, WriteBack]:
+    def if_open(case: Case) -> Case:
+        if not case.status.is_open:
+            raise RefusedError(f"Case {case.id} is already {case.status}.")
+        return change(case)
+
+    require_reason(reason)
+    case = workspace.store.cases.update(case_id, if_open)
+    written = write_back(workspace)
+    return workspace.store.cases.get(case.id), written

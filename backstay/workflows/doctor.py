@@ -1,0 +1,158 @@
+"""Check each connection and privilege, and say what to fix."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import partial
+
+from pydantic import BaseModel, ConfigDict
+
+from backstay.domain.errors import BackstayError
+from backstay.domain.protection import ProtectionMap
+from backstay.tools.datahub.catalog import is_configured, open_catalog
+from backstay.tools.datahub.urns import short_name
+from backstay.tools.models import open_model
+from backstay.tools.postgres import audit
+from backstay.tools.postgres.privileges import read_access
+from backstay.tools.postgres.server import OLDEST_VERSION
+from backstay.tools.postgres.source import Source, configured_sources
+from backstay.workflows.discover import build_map
+from backstay.workflows.workspace import Workspace
+
+
+class Health(StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    subject: str
+    health: Health
+    message: str
+    exit_code: int = 0
+
+
+Notes = Iterator[tuple[Health, str]]
+
+
+def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosis]:
+    """Writes nothing to a database or to DataHub, and makes one small model call."""
+    maps: list[ProtectionMap] = []
+    yield from _examine("store", partial(_store, workspace))
+    if source is None:
+        yield from _examine("DataHub", partial(_datahub, workspace, maps))
+    try:
+        sources = workspace.sources(source)
+    except BackstayError as error:
+        sources = []
+        yield Diagnosis("sources", Health.FAILED, str(error), error.exit_code)
+    for each in sources:
+        yield from _examine(f"source {each.name}", partial(_source, workspace, each, maps))
+    if source is None:
+        yield from _examine("model", partial(_model, workspace))
+
+
+def _examine(subject: str, notes: Callable[[], Notes]) -> Iterator[Diagnosis]:
+    try:
+        for health, message in notes():
+            yield Diagnosis(subject, health, message, int(health is Health.FAILED))
+    except BackstayError as error:
+        yield Diagnosis(subject, Health.FAILED, str(error), error.exit_code)
+
+
+def _store(workspace: Workspace) -> Notes:
+    with workspace.store.transaction():
+        yield Health.OK, f"{workspace.store.home} is writable."
+
+
+def _datahub(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
+    settings = workspace.settings
+    if not is_configured(settings.datahub):
+        yield Health.WARNING, "None is set, so no model is protected. Set url under [datahub]."
+        return
+    with open_catalog(settings.datahub) as catalog:
+        yield Health.OK, f"Reached {catalog.describe()}."
+        if catalog.shows_incidents_on_models():
+            yield Health.OK, "Incidents will show on datasets and on ML models."
+        else:
+            yield Health.OK, "It shows no incidents on ML models, so models will only be tagged."
+        found = build_map(catalog, settings.discovery, configured_sources(settings), set())
+        maps.append(found)
+        if not found.models:
+            yield Health.WARNING, "No production model matches. Check [discovery] in the settings."
+            return
+        yield (
+            Health.OK,
+            f"Production models: {len(found.models)}; tables and views: {len(found.tables)}.",
+        )
+        if uncovered := {gap.model for gap in found.uncovered}:
+            yield (
+                Health.WARNING,
+                f"Models with gaps: {len(uncovered)}. `backstay discover` says why.",
+            )
+        needs = [
+            ("urn:li:incident:backstay", "Edit Entity", "write incidents", set()),
+            (found.models[0].urn, "Edit Tags", "tag models", {"EDIT_ENTITY_TAGS"}),
+            *((t.urn, "Edit Entity", "update an accepted schema", set()) for t in found.tables[:1]),
+        ]
+        for urn, privilege, purpose, narrower in needs:
+            granted = catalog.privileges(urn)
+            if granted is not None and not granted & {"EDIT_ENTITY", *narrower}:
+                yield (
+                    Health.FAILED,
+                    (
+                        f"The token may not {purpose} (tried {short_name(urn)}). "
+                        f"Grant it {privilege} in a DataHub policy."
+                    ),
+                )
+
+
+def _source(workspace: Workspace, source: Source, maps: list[ProtectionMap]) -> Notes:
+    tables = {t.name for found in maps for t in found.tables if t.source == source.name}
+    markers = workspace.store.baselines.markers(source.name)
+    tables |= {name for name, marker in markers.items() if marker.by_hand and not marker.retired}
+    with source.reading() as connection:
+        access, trail = read_access(connection, tables), audit.state(connection)
+    if access.version < OLDEST_VERSION:
+        yield Health.FAILED, f"PostgreSQL {access.version} is older than {OLDEST_VERSION}."
+        return
+    yield Health.OK, f"Reached PostgreSQL {access.version} as {access.role}."
+    if access.is_superuser:
+        yield Health.WARNING, "The role is a superuser. Watching needs only a read-only role."
+    if access.missing_grants:
+        grants = " ".join(access.missing_grants[:20])
+        yield Health.WARNING, f"Scans work, but impact cannot be counted until you run: {grants}"
+    if access.row_secured:
+        yield (
+            Health.WARNING,
+            (
+                f"Row security hides rows of {', '.join(access.row_secured[:20])}, so impact there "
+                f"cannot be counted until you run: ALTER ROLE {access.role} BYPASSRLS;"
+            ),
+        )
+    if trail is audit.AuditState.READY:
+        yield Health.OK, "The DDL audit trail is installed."
+    else:
+        yield (
+            Health.WARNING,
+            (
+                f"The optional DDL audit trail is {trail}. To learn who changes what, run: "
+                f"backstay audit install --source SUPERUSER_URL --reader {access.role}"
+            ),
+        )
+
+
+class _Ready(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    ready: bool
+
+
+def _model(workspace: Workspace) -> Notes:
+    if workspace.settings.model.name is None:
+        yield Health.WARNING, "None is set, so `respond` cannot run. Set name under [model]."
+        return
+    with open_model(workspace.settings.model, workspace.say) as model:
+        model.answer("Reply in JSON.", "ready: true or false.", _Ready, lambda call: None)
+        yield Health.OK, f"{model.name} answers in structured output."

@@ -1,0 +1,47 @@
+"""Make a database's present schema the baseline."""
+
+from dataclasses import dataclass
+
+from backstay.domain.finding import Unchecked
+from backstay.tools.postgres.catalog import Wanted, read_snapshot
+from backstay.tools.schema_watch import inspect_source
+from backstay.tools.store.baselines import Pin
+from backstay.workflows.scan import current_map
+from backstay.workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Pinned:
+    tables: int
+    unchecked: tuple[Unchecked, ...]
+
+
+def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: str) -> Pinned:
+    """Every table and view, as it is now. Earlier baselines stay in the history."""
+    (source,) = workspace.sources(name_or_url)
+    baselines = workspace.store.baselines
+    markers = baselines.markers(source.name)
+    snapshot = read_snapshot(source, Wanted(), lambda found: [sighting.oid for sighting in found])
+    pins, unchecked = [], []
+    for name, oid, database, fingerprint in snapshot.sightings:
+        marker = markers.get(name)
+        if oid in snapshot.unreadable:
+            unchecked.append(Unchecked(source.name, name, snapshot.unreadable[oid]))
+        elif not (marker and marker.by_hand and marker.is_clean_at(database, fingerprint)):
+            pins.append(Pin(name, snapshot.relations[oid], fingerprint))
+    present = {sighting.name for sighting in snapshot.sightings}
+    pins += [
+        Pin(name, None) for name, m in markers.items() if name not in present and not m.retired
+    ]
+    baselines.move(source.name, pins, actor=actor, reason=reason, by_hand=True)
+    return Pinned(len(present) - len(unchecked), tuple(unchecked))
+
+
+def pin_protected(workspace: Workspace) -> Pinned:
+    """Give each table on the protection map its first baseline. None that exists is moved."""
+    sources, protection = workspace.sources(), current_map(workspace)
+    scans = [inspect_source(source, workspace.store, protection).scan for source in sources]
+    return Pinned(
+        sum(len(scan.checked) for scan in scans),
+        tuple(item for scan in scans for item in scan.unchecked),
+    )

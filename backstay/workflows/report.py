@@ -1,0 +1,152 @@
+"""A case in Markdown: as a report, and as the text of its incident."""
+
+import re
+from collections.abc import Iterable, Iterator
+
+import sqlparse
+
+from backstay.checks.sql_tree import SqlSyntaxError, parse
+from backstay.domain.case import Case, Status
+from backstay.domain.finding import Certainty, Severity
+from backstay.domain.incident import IncidentContent, IncidentState
+from backstay.domain.investigation import AgentName
+from backstay.domain.plan import Plan
+
+_PRIORITIES = {Severity.CRITICAL: 0, Severity.HIGH: 1, Severity.MEDIUM: 2, Severity.LOW: 3}
+_STAGES = {
+    Status.REVIEWED: "TRIAGE",
+    Status.RESOLVED: "FIXED",
+    Status.DISMISSED: "NO_ACTION_REQUIRED",
+}
+# Markup, the start of anything that would link by itself, and `_` unless it is inside a word.
+_MARKUP = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]")
+
+
+def incident_content(case: Case) -> IncidentContent:
+    certain = {model.urn for model in case.affected if model.certainty is Certainty.CERTAIN}
+    owners = list(case.dataset.owners if case.dataset else ())
+    owners += [
+        o for model in case.models if not certain or model.urn in certain for o in model.owners
+    ]
+    last = next(
+        entry for entry in reversed(case.history) if entry.action in (case.status, "opened")
+    )
+    return IncidentContent(
+        title=_one_line(f"Schema drift in {case.title}"),
+        description="\n".join([*_facts(case), f"Backstay case {case.id}."]),
+        priority=_PRIORITIES[case.severity],
+        assignees=tuple(dict.fromkeys(owner.urn for owner in owners)),
+        state=IncidentState.ACTIVE if case.status.is_open else IncidentState.RESOLVED,
+        stage=_STAGES.get(case.status, "INVESTIGATION"),
+        message=_text(f"{case.status.capitalize()} by {last.actor}: {last.reason}"),
+    )
+
+
+def case_report(case: Case) -> str:
+    lines = [f"# {_text(case.title)}", ""]
+    incident = case.incident
+    written = incident and f"{incident.urn}, " + (
+        "waiting to be written" if incident.pending else str(incident.state)
+    )
+    lines += _items(
+        [
+            f"Case {case.id}: {case.status}, severity {case.severity}",
+            f"Source: {case.source}",
+            f"Incident: {written or 'none'}",
+        ]
+    )
+    lines += _facts(case)
+    if case.investigation.agents:
+        lines += ["## Agents", ""]
+    for agent in case.investigation.agents:
+        lines += [f"### {agent.name} ({_text(agent.model)})", "", _text(agent.marked_reasoning), ""]
+        calls = [f"Tool {call.tool}: {call.outcome}" for call in agent.tool_calls]
+        lines += _items([*calls, *(f"Model call: {call}" for call in agent.model_calls)])
+    lines += ["## History", ""]
+    lines += _items(
+        f"{entry.at:%Y-%m-%d %H:%M} UTC, {entry.action} by {entry.actor}: {entry.reason}"
+        for entry in case.history
+    )
+    return "\n".join(lines)
+
+
+def formatted_sql(plan: Plan) -> str:
+    return "\n".join(f"{_formatted(statement)};" for statement in plan.statements)
+
+
+def _formatted(statement: str) -> str:
+    """People run what they see, and sqlparse misreads some quoting, so its work is checked."""
+    try:
+        is_query = statement.startswith("CREATE VIEW")
+        pretty: str = sqlparse.format(statement, reindent=is_query, strip_whitespace=True)
+        return pretty if parse(pretty) == parse(statement) else statement
+    except (SqlSyntaxError, sqlparse.exceptions.SQLParseError):
+        return statement
+
+
+def _facts(case: Case) -> Iterator[str]:
+    found = case.investigation
+    yield from ["## What changed", ""]
+    effects = [f"With it: {e.table}, {e.change}" for f in case.findings for e in f.effects]
+    yield from _items(
+        [*(f"{f.summary} ({f.severity})" for f in case.findings), *dict.fromkeys(effects)]
+    )
+    if case.affected:
+        yield from ["## Models", "", *_items(_models(case))]
+    if found.cause:
+        analyst = next(a for a in found.agents if a.name is AgentName.ROOT_CAUSE_ANALYST)
+        yield from ["## Cause", ""]
+        yield _text(
+            f"The model's hypothesis ({found.cause.confidence} confidence): {found.cause.hypothesis}"
+        )
+        yield ""
+        unsupported = ", ".join(analyst.unsupported_figures)
+        yield from _items(
+            [
+                *(f"Evidence: {fact}" for fact in found.cause.evidence),
+                *(f"Alternative: {other}" for other in found.cause.alternatives),
+                *([f"Not from any query: {unsupported}"] if unsupported else []),
+            ]
+        )
+    if found.impact:
+        yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
+    yield from ["## Fix", ""]
+    if found.plan and found.reviews and found.reviews[-1].approved:
+        yield from _fix(found.plan)
+    else:
+        yield from ["No fix has been approved. A person needs to decide.", ""]
+    yield from _items(
+        f"Round {number}: {review}. {' '.join(review.objections)}"
+        for number, review in enumerate(found.reviews, start=1)
+    )
+
+
+def _models(case: Case) -> Iterator[str]:
+    owners = {model.urn: ", ".join(map(str, model.owners)) for model in case.models}
+    paths = {r.model: " → ".join(r.path) for r in (case.dataset.routes if case.dataset else ())}
+    for model in case.affected:
+        line = f"{model.name}: {model.certainty.adverb} affected."
+        line += f" Owner: {owners.get(model.urn) or 'none in DataHub'}."
+        yield line + (f" Path: {paths[model.urn]}" if model.urn in paths else "")
+
+
+def _fix(plan: Plan) -> Iterator[str]:
+    yield from [_text(f"{plan.summary} Backstay has not run it."), ""]
+    yield from _items([*(f"Hazard: {hazard.message}" for hazard in plan.hazards), *plan.steps])
+    if plan.statements:
+        script = formatted_sql(plan)
+        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", script))])
+        yield from [f"{fence}sql", script, fence, ""]
+
+
+def _items(texts: Iterable[str]) -> list[str]:
+    items = [f"- {_text(text)}" for text in texts]
+    return [*items, ""] if items else []
+
+
+def _text(untrusted: str) -> str:
+    return _MARKUP.sub(r"\\\g<0>", _one_line(untrusted))
+
+
+def _one_line(text: str) -> str:
+    return "".join(char if char.isprintable() else " " for char in text).strip()

@@ -1,0 +1,124 @@
+"""Check the sources, and bring the cases into line with what was found. Needs no model."""
+
+import secrets
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.errors import InputError
+from backstay.domain.finding import Finding, Scan
+from backstay.domain.investigation import Investigation
+from backstay.domain.protection import ProtectionMap, Uncovered
+from backstay.domain.schema import TableName
+from backstay.tools.datahub.catalog import is_configured
+from backstay.tools.postgres.source import Source
+from backstay.tools.schema_watch import inspect_source
+from backstay.workflows.workspace import Workspace
+from backstay.workflows.write_back import WriteBack, write_back
+
+
+@dataclass(frozen=True)
+class ScanReport:
+    scan: Scan
+    uncovered: tuple[Uncovered, ...] = ()
+    resolved: tuple[Case, ...] = ()
+    written: WriteBack = field(default_factory=WriteBack)
+
+    @property
+    def status(self) -> str:
+        if self.scan.findings:
+            return "drift"
+        return "incomplete" if self.scan.unchecked or not self.scan.checked else "clean"
+
+    @property
+    def exit_code(self) -> int:
+        if self.scan.findings:
+            return 1
+        return 0 if self.status == "clean" and not self.written.errors else 3
+
+
+def scan(workspace: Workspace, source: str | None = None) -> ScanReport:
+    report = check(workspace, workspace.sources(source), discovers=source is None)
+    return replace(report, written=write_back(workspace))
+
+
+def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> ScanReport:
+    """A scan that writes nothing to DataHub."""
+    protection = current_map(workspace) if discovers else workspace.store.protection_map()
+    total, resolved = Scan(), []
+    for source in sources:
+        found = inspect_source(source, workspace.store, protection).scan
+        resolved += reconcile(workspace, source.name, found, protection)
+        total += found
+    if not total.checked and not total.unchecked and not (protection and discovers):
+        pinned = ", ".join(workspace.store.baselines.sources())
+        raise InputError(
+            f"Nothing is watched in {', '.join(source.name for source in sources)}. Run "
+            "`backstay pin --source URL`, or set a DataHub and run `backstay discover`."
+            + (f" Baselines exist for: {pinned}." if pinned else "")
+        )
+    uncovered = protection.uncovered if protection and discovers else ()
+    return ScanReport(total, uncovered, tuple(resolved))
+
+
+def current_map(workspace: Workspace) -> ProtectionMap | None:
+    """The stored map. Discovery runs by itself only when there is none."""
+    stored = workspace.store.protection_map()
+    if stored or not is_configured(workspace.settings.datahub):
+        return stored
+    from backstay.workflows.discover import discover
+
+    workspace.say("Discovering models in DataHub for the first time")
+    return discover(workspace)
+
+
+def reconcile(
+    workspace: Workspace, source: str, found: Scan, protection: ProtectionMap | None
+) -> list[Case]:
+    """Open, update and resolve cases. Gives those that this scan resolved."""
+    by_table: dict[TableName, list[Finding]] = defaultdict(list)
+    for finding in found.findings:
+        by_table[finding.table].append(finding)
+    store, resolved = workspace.store, []
+    if not by_table and not store.cases.current(source):
+        return []
+    with store.transaction():
+        current = store.cases.current(source)
+        for table, case in current.items():
+            if (source, table) in found.checked and table not in by_table:
+                case = replace(case, current=False)
+                if case.status.is_open:
+                    case = case.moved(Status.RESOLVED, BACKSTAY, "A rescan found no drift.")
+                    resolved.append(case)
+                store.cases.save(case)
+        for table, findings in by_table.items():
+            earlier = current.get(table)
+            if earlier and not earlier.status.is_open:
+                if {f.signature for f in findings} <= {f.signature for f in earlier.findings}:
+                    continue  # A person has closed the case on exactly this drift.
+                store.cases.save(replace(earlier, current=False))
+                earlier = None
+            case = _with_findings(
+                earlier or _new_case(source, table, findings), findings, protection
+            )
+            if case != earlier:
+                store.cases.save(case)
+    return resolved
+
+
+def _new_case(source: str, table: TableName, findings: list[Finding]) -> Case:
+    case = Case(secrets.token_hex(6), source, table, datetime.now(UTC), tuple(findings))
+    return case.noting(BACKSTAY, "opened", case.title)
+
+
+def _with_findings(before: Case, findings: list[Finding], protection: ProtectionMap | None) -> Case:
+    case = replace(before, findings=tuple(findings))
+    if protection:
+        models = tuple(protection.model(model.urn) for model in case.affected)
+        dataset = protection.table(case.source, case.table) or case.dataset
+        case = replace(case, dataset=dataset, models=models)
+    if case.signature != before.signature:
+        case = replace(case, investigation=Investigation())
+        return case.moved(Status.INVESTIGATING, BACKSTAY, f"The drift changed: {case.title}.")
+    return case.published() if case.incident and case != before else case

@@ -1,0 +1,33 @@
+"""Run the static validator over a file that a person wrote."""
+
+from pathlib import Path
+
+from backstay.checks.sql_safety import table_scope, validate
+from backstay.checks.sql_tree import SqlSyntaxError, parse
+from backstay.domain.errors import InputError
+from backstay.domain.plan import Violation
+from backstay.domain.schema import TableName
+from backstay.settings import read_text
+
+
+def validate_file(path: Path, table: str) -> tuple[Violation, ...]:
+    scope, script = table_scope(_table_name(table)), read_text(path)
+    violations = validate(script, scope)
+    if not violations and not parse(script):
+        raise InputError(f"{path} holds no SQL statement.")
+    return violations
+
+
+def _table_name(text: str) -> TableName:
+    """Read as PostgreSQL would: unquoted names fold to lower case."""
+    try:
+        (statement,) = parse(f"TABLE {text}")
+        relation = statement["select_stmt"]["from_clause"][0]["range_var"]
+        if "catalogname" not in relation:
+            return TableName(relation["schemaname"], relation["relname"])
+    except (SqlSyntaxError, KeyError, ValueError):
+        pass
+    raise InputError(
+        f"--table {text} is not SCHEMA.TABLE. Write it as in SQL: public.orders, "
+        """or 'sales."Order Items"'."""
+    )

@@ -1,0 +1,56 @@
+"""What every workflow starts from."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+from backstay.domain.errors import InputError
+from backstay.domain.schema import TableName
+from backstay.settings import Settings
+from backstay.tools.postgres.source import Source, configured_sources, find_source
+from backstay.tools.store import Store
+
+
+def _to_stderr(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    settings: Settings
+    say: Callable[[str], None] = _to_stderr
+
+    @cached_property
+    def store(self) -> Store:
+        return Store(self.settings.home)
+
+    def sources(self, only: str | None = None) -> list[Source]:
+        """The configured sources, or the one given by name or URL."""
+        if only is not None:
+            return [find_source(self.settings, only)]
+        if not self.settings.sources:
+            raise InputError(
+                "No PostgreSQL source is set. Pass --source URL, or run `backstay init` and "
+                "add one under [sources] in backstay.toml."
+            )
+        return configured_sources(self.settings)
+
+    def pinned_table(self, text: str, only: str | None = None) -> tuple[Source, TableName]:
+        """The one pinned table that `schema.table`, or a bare `table`, means."""
+        pinned = [
+            (source, name)
+            for source in self.sources(only)
+            for name in self.store.baselines.markers(source.name)
+        ]
+        matches = [(source, name) for source, name in pinned if text == str(name)] or [
+            (source, name)
+            for source, name in pinned
+            if text.replace('"', "").lower() in (str(name).lower(), name.name.lower())
+        ]
+        if len(matches) == 1:
+            return matches[0]
+        if not matches:
+            raise InputError(f"No table {text} is pinned. Name it as `backstay scan` does.")
+        listed = ", ".join(f"{name} in {source.name}" for source, name in matches)
+        raise InputError(f"{text} could be {listed}. Give its schema, or --source.")

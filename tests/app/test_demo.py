@@ -1,0 +1,110 @@
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import threading
+import zipfile
+from pathlib import Path
+
+import psutil
+import pytest
+
+from tests.support import ROOT
+from tests.support.scripted_model import Status, reject
+
+SMALL_MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+AGENTS = {"Detector", "RootCauseAnalyst", "ImpactAssessor", "FixAuthor", "Reviewer"}
+
+
+def children():
+    return {child.pid for child in psutil.Process().children() if child.status() != "zombie"}
+
+
+@pytest.mark.local_model
+def test_the_whole_graph_runs_on_a_real_model_and_leaves_no_process(cli):
+    before = children()
+    outcome = cli("demo", "--model", SMALL_MODEL, "--json")
+    assert outcome.code == 0, outcome.err
+    (case,) = outcome.json["cases"]
+    # So small a model proves the plumbing. Either verdict is honest.
+    assert case["status"] in ("reviewed", "escalated")
+    assert case["incident"]["state"] == "ACTIVE"
+    assert {agent["name"] for agent in case["agents"]} == AGENTS
+    for agent in case["agents"]:
+        assert agent["model"] == SMALL_MODEL and agent["reasoning"] in outcome.err
+        assert agent["model_calls"][-1]["output_tokens"] > 0
+    assert children() == before
+
+
+def test_the_wheel_tells_the_story_from_outside_the_checkout(model, tmp_path):
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=ROOT, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path / "site")
+    assert [p.name for p in (tmp_path / "site").iterdir() if p.suffix != ".dist-info"] == [
+        "backstay"
+    ]
+
+    run = "import backstay.app.cli as c; assert 'site' in c.__file__; c.main()"
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    done = subprocess.run(
+        [sys.executable, "-c", run, "demo", "--json"], env=environment, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+    (case,) = json.loads(done.stdout)["cases"]
+    (finding,) = case["findings"]
+    assert (finding["kind"], finding["column"], len(finding["effects"])) == (
+        "type_changed",
+        "amount",
+        2,
+    )
+    assert [(m["name"], m["certainty"]) for m in case["models"]] == [
+        ("fraud_detector_3", "certain"),
+        ("churn_predictor_7", "possible"),
+    ]
+    assert case["impact"][0]["rows"] >= 100_000 and "Role etl" in case["cause"]["evidence"][0]
+    assert (case["plan"]["playbooks"], case["incident"]["state"]) == (["restore_type"], "ACTIVE")
+
+
+def test_an_escalation_is_shown_and_published_and_no_real_catalog_is_touched(
+    hub, model, cli, monkeypatch
+):
+    model.answers["Reviewer"] = [reject()] * 3
+    outcome = cli("demo", "--keep", "kept")
+    assert outcome.code == 0 and "The case is escalated" in outcome.out
+    assert hub.server.requests == []
+    monkeypatch.setenv("BACKSTAY_HOME", "kept")
+    (case,) = cli.json("cases")["cases"]
+    assert (case["status"], case["incident"]["state"]) == ("escalated", "ACTIVE")
+
+
+@pytest.mark.parametrize("how", ["terminate", *(["kill"] if sys.platform == "linux" else [])])
+def test_a_demo_that_is_stopped_takes_its_server_along(how, model, tmp_path):
+    reached, stopped = threading.Event(), threading.Event()
+    model.answers["Detector"] = [
+        lambda request: (reached.set(), stopped.wait(120), Status(None))[2]
+    ]
+    with psutil.Popen(
+        [sys.executable, "-m", "backstay", "demo"], stdout=subprocess.DEVNULL
+    ) as demo:
+        try:
+            assert reached.wait(120)
+            started = demo.children(recursive=True)
+            folder = Path(started[0].cwd()).parent
+        finally:
+            getattr(demo, how)()
+    stopped.set()
+    _, alive = psutil.wait_procs(started, timeout=10)
+    assert [process for process in alive if process.status() != "zombie"] == []
+    assert folder.name.startswith("backstay-postgres-") and folder.exists() == (how == "kill")
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def test_nothing_outside_the_demo_knows_its_names():
+    names = re.compile(r"payments|fraud|churn|merchant|\betl\b")
+    sources = [
+        p for p in (ROOT / "backstay").rglob("*") if p.suffix in (".py", ".sql", ".txt", ".toml")
+    ]
+    assert [p for p in sources if "demo" not in p.parts and names.search(p.read_text())] == []

@@ -1,0 +1,133 @@
+"""init, doctor, settings, and the messages for what is wrong or unreachable."""
+
+from pathlib import Path
+
+import pytest
+
+from backstay.settings import load_settings
+from backstay.tools.programs import free_port
+from tests.support.scripted_model import Status
+
+
+def problems(cli, code):
+    checks = cli.json("doctor", code=code)["checks"]
+    return " ".join(check["message"] for check in checks if check["health"] != "ok")
+
+
+def test_init_writes_settings_that_load_and_leaves_the_password_out(cli):
+    source = "postgresql://me:hunter2@127.0.0.1:6543/shop"
+    cli.json("init", "--source", source, "--datahub", "http://127.0.0.1:8/", "--model", "local:a/b")
+    settings = load_settings()
+    assert (settings.datahub.url, settings.model.model_id) == ("http://127.0.0.1:8", "a/b")
+    assert "port=6543" in settings.sources["main"].url.get_secret_value()
+    assert "hunter2" not in Path("backstay.toml").read_text()
+
+
+def test_init_does_not_overwrite(cli):
+    cli.json("init", code=0)
+    Path("backstay.toml").write_text("# mine")
+    assert "already exists" in cli.json("init", code=1)["error"]
+    assert Path("backstay.toml").read_text() == "# mine"
+
+
+def test_variables_override_the_file_key_by_key(cli, monkeypatch):
+    cli.configure("sources.shop", url="postgresql:///a", platform_instance="eu")
+    monkeypatch.setenv("BACKSTAY_SOURCES__SHOP__URL", "postgresql:///b")
+    source = load_settings().sources["shop"]
+    assert (source.url.get_secret_value(), source.platform_instance) == ("postgresql:///b", "eu")
+
+
+def test_files_saved_on_windows_read_the_same(cli):
+    Path("backstay.toml").write_bytes(b'\xef\xbb\xbf\r\n[model]\r\nname = "OpenAI:x"\r\n')
+    Path("fix.sql").write_bytes(b"\xef\xbb\xbf-- fix\r\nALTER TABLE Public.T\r\nADD b int;\r\n\r\n")
+    assert (load_settings().model.provider, load_settings().model.model_id) == ("openai", "x")
+    assert cli.json("validate", "fix.sql", "--table", "PUBLIC.T", code=0)["safe"]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"[datahub", "not valid TOML"),
+        (b"[datahub]\nulr = 'hunter2'", "datahub.ulr is not a setting"),
+        (b"[datahub]\nurl = 'localhost:8080'", "must start with http://"),
+        (b"[datahub]\nurl = 'http://me:hunter2@localhost'", "must not hold a user or password"),
+        (b"[sources.shop]\nenvironment = 'PROD'", "sources.shop.url is missing"),
+        (b"[sources.shop]\nurl = 'mysql://me:hunter2@localhost/x'", "not a PostgreSQL URL"),
+        (b"[sources.shop]\nurl = 'postgresql://me:a@hunter2@localhost/x'", "percent-encoded"),
+        (b"[sources.shop]\nurl = 'postgresql://me:hunter2/a@localhost/x'", "percent-encoded"),
+        (b"[discovery]\ntags = 'production'", "must be a list"),
+        (b"model = 'openai:x'", "write [model]"),
+        ("[model]".encode("utf-16"), "Save it as UTF-8"),
+        (b"#" * 1_000_001, "larger than the limit"),
+        (b"", "No PostgreSQL source is set"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_setting_is_named_and_its_value_is_not(content, message, cli):
+    Path("backstay.toml").write_bytes(content)
+    outcome = cli("scan")
+    assert (outcome.code, outcome.out, outcome.err.count("\n")) == (2, "", 1)
+    assert message in outcome.err and "hunter2" not in outcome.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["validate", "missing.sql", "--table", "public.t"], "Cannot read missing.sql"),
+        (["validate", "empty.sql", "--table", "public.t"], "holds no SQL"),
+        (["validate", "empty.sql", "--table", "t"], "SCHEMA.TABLE"),
+        (["discover"], "No DataHub is set"),
+        (["respond", "--model", "openai:x"], "OPENAI_API_KEY"),
+        (["scan", "--source", "postgresql://127.0.0.1:1/x"], "backstay pin"),
+    ],
+)
+def test_wrong_usage_exits_2_with_the_next_step(arguments, message, cli):
+    Path("empty.sql").write_text("-- nothing\n")
+    assert message in cli.json(*arguments, code=2)["error"]
+
+
+def test_an_unreachable_source_hides_no_other_sources_findings(shop, hub, cli):
+    cli.configure("sources.down", url=f"postgresql://me:hunter2@127.0.0.1:{free_port()}/down")
+    far = hub.table("raw.far", urn=hub.dataset("raw.far").replace(hub.database, "down"))
+    cli.json("link", shop.fraud, far)
+    report = cli.json("scan", code=3)
+    assert report["status"] == "incomplete" and "refused" in report["unchecked"][0]["reason"]
+    shop.retype()
+    assert len(cli.json("scan", code=1)["findings"]) == 1
+
+
+def test_datahub_problems_give_one_line_each(hub, cli):
+    def error():
+        outcome = cli("discover")
+        assert (outcome.code, outcome.err.count("\n")) == (3, 1)
+        return outcome.err
+
+    cli.configure("datahub", token="wrong")
+    assert "refused the token" in error()
+    hub.server.interfere = lambda path, body: (200, b"<html>")
+    assert "does not answer as a GMS" in error()
+    cli.configure("datahub", url=f"http://127.0.0.1:{free_port()}")
+    assert "cannot be reached" in error()
+
+
+def test_doctor_finds_nothing_wrong_with_a_good_setup(shop, model, database, cli):
+    cli.json("audit", "install", "--source", database.url())
+    assert problems(cli, code=0) == ""
+
+
+def test_the_grants_that_doctor_gives_are_the_ones_needed(shop, model, database, cli):
+    database.run("revoke all on orders from monitor; revoke all on schema public from public")
+    (warning,) = (c["message"] for c in cli.json("doctor")["checks"] if "GRANT" in c["message"])
+    database.run(warning.split("run: ")[1])
+    assert "GRANT" not in problems(cli, code=0)
+    assert database.run("select count(*) from orders", role="monitor") == "11\n"
+
+
+def test_doctor_reports_every_problem_not_only_the_first(shop, hub, model, cli):
+    hub.server.privileges = ["EDIT_ENTITY_TAGS"]
+    model.answers[None] = [Status(401)]
+    cli.configure("sources.down", url=f"postgresql://127.0.0.1:{free_port()}/down")
+    found = problems(cli, code=1)
+    for part in ("may not write incidents", "Source down", "did not answer", "audit install"):
+        assert part in found
+    assert "tag models" not in found

@@ -1,0 +1,43 @@
+"""Each case in data/*drift.toml, on a real server."""
+
+import tomllib
+from contextlib import nullcontext
+
+import pytest
+
+from tests.support import DATA
+
+CASES = [
+    case
+    for file in sorted(DATA.glob("*drift.toml"))
+    for case in tomllib.loads(file.read_text())["case"]
+]
+
+
+@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+def test_findings_are_exactly_those_expected(case, database, cli):
+    source = ("--source", database.url(case.get("as", "postgres")))
+    database.run(case["setup"])
+    cli.json("pin", *source, code=0)
+    database.run(case["change"])
+    if case.get("restore"):
+        database.restore_from_dump()
+
+    with database.holding(case["hold"]) if "hold" in case else nullcontext():
+        report = cli.json("scan", *source, code=1 if case["expect"] else 0)
+        again = cli.json("scan", *source)
+
+    found = sorted([f["kind"], f["table"], f["column"], f["schema"]] for f in report["findings"])
+    expected = sorted(case["expect"])
+    assert len(found) == len(expected), found
+    assert [
+        actual[: len(wanted)] for actual, wanted in zip(found, expected, strict=True)
+    ] == expected
+    assert again["findings"] == report["findings"]
+    if "severity" in case:
+        assert {finding["severity"] for finding in report["findings"]} == {case["severity"]}
+    if "effects" in case:
+        effects = {
+            effect["table"] for finding in report["findings"] for effect in finding["effects"]
+        }
+        assert effects == set(case["effects"])

@@ -1,0 +1,148 @@
+import os
+import secrets
+from types import SimpleNamespace
+
+import psycopg
+import pytest
+
+import backstay.tools.datahub  # noqa: F401  (turns the SDK's telemetry off before it is imported)
+from backstay.tools.postgres.server import throwaway_server
+from tests.support.command import Command
+from tests.support.database import Database
+from tests.support.gms import GENERATIONS, TOKEN, FakeGms
+from tests.support.hub import Hub, owned_by
+from tests.support.scripted_model import API_KEY, ScriptedModel
+
+NEEDS_LIVE_GMS = "needs a live GMS: set TEST_DATAHUB_URL and TEST_DATAHUB_TOKEN"
+_FOREIGN = ("BACKSTAY_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "DATAHUB_GMS", "PG")
+
+SHOP = """
+create table orders (id int, amount float8, note text);
+insert into orders select n, n * 1.5, 'private-note' from generate_series(1, 10) n;
+insert into orders values (11, null, null);
+create view spend as select max(amount) as top from orders;
+create view notes as select note from orders;
+grant select on orders, spend, notes to monitor;
+"""
+RETYPE = """
+drop view spend;
+alter table orders alter amount type varchar;
+create view spend as select max(amount) as top from orders;
+grant select on spend to monitor;
+"""
+REVERT = RETYPE.replace("type varchar", "type float8 using amount::float8")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "postgres" in item.fixturenames:
+            item.add_marker("postgres")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("CI") and NEEDS_LIVE_GMS not in str(report.longrepr):
+        report.outcome = "failed"
+        report.longrepr = f"CI allows no such skip: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """No test sees the developer's settings, keys or state."""
+    for name in os.environ:
+        if name.startswith(_FOREIGN) and name != "BACKSTAY_CACHE":
+            monkeypatch.delenv(name)
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    version = os.environ.get("TEST_POSTGRES_VERSION")
+    with throwaway_server(print, int(version) if version else None) as server:
+        with psycopg.connect(server.url(), autocommit=True) as connection:
+            for role in ("monitor", "etl"):
+                connection.execute(f"create role {role} login password '{server.password}'")
+        yield server
+
+
+@pytest.fixture
+def database(postgres):
+    created = Database(postgres, f"shop_{secrets.token_hex(4)}").create()
+    yield created
+    created.drop()
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    return Command(capsys, monkeypatch)
+
+
+@pytest.fixture
+def pinned(database, cli):
+    """Runs a script, and pins the result with no DataHub."""
+
+    def pin(script, role="postgres"):
+        database.run(script)
+        cli.configure("sources.shop", url=database.url(role))
+        cli.json("pin", "--source", "shop", code=0)
+
+    return pin
+
+
+@pytest.fixture
+def model(cli):
+    with ScriptedModel() as server:
+        cli.configure("model", name="scripted", base_url=f"{server.url}/v1", api_key=API_KEY)
+        cli.configure("agents", max_tool_calls=0)
+        yield server
+
+
+@pytest.fixture
+def hub(request, database, cli, tmp_path):
+    """The newest stand-in, unless a test asks for others through `catalogs`."""
+    kind = getattr(request, "param", "shows")
+    if kind == "live" and not os.environ.get("TEST_DATAHUB_URL"):
+        pytest.skip(NEEDS_LIVE_GMS)
+    with FakeGms(kind if kind in GENERATIONS else "shows") as server:
+        if kind == "lite":
+            (tmp_path / "lite.db").touch()
+            made = Hub({"file": str(tmp_path / "lite.db")}, database.name)
+        elif kind == "live":
+            token = os.environ.get("TEST_DATAHUB_TOKEN", "")
+            made = Hub({"url": os.environ["TEST_DATAHUB_URL"], "token": token}, database.name)
+        else:
+            made = Hub({"url": server.url, "token": TOKEN}, database.name, server)
+        cli.configure("datahub", **made.settings)
+        cli.configure("discovery", tags=[made.production_tag], aliases=[])
+        cli.configure("sources.shop", url=database.url("monitor"))
+        cli.before_each = made.wait_for_indexes
+        yield made
+
+
+@pytest.fixture
+def shop(database, hub, cli):
+    """A table, a view and a model that reads its amount, and another pair that does not."""
+    database.run(SHOP)
+    ana, ben, team = (
+        hub.urn("corpuser", "ana"),
+        hub.urn("corpuser", "ben"),
+        hub.urn("corpGroup", "data"),
+    )
+    columns = {"id": "INTEGER", "amount": "DOUBLE PRECISION", "note": "TEXT"}
+    orders = hub.table("public.orders", columns, ownership=owned_by(team))
+    spend = hub.view("public.spend", [orders], lineage={"top": (orders, "amount")})
+    notes = hub.view("public.notes", [orders], lineage={"note": (orders, "note")})
+    fraud = hub.model("fraud", [spend], ownership=owned_by(ana))
+    churn = hub.model("churn", [notes], ownership=owned_by(ben))
+    assert cli.findings() == []
+    return SimpleNamespace(
+        orders=orders,
+        fraud=fraud,
+        churn=churn,
+        ana=ana,
+        team=team,
+        retype=lambda: database.send(RETYPE),
+        revert=lambda: database.send(REVERT),
+    )

@@ -1,0 +1,214 @@
+"""A small stand-in for a GMS. It checks writes against the Avro schemas in the SDK's wheel."""
+
+import json
+import threading
+from collections import defaultdict
+from dataclasses import dataclass
+from importlib.resources import files
+from urllib.parse import unquote, urlsplit
+
+import graphql
+from datahub.emitter.serialization_helper import post_json_transform, pre_json_transform
+from datahub.metadata.schema_classes import ASPECT_NAME_MAP, KEY_ASPECTS
+
+from tests.support.http_server import LoopbackServer
+
+TOKEN = "dummy-datahub-token"
+
+
+@dataclass(frozen=True)
+class Generation:
+    version: str
+    accepts_model_incidents: bool
+    shows_model_incidents: bool
+
+
+# The wheel holds the newest schemas. These are the ways in which those of 1.6.0 and 1.7.0 differ.
+GENERATIONS = {
+    "rejects": Generation("v1.6.0", False, False),
+    "hides": Generation("v1.7.0", True, False),
+    "shows": Generation("v1.7.1", True, True),
+}
+
+_OUTPUTS = {
+    "dataJobInputOutput": ("outputDatasets", "outputDatasetEdges"),
+    "dataProcessInstanceOutput": ("outputs", "outputEdges"),
+}
+
+
+class RejectedError(Exception):
+    pass
+
+
+class FakeGms(LoopbackServer):
+    def __init__(self, generation="shows", page_size=5000):
+        self.generation = GENERATIONS[generation]
+        self.page_size = page_size
+        self.aspects = defaultdict(dict)
+        self.versions = defaultdict(int)
+        self.requests = []
+        self.writes = []
+        self.privileges = ["EDIT_ENTITY"]
+        # Called before each request; a status and a document from it stand in for the answer.
+        self.interfere = lambda path, body: None
+        self._lock = threading.RLock()
+        self._producers = defaultdict(set)
+        sdl = files(__package__).joinpath("gms.graphql").read_text()
+        if self.generation.shows_model_incidents:
+            sdl += "extend type MLModel { incidents: String }"
+        self._schema = graphql.build_schema(sdl)
+
+    def handle(self, method, path, headers, body):
+        self.requests.append(path)
+        if answer := self.interfere(path, body):
+            return answer
+        route = urlsplit(path).path
+        if route == "/config":
+            versions = {"acryldata/datahub": {"version": self.generation.version}}
+            return 200, {"noCode": "true", "versions": versions, "datahub": {"serverEnv": "core"}}
+        if headers.get("Authorization") != f"Bearer {TOKEN}":
+            return 401, {"message": "Unauthorized"}
+        with self._lock:
+            if route == "/api/graphql":
+                root, variables = _Resolvers(self), body.get("variables")
+                return 200, graphql.graphql_sync(
+                    self._schema, body["query"], root, None, variables
+                ).formatted
+            if route.endswith("/batchGet"):
+                return 200, [{"urn": e["urn"], **self._stored(e["urn"], e)} for e in body]
+            if route.startswith("/entitiesV2/"):
+                urn = unquote(route.removeprefix("/entitiesV2/"))
+                return 200, {"urn": urn, "aspects": self._stored(urn, self.aspects.get(urn, ()))}
+            if path == "/aspects?action=ingestProposal":
+                return self._ingest(body["proposal"])
+        return 404, {"message": f"no route {route}"}
+
+    def store(self, urn, name, value):
+        with self._lock:
+            self.aspects[urn][name] = value
+            self.versions[urn, name] += 1
+            plain, edges = _OUTPUTS.get(name, ("", ""))
+            for output in [
+                *value.get(plain, ()),
+                *(e["destinationUrn"] for e in value.get(edges, ())),
+            ]:
+                self._producers[output].add(urn)
+
+    def _stored(self, urn, names):
+        return {
+            name: {"value": value, "systemMetadata": {"version": str(self.versions[urn, name])}}
+            for name, value in self.aspects.get(urn, {}).items()
+            if name in names
+        }
+
+    def _ingest(self, proposal):
+        urn, name = proposal["entityUrn"], proposal["aspectName"]
+        value = json.loads(proposal["aspect"]["value"])
+        expected = (proposal.get("headers") or {}).get("If-Version-Match")
+        if expected not in (None, str(self.versions[urn, name] or -1)):
+            return 412, {"message": f"Expected version {expected}"}
+        try:
+            self._validate(proposal["entityType"], name, value)
+        except RejectedError as error:
+            return 422, {"message": str(error)}
+        self.store(urn, name, value)
+        self.writes.append((urn, name))
+        return 200, {"value": urn}
+
+    def _validate(self, entity_type, name, value):
+        if name not in KEY_ASPECTS[entity_type].ASPECT_INFO["entityAspects"]:
+            raise RejectedError(f"Unknown aspect {name} for entity {entity_type}")
+        kind = ASPECT_NAME_MAP[name]
+        try:
+            typed = kind.from_obj(post_json_transform(value))
+            assert typed.validate()
+        except Exception as error:
+            raise RejectedError(f"Failed to validate record {name}: {error}") from error
+        _reject_unknown_fields(value, pre_json_transform(typed.to_obj()))
+        if name == "incidentInfo":
+            schema = json.loads(
+                files("datahub.metadata").joinpath("schemas/IncidentInfo.avsc").read_text()
+            )
+            field = next(field for field in schema["fields"] if field["name"] == "entities")
+            allowed = set(field["Relationship"]["/*"]["entityTypes"])
+            if not self.generation.accepts_model_incidents:
+                allowed.remove("mlModel")
+            for urn in value["entities"]:
+                if urn.split(":")[2] not in allowed:
+                    raise RejectedError(f"Entity type for urn {urn} is not a valid destination")
+
+
+def _reject_unknown_fields(given, understood):
+    if isinstance(given, dict):
+        for key, value in given.items():
+            if key not in understood:
+                raise RejectedError(f"unrecognized field found but not allowed: {key}")
+            _reject_unknown_fields(value, understood[key])
+    elif isinstance(given, list):
+        for pair in zip(given, understood, strict=True):
+            _reject_unknown_fields(*pair)
+
+
+def _entity(urn):
+    names = {"dataset": "Dataset", "mlModel": "MLModel"}
+    return {"urn": urn, "__typename": names.get(urn.split(":")[2], "OtherEntity")}
+
+
+class _Resolvers:
+    def __init__(self, gms):
+        self.gms = gms
+        self.me = {"corpUser": {"urn": "urn:li:corpuser:backstay"}}
+
+    def scrollAcrossEntities(self, _, input):  # noqa: N802
+        def matches(urn, rule):
+            is_removed = self.gms.aspects[urn].get("status", {}).get("removed", False)
+            return {
+                "platform.keyword": any(f"({platform}," in urn for platform in rule["values"]),
+                "removed": not is_removed,
+            }[rule["field"]]
+
+        found = sorted(
+            urn
+            for urn in self.gms.aspects
+            if urn.split(":")[2].upper() in input["types"]
+            and any(all(matches(urn, rule) for rule in one["and"]) for one in input["orFilters"])
+        )
+        start = int(input.get("scrollId") or 0)
+        end = start + min(input["count"], self.gms.page_size)
+        return {
+            "nextScrollId": str(end) if end < len(found) else None,
+            "searchResults": [{"entity": _entity(urn)} for urn in found[start:end]],
+        }
+
+    def entities(self, _, urns):
+        def relationships(urn):
+            def page(_, input):
+                jobs = sorted(self.gms._producers.get(urn, ()))
+                shown = jobs[input["start"] : input["start"] + input["count"]]
+                return {
+                    "total": len(jobs),
+                    "relationships": [{"entity": _entity(j)} for j in shown],
+                }
+
+            return page
+
+        return [{**_entity(urn), "relationships": relationships(urn)} for urn in urns]
+
+    def getGrantedPrivileges(self, _, input):  # noqa: N802
+        return {"privileges": self.gms.privileges}
+
+    def addTag(self, _, input):  # noqa: N802
+        for urn in input.values():
+            if not self.gms.aspects.get(urn):
+                raise ValueError(f"Failed to update label. {urn} does not exist.")
+        return self._set_tags(input, [{"tag": input["tagUrn"]}])
+
+    def removeTag(self, _, input):  # noqa: N802
+        return self._set_tags(input, [])
+
+    def _set_tags(self, input, added):
+        tags = self.gms.aspects[input["resourceUrn"]].get("globalTags", {"tags": []})["tags"]
+        others = [tag for tag in tags if tag["tag"] != input["tagUrn"]]
+        self.gms.store(input["resourceUrn"], "globalTags", {"tags": others + added})
+        self.gms.writes.append((input["resourceUrn"], "globalTags"))
+        return True
