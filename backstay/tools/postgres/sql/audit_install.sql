@@ -31,10 +31,11 @@ DECLARE
 BEGIN
     -- The query is the client's whole message, which may hold passwords and rows. Quoted names
     -- stay; strings are emptied and comments go. A block comment or a dollar quote is taken to
-    -- the last possible end, so that nesting can only remove too much.
+    -- the last possible end, so that nesting can only remove too much. A message that is cut
+    -- short gets an end for the dollar quote that the cut may have left open.
     redacted := left(regexp_replace(
-        left(current_query(), 50000),
-        $pattern$("[^"]*")|--[^\n]*|/\*.*(?:\*/|$)|\m[eE](')(?:[^'\\]|\\.|'')*(?:'|$)|(')[^']*(?:'|$)|(?<![\w$])(\$)\w*\$(?:.*\$\w*\$|[^$]*$)$pattern$,
+        left(current_query(), 50000) || CASE WHEN length(current_query()) > 50000 THEN ' $$' ELSE '' END,
+        $pattern$("[^"]*")|--[^\n]*|/\*.*(?:\*/|$)|\m[eE](')(?:[^'\\]|\\.|'')*(?:'|$)|(')[^']*(?:'|$)|(?<![\w$])(\$)\w*\$.*\$\w*[$]$pattern$,
         '\1\2\2\3\3\4\4\4\4', 'g'), 10000);
 
     IF tg_event = 'table_rewrite' THEN
