@@ -1,6 +1,7 @@
 """Detector -> RootCauseAnalyst -> ImpactAssessor and FixAuthor -> Reviewer, with checkpoints."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -32,10 +33,18 @@ class Investigator:
         """Run to the end, from the last checkpoint if an earlier run stopped halfway."""
         config = _config(thread)
         start: Any = None if self.progress(thread) else update(findings=findings)
-        # A LangSmith variable in the environment must not send the evidence anywhere.
-        with langsmith.tracing_context(enabled=False):
-            values = self.graph.invoke(start, config, context=context, durability="sync")
-        return State.model_validate(values)
+
+        def invoke() -> Any:
+            # A LangSmith variable in the environment must not send the evidence anywhere.
+            with langsmith.tracing_context(enabled=False):
+                return self.graph.invoke(start, config, context=context, durability="sync")
+
+        # On a thread of its own, so that Ctrl-C need not wait for the model to answer.
+        pool = ThreadPoolExecutor(1)
+        try:
+            return State.model_validate(pool.submit(invoke).result())
+        finally:
+            pool.shutdown(wait=False)
 
     def progress(self, thread: str) -> State | None:
         values = self.graph.get_state(_config(thread)).values

@@ -67,6 +67,8 @@ class ProtectionMap:
     models: tuple[Model, ...] = ()
     tables: tuple[ProtectedTable, ...] = ()
     uncovered: tuple[Uncovered, ...] = ()
+    # A digest of the settings that decide what is on the map.
+    made_with: str = ""
 
     @cached_property
     def _models(self) -> dict[str, Model]:

@@ -35,6 +35,7 @@ def discover(workspace: Workspace) -> ProtectionMap:
     protected = {table.urn for table in before.tables} if before else set()
     with open_catalog(settings.datahub) as catalog:
         found = build_map(catalog, settings.discovery, sources, protected)
+    found = replace(found, made_with=workspace.map_settings)
     workspace.store.save_protection_map(found)
     return found
 

@@ -96,9 +96,8 @@ def _facts(case: Case) -> Iterator[str]:
     if found.cause:
         analyst = next(a for a in found.agents if a.name is AgentName.ROOT_CAUSE_ANALYST)
         yield from ["## Cause", ""]
-        yield _text(
-            f"The model's hypothesis ({found.cause.confidence} confidence): {found.cause.hypothesis}"
-        )
+        confidence, hypothesis = found.cause.confidence, found.cause.hypothesis
+        yield _text(f"The model's hypothesis ({confidence} confidence): {hypothesis}")
         yield ""
         unsupported = ", ".join(analyst.unsupported_figures)
         yield from _items(

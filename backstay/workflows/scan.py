@@ -63,13 +63,14 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
 
 
 def current_map(workspace: Workspace) -> ProtectionMap | None:
-    """The stored map. Discovery runs by itself only when there is none."""
+    """The stored map. Discovery runs by itself if there is none for these settings."""
     stored = workspace.store.protection_map()
-    if stored or not is_configured(workspace.settings.datahub):
+    is_current = stored and stored.made_with == workspace.map_settings
+    if is_current or not is_configured(workspace.settings.datahub):
         return stored
     from backstay.workflows.discover import discover
 
-    workspace.say("Discovering models in DataHub for the first time")
+    workspace.say("Discovering models in DataHub" + (", as the settings changed" if stored else ""))
     return discover(workspace)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from backstay.domain.errors import InputError
+from backstay.domain.finding import stable_id
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
 from backstay.tools.postgres.source import Source, configured_sources, find_source
@@ -24,6 +25,16 @@ class Workspace:
     @cached_property
     def store(self) -> Store:
         return Store(self.settings.home)
+
+    @cached_property
+    def map_settings(self) -> str:
+        """Differs once the settings would give another protection map."""
+        places = [
+            (source.name, source.database, given.platform_instance, given.environment)
+            for source in configured_sources(self.settings)
+            for given in [source.settings]
+        ]
+        return stable_id(self.settings.discovery.model_dump(), sorted(places))
 
     def sources(self, only: str | None = None) -> list[Source]:
         """The configured sources, or the one given by name or URL."""

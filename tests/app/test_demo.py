@@ -82,10 +82,15 @@ def test_an_escalation_is_shown_and_published_and_no_real_catalog_is_touched(
 
 @pytest.mark.parametrize("how", ["terminate", *(["kill"] if sys.platform == "linux" else [])])
 def test_a_demo_that_is_stopped_takes_its_server_along(how, model, tmp_path):
-    reached, stopped = threading.Event(), threading.Event()
-    model.answers["Detector"] = [
-        lambda request: (reached.set(), stopped.wait(120), Status(None))[2]
-    ]
+    reached, stopped, gave_up = threading.Event(), threading.Event(), threading.Event()
+
+    def keep_waiting(request):
+        reached.set()
+        if not stopped.wait(60):
+            gave_up.set()
+        return Status(None)
+
+    model.answers["Detector"] = [keep_waiting]
     with psutil.Popen(
         [sys.executable, "-m", "backstay", "demo"], stdout=subprocess.DEVNULL
     ) as demo:
@@ -96,6 +101,7 @@ def test_a_demo_that_is_stopped_takes_its_server_along(how, model, tmp_path):
         finally:
             getattr(demo, how)()
     stopped.set()
+    assert not gave_up.is_set(), "the demo waited for the model's answer"
     _, alive = psutil.wait_procs(started, timeout=10)
     assert [process for process in alive if process.status() != "zombie"] == []
     assert folder.name.startswith("backstay-postgres-") and folder.exists() == (how == "kill")

@@ -6,6 +6,7 @@ import pytest
 
 from backstay.settings import load_settings
 from backstay.tools.programs import free_port
+from tests.support.hub import Hub
 from tests.support.scripted_model import Status
 
 
@@ -87,9 +88,9 @@ def test_wrong_usage_exits_2_with_the_next_step(arguments, message, cli):
 
 
 def test_an_unreachable_source_hides_no_other_sources_findings(shop, hub, cli):
+    cli.json("link", shop.fraud, Hub(hub.settings, "down", hub.server).table("raw.far"))
+    # Added after the last discovery, so the scan has to notice that its map is out of date.
     cli.configure("sources.down", url=f"postgresql://me:hunter2@127.0.0.1:{free_port()}/down")
-    far = hub.table("raw.far", urn=hub.dataset("raw.far").replace(hub.database, "down"))
-    cli.json("link", shop.fraud, far)
     report = cli.json("scan", code=3)
     assert report["status"] == "incomplete" and "refused" in report["unchecked"][0]["reason"]
     shop.retype()

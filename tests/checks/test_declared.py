@@ -42,7 +42,8 @@ def test_an_unchanged_database_gives_no_finding(ingested, cli):
 @catalogs("lite")
 def test_drift_older_than_the_first_run_is_found_and_its_revert_is_clean(ingested, database, cli):
     database.run("""
-        alter table raw.all_types alter c_double type varchar, alter c_numeric_ps type numeric(12,1),
+        alter table raw.all_types alter c_double type varchar,
+            alter c_numeric_ps type numeric(12,1),
             alter c_varchar_n type varchar(9), alter c_tstz_p type timestamp(0), drop c_uuid,
             alter c_varchar_arr type text[], alter c_enum type text, add extra int;
         alter table raw.customers alter email drop not null;
@@ -60,7 +61,8 @@ def test_drift_older_than_the_first_run_is_found_and_its_revert_is_clean(ingeste
         alter table raw.all_types alter c_double type float8 using c_double::float8,
             alter c_numeric_ps type numeric(12,2), alter c_varchar_n type varchar(255),
             alter c_tstz_p type timestamptz(0), add c_uuid uuid, drop extra,
-            alter c_varchar_arr type varchar(10)[], alter c_enum type raw.mood using c_enum::raw.mood;
+            alter c_varchar_arr type varchar(10)[],
+            alter c_enum type raw.mood using c_enum::raw.mood;
         alter table raw.customers alter email set not null;
         create table raw."odd (name),x" (id int)
     """)

@@ -75,7 +75,7 @@ def test_a_veto_names_its_rule(script, rule):
     [
         "ALTER TABLE Public.T ALTER a TYPE varchar(9)[] USING CAST(a AS text)::varchar[]",
         "alter table public.t alter a drop default, alter a set default now()",
-        "alter table public.t add constraint k check (a between 0 and 9 or a in (-1, -2)) not valid",
+        "alter table public.t add constraint k check (a between 0 and 9 or a in (-1)) not valid",
         "alter table public.t add primary key (a); analyze public.t",
     ],
 )

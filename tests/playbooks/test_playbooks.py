@@ -39,10 +39,12 @@ def execute(database, plan):
         ),
         (
             "create table t(a int default floor(random()) unique); insert into t values (5)",
-            "alter table t alter a drop default, alter a type text, alter a set default floor(random())",
+            "alter table t alter a drop default, alter a type text, "
+            "alter a set default floor(random())",
         ),
         (
-            'create table "Pay;ments"("we""ird %s {0}" int[]); insert into "Pay;ments" values (\'{3}\')',
+            'create table "Pay;ments"("we""ird %s {0}" int[]); '
+            "insert into \"Pay;ments\" values ('{3}')",
             'alter table "Pay;ments" alter "we""ird %s {0}" type text[]',
         ),
         (
@@ -51,7 +53,8 @@ def execute(database, plan):
             "alter table t alter x type int using x::int",
         ),
         (
-            "create type \"St\" as enum ('ok'); create table t(s \"St\"); insert into t values ('ok')",
+            'create type "St" as enum (\'ok\'); create table t(s "St"); '
+            "insert into t values ('ok')",
             "alter table t alter s type text",
         ),
     ],
@@ -97,7 +100,8 @@ def test_what_is_in_the_way_of_a_cast_is_named_in_the_hand_over(
 def test_a_view_that_was_also_changed_on_purpose_is_not_rebuilt(pinned, model, database, cli):
     pinned("create table t(id int, a int); create view v as select a from t")
     database.run(
-        "drop view v; alter table t alter a type text; create view v as select a from t where id > 0"
+        "drop view v; alter table t alter a type text; "
+        "create view v as select a from t where id > 0"
     )
     assert {case["plan"]["playbooks"][0] for case in cli.json("respond")["cases"]} == {"hand_over"}
 

@@ -46,7 +46,8 @@ def test_only_a_measure_is_summed(impact_of):
 
 def test_one_refused_query_does_not_spoil_the_next(impact_of):
     found = impact_of(
-        "create table t(a int, b int); insert into t values (1, 2); grant select (b) on t to monitor",
+        "create table t(a int, b int); insert into t values (1, 2); "
+        "grant select (b) on t to monitor",
         "alter table t alter a type text, alter b type text",
         role="monitor",
     )

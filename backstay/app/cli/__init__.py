@@ -1,5 +1,6 @@
 """The command line. Commands import their workflow when they run, which keeps start-up short."""
 
+import os
 import signal
 import sys
 
@@ -34,14 +35,29 @@ app.add_typer(cases.app, name="cases")
 app.add_typer(setup.audit, name="audit")
 
 
+class _Stopped(BaseException):
+    """Raised on a signal, so that servers we started are stopped on the way out."""
+
+
+def _stop(number: int, frame: object) -> None:
+    raise _Stopped(number)
+
+
 def main() -> None:
-    # Exit by exception, so that servers we started are stopped on the way out.
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda received, _: sys.exit(128 + received))
+    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    handled = [number for number in signals if signal.getsignal(number) != signal.SIG_IGN]
+    earlier = {number: signal.signal(number, _stop) for number in handled}
     try:
         app(prog_name="backstay")
+    except _Stopped as stopped:
+        # A normal exit would wait for a request to the model. Its step is simply run again.
+        sys.stdout.flush()
+        os._exit(128 + stopped.args[0])
     except BackstayError as error:
         from backstay.app.cli.output import fail
 
         fail(error, as_json="--json" in sys.argv[1:])
         sys.exit(error.exit_code)
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)
