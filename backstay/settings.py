@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from datetime import date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
 
@@ -18,6 +19,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from backstay.domain.errors import InputError
+from backstay.domain.finding import Kind
 
 PROVIDERS = ("openai", "anthropic", "local")
 MAX_FILE_BYTES = 1_000_000
@@ -29,6 +31,12 @@ def _http_url(url: str) -> str:
     if "@" in url.split("/")[2]:
         raise ValueError("must not hold a user or password; the token and key have own settings")
     return url.rstrip("/")
+
+
+def _with_schema(table: str) -> str:
+    if "." not in table:
+        raise ValueError("write it as SCHEMA.TABLE")
+    return table
 
 
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
@@ -62,6 +70,34 @@ class DiscoverySettings(Section):
     aliases: tuple[str, ...] = ("champion", "production")
 
 
+class SuppressionSettings(Section):
+    table: Annotated[str, AfterValidator(_with_schema)]
+    column: str | None = Field(default=None, min_length=1)
+    kind: Kind
+    reason: str = Field(min_length=1)
+    until: date
+
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _as_json_or_a_scan_spells_it(cls, kind: Any) -> Any:
+        return "_".join(kind.lower().split()) if isinstance(kind, str) else kind
+
+    @field_validator("until", mode="before")
+    @classmethod
+    def _is_unambiguous(cls, until: Any) -> Any:
+        # pydantic would read 20270131 as seconds since 1970.
+        try:
+            return datetime.fromisoformat(str(until).strip()).date()
+        except ValueError:
+            raise ValueError("write the date as YYYY-MM-DD") from None
+
+    @model_validator(mode="after")
+    def _is_narrow(self) -> Self:
+        if self.kind.names_a_column != bool(self.column):
+            raise ValueError(f"{self.kind} {'takes no' if self.column else 'needs its'} column")
+        return self
+
+
 class SourceSettings(Section):
     url: SecretStr
     platform_instance: str | None = None
@@ -70,6 +106,7 @@ class SourceSettings(Section):
     lock_timeout_seconds: Seconds = 1
     query_timeout_seconds: Seconds = 60
     swapped_tables: tuple[str, ...] = ()
+    suppressions: tuple[SuppressionSettings, ...] = ()
 
 
 class ModelSettings(Section):
@@ -178,6 +215,8 @@ def _problem(error: Any) -> str:
         "tuple_type": 'must be a list, as in ["one", "two"]',
         "model_type": f"must be a section: write [{place}] and its keys below it",
     }
+    if error["loc"][-1:] == ("suppressions",):
+        return f"{place}: start each one with [[{place}]]"
     if error["type"] in plain:
         return f"{place} {plain[error['type']]}"
     return f"{place}: {error['msg'].removeprefix('Value error, ')}"

@@ -4,7 +4,14 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 
-from backstay.domain.finding import AffectedModel, Certainty, Finding, Severity, stable_id
+from backstay.domain.finding import (
+    AffectedModel,
+    Certainty,
+    Finding,
+    Severity,
+    Suppressed,
+    stable_id,
+)
 from backstay.domain.incident import Incident
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import Model, ProtectedTable
@@ -51,6 +58,7 @@ class Case:
     # False once a scan has seen the drift gone. Until then even a closed case answers for its
     # findings, so that the same drift opens no second case.
     current: bool = True
+    suppressed: tuple[Suppressed, ...] = ()
 
     @property
     def signature(self) -> str:

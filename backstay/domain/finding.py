@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from backstay.domain.schema import TableName
+from backstay.domain.suppression import Suppression, SuppressionState
 
 
 def stable_id(*parts: object) -> str:
@@ -46,6 +47,10 @@ class Kind(StrEnum):
     PARTITIONING_CHANGED = "partitioning_changed"
     ROW_SECURITY_CHANGED = "row_security_changed"
     VIEW_CHANGED = "view_changed"
+
+    @property
+    def names_a_column(self) -> bool:
+        return not self.startswith(("constraint_", "table_", "partitioning_", "row_", "view_"))
 
 
 class Certainty(StrEnum):
@@ -125,14 +130,46 @@ class Unchecked:
 
 
 @dataclass(frozen=True)
+class Suppressed:
+    """What became of one suppression in a scan."""
+
+    suppression: Suppression
+    state: SuppressionState
+    findings: tuple[Finding, ...] = ()
+
+    @property
+    def lines(self) -> list[str]:
+        rule = self.suppression
+        if self.state is SuppressionState.ACTIVE:
+            why = f"(until {rule.until}: {rule.reason})"
+            return [f"suppressed {finding.summary} {why}" for finding in self.findings]
+        outcome = {
+            SuppressionState.UNUSED: f"matches no finding, and holds until {rule.until}",
+            SuppressionState.EXPIRED: f"expired on {rule.until}; remove or renew it",
+            SuppressionState.OVERRULED: "has no effect, because the finding is critical",
+        }
+        return [f"The suppression of {rule.headline} {outcome[self.state]}."]
+
+
+@dataclass(frozen=True)
 class Scan:
     findings: tuple[Finding, ...] = ()
     unchecked: tuple[Unchecked, ...] = ()
     checked: frozenset[tuple[str, TableName]] = frozenset()
+    suppressed: tuple[Suppressed, ...] = ()
+
+    @property
+    def all_findings(self) -> tuple[Finding, ...]:
+        """With the suppressed ones, which are drift all the same."""
+        return self.findings + tuple(f for item in self.suppressed for f in item.findings)
+
+    def suppressed_on(self, table: TableName) -> tuple[Suppressed, ...]:
+        return tuple(s for s in self.suppressed if any(f.table == table for f in s.findings))
 
     def __add__(self, other: "Scan") -> "Scan":
         return Scan(
             self.findings + other.findings,
             self.unchecked + other.unchecked,
             self.checked | other.checked,
+            self.suppressed + other.suppressed,
         )

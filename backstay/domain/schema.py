@@ -52,6 +52,10 @@ class Column:
     number: int | None = None
     type_oid: int | None = None
     written_by: str | None = None
+    default_written_by: str | None = None
+    # Added with a default, and the older rows have not been given it on disk yet.
+    has_missing_value: bool = False
+    has_own_storage: bool = False
     settings: str | None = None
     # Remembered, because a later VACUUM FULL or restore erases the traces of both.
     rewritten_by: str | None = None
@@ -76,6 +80,10 @@ class Constraint:
     columns: tuple[str, ...]
     valid: bool = True
     references: TableName | None = None
+
+    @property
+    def is_key(self) -> bool:
+        return self.kind in (ConstraintKind.PRIMARY_KEY, ConstraintKind.UNIQUE)
 
 
 @dataclass(frozen=True)
@@ -106,6 +114,9 @@ class Relation:
 
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)
+
+    def constraint(self, name: str | None) -> Constraint | None:
+        return next((item for item in self.constraints if item.name == name), None)
 
 
 @dataclass(frozen=True)

@@ -170,9 +170,9 @@ class CaseTools:
     def _pinned_views(self, names: list[TableName]) -> dict[TableName, str]:
         """Rebuilding a view that has changed for another reason too would undo that, or fail."""
         scan = self._inspect().scan
-        unsafe = {finding.table for finding in scan.findings} | {
+        unsafe = {finding.table for finding in scan.all_findings} | {
             effect.table
-            for finding in scan.findings
+            for finding in scan.all_findings
             if finding.table != self._case.table or finding.kind is not Kind.TYPE_CHANGED
             for effect in finding.effects
         }

@@ -2,16 +2,19 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 
 from backstay.checks.declared import starting_baseline
 from backstay.checks.drift import Comparison, Pair, compare
 from backstay.checks.reach import with_reach
+from backstay.checks.suppress import suppress
 from backstay.domain.case import BACKSTAY
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
+from backstay.domain.suppression import Suppression
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_snapshot
 from backstay.tools.postgres.source import Source
@@ -97,6 +100,8 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
         tuple(Unchecked(source.name, name, reasons[name]) for name in sorted(reasons)),
         frozenset((source.name, name) for name in watched - reasons.keys()),
     )
+    suppressions = [Suppression(**given.model_dump()) for given in source.settings.suppressions]
+    scan = suppress(scan, suppressions, datetime.now(UTC).date())
     anchored = {
         name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
         for name, pair in pairs.items()

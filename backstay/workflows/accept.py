@@ -43,7 +43,7 @@ def accept(
     for unchecked in inspection.scan.unchecked:
         if unchecked.table == name:
             raise UnavailableError(f"{name} could not be checked: {unchecked.reason}")
-    findings = [finding for finding in inspection.scan.findings if finding.table == name]
+    findings = [finding for finding in inspection.scan.all_findings if finding.table == name]
     if not findings:
         raise RefusedError(f"{name} has no drift of its own to accept. `backstay scan` lists it.")
     if unknown := set(columns) - {finding.column for finding in findings}:
@@ -59,7 +59,7 @@ def accept(
     else:
         pins = _as_it_is(pinned, live, summaries)
     # Views and child tables that only followed the accepted change move with it.
-    others = [finding for finding in inspection.scan.findings if finding not in taken]
+    others = [finding for finding in inspection.scan.all_findings if finding not in taken]
     still_open = {f.table for f in others} | {e.table for f in others for e in f.effects}
     for follower in {effect.table for finding in taken for effect in finding.effects} - still_open:
         pair = inspection.pairs[follower]

@@ -88,9 +88,9 @@ def _facts(case: Case) -> Iterator[str]:
     found = case.investigation
     yield from ["## What changed", ""]
     effects = [f"With it: {e.table}, {e.change}" for f in case.findings for e in f.effects]
-    yield from _items(
-        [*(f"{f.summary} ({f.severity})" for f in case.findings), *dict.fromkeys(effects)]
-    )
+    drift = [f"{finding.summary} ({finding.severity})" for finding in case.findings]
+    suppressed = [line for item in case.suppressed for line in item.lines]
+    yield from _items([*drift, *dict.fromkeys(effects), *suppressed])
     if case.affected:
         yield from ["## Models", "", *_items(_models(case))]
     if found.cause:

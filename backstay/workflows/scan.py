@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.errors import InputError
-from backstay.domain.finding import Finding, Scan
+from backstay.domain.finding import Finding, Scan, Suppressed
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.domain.schema import TableName
@@ -89,7 +89,10 @@ def reconcile(
         for table, case in current.items():
             if (source, table) in found.checked and table not in by_table:
                 case = replace(case, current=False)
-                if case.status.is_open:
+                if case.status.is_open and (suppressed := found.suppressed_on(table)):
+                    reason = " ".join(line for item in suppressed for line in item.lines)
+                    case = case.moved(Status.DISMISSED, BACKSTAY, reason)
+                elif case.status.is_open:
                     case = case.moved(Status.RESOLVED, BACKSTAY, "A rescan found no drift.")
                     resolved.append(case)
                 store.cases.save(case)
@@ -100,9 +103,8 @@ def reconcile(
                     continue  # A person has closed the case on exactly this drift.
                 store.cases.save(replace(earlier, current=False))
                 earlier = None
-            case = _with_findings(
-                earlier or _new_case(source, table, findings), findings, protection
-            )
+            case = earlier or _new_case(source, table, findings)
+            case = _with_findings(case, findings, found.suppressed_on(table), protection)
             if case != earlier:
                 store.cases.save(case)
     return resolved
@@ -113,8 +115,13 @@ def _new_case(source: str, table: TableName, findings: list[Finding]) -> Case:
     return case.noting(BACKSTAY, "opened", case.title)
 
 
-def _with_findings(before: Case, findings: list[Finding], protection: ProtectionMap | None) -> Case:
-    case = replace(before, findings=tuple(findings))
+def _with_findings(
+    before: Case,
+    findings: list[Finding],
+    suppressed: tuple[Suppressed, ...],
+    protection: ProtectionMap | None,
+) -> Case:
+    case = replace(before, findings=tuple(findings), suppressed=suppressed)
     if protection:
         models = tuple(protection.model(model.urn) for model in case.affected)
         dataset = protection.table(case.source, case.table) or case.dataset

@@ -4,7 +4,7 @@ from typing import Any
 
 from backstay.domain.baseline import BaselineVersion
 from backstay.domain.case import Case
-from backstay.domain.finding import AffectedModel, Finding, Unchecked
+from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecked
 from backstay.domain.plan import Plan
 from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.tools.documents import to_plain
@@ -51,6 +51,7 @@ def scan(report: ScanReport) -> Document:
         "checked": len(report.scan.checked),
         "findings": list(map(finding, report.scan.findings)),
         "unchecked": list(map(unchecked, report.scan.unchecked)),
+        "suppressions": list(map(_suppressed, report.scan.suppressed)),
         "uncovered": list(map(_uncovered, report.uncovered)),
         "resolved": [item.id for item in report.resolved],
     } | written(report.written)
@@ -71,6 +72,7 @@ def case(item: Case) -> Document:
         "table": item.table.name,
         "opened_at": item.opened_at.isoformat(),
         "findings": list(map(finding, item.findings)),
+        "suppressions": list(map(_suppressed, item.suppressed)),
         "models": list(map(_model, item.affected)),
         "agents": to_plain(found.agents),
         "cause": found.cause and to_plain(found.cause),
@@ -109,6 +111,11 @@ def protection_map(found: ProtectionMap) -> Document:
 
 def _model(item: AffectedModel) -> Document:
     return {"urn": item.urn, "name": item.name, "certainty": item.certainty}
+
+
+def _suppressed(item: Suppressed) -> Document:
+    findings = list(map(finding, item.findings))
+    return {**to_plain(item.suppression), "state": item.state, "findings": findings}
 
 
 def _uncovered(item: Uncovered) -> Document:

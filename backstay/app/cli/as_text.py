@@ -47,11 +47,15 @@ def unchecked(items: Iterable[Unchecked]) -> None:
 def scan(report: ScanReport) -> None:
     findings(report.scan.findings)
     unchecked(report.scan.unchecked)
+    for suppressed in report.scan.suppressed:
+        show("\n".join(suppressed.lines), None if suppressed.findings else "yellow")
     for item in report.resolved:
         show(f"resolved case {item.id}: {item.title}", "green")
     totals = [f"{len(report.scan.checked):,} checked", count(len(report.scan.findings), "finding")]
     if report.scan.unchecked:
         totals.append(f"{len(report.scan.unchecked):,} unchecked")
+    if hidden := len(report.scan.all_findings) - len(report.scan.findings):
+        totals.append(f"{hidden:,} suppressed")
     show(f"{report.status.capitalize()}: {', '.join(totals)}.", bold=True)
     if models := {gap.model for gap in report.uncovered}:
         show(f"{count(len(models), 'model')} not fully covered; `backstay discover` says why.")

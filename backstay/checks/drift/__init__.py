@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from backstay.checks.drift.constraints import referenced_columns
 from backstay.checks.drift.tables import compare_table
 from backstay.checks.drift.views import Ripple, compare_view, felt_by, ripples_of
 from backstay.domain.finding import Effect, Finding, Kind
@@ -79,9 +80,13 @@ def compare(
             result.unchanged.add(name)
 
     own = []
-    by_place = {(f.table, f.kind, f.column): f for f in result.findings}
+    by_table: dict[TableName, list[Finding]] = defaultdict(list)
     for finding in result.findings:
-        if origin := _cause_in_another_table(finding, pairs[finding.table].pinned, by_place):
+        by_table[finding.table].append(finding)
+    for finding in result.findings:
+        if origin := _cause_in_another_table(finding, pairs, by_table):
+            while earlier := _cause_in_another_table(origin, pairs, by_table):
+                origin = earlier
             effects[origin.id] += [Effect(finding.table, finding.kind.replace("_", " "))]
             effects[origin.id] += effects.pop(finding.id, [])
         else:
@@ -103,24 +108,31 @@ def _views_upstream_first(pairs: Mapping[TableName, Pair]) -> list[TableName]:
 
 
 def _cause_in_another_table(
-    finding: Finding,
-    pinned: Relation | None,
-    by_place: Mapping[tuple[TableName, Kind, str | None], Finding],
+    finding: Finding, pairs: Mapping[TableName, Pair], by_table: Mapping[TableName, list[Finding]]
 ) -> Finding | None:
     """A child inherits its parent's changes, and a foreign key falls with what it references."""
+    pinned = pairs[finding.table].pinned
     assert pinned
+
+    def change(item: Finding) -> object:
+        return item.kind, item.column, item.constraint, item.after
+
     for parent in reversed(pinned.parents):
-        inherited = by_place.get((parent, finding.kind, finding.column))
-        if inherited and (inherited.after, inherited.constraint) == (
-            finding.after,
-            finding.constraint,
-        ):
-            return inherited
-    if finding.kind is Kind.CONSTRAINT_DROPPED:
-        for key in pinned.constraints:
-            if key.name == finding.constraint and key.references not in (None, pinned.name):
-                assert key.references
-                return by_place.get((key.references, Kind.TABLE_DROPPED, None)) or by_place.get(
-                    (key.references, Kind.TABLE_REPLACED, None)
-                )
+        for inherited in by_table.get(parent, ()):
+            if change(inherited) == change(finding):
+                return inherited
+    key = pinned.constraint(finding.constraint) if finding.kind is Kind.CONSTRAINT_DROPPED else None
+    if key and key.references and key.references != pinned.name:
+        for other in by_table.get(key.references, ()):
+            if _takes_away(other, referenced_columns(key), pairs[other.table].pinned):
+                return other
     return None
+
+
+def _takes_away(finding: Finding, key_columns: set[str], pinned: Relation | None) -> bool:
+    if finding.kind is Kind.CONSTRAINT_DROPPED and pinned:
+        dropped = pinned.constraint(finding.constraint)
+        return bool(dropped and dropped.is_key and set(dropped.columns) == key_columns)
+    if finding.kind in (Kind.COLUMN_DROPPED, Kind.COLUMN_REPLACED):
+        return finding.column in key_columns
+    return finding.kind in (Kind.TABLE_DROPPED, Kind.TABLE_REPLACED)

@@ -24,9 +24,13 @@ def compare_columns(pinned: Relation, live: Relation, *, same_table: bool) -> Co
     """`same_table` says that column numbers still identify columns. Otherwise names do."""
     matches = _match(pinned, live, same_table)
     pairs = [(old, matches[old.name]) for old in pinned.columns if old.name in matches]
+    matched = {new.name for new in matches.values()}
+    added = [new for new in live.columns if new.name not in matched]
+    # A new column may have taken the name that a renamed one gave up. It is not that column.
+    newcomers = {new.name: f"new {new.name}" for new in added if pinned.column(new.name)}
     allowances = Allowances(
         trust_stamps=same_table,
-        pinned_names={new.name: old.name for old, new in pairs if new.name != old.name},
+        pinned_names={new.name: old.name for old, new in pairs if new.name != old.name} | newcomers,
         pinned_labels={k: v for old, new in pairs for k, v in renamed_labels(old, new).items()},
         retyped=frozenset(old.name for old, new in pairs if old.type != new.type),
     )
@@ -38,7 +42,8 @@ def compare_columns(pinned: Relation, live: Relation, *, same_table: bool) -> Co
             findings.append(
                 Finding(Kind.COLUMN_DROPPED, Severity.HIGH, pinned.name, old.name, old.type)
             )
-            anchored.append(old if same_table else replace(old, number=None))
+            # No column has the number 0, so one that takes this name later is a replacement.
+            anchored.append(old if same_table else replace(old, number=old.number and 0))
             continue
         old = _confirmed(old, new)
         if same_table and old.number not in (None, new.number):
@@ -53,11 +58,9 @@ def compare_columns(pinned: Relation, live: Relation, *, same_table: bool) -> Co
             for kind, severity, before, after in changes
         ]
         anchored.append(_anchored(old, new, same_table))
-    matched = {new.name for new in matches.values()}
     findings += [
         Finding(Kind.COLUMN_ADDED, Severity.LOW, pinned.name, new.name, after=new.type)
-        for new in live.columns
-        if new.name not in matched
+        for new in added
     ]
     return ColumnComparison(tuple(findings), allowances, tuple(anchored))
 
@@ -165,6 +168,10 @@ def _looks_rewritten(old: Column, new: Column, pinned: Relation, live: Relation)
         old.written_by not in (None, new.written_by)
         and old.settings == new.settings
         and old.default == new.default
+        # A change of type resets the storage options.
+        and not new.has_own_storage
+        # Any rewrite touches a column with a missing value. Only its own also renews its default.
+        and (not old.has_missing_value or new.default_written_by == new.written_by)
         and new.written_by in live.file_writers
         and any(files_now.get(oid, file) != file for oid, file in files_before.items())
     )
@@ -177,6 +184,7 @@ def _anchored(old: Column, new: Column, same_table: bool) -> Column:
         old,
         number=new.number,
         written_by=None if drifted else new.written_by,
+        has_missing_value=new.has_missing_value,
         settings=new.settings,
     )
     if same_table:

@@ -8,8 +8,6 @@ from backstay.checks.sql_tree import Node, SqlSyntaxError, names
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import Constraint, ConstraintKind, Relation
 
-_KEYS = (ConstraintKind.PRIMARY_KEY, ConstraintKind.UNIQUE)
-
 
 def compare_constraints(
     pinned: Relation, live: Relation, allowances: Allowances, *, lost: set[str], added: set[str]
@@ -25,9 +23,14 @@ def compare_constraints(
         return [c for c in these.constraints if not any(matches(c, o) for o in those.constraints)]
 
     gone = [c for c in unmatched(pinned, live, is_live=False) if not lost & set(c.columns)]
-    new = [c for c in unmatched(live, pinned, is_live=True) if not (added | lost) & set(c.columns)]
+    new = [
+        constraint
+        for constraint in unmatched(live, pinned, is_live=True)
+        if not added & set(constraint.columns)
+        if not lost & {allowances.pinned_names.get(name, name) for name in constraint.columns}
+    ]
     for old in gone:
-        severity = Severity.HIGH if old.kind in _KEYS else Severity.MEDIUM
+        severity = Severity.HIGH if old.is_key else Severity.MEDIUM
         weakened = [c for c in live.constraints if _same(old, c, allowances)]
         successor = next(iter(weakened), None) or _successor(old, new, allowances)
         if successor in new:
@@ -50,6 +53,11 @@ def compare_constraints(
         )
 
 
+def referenced_columns(foreign_key: Constraint) -> set[str]:
+    node = _parsed(foreign_key.definition.text, Allowances(), is_live=False)
+    return set(names(node["pk_attrs"]))
+
+
 def _successor(
     old: Constraint, candidates: list[Constraint], allowances: Allowances
 ) -> Constraint | None:
@@ -59,7 +67,7 @@ def _successor(
         columns = {allowances.pinned_names.get(column, column) for column in new.columns}
         if old.kind is new.kind is ConstraintKind.PRIMARY_KEY:
             return True
-        same_kind = old.kind is new.kind or (old.kind in _KEYS and new.kind in _KEYS)
+        same_kind = old.kind is new.kind or (old.is_key and new.is_key)
         return same_kind and columns == set(old.columns)
 
     by_name = (new for new in candidates if new.name == old.name)
@@ -86,19 +94,24 @@ def _meaning(constraint: Constraint, allowances: Allowances, is_live: bool) -> A
         elements = [element["index_elem"] for element in index["index_params"]]
         keys = [str(element.get("name") or element["expr"]) for element in elements]
         return _uniqueness(keys, index)
-    statement = meaning(f"ALTER TABLE t ADD {text}", allowances, is_live=is_live)[0]
-    node = statement["alter_table_stmt"]["cmds"][0]["alter_table_cmd"]["def"]["constraint"]
+    node = _parsed(text, allowances, is_live=is_live)
 
     def columns(part: str) -> list[str]:
         pinned_names = allowances.pinned_names if is_live else {}
         return [pinned_names.get(name, name) for name in names(node.pop(part, []))]
 
-    if constraint.kind in _KEYS:
+    if constraint.is_key:
         return _uniqueness(columns("keys"), node)
     # A foreign key is a set of column pairs, in any order.
     pairs = sorted(zip(columns("fk_attrs"), names(node.pop("pk_attrs", [])), strict=True))
     validity = ("skip_validation", "initially_valid", "is_enforced")
     return pairs, {key: value for key, value in node.items() if key not in validity}
+
+
+def _parsed(definition: str, allowances: Allowances, *, is_live: bool) -> Node:
+    statement = meaning(f"ALTER TABLE t ADD {definition}", allowances, is_live=is_live)[0]
+    node: Node = statement["alter_table_stmt"]["cmds"][0]["alter_table_cmd"]["def"]["constraint"]
+    return node
 
 
 def _uniqueness(keys: list[str], node: Node) -> Any:

@@ -99,9 +99,13 @@ SELECT json_strip_nulls(json_build_object(
             'number', a.attnum,
             'type_oid', o.type::bigint,
             'written_by', a.xmin::text,
-            -- All else that can touch a column's row. VACUUM FULL clears atthasmissing.
+            'default_written_by', (SELECT d.xmin::text FROM pg_attrdef d
+                WHERE a.atthasdef AND (d.adrelid, d.adnum) = (a.attrelid, a.attnum)),
+            'has_missing_value', nullif(a.atthasmissing, false),
+            'has_own_storage', nullif(a.attstorage <> t.typstorage OR a.attcompression <> '', false),
+            -- All else that can touch a column's row.
             'settings', left(md5(concat_ws('|', a.attname, a.attnotnull, a.atthasdef,
-                a.atthasmissing, a.attacl, a.attstattarget, a.attoptions, a.attidentity,
+                a.attacl, a.attstattarget, a.attoptions, a.attidentity,
                 a.attgenerated, a.attinhcount)), 8)
         ) ORDER BY a.attnum)
         FROM pg_attribute a
