@@ -165,6 +165,15 @@ def test_a_revert_resolves_the_case_and_is_no_rewrite(pinned, database, cli):
     assert cli.findings() == [("column_rewritten", "t", "a")]
 
 
+def test_the_audit_trail_confirms_a_rewrite(pinned, database, cli):
+    pinned("create table t(a int); create table u(a int)")
+    database.run("alter table t alter a type int using a * 2")
+    cli.json("audit", "install", code=0)
+    database.run("alter table u alter a type int using a * 2")
+    found = {f["table"]: (f["severity"], f["note"].split()[0]) for f in cli.json("scan")["findings"]}
+    assert found == {"t": ("medium", "suspected:"), "u": ("high", "confirmed")}
+
+
 def test_a_column_that_was_dropped_before_a_restore_and_added_after_is_replaced(
     pinned, database, cli
 ):

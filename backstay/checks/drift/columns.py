@@ -167,7 +167,6 @@ def _looks_rewritten(old: Column, new: Column, pinned: Relation, live: Relation)
     return (
         old.written_by not in (None, new.written_by)
         and old.settings == new.settings
-        and old.default == new.default
         # A change of type resets the storage options.
         and not new.has_own_storage
         # Any rewrite touches a column with a missing value. Only its own also renews its default.
