@@ -8,7 +8,7 @@ from backstay.domain.finding import Finding, Scan, Severity, Suppressed
 from backstay.domain.suppression import Suppression, SuppressionState
 
 
-def suppress(scan: Scan, suppressions: Sequence[Suppression], today: date) -> Scan:
+def apply_suppressions(scan: Scan, suppressions: Sequence[Suppression], today: date) -> Scan:
     """Every suppression is reported with what became of it, so that none is forgotten."""
     left, outcomes = list(scan.findings), []
     for suppression in suppressions:

@@ -1,6 +1,7 @@
 """One source's live schema against its baselines."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
@@ -8,7 +9,7 @@ from fnmatch import fnmatchcase
 from backstay.checks.declared import starting_baseline
 from backstay.checks.drift import Comparison, Pair, compare
 from backstay.checks.reach import with_reach
-from backstay.checks.suppress import suppress
+from backstay.checks.suppress import apply_suppressions
 from backstay.domain.case import BACKSTAY
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
@@ -16,7 +17,7 @@ from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression
 from backstay.tools.postgres import audit
-from backstay.tools.postgres.catalog import Sighting, Wanted, read_snapshot
+from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
 from backstay.tools.postgres.source import Source
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Marker, Pin
@@ -32,6 +33,29 @@ class Inspection:
     # Only the relations that have changed in some way since they were last found clean.
     pairs: dict[TableName, Pair] = field(default_factory=dict)
     fingerprints: dict[TableName, str] = field(default_factory=dict)
+
+
+class RepeatedScans:
+    """Spares a long-running process the scan of a source in which nothing has moved."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._clean: dict[str, tuple[object, Scan]] = {}
+
+    def scan(self, source: Source, protection: ProtectionMap | None) -> Scan:
+        state: object = None
+        # Read before the scan, so that a change during it is seen the next time. A process that
+        # scans only once never pays for it.
+        if source.name in self._clean:
+            with suppress(UnavailableError):
+                today = datetime.now(UTC).date()
+                state = read_digest(source), self._store.generation(), source, protection, today
+            earlier, scan = self._clean[source.name]
+            if state and state == earlier:
+                return scan
+        scan = inspect_source(source, self._store, protection).scan
+        self._clean[source.name] = None if scan.findings or scan.unchecked else state, scan
+        return scan
 
 
 def inspect_source(source: Source, store: Store, protection: ProtectionMap | None) -> Inspection:
@@ -101,7 +125,7 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
         frozenset((source.name, name) for name in watched - reasons.keys()),
     )
     suppressions = [Suppression(**given.model_dump()) for given in source.settings.suppressions]
-    scan = suppress(scan, suppressions, datetime.now(UTC).date())
+    scan = apply_suppressions(scan, suppressions, datetime.now(UTC).date())
     anchored = {
         name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
         for name, pair in pairs.items()

@@ -13,7 +13,6 @@ from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.domain.schema import TableName
 from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.postgres.source import Source
-from backstay.tools.schema_watch import inspect_source
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -48,7 +47,7 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
     protection = current_map(workspace) if discovers else workspace.store.protection_map()
     total, resolved = Scan(), []
     for source in sources:
-        found = inspect_source(source, workspace.store, protection).scan
+        found = workspace.scans.scan(source, protection)
         resolved += reconcile(workspace, source.name, found, protection)
         total += found
     if not total.checked and not total.unchecked and not (protection and discovers):

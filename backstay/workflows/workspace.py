@@ -10,6 +10,7 @@ from backstay.domain.finding import stable_id
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
 from backstay.tools.postgres.source import Source, configured_sources, find_source
+from backstay.tools.schema_watch import RepeatedScans
 from backstay.tools.store import Store
 
 
@@ -25,6 +26,10 @@ class Workspace:
     @cached_property
     def store(self) -> Store:
         return Store(self.settings.home)
+
+    @cached_property
+    def scans(self) -> RepeatedScans:
+        return RepeatedScans(self.store)
 
     @cached_property
     def map_settings(self) -> str:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import psycopg
 import pytest
 
+from backstay.settings import load_settings
 from backstay.tools.postgres.server import (
     OLDEST_VERSION,
     server_folder,
@@ -16,6 +17,8 @@ from backstay.tools.postgres.server import (
     unprivileged,
 )
 from backstay.tools.programs import free_port, running
+from backstay.workflows.scan import scan
+from backstay.workflows.workspace import Workspace
 from tests.support.database import Database
 
 RICH_SCHEMA = """
@@ -170,7 +173,9 @@ def test_the_audit_trail_confirms_a_rewrite(pinned, database, cli):
     database.run("alter table t alter a type int using a * 2")
     cli.json("audit", "install", code=0)
     database.run("alter table u alter a type int using a * 2")
-    found = {f["table"]: (f["severity"], f["note"].split()[0]) for f in cli.json("scan")["findings"]}
+    found = {
+        f["table"]: (f["severity"], f["note"].split()[0]) for f in cli.json("scan")["findings"]
+    }
     assert found == {"t": ("medium", "suspected:"), "u": ("high", "confirmed")}
 
 
@@ -214,3 +219,20 @@ def test_severity_follows_whether_a_model_uses_the_column(shop, database, cli):
     database.run("alter table orders alter amount set default 0, alter id set default 0")
     found = {finding["column"]: finding["severity"] for finding in cli.json("scan")["findings"]}
     assert found == {"amount": "high", "id": "medium"}
+
+
+def test_a_running_process_sees_a_baseline_that_another_moved(pinned, database, cli):
+    pinned("create table t(a int)")
+    database.run("create table u(a int)")
+    running = Workspace(load_settings())
+    assert [len(scan(running).scan.checked) for _ in range(3)] == [1, 1, 1]
+    cli.json("pin", "--source", "shop", code=0)
+    assert len(scan(running).scan.checked) == 2
+
+
+def test_reverting_a_default_beside_a_type_is_no_rewrite(pinned, database, cli):
+    pinned("create table t(a int, b int default 1)")
+    database.run("alter table t alter a type text, alter b set default 2")
+    assert len(cli.findings()) == 2
+    database.run("alter table t alter a type int using a::int, alter b set default 1")
+    assert cli.findings() == []

@@ -1,5 +1,6 @@
 """The command line. Commands import their workflow when they run, which keeps start-up short."""
 
+import gc
 import os
 import signal
 import sys
@@ -44,6 +45,8 @@ def _stop(number: int, frame: object) -> None:
 
 
 def main() -> None:
+    # At the default, the collector spends a tenth of a short command walking imported modules.
+    gc.set_threshold(100_000)
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handled = [number for number in signals if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, _stop) for number in handled}

@@ -57,7 +57,7 @@ def compare_columns(pinned: Relation, live: Relation, *, same_table: bool) -> Co
             Finding(kind, severity, pinned.name, old.name, before, after, note=_NOTES.get(kind))
             for kind, severity, before, after in changes
         ]
-        anchored.append(_anchored(old, new, same_table))
+        anchored.append(_anchored(old, new, same_table, drifted=bool(changes)))
     findings += [
         Finding(Kind.COLUMN_ADDED, Severity.LOW, pinned.name, new.name, after=new.type)
         for new in added
@@ -176,9 +176,8 @@ def _looks_rewritten(old: Column, new: Column, pinned: Relation, live: Relation)
     )
 
 
-def _anchored(old: Column, new: Column, same_table: bool) -> Column:
+def _anchored(old: Column, new: Column, same_table: bool, *, drifted: bool) -> Column:
     # While a drift is visible the writer is forgotten, so that its revert is no rewrite.
-    drifted = (old.type, old.labels, old.collation) != (new.type, new.labels, new.collation)
     old = replace(
         old,
         number=new.number,
@@ -190,7 +189,7 @@ def _anchored(old: Column, new: Column, same_table: bool) -> Column:
         return old
     return replace(
         old,
-        type_oid=None if drifted else new.type_oid,
+        type_oid=new.type_oid if (old.type, old.labels) == (new.type, new.labels) else None,
         default=old.default and Expression(old.default.text),
         generated=old.generated and Expression(old.generated.text),
     )

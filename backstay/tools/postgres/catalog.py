@@ -71,6 +71,12 @@ def read_snapshot(
     return snapshot
 
 
+def read_digest(source: Source) -> str:
+    with source.reading() as connection:
+        ((digest,),) = connection.execute(read_sql("digest"))
+    return str(digest)
+
+
 def read_sightings(connection: Connection, wanted: Wanted) -> list[Sighting]:
     parameters = {
         "everything": not (wanted.names or wanted.oids),

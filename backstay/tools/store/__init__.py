@@ -32,6 +32,10 @@ class Store:
         self.baselines = Baselines(self._database)
         self.cases = Cases(self._database)
         self.outbox = Outbox(self._database)
+        self._parsed_map: tuple[str, ProtectionMap] | None = None
+
+    def generation(self) -> int:
+        return self._database.generation()
 
     def transaction(self) -> AbstractContextManager[object]:
         """Everything that this thread stores inside the block lands together or not at all."""
@@ -46,7 +50,11 @@ class Store:
     def protection_map(self) -> ProtectionMap | None:
         with self._database.reading() as connection:
             document = connection.scalar(select(protection_map.c.document))
-        return from_json(ProtectionMap, document) if document else None
+        if document is None:
+            return None
+        if self._parsed_map is None or self._parsed_map[0] != document:
+            self._parsed_map = document, from_json(ProtectionMap, document)
+        return self._parsed_map[1]
 
     def save_protection_map(self, found: ProtectionMap) -> None:
         with self._database.writing() as connection:

@@ -1,6 +1,8 @@
 """The SQLite file behind the store, migrated on first use."""
 
+import sqlite3
 import threading
+import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,6 +27,14 @@ class Database:
             is_current = self._revision(connection) == REVISION
         if not is_current:
             self._migrate()
+        # SQLite counts other connections' commits for each connection, so this one stays open.
+        self._observer = sqlite3.connect(path, timeout=30, check_same_thread=False)
+        weakref.finalize(self, self._observer.close)
+
+    def generation(self) -> int:
+        """Differs after any write, by this process or another."""
+        ((version,),) = self._observer.execute("PRAGMA data_version")
+        return int(version)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:

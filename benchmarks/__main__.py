@@ -1,0 +1,37 @@
+"""python -m benchmarks [NAME]...; with no name, all of them."""
+
+import os
+import platform
+import sys
+import tempfile
+from contextlib import chdir
+
+from backstay.tools.postgres.server import throwaway_server
+from benchmarks import case, discovery, scan
+
+BENCHMARKS = {
+    "help": scan.help_page,
+    "scan": scan.whole_process,
+    "rescan": scan.in_process,
+    "peers": scan.beside_peers,
+    "discovery": discovery.requests_by_size,
+    "case": case.overhead,
+}
+
+
+def main() -> None:
+    names = sys.argv[1:] or list(BENCHMARKS)
+    if unknown := set(names) - BENCHMARKS.keys():
+        sys.exit(f"No benchmark is called {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
+    for name in [name for name in os.environ if name.startswith("BACKSTAY_")]:
+        if name != "BACKSTAY_CACHE":
+            del os.environ[name]
+    with throwaway_server(print) as server:
+        print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {server.programs}")
+        for name in names:
+            print(f"\n{name}: {BENCHMARKS[name].__doc__}")
+            with tempfile.TemporaryDirectory() as folder, chdir(folder):
+                BENCHMARKS[name](server)
+
+
+main()

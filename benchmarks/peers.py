@@ -1,0 +1,63 @@
+"""Soda and Atlas, each installed into an environment of its own."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+from backstay.tools.programs import cache_folder, install_from_conda
+from benchmarks.timing import Process
+from benchmarks.warehouse import COLUMNS
+from tests.support.database import Database
+
+_SODA = "soda-postgres==4.28.0"
+_SODA_SESSION = """
+from pathlib import Path
+from soda_core.common.yaml import ContractYamlSource, DataSourceYamlSource
+from soda_core.contracts.contract_verification import ContractVerificationSession
+
+result = ContractVerificationSession.execute(
+    [ContractYamlSource.from_file_path(str(file)) for file in Path("contracts").iterdir()],
+    data_source_yaml_sources=[DataSourceYamlSource.from_file_path("source.yml")],
+)
+print(sum(not contract.is_passed for contract in result.contract_verification_results), "failed")
+"""
+
+
+def soda(live: Database, tables: int) -> Process:
+    """One session that verifies a schema contract for each table."""
+    environment = cache_folder() / _SODA
+    if not (environment / "installed").exists():
+        print(f"Installing {_SODA}")
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run([environment / "bin/pip", "install", "-qq", _SODA], check=True)
+        (environment / "installed").touch()
+    connection = {"host": "127.0.0.1", "port": live.server.port, "database": live.name}
+    connection |= {"user": "postgres", "password": live.server.password}
+    source = {"type": "postgres", "name": "live", "connection": connection}
+    Path("source.yml").write_text(json.dumps(source))
+    Path("contracts").mkdir()
+    for number in range(tables):
+        contract = {
+            "dataset": f"live/{live.name}/public/t{number}",
+            "columns": [{"name": name, "data_type": kind} for name, kind in COLUMNS.items()],
+            "checks": [{"schema": {}}],
+        }
+        Path(f"contracts/t{number}.yml").write_text(json.dumps(contract))
+    return Process(
+        [str(environment / "bin/python"), "-c", _SODA_SESSION],
+        environment={"SODA_CORE_TELEMETRY_ENABLED": "false"},
+    )
+
+
+def atlas(live: Database, baseline: Database) -> Process:
+    program = install_from_conda("atlasgo 1.1.0.*", "atlas", print) / "atlas"
+    sides = [f"{database.url()}?sslmode=disable" for database in (live, baseline)]
+    return Process(
+        [str(program), "schema", "diff", "--from", sides[0], "--to", sides[1]],
+        environment={
+            "ATLAS_NO_UPDATE_NOTIFIER": "1",
+            "ATLAS_NO_ANON_TELEMETRY": "true",
+            "HOME": str(Path.cwd()),
+        },
+    )
