@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 POSTGRES_VERSIONS ?= 14 15 16 17 18
 
 .PHONY: demo test lint matrix benchmark lock
@@ -9,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/backstay demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -20,7 +21,7 @@ lint: $(INSTALLED)
 matrix: $(INSTALLED)
 	for version in $(POSTGRES_VERSIONS); do \
 	  echo "PostgreSQL $$version"; \
-	  TEST_POSTGRES_VERSION=$$version $(BIN)/pytest -q -m "postgres and not local_model" || exit 1; \
+	  TEST_POSTGRES_VERSION=$$version $(PYTEST) -q -m "postgres and not local_model" || exit 1; \
 	done
 
 benchmark: $(INSTALLED)

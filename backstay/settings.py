@@ -1,6 +1,7 @@
 """Settings: `backstay.toml`, overridden by `BACKSTAY_*` variables."""
 
 import os
+import re
 import tomllib
 from datetime import date, datetime
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
+    AnyHttpUrl,
     BaseModel,
     ConfigDict,
     Field,
@@ -30,6 +32,10 @@ def _http_url(url: str) -> str:
         raise ValueError("must start with http:// or https://")
     if "@" in url.split("/")[2]:
         raise ValueError("must not hold a user or password; the token and key have own settings")
+    try:
+        AnyHttpUrl(url)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"]) from None
     return url.rstrip("/")
 
 
@@ -168,6 +174,12 @@ def settings_path() -> Path:
 
 
 def load_settings() -> Settings:
+    for name in os.environ:
+        if re.match(r"BACKSTAY_(DATAHUB|DISCOVERY|SOURCES|MODEL|AGENTS)_(?!_)", name):
+            raise InputError(
+                f"{name} is not a setting. Put two underscores between a section and its key, "
+                "as in BACKSTAY_MODEL__NAME."
+            )
     path = settings_path()
     is_named = bool(os.environ.get("BACKSTAY_CONFIG"))
     return parse_settings(read_text(path) if is_named or path.exists() else "", path)

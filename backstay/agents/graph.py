@@ -1,5 +1,6 @@
 """Detector -> RootCauseAnalyst -> ImpactAssessor and FixAuthor -> Reviewer, with checkpoints."""
 
+import sqlite3
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -18,6 +19,7 @@ from backstay.agents.impact_assessor import assess
 from backstay.agents.reviewer import review
 from backstay.agents.root_cause_analyst import analyse
 from backstay.agents.state import Context, State, update
+from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Finding
 from backstay.domain.investigation import AgentName
 
@@ -56,8 +58,14 @@ class Investigator:
 
 @contextmanager
 def open_investigator(checkpoints: Path) -> Iterator[Investigator]:
-    with SqliteSaver.from_conn_string(str(checkpoints)) as saver:
-        yield Investigator(saver)
+    try:
+        with SqliteSaver.from_conn_string(str(checkpoints)) as saver:
+            yield Investigator(saver)
+    except sqlite3.Error as error:
+        raise UnavailableError(
+            f"{checkpoints} cannot be used: {error}. Check the disk, or delete the file: "
+            "unfinished investigations then start again."
+        ) from error
 
 
 def _build() -> StateGraph[State, Context, State, State]:

@@ -43,12 +43,19 @@ def validate(script: str, scope: Scope) -> tuple[Violation, ...]:
         statements = parse(script)
         violations = [
             Violation(violation.rule, f"Statement {number}: {violation.message}")
-            for number, statement in enumerate(statements, start=1)
+            for number, statement in _inside_one_transaction(statements)
             for violation in _statement(statement, scope)
         ]
     except SqlSyntaxError as error:
         return (Violation("unparsable", f"PostgreSQL's parser refuses the script: {error}."),)
     return (*violations, *_views_left_dropped(statements))
+
+
+def _inside_one_transaction(statements: list[Node]) -> list[tuple[int, Node]]:
+    """Numbered, and without a BEGIN and a COMMIT that enclose all the rest."""
+    numbered = list(enumerate(statements, start=1))
+    is_enclosed = [*statements[:1], *statements[-1:]] == parse("BEGIN; COMMIT")
+    return numbered[1:-1] if is_enclosed else numbered
 
 
 def _statement(statement: Node, scope: Scope) -> Violations:

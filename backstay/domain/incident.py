@@ -18,6 +18,8 @@ class IncidentContent:
     state: IncidentState
     stage: str
     message: str
+    # The signatures of the findings that it reports.
+    findings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -59,7 +59,8 @@ def _examine(subject: str, notes: Callable[[], Notes]) -> Iterator[Diagnosis]:
         for health, message in notes():
             yield Diagnosis(subject, health, message, int(health is Health.FAILED))
     except BackstayError as error:
-        yield Diagnosis(subject, Health.FAILED, str(error), error.exit_code)
+        message = str(error).removeprefix(f"S{subject[1:]}: ")
+        yield Diagnosis(subject, Health.FAILED, message, error.exit_code)
 
 
 def _store(workspace: Workspace) -> Notes:

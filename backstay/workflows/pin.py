@@ -1,7 +1,8 @@
 """Make a database's present schema the baseline."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from backstay.domain.case import Case, Status
 from backstay.domain.finding import Unchecked
 from backstay.tools.postgres.catalog import Wanted, read_snapshot
 from backstay.tools.schema_watch import inspect_source
@@ -14,6 +15,8 @@ from backstay.workflows.workspace import Workspace
 class Pinned:
     tables: int
     unchecked: tuple[Unchecked, ...]
+    # Open cases whose drift has become part of the baseline.
+    absorbed: tuple[Case, ...] = ()
 
 
 def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: str) -> Pinned:
@@ -33,8 +36,14 @@ def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: st
     pins += [
         Pin(name, None) for name, m in markers.items() if name not in present and not m.retired
     ]
-    baselines.move(source.name, pins, actor=actor, reason=reason, by_hand=True)
-    return Pinned(len(present) - len(unchecked), tuple(unchecked))
+    store, moved = workspace.store, {pin.name for pin in pins}
+    with store.transaction():
+        baselines.move(source.name, pins, actor=actor, reason=reason, by_hand=True)
+        cases = [c for c in store.cases.open() if c.source == source.name and c.table in moved]
+        for case in cases:
+            case = case.moved(Status.RESOLVED, actor, f"Pinned with its drift: {reason}")
+            store.cases.save(replace(case, current=False))
+    return Pinned(len(present) - len(unchecked), tuple(unchecked), tuple(cases))
 
 
 def pin_protected(workspace: Workspace) -> Pinned:

@@ -39,6 +39,7 @@ def incident_content(case: Case) -> IncidentContent:
         state=IncidentState.ACTIVE if case.status.is_open else IncidentState.RESOLVED,
         stage=_STAGES.get(case.status, "INVESTIGATION"),
         message=_text(f"{case.status.capitalize()} by {last.actor}: {last.reason}"),
+        findings=tuple(finding.signature for finding in case.findings),
     )
 
 
@@ -71,7 +72,9 @@ def case_report(case: Case) -> str:
 
 
 def formatted_sql(plan: Plan) -> str:
-    return "\n".join(f"{_formatted(statement)};" for statement in plan.statements)
+    """One transaction: were it run piecemeal, a failure would leave the views dropped."""
+    statements = ["BEGIN", *map(_formatted, plan.statements), "COMMIT"]
+    return "\n".join(f"{statement};" for statement in statements)
 
 
 def _formatted(statement: str) -> str:

@@ -60,6 +60,7 @@ def respond(
                 break
     if not tried:
         written = write_back(workspace)
+    written = report.written + written
     cases = [case for case in store.cases.open() if case.source in sources]
     cases += [store.cases.get(case.id) for case in resolved]
     return Response(replace(report, resolved=resolved, written=written), tuple(cases))

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from backstay.domain.case import BACKSTAY, Case, Status
-from backstay.domain.errors import InputError
-from backstay.domain.finding import Finding, Scan, Suppressed
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.finding import Finding, Scan, Suppressed, Unchecked
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.domain.schema import TableName
 from backstay.tools.datahub.catalog import is_configured
-from backstay.tools.postgres.source import Source
+from backstay.tools.postgres.source import Source, is_address
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -39,13 +39,22 @@ class ScanReport:
 
 def scan(workspace: Workspace, source: str | None = None) -> ScanReport:
     report = check(workspace, workspace.sources(source), discovers=source is None)
-    return replace(report, written=write_back(workspace))
+    return replace(report, written=report.written + write_back(workspace))
 
 
 def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> ScanReport:
     """A scan that writes nothing to DataHub."""
-    protection = current_map(workspace) if discovers else workspace.store.protection_map()
-    total, resolved = Scan(), []
+    protection, total, resolved, datahub = workspace.store.protection_map(), Scan(), [], WriteBack()
+    if discovers:
+        try:
+            protection = current_map(workspace)
+        except UnavailableError as error:
+            if not workspace.store.baselines.sources():
+                raise
+            datahub.errors.append(f"{error} The scan went on with the last protection map.")
+        total = _left_behind(
+            workspace, {t.source for t in protection.tables} if protection else set()
+        )
     for source in sources:
         found = workspace.scans.scan(source, protection)
         resolved += reconcile(workspace, source.name, found, protection)
@@ -58,7 +67,22 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
             + (f" Baselines exist for: {pinned}." if pinned else "")
         )
     uncovered = protection.uncovered if protection and discovers else ()
-    return ScanReport(total, uncovered, tuple(resolved))
+    return ScanReport(total, uncovered, tuple(resolved), datahub)
+
+
+def _left_behind(workspace: Workspace, in_use: set[str]) -> Scan:
+    """State is kept under a source's name, so a source that is renamed would lose it unnoticed."""
+    configured, pinned = workspace.settings.sources.keys(), set(workspace.store.baselines.sources())
+    gone = {name for name in pinned - configured if not is_address(name)}
+    if gone and (new := (configured - pinned) & in_use):
+        raise InputError(
+            f"Baselines exist for the source {min(gone)}, which the settings no longer name, and "
+            f"none for {min(new)}. If it is the same database, give it its old name back. If it is "
+            "another, run `backstay pin` once."
+        )
+    reason = "its source is no longer in the settings; put it back, or dismiss case"
+    cases = [case for case in workspace.store.cases.open() if case.source in gone] if gone else []
+    return Scan(unchecked=tuple(Unchecked(c.source, c.table, f"{reason} {c.id}") for c in cases))
 
 
 def current_map(workspace: Workspace) -> ProtectionMap | None:
@@ -128,4 +152,6 @@ def _with_findings(
     if case.signature != before.signature:
         case = replace(case, investigation=Investigation())
         return case.moved(Status.INVESTIGATING, BACKSTAY, f"The drift changed: {case.title}.")
-    return case.published() if case.incident and case != before else case
+    # A reviewed case may only now have come onto a lineage path.
+    is_public = case.incident or (case.status is Status.REVIEWED and case.dataset)
+    return case.published() if is_public and case != before else case

@@ -39,7 +39,8 @@ class Workspace:
             for source in configured_sources(self.settings)
             for given in [source.settings]
         ]
-        return stable_id(self.settings.discovery.model_dump(), sorted(places))
+        catalog = str(self.settings.datahub.url or self.settings.datahub.file)
+        return stable_id(catalog, self.settings.discovery.model_dump(), sorted(places))
 
     def sources(self, only: str | None = None) -> list[Source]:
         """The configured sources, or the one given by name or URL."""
@@ -67,6 +68,9 @@ class Workspace:
         if len(matches) == 1:
             return matches[0]
         if not matches:
-            raise InputError(f"No table {text} is pinned. Name it as `backstay scan` does.")
+            raise InputError(
+                f"No table {text} is pinned. Name it as `backstay scan` does, and pass --source "
+                "if its database is not in the settings."
+            )
         listed = ", ".join(f"{name} in {source.name}" for source, name in matches)
         raise InputError(f"{text} could be {listed}. Give its schema, or --source.")

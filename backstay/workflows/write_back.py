@@ -93,7 +93,8 @@ def _incident(workspace: Workspace, catalog: Catalog, case: Case, on_models: boo
         where += f" and on {', '.join(model.name for model in case.affected)}"
     elif case.affected:
         where += " only, since this DataHub does not show incidents on ML models"
-    return f"Incident {urn} reads back as {state}, {where}."
+    edited = "" if state is content.state else " A person set that state, and Backstay left it."
+    return f"Incident {urn} reads back as {state}, {where}.{edited}"
 
 
 def _tags(

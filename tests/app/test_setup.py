@@ -132,3 +132,33 @@ def test_doctor_reports_every_problem_not_only_the_first(shop, hub, model, cli):
     for part in ("may not write incidents", "Source down", "did not answer", "audit install"):
         assert part in found
     assert "tag models" not in found
+
+
+def test_a_renamed_source_does_not_lose_its_baselines_unnoticed(shop, cli):
+    shop.retype()
+    cli.json("scan", code=1)
+    shop.revert()
+    cli.configure("sources.renamed", **cli.sections.pop("sources.shop"))
+    assert "its old name" in cli.json("scan", code=2)["error"]
+    cli.json("pin", code=0)
+    assert "no longer in the settings" in cli.json("scan", code=3)["unchecked"][0]["reason"]
+
+
+def test_a_scan_goes_on_when_rediscovery_fails(shop, hub, cli):
+    cli.configure("discovery", aliases=["live"])
+    hub.server.interfere = lambda path, body: (503, {"message": "down"})
+    report = cli.json("scan", code=3)
+    assert report["checked"] == 3 and "last protection map" in report["datahub"]["errors"][0]
+
+
+@pytest.mark.parametrize(
+    ("variable", "value", "message"),
+    [
+        ("BACKSTAY_MODEL__BASE_URL", "http://127.0.0.1:80a/v1", "port"),
+        ("BACKSTAY_SOURCES__MAIN__URL", "postgresql://me@a..b/shop", "not a PostgreSQL URL"),
+        ("BACKSTAY_MODEL_NAME", "x", "two underscores"),
+    ],
+)
+def test_a_mistyped_variable_is_named(variable, value, message, cli, monkeypatch):
+    monkeypatch.setenv(variable, value)
+    assert message in cli.json("scan", code=2)["error"]

@@ -77,6 +77,7 @@ def test_a_veto_names_its_rule(script, rule):
         "alter table public.t alter a drop default, alter a set default now()",
         "alter table public.t add constraint k check (a between 0 and 9 or a in (-1)) not valid",
         "alter table public.t add primary key (a); analyze public.t",
+        "begin; alter table public.t add b int; commit",
     ],
 )
 def test_ordinary_repairs_pass(script):

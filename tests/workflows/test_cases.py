@@ -136,3 +136,12 @@ def test_an_accepted_rename_is_watched_under_its_new_name(pinned, database, cli)
     assert cli.findings() == []
     database.run("alter table u drop a")
     assert cli.findings() == [("column_dropped", "u", "a")]
+
+
+def test_pinning_over_drift_says_so_on_its_case(pinned, database, cli):
+    pinned("create table t(a int)")
+    database.run("alter table t drop a")
+    cli.json("scan", code=1)
+    (absorbed,) = cli.json("pin", "--source", "shop", "--reason", "New start.")["absorbed"]
+    last = cli.json("cases", "show", absorbed)["history"][-1]
+    assert (last["action"], last["reason"]) == ("resolved", "Pinned with its drift: New start.")

@@ -188,3 +188,23 @@ def test_an_escalated_case_is_written_only_when_a_person_publishes_it(shop, hub,
         "published",
         "It is real.",
     ]
+
+
+def test_further_drift_reopens_an_incident_that_a_person_resolved(shop, hub, database, model, cli):
+    def resolve(stored):
+        return stored | {"status": stored["status"] | {"state": "RESOLVED", "message": "Fine."}}
+
+    database.run("alter table orders add channel text")
+    hub.edit(cli.respond()["incident"]["urn"], "incidentInfo", resolve)
+    shop.retype()
+    assert cli.respond()["incident"]["state"] == "ACTIVE"
+
+
+def test_a_reviewed_case_gets_its_incident_once_a_model_is_linked(
+    shop, pinned, hub, database, model, cli
+):
+    pinned("create table extra(id int)")
+    database.run("alter table extra drop id")
+    assert cli.respond()["incident"] is None
+    cli.json("link", shop.fraud, hub.table("public.extra"))
+    assert cli.respond()["incident"]["state"] == "ACTIVE"

@@ -4,6 +4,7 @@ import gc
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -34,6 +35,23 @@ for command in (
     app.command()(command)
 app.add_typer(cases.app, name="cases")
 app.add_typer(setup.audit, name="audit")
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        typer.echo(f"backstay {version('backstay')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 class _Stopped(BaseException):

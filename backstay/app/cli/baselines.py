@@ -25,8 +25,11 @@ def pin(
         pinned = pin_source(workspace(), source, actor=actor(by), reason=reason)
     if json:
         unchecked = list(map(as_json.unchecked, pinned.unchecked))
-        show_json({"tables": pinned.tables, "unchecked": unchecked})
+        absorbed = [case.id for case in pinned.absorbed]
+        show_json({"tables": pinned.tables, "unchecked": unchecked, "absorbed": absorbed})
     else:
+        for case in pinned.absorbed:
+            show(f"Resolved case {case.id}, now part of the baseline: {case.title}", "yellow")
         as_text.unchecked(pinned.unchecked)
         show(f"Tables and views with a baseline: {pinned.tables:,}.")
     raise typer.Exit(3 if pinned.unchecked else 0)

@@ -73,7 +73,7 @@ def _choose_model(model: ModelSettings) -> ModelSettings:
         show(f"No language model is set, so the demo will start a local one: {model.model_id}.")
         show("The first run downloads 3.4 GB, and needs 12 GB of disk for a few minutes.")
     require_model(model)
-    if model.name == LOCAL_MODEL:
+    if model.name and model.name.startswith(LOCAL_MODEL.partition("-")[0]):
         show("A model this small is a demonstration: expect weak reasoning, and do not rely on it.")
     return model
 

@@ -100,7 +100,12 @@ _NOTES = {
 
 def _changes(old: Column, new: Column, allowances: Allowances) -> Iterator[Change]:
     if old.replaced:
-        yield Kind.COLUMN_REPLACED, Severity.HIGH, old.type, new.type
+        yield (
+            Kind.COLUMN_REPLACED,
+            Severity.HIGH,
+            None if old.type == new.type else old.type,
+            new.type,
+        )
         return
     if old.name != new.name:
         yield Kind.COLUMN_RENAMED, Severity.HIGH, old.name, new.name

@@ -7,7 +7,7 @@ from backstay.checks.type_names import is_fractional, is_integer
 from backstay.domain.baseline import SchemaEdit
 from backstay.domain.schema import Column, DeclaredColumn, TableName
 from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
-from backstay.tools.datahub.urns import column_of, key
+from backstay.tools.datahub.urns import column_of, key, unescape
 from backstay.tools.postgres.source import Source
 
 _TYPE_CLASSES = {
@@ -42,8 +42,9 @@ def locate(urn: str, entity: Entity, sources: Sequence[Source]) -> tuple[Source,
                 continue
             path = recorded[-len(path) :]
         table = entity.get("datasetProperties", {}).get("name")
-        if table and path.endswith(f".{table}"):
-            return source, TableName(path.removesuffix(f".{table}"), table)
+        # A name that itself holds an escape, such as %28, goes into the URN as it is.
+        if table and path.endswith(tail := f".{unescape(table)}"):
+            return source, TableName(path.removesuffix(tail), table)
         schema, _, table = path.partition(".")
         if table:
             return source, TableName(schema, table)

@@ -202,7 +202,8 @@ def _explain(error: BaseException) -> str:
     said = (
         error.info.get("message", error.message) if isinstance(error, OperationalError) else error
     )
-    return f"failed: {str(said)[:400]}"
+    status = "".join(f" with HTTP {code}" for code in sorted(filter(None, statuses))[:1])
+    return f"failed{status}: {str(said)[:400].rstrip('.')}. Check the server's log."
 
 
 def _batches(urns: Collection[str]) -> Iterator[list[str]]:

@@ -67,4 +67,7 @@ def _status_should_move(
         return False
     # A case that closes also closes an incident that a person had only moved to another stage.
     closes = content.state is IncidentState.RESOLVED and stored["state"] == IncidentState.ACTIVE
-    return closes or any(map(holds, sent))
+    # A person who resolved the incident did so before this drift was part of it.
+    reported = {signature for earlier in sent[:1] for signature in earlier.findings}
+    reopens = stored["state"] != content.state and not reported.issuperset(content.findings)
+    return closes or reopens or any(map(holds, sent))

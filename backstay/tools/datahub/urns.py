@@ -21,7 +21,7 @@ def entity_type(urn: str) -> str:
 def key(urn: str) -> Key:
     platform, _, rest = urn.partition("(")[2].removesuffix(")").partition(",")
     name, _, environment = rest.rpartition(",")
-    return Key(platform.removeprefix("urn:li:dataPlatform:"), _unescape(name), environment)
+    return Key(platform.removeprefix("urn:li:dataPlatform:"), unescape(name), environment)
 
 
 def is_postgres(urn: str) -> bool:
@@ -31,7 +31,7 @@ def is_postgres(urn: str) -> bool:
 def short_name(urn: str) -> str:
     if entity_type(urn) in ("dataset", "mlModel", "mlModelGroup"):
         return key(urn).name
-    return _unescape(urn.split(":", 3)[-1].removesuffix(")").rpartition(",")[2])
+    return unescape(urn.split(":", 3)[-1].removesuffix(")").rpartition(",")[2])
 
 
 def tag_urn(name: str) -> str:
@@ -41,7 +41,7 @@ def tag_urn(name: str) -> str:
 def field_of(urn: str) -> tuple[str, str]:
     """A schemaField's dataset and column."""
     dataset, _, path = urn.partition("(")[2].removesuffix(")").partition("),")
-    return f"{dataset})", column_of(_unescape(path))
+    return f"{dataset})", column_of(unescape(path))
 
 
 def column_of(field_path: str) -> str:
@@ -51,7 +51,7 @@ def column_of(field_path: str) -> str:
     return field_path.rpartition("].")[2]
 
 
-def _unescape(text: str) -> str:
+def unescape(text: str) -> str:
     for escaped, character in _ESCAPES.items():
         text = text.replace(escaped, character)
     return text

@@ -2,8 +2,10 @@
 
 import importlib.util
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backstay.domain.errors import InputError
@@ -13,6 +15,7 @@ from backstay.tools.programs import Say
 if TYPE_CHECKING:
     from backstay.tools.models.chat import LanguageModel
 
+_HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 _KEY_VARIABLES = {"openai": "OPENAI_API_KEY", "anthropic": "ANTHROPIC_API_KEY"}
 
 
@@ -31,6 +34,10 @@ def require_model(settings: ModelSettings) -> None:
         )
     if settings.provider != "local":
         _api_key(settings)
+    elif not (
+        _HUB_ID.fullmatch(settings.model_id) or Path(settings.model_id).expanduser().is_dir()
+    ):
+        raise InputError(f"{settings.name} is neither a folder nor a hub id such as owner/name.")
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import subprocess
 import tempfile
@@ -33,8 +32,6 @@ def local_server(model: str, say: Say) -> Iterator[str]:
     """The server's URL. The first use of a model downloads and converts it."""
     folder = Path(model).expanduser()
     is_folder = folder.is_dir()
-    if not is_folder and not re.fullmatch(r"\w[\w.-]*/[\w.-]+", model):
-        raise InputError(f"local:{model} is neither a folder nor a hub id such as owner/name.")
     program = shutil.which("ollama") or _install_ollama(say)
     identity = stable_id(_contents(folder) if is_folder else model)
     home = cache_folder() / "models" / f"{folder.resolve().name}-{identity}"
@@ -63,7 +60,7 @@ def local_server(model: str, say: Say) -> Iterator[str]:
                 weights = (
                     folder.resolve() if is_folder else _download(model, home / "download", say)
                 )
-                say(f"Converting {model} to 8 bits for Ollama; once, a minute or two")
+                say(f"Converting {model} to 8 bits for Ollama; once, and it may take five minutes")
                 _import(program, weights, Path(scratch), environment)
                 _keep_only_converted(home)
                 (home / "imported").touch()

@@ -1,5 +1,7 @@
 """A PostgreSQL database, and transactions on it that behave the same on every server."""
 
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -24,6 +26,7 @@ FROM (VALUES ('search_path', 'pg_catalog, pg_temp'), ('TimeZone', 'UTC'), ('Date
              ('row_security', 'off'), ('jit', 'off'),
              ('lock_timeout', %s), ('statement_timeout', %s)) AS setting (name, value)
 """
+_NO_HOST = re.compile(r"@|^(?!/).*(\.\.|[^.,]{64})|^\.")
 _CONNECTION_DEFAULTS = {
     "application_name": "backstay",
     "connect_timeout": "5",
@@ -45,7 +48,8 @@ class Source:
     @property
     def database(self) -> str:
         """The database's name as DataHub knows it."""
-        return self.settings.database or _parameters(self.settings, self.name).get("dbname", "")
+        named = self.settings.database or _parameters(self.settings, self.name).get("dbname")
+        return named or os.environ.get("PGDATABASE") or self.role or ""
 
     @property
     def role(self) -> str | None:
@@ -105,12 +109,20 @@ def find_source(settings: Settings, name_or_url: str) -> Source:
     sources = configured_sources(settings)
     if name_or_url in settings.sources:
         return Source(name_or_url, settings.sources[name_or_url])
+    if sources and name_or_url.replace("-", "_").isidentifier():
+        known = ", ".join(settings.sources)
+        raise InputError(f"No source is called {name_or_url}. Give a URL, or one of: {known}.")
     given = SourceSettings.model_validate({"url": name_or_url})
     address = _address(given, "given with --source")
     for source in sources:
         if _address(source.settings, source.name) == address:
             return Source(source.name, source.settings.model_copy(update={"url": given.url}))
     return Source(address, given)
+
+
+def is_address(name: str) -> bool:
+    """True of a source that was only ever given by its URL."""
+    return ":" in name and "/" in name
 
 
 def _address(settings: SourceSettings, name: str) -> str:
@@ -127,7 +139,7 @@ def _parameters(settings: SourceSettings, name: str) -> dict[str, str]:
         parameters = {}  # libpq's message would quote the URL, and with it the password.
     # A bare @ or / in a password puts the rest of it into the host or port, and so into errors.
     host, port = str(parameters.get("host", "")), str(parameters.get("port", ""))
-    if not parameters or "@" in host or port.strip("0123456789,"):
+    if not parameters or _NO_HOST.search(host) or port.strip("0123456789,"):
         raise InputError(
             f"The source {name} is not a PostgreSQL URL. Write it as "
             "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with @, / and % in a password "

@@ -23,9 +23,11 @@ class Store:
     def __init__(self, home: Path) -> None:
         try:
             home.mkdir(parents=True, exist_ok=True, mode=0o700)
+            (home / "locks").mkdir(exist_ok=True)
         except OSError as error:
             raise InputError(
-                f"Cannot create {home}: {error.strerror}. Set BACKSTAY_HOME to a writable folder."
+                f"Cannot create {error.filename}: {error.strerror}. "
+                "Set BACKSTAY_HOME to a writable folder."
             ) from None
         self.home = home
         self._database = Database(home / "state.db")
