@@ -35,6 +35,6 @@ $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Backstay needs Python 3.11 or later. Name one with: make PYTHON=python3.12")'
 	$(PYTHON) -m venv .venv
 	@echo "Installing dependencies into .venv; this takes a minute or two, once."
-	$(BIN)/pip install --quiet --quiet --no-deps --requirement requirements.lock
+	$(BIN)/pip install --quiet --quiet --no-deps --no-compile --requirement requirements.lock
 	$(BIN)/pip install --quiet --quiet --no-deps --no-build-isolation --editable .
 	touch $@

@@ -11,6 +11,7 @@ from pydantic import (
     AfterValidator,
     AnyHttpUrl,
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     SecretStr,
@@ -22,6 +23,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from backstay.domain.errors import InputError
 from backstay.domain.finding import Kind
+from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier
 
 PROVIDERS = ("openai", "anthropic", "local")
 MAX_FILE_BYTES = 1_000_000
@@ -45,6 +47,13 @@ def _with_schema(table: str) -> str:
     return table
 
 
+def _may_run_unasked(playbook: str) -> str:
+    if playbook.lower() not in UNASKED_PLAYBOOKS:
+        raise ValueError(f"only these may run without a person: {', '.join(UNASKED_PLAYBOOKS)}")
+    return playbook.lower()
+
+
+TierName = Annotated[Tier, BeforeValidator(lambda name: str(name).strip().lower())]
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Environment = Annotated[str, AfterValidator(str.upper)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
@@ -113,6 +122,14 @@ class SourceSettings(Section):
     query_timeout_seconds: Seconds = 60
     swapped_tables: tuple[str, ...] = ()
     suppressions: tuple[SuppressionSettings, ...] = ()
+    repair_url: SecretStr | None = None
+    tier: TierName = Tier.APPROVE
+    tiers: dict[Annotated[str, AfterValidator(_with_schema)], TierName] = {}
+    remediate_playbooks: tuple[Annotated[str, AfterValidator(_may_run_unasked)], ...] = ()
+    time_zone: str = Field(default="UTC", min_length=1)
+    long_lock_megabytes: float = Field(default=100, ge=0)
+    max_lock_seconds: Seconds = 60
+    lock_attempts: int = Field(default=20, ge=1, le=1000)
 
 
 class ModelSettings(Section):

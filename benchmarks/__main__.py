@@ -7,8 +7,10 @@ import tempfile
 from contextlib import chdir
 
 from backstay.tools.postgres.server import throwaway_server
-from benchmarks import case, discovery, scan
+from benchmarks import case, discovery, repair, scan
 
+# The hazard scan has its fast path from version 16.
+_VERSION = 17
 BENCHMARKS = {
     "help": scan.help_page,
     "scan": scan.whole_process,
@@ -16,6 +18,8 @@ BENCHMARKS = {
     "peers": scan.beside_peers,
     "discovery": discovery.requests_by_size,
     "case": case.overhead,
+    "hazards": repair.hazard_scan,
+    "lock": repair.waiting_for_a_lock,
 }
 
 
@@ -26,7 +30,7 @@ def main() -> None:
     for name in [name for name in os.environ if name.startswith("BACKSTAY_")]:
         if name != "BACKSTAY_CACHE":
             del os.environ[name]
-    with throwaway_server(print) as server:
+    with throwaway_server(print, _VERSION) as server:
         print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {server.programs}")
         for name in names:
             print(f"\n{name}: {BENCHMARKS[name].__doc__}")

@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from itertools import cycle
 
 from backstay.domain.case import Status
 from backstay.settings import Settings
@@ -15,7 +16,9 @@ from tests.support.gms import TOKEN, FakeGms
 from tests.support.hub import Hub
 from tests.support.scripted_model import API_KEY, ScriptedModel
 
-_CASES = 8
+_CASES = 12
+# Taking turns: a plan with no SQL, and one that is rehearsed on a shadow.
+_DRIFTS = {"a new column": "add extra text", "a new type, with its rehearsal": "alter c2 type text"}
 
 
 def overhead(server: Server) -> None:
@@ -41,11 +44,12 @@ def overhead(server: Server) -> None:
         )
         assert scan(workspace).status == "clean"
         seconds = []
-        for number in range(_CASES):
-            database.run(f"alter table t{number} alter c2 type text")
+        for number, drift in zip(range(_CASES), cycle(_DRIFTS.values())):
+            database.run(f"alter table t{number} {drift}")
             started = time.perf_counter()
             case = respond(workspace).cases[-1]
             seconds.append(time.perf_counter() - started)
             assert case.status is Status.REVIEWED and case.incident.state == "ACTIVE"
-    row("in a running process", f"{statistics.median(seconds[1:]):.2f} s")
+    for turn, name in enumerate(_DRIFTS):
+        row(name, f"{statistics.median(seconds[turn + 2 :: 2]):.2f} s")
     row("the first, which imports LangGraph and the client", f"{seconds[0]:.2f} s")

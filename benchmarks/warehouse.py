@@ -9,7 +9,7 @@ import psycopg
 from backstay.tools.postgres.server import Server
 from tests.support.database import Database
 
-_TYPES = ("bigint", "text", "double precision", "timestamptz", "boolean")
+_TYPES = ("bigint", "text", "double precision", "timestamp with time zone", "boolean")
 COLUMNS = {f"c{number}": _TYPES[number % len(_TYPES)] for number in range(20)}
 DRIFT = "alter table t7 alter c2 type text"
 

@@ -14,11 +14,14 @@ TOOLS = ("list_playbooks", "render_fix", "describe_table")
 
 def author(state: State, runtime: Runtime[Context]) -> Update:
     turn = Turn(AgentName.FIX_AUTHOR, TOOLS, state, runtime.context)
-    vetoed = [name for review in state.reviews if review.violations for name in review.playbooks]
+    vetoed = ["+".join(r.playbooks) for r in state.reviews if r.violations or r.person]
     offered = turn.need("list_playbooks", vetoed=vetoed)
     for review in state.reviews:
         objections = " ".join(review.objections)
-        turn.note(f"The Reviewer rejected {', '.join(review.playbooks)}: {objections}")
+        who = review.person or "The Reviewer"
+        turn.note(f"{who} rejected {', '.join(review.playbooks)}: {objections}")
+    if state.plan:
+        turn.note(*(f"Its hazard {h}" for h in state.plan.hazards if not h.kind.blocks))
     # The reason comes first, so that the choice follows from it.
     names: Any = Literal[tuple(offered)]
     shape = create_model("Choice", __base__=Reply, reason=(Sentence, ...), playbook=(names, ...))

@@ -13,6 +13,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
+from backstay.agents.approval import await_decision
 from backstay.agents.detector import detect
 from backstay.agents.fix_author import author
 from backstay.agents.impact_assessor import assess
@@ -24,6 +25,7 @@ from backstay.domain.finding import Finding
 from backstay.domain.investigation import AgentName
 
 DETECTOR, ANALYST, ASSESSOR, AUTHOR, REVIEWER = (name.value for name in AgentName)
+APPROVAL = "Approval"
 
 
 class Investigator:
@@ -32,7 +34,7 @@ class Investigator:
         self.graph = _build().compile(checkpointer=saver)
 
     def run(self, thread: str, findings: Sequence[Finding], context: Context) -> State:
-        """Run to the end, from the last checkpoint if an earlier run stopped halfway."""
+        """Run to the end or to the pause for approval, from the last checkpoint if there is one."""
         config = _config(thread)
         start: Any = None if self.progress(thread) else update(findings=findings)
 
@@ -75,6 +77,7 @@ def _build() -> StateGraph[State, Context, State, State]:
     graph.add_node(ASSESSOR, assess)
     graph.add_node(AUTHOR, author)
     graph.add_node(REVIEWER, review, defer=True)
+    graph.add_node(APPROVAL, await_decision)
     graph.add_edge(START, DETECTOR)
     graph.add_conditional_edges(DETECTOR, _after_detection, [ANALYST, END])
     graph.add_edge(ANALYST, ASSESSOR)
@@ -83,7 +86,8 @@ def _build() -> StateGraph[State, Context, State, State]:
     # in a second round, and end the run silently with the revised fix unreviewed.
     graph.add_edge(ASSESSOR, REVIEWER)
     graph.add_edge(AUTHOR, REVIEWER)
-    graph.add_conditional_edges(REVIEWER, _after_review, [AUTHOR, END])
+    graph.add_conditional_edges(REVIEWER, _after_review, [AUTHOR, APPROVAL, END])
+    graph.add_conditional_edges(APPROVAL, _after_decision, [AUTHOR, END])
     return graph
 
 
@@ -92,8 +96,14 @@ def _after_detection(state: State) -> str:
 
 
 def _after_review(state: State, runtime: Runtime[Context]) -> str:
+    if state.awaits_decision:
+        return APPROVAL
     out_of_rounds = len(state.reviews) >= runtime.context.settings.max_rounds
     return END if state.reviews[-1].approved or out_of_rounds else AUTHOR
+
+
+def _after_decision(state: State) -> str:
+    return END if state.reviews[-1].approved else AUTHOR
 
 
 def _config(thread: str) -> RunnableConfig:

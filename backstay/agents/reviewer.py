@@ -1,4 +1,4 @@
-"""Reviewer: the validator's findings, then the model's verdict. Either can reject a fix."""
+"""Reviewer: the validator and the rehearsal, then the model's verdict. Each can reject a fix."""
 
 from typing import Literal
 
@@ -23,7 +23,9 @@ def review(state: State, runtime: Runtime[Context]) -> Update:
     turn.note(
         *(f"Left open: {f.headline}" for f in state.findings if f.id not in state.plan.findings)
     )
-    plan, violations = turn.need("validate_plan", plan=state.plan, measured=state.impact)
+    plan = turn.need("validate_plan", plan=state.plan)
     verdict = turn.ask(Verdict)
-    outcome = Review(plan.playbooks, violations, verdict.verdict == "approve", verdict.reason)
+    outcome = Review(
+        plan.playbooks, plan.vetoes, verdict.verdict == "approve", verdict.reason, plan.id
+    )
     return update(plan=plan, reviews=[outcome], reports=turn.report(verdict.reason, str(outcome)))

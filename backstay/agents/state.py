@@ -11,6 +11,7 @@ from backstay.domain.evidence import DdlEvent, RowImpact
 from backstay.domain.finding import Finding
 from backstay.domain.investigation import AgentReport, Cause, Event, Investigation, Review
 from backstay.domain.plan import Plan
+from backstay.domain.repair import Decision
 from backstay.settings import AgentSettings
 from backstay.tools.documents import to_plain
 from backstay.tools.models.chat import LanguageModel
@@ -31,6 +32,11 @@ class State(BaseModel):
     reports: Annotated[list[AgentReport], operator.add] = []
 
     @property
+    def awaits_decision(self) -> bool:
+        is_approved = bool(self.reviews) and self.reviews[-1].approved
+        return is_approved and self.plan is not None and not self.plan.is_manual
+
+    @property
     def investigation(self) -> Investigation:
         return Investigation(
             tuple(self.reports),
@@ -44,10 +50,13 @@ class State(BaseModel):
 
 @dataclass(frozen=True)
 class Context:
-    model: LanguageModel
+    # Starts the model on first use: a graph that only takes an approval needs none.
+    model: Callable[[], LanguageModel]
     tools: Sequence[Tool]
     settings: AgentSettings
     emit: Callable[[Event], None]
+    # The stored decision on a plan, by the plan's id.
+    decision_on: Callable[[str], Decision | None]
 
 
 def update(**values: object) -> Update:

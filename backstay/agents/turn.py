@@ -67,7 +67,7 @@ class Turn:
         self._evidence = list(dict.fromkeys([*self._evidence, *map(as_line, lines)]))
 
     def ask(self, shape: type[Answer]) -> Answer:
-        model, attempts = self._context.model, self._context.settings.max_attempts
+        model, attempts = self._context.model(), self._context.settings.max_attempts
         self._emit(EventKind.THINKING, model.name)
         self._let_model_gather()
         correction = ""
@@ -91,7 +91,7 @@ class Turn:
         )
         report = AgentReport(
             self._name,
-            self._context.model.name,
+            self._context.model().name,
             reasoning,
             tuple(self._tool_calls),
             tuple(self._model_calls),
@@ -103,7 +103,7 @@ class Turn:
         return [report]
 
     def _let_model_gather(self) -> None:
-        model, left = self._context.model, self._context.settings.max_tool_calls
+        model, left = self._context.model(), self._context.settings.max_tool_calls
         tools = [tool.specification for tool in self._toolbox.offered_to_model]
         while left and tools and model.calls_tools:
             prompt = f"{self._prompt()}\n{_read('gather')}"

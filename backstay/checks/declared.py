@@ -92,6 +92,8 @@ def starting_baseline(
         constraints.append(
             Constraint(f"{name.name}_pkey", ConstraintKind.PRIMARY_KEY, definition, key)
         )
+    # Whether the dependents are from before any drift is for the comparison to say.
+    live = replace(live, dependents=None, seen_at=None)
     return replace(live, name=name, columns=columns, constraints=tuple(constraints))
 
 

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
+from backstay.checks import sql_rebuilds as rebuilds
+from backstay.checks.sql_rebuilds import name_of, not_allowed, object_kind, parts
 from backstay.checks.sql_tree import (
     Node,
     SqlSyntaxError,
@@ -17,12 +19,12 @@ from backstay.domain.schema import TableName
 
 Violations = Iterator[Violation]
 
+_PLAYBOOKS_ONLY = (Action.SET_TIME_ZONE, Action.RENAME_TABLE, Action.DROP_COLUMN)
 _TIMEOUTS = ("lock_timeout", "statement_timeout")
 _POSITIVE_DURATION = re.compile(r"[1-9]\d*\s*(ms|s|min|h)?")
 _SERIAL_TYPES = {"smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"}
 _HARMLESS_FUNCTIONS = {"now", "gen_random_uuid"}
 _CONSTRAINTS = {"CONSTR_PRIMARY", "CONSTR_UNIQUE", "CONSTR_CHECK"}
-_VIEW_OPTIONS = {"security_barrier", "security_invoker", "check_option"}
 _OPERANDS = {
     "a_array_expr": "elements",
     "bool_expr": "args",
@@ -35,7 +37,7 @@ _OPERANDS = {
 
 def table_scope(table: TableName) -> Scope:
     """The narrowest scope: changes to one table that remove and invent nothing."""
-    return Scope(table, tuple(action for action in Action if action is not Action.REBUILD_VIEW))
+    return Scope(table, tuple(action for action in Action if action not in _PLAYBOOKS_ONLY))
 
 
 def validate(script: str, scope: Scope) -> tuple[Violation, ...]:
@@ -48,7 +50,7 @@ def validate(script: str, scope: Scope) -> tuple[Violation, ...]:
         ]
     except SqlSyntaxError as error:
         return (Violation("unparsable", f"PostgreSQL's parser refuses the script: {error}."),)
-    return (*violations, *_views_left_dropped(statements))
+    return (*violations, *rebuilds.views_left_dropped(statements, scope))
 
 
 def _inside_one_transaction(statements: list[Node]) -> list[tuple[int, Node]]:
@@ -60,15 +62,19 @@ def _inside_one_transaction(statements: list[Node]) -> list[tuple[int, Node]]:
 
 def _statement(statement: Node, scope: Scope) -> Violations:
     ((kind, fields),) = statement.items()
-    if check := _STATEMENTS.get(kind):
+    if rebuilds.is_rebuild(statement, scope):
+        yield from rebuilds.check(statement, scope)
+    elif check := _STATEMENTS.get(kind):
         yield from check(fields, scope)
     else:
-        yield _not_allowed(kind.removesuffix("_stmt").replace("_", " ").upper())
+        yield not_allowed(kind.removesuffix("_stmt").replace("_", " ").upper())
     if any(node.get("behavior") == "DROP_CASCADE" for node in walk(fields)):
         yield Violation("cascade", "CASCADE removes objects that the script does not name.")
 
 
 def _set(fields: Node, scope: Scope) -> Violations:
+    if fields.get("name") == "timezone" and Action.SET_TIME_ZONE in scope.actions:
+        return
     yield from _needs(Action.SET_TIMEOUT, scope)
     constant = fields.get("args", [{}])[0].get("a_const", {})
     value = constant.get("sval", {}).get("sval") or constant.get("ival", {}).get("ival", 0)
@@ -80,19 +86,14 @@ def _set(fields: Node, scope: Scope) -> Violations:
 
 def _alter_table(fields: Node, scope: Scope) -> Violations:
     commands = [command["alter_table_cmd"] for command in fields["cmds"]]
-    if fields["objtype"] == "OBJECT_VIEW" and all(
-        command["subtype"] == "AT_ChangeOwner" for command in commands
-    ):
-        yield from _on_view(_name_of(fields["relation"]), scope)
-        return
     if fields["objtype"] != "OBJECT_TABLE":
-        yield _not_allowed(f"ALTER {_object_kind(fields['objtype'])}")
+        yield not_allowed(f"ALTER {object_kind(fields['objtype'])}")
         return
     yield from _on_table(fields["relation"], scope)
     for command in commands:
         if command["subtype"] not in _ALTERATIONS:
             words = re.findall("[A-Z][a-z]+", command["subtype"])
-            yield _not_allowed(f"ALTER TABLE ... {' '.join(words).upper()}")
+            yield not_allowed(f"ALTER TABLE ... {' '.join(words).upper()}")
             continue
         action, check = _ALTERATIONS[command["subtype"]]
         yield from _needs(action, scope)
@@ -125,7 +126,7 @@ def _add_column(command: Node, scope: Scope) -> Violations:
             "Add the column bare, then set its default.",
         )
     elif clauses - {"CONSTR_NULL", "CONSTR_NOTNULL"}:
-        yield _not_allowed("a constraint inside ADD COLUMN")
+        yield not_allowed("a constraint inside ADD COLUMN")
 
 
 def _set_default(command: Node, scope: Scope) -> Violations:
@@ -137,7 +138,7 @@ def _set_default(command: Node, scope: Scope) -> Violations:
 def _add_constraint(command: Node, scope: Scope) -> Violations:
     constraint = command["def"]["constraint"]
     if constraint["contype"] not in _CONSTRAINTS:
-        yield _not_allowed("a constraint other than PRIMARY KEY, UNIQUE or CHECK")
+        yield not_allowed("a constraint other than PRIMARY KEY, UNIQUE or CHECK")
     elif "raw_expr" in constraint:
         yield from _plain_expression(constraint["raw_expr"])
 
@@ -164,104 +165,59 @@ def _plain_expression(node: Node) -> Violations:
 
 
 def _rename(fields: Node, scope: Scope) -> Violations:
-    if fields["rename_type"] != "OBJECT_COLUMN":
-        yield _not_allowed(f"RENAME of a {_object_kind(fields['rename_type'])}")
+    if fields["rename_type"] == "OBJECT_TABLE":
+        *schema, _ = name_of(fields["relation"])
+        yield from _move(fields["relation"], [*schema, fields["newname"]], scope)
+    elif fields["rename_type"] == "OBJECT_COLUMN":
+        yield from _needs(Action.RENAME_COLUMN, scope)
+        yield from _on_table(fields["relation"], scope)
+    else:
+        yield not_allowed(f"RENAME of a {object_kind(fields['rename_type'])}")
+
+
+def _set_schema(fields: Node, scope: Scope) -> Violations:
+    if fields["object_type"] != "OBJECT_TABLE":
+        yield not_allowed(f"SET SCHEMA of a {object_kind(fields['object_type'])}")
         return
-    yield from _needs(Action.RENAME_COLUMN, scope)
-    yield from _on_table(fields["relation"], scope)
+    relation = fields["relation"]
+    yield from _move(relation, [fields["newschema"], relation["relname"]], scope)
+
+
+def _move(relation: Node, to: list[str], scope: Scope) -> Violations:
+    yield from _needs(Action.RENAME_TABLE, scope)
+    yield from _on_table(relation, scope)
+    if to not in map(parts, (scope.table, *scope.aliases)):
+        yield Violation("out_of_scope", f"{'.'.join(to)} is not a name of {scope.table}.")
+
+
+def _alter_enum(fields: Node, scope: Scope) -> Violations:
+    allowed = [parse_expression(f"NULL::{name}")["type_cast"]["type_name"] for name in scope.enums]
+    if "old_val" not in fields or fields["type_name"] not in [item["names"] for item in allowed]:
+        yield not_allowed("ALTER TYPE, other than to rename a label of the table's own enum,")
 
 
 def _analyze(fields: Node, scope: Scope) -> Violations:
     if fields.keys() != {"rels"}:
-        yield _not_allowed("VACUUM, or ANALYZE with options or of the whole database,")
+        yield not_allowed("VACUUM, or ANALYZE with options or of the whole database,")
         return
     yield from _needs(Action.ANALYZE, scope)
     for target in fields["rels"]:
         yield from _on_table(target["vacuum_relation"]["relation"], scope)
 
 
-def _drop(fields: Node, scope: Scope) -> Violations:
-    if fields["remove_type"] != "OBJECT_VIEW":
-        yield _not_allowed(f"DROP {_object_kind(fields['remove_type'])}")
-        return
-    for target in fields["objects"]:
-        yield from _on_view(names(target["list"]["items"]), scope)
-
-
-def _create_view(fields: Node, scope: Scope) -> Violations:
-    name = _name_of(fields["view"])
-    yield from _on_view(name, scope)
-    for view in scope.views:
-        if _parts(view.name) == name and [fields["query"]] != parse(view.definition):
-            yield Violation("view_definition", f"{view.name} differs from its pinned definition.")
-    options = {option["def_elem"]["defname"] for option in fields.get("options", [])}
-    if options - _VIEW_OPTIONS or "aliases" in fields or fields["view"]["relpersistence"] != "p":
-        yield _not_allowed("a temporary view, a list of column names or this view option")
-
-
-def _grant(fields: Node, scope: Scope) -> Violations:
-    if (fields["targtype"], fields["objtype"]) != ("ACL_TARGET_OBJECT", "OBJECT_TABLE"):
-        yield _not_allowed("GRANT or REVOKE on anything but a rebuilt view")
-        return
-    for target in fields["objects"]:
-        yield from _on_view(_name_of(target["range_var"]), scope)
-
-
-def _comment(fields: Node, scope: Scope) -> Violations:
-    if fields["objtype"] not in ("OBJECT_VIEW", "OBJECT_COLUMN"):
-        yield _not_allowed("COMMENT on anything but a rebuilt view")
-        return
-    name = names(fields["object"]["list"]["items"])
-    yield from _on_view(name if fields["objtype"] == "OBJECT_VIEW" else name[:-1], scope)
-
-
-def _views_left_dropped(statements: list[Node]) -> Violations:
-    dropped: set[tuple[str, ...]] = set()
-    for statement in statements:
-        if statement.get("drop_stmt", {}).get("remove_type") == "OBJECT_VIEW":
-            targets = statement["drop_stmt"]["objects"]
-            dropped |= {tuple(names(target["list"]["items"])) for target in targets}
-        elif "view_stmt" in statement:
-            dropped.discard(tuple(_name_of(statement["view_stmt"]["view"])))
-    for name in sorted(dropped):
-        yield Violation("view_not_rebuilt", f"{'.'.join(name)} is dropped and not created again.")
-
-
 def _on_table(relation: Node, scope: Scope) -> Violations:
-    name = _name_of(relation)
+    name = name_of(relation)
     if len(name) == 1:
         yield Violation(
             "unqualified_name", f"{name[0]} depends on search_path. Write {scope.table} in full."
         )
-    elif name != _parts(scope.table):
+    elif name not in map(parts, (scope.table, *scope.aliases)):
         yield Violation("out_of_scope", f"{'.'.join(name)} is not {scope.table}.")
-
-
-def _on_view(name: list[str], scope: Scope) -> Violations:
-    in_scope = name in [_parts(view.name) for view in scope.views]
-    if not in_scope or Action.REBUILD_VIEW not in scope.actions:
-        yield Violation("out_of_scope", f"{'.'.join(name)} is not a view that this fix rebuilds.")
 
 
 def _needs(action: Action, scope: Scope) -> Violations:
     if action not in scope.actions:
         yield Violation("statement_kind", f"this fix may not {action}.")
-
-
-def _not_allowed(what: str) -> Violation:
-    return Violation("statement_kind", f"{what} is not on the allow-list.")
-
-
-def _object_kind(symbol: str) -> str:
-    return symbol.removeprefix("OBJECT_").replace("_", " ")
-
-
-def _name_of(relation: Node) -> list[str]:
-    return [relation[part] for part in ("catalogname", "schemaname", "relname") if part in relation]
-
-
-def _parts(table: TableName) -> list[str]:
-    return [table.schema, table.name]
 
 
 Check = Callable[[Node, Scope], Violations]
@@ -271,15 +227,14 @@ _STATEMENTS: dict[str, Check] = {
     "alter_table_stmt": _alter_table,
     "rename_stmt": _rename,
     "vacuum_stmt": _analyze,
-    "drop_stmt": _drop,
-    "view_stmt": _create_view,
-    "grant_stmt": _grant,
-    "comment_stmt": _comment,
+    "alter_object_schema_stmt": _set_schema,
+    "alter_enum_stmt": _alter_enum,
 }
 
 _ALTERATIONS: dict[str, tuple[Action, Check | None]] = {
     "AT_AlterColumnType": (Action.RETYPE_COLUMN, _retype),
     "AT_AddColumn": (Action.ADD_COLUMN, _add_column),
+    "AT_DropColumn": (Action.DROP_COLUMN, None),
     "AT_ColumnDefault": (Action.SET_DEFAULT, _set_default),
     "AT_SetNotNull": (Action.SET_NULLABILITY, None),
     "AT_DropNotNull": (Action.SET_NULLABILITY, None),

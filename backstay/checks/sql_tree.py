@@ -36,6 +36,17 @@ def parse_expression(text: str) -> Node:
     return expression
 
 
+def print_expression(expression: Node) -> str:
+    import postgast
+    from google.protobuf.json_format import ParseDict
+
+    (statement,) = parse("SELECT 1")
+    statement["select_stmt"]["target_list"] = [{"res_target": {"val": expression}}]
+    tree = postgast.parse("")
+    ParseDict({"stmts": [{"stmt": statement}]}, tree)
+    return postgast.deparse(tree).removeprefix("SELECT ")
+
+
 def rewrite(tree: Any, change: Callable[[Node], Node]) -> Any:
     """A copy with `change` applied to every node, children first."""
     if isinstance(tree, dict):

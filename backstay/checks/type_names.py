@@ -1,12 +1,15 @@
 """What the name of a PostgreSQL type says about it."""
 
 import re
+from math import inf
 
 _WORD = r'(?:[^\W\d][\w$]*|"(?:[^"\0]|"")+")'
 _MODIFIER = r"\((?:-?\w+)(?:, ?-?\w+)*\)"
 _KEYWORD = r"(?:precision|varying|with|without|time|zone|year|month|day|hour|minute|second|to)"
 _TYPE_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})?(?: {_KEYWORD}|{_MODIFIER})*(?:\[\])?")
 _INTEGER_DIGITS = {"smallint": 5, "integer": 10, "bigint": 19}
+# So many decimal digits always survive the trip into the type and back.
+FLOAT_DIGITS = {"real": 6, "double precision": 15}
 _FRACTIONAL = {"real", "double precision", "numeric", "money"}
 _TEXTUAL = {"text", "character varying"}
 
@@ -33,6 +36,44 @@ def is_integer(name: str) -> bool:
 
 def is_fractional(name: str) -> bool:
     return without_modifier(name) in _FRACTIONAL
+
+
+def is_number(name: str) -> bool:
+    """Money is none: it prints with a currency sign."""
+    return is_integer(name) or (is_fractional(name) and name != "money")
+
+
+def is_text(name: str) -> bool:
+    return without_modifier(name) in (*_TEXTUAL, "character", "bpchar")
+
+
+def is_moment(name: str) -> bool:
+    return name == "date" or name.startswith("timestamp")
+
+
+def length_limit(name: str) -> int | None:
+    return next(iter(_limits(name)), None) if is_text(name) else None
+
+
+def cuts_precision(before: str, after: str) -> bool:
+    """Whether casting from one type to the other can have rounded values for good."""
+    if is_number(before) and is_number(after):
+        (old_digits, old_scale), (new_digits, new_scale) = _precision(before), _precision(after)
+        return new_scale < old_scale or (after in FLOAT_DIGITS and new_digits < old_digits)
+    if is_number(before):
+        return after == "boolean" or (after == "money" and _precision(before)[1] > 2)
+    if before.startswith("time") and (after == "date" or after.startswith("time")):
+        loses_part = after == "date" or (is_moment(before) and not is_moment(after))
+        return loses_part or (_limits(after) or [6]) < (_limits(before) or [6])
+    return False
+
+
+def _precision(name: str) -> tuple[float, float]:
+    """The most significant digits, and the most digits after the point."""
+    if is_integer(name):
+        return _INTEGER_DIGITS[name], 0
+    digits, scale = _limits(name) or (FLOAT_DIGITS.get(name, inf), inf)
+    return digits, scale
 
 
 def is_zoned(name: str) -> bool:

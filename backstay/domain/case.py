@@ -25,6 +25,7 @@ class Status(StrEnum):
     REVIEWED = "reviewed"
     ESCALATED = "escalated"
     FAILED = "failed"
+    APPLIED = "applied"
     RESOLVED = "resolved"
     DISMISSED = "dismissed"
 
@@ -59,6 +60,10 @@ class Case:
     # findings, so that the same drift opens no second case.
     current: bool = True
     suppressed: tuple[Suppressed, ...] = ()
+    # While this is set, only a person resolves the case.
+    data_lost: bool = False
+    # The same drift was repaired before.
+    returned: bool = False
 
     @property
     def signature(self) -> str:

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from backstay.domain.schema import TableName
-
 
 @dataclass(frozen=True)
 class DdlEvent:
@@ -45,36 +43,3 @@ class RowImpact:
         if self.sum_at_stake is not None:
             figures.append(f"sum at stake {self.sum_at_stake}")
         return f"{self.place}: {', '.join(figures)}"
-
-
-@dataclass(frozen=True)
-class Grant:
-    privilege: str
-    grantee: str | None  # None is PUBLIC
-    grantable: bool
-    column: str | None = None
-
-
-@dataclass(frozen=True)
-class Comment:
-    text: str
-    column: str | None = None
-
-
-@dataclass(frozen=True)
-class DependentView:
-    """A view that must be dropped and rebuilt around a change of type."""
-
-    name: TableName
-    owner: str
-    options: tuple[str, ...] = ()
-    grants: tuple[Grant, ...] = ()
-    comments: tuple[Comment, ...] = ()
-
-
-@dataclass(frozen=True)
-class Dependents:
-    """What hangs on the retyped columns. Each view comes after the views that it reads."""
-
-    views: tuple[DependentView, ...] = ()
-    obstacles: tuple[str, ...] = ()

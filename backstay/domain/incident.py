@@ -18,7 +18,7 @@ class IncidentContent:
     state: IncidentState
     stage: str
     message: str
-    # The signatures of the findings that it reports.
+    # The signatures of the findings that it reports, harmless ones aside.
     findings: tuple[str, ...] = ()
 
 

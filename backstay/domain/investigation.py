@@ -82,6 +82,9 @@ class Review:
     violations: tuple[Violation, ...]
     model_approved: bool
     reasoning: str
+    plan: str = ""
+    # Set when a person rejected what the Reviewer had approved.
+    person: str | None = None
 
     @property
     def approved(self) -> bool:
@@ -94,10 +97,12 @@ class Review:
         return vetoes if self.model_approved else (*vetoes, self.reasoning)
 
     def __str__(self) -> str:
-        validator = "vetoed" if self.violations else "passed"
+        if self.person:
+            return f"{self.person} rejected {', '.join(self.playbooks)}"
+        checks = "vetoed" if self.violations else "passed"
         model = "approved" if self.model_approved else "rejected"
         outcome = "approved" if self.approved else "rejected"
-        return f"{outcome} {', '.join(self.playbooks)} (validator {validator}, model {model})"
+        return f"{outcome} {', '.join(self.playbooks)} (checks {checks}, model {model})"
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
-"""A playbook rendered for one case, and what the validator may accept of it."""
+"""Playbooks rendered for one case, what the validator may accept of them, and their hazards."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import ClassVar
 
-from backstay.domain.finding import stable_id
-from backstay.domain.schema import TableName
+from backstay.domain.schema import ObjectKind, TableName
 
 
 class Action(StrEnum):
@@ -18,26 +19,36 @@ class Action(StrEnum):
     SET_DEFAULT = "set or drop a default"
     ADD_CONSTRAINT = "add a constraint"
     ANALYZE = "analyze the table"
-    REBUILD_VIEW = "rebuild a view"
+    # Only a playbook may ask for these.
+    SET_TIME_ZONE = "set the time zone"
+    RENAME_TABLE = "rename or move the table"
+    DROP_COLUMN = "drop a column"
 
 
 @dataclass(frozen=True)
-class ScopedView:
-    name: TableName
-    definition: str
+class ScopedObject:
+    kind: ObjectKind
+    on: TableName
+    name: str = ""
 
 
 @dataclass(frozen=True)
 class Scope:
     """The objects and statement kinds that a script may touch.
 
-    `views` and `defaults` hold pinned SQL: the only free-form expressions that may appear.
+    `definitions` and `defaults` hold SQL that the catalog printed: the only free-form expressions
+    that may appear.
     """
 
     table: TableName
     actions: tuple[Action, ...] = ()
-    views: tuple[ScopedView, ...] = ()
+    # Other names that the table has before or while it is renamed.
+    aliases: tuple[TableName, ...] = ()
+    # What may be dropped and created again.
+    objects: tuple[ScopedObject, ...] = ()
+    definitions: tuple[str, ...] = ()
     defaults: tuple[str, ...] = ()
+    enums: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,8 +59,24 @@ class Violation:
 
 class HazardKind(StrEnum):
     UNCASTABLE_VALUES = "uncastable_values"
+    VIOLATING_ROWS = "violating_rows"
+    VALUES_CHANGE = "values_change"
     DATA_NOT_RECOVERABLE = "data_not_recoverable"
     TIME_ZONE_ASSUMED = "time_zone_assumed"
+    LONG_LOCK = "long_lock"
+    REPLICATED = "replicated"
+    MANAGED_BY_MIGRATIONS = "managed_by_migrations"
+    UNREHEARSED = "unrehearsed"
+    ROWS_UNCHECKED = "rows_unchecked"
+
+    @property
+    def blocks(self) -> bool:
+        """These rows would make the plan fail, so nobody can accept them."""
+        return self in (HazardKind.UNCASTABLE_VALUES, HazardKind.VIOLATING_ROWS)
+
+    @property
+    def loses_data(self) -> bool:
+        return self in (HazardKind.VALUES_CHANGE, HazardKind.DATA_NOT_RECOVERABLE)
 
 
 @dataclass(frozen=True)
@@ -57,28 +84,108 @@ class Hazard:
     kind: HazardKind
     message: str
     rows: int | None = None
+    # Of the first ten such rows. They are row values, so they go into no prompt and no incident.
+    keys: tuple[str, ...] = ()
+
+    def __str__(self) -> str:
+        rows = "" if self.rows is None else f" ({self.rows:,} row{'s' * (self.rows != 1)})"
+        return f"{self.kind}{rows}: {self.message}"
+
+
+def unaccepted(found: Sequence[Hazard], accepted: Sequence[Hazard]) -> list[Hazard]:
+    """The hazards that are new, or hold more rows than when they were accepted."""
+
+    def covers(earlier: Hazard, now: Hazard) -> bool:
+        is_same = earlier.kind is now.kind and (now.rows is None or earlier.message == now.message)
+        return is_same and not now.kind.blocks and (earlier.rows or 0) >= (now.rows or 0)
+
+    return [now for now in found if not any(covers(earlier, now) for earlier in accepted)]
+
+
+@dataclass(frozen=True)
+class CastCheck:
+    """SQL expressions that say what a cast would do to one value of a column."""
+
+    # Stands for the value. No name or type can hold this character.
+    VALUE: ClassVar[str] = "\0"
+
+    column: str
+    target: str
+    cast: str
+    changes: str
+    # A cheap test that spares most values the comparison.
+    surely_same: str = "false"
+    # The type that the cast parses text as, where it does nothing else.
+    parses_as: str | None = None
+
+
+@dataclass(frozen=True)
+class RowRule:
+    """A query for the keys of the rows that make a hazard."""
+
+    kind: HazardKind
+    message: str
+    query: str
+
+
+@dataclass(frozen=True)
+class Target:
+    """The table as a plan expects to find it, and how its rows are checked."""
+
+    table: TableName
+    fingerprint: str
+    is_table: bool = True
+    # The views to lock before the table, outermost first, as their readers do.
+    views: tuple[TableName, ...] = ()
+    row_key: str = "NULL"
+    casts: tuple[CastCheck, ...] = ()
+    rules: tuple[RowRule, ...] = ()
 
 
 @dataclass(frozen=True)
 class Plan:
+    id: str
     playbooks: tuple[str, ...]
     summary: str
     scope: Scope
-    findings: tuple[str, ...]
+    target: Target
+    # The findings that it answers, and those of them that it takes into the baseline.
+    findings: tuple[str, ...] = ()
+    accepts: tuple[str, ...] = ()
     statements: tuple[str, ...] = ()
+    recreates: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    # For a person: the other choice, and whatever is left open.
     steps: tuple[str, ...] = ()
     hazards: tuple[Hazard, ...] = ()
-
-    @property
-    def id(self) -> str:
-        return stable_id(self.playbooks, self.findings, self.statements, self.steps)
+    # From the validator, or a failed rehearsal.
+    violations: tuple[Violation, ...] = ()
+    rehearsal: str | None = None
+    undo: "Plan | None" = None
 
     @property
     def script(self) -> str:
         return "".join(f"{statement};\n" for statement in self.statements)
 
     @property
+    def vetoes(self) -> tuple[Violation, ...]:
+        blocking = (Violation(h.kind, str(h)) for h in self.hazards if h.kind.blocks)
+        return (*self.violations, *blocking)
+
+    @property
+    def is_manual(self) -> bool:
+        return bool(self.violations) or not (self.statements or self.accepts)
+
+    @property
     def status(self) -> str:
-        if not self.statements:
+        if self.is_manual:
             return "manual"
         return "hazardous" if self.hazards else "ready"
+
+    @property
+    def undo_note(self) -> str:
+        if self.undo is None:
+            return "None is needed."
+        if any(hazard.kind is HazardKind.VALUES_CHANGE for hazard in self.hazards):
+            return f"{self.undo.summary} It cannot restore the values that the cast changes."
+        return self.undo.summary

@@ -92,6 +92,49 @@ class Policy:
     condition: Expression
 
 
+class ObjectKind(StrEnum):
+    VIEW = "view"
+    MATERIALIZED_VIEW = "materialized view"
+    INDEX = "index"
+    CONSTRAINT = "constraint"
+    POLICY = "policy"
+    TRIGGER = "trigger"
+    # Of a view's column.
+    DEFAULT = "default"
+    # Backstay cannot rebuild it.
+    OTHER = "other"
+
+    @property
+    def is_view(self) -> bool:
+        return self in (ObjectKind.VIEW, ObjectKind.MATERIALIZED_VIEW)
+
+
+@dataclass(frozen=True)
+class Use:
+    table: TableName
+    # None for the whole row.
+    column: str | None = None
+
+
+@dataclass(frozen=True)
+class Dependent:
+    """An object that may have to be dropped and created again around a repair."""
+
+    kind: ObjectKind
+    # The view itself, or the relation that the object belongs to.
+    on: TableName
+    name: str
+    # The statement that creates it, then those that give it its owner, grants and the like.
+    definition: str
+    trimmings: tuple[str, ...] = ()
+    uses: tuple[Use, ...] = ()
+
+    def __str__(self) -> str:
+        if self.kind is ObjectKind.OTHER:
+            return self.name
+        return f"{self.kind} {self.name} on {self.on}" if self.name else f"{self.kind} {self.on}"
+
+
 @dataclass(frozen=True)
 class Relation:
     name: TableName
@@ -103,6 +146,9 @@ class Relation:
     parents: tuple[TableName, ...] = ()
     view: Expression | None = None
     reads: tuple[TableName, ...] = ()
+    # No part of the table's meaning. In a baseline they are as they were before any open drift,
+    # or None if the drift came first.
+    dependents: tuple[Dependent, ...] | None = None
 
     # Physical markers. `database` changes with a restore or a major upgrade, and takes the
     # meaning of every oid, column number and stamp with it.
@@ -111,6 +157,8 @@ class Relation:
     has_rows: bool = False
     files: tuple[str, ...] = ()
     file_writers: tuple[str, ...] = ()
+    # The oldest transaction that was running when this was read.
+    seen_at: str | None = None
 
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)

@@ -1,20 +1,18 @@
-"""What a playbook is given, and how it renders SQL."""
+"""What a playbook is given, what it gives back, and how it renders SQL."""
 
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from enum import IntEnum
+from functools import cached_property
 from importlib.resources import files
 
 from psycopg import sql
 
-from backstay.domain.evidence import Dependents
-from backstay.domain.finding import Finding, Kind
-from backstay.domain.plan import Plan
+from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.plan import Action, CastCheck, Hazard, RowRule, ScopedObject
 from backstay.domain.protection import Owner
-from backstay.domain.schema import Column, Relation, TableName
-
-SET_LOCK_TIMEOUT = "SET LOCAL lock_timeout = '2s'"
-RUN_IT = "Run the SQL in one transaction, as a role that owns the table and its views."
+from backstay.domain.schema import Column, Dependent, Relation, TableName
 
 
 @dataclass(frozen=True)
@@ -22,21 +20,100 @@ class Situation:
     findings: tuple[Finding, ...]
     pinned: Relation
     live: Relation | None
+    # Drift on the table that no plan is to touch.
+    suppressed: tuple[Finding, ...] = ()
+    # Tells this plan from an equal one in another case, or from one that was undone.
+    occasion: str = ""
     owners: tuple[Owner, ...] = ()
-    dependents: Dependents = field(default_factory=Dependents)
-    # The definitions, from before the drift, of the views that are safe to rebuild from them.
-    pinned_views: Mapping[TableName, str] = field(default_factory=dict)
+    # Dependent views that have a baseline of their own, as it holds them.
+    pinned_views: Mapping[TableName, Dependent] = field(default_factory=dict)
+    # The pairs of types, from and to, between which PostgreSQL has a cast.
+    casts: frozenset[tuple[str, str]] = frozenset()
+    time_zone: str = "UTC"
+    # Set once the rows are known to hold values that a cast would cut short.
+    truncates: bool = False
 
     @property
     def table(self) -> TableName:
         return self.pinned.name
 
-    def of_kind(self, *kinds: Kind) -> list[Finding]:
-        return [finding for finding in self.findings if finding.kind in kinds]
+    @cached_property
+    def renames(self) -> dict[str, str]:
+        """Each renamed column's pinned name, and its name now."""
+        renamed = self.to_reverse(Kind.COLUMN_RENAMED)
+        return {f.column: f.after for f in renamed if f.column and f.after}
+
+    def to_reverse(self, *kinds: Kind) -> list[Finding]:
+        """A low finding is harmless, so it is accepted instead."""
+        return [f for f in self.findings if f.kind in kinds and f.severity is not Severity.LOW]
+
+    def columns(self, *kinds: Kind) -> list[tuple[Finding, Column, Column]]:
+        """Findings to reverse, each with its column as pinned and as it is now."""
+        return [
+            (finding, old, new)
+            for finding in self.to_reverse(*kinds)
+            if (old := self.pinned.column(finding.column or "")) and (new := self.now(old.name))
+        ]
+
+    def now(self, pinned_name: str) -> Column | None:
+        """The live column that a pinned one has become."""
+        lost = self.to_reverse(Kind.COLUMN_DROPPED, Kind.COLUMN_REPLACED)
+        if self.live is None or any(finding.column == pinned_name for finding in lost):
+            return None
+        return self.live.column(self.renames.get(pinned_name, pinned_name))
 
     def accept_command(self, *columns: str) -> str:
         options = [f"--column={column}" for column in columns]
         return shlex.join(["backstay", "accept", str(self.table), *options]) + " --reason '...'"
+
+
+class Phase(IntEnum):
+    """The order of a plan's steps. Up to RENAME they use live names, and after it pinned ones."""
+
+    CLEAR = 1
+    RENAME = 2
+    COLUMNS = 3
+    VALUES = 4
+    CONSTRAINTS = 5
+    REBUILD = 6
+
+
+@dataclass(frozen=True)
+class Step:
+    phase: Phase
+    do: tuple[str, ...]
+    undo: tuple[str, ...]
+    # The scope that the step declares to the validator.
+    actions: tuple[Action, ...] = ()
+    objects: tuple[ScopedObject, ...] = ()
+    definitions: tuple[str, ...] = ()
+    undo_definitions: tuple[str, ...] = ()
+    defaults: tuple[str, ...] = ()
+    aliases: tuple[TableName, ...] = ()
+    enums: tuple[str, ...] = ()
+
+
+@dataclass
+class Remedy:
+    """One playbook's part of a plan."""
+
+    findings: list[Finding] = field(default_factory=list)
+    # Each completes "The plan will ...".
+    summary: list[str] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    accepts: bool = False
+    # Writers may have come to depend on what it reverses.
+    reverses: bool = False
+    # Pinned columns whose dependents must be rebuilt.
+    retypes: list[str] = field(default_factory=list)
+    recreates: list[str] = field(default_factory=list)
+    casts: list[CastCheck] = field(default_factory=list)
+    rules: list[RowRule] = field(default_factory=list)
+    undo_casts: list[CastCheck] = field(default_factory=list)
+    undo_rules: list[RowRule] = field(default_factory=list)
+    hazards: list[Hazard] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    obstacles: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -44,8 +121,8 @@ class Playbook:
     name: str
     # Shown to the model, which chooses by it.
     purpose: str
-    # None where the playbook does not apply.
-    plan: Callable[[Situation], Plan | None]
+    # A remedy with no findings where the playbook does not apply.
+    remedy: Callable[[Situation], Remedy]
 
 
 def render(package: str, template: str, **parts: sql.Composable) -> str:
@@ -61,10 +138,15 @@ def column_type(column: Column) -> sql.SQL:
     return sql.SQL(f"{column.type} COLLATE {column.collation}" if column.collation else column.type)
 
 
-def set_default(table: TableName, column: Column) -> list[str]:
-    if column.default is None:
-        return []
-    statement = sql.SQL("ALTER TABLE {} ALTER COLUMN {} SET DEFAULT {}").format(
-        quoted(table), sql.Identifier(column.name), sql.SQL(column.default.text)
-    )
-    return [statement.as_string()]
+def alter_column(table: TableName, column: str, change: str) -> str:
+    statement = sql.SQL("ALTER TABLE {} ALTER COLUMN {} {}")
+    return statement.format(quoted(table), sql.Identifier(column), sql.SQL(change)).as_string()
+
+
+def set_default(table: TableName, column: str, like: Column) -> str:
+    change = f"SET DEFAULT {like.default.text}" if like.default else "DROP DEFAULT"
+    return alter_column(table, column, change)
+
+
+def defaults_of(*columns: Column) -> tuple[str, ...]:
+    return tuple(column.default.text for column in columns if column.default)

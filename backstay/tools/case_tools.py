@@ -8,29 +8,32 @@ from functools import cached_property
 from backstay.checks.drift import Pair
 from backstay.domain.case import Case
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.domain.evidence import Dependents, RowImpact
-from backstay.domain.finding import Kind
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import Plan
-from backstay.domain.schema import Relation, TableName
-from backstay.playbooks import PLAYBOOKS, plans_for, vet
+from backstay.domain.schema import Relation
+from backstay.playbooks import hand_over, plans_for, purpose_of
 from backstay.playbooks.playbook import Situation
-from backstay.playbooks.restore_type import retyped_columns
 from backstay.settings import AgentSettings
 from backstay.tools import impact
 from backstay.tools.postgres import audit, rows
-from backstay.tools.postgres.dependents import read_dependents
 from backstay.tools.postgres.source import Source
+from backstay.tools.programs import Say
 from backstay.tools.registry import Result, Tool
+from backstay.tools.rehearsal import prove
 from backstay.tools.schema_watch import Inspection, inspect_source
+from backstay.tools.situation import situation_of
 from backstay.tools.store import Store
 
 _AUDIT_EVENTS = 5
 
 
 class CaseTools:
-    def __init__(self, case: Case, source: Source, store: Store, settings: AgentSettings) -> None:
+    def __init__(
+        self, case: Case, source: Source, store: Store, settings: AgentSettings, say: Say
+    ) -> None:
         self._case, self._source, self._store, self._settings = case, source, store, settings
+        self._say = say
+        self._proven: dict[str, Plan] = {}
         self._inspecting = threading.Lock()
         self._inspection: Inspection | None = None
 
@@ -47,7 +50,7 @@ class CaseTools:
             Tool("profile_column", "Count nulls and distinct values.", self.profile_column, column),
             Tool("list_playbooks", "The playbooks that apply.", self.list_playbooks, None),
             Tool("render_fix", "The plan that a playbook gives.", self.render_fix, playbook),
-            Tool("validate_plan", "Run the static validator.", self.validate_plan, None),
+            Tool("validate_plan", "Validate and rehearse a plan.", self.validate_plan, None),
         ]
         if self._settings.share_row_values:
             tools.append(Tool("sample_values", "Five of a column's values.", self.sample, column))
@@ -112,22 +115,33 @@ class CaseTools:
         return Result(values, [repr(value) for value in values])
 
     def list_playbooks(self, vetoed: Sequence[str]) -> Result:
-        names = [name for name in self._plans if name not in vetoed]
-        return Result(names, [f"{name}: {PLAYBOOKS[name].purpose}" for name in names])
+        """Playbooks that apply together are offered as one, so that no finding is passed over."""
+        offered = {
+            name: plan
+            for name, plan in self._plans.items()
+            if name not in vetoed or name == hand_over.NAME
+        }
+        return Result(list(offered), [f"{name}: {purpose_of(p)}" for name, p in offered.items()])
 
     def render_fix(self, playbook: str) -> Result:
         if playbook not in self._plans:
             raise InputError(f"the playbooks that apply are {', '.join(self._plans)}")
         plan = self._plans[playbook]
-        return Result(plan, [plan.summary, *(hazard.message for hazard in plan.hazards)])
+        return Result(plan, [plan.summary, *map(str, plan.hazards)])
 
-    def validate_plan(self, plan: Plan, measured: Sequence[RowImpact]) -> Result:
-        vetted, violations = vet(plan, measured)
-        lines = [f"Validator veto: {violation.message}" for violation in violations]
-        if not violations:
+    def validate_plan(self, plan: Plan) -> Result:
+        """The validator, the rehearsal and the scan of the rows."""
+        if plan.id not in self._proven:
+            # The checkpoint may be old, so the plan is taken from the table as it is now.
+            current = self._plans.get("+".join(plan.playbooks), self._plans[hand_over.NAME])
+            self._proven[plan.id] = prove(self._source, self._situation, current, self._say)
+        plan = self._proven[plan.id]
+        lines = [f"Veto: {violation.message}" for violation in plan.vetoes]
+        if not lines:
             lines = ["Validator: passed." if plan.statements else "Validator: no SQL to check."]
-            lines += [f"Hazard: {hazard.message}" for hazard in vetted.hazards]
-        return Result((vetted, violations), lines)
+            lines += [f"Rehearsal: {plan.rehearsal}"] if plan.rehearsal else []
+        lines += [f"Hazard {hazard}" for hazard in plan.hazards if not hazard.kind.blocks]
+        return Result(plan, lines)
 
     def _inspect(self) -> Inspection:
         with self._inspecting:
@@ -154,28 +168,9 @@ class CaseTools:
         return live
 
     @cached_property
-    def _plans(self) -> dict[str, Plan]:
-        case, (pinned, live) = self._case, self._sides()
-        targets = {new: old.type for _, old, new in retyped_columns(case.findings, pinned, live)}
-        dependents = Dependents()
-        if live and targets:
-            try:
-                dependents = read_dependents(self._source, live, targets)
-            except UnavailableError as error:
-                dependents = Dependents(obstacles=(f"its dependents could not be read ({error})",))
-        views = self._pinned_views([view.name for view in dependents.views])
-        owners = case.dataset.owners if case.dataset else ()
-        return plans_for(Situation(case.findings, pinned, live, owners, dependents, views))
+    def _situation(self) -> Situation:
+        return situation_of(self._case, self._source, self._store, self._inspect())
 
-    def _pinned_views(self, names: list[TableName]) -> dict[TableName, str]:
-        """Rebuilding a view that has changed for another reason too would undo that, or fail."""
-        scan = self._inspect().scan
-        unsafe = {finding.table for finding in scan.all_findings} | {
-            effect.table
-            for finding in scan.all_findings
-            if finding.table != self._case.table or finding.kind is not Kind.TYPE_CHANGED
-            for effect in finding.effects
-        }
-        known = [name for name in names if (self._source.name, name) in scan.checked]
-        pinned = self._store.baselines.relations(self._source.name, set(known) - unsafe)
-        return {name: relation.view.text for name, relation in pinned.items() if relation.view}
+    @cached_property
+    def _plans(self) -> dict[str, Plan]:
+        return {"+".join(plan.playbooks): plan for plan in plans_for(self._situation)}

@@ -4,7 +4,6 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from fnmatch import fnmatchcase
 
 from backstay.checks.declared import starting_baseline
 from backstay.checks.drift import Comparison, Pair, compare
@@ -18,7 +17,7 @@ from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
-from backstay.tools.postgres.source import Source
+from backstay.tools.postgres.source import Source, matches
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Marker, Pin
 
@@ -110,8 +109,14 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
         if pair.pinned is None and name not in comparison.anchored:
             reasons[name] = _VIEW_WAITS if pair.live else _VIEW_MISSING
     fingerprints = {name: sighting.fingerprint for name, sighting in moved.items() if sighting}
+    # One whose dependents could not be read is described again by the next scan.
+    settled = {
+        name
+        for name in comparison.unchanged
+        if (live := pairs[name].live) and live.dependents is not None
+    }
     pins = [
-        Pin(name, relation, fingerprints[name] if name in comparison.unchanged else None)
+        Pin(name, relation, fingerprints[name] if name in settled else None)
         for name, relation in comparison.anchored.items()
     ]
     _store(source, store, pins, pinned.keys(), markers, protected)
@@ -166,7 +171,7 @@ def _hold_back_views(pairs: dict[TableName, Pair], reasons: dict[TableName, str]
 
 
 def _swaps_expected(source: Source, name: TableName) -> bool:
-    return any(fnmatchcase(str(name), pattern) for pattern in source.settings.swapped_tables)
+    return any(matches(name, pattern) for pattern in source.settings.swapped_tables)
 
 
 def _store(

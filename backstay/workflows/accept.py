@@ -2,16 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
+from backstay.checks.drift.constraints import successor_of
 from backstay.domain.baseline import SchemaEdit
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import InputError, RefusedError, UnavailableError
 from backstay.domain.finding import Finding, Kind
-from backstay.domain.schema import Column, Relation
-from backstay.tools.schema_watch import inspect_source
+from backstay.domain.schema import Column, Relation, TableName
+from backstay.tools.postgres.source import Source
+from backstay.tools.schema_watch import Inspection, inspect_source
 from backstay.tools.store.baselines import Pin
 from backstay.workflows.decide import require_reason
-from backstay.workflows.scan import reconcile
+from backstay.workflows.reconcile import reconcile
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -23,6 +26,24 @@ class Accepted:
     findings: tuple[Finding, ...]
     remaining: tuple[Finding, ...]
     written: WriteBack
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """New baselines, the table's own first, and the edits to its schema in DataHub."""
+
+    pins: tuple[Pin, ...] = ()
+    edits: tuple[tuple[str, Column | None], ...] = ()
+
+    def record(
+        self, workspace: Workspace, source: str, name: TableName, *, actor: str, reason: str
+    ) -> None:
+        store = workspace.store
+        store.baselines.move(source, self.pins, actor=actor, reason=reason)
+        protection = store.protection_map()
+        dataset = protection and protection.table(source, name)
+        if dataset and self.edits:
+            store.outbox.add_schema_edit(SchemaEdit(dataset.urn, self.edits))
 
 
 def accept(
@@ -38,24 +59,45 @@ def accept(
     require_reason(reason)
     found_in, name = workspace.pinned_table(table, source)
     store = workspace.store
-    protection = store.protection_map()
-    inspection = inspect_source(found_in, store, protection)
-    for unchecked in inspection.scan.unchecked:
-        if unchecked.table == name:
-            raise UnavailableError(f"{name} could not be checked: {unchecked.reason}")
-    findings = [finding for finding in inspection.scan.all_findings if finding.table == name]
+    inspection, findings = inspect_table(workspace, found_in, name)
     if not findings:
         raise RefusedError(f"{name} has no drift of its own to accept. `backstay scan` lists it.")
     if unknown := set(columns) - {finding.column for finding in findings}:
         raise InputError(f"No finding on {name} names the column {', '.join(sorted(unknown))}.")
     taken = [finding for finding in findings if not columns or finding.column in columns]
+    acceptance = acceptance_of(inspection, name, taken)
+    with store.transaction():
+        acceptance.record(workspace, found_in.name, name, actor=actor, reason=reason)
+        if case := store.cases.current(found_in.name).get(name):
+            store.cases.save(_after_accepting(case, actor, reason, whole=taken == findings))
+    protection, started = store.protection_map(), datetime.now(UTC)
+    after = inspect_source(found_in, store, protection).scan
+    reconcile(store, found_in.name, after, protection, started)
+    remaining = tuple(finding for finding in after.findings if finding.table == name)
+    return Accepted(tuple(taken), remaining, write_back(workspace))
 
+
+def inspect_table(
+    workspace: Workspace, source: Source, name: TableName
+) -> tuple[Inspection, list[Finding]]:
+    inspection = inspect_source(source, workspace.store, workspace.store.protection_map())
+    for unchecked in inspection.scan.unchecked:
+        if unchecked.table == name:
+            raise UnavailableError(f"{name} could not be checked: {unchecked.reason}")
+    return inspection, [f for f in inspection.scan.all_findings if f.table == name]
+
+
+def acceptance_of(inspection: Inspection, name: TableName, taken: list[Finding]) -> Acceptance:
+    findings = [finding for finding in inspection.scan.all_findings if finding.table == name]
     pinned, live = inspection.pairs[name].pinned, inspection.pairs[name].live
     assert pinned
     edits = _column_edits(taken, findings, live) if live else []
     summaries = tuple(finding.summary for finding in taken)
     if live and len(taken) < len(findings):
-        pins = [Pin(name, _with_columns(pinned, live, edits), accepted=summaries)]
+        partly = _with_columns(pinned, live, edits)
+        added = [successor_of(f, live) for f in taken if f.kind is Kind.CONSTRAINT_ADDED]
+        partly = replace(partly, constraints=(*partly.constraints, *filter(None, added)))
+        pins = [Pin(name, partly, accepted=summaries)]
     else:
         pins = _as_it_is(pinned, live, summaries)
     # Views and child tables that only followed the accepted change move with it.
@@ -65,18 +107,7 @@ def accept(
         pair = inspection.pairs[follower]
         assert pair.pinned
         pins += _as_it_is(pair.pinned, pair.live, summaries)
-
-    with store.transaction():
-        store.baselines.move(found_in.name, pins, actor=actor, reason=reason)
-        dataset = protection and protection.table(found_in.name, name)
-        if dataset and edits:
-            store.outbox.add_schema_edit(SchemaEdit(dataset.urn, tuple(edits)))
-        if case := store.cases.current(found_in.name).get(name):
-            store.cases.save(_after_accepting(case, actor, reason, whole=taken == findings))
-    after = inspect_source(found_in, store, protection).scan
-    reconcile(workspace, found_in.name, after, protection)
-    remaining = tuple(finding for finding in after.findings if finding.table == name)
-    return Accepted(tuple(taken), remaining, write_back(workspace))
+    return Acceptance(tuple(pins), tuple(edits))
 
 
 def _after_accepting(case: Case, actor: str, reason: str, *, whole: bool) -> Case:

@@ -31,7 +31,8 @@ def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: st
         if oid in snapshot.unreadable:
             unchecked.append(Unchecked(source.name, name, snapshot.unreadable[oid]))
         elif not (marker and marker.by_hand and marker.is_clean_at(database, fingerprint)):
-            pins.append(Pin(name, snapshot.relations[oid], fingerprint))
+            relation = snapshot.relations[oid]
+            pins.append(Pin(name, relation, None if relation.dependents is None else fingerprint))
     present = {sighting.name for sighting in snapshot.sightings}
     pins += [
         Pin(name, None) for name, m in markers.items() if name not in present and not m.retired

@@ -15,6 +15,7 @@ from backstay.domain.plan import Plan
 _PRIORITIES = {Severity.CRITICAL: 0, Severity.HIGH: 1, Severity.MEDIUM: 2, Severity.LOW: 3}
 _STAGES = {
     Status.REVIEWED: "TRIAGE",
+    Status.APPLIED: "WORK_IN_PROGRESS",
     Status.RESOLVED: "FIXED",
     Status.DISMISSED: "NO_ACTION_REQUIRED",
 }
@@ -39,7 +40,7 @@ def incident_content(case: Case) -> IncidentContent:
         state=IncidentState.ACTIVE if case.status.is_open else IncidentState.RESOLVED,
         stage=_STAGES.get(case.status, "INVESTIGATION"),
         message=_text(f"{case.status.capitalize()} by {last.actor}: {last.reason}"),
-        findings=tuple(finding.signature for finding in case.findings),
+        findings=tuple(f.signature for f in case.findings if f.severity is not Severity.LOW),
     )
 
 
@@ -73,7 +74,12 @@ def case_report(case: Case) -> str:
 
 def formatted_sql(plan: Plan) -> str:
     """One transaction: were it run piecemeal, a failure would leave the views dropped."""
-    statements = ["BEGIN", *map(_formatted, plan.statements), "COMMIT"]
+    statements = [
+        "BEGIN",
+        "SET LOCAL lock_timeout = '2s'",
+        *map(_formatted, plan.statements),
+        "COMMIT",
+    ]
     return "\n".join(f"{statement};" for statement in statements)
 
 
@@ -114,7 +120,7 @@ def _facts(case: Case) -> Iterator[str]:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
     if found.plan and found.reviews and found.reviews[-1].approved:
-        yield from _fix(found.plan)
+        yield from _fix(found.plan, case)
     else:
         yield from ["No fix has been approved. A person needs to decide.", ""]
     yield from _items(
@@ -132,9 +138,13 @@ def _models(case: Case) -> Iterator[str]:
         yield line + (f" Path: {paths[model.urn]}" if model.urn in paths else "")
 
 
-def _fix(plan: Plan) -> Iterator[str]:
-    yield from [_text(f"{plan.summary} Backstay has not run it."), ""]
-    yield from _items([*(f"Hazard: {hazard.message}" for hazard in plan.hazards), *plan.steps])
+def _fix(plan: Plan, case: Case) -> Iterator[str]:
+    yield from [_text(plan.summary), ""]
+    facts = [*(f"Hazard {hazard}" for hazard in plan.hazards), *plan.warnings]
+    facts += [f"Rehearsal: {plan.rehearsal}"] if plan.rehearsal else []
+    if case.status is Status.REVIEWED and not plan.is_manual:
+        facts.append(f"It has not been run. To let Backstay run it: backstay approve {plan.id}")
+    yield from _items([*facts, *plan.steps])
     if plan.statements:
         script = formatted_sql(plan)
         fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", script))])

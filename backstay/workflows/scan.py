@@ -1,18 +1,15 @@
 """Check the sources, and bring the cases into line with what was found. Needs no model."""
 
-import secrets
-from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.domain.finding import Finding, Scan, Suppressed, Unchecked
-from backstay.domain.investigation import Investigation
+from backstay.domain.finding import Scan, Unchecked
 from backstay.domain.protection import ProtectionMap, Uncovered
-from backstay.domain.schema import TableName
 from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.postgres.source import Source, is_address
+from backstay.workflows.reconcile import reconcile
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -56,8 +53,13 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
             workspace, {t.source for t in protection.tables} if protection else set()
         )
     for source in sources:
+        if workspace.store.repairs.in_flight(source.name):
+            from backstay.workflows.settle import settle_abandoned
+
+            settle_abandoned(workspace, source)
+        started = datetime.now(UTC)
         found = workspace.scans.scan(source, protection)
-        resolved += reconcile(workspace, source.name, found, protection)
+        resolved += reconcile(workspace.store, source.name, found, protection, started)
         total += found
     if not total.checked and not total.unchecked and not (protection and discovers):
         pinned = ", ".join(workspace.store.baselines.sources())
@@ -95,63 +97,3 @@ def current_map(workspace: Workspace) -> ProtectionMap | None:
 
     workspace.say("Discovering models in DataHub" + (", as the settings changed" if stored else ""))
     return discover(workspace)
-
-
-def reconcile(
-    workspace: Workspace, source: str, found: Scan, protection: ProtectionMap | None
-) -> list[Case]:
-    """Open, update and resolve cases. Gives those that this scan resolved."""
-    by_table: dict[TableName, list[Finding]] = defaultdict(list)
-    for finding in found.findings:
-        by_table[finding.table].append(finding)
-    store, resolved = workspace.store, []
-    if not by_table and not store.cases.current(source):
-        return []
-    with store.transaction():
-        current = store.cases.current(source)
-        for table, case in current.items():
-            if (source, table) in found.checked and table not in by_table:
-                case = replace(case, current=False)
-                if case.status.is_open and (suppressed := found.suppressed_on(table)):
-                    reason = " ".join(line for item in suppressed for line in item.lines)
-                    case = case.moved(Status.DISMISSED, BACKSTAY, reason)
-                elif case.status.is_open:
-                    case = case.moved(Status.RESOLVED, BACKSTAY, "A rescan found no drift.")
-                    resolved.append(case)
-                store.cases.save(case)
-        for table, findings in by_table.items():
-            earlier = current.get(table)
-            if earlier and not earlier.status.is_open:
-                if {f.signature for f in findings} <= {f.signature for f in earlier.findings}:
-                    continue  # A person has closed the case on exactly this drift.
-                store.cases.save(replace(earlier, current=False))
-                earlier = None
-            case = earlier or _new_case(source, table, findings)
-            case = _with_findings(case, findings, found.suppressed_on(table), protection)
-            if case != earlier:
-                store.cases.save(case)
-    return resolved
-
-
-def _new_case(source: str, table: TableName, findings: list[Finding]) -> Case:
-    case = Case(secrets.token_hex(6), source, table, datetime.now(UTC), tuple(findings))
-    return case.noting(BACKSTAY, "opened", case.title)
-
-
-def _with_findings(
-    before: Case,
-    findings: list[Finding],
-    suppressed: tuple[Suppressed, ...],
-    protection: ProtectionMap | None,
-) -> Case:
-    case = replace(before, findings=tuple(findings), suppressed=suppressed)
-    if protection:
-        models = tuple(protection.model(model.urn) for model in case.affected)
-        dataset = protection.table(case.source, case.table) or case.dataset
-        case = replace(case, dataset=dataset, models=models)
-    if case.signature != before.signature:
-        case = replace(case, investigation=Investigation())
-        return case.moved(Status.INVESTIGATING, BACKSTAY, f"The drift changed: {case.title}.")
-    # A reviewed case may only now have come onto a lineage path.
-    is_public = case.incident or (case.status is Status.REVIEWED and case.dataset)
-    return case.published() if is_public and case != before else case

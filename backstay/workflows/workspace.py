@@ -7,6 +7,7 @@ from functools import cached_property
 
 from backstay.domain.errors import InputError
 from backstay.domain.finding import stable_id
+from backstay.domain.repair import Repair
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
 from backstay.tools.postgres.source import Source, configured_sources, find_source
@@ -52,6 +53,17 @@ class Workspace:
                 "add one under [sources] in backstay.toml."
             )
         return configured_sources(self.settings)
+
+    def source_of(self, repair: Repair, given: str | None = None) -> Source:
+        """A plan runs only on the source that it was made for."""
+        if given is None and repair.source not in self.settings.sources:
+            raise InputError(
+                f"Plan {repair.id} is for {repair.source}. Give its URL with --source."
+            )
+        source = find_source(self.settings, given or repair.source)
+        if source.name != repair.source:
+            raise InputError(f"Plan {repair.id} is for {repair.source}, not for {source.name}.")
+        return source
 
     def pinned_table(self, text: str, only: str | None = None) -> tuple[Source, TableName]:
         """The one pinned table that `schema.table`, or a bare `table`, means."""

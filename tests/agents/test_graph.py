@@ -82,11 +82,13 @@ def test_a_veto_stands_though_the_model_approves(drifted, model, database, cli):
     first, second = case["reviews"]
     assert (first["model_approved"], first["approved"]) == (True, False)
     assert model.asked("FixAuthor")[1].offered == second["playbooks"] == ["hand_over"]
+    for request in (model.asked("Reviewer")[0], model.asked("FixAuthor")[1]):
+        assert "uncastable_values (1 row)" in request.prompt and "ctid" not in request.prompt
 
 
 def test_a_faulty_template_is_stopped_by_the_validator(drifted, model, cli, monkeypatch):
     monkeypatch.setattr(
-        "backstay.playbooks.restore_type.SET_LOCK_TIMEOUT", "TRUNCATE public.orders"
+        "backstay.playbooks.restore_type.render", lambda *_, **__: "TRUNCATE public.orders"
     )
     cli.configure("agents", max_rounds=1)
     case = cli.respond()

@@ -29,8 +29,8 @@ def test_the_whole_graph_runs_on_a_real_model_and_leaves_no_process(cli):
     assert outcome.code == 0, outcome.err
     (case,) = outcome.json["cases"]
     # So small a model proves the plumbing. Either verdict is honest.
-    assert case["status"] in ("reviewed", "escalated")
-    assert case["incident"]["state"] == "ACTIVE"
+    assert {"reviewed", "escalated"} & {entry["action"] for entry in case["history"]}
+    assert (case["status"], case["incident"]["state"]) == ("resolved", "RESOLVED")
     assert {agent["name"] for agent in case["agents"]} == AGENTS
     for agent in case["agents"]:
         assert agent["model"] == SMALL_MODEL and agent["reasoning"] in outcome.err
@@ -50,7 +50,10 @@ def test_the_wheel_tells_the_story_from_outside_the_checkout(model, tmp_path):
     run = "import backstay.app.cli as c; assert 'site' in c.__file__; c.main()"
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     done = subprocess.run(
-        [sys.executable, "-c", run, "demo", "--json"], env=environment, capture_output=True
+        [sys.executable, "-c", run, "demo", "--json"],
+        env=environment,
+        capture_output=True,
+        input=b"",
     )
     assert done.returncode == 0, done.stderr
     (case,) = json.loads(done.stdout)["cases"]
@@ -65,7 +68,9 @@ def test_the_wheel_tells_the_story_from_outside_the_checkout(model, tmp_path):
         ("churn_predictor_7", "possible"),
     ]
     assert case["impact"][0]["rows"] >= 100_000 and "Role etl" in case["cause"]["evidence"][0]
-    assert (case["plan"]["playbooks"], case["incident"]["state"]) == (["restore_type"], "ACTIVE")
+    assert (case["plan"]["playbooks"], case["incident"]["state"]) == (["restore_type"], "RESOLVED")
+    for told in (b"DATA_SCHEMA, ACTIVE", b"Passed on a shadow", b"approves as its own operator"):
+        assert told in done.stderr
 
 
 def test_an_escalation_is_shown_and_published_and_no_real_catalog_is_touched(
@@ -76,8 +81,9 @@ def test_an_escalation_is_shown_and_published_and_no_real_catalog_is_touched(
     assert outcome.code == 0 and "The case is escalated" in outcome.out
     assert hub.server.requests == []
     monkeypatch.setenv("BACKSTAY_HOME", "kept")
-    (case,) = cli.json("cases")["cases"]
-    assert (case["status"], case["incident"]["state"]) == ("escalated", "ACTIVE")
+    (case,) = cli.json("cases", "--all")["cases"]
+    actions = [entry["action"] for entry in case["history"]]
+    assert actions == ["opened", "escalated", "published", "approved", "applied", "resolved"]
 
 
 @pytest.mark.parametrize("how", ["terminate", *(["kill"] if sys.platform == "linux" else [])])

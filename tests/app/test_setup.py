@@ -129,7 +129,7 @@ def test_doctor_reports_every_problem_not_only_the_first(shop, hub, model, cli):
     model.answers[None] = [Status(401)]
     cli.configure("sources.down", url=f"postgresql://127.0.0.1:{free_port()}/down")
     found = problems(cli, code=1)
-    for part in ("may not write incidents", "Source down", "did not answer", "audit install"):
+    for part in ("may not write incidents", "refused", "did not answer", "audit install"):
         assert part in found
     assert "tag models" not in found
 

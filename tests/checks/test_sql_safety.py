@@ -4,16 +4,20 @@ from pathlib import Path
 import pytest
 
 from backstay.checks.sql_safety import table_scope, validate
-from backstay.domain.plan import Action, Scope, ScopedView
-from backstay.domain.schema import TableName
+from backstay.domain.plan import Action, Scope, ScopedObject
+from backstay.domain.schema import ObjectKind, TableName
 from tests.support import DATA
 
 CASES = tomllib.loads((DATA / "validator.toml").read_text())["case"]
 TABLE = TableName("public", "t")
+VIEW = TableName("public", "v")
 REBUILD = Scope(
     TABLE,
-    (Action.REBUILD_VIEW,),
-    (ScopedView(TableName("public", "v"), "SELECT a FROM public.t;"),),
+    objects=(ScopedObject(ObjectKind.VIEW, VIEW), ScopedObject(ObjectKind.CONSTRAINT, TABLE, "k")),
+    definitions=(
+        "CREATE VIEW public.v AS SELECT a FROM public.t",
+        "ALTER TABLE public.t ADD CONSTRAINT k CHECK (f(a))",
+    ),
 )
 
 
@@ -94,11 +98,23 @@ def test_a_scope_allows_only_its_own_kinds_of_statement():
     ("script", "expected"),
     [
         ("drop view public.v; create view public.v as select a\nfrom public.t", set()),
-        ("drop view public.v; create view public.v as select 0 as a", {"view_definition"}),
+        ("drop view public.v; create view public.v as select 0 as a", {"definition"}),
+        (
+            "alter table public.t drop constraint k; "
+            "alter table public.t add constraint k check (f(a))",
+            set(),
+        ),
+        ("alter table public.t add constraint k check (g(a))", {"definition"}),
+        ("alter table public.t drop constraint j", {"out_of_scope"}),
+        ("alter view public.v alter a set default g()", {"definition"}),
+        ("alter view public.v owner to etl, alter a set default g()", {"statement_kind"}),
+        ("drop index public.k", {"out_of_scope"}),
+        ("create table public.v as select a from public.t", {"statement_kind"}),
+        ("alter type public.e rename value 'a' to 'b'", {"statement_kind"}),
         ("drop view public.v", {"view_not_rebuilt"}),
         ("drop view public.v cascade; create view public.v as select a from public.t", {"cascade"}),
         ("create view public.w as select a from public.t", {"out_of_scope"}),
     ],
 )
-def test_a_view_may_only_come_back_as_it_was_pinned(script, expected):
+def test_an_object_may_only_come_back_as_the_catalog_gave_it(script, expected):
     assert rules(script, REBUILD) == expected

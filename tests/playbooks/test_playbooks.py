@@ -1,162 +1,112 @@
-"""Each plan is made by a real run, then executed on the real database."""
-
-import shlex
+"""What the agents are offered, and plans that a person carries out."""
 
 import psycopg
 import pytest
 
-from tests.support.scripted_model import choose
-
-VIEWS = """
-create view v with (security_barrier) as select id, max(amount) as top from t group by id;
-create view w as select top from v;
-alter view v owner to etl; grant select on t to etl;
-grant select on w to public; grant select (top) on v to monitor with grant option;
-comment on view v is 'it''s the \\ largest'; comment on column v.top is '100%';
-"""
-
 
 @pytest.fixture
-def plan_after(pinned, database, model, cli):
+def plan_after(pinned, database, cli):
     def plan(setup, change):
         pinned(setup)
         database.run(change)
-        return cli.respond()["plan"]
+        return cli.json("plan")["plans"][0]
 
     return plan
 
 
-def execute(database, plan):
-    database.send(";\n".join(plan["statements"]))
-
-
-@pytest.mark.parametrize(
-    ("setup", "change"),
-    [
-        (
-            "create table t(id int, amount float8); insert into t values (1, 9), (1, 10);" + VIEWS,
-            "drop view w, v; alter table t alter amount type varchar;" + VIEWS,
-        ),
-        (
-            "create table t(a int default floor(random()) unique); insert into t values (5)",
-            "alter table t alter a drop default, alter a type text, "
-            "alter a set default floor(random())",
-        ),
-        (
-            'create table "Pay;ments"("we""ird %s {0}" int[]); '
-            "insert into \"Pay;ments\" values ('{3}')",
-            'alter table "Pay;ments" alter "we""ird %s {0}" type text[]',
-        ),
-        (
-            'create table t(d int, x char(3) collate "C") partition by list (d);'
-            "create table t1 partition of t for values in (1); insert into t values (1, '123')",
-            "alter table t alter x type int using x::int",
-        ),
-        (
-            'create type "St" as enum (\'ok\'); create table t(s "St"); '
-            "insert into t values ('ok')",
-            "alter table t alter s type text",
-        ),
-    ],
-    ids=["views", "default", "quoting", "partitions", "enum"],
-)
-def test_restoring_a_type_gives_back_the_same_database(setup, change, pinned, model, database, cli):
-    pinned(setup)
+def test_the_sql_in_a_report_repairs_the_table_or_changes_nothing(shop, model, database, cli):
     healthy = database.dump()
-    database.run(change)
-    drifted = database.dump()
+    shop.retype()
     case = cli.respond()
-    assert (case["plan"]["playbooks"], case["plan"]["status"]) == (["restore_type"], "ready")
+    report = cli("cases", "show", case["id"], "--markdown").out
+    script = report.split("```sql\n")[1].split("```")[0]
+
+    database.run("insert into orders (id, amount) values (99, 'n/a')")
+    drifted = database.dump()
+    with pytest.raises(psycopg.DatabaseError):
+        database.run(script)
     assert database.dump() == drifted
 
-    report = cli("cases", "show", case["id"], "--markdown").out
-    database.send(report.split("```sql\n")[1].split("```")[0])
+    database.run("delete from orders where id = 99")
+    database.run(script)
     assert database.dump() == healthy
     assert cli.json("scan", code=0)["resolved"] == [case["id"]]
 
 
-@pytest.mark.parametrize(
-    ("afterwards", "named"),
-    [
-        ("create view late as select a from t", "view public.late"),
-        ("create materialized view m as select a from t", "materialized view public.m"),
-        ("create index k on t(lower(a))", "index public.k"),
-        ("alter table t add constraint k check (a <> '')", "constraint k"),
-        ("create policy k on t using (a = 'x')", "policy k"),
-        ("create table u(r t)", "column r of table public.u"),
-        ("alter table t add b int generated always as (length(a)) stored", "column b"),
-        ("alter table t alter a type uuid using null", "cannot cast type uuid to integer"),
-    ],
-)
-def test_what_is_in_the_way_of_a_cast_is_named_in_the_hand_over(
-    afterwards, named, plan_after, model
-):
-    model.answers["FixAuthor"] = [choose("hand_over")]
-    plan = plan_after("create table t(a int)", f"alter table t alter a type text; {afterwards}")
-    assert "restore_type" not in model.asked("FixAuthor")[0].offered
-    assert named in " ".join(plan["steps"])
+def test_a_plan_and_its_undo_can_be_exported_as_migrations(plan_after, database, cli):
+    name = '"a\n-- b"'
+    plan = plan_after(f"create table t({name} int)", f"alter table t rename {name} to c")
+    drifted = database.dump()
+    database.run(cli("export", plan["id"]).out)
+    assert cli.findings() == []
+    database.run(cli("export", plan["id"], "--undo").out)
+    assert database.dump() == drifted
 
 
-def test_a_view_that_was_also_changed_on_purpose_is_not_rebuilt(pinned, model, database, cli):
+def test_an_exported_cast_refuses_a_long_value_that_arrives_later(plan_after, database, cli):
+    plan = plan_after("create table t(a varchar(3))", "alter table t alter a type int using a::int")
+    database.run("insert into t values (123456)")
+    with pytest.raises(psycopg.DatabaseError, match="value too long"):
+        database.run(cli("export", plan["id"]).out)
+
+
+def test_playbooks_that_apply_together_are_offered_together(pinned, model, database, cli):
+    pinned("create table t(a int)")
+    database.run("alter table t alter a type text, add b int; insert into t values ('x')")
+    case = cli.respond()
+    offers = [request.offered for request in model.asked("FixAuthor")]
+    assert offers == [["restore_type+accept_column", "hand_over"], ["hand_over"]]
+    assert case["plan"]["status"] == "manual"
+
+
+def test_a_reversal_warns_of_writers_and_gives_the_other_choice(plan_after):
+    plan = plan_after("create table t(a int)", "alter table t rename a to b")
+    assert "Writers may now depend" in plan["warnings"][0]
+    assert "backstay accept public.t" in plan["steps"][0]
+
+
+def test_a_plan_names_the_findings_that_it_leaves_open(plan_after, cli):
+    plan = plan_after(
+        "create domain d as int not null; create table t(a int, b d)",
+        "alter table t alter a type text; alter domain d drop not null",
+    )
+    assert "t.b: domain changed" in plan["steps"][-1]
+    cli.json("apply", plan["id"], "--yes", code=0)
+    assert cli.findings() == [("domain_changed", "t", "b")]
+
+
+def test_a_view_that_was_also_changed_on_purpose_needs_a_plan_of_its_own(pinned, database, cli):
     pinned("create table t(id int, a int); create view v as select a from t")
     database.run(
         "drop view v; alter table t alter a type text; "
         "create view v as select a from t where id > 0"
     )
-    assert {case["plan"]["playbooks"][0] for case in cli.json("respond")["cases"]} == {"hand_over"}
+    table, view = cli.json("plan")["plans"]
+    assert (table["status"], view["playbooks"]) == ("manual", ["restore_view"])
+    cli.json("apply", view["id"], "--yes", code=0)
+    assert [plan["status"] for plan in cli.json("plan")["plans"]] == ["ready"]
 
 
-def test_a_cast_that_would_cut_values_short_is_vetoed(pinned, model, database, cli):
-    pinned("create table t(a varchar(3))")
-    database.run(
-        "alter table t alter a type int using a::int; insert into t values (123), (123456)"
-    )
-    case = cli.respond()
-    assert (case["impact"][0]["uncastable"], case["plan"]["playbooks"]) == (1, ["hand_over"])
-
-
-def test_the_cast_itself_refuses_a_long_value_that_arrives_later(plan_after, database):
-    plan = plan_after("create table t(a varchar(3))", "alter table t alter a type int using a::int")
-    database.run("insert into t values (123456)")
-    with pytest.raises(psycopg.errors.StringDataRightTruncation):
-        execute(database, plan)
-
-
-def test_a_cast_across_time_zones_is_a_hazard(plan_after):
-    plan = plan_after("create table t(at timestamptz)", "alter table t alter at type timestamp")
-    assert [hazard["kind"] for hazard in plan["hazards"]] == ["time_zone_assumed"]
-
-
-def test_a_recreated_column_invents_nothing_and_its_case_stays_open(plan_after, database, cli):
-    plan = plan_after(
-        "create table t(id int, cur text not null default 'USD'); insert into t values (1, 'NOK')",
-        "alter table t drop cur",
-    )
-    assert [hazard["kind"] for hazard in plan["hazards"]] == ["data_not_recoverable"]
-    assert "history is gone" in plan["summary"]
-    execute(database, plan)
-    database.run("insert into t values (2)")
-    assert database.value("select array_agg(cur order by id) from t") == "{NULL,USD}"
-    assert cli.findings() == [("column_replaced", "t", "cur")]
-
-
-def test_the_step_that_accepts_a_new_column_works_as_written(plan_after, cli):
-    plan = plan_after("create table t(id int)", """alter table t add "-it's $(new)" text""")
-    assert (plan["playbooks"], plan["statements"]) == (["accept_column"], [])
-    _, *arguments = shlex.split(plan["steps"][0].removeprefix("Run: "))
-    assert cli(*arguments).code == 0
+def test_a_view_off_the_lineage_path_comes_back_as_it_was_before_the_drift(shop, database, cli):
+    aside = "create view aside as select max(amount) as top from orders;"
+    database.run(aside)
     assert cli.findings() == []
+    healthy = database.dump()
+    database.run("drop view aside")
+    shop.retype()
+    database.run(aside)
+    cli.configure("sources.shop", repair_url=database.url())
+    (plan,) = cli.json("plan")["plans"]
+    cli.json("apply", plan["id"], "--yes", code=0)
+    assert database.dump() == healthy
 
 
-@pytest.mark.parametrize("change", ["drop table t", "alter table t rename a to b"])
-def test_the_hand_over_is_there_when_nothing_else_applies(change, plan_after, model):
-    plan = plan_after("create table t(a int)", change)
-    assert model.asked("FixAuthor")[0].offered == plan["playbooks"] == ["hand_over"]
-
-
-def test_a_plan_names_the_findings_that_it_leaves_open(plan_after):
-    plan = plan_after("create table t(a int, b int)", "alter table t alter a type text, drop b")
-    assert "t.b: column dropped" in plan["steps"][-1]
+def test_drift_from_before_the_first_pin_under_a_view_is_handed_over(hub, database, cli):
+    database.run("create table t(a text); create view v as select max(a) from t")
+    hub.model("fraud", [hub.table("public.t", {"a": "INTEGER"})])
+    (plan,) = cli.json("plan")["plans"]
+    assert plan["status"] == "manual"
+    assert "view public.v, whose definition from before the drift" in plan["steps"][1]
 
 
 def test_a_type_from_datahub_never_becomes_sql(hub, model, database, cli):
@@ -165,3 +115,14 @@ def test_a_type_from_datahub_never_becomes_sql(hub, model, database, cli):
     case = cli.respond()
     assert "not the name of a PostgreSQL type" in case["impact"][0]["error"]
     assert case["plan"]["playbooks"] == ["hand_over"]
+
+
+def test_a_request_for_approval_fits_on_one_screen(pinned, database, cli):
+    views = "".join(f"create view v{n} as select a from t;" for n in range(12))
+    pinned(f"create table t(a int); {views}")
+    dropped = ", ".join(f"v{n}" for n in range(12))
+    database.run(f"drop view {dropped}; alter table t alter a type text; {views}")
+    lines = cli("plan").out.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines)) <= 104
+    labels = {line.split()[0] for line in lines if line[:1].strip()}
+    assert labels >= {"Cause", "Evidence", "SQL", "Hazards", "Rehearsal", "Undo"}

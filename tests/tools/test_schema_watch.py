@@ -91,6 +91,8 @@ def test_a_scan_works_through_pgbouncer_and_leaves_its_session_alone(pinned, dat
         assert cli.findings() == []
         database.run("alter table ev alter d drop not null")
         assert cli.findings() == [("nullability_changed", "ev", "d")]
+        (plan,) = cli.json("plan")["plans"]
+        assert "behind a pooler" in plan["hazards"][-1]["message"]
         settings = "show search_path; show lock_timeout; show default_transaction_read_only"
         assert pooled.run(settings, "monitor") == database.run(settings, "monitor")
 

@@ -1,5 +1,6 @@
 """The command line. Commands import their workflow when they run, which keeps start-up short."""
 
+import atexit
 import gc
 import os
 import signal
@@ -8,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from backstay.app.cli import baselines, cases, checks, setup
+from backstay.app.cli import baselines, cases, checks, repairs, setup
 from backstay.domain.errors import BackstayError
 
 app = typer.Typer(
@@ -28,6 +29,12 @@ for command in (
     baselines.pin,
     checks.scan,
     checks.respond,
+    repairs.plan,
+    repairs.approve,
+    repairs.reject,
+    repairs.apply,
+    repairs.undo,
+    repairs.export,
     baselines.accept,
     baselines.history,
     checks.validate,
@@ -63,8 +70,9 @@ def _stop(number: int, frame: object) -> None:
 
 
 def main() -> None:
-    # At the default, the collector spends a tenth of a short command walking imported modules.
+    # Otherwise the collector spends much of a short command, and of its exit, on imported modules.
     gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handled = [number for number in signals if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, _stop) for number in handled}

@@ -7,6 +7,7 @@ from backstay.domain.case import Case
 from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecked
 from backstay.domain.plan import Plan
 from backstay.domain.protection import ProtectionMap, Uncovered
+from backstay.domain.repair import Repair
 from backstay.tools.documents import to_plain
 from backstay.workflows.scan import ScanReport
 from backstay.workflows.write_back import WriteBack
@@ -86,6 +87,7 @@ def case(item: Case) -> Document:
             "pending": incident.pending,
             "on_models": incident.on_models,
         },
+        "data_lost": item.data_lost,
         "history": to_plain(item.history),
     }
 
@@ -131,6 +133,21 @@ def _plan(plan: Plan) -> Document:
         "statements": plan.statements,
         "steps": plan.steps,
         "hazards": to_plain(plan.hazards),
+        "warnings": plan.warnings,
+        "vetoes": to_plain(plan.vetoes),
+        "rehearsal": plan.rehearsal,
+        "undo": plan.undo and {"summary": plan.undo_note, "statements": plan.undo.statements},
+    }
+
+
+def repair(item: Repair) -> Document:
+    return _plan(item.plan) | {
+        "case": item.case,
+        "source": item.source,
+        "schema": item.table.schema,
+        "table": item.table.name,
+        "stage": item.stage,
+        "decisions": to_plain(item.decisions),
     }
 
 

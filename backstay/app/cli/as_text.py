@@ -3,6 +3,7 @@
 import textwrap
 import threading
 from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -15,6 +16,10 @@ from backstay.tools.datahub.urns import short_name
 from backstay.workflows.scan import ScanReport
 from backstay.workflows.write_back import WriteBack
 
+if TYPE_CHECKING:
+    from backstay.workflows.apply import Done
+
+_REQUEST_COLORS = {"Veto": "red", "Hazards": "yellow", "SQL": "cyan"}
 _SEVERITY_COLORS = {Severity.CRITICAL: "red", Severity.HIGH: "red", Severity.MEDIUM: "yellow"}
 _AGENT_COLORS = dict(zip(AgentName, ("cyan", "magenta", "yellow", "green", "blue"), strict=True))
 _EVENT_LABELS = {
@@ -81,13 +86,39 @@ def case_outcome(case: Case) -> None:
     plan = case.investigation.plan
     if case.status is Status.REVIEWED and plan:
         show(f"  Fix: {plan.summary}")
+        if not plan.is_manual:
+            show(f"  Plan {plan.id} is {plan.status}. To see and approve it: backstay plan")
         if case.incident is None:
             show("  No incident: the table is on no model's lineage path in DataHub.")
     elif case.status is Status.ESCALATED and case.incident is None:
-        show(f"  No fix was approved. To raise it: backstay cases publish {case.id} --reason ...")
+        show(f"  {case.history[-1].reason}")
+        show(f"  To raise it in DataHub: backstay cases publish {case.id} --reason ...")
     elif case.status is Status.FAILED:
         show(f"  {case.history[-1].reason} The next run tries again.", "yellow")
     show(f"  Details: backstay cases show {case.id}")
+
+
+def request(rows: Iterable[tuple[str, str]]) -> None:
+    color = None
+    for label, text in rows:
+        color = _REQUEST_COLORS.get(label) if label else color
+        lines = textwrap.wrap(text, 88, break_long_words=False, break_on_hyphens=False)
+        show(f"{label:<11}" + f"\n{'':<13}".join(lines), color, bold=label == "Plan")
+    show()
+
+
+def outcome(done: "Done") -> str:
+    repair, case = done.repair, done.case
+    text = f"Plan {repair.id} is {repair.stage}, and case {case.id} is {case.status}."
+    if case.data_lost and case.status is Status.APPLIED:
+        text += " Data was lost, so it stays open until you run `backstay cases resolve`."
+    return text
+
+
+def done(result: "Done") -> None:
+    show(outcome(result), "green")
+    scan(result.report)
+    written(result.report.written)
 
 
 def protection_map(found: ProtectionMap) -> None:

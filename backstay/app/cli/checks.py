@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from backstay.app.cli.options import Json, Model, Source, workspace
-from backstay.app.cli.output import show, show_json
+from backstay.app.cli.output import show, show_json, warn
 
 
 def scan(source: Source = None, json: Json = False) -> None:
@@ -24,15 +24,21 @@ def scan(source: Source = None, json: Json = False) -> None:
 
 
 def respond(source: Source = None, model: Model = None, json: Json = False) -> None:
-    """Scan, have the agents investigate each drift, and write incidents to DataHub."""
+    """Scan, have the agents investigate each drift, write incidents, and apply approved plans."""
     from backstay.app.cli import as_json, as_text
     from backstay.workflows.respond import respond
 
     response = respond(workspace(model), source, as_text.event_printer())
     if json:
         cases = {"cases": list(map(as_json.case, response.cases))}
-        show_json(cases | as_json.scan(response.report))
+        applied = [done.repair.id for done in response.repairs.done]
+        repairs = {"applied": applied, "not_applied": response.repairs.refused}
+        show_json(cases | repairs | as_json.scan(response.report))
     else:
+        for done in response.repairs.done:
+            show(as_text.outcome(done), "green")
+        for reason in response.repairs.refused:
+            warn(reason)
         as_text.scan(response.report)
         for case in response.cases:
             if case.status.is_open:

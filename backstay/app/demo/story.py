@@ -1,9 +1,12 @@
 """The story, told through the workflows that production uses."""
 
+import sys
 import tempfile
 import textwrap
 import time
 from pathlib import Path
+
+import typer
 
 from backstay.app.cli import as_text
 from backstay.app.cli.output import progress, show
@@ -21,13 +24,17 @@ from backstay.settings import (
 from backstay.tools.datahub.catalog import open_catalog
 from backstay.tools.models import require_model
 from backstay.tools.postgres.server import Server, throwaway_server
-from backstay.workflows import audit, decide
+from backstay.workflows import audit, authorise, decide
+from backstay.workflows.apply import apply
 from backstay.workflows.discover import discover
+from backstay.workflows.plan import make_plans
+from backstay.workflows.request import approval_request
 from backstay.workflows.respond import respond
 from backstay.workflows.scan import scan
 from backstay.workflows.workspace import Workspace
 
 LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_OPERATOR = "demo operator"
 
 
 def tell(user_settings: Settings, keep: Path | None = None) -> list[Case]:
@@ -61,6 +68,7 @@ def tell(user_settings: Settings, keep: Path | None = None) -> list[Case]:
 
         _chapter("Five agents investigate")
         cases = [_conclude(workspace, case) for case in _respond(workspace)]
+        cases = [_repair(workspace, server, case) for case in cases]
     show(f"\nDone in {time.monotonic() - started:.0f} s. Everything that was started has stopped.")
     if keep:
         show(f"To read the case: BACKSTAY_HOME={keep} backstay cases show {cases[0].id}")
@@ -81,11 +89,14 @@ def _choose_model(model: ModelSettings) -> ModelSettings:
 def _settings(user: Settings, model: ModelSettings, server: Server, home: Path) -> Settings:
     """Of the user's settings only the model and the agents' limits: never a real catalog."""
     url = server.url(database.DATABASE, database.MONITOR_ROLE)
+    owner = server.url(database.DATABASE, database.ETL_ROLE)
     return Settings.model_construct(
         home=home,
         datahub=DataHubSettings(file=home / "datahub.db"),
         discovery=DiscoverySettings(),
-        sources={database.DATABASE: SourceSettings.model_validate({"url": url})},
+        sources={
+            database.DATABASE: SourceSettings.model_validate({"url": url, "repair_url": owner})
+        },
         model=model,
         agents=user.agents,
     )
@@ -114,7 +125,7 @@ def _conclude(workspace: Workspace, case: Case) -> Case:
         show(f"The case is escalated. {case.history[-1].reason}", "yellow")
         show(f"The demo publishes it as a person would: backstay cases publish {case.id}")
         case, written = decide.publish(
-            workspace, case.id, actor="demo", reason="The drift is real; a person picks the fix."
+            workspace, case.id, actor=_OPERATOR, reason="The drift is real; a person picks the fix."
         )
         as_text.written(written)
     if case.incident is None or case.incident.state is not IncidentState.ACTIVE:
@@ -128,6 +139,38 @@ def _conclude(workspace: Workspace, case: Case) -> Case:
     show(f"Assigned to {assignees}")
     as_text.report(incident["description"])
     return case
+
+
+def _repair(workspace: Workspace, server: Server, case: Case) -> Case:
+    _chapter("Rehearsal and approval")
+    proposed = case.investigation.plan
+    if case.status is Status.REVIEWED and proposed and not proposed.is_manual:
+        repair = workspace.store.repairs.get(proposed.id)
+    else:
+        show("The agents left the repair to a person, who now runs: backstay plan")
+        (repair,) = make_plans(workspace).repairs
+    as_text.request(approval_request(repair, case))
+    if not sys.stdin.isatty():
+        show("There is no terminal to ask at, so the demo approves as its own operator.")
+    elif not typer.confirm("Approve this plan?", default=True, err=True):
+        authorise.reject(workspace, repair.id, actor=_OPERATOR, reason="Declined in the demo.")
+        show("Rejected. The database stays as it is, and the incident stays ACTIVE.")
+        return workspace.store.cases.get(case.id)
+    hazards = [hazard.kind for hazard in repair.plan.hazards]
+    authorise.approve(
+        workspace, repair.id, accept=hazards, actor=_OPERATOR, reason="Approved in the demo."
+    )
+
+    _chapter("The repair")
+    show(f"The executor connects as the table's owner, {database.ETL_ROLE}, for one transaction.")
+    done = apply(workspace, repair.id)
+    as_text.done(done)
+    show(
+        f"The largest payment that the fraud model sees is {database.largest_amount(server)} again."
+    )
+    if done.case.incident is None or done.case.incident.state is not IncidentState.RESOLVED:
+        raise UnavailableError("The incident was not resolved; the reason is above.")
+    return done.case
 
 
 def _chapter(title: str) -> None:

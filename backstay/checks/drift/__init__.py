@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from backstay.checks.drift.constraints import referenced_columns
-from backstay.checks.drift.tables import compare_table
+from backstay.checks.drift.tables import compare_table, with_known_dependents
 from backstay.checks.drift.views import Ripple, compare_view, felt_by, ripples_of
 from backstay.domain.finding import Effect, Finding, Kind
 from backstay.domain.schema import Relation, TableName
@@ -76,7 +76,7 @@ def compare(
         if view.finding:
             result.findings.append(view.finding)
         elif pair.live and not view.causes:
-            result.anchored[name] = pair.live
+            result.anchored[name] = with_known_dependents(pair.live, pair.pinned)
             result.unchanged.add(name)
 
     own = []

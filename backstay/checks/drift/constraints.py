@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from backstay.checks.drift.meaning import Allowances, meaning, same_stamp
-from backstay.checks.sql_tree import Node, SqlSyntaxError, names
+from backstay.checks.sql_tree import Node, SqlSyntaxError, names, parse
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import Constraint, ConstraintKind, Relation
 
@@ -53,9 +53,17 @@ def compare_constraints(
         )
 
 
+def successor_of(finding: Finding, live: Relation) -> Constraint | None:
+    """The live constraint that a `constraint_changed` or `constraint_added` finding describes."""
+    return next((item for item in live.constraints if _describe(item) == finding.after), None)
+
+
 def referenced_columns(foreign_key: Constraint) -> set[str]:
-    node = _parsed(foreign_key.definition.text, Allowances(), is_live=False)
-    return set(names(node["pk_attrs"]))
+    return set(names(parse_constraint(foreign_key.definition.text)["pk_attrs"]))
+
+
+def parse_constraint(definition: str) -> Node:
+    return _constraint_in(parse(f"ALTER TABLE t ADD {definition}"))
 
 
 def _successor(
@@ -94,7 +102,7 @@ def _meaning(constraint: Constraint, allowances: Allowances, is_live: bool) -> A
         elements = [element["index_elem"] for element in index["index_params"]]
         keys = [str(element.get("name") or element["expr"]) for element in elements]
         return _uniqueness(keys, index)
-    node = _parsed(text, allowances, is_live=is_live)
+    node = _constraint_in(meaning(f"ALTER TABLE t ADD {text}", allowances, is_live=is_live))
 
     def columns(part: str) -> list[str]:
         pinned_names = allowances.pinned_names if is_live else {}
@@ -108,8 +116,8 @@ def _meaning(constraint: Constraint, allowances: Allowances, is_live: bool) -> A
     return pairs, {key: value for key, value in node.items() if key not in validity}
 
 
-def _parsed(definition: str, allowances: Allowances, *, is_live: bool) -> Node:
-    statement = meaning(f"ALTER TABLE t ADD {definition}", allowances, is_live=is_live)[0]
+def _constraint_in(statements: list[Node]) -> Node:
+    (statement,) = statements
     node: Node = statement["alter_table_stmt"]["cmds"][0]["alter_table_cmd"]["def"]["constraint"]
     return node
 

@@ -9,6 +9,14 @@ from backstay.checks.drift.meaning import Allowances, same_meaning
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import ConstraintKind, Expression, Policy, Relation, TableName
 
+# Drift of these kinds does not change how a view or an index on the table is written.
+_SPARE_DEPENDENTS = {
+    Kind.COLUMN_ADDED,
+    Kind.CONSTRAINT_ADDED,
+    Kind.DEFAULT_CHANGED,
+    Kind.NULLABILITY_CHANGED,
+}
+
 
 def compare_table(
     pinned: Relation,
@@ -54,10 +62,17 @@ def compare_table(
     findings += [*constraints, *_storage_and_access(pinned, live, allowances)]
 
     if not findings:
-        return [], live
+        return [], with_known_dependents(live, pinned)
     if swap:
         return findings, pinned
+    if all(finding.kind in _SPARE_DEPENDENTS for finding in findings):
+        pinned = replace(pinned, dependents=with_known_dependents(live, pinned).dependents)
     return findings, _anchored(replace(pinned, columns=columns.anchored), live, same_table)
+
+
+def with_known_dependents(live: Relation, pinned: Relation) -> Relation:
+    """A lock may have kept the live ones from being read."""
+    return replace(live, dependents=pinned.dependents) if live.dependents is None else live
 
 
 def _swap(pinned: Relation, live: Relation, expected: bool) -> Finding | None:
@@ -137,6 +152,7 @@ def _anchored(pinned: Relation, live: Relation, same_table: bool) -> Relation:
         pinned,
         database=live.database,
         oid=live.oid,
+        seen_at=None,
         partitioning=pinned.partitioning and Expression(pinned.partitioning.text),
         constraints=tuple(
             replace(item, definition=Expression(item.definition.text))

@@ -1,28 +1,62 @@
 """Leave the decision to the owner, with no SQL. It always applies."""
 
-from backstay.domain.plan import Plan, Scope
-from backstay.playbooks import restore_type
-from backstay.playbooks.playbook import Playbook, Situation
+from collections import defaultdict
+from collections.abc import Sequence
+
+from backstay.checks.fingerprint import fingerprint_of
+from backstay.domain.finding import Kind, stable_id
+from backstay.domain.plan import Plan, Scope, Target
+from backstay.playbooks.playbook import Situation
 
 NAME = "hand_over"
+PURPOSE = "repair nothing and ask the owner, if no other playbook is safe"
+
+_BACKFILL = "Backfill the column from a backup, then accept it."
+ADVICE = defaultdict(
+    lambda: "Revert it by hand, and the next scan resolves the case.",
+    {
+        Kind.TYPE_CHANGED: "Correct the rows or remove what is in the way, then plan again.",
+        Kind.ENUM_CHANGED: "PostgreSQL cannot remove a label: cast the column to a new enum type.",
+        Kind.DOMAIN_CHANGED: "Restore it with ALTER DOMAIN, which checks every table that uses it.",
+        Kind.COLUMN_DROPPED: "Add the column again, and backfill it from a backup.",
+        Kind.COLUMN_REPLACED: f"Its old values are gone. {_BACKFILL}",
+        Kind.COLUMN_REWRITTEN: f"Compare its values with a backup. If they differ: {_BACKFILL}",
+        Kind.IDENTITY_CHANGED: "Add the identity again, and restart it above the highest value.",
+        Kind.GENERATION_CHANGED: "Drop the column, and add it with its old expression.",
+        Kind.TABLE_DROPPED: "Restore the table from a backup.",
+        Kind.TABLE_REPLACED: "Check the new table's rows, and reload them if they are missing.",
+        Kind.PARTITIONING_CHANGED: "Create the table with its old key, and copy the rows over.",
+        Kind.ROW_SECURITY_CHANGED: (
+            "Backstay never widens access. Check which rows the models' role can read."
+        ),
+    },
+)
 
 
-def plan(situation: Situation) -> Plan:
-    owners = ", ".join(map(str, situation.owners)) or "the table's owner (DataHub names none)"
-    steps = [f"Ask {owners} whether the change was meant."]
-    if in_the_way := restore_type.obstacles(situation):
-        steps.append(f"In the way of casting the column back: {'; '.join(in_the_way)}.")
-    steps += [
-        "If it was not meant, revert it. The next scan resolves the case.",
-        f"If it was, adapt the models, then run: {situation.accept_command()}",
-    ]
+def plan(situation: Situation, obstacles: Sequence[str]) -> Plan:
+    steps = [f"Ask {_owners(situation)} whether the change was meant."]
+    if obstacles:
+        steps.append(f"In the way of a repair: {'; '.join(obstacles)}.")
+    steps += [f"If it was not, for {f.headline}: {ADVICE[f.kind]}" for f in situation.findings]
+    steps.append(f"If it was, adapt the models, then run: {situation.accept_command()}")
+    target = Target(situation.table, fingerprint_of(situation.live))
     return Plan(
+        id=stable_id(situation.occasion, target.fingerprint, NAME),
         playbooks=(NAME,),
         summary="Hand the drift over to the owner, with no SQL.",
         scope=Scope(situation.table),
+        target=target,
         findings=tuple(finding.id for finding in situation.findings),
         steps=tuple(steps),
     )
 
 
-PLAYBOOK = Playbook(NAME, "repair nothing and ask the owner, if no other playbook is safe", plan)
+def other_choice(situation: Situation) -> str:
+    return (
+        "Or keep the change: have the models' owners adapt them, and run: "
+        + situation.accept_command()
+    )
+
+
+def _owners(situation: Situation) -> str:
+    return ", ".join(map(str, situation.owners)) or "the table's owner (DataHub names none)"

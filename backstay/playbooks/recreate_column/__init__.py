@@ -7,65 +7,56 @@ from psycopg import sql
 from backstay.checks.declared import UNKNOWN_TYPE
 from backstay.checks.type_names import is_type_name
 from backstay.domain.finding import Kind
-from backstay.domain.plan import Action, Hazard, HazardKind, Plan, Scope
+from backstay.domain.plan import Action, Hazard, HazardKind
 from backstay.playbooks.playbook import (
-    RUN_IT,
-    SET_LOCK_TIMEOUT,
+    Phase,
     Playbook,
+    Remedy,
     Situation,
+    Step,
     column_type,
+    defaults_of,
     quoted,
     render,
     set_default,
 )
+from backstay.playbooks.row_rules import row_key, rows_where
 
-NAME = "recreate_column"
 
-
-def plan(situation: Situation) -> Plan | None:
-    live = situation.live
-    dropped = {
-        finding.id: column
-        for finding in situation.of_kind(Kind.COLUMN_DROPPED)
-        if (column := situation.pinned.column(finding.column or ""))
-        if live and live.name == situation.table and live.column(column.name) is None
-        if column.type != UNKNOWN_TYPE and is_type_name(column.type) and not column.generated
-    }
-    if not dropped:
-        return None
-    statements, defaults = [SET_LOCK_TIMEOUT], []
-    for column in dropped.values():
-        # NOT NULL would fail on the existing rows, and a default here would invent their history.
-        names = {"table": quoted(situation.table), "column": sql.Identifier(column.name)}
-        statements.append(render(__name__, "add_column", type=column_type(column), **names))
+def remedy(situation: Situation) -> Remedy:
+    result, lost = Remedy(), HazardKind.DATA_NOT_RECOVERABLE
+    for finding in situation.to_reverse(Kind.COLUMN_DROPPED):
+        column = situation.pinned.column(finding.column or "")
+        assert column
+        if column.type == UNKNOWN_TYPE or not is_type_name(column.type) or column.generated:
+            continue
         if column.default and column.default.text.startswith("nextval("):
             column = replace(column, default=None)  # Its sequence was dropped with it.
-        statements += set_default(situation.table, column)
-        defaults += [column.default.text] if column.default else []
-    columns = [column.name for column in dropped.values()]
-    listed = ", ".join(columns)
-    return Plan(
-        playbooks=(NAME,),
-        summary=f"Add {listed} back, empty: the history is gone.",
-        scope=Scope(
-            situation.table,
-            (Action.SET_TIMEOUT, Action.ADD_COLUMN, Action.SET_DEFAULT),
-            defaults=tuple(defaults),
-        ),
-        findings=tuple(dropped),
-        statements=tuple(statements),
-        steps=(
-            RUN_IT,
-            "Backfill the values from a backup, and restore NOT NULL, constraints and views. "
-            f"Then run: {situation.accept_command(*columns)}",
-        ),
-        hazards=(
-            Hazard(
-                HazardKind.DATA_NOT_RECOVERABLE,
-                f"The history of {listed} is gone. Readers will get nulls instead of errors.",
-            ),
-        ),
+        # NOT NULL would fail on the existing rows, and a default here would invent their history.
+        names = {"table": quoted(situation.table), "column": sql.Identifier(column.name)}
+        do = [render(__name__, "add_column", type=column_type(column), **names)]
+        do += [set_default(situation.table, column.name, column)] if column.default else []
+        undo = (render(__name__, "drop_column", **names),)
+        actions = (Action.ADD_COLUMN, Action.SET_DEFAULT)
+        result.steps.append(
+            Step(Phase.COLUMNS, tuple(do), undo, actions, defaults=defaults_of(column))
+        )
+        result.findings.append(finding)
+        result.recreates.append(column.name)
+        result.summary.append(f"add {column.name} back, empty: its history is gone")
+        result.hazards.append(Hazard(lost, f"The history of {column.name} is gone."))
+        is_filled = sql.SQL("num_nulls({}) = 0").format(names["column"])
+        message = f"Dropping {column.name} again loses the values that it has been given."
+        result.undo_rules.append(
+            rows_where(situation.pinned, row_key(None), lost, message, is_filled)
+        )
+    result.warnings.append(
+        "Readers will get nulls instead of errors. Backfill the values from a backup; "
+        "NOT NULL and constraints can return after that."
     )
+    return result
 
 
-PLAYBOOK = Playbook(NAME, "add the dropped column back, empty; its history is gone", plan)
+PLAYBOOK = Playbook(
+    "recreate_column", "add the dropped column back, empty; its history is gone", remedy
+)

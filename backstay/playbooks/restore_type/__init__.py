@@ -1,140 +1,126 @@
-"""Cast a retyped column back, rebuilding the views on it from their pre-drift definitions."""
+"""Cast a retyped column back, or give it its collation back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from psycopg import sql
 
 from backstay.checks.declared import UNKNOWN_TYPE
-from backstay.checks.type_names import is_type_name, is_zoned, unlimited
-from backstay.domain.evidence import DependentView
-from backstay.domain.finding import Finding, Kind, Severity
-from backstay.domain.plan import Action, Hazard, HazardKind, Plan, Scope, ScopedView
-from backstay.domain.schema import Column, Relation
+from backstay.checks.type_names import (
+    cuts_precision,
+    is_moment,
+    is_text,
+    is_type_name,
+    is_zoned,
+    length_limit,
+    unlimited,
+)
+from backstay.domain.finding import Kind
+from backstay.domain.plan import Action, Hazard, HazardKind, RowRule
+from backstay.domain.schema import Column
+from backstay.playbooks.casts import base_type, cast_check, cast_sql
 from backstay.playbooks.playbook import (
-    RUN_IT,
-    SET_LOCK_TIMEOUT,
+    Phase,
     Playbook,
+    Remedy,
     Situation,
+    Step,
+    alter_column,
     column_type,
+    defaults_of,
     quoted,
     render,
     set_default,
 )
+from backstay.playbooks.row_rules import row_key, rows_where, violations_of
 
-NAME = "restore_type"
+_ACTIONS = (Action.RETYPE_COLUMN, Action.SET_DEFAULT, Action.ANALYZE, Action.SET_TIME_ZONE)
+_NAMES_A_ZONE = r"\d:\d\d(:\d\d(\.\d+)?)?\s*([-+]\d|Z|UTC|GMT)|infinity"
 
-Retyped = tuple[Finding, Column, Column]
 
-
-def retyped_columns(
-    findings: Sequence[Finding], pinned: Relation, live: Relation | None
-) -> list[Retyped]:
-    """Each finding that a cast could undo, with its column as pinned and as it is now."""
-    renamed = {finding.column for finding in findings if finding.kind is Kind.COLUMN_RENAMED}
+def retyped(situation: Situation) -> list[tuple[Column, Column]]:
+    """Each column that a cast can bring back, as pinned and as it is now."""
     return [
-        (finding, old, new)
-        for finding in findings
-        if finding.kind is Kind.TYPE_CHANGED and finding.severity is not Severity.LOW
-        if finding.column and finding.column not in renamed and live and live.name == pinned.name
-        if (old := pinned.column(finding.column)) and (new := live.column(finding.column))
-        if old.type not in (UNKNOWN_TYPE, new.type) and is_type_name(old.type)
+        (old, new)
+        for _, old, new in situation.columns(Kind.TYPE_CHANGED, Kind.COLLATION_CHANGED)
+        if (old.type, old.collation) != (new.type, new.collation)
+        if old.type != UNKNOWN_TYPE and is_type_name(old.type)
     ]
 
 
-def obstacles(situation: Situation) -> list[str]:
-    views = [view.name for view in situation.dependents.views]
-    in_the_way = list(situation.dependents.obstacles)
-    in_the_way += [
-        f"view {name}, whose definition from before the drift is not known or no longer fits"
-        for name in views
-        if name not in situation.pinned_views
-    ]
-    return in_the_way
+def remedy(situation: Situation) -> Remedy:
+    result = Remedy(reverses=True)
+    for old, new in retyped(situation):
+        kinds = (Kind.TYPE_CHANGED, Kind.COLLATION_CHANGED, Kind.DEFAULT_CHANGED)
+        result.findings += [f for f in situation.to_reverse(*kinds) if f.column == old.name]
+        result.summary.append(f"cast {old.name} back to {column_type(old).as_string()}")
+        result.retypes.append(old.name)
+        result.obstacles += _obstacles(situation, old, new)
+        do, undo = (_retype(situation, old.name, *pair) for pair in ((new, old), (old, new)))
+        result.steps.append(Step(Phase.COLUMNS, do, undo, _ACTIONS, defaults=defaults_of(old, new)))
+        if old.type != new.type:
+            result.casts.append(cast_check(new.name, new, old, situation.casts))
+            result.undo_casts.append(cast_check(old.name, old, new, situation.casts))
+            result.hazards += _hazards(situation, old, new)
+            result.rules += _row_hazards(situation, old, new)
+    for constraint in situation.pinned.constraints:
+        if set(constraint.columns) & set(result.retypes):
+            result.rules += violations_of(situation, constraint)
+    if result.findings:
+        result.warnings.append("Connection pools with prepared statements may need recycling.")
+    return result
 
 
-def plan(situation: Situation) -> Plan | None:
-    retyped = retyped_columns(situation.findings, situation.pinned, situation.live)
-    if not retyped or obstacles(situation):
-        return None
-    views = situation.dependents.views
-    table = quoted(situation.table)
-    statements = [SET_LOCK_TIMEOUT]
-    # A view's current definition may hold casts that would keep the drift's wrong results.
-    statements += [render(__name__, "drop_view", view=quoted(v.name)) for v in reversed(views)]
-    for _, old, new in retyped:
-        names = {"table": table, "column": sql.Identifier(old.name)}
-        if new.default:
-            statements.append(render(__name__, "drop_default", **names))
-        # No length in the cast: `::varchar(3)` cuts a long value short, the column refuses it.
-        cast = sql.SQL(unlimited(old.type))
-        statements.append(render(__name__, "retype", type=column_type(old), cast=cast, **names))
-        statements += set_default(situation.table, old)
-    for view in views:
-        statements += _rebuild(view, situation.pinned_views[view.name])
-    # A change of type discards the column's statistics.
-    statements.append(render(__name__, "analyze", table=table))
-
-    casts = ", ".join(f"{old.name} back to {old.type}" for _, old, _ in retyped)
-    rebuilds = f", and rebuild {len(views)} dependent view{'s' * (len(views) > 1)}" if views else ""
-    return Plan(
-        playbooks=(NAME,),
-        summary=f"Cast {casts}{rebuilds}.",
-        scope=Scope(
-            situation.table,
-            (
-                Action.SET_TIMEOUT,
-                Action.RETYPE_COLUMN,
-                Action.SET_DEFAULT,
-                Action.REBUILD_VIEW,
-                Action.ANALYZE,
-            ),
-            tuple(ScopedView(view.name, situation.pinned_views[view.name]) for view in views),
-            tuple(old.default.text for _, old, _ in retyped if old.default),
-        ),
-        findings=tuple(finding.id for finding, _, _ in retyped),
-        statements=tuple(statements),
-        steps=(
-            "Ask whoever made the change whether writers now depend on the new type. If it is to "
-            f"stay, adapt the models and run: {situation.accept_command()}",
-            f"{RUN_IT} It rewrites the table and blocks readers meanwhile.",
-        ),
-        hazards=tuple(
-            Hazard(
-                HazardKind.TIME_ZONE_ASSUMED,
-                f"The cast reads {old.name} in the time zone of the session that runs it.",
-            )
-            for _, old, new in retyped
-            if is_zoned(old.type) != is_zoned(new.type)
-        ),
+def _retype(situation: Situation, name: str, source: Column, target: Column) -> tuple[str, ...]:
+    # `::varchar(3)` cuts a long value short, where the column alone would refuse it. So the cast
+    # names a length only when such values were counted, and a person has to accept that.
+    as_type = target.type if situation.truncates else unlimited(target.type)
+    column = sql.Identifier(name)
+    cast = cast_sql(column.as_string(), source.type, target.type, situation.casts, as_type=as_type)
+    table = situation.table
+    parts = {"table": quoted(table), "column": column, "type": column_type(target)}
+    return (
+        *([alter_column(table, name, "DROP DEFAULT")] if source.default else []),
+        render(__name__, "retype", cast=sql.SQL(cast), **parts),
+        *([set_default(table, name, target)] if target.default else []),
     )
 
 
-def _rebuild(view: DependentView, definition: str) -> Iterator[str]:
-    """Dropping a view loses its options, owner, grants and comments, so each is restated."""
-    name = quoted(view.name)
-    pairs = (option.split("=", 1) for option in view.options)
-    options = sql.SQL(", ").join(sql.SQL("{} = {}").format(sql.Identifier(k), v) for k, v in pairs)
-    yield render(
-        __name__,
-        "create_view",
-        view=name,
-        options=sql.SQL(" WITH ({})").format(options) if view.options else sql.SQL(""),
-        definition=sql.SQL(definition.strip().removesuffix(";")),
-    )
-    yield render(__name__, "own_view", view=name, owner=sql.Identifier(view.owner))
-    for grant in view.grants:
-        privilege: sql.Composable = sql.SQL(grant.privilege)
-        if grant.column:
-            privilege += sql.SQL(" ({})").format(sql.Identifier(grant.column))
-        grantee: sql.Composable = sql.Identifier(grant.grantee or "public")
-        if grant.grantable:
-            grantee += sql.SQL(" WITH GRANT OPTION")
-        yield render(__name__, "grant", privilege=privilege, view=name, grantee=grantee)
-    for comment in view.comments:
-        target = sql.SQL("VIEW {}").format(name)
-        if comment.column:
-            target = sql.SQL("COLUMN {}.{}").format(name, sql.Identifier(comment.column))
-        yield render(__name__, "comment", object=target, text=sql.Literal(comment.text))
+def _obstacles(situation: Situation, old: Column, new: Column) -> Iterator[str]:
+    if new.generated:
+        yield f"{old.name} is a generated column"
+    if old.declared is not None and new.default:
+        yield f"the old default of {old.name} is not known: the drift is older than the pin"
 
 
-PLAYBOOK = Playbook(NAME, "cast the column back to its old type, keeping the data", plan)
+def _hazards(situation: Situation, old: Column, new: Column) -> Iterator[Hazard]:
+    assert situation.live
+    before, after = base_type(old), base_type(new)
+    if is_moment(before) and is_moment(after) and is_zoned(before) != is_zoned(after):
+        yield Hazard(HazardKind.TIME_ZONE_ASSUMED, _in_zone(situation, old))
+    if situation.live.has_rows and cuts_precision(before, after):
+        message = f"The change to {new.type} already cut precision from {old.name}."
+        yield Hazard(HazardKind.DATA_NOT_RECOVERABLE, message)
+
+
+def _row_hazards(situation: Situation, old: Column, new: Column) -> Iterator[RowRule]:
+    live, column = situation.live, sql.Identifier(new.name)
+    assert live
+    before, after = base_type(old), base_type(new)
+    if is_text(after) and is_zoned(before):
+        zoneless = sql.SQL("CAST({} AS text) !~* {}").format(column, _NAMES_A_ZONE)
+        message = _in_zone(situation, old)
+        yield rows_where(live, row_key(live), HazardKind.TIME_ZONE_ASSUMED, message, zoneless)
+    limit = length_limit(new.type)
+    if limit and limit < (length_limit(old.type) or limit + 1):
+        is_full = sql.SQL("length({}) = {}").format(column, limit)
+        message = f"{old.name} fills its new limit, so the drift may have cut it short."
+        yield rows_where(live, row_key(live), HazardKind.DATA_NOT_RECOVERABLE, message, is_full)
+
+
+def _in_zone(situation: Situation, column: Column) -> str:
+    return f"The cast reads {column.name} as {situation.time_zone} time, the source's time_zone."
+
+
+PLAYBOOK = Playbook(
+    "restore_type", "cast the column back to its old type, keeping the data", remedy
+)

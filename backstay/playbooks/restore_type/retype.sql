@@ -1,1 +1,1 @@
-ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING {column}::{cast}
+ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING {cast}

@@ -1,12 +1,13 @@
 """The live schema: cheap fingerprints for all relations, full descriptions for a few."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import psycopg
 
-from backstay.domain.schema import Relation, TableName
+from backstay.domain.schema import Dependent, Relation, TableName
 from backstay.tools.documents import from_json
 from backstay.tools.postgres.source import Connection, Source, read_sql
 
@@ -71,6 +72,18 @@ def read_snapshot(
     return snapshot
 
 
+def read_relation(connection: Connection, name: TableName) -> Relation | None:
+    """Within the caller's transaction. None if there is no such relation."""
+    snapshot = Snapshot(read_sightings(connection, Wanted([name])))
+    if not snapshot.sightings:
+        return None
+    oid = snapshot.sightings[0].oid
+    _describe(connection, snapshot, {oid})
+    if oid not in snapshot.relations or snapshot.relations[oid].dependents is None:
+        raise psycopg.errors.LockNotAvailable
+    return snapshot.relations[oid]
+
+
 def read_digest(source: Source) -> str:
     with source.reading() as connection:
         ((digest,),) = connection.execute(read_sql("digest"))
@@ -104,3 +117,15 @@ def _describe(connection: Connection, snapshot: Snapshot, oids: set[int]) -> Non
         snapshot.relations[relation.oid] = relation
     for oid in oids - set(snapshot.relations):
         snapshot.unreadable.setdefault(oid, UNSETTLED)
+    # Printing a view waits for every table that it reads. That must not fail the scan of this one.
+    unreadable = (psycopg.OperationalError, psycopg.InternalError, psycopg.errors.UndefinedTable)
+    with suppress(*unreadable, ValueError), connection.transaction():
+        _add_dependents(connection, snapshot.relations)
+
+
+def _add_dependents(connection: Connection, relations: dict[int, Relation]) -> None:
+    found: dict[int, list[Dependent]] = {oid: [] for oid in relations}
+    for oid, document in connection.execute(read_sql("dependents"), {"oids": list(relations)}):
+        found[oid].append(from_json(Dependent, document))
+    for oid, dependents in found.items():
+        relations[oid] = replace(relations[oid], dependents=tuple(dependents))

@@ -28,8 +28,10 @@ class Server:
     programs: Path
     port: int
     password: str = field(repr=False)
+    superuser: str = "postgres"
 
-    def url(self, database: str = "postgres", role: str = "postgres") -> str:
+    def url(self, database: str = "postgres", role: str | None = None) -> str:
+        role = role or self.superuser
         return f"postgresql://{role}:{self.password}@127.0.0.1:{self.port}/{database}"
 
 
@@ -46,11 +48,18 @@ def find_programs(say: Say, version: int | None = None) -> Path:
 
 
 @contextmanager
-def throwaway_server(say: Say, version: int | None = None) -> Iterator[Server]:
-    server = Server(find_programs(say, version), free_port(), secrets.token_hex(16))
+def throwaway_server(
+    say: Say, version: int | None = None, superuser: str = "postgres"
+) -> Iterator[Server]:
+    server = Server(find_programs(say, version), free_port(), secrets.token_hex(16), superuser)
     with server_folder() as folder:
         (folder / "password").write_text(server.password)
-        initdb = [f"{server.programs}/initdb", "--pgdata=data", "--username=postgres", "--no-sync"]
+        initdb = [
+            f"{server.programs}/initdb",
+            "--pgdata=data",
+            f"--username={superuser}",
+            "--no-sync",
+        ]
         initdb += ["--auth=scram-sha-256", "--pwfile=password", "--encoding=UTF8", "--locale=C"]
         (folder / "password").chmod(0o644)
         try:
@@ -100,7 +109,9 @@ def unprivileged() -> dict[str, Any]:
 def _version_in(folder: Path) -> int:
     """Zero where the folder holds no server that we can run."""
     try:
-        printed = subprocess.check_output([folder / "postgres", "-V"], text=True, **unprivileged())
+        printed = subprocess.check_output(
+            [folder / "postgres", "-V"], text=True, cwd="/", **unprivileged()
+        )
     except (OSError, subprocess.CalledProcessError):
         return 0
     number = re.search(r"\d+", printed)

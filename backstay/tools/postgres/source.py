@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from importlib.resources import files
 from typing import Any
 
@@ -12,6 +13,8 @@ import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
 from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.repair import Tier
+from backstay.domain.schema import TableName
 from backstay.settings import Settings, SourceSettings
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -55,6 +58,23 @@ class Source:
     def role(self) -> str | None:
         return _parameters(self.settings, self.name).get("user")
 
+    @property
+    def for_repairs(self) -> "Source":
+        """The same database, with the credentials that may change it."""
+        url = self.settings.repair_url or self.settings.url
+        return Source(self.name, self.settings.model_copy(update={"url": url}))
+
+    def without_password(self) -> tuple[str, str | None]:
+        """A connection string that is safe on a command line, and the password."""
+        parameters = _CONNECTION_DEFAULTS | _parameters(self.settings, self.name)
+        password = parameters.pop("password", None)
+        return psycopg.conninfo.make_conninfo(**parameters), password
+
+    def tier(self, table: TableName) -> Tier:
+        """Of several patterns that match, the strictest."""
+        tiers = [tier for pattern, tier in self.settings.tiers.items() if matches(table, pattern)]
+        return min(tiers, key=list(Tier).index, default=self.settings.tier)
+
     @contextmanager
     def connect(self, *, read_only: bool = True) -> Iterator[Connection]:
         """A connection for one job, so that a failure in one cannot spoil the next."""
@@ -75,15 +95,23 @@ class Source:
 
     @contextmanager
     def transaction(self, connection: Connection) -> Iterator[None]:
-        timeouts = (self.settings.lock_timeout_seconds, self.settings.query_timeout_seconds)
         with connection.transaction():
-            connection.execute(_PIN_SETTINGS, [f"{max(1, round(s * 1000))}ms" for s in timeouts])
+            self.pin_settings(connection)
             yield
+
+    def pin_settings(self, connection: Connection) -> None:
+        timeouts = (self.settings.lock_timeout_seconds, self.settings.query_timeout_seconds)
+        connection.execute(_PIN_SETTINGS, [f"{max(1, round(s * 1000))}ms" for s in timeouts])
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         with self.connect() as connection, self.transaction(connection):
             yield connection
+
+
+def matches(table: TableName, pattern: str) -> bool:
+    """In any letter case, so that a slip of case cannot leave a table out of `observe`."""
+    return fnmatchcase(str(table).lower(), pattern.replace('"', "").lower())
 
 
 def explain(error: psycopg.Error) -> str:
@@ -101,6 +129,7 @@ def configured_sources(settings: Settings) -> list[Source]:
     sources = [Source(name, source) for name, source in settings.sources.items()]
     for source in sources:
         _parameters(source.settings, source.name)
+        _parameters(source.for_repairs.settings, f"{source.name}'s repair_url")
     return sources
 
 
@@ -116,7 +145,10 @@ def find_source(settings: Settings, name_or_url: str) -> Source:
     address = _address(given, "given with --source")
     for source in sources:
         if _address(source.settings, source.name) == address:
-            return Source(source.name, source.settings.model_copy(update={"url": given.url}))
+            return Source(
+                source.name,
+                source.settings.model_copy(update={"url": given.url, "repair_url": None}),
+            )
     return Source(address, given)
 
 

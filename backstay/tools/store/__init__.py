@@ -13,6 +13,7 @@ from backstay.tools.store.baselines import Baselines
 from backstay.tools.store.cases import Cases
 from backstay.tools.store.database import Database
 from backstay.tools.store.outbox import Outbox
+from backstay.tools.store.repairs import Repairs
 from backstay.tools.store.tables import protection_map
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Store:
         self._database = Database(home / "state.db")
         self.baselines = Baselines(self._database)
         self.cases = Cases(self._database)
+        self.repairs = Repairs(self._database)
         self.outbox = Outbox(self._database)
         self._parsed_map: tuple[str, ProtectionMap] | None = None
 

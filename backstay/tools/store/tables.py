@@ -79,6 +79,21 @@ events = Table(
     Column("document", Text, nullable=False),
 )
 
+repairs = Table(
+    "repairs",
+    metadata,
+    Column("number", Integer, primary_key=True),
+    Column("id", Text, nullable=False, unique=True),
+    Column("case_id", Text, nullable=False, index=True),
+    Column("source", Text, nullable=False),
+    Column("schema_name", Text, nullable=False),
+    Column("table_name", Text, nullable=False),
+    Column("stage", Text, nullable=False),
+    Column("has_thread", Boolean, nullable=False),
+    Column("run_at", Text),
+    Column("document", Text, nullable=False),
+)
+
 tagged_models = Table(
     "tagged_models",
     metadata,

@@ -1,6 +1,6 @@
 -- One row for each relation asked for, by name or by oid, or for all when none is named.
--- The hash moves whenever anything that relations.sql reads may have moved. Nothing here takes a
--- lock on a user's table, so a running migration cannot block it.
+-- The hash moves whenever anything that relations.sql or dependents.sql reads may have moved.
+-- Nothing here takes a lock on a user's table, so a running migration cannot block it.
 WITH RECURSIVE relation AS MATERIALIZED (
     SELECT c.oid, n.nspname, c.relname, c.relkind, c.relfilenode, c.relpages, c.relrowsecurity,
            c.relforcerowsecurity, c.relispartition
@@ -43,6 +43,18 @@ own_type AS MATERIALIZED (
     JOIN pg_type t ON t.oid = p.part
     GROUP BY p.type
 ),
+view_input (input, view) AS MATERIALIZED (
+    SELECT DISTINCT d.refobjid, w.ev_class
+    FROM pg_rewrite w
+    JOIN pg_depend d ON d.classid = 'pg_rewrite'::regclass AND d.objid = w.oid
+    WHERE w.oid >= 16384 AND d.refclassid = 'pg_class'::regclass
+),
+-- Each view with the relations that it reads, at any depth, and with itself.
+reader (relation, view) AS (
+    SELECT input, view FROM view_input WHERE input IN (SELECT oid FROM relation)
+    UNION
+    SELECT r.relation, v.view FROM reader r JOIN view_input v ON v.input = r.view
+),
 -- Every change to a catalog row gives it a new xmin, so the xmin stands for the whole row.
 part (relation, text) AS (
     SELECT a.attrelid, a.attnum || ' ' || t.hash
@@ -55,6 +67,16 @@ part (relation, text) AS (
     UNION ALL
     -- Index builds update validity in place, without a new xmin.
     SELECT indrelid, 'i' || indexrelid || indisvalid FROM pg_index WHERE indisunique
+    UNION ALL
+    SELECT indrelid, indexrelid::regclass::text FROM pg_index
+    WHERE indrelid >= 16384 AND NOT indisunique
+    UNION ALL
+    SELECT tgrelid, 't' || oid || ' ' || xmin::text FROM pg_trigger
+    UNION ALL
+    SELECT r.relation, concat_ws(' ', c.oid::regclass, c.relowner, c.relacl, c.reloptions, w.xmin)
+    FROM reader r
+    JOIN pg_class c ON c.oid = r.view
+    JOIN pg_rewrite w ON w.ev_class = r.view
     UNION ALL
     SELECT polrelid, 'p' || oid || ' ' || xmin::text FROM pg_policy
     UNION ALL

@@ -6,6 +6,7 @@ WITH locked AS MATERIALIZED (
     FROM pg_locks l
     WHERE l.locktype = 'relation'
       AND l.mode = 'AccessExclusiveLock'
+      AND l.pid IS DISTINCT FROM pg_backend_pid()
       AND l.database = (SELECT oid FROM pg_database WHERE datname = current_database())
 ),
 blocked (relation) AS (

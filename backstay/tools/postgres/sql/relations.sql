@@ -78,6 +78,7 @@ SELECT json_strip_nulls(json_build_object(
     'name', (SELECT name FROM named WHERE oid = c.oid),
     'oid', c.oid::bigint,
     'database', %(database)s::text,
+    'seen_at', pg_snapshot_xmin(pg_current_snapshot())::text,
     'has_rows', s.has_rows,
     'files', s.files,
     'file_writers', array_remove(s.writers, NULL),

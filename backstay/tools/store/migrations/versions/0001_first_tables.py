@@ -59,6 +59,17 @@ def upgrade() -> None:
         _document(),
     )
     op.create_table(
+        "repairs",
+        sa.Column("number", sa.Integer, primary_key=True),
+        sa.Column("id", sa.Text, nullable=False, unique=True),
+        sa.Column("case_id", sa.Text, nullable=False, index=True),
+        *_place(primary_key=False),
+        sa.Column("stage", sa.Text, nullable=False),
+        sa.Column("has_thread", sa.Boolean, nullable=False),
+        sa.Column("run_at", sa.Text),
+        _document(),
+    )
+    op.create_table(
         "tagged_models",
         sa.Column("model", sa.Text, primary_key=True),
         sa.Column("tag", sa.Text, primary_key=True),

@@ -1,0 +1,161 @@
+"""plan, approve, reject, apply, undo and export."""
+
+import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from backstay.app.cli.options import By, Json, Reason, Source, actor, workspace
+from backstay.app.cli.output import progress, show, show_json, warn
+from backstay.domain.errors import RefusedError, UnavailableError
+
+if TYPE_CHECKING:
+    from backstay.workflows.apply import Done
+
+PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's id, or its start.")]
+Accept = Annotated[
+    list[str] | None,
+    typer.Option(metavar="HAZARD", help="Take this hazard knowingly. May be repeated."),
+]
+Yes = Annotated[bool, typer.Option("--yes", help="Record your approval without asking.")]
+
+
+def plan(
+    table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Only this table.")] = None,
+    source: Source = None,
+    json: Json = False,
+) -> None:
+    """Make and rehearse a plan for each drifted table. Changes nothing, and needs no model."""
+    from backstay.app.cli import as_json, as_text
+    from backstay.workflows.plan import make_plans
+    from backstay.workflows.request import approval_request
+
+    here = workspace()
+    planned = make_plans(here, source, table)
+    if json:
+        unchecked = list(map(as_json.unchecked, planned.unchecked))
+        show_json({"plans": list(map(as_json.repair, planned.repairs)), "unchecked": unchecked})
+    else:
+        for repair in planned.repairs:
+            as_text.request(approval_request(repair, here.store.cases.get(repair.case)))
+        as_text.unchecked(planned.unchecked)
+        if not planned.repairs:
+            show("No open case needs a plan.")
+    raise typer.Exit(1 if planned.repairs else 3 if planned.unchecked else 0)
+
+
+def approve(
+    plan_id: PlanId,
+    accept: Accept = None,
+    reason: Reason = "Approved.",
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Approve a plan. The next `respond` applies it, or `apply` does now."""
+    from backstay.app.cli import as_json
+    from backstay.workflows.authorise import approve
+
+    repair = approve(workspace(), plan_id, accept=accept or (), actor=actor(by), reason=reason)
+    if json:
+        show_json(as_json.repair(repair))
+    else:
+        show(f"Approved plan {repair.id}: {repair.plan.summary}", "green")
+        show(f"The next `backstay respond` applies it. To do so now: backstay apply {repair.id}")
+
+
+def reject(plan_id: PlanId, reason: Reason, by: By = None, json: Json = False) -> None:
+    """Reject a plan. If the agents proposed it, they get your reason and try again."""
+    from backstay.app.cli import as_json
+    from backstay.workflows.authorise import reject
+
+    repair = reject(workspace(), plan_id, actor=actor(by), reason=reason)
+    if json:
+        show_json(as_json.repair(repair))
+    else:
+        show(f"Rejected plan {repair.id}.")
+
+
+def apply(
+    plan_id: PlanId,
+    yes: Yes = False,
+    accept: Accept = None,
+    source: Source = None,
+    reason: Reason = "Approved and applied.",
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Run a plan in one transaction, then scan again."""
+    from backstay.app.cli import as_text
+    from backstay.domain.repair import Stage
+    from backstay.workflows.apply import apply
+    from backstay.workflows.request import approval_request
+
+    here = workspace()
+    repair = here.store.repairs.get(plan_id)
+    if not yes and not json and repair.stage is Stage.PROPOSED and sys.stdin.isatty():
+        as_text.request(approval_request(repair, here.store.cases.get(repair.case)))
+        yes = typer.confirm("Approve and apply it?")
+    approver = actor(by) if yes else None
+    _report(
+        "applied",
+        lambda: apply(here, plan_id, source, approver=approver, accept=accept or (), reason=reason),
+        json,
+    )
+
+
+def undo(
+    plan_id: PlanId,
+    yes: Yes = False,
+    accept: Accept = None,
+    source: Source = None,
+    reason: Reason = "Undone.",
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Reverse an applied plan, which brings the drift and its case back."""
+    from backstay.workflows.apply import undo
+
+    here = workspace()
+
+    def run() -> "Done":
+        note = here.store.repairs.get(plan_id).plan.undo_note
+        progress(f"Undo: {note}")
+        if not (yes or (not json and sys.stdin.isatty() and typer.confirm("Go ahead?"))):
+            raise RefusedError("An undo needs your approval. Add --yes.")
+        return undo(here, plan_id, source, accept=accept or (), actor=actor(by), reason=reason)
+
+    _report("undone", run, json)
+
+
+def export(
+    plan_id: PlanId,
+    undo: Annotated[bool, typer.Option("--undo", help="The plan's undo instead.")] = False,
+    json: Json = False,
+) -> None:
+    """Print a plan's SQL as a forward migration."""
+    from backstay.workflows.request import migration
+
+    script = migration(workspace().store.repairs.get(plan_id), undo=undo)
+    if json:
+        show_json({"sql": script})
+    else:
+        # As it is: cleaning it for the terminal could change a name.
+        sys.stdout.write(script)
+
+
+def _report(key: str, run: Callable[[], "Done"], json: bool) -> None:
+    from backstay.app.cli import as_json, as_text
+
+    try:
+        done = run()
+    except (RefusedError, UnavailableError) as error:
+        warn(f"Not {key}. {error}")
+        if json:
+            show_json({key: False, "reason": str(error)})
+        raise typer.Exit(error.exit_code) from None
+    if json:
+        outcome = {key: True, "reason": as_text.outcome(done), "case": as_json.case(done.case)}
+        show_json(outcome | {"scan": as_json.scan(done.report)})
+    else:
+        as_text.done(done)

@@ -1,0 +1,34 @@
+"""The hash that binds a plan to the schema that it was made for."""
+
+from backstay.domain.finding import stable_id
+from backstay.domain.schema import Expression, Relation
+
+
+def fingerprint_of(table: Relation | None) -> str:
+    """Identity, meaning and dependents. Unlike a scan's fingerprint, it outlasts maintenance."""
+    if table is None:
+        return "absent"
+
+    def text(expression: Expression | None) -> str | None:
+        return expression.text if expression else None
+
+    columns = [
+        (
+            c.number,
+            c.name,
+            c.type,
+            c.nullable,
+            c.collation,
+            c.identity,
+            c.labels,
+            c.domain,
+            c.fields,
+            text(c.default),
+            text(c.generated),
+        )
+        for c in table.columns
+    ]
+    constraints = [(c.name, c.definition.text, c.valid) for c in table.constraints]
+    identity = (table.database, table.oid, table.name, table.parents)
+    rest = (text(table.view), text(table.partitioning), table.row_security, table.dependents)
+    return stable_id(repr((identity, columns, constraints, rest)))

@@ -1,0 +1,83 @@
+"""A plan on its way to the database: who decided on it, and what came of it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from backstay.domain.finding import Finding
+from backstay.domain.plan import Hazard, Plan
+from backstay.domain.schema import Relation, TableName
+
+# None of these reverses a type, a name or a constraint, on which writers may have come to depend.
+UNASKED_PLAYBOOKS = ("accept_column", "accept_change", "restore_default", "restore_view")
+
+
+class Tier(StrEnum):
+    """What may happen to a table without a person, strictest first."""
+
+    OBSERVE = "observe"
+    APPROVE = "approve"
+    REMEDIATE = "remediate"
+
+
+class Stage(StrEnum):
+    PROPOSED = "proposed"
+    APPROVED = "approved"
+    REJECTED = "rejected"
+    APPLYING = "applying"
+    APPLIED = "applied"
+    UNDOING = "undoing"
+    UNDONE = "undone"
+
+
+@dataclass(frozen=True)
+class Decision:
+    at: datetime
+    actor: str
+    reason: str
+    approved: bool
+    # As they were counted then. More such rows need a new approval.
+    hazards: tuple[Hazard, ...] = ()
+
+
+@dataclass(frozen=True)
+class Commit:
+    """Stored just before COMMIT, so that after a crash PostgreSQL can say how it ended."""
+
+    transaction: str
+    # Of the table as the transaction leaves it.
+    fingerprint: str
+
+
+@dataclass(frozen=True)
+class Repair:
+    plan: Plan
+    case: str
+    source: str
+    findings: tuple[Finding, ...]
+    # The baseline that the plan was made from, for undo and to tell when it has moved.
+    pinned: Relation
+    baseline_version: int
+    stage: Stage = Stage.PROPOSED
+    decisions: tuple[Decision, ...] = ()
+    commit: Commit | None = None
+    undo_decision: Decision | None = None
+    undo_commit: Commit | None = None
+    # The graph that is paused until a decision is recorded.
+    thread: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.plan.id
+
+    @property
+    def table(self) -> TableName:
+        return self.pinned.name
+
+    @property
+    def is_open(self) -> bool:
+        return self.stage in (Stage.PROPOSED, Stage.APPROVED, Stage.REJECTED)
+
+    @property
+    def in_flight(self) -> bool:
+        return self.stage in (Stage.APPLYING, Stage.UNDOING)

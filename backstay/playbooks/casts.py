@@ -1,0 +1,66 @@
+"""What a cast between two types can do to a value, as SQL that counts it."""
+
+from collections.abc import Collection
+
+from backstay.checks.type_names import (
+    FLOAT_DIGITS,
+    is_integer,
+    is_moment,
+    is_number,
+    is_text,
+    unlimited,
+)
+from backstay.domain.plan import CastCheck
+from backstay.domain.schema import Column
+
+Casts = Collection[tuple[str, str]]
+
+# Other spellings depend on DateStyle, or like 'now', on the moment of the cast.
+_ISO_DATE = r"'^\s*(\d{4}-\d\d-\d\d|-?infinity)'"
+
+
+def base_type(column: Column) -> str:
+    """Behind any domain, and of one element if it is an array."""
+    return (column.domain.base_type if column.domain else column.type).removesuffix("[]")
+
+
+def cast_sql(value: str, source: str, target: str, casts: Casts, *, as_type: str = "") -> str:
+    """Any type can be printed and parsed, so text bridges types that have no cast."""
+    bridge = "" if (source, target) in casts else "::text"
+    return f"{value}{bridge}::{as_type or target}"
+
+
+def cast_check(name: str, source: Column, target: Column, casts: Casts) -> CastCheck:
+    value = CastCheck.VALUE
+    cast = cast_sql(value, source.type, target.type, casts)
+    old, new = base_type(source), base_type(target)
+    brackets = "[]" if target.type.endswith("[]") else ""
+    from_text = is_text(old) and not source.type.endswith("[]")
+
+    def differs_as(exact: str) -> str:
+        return f"{value}::text::{exact}{brackets} <> {cast}::text::{exact}{brackets}"
+
+    surely_same = "false"
+    if is_text(new):
+        changes = differs_as("text")
+    elif is_number(new) and (is_number(old) or is_text(old)):
+        changes = differs_as("numeric")
+        if from_text and (is_integer(new) or new == "numeric"):
+            surely_same = "true"
+        elif from_text and new in FLOAT_DIGITS:
+            surely_same = f"octet_length({value}) <= {FLOAT_DIGITS[new]} OR {cast}::text = {value}"
+    elif is_moment(new) and is_text(old):
+        changes = differs_as("timestamptz")
+        if from_text and not brackets:
+            changes = f"{value} !~ {_ISO_DATE} OR {changes}"
+    elif {old, new} == {"json", "jsonb"}:
+        changes = differs_as("jsonb")
+    elif is_text(old):
+        changes = f"{cast}::text <> {value}::text::{unlimited(new)}{brackets}::text"
+    else:
+        changes = f"{value}::text <> {cast_sql(cast, target.type, source.type, casts)}::text"
+    # Parsing refuses a long value that a cast would cut short, and lets null into any domain.
+    only_parses = from_text and not (is_text(new) or new.startswith("bit") or target.domain)
+    return CastCheck(
+        name, target.type, cast, changes, surely_same, target.type if only_parses else None
+    )

@@ -1,0 +1,180 @@
+"""Drop what hangs on a repaired column or view, and create it again afterwards."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from graphlib import CycleError, TopologicalSorter
+
+from psycopg import sql
+
+from backstay.checks.drift.meaning import Allowances, same_meaning
+from backstay.domain.finding import Kind
+from backstay.domain.plan import ScopedObject
+from backstay.domain.schema import Dependent, Expression, ObjectKind, TableName
+from backstay.playbooks.playbook import Phase, Remedy, Situation, Step, quoted
+
+Key = tuple[str, TableName, str]
+
+
+def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
+    """Each comes back from its definition before the drift, or if it is newer, from its own.
+
+    One that the drift forced to be recreated holds casts that suit the wrong type: `max(a)` is
+    stored as `max(a::text)`, and would keep the wrong results after the repair.
+    """
+    recreated = {name for part in parts for name in part.recreates}
+    is_view = bool(situation.to_reverse(Kind.VIEW_CHANGED))
+    if not (is_view or recreated or any(part.retypes for part in parts)):
+        return Remedy()
+    if situation.live and situation.live.dependents is None:
+        return Remedy(obstacles=["its dependents are locked and could not be read"])
+    before, now = _affected(situation, parts, is_view)
+    remedy, wanted = Remedy(), []
+    for place, item in now.items():
+        earlier = before.get(place)
+        is_subject = is_view and place == ("view", situation.table, "")
+        if obstacle := _obstacle(situation, item, earlier, is_subject, recreated):
+            remedy.obstacles.append(f"{item}{obstacle}")
+        if earlier and (earlier.kind, earlier.on) == (item.kind, item.on):
+            # Its owner, grants and comments stay as they are now: people may have changed them.
+            earlier = replace(earlier, trimmings=item.trimmings)
+        wanted.append(earlier or item)
+    views = {item.on for item in before.values() if item.kind.is_view}
+    wanted += [
+        item
+        for place, item in before.items()
+        # A missing constraint is a finding of its own, whose rows are checked before it returns.
+        if place not in now and item.kind not in (ObjectKind.CONSTRAINT, ObjectKind.OTHER)
+        if item.on == situation.table or item.on in views
+    ]
+    try:
+        going, coming = _in_order(list(now.values())), _in_order(wanted)
+    except CycleError:
+        return Remedy(obstacles=["views that read each other in a circle"])
+    remedy.steps += [clear(item) for item in reversed(going)] + [create(item) for item in coming]
+    if count := len(coming) - is_view:
+        remedy.summary.append(f"rebuild {count} dependent object{'s' * (count != 1)}")
+    if any(item.kind is ObjectKind.MATERIALIZED_VIEW for item in coming):
+        remedy.warnings.append("A materialized view is filled anew, while the locks are held.")
+    return remedy
+
+
+def _affected(
+    situation: Situation, parts: Sequence[Remedy], is_view: bool
+) -> tuple[dict[Key, Dependent], dict[Key, Dependent]]:
+    """The dependents that the repair concerns, as they were before the drift and as they are."""
+    table, live = situation.table, situation.live
+    live_name = live.name if live else table
+    present = (live.dependents if live else None) or ()
+    retyped = {name for part in parts for name in part.retypes}
+    columns = retyped | {name for part in parts for name in part.recreates}
+    # What a playbook drops or restores by itself is no dependent.
+    own = {(item.on, item.name) for part in parts for step in part.steps for item in step.objects}
+
+    def key(item: Dependent) -> Key:
+        on = table if item.on == live_name else item.on
+        return "view" if item.kind.is_view else item.kind, on, item.name
+
+    def hanging_on(
+        candidates: Iterable[Dependent], is_root: Callable[[Dependent], bool]
+    ) -> dict[Key, Dependent]:
+        return {key(d): d for d in _closure(candidates, is_root) if (d.on, d.name) not in own}
+
+    pinned = {key(item): item for item in situation.pinned.dependents or ()}
+    for place, item in ({key(item): item for item in present} | pinned).items():
+        if item.kind.is_view and item.on in situation.pinned_views:
+            pinned[place] = replace(situation.pinned_views[item.on], uses=item.uses)
+    before = hanging_on(pinned.values(), lambda d: is_view or _uses(d, table, columns))
+    live_columns = {situation.renames.get(name, name) for name in retyped}
+    now = hanging_on(
+        present, lambda d: is_view or key(d) in before or _uses(d, live_name, live_columns)
+    )
+    return before | {place: pinned[place] for place in now if place in pinned}, now
+
+
+def clear(item: Dependent) -> Step:
+    undo = (item.definition, *item.trimmings)
+    return Step(Phase.CLEAR, _drop(item), undo, objects=_scoped(item), undo_definitions=undo[:1])
+
+
+def create(item: Dependent, phase: Phase = Phase.REBUILD) -> Step:
+    do = (item.definition, *item.trimmings)
+    return Step(phase, do, _drop(item), objects=_scoped(item), definitions=do[:1])
+
+
+def _obstacle(
+    situation: Situation,
+    item: Dependent,
+    earlier: Dependent | None,
+    is_subject: bool,
+    recreated: set[str],
+) -> str | None:
+    """Why a dependent cannot be rebuilt, as the rest of a sentence that starts with its name."""
+    assert situation.live
+    if item.kind is ObjectKind.OTHER:
+        return ", which Backstay cannot rebuild"
+    if earlier is None and situation.pinned.dependents is None:
+        return (
+            ", whose definition from before the drift is not known: the drift is older than the pin"
+        )
+    if earlier is None and (situation.renames or situation.live.name != situation.table):
+        return ", which was written for the new names"
+    if earlier is None or is_subject:
+        return None
+    allowances = Allowances(
+        pinned_names={new: old for old, new in situation.renames.items()},
+        pinned_tables={situation.live.name: situation.table},
+        retyped=frozenset(use.column for use in (*earlier.uses, *item.uses) if use.column),
+        one_sided=frozenset(recreated),
+        ignore_casts=True,
+    )
+    if same_meaning(Expression(earlier.definition), Expression(item.definition), allowances, "{}"):
+        return None
+    return ", which was also changed in another way that a rebuild would undo"
+
+
+def _uses(item: Dependent, table: TableName, columns: set[str]) -> bool:
+    return any(
+        use.table == table and use.column in (None, *columns) for use in item.uses if columns
+    )
+
+
+def _closure(
+    candidates: Iterable[Dependent], is_root: Callable[[Dependent], bool]
+) -> list[Dependent]:
+    """The roots, and all that would go with the views among them."""
+    candidates = list(candidates)
+    found = [item for item in candidates if is_root(item)]
+    for item in found:
+        if item.kind.is_view:
+            on_top = (c for c in candidates if any(use.table == item.on for use in c.uses))
+            found += [other for other in on_top if other not in found]
+    return found
+
+
+def _in_order(items: list[Dependent]) -> list[Dependent]:
+    """Each after the views that it needs."""
+    views = {item.on: item for item in items if item.kind.is_view}
+    needs = {
+        item: [view for use in item.uses if (view := views.get(use.table)) and view != item]
+        for item in items
+    }
+    return list(TopologicalSorter(needs).static_order())
+
+
+def _drop(item: Dependent) -> tuple[str, ...]:
+    statement = {
+        ObjectKind.VIEW: "DROP VIEW {on}",
+        ObjectKind.MATERIALIZED_VIEW: "DROP MATERIALIZED VIEW {on}",
+        ObjectKind.INDEX: "DROP INDEX {schema}.{name}",
+        ObjectKind.CONSTRAINT: "ALTER TABLE {on} DROP CONSTRAINT {name}",
+        ObjectKind.POLICY: "DROP POLICY {name} ON {on}",
+        ObjectKind.TRIGGER: "DROP TRIGGER {name} ON {on}",
+    }.get(item.kind)
+    if statement is None:
+        return ()  # A default goes with its view.
+    schema, name = sql.Identifier(item.on.schema), sql.Identifier(item.name)
+    return (sql.SQL(statement).format(on=quoted(item.on), schema=schema, name=name).as_string(),)
+
+
+def _scoped(item: Dependent) -> tuple[ScopedObject, ...]:
+    return (ScopedObject(item.kind, item.on, item.name),)

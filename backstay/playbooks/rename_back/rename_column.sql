@@ -1,0 +1,1 @@
+ALTER TABLE {table} RENAME COLUMN {old} TO {new}

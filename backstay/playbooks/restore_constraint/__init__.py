@@ -1,0 +1,44 @@
+"""Put a key, a unique index, a check or a foreign key back, in place of any weaker one."""
+
+from psycopg import sql
+
+from backstay.checks.drift.constraints import successor_of
+from backstay.domain.finding import Kind
+from backstay.domain.schema import Constraint, ConstraintKind, Dependent, ObjectKind, Relation
+from backstay.playbooks.dependents import clear, create
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, quoted, render
+from backstay.playbooks.row_rules import violations_of
+
+
+def remedy(situation: Situation) -> Remedy:
+    result, live = Remedy(reverses=True), situation.live
+    for finding in situation.to_reverse(Kind.CONSTRAINT_DROPPED, Kind.CONSTRAINT_CHANGED):
+        old = situation.pinned.constraint(finding.constraint)
+        # The rows that break an exclusion constraint cannot be counted in reasonable time.
+        if not (old and live) or old.kind is ConstraintKind.EXCLUSION:
+            continue
+        result.findings.append(finding)
+        result.summary.append(f"restore {old.name}")
+        if successor := successor_of(finding, live):
+            result.steps.append(clear(_as_object(live, successor)))
+        result.steps.append(create(_as_object(situation.pinned, old), Phase.CONSTRAINTS))
+        result.rules += violations_of(situation, old)
+    return result
+
+
+def _as_object(table: Relation, constraint: Constraint) -> Dependent:
+    name, text = constraint.name, constraint.definition.text
+    if text.startswith("CREATE "):
+        # ON ONLY would leave a partitioned table's index invalid.
+        kind, definition = ObjectKind.INDEX, text.replace(" ON ONLY ", " ON ", 1)
+    else:
+        parts = {"name": sql.Identifier(name), "definition": sql.SQL(text)}
+        kind = ObjectKind.CONSTRAINT
+        definition = render(__name__, "add_constraint", table=quoted(table.name), **parts)
+    known = [
+        d for d in table.dependents or () if (d.kind, d.on, d.name) == (kind, table.name, name)
+    ]
+    return Dependent(kind, table.name, name, definition, known[0].trimmings if known else ())
+
+
+PLAYBOOK = Playbook("restore_constraint", "put the old constraint back", remedy)

@@ -1,1 +1,0 @@
-COMMENT ON {object} IS {text}

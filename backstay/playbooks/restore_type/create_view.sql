@@ -1,1 +1,0 @@
-CREATE VIEW {view}{options} AS {definition}

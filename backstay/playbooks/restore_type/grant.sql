@@ -1,1 +1,0 @@
-GRANT {privilege} ON {view} TO {grantee}

@@ -1,0 +1,150 @@
+"""The only code that changes a user's tables: one plan, in one transaction."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+
+import psycopg
+from psycopg import sql
+
+from backstay.checks.fingerprint import fingerprint_of
+from backstay.checks.sql_safety import validate
+from backstay.domain.errors import RefusedError, UnavailableError
+from backstay.domain.plan import Hazard, Plan, Target, unaccepted
+from backstay.domain.repair import Commit
+from backstay.domain.schema import TableName
+from backstay.tools.postgres.catalog import read_relation
+from backstay.tools.postgres.hazards import count_hazards
+from backstay.tools.postgres.source import Connection, Source, explain
+from backstay.tools.postgres.surroundings import surrounding_hazards
+
+STALE = "The schema has changed since the plan was made. Run `backstay plan` again."
+
+_LOCK_TIMEOUT = "200ms"
+# Autovacuum gives way only after deadlock_timeout, which is a second by default.
+_MAINTENANCE_TIMEOUT = "2s"
+_PAUSE_SECONDS = (0.3, 1.0)
+_BUSY = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
+
+
+def execute(
+    source: Source,
+    plan: Plan,
+    accepted: Sequence[Hazard],
+    ends_as: TableName,
+    before_commit: Callable[[Commit], None],
+) -> None:
+    """Raises unless it has committed. After `before_commit`, ask `has_committed` to be sure."""
+    if violations := validate(plan.script, plan.scope):
+        raise RefusedError(f"The validator vetoes the plan. {violations[0].message}")
+    attempts = source.settings.lock_attempts
+    with source.connect(read_only=False) as connection:
+        # A snapshot from before the lock would miss the rows that were written while we waited.
+        connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
+        for _ in range(attempts):
+            try:
+                with source.transaction(connection):
+                    _Run(source, connection).carry_out(plan, accepted)
+                    source.pin_settings(connection)
+                    ((transaction,),) = connection.execute("SELECT pg_current_xact_id()::text")
+                    before_commit(
+                        Commit(transaction, fingerprint_of(read_relation(connection, ends_as)))
+                    )
+                return
+            except _BUSY:
+                time.sleep(random.uniform(*_PAUSE_SECONDS))
+            except psycopg.Error as error:
+                if connection.broken:
+                    raise
+                raise RefusedError(f"It was rolled back: {_why(source, error)}.") from error
+    raise UnavailableError(
+        f"Other transactions kept {plan.target.table} or its views busy through {attempts} "
+        "attempts. Nothing was changed. Try again, or raise lock_attempts."
+    )
+
+
+def has_committed(source: Source, commit: Commit, table: TableName) -> bool | None:
+    """None while the transaction is still running, or a replica has not seen its end."""
+    with source.reading() as connection:
+        ((status,),) = connection.execute(
+            """
+            SELECT CASE WHEN id < pg_snapshot_xmax(pg_current_snapshot()) THEN pg_xact_status(id)
+                        ELSE 'in progress' END
+            FROM CAST(%s AS xid8) AS id
+            """,
+            [commit.transaction],
+        )
+        if status is None:  # So long ago that PostgreSQL has forgotten.
+            return fingerprint_of(read_relation(connection, table)) == commit.fingerprint
+    return None if status == "in progress" else bool(status == "committed")
+
+
+class _Run:
+    """One attempt, which holds its locks for at most `max_lock_seconds`."""
+
+    def __init__(self, source: Source, connection: Connection) -> None:
+        self._source, self._connection = source, connection
+        self._deadline = float("inf")
+
+    def carry_out(self, plan: Plan, accepted: Sequence[Hazard]) -> None:
+        target = plan.target
+        # If this process hangs, the server frees the locks by itself.
+        self._set("idle_in_transaction_session_timeout", "10s")
+        self._lock(target)
+        self._deadline = time.monotonic() + self._source.settings.max_lock_seconds
+        self._limit_time()
+        live = read_relation(self._connection, target.table)
+        if fingerprint_of(live) != target.fingerprint:
+            raise RefusedError(STALE)
+        found = count_hazards(self._connection, target, self._limit_time)
+        self._limit_time()
+        if live:
+            found += surrounding_hazards(self._source, self._connection, plan, live, None)
+        if new := unaccepted(found, accepted):
+            raise RefusedError(
+                f"There is a hazard that the approval does not cover: {new[0]} "
+                "Run `backstay plan` again."
+            )
+        for statement in plan.statements:
+            # In binary mode the server refuses a text that holds a second statement.
+            self._connection.execute(statement.encode(), binary=True)
+            self._limit_time()
+
+    def _lock(self, target: Target) -> None:
+        lock = sql.SQL("LOCK TABLE {} IN {} MODE")
+        table = sql.Identifier(target.table.schema, target.table.name)
+        try:
+            if target.is_table:
+                # This mode stops autovacuum, but no reader or writer, so it may wait longer.
+                self._set("lock_timeout", _MAINTENANCE_TIMEOUT)
+                self._connection.execute(lock.format(table, sql.SQL("SHARE UPDATE EXCLUSIVE")))
+            self._set("lock_timeout", _LOCK_TIMEOUT)
+            for view in target.views:
+                # LOCK on a view would lock every table that it reads. This changes nothing.
+                name, schema = sql.Identifier(view.schema, view.name), sql.Identifier(view.schema)
+                self._connection.execute(
+                    sql.SQL("ALTER TABLE {} SET SCHEMA {}").format(name, schema)
+                )
+            if target.is_table:
+                self._connection.execute(lock.format(table, sql.SQL("ACCESS EXCLUSIVE")))
+        except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):
+            raise RefusedError(STALE) from None
+
+    def _limit_time(self) -> None:
+        left = self._deadline - time.monotonic()
+        if left <= 0:
+            raise psycopg.errors.QueryCanceled
+        self._set("statement_timeout", f"{max(1, round(left * 1000))}ms")
+
+    def _set(self, name: str, value: str) -> None:
+        self._connection.execute("SELECT set_config(%s, %s, true)", [name, value])
+
+
+def _why(source: Source, error: psycopg.Error) -> str:
+    if isinstance(error, psycopg.errors.QueryCanceled):
+        return f"it held its locks past max_lock_seconds ({source.settings.max_lock_seconds:g} s)"
+    if isinstance(
+        error, psycopg.errors.InsufficientPrivilege | psycopg.errors.ReadOnlySqlTransaction
+    ):
+        return f"{explain(error)}. Set repair_url to the primary, as a role that owns the table"
+    return explain(error)

@@ -1,0 +1,148 @@
+"""A copy of part of a database's structure, with no rows, on a throwaway server of its version."""
+
+import os
+import secrets
+import subprocess
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+from psycopg import sql
+
+from backstay.domain.errors import UnavailableError
+from backstay.domain.schema import TableName
+from backstay.settings import SourceSettings
+from backstay.tools.postgres.server import Server, throwaway_server
+from backstay.tools.postgres.source import Connection, Source, read_sql
+from backstay.tools.programs import Say
+
+_NAME = "backstay_shadow"
+_TIMEOUT_SECONDS = 300
+_DUMP = ["--schema-only", "--format=custom", "--no-password", "--lock-wait-timeout=2s"]
+_DUMP += ["--no-publications", "--no-subscriptions", "--no-security-labels", "--no-comments"]
+
+
+@dataclass(frozen=True)
+class Shadow:
+    source: Source
+    # Why parts of it are missing. That matters only if a repair needs them.
+    problems: list[str]
+
+
+@contextmanager
+def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Iterator[Shadow]:
+    """Holds the relations, what they need, and the database's schemas, types and functions."""
+    names = {"schemas": [r.schema for r in relations], "names": [r.name for r in relations]}
+    with source.reading() as connection:
+        ((needed, roles, extensions, backend),) = connection.execute(
+            read_sql("shadow_parts"), names
+        )
+        version, is_pooled = (
+            connection.info.server_version // 10_000,
+            backend != connection.info.backend_pid,
+        )
+    if is_pooled:
+        # pg_dump would leave its session settings on a connection that others then use.
+        raise UnavailableError(
+            "the source is behind a pooler; set repair_url to a direct connection"
+        )
+    with (
+        # The source's roles are created here, so the superuser must have none of their names.
+        throwaway_server(say, version, superuser=f"backstay_{secrets.token_hex(4)}") as server,
+        tempfile.TemporaryDirectory(prefix="backstay-shadow-") as scratch,
+    ):
+        rest, tables = Path(scratch, "rest"), Path(scratch, "tables")
+        _dump(source, server, rest, ["--exclude-table=*.*"])
+        if needed:
+            _dump(source, server, tables, [f"--table={name}" for name in needed])
+        problems = _prepare(server, roles, extensions)
+        url = server.url(role=_NAME)
+        shadow = Source("shadow", SourceSettings.model_validate({"url": url}))
+        # Functions and tables can need each other. A second pass adds what failed in the first.
+        for _ in range(2):
+            failures = _restore(server, rest), (_restore(server, tables) if needed else [])
+            problems += failures[1]
+            if not failures[1]:
+                break
+        with psycopg.connect(server.url(), autocommit=True) as admin:
+            _open_schemas(admin)
+        yield Shadow(shadow, problems)
+
+
+def _dump(source: Source, server: Server, file: Path, selection: list[str]) -> None:
+    conninfo, password = source.without_password()
+    command = [
+        f"{server.programs}/pg_dump",
+        *_DUMP,
+        *selection,
+        f"--file={file}",
+        f"--dbname={conninfo}",
+    ]
+    done = _run(command, password)
+    if done.returncode:
+        raise UnavailableError(done.stderr.strip().partition("\n")[0])
+
+
+def _prepare(server: Server, roles: list[str], extensions: list[list[str]]) -> list[str]:
+    """The copy is loaded by an ordinary role, since loading it can run the source's functions."""
+    problems, loader = [], sql.Identifier(_NAME)
+    with psycopg.connect(server.url(), autocommit=True) as admin:
+        admin.execute(sql.SQL("CREATE ROLE {} LOGIN PASSWORD {}").format(loader, server.password))
+        admin.execute(sql.SQL("ALTER DATABASE postgres OWNER TO {}").format(loader))
+        for role in roles:
+            admin.execute(sql.SQL("CREATE ROLE {} ROLE {}").format(sql.Identifier(role), loader))
+        for extension, schema in (map(sql.Identifier, pair) for pair in extensions):
+            with suppress(psycopg.errors.ReservedName):
+                admin.execute(sql.SQL("CREATE SCHEMA IF NOT EXISTS {}").format(schema))
+            try:
+                create = sql.SQL("CREATE EXTENSION IF NOT EXISTS {} SCHEMA {} CASCADE")
+                admin.execute(create.format(extension, schema))
+            except psycopg.Error as error:
+                problems.append(error.diag.message_primary or "an extension is missing")
+        _open_schemas(admin)
+    return problems
+
+
+def _open_schemas(admin: Connection) -> None:
+    """A role can be made an owner only where it may create objects."""
+    schemas = admin.execute("SELECT nspname FROM pg_namespace WHERE nspname !~ '^pg_'").fetchall()
+    listed = sql.SQL(", ").join(sql.Identifier(name) for (name,) in schemas)
+    admin.execute(sql.SQL("GRANT ALL ON SCHEMA {} TO PUBLIC").format(listed))
+
+
+def _restore(server: Server, file: Path) -> list[str]:
+    address = f"--dbname=host=127.0.0.1 port={server.port} dbname=postgres user={_NAME}"
+    options = ["--no-owner", "--no-privileges", "--no-tablespaces", "--no-password"]
+    done = _run(
+        [f"{server.programs}/pg_restore", *options, address, str(file)],
+        server.password,
+        isolated=True,
+    )
+    return [
+        line.partition("ERROR:")[2].strip() for line in done.stderr.splitlines() if "ERROR:" in line
+    ]
+
+
+def _run(
+    command: list[str], password: str | None, *, isolated: bool = False
+) -> subprocess.CompletedProcess[str]:
+    """The password stays off the command line, where other users could read it."""
+    environment = {k: v for k, v in os.environ.items() if not (isolated and k.startswith("PG"))}
+    environment |= {"PGPASSWORD": password} if password else {}
+    try:
+        return subprocess.run(
+            command,
+            env=environment,
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=_TIMEOUT_SECONDS,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise UnavailableError(
+            f"{Path(command[0]).name} did not finish: {type(error).__name__}"
+        ) from None

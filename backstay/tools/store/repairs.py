@@ -1,0 +1,82 @@
+"""Plans, and what was decided and done about each."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from sqlalchemy import ColumnElement, or_, select
+
+from backstay.domain.errors import InputError
+from backstay.domain.repair import Repair, Stage
+from backstay.domain.schema import TableName
+from backstay.tools.documents import from_json, to_json
+from backstay.tools.store.baselines import at
+from backstay.tools.store.database import Database
+from backstay.tools.store.tables import repairs
+
+_IN_FLIGHT = repairs.c.stage.in_([Stage.APPLYING, Stage.UNDOING])
+
+
+class Repairs:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def get(self, id_or_prefix: str) -> Repair:
+        prefix = id_or_prefix.strip().lower()
+        found = self._where(repairs.c.id.startswith(prefix, autoescape=True)) if prefix else []
+        if len(found) != 1:
+            problem = "Several plans start with" if found else "There is no plan"
+            raise InputError(f"{problem} {id_or_prefix!r}. `backstay plan` gives the ids.")
+        return found[0]
+
+    def find(self, plan_id: str) -> Repair | None:
+        return next(iter(self._where(repairs.c.id == plan_id)), None)
+
+    def of_case(self, case_id: str) -> list[Repair]:
+        return self._where(repairs.c.case_id == case_id)
+
+    def applied_on(self, source: str, table: TableName) -> list[Repair]:
+        return self._where(*at(repairs, source, table), repairs.c.stage == Stage.APPLIED)
+
+    def in_flight(self, source: str) -> list[Repair]:
+        return self._where(repairs.c.source == source, _IN_FLIGHT)
+
+    def running_since(self, source: str, moment: datetime) -> list[Repair]:
+        """Those whose transaction may have committed after that moment."""
+        recent = repairs.c.run_at >= moment.isoformat(timespec="microseconds")
+        return self._where(repairs.c.source == source, or_(_IN_FLIGHT, recent))
+
+    def awaited(self, source: str) -> list[Repair]:
+        """Approved and not yet applied, or with a graph that is paused for them."""
+        waits = or_(repairs.c.stage == Stage.APPROVED, repairs.c.has_thread)
+        return self._where(repairs.c.source == source, waits)
+
+    def save(self, repair: Repair) -> None:
+        row = {
+            "case_id": repair.case,
+            "source": repair.source,
+            "schema_name": repair.table.schema,
+            "table_name": repair.table.name,
+            "stage": repair.stage,
+            "has_thread": repair.thread is not None,
+            "document": to_json(repair),
+        }
+        with self._database.writing() as connection:
+            earlier = self.find(repair.id)
+            if earlier is None:
+                connection.execute(repairs.insert(), {"id": repair.id, **row})
+                return
+            if earlier.in_flight:
+                row["run_at"] = datetime.now(UTC).isoformat(timespec="microseconds")
+            connection.execute(repairs.update().where(repairs.c.id == repair.id), row)
+
+    def update(self, plan_id: str, change: Callable[[Repair], Repair]) -> Repair:
+        """Apply `change` to the repair as it is now, not as the caller last saw it."""
+        with self._database.writing():
+            repair = change(self.get(plan_id))
+            self.save(repair)
+            return repair
+
+    def _where(self, *conditions: ColumnElement[bool]) -> list[Repair]:
+        query = select(repairs.c.document).where(*conditions).order_by(repairs.c.number)
+        with self._database.reading() as connection:
+            return [from_json(Repair, document) for document in connection.scalars(query)]

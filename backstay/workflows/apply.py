@@ -1,0 +1,191 @@
+"""Run an approved plan, or undo one, exactly once."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from backstay.checks.fingerprint import fingerprint_of
+from backstay.domain.case import BACKSTAY, Case
+from backstay.domain.errors import BackstayError, RefusedError, UnavailableError
+from backstay.domain.plan import Plan
+from backstay.domain.repair import Commit, Decision, Repair, Stage
+from backstay.domain.schema import Relation
+from backstay.tools.postgres.catalog import read_relation
+from backstay.tools.postgres.executor import STALE, execute
+from backstay.tools.postgres.source import Source
+from backstay.tools.rehearsal import live_hazards
+from backstay.workflows import authorise
+from backstay.workflows.decide import require_reason
+from backstay.workflows.scan import ScanReport, check
+from backstay.workflows.settle import finish, settle
+from backstay.workflows.workspace import Workspace
+from backstay.workflows.write_back import write_back
+
+
+@dataclass(frozen=True)
+class Done:
+    repair: Repair
+    # The case, and the rescan that followed the commit.
+    case: Case
+    report: ScanReport
+
+
+def apply(
+    workspace: Workspace,
+    plan_id: str,
+    source: str | None = None,
+    *,
+    approver: str | None = None,
+    accept: Collection[str] = (),
+    reason: str = "Approved with --yes.",
+) -> Done:
+    """With `approver`, their approval is recorded first. Raises unless the plan took effect."""
+    authorise.hazard_kinds(accept)
+    repair = workspace.store.repairs.get(plan_id)
+    return apply_to(
+        workspace, workspace.source_of(repair, source), repair.id, approver, accept, reason
+    )
+
+
+def apply_to(
+    workspace: Workspace,
+    source: Source,
+    plan_id: str,
+    approver: str | None = None,
+    accept: Collection[str] = (),
+    reason: str = "",
+) -> Done:
+    store = workspace.store
+    with store.lock(f"plan-{plan_id}"):
+        before = store.repairs.get(plan_id)
+        repair = settle(workspace, source, before)
+        if not (before.stage is Stage.APPLYING and repair.stage is Stage.APPLIED):
+            if approver and repair.stage is not Stage.APPROVED:
+                authorise.approve(
+                    workspace,
+                    plan_id,
+                    accept=accept,
+                    actor=approver,
+                    reason=reason,
+                    overrules=False,
+                )
+            _carry_out(
+                workspace, source, store.repairs.update(plan_id, lambda now: _start(workspace, now))
+            )
+    return _verify(workspace, source, plan_id)
+
+
+def undo(
+    workspace: Workspace,
+    plan_id: str,
+    source: str | None = None,
+    *,
+    accept: Collection[str] = (),
+    actor: str,
+    reason: str,
+) -> Done:
+    require_reason(reason)
+    store, kinds = workspace.store, authorise.hazard_kinds(accept)
+    plan_id = store.repairs.get(plan_id).id
+    with store.lock(f"plan-{plan_id}"):
+        before = store.repairs.get(plan_id)
+        found_in = workspace.source_of(before, source)
+        repair = settle(workspace, found_in, before)
+        if not (before.stage is Stage.UNDOING and repair.stage is Stage.UNDONE):
+            if repair.stage is not Stage.APPLIED:
+                raise RefusedError(
+                    f"Plan {plan_id} is {repair.stage}. Only an applied plan can be undone."
+                )
+            authorise.require_tier(workspace, repair)
+            plan = _undo_of(repair)
+            live = _require_unchanged(
+                found_in,
+                plan,
+                "The table has changed since the plan was applied, so it cannot be undone.",
+            )
+            if (
+                store.baselines.markers(repair.source)[repair.table].version
+                != repair.baseline_version
+            ):
+                raise RefusedError(
+                    "The baseline has moved since the plan was applied, so it cannot be undone."
+                )
+            hazards = live_hazards(found_in, plan, live, None) if plan.statements else []
+            authorise.require_accepted(hazards, kinds)
+            decision = Decision(datetime.now(UTC), actor, reason, True, tuple(hazards))
+            repair = replace(repair, stage=Stage.UNDOING, undo_decision=decision, undo_commit=None)
+            store.repairs.save(repair)
+            _carry_out(workspace, found_in, repair)
+    return _verify(workspace, found_in, plan_id)
+
+
+def _start(workspace: Workspace, repair: Repair) -> Repair:
+    authorise.require_runnable(workspace, repair, workspace.store.cases.get(repair.case))
+    if repair.stage is not Stage.APPROVED:
+        raise RefusedError(
+            f"Plan {repair.id} is {repair.stage}, not approved. Run `backstay approve {repair.id}`"
+            + (", or add --yes." if repair.stage is Stage.PROPOSED else ".")
+        )
+    return replace(repair, stage=Stage.APPLYING, commit=None)
+
+
+def _carry_out(workspace: Workspace, source: Source, repair: Repair) -> None:
+    """Run the plan or its undo, as the stage says, and bring the store into line with it."""
+    store, is_undo = workspace.store, repair.stage is Stage.UNDOING
+    plan = _undo_of(repair) if is_undo else repair.plan
+    decision = repair.undo_decision if is_undo else repair.decisions[-1]
+    assert decision
+
+    def before_commit(commit: Commit) -> None:
+        store.repairs.save(
+            replace(repair, undo_commit=commit) if is_undo else replace(repair, commit=commit)
+        )
+
+    failure: BackstayError = UnavailableError(
+        "The transaction did not commit. Nothing was changed; try again."
+    )
+    try:
+        if plan.statements:
+            ends_as = repair.plan.target.table if is_undo else repair.table
+            execute(source.for_repairs, plan, decision.hazards, ends_as, before_commit)
+        else:
+            _require_unchanged(source, plan, STALE)
+            finish(workspace, source, repair)
+    except BackstayError as error:
+        failure = error
+    # Even an error may have come after the commit, so the database has the last word.
+    if settle(workspace, source, store.repairs.get(repair.id)).stage is (
+        Stage.UNDONE if is_undo else Stage.APPLIED
+    ):
+        return
+    with store.transaction():
+        if isinstance(failure, RefusedError) and not is_undo:
+            # It would only be refused again, so the approval lapses.
+            store.repairs.update(repair.id, lambda now: replace(now, stage=Stage.PROPOSED))
+        action = "not undone" if is_undo else "not applied"
+        store.cases.update(
+            repair.case, lambda case: case.noting(BACKSTAY, action, f"Plan {repair.id}: {failure}")
+        )
+    raise failure
+
+
+def _undo_of(repair: Repair) -> Plan:
+    undo = repair.plan.undo
+    assert undo
+    after = repair.commit.fingerprint if repair.commit else repair.plan.target.fingerprint
+    return replace(undo, target=replace(undo.target, fingerprint=after))
+
+
+def _require_unchanged(source: Source, plan: Plan, otherwise: str) -> Relation | None:
+    with source.reading() as connection:
+        live = read_relation(connection, plan.target.table)
+    if fingerprint_of(live) != plan.target.fingerprint:
+        raise RefusedError(otherwise)
+    return live
+
+
+def _verify(workspace: Workspace, source: Source, plan_id: str) -> Done:
+    report = check(workspace, [source], discovers=False)
+    report = replace(report, written=write_back(workspace))
+    repair = workspace.store.repairs.get(plan_id)
+    return Done(repair, workspace.store.cases.get(repair.case), report)

@@ -1,0 +1,139 @@
+"""Who may let a plan run, and the record of their decision."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.errors import InputError, RefusedError
+from backstay.domain.plan import Hazard, HazardKind
+from backstay.domain.repair import Decision, Repair, Stage, Tier
+from backstay.tools.postgres.source import Source
+from backstay.workflows.decide import require_reason
+from backstay.workflows.workspace import Workspace
+
+
+def approve(
+    workspace: Workspace,
+    plan_id: str,
+    *,
+    accept: Collection[str] = (),
+    actor: str,
+    reason: str,
+    overrules: bool = True,
+) -> Repair:
+    """With `overrules`, this replaces an earlier rejection. Nothing replaces a veto."""
+    require_reason(reason)
+    kinds, store = hazard_kinds(accept), workspace.store
+    with store.transaction():
+        repair = store.repairs.get(plan_id)
+        case = store.cases.get(repair.case)
+        require_runnable(workspace, repair, case)
+        if not overrules and (rejection := _rejection(repair, case)):
+            raise RefusedError(f"{rejection} Only `backstay approve` can overrule that.")
+        require_accepted(repair.plan.hazards, kinds)
+        decision = Decision(datetime.now(UTC), actor, reason, True, repair.plan.hazards)
+        return _record(workspace, repair, case, decision)
+
+
+def reject(workspace: Workspace, plan_id: str, *, actor: str, reason: str) -> Repair:
+    require_reason(reason)
+    store = workspace.store
+    with store.transaction():
+        repair = store.repairs.get(plan_id)
+        if not repair.is_open:
+            raise RefusedError(f"Plan {repair.id} is already {repair.stage}.")
+        case = store.cases.get(repair.case)
+        if repair.thread and case.status is Status.REVIEWED:
+            case = case.moved(
+                Status.INVESTIGATING, actor, "The agents are to propose something else."
+            )
+        return _record(workspace, repair, case, Decision(datetime.now(UTC), actor, reason, False))
+
+
+def approve_by_tier(workspace: Workspace, source: Source, repair: Repair) -> Repair:
+    """The repair, approved if the table's tier lets it run without a person."""
+    case, plan = workspace.store.cases.get(repair.case), repair.plan
+    reviews = case.investigation.reviews
+    if (
+        source.tier(repair.table) is Tier.REMEDIATE
+        and set(plan.playbooks) <= set(source.settings.remediate_playbooks)
+        and case.status is Status.REVIEWED
+        and (reviews[-1].plan, reviews[-1].approved) == (plan.id, True)
+        and plan.status == "ready"
+        and not case.returned
+        # Once anyone has decided on this case, or a run has failed, the rest is for people too.
+        and not any(other.decisions for other in workspace.store.repairs.of_case(case.id))
+    ):
+        reason = "The table's tier is remediate, the Reviewer approved, and there is no hazard."
+        return approve(workspace, plan.id, actor=BACKSTAY, reason=reason, overrules=False)
+    return repair
+
+
+def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
+    """What no person and no flag can override."""
+    plan = repair.plan
+    if not repair.is_open:
+        raise RefusedError(f"Plan {plan.id} is already {repair.stage}.")
+    require_tier(workspace, repair)
+    if plan.vetoes:
+        raise RefusedError(f"Plan {plan.id} is vetoed. {plan.vetoes[0].message}")
+    if plan.is_manual:
+        raise RefusedError(f"Plan {plan.id} is for a person to carry out. {' '.join(plan.steps)}")
+    if not case.status.is_open:
+        raise RefusedError(f"The plan's case {case.id} is {case.status}.")
+    version = workspace.store.baselines.markers(repair.source)[repair.table].version
+    if version != repair.baseline_version or not set(plan.findings) <= {
+        f.id for f in case.findings
+    }:
+        raise RefusedError(
+            "The drift or its baseline has changed since the plan was made. "
+            "Run `backstay plan` again."
+        )
+
+
+def require_tier(workspace: Workspace, repair: Repair) -> None:
+    settings = workspace.settings.sources.get(repair.source)
+    if settings and Source(repair.source, settings).tier(repair.table) is Tier.OBSERVE:
+        raise RefusedError(
+            f"The tier of {repair.table} is observe, so Backstay changes nothing. "
+            f"`backstay export {repair.id}` gives the SQL for a person to run."
+        )
+
+
+def require_accepted(hazards: Sequence[Hazard], kinds: Collection[HazardKind]) -> None:
+    for hazard in hazards:
+        if hazard.kind.blocks:
+            raise RefusedError(f"{hazard} Such rows cannot be accepted: correct them first.")
+    if missing := [hazard for hazard in hazards if hazard.kind not in kinds]:
+        flags = " ".join(dict.fromkeys(f"--accept {hazard.kind}" for hazard in missing))
+        raise RefusedError(f"{' '.join(map(str, missing))} To go ahead knowingly, add {flags}.")
+
+
+def hazard_kinds(names: Collection[str]) -> set[HazardKind]:
+    try:
+        return {HazardKind(name.strip().lower().replace("-", "_")) for name in names}
+    except ValueError:
+        known = ", ".join(kind for kind in HazardKind if not kind.blocks)
+        raise InputError(f"--accept takes one of these at a time: {known}.") from None
+
+
+def _rejection(repair: Repair, case: Case) -> str | None:
+    if repair.decisions:
+        last = repair.decisions[-1]
+        return None if last.approved else f"{last.actor} rejected the plan: {last.reason}"
+    reviews = [review for review in case.investigation.reviews if review.plan == repair.id]
+    if reviews and not reviews[-1].model_approved:
+        return f"The Reviewer rejected the plan: {reviews[-1].reasoning}"
+    return None
+
+
+def _record(workspace: Workspace, repair: Repair, case: Case, decision: Decision) -> Repair:
+    stage = Stage.APPROVED if decision.approved else Stage.REJECTED
+    repair = replace(repair, stage=stage, decisions=(*repair.decisions, decision))
+    workspace.store.repairs.save(repair)
+    accepted = "".join(dict.fromkeys(f" Accepted: {hazard.kind}." for hazard in decision.hazards))
+    workspace.store.cases.save(
+        case.noting(decision.actor, stage, f"Plan {repair.id}: {decision.reason}{accepted}")
+    )
+    return repair

@@ -1,0 +1,101 @@
+"""Open, update and resolve cases, so that they say what a scan found."""
+
+import secrets
+from collections import defaultdict
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.finding import Finding, Scan, Suppressed
+from backstay.domain.investigation import Investigation
+from backstay.domain.protection import ProtectionMap
+from backstay.domain.schema import TableName
+from backstay.tools.store import Store
+
+_LOST = "The schema is clean, but data was lost. Run `backstay cases resolve` once that is settled."
+
+
+def reconcile(
+    store: Store, source: str, found: Scan, protection: ProtectionMap | None, started: datetime
+) -> list[Case]:
+    """Gives the cases that this scan, begun at `started`, resolved."""
+    by_table: dict[TableName, list[Finding]] = defaultdict(list)
+    for finding in found.findings:
+        by_table[finding.table].append(finding)
+    if not by_table and not store.cases.current(source):
+        return []
+    resolved = []
+    with store.transaction():
+        current = store.cases.current(source)
+        # What the scan saw of a table under repair may be from before the commit or after it.
+        repaired = {repair.table for repair in store.repairs.running_since(source, started)}
+        for table, earlier in current.items():
+            if (source, table) in found.checked and table not in {*by_table, *repaired}:
+                case = _without_drift(earlier, found.suppressed_on(table))
+                if case != earlier:
+                    store.cases.save(case)
+                    resolved += (
+                        [case] if earlier.status.is_open and case.status is Status.RESOLVED else []
+                    )
+        for table in sorted(by_table.keys() - repaired):
+            findings, known = by_table[table], current.get(table)
+            if known and not known.status.is_open:
+                if {f.signature for f in findings} <= {f.signature for f in known.findings}:
+                    continue  # A person has closed the case on exactly this drift.
+                store.cases.save(replace(known, current=False))
+                known = None
+            case = known or _new_case(source, table, findings)
+            case = _with_findings(case, findings, found.suppressed_on(table), protection)
+            case = _escalated_if_returned(store, case, known)
+            if case != known:
+                store.cases.save(case)
+    return resolved
+
+
+def _without_drift(case: Case, suppressed: tuple[Suppressed, ...]) -> Case:
+    if not case.status.is_open:
+        return replace(case, current=False)
+    if case.data_lost:
+        waits = case.status in (Status.APPLIED, Status.ESCALATED)
+        return case if waits else case.moved(Status.ESCALATED, BACKSTAY, _LOST)
+    if suppressed and case.status is not Status.APPLIED:
+        reason = " ".join(line for item in suppressed for line in item.lines)
+        return replace(case, current=False).moved(Status.DISMISSED, BACKSTAY, reason)
+    return replace(case, current=False).moved(Status.RESOLVED, BACKSTAY, "A rescan found no drift.")
+
+
+def _new_case(source: str, table: TableName, findings: list[Finding]) -> Case:
+    case = Case(secrets.token_hex(6), source, table, datetime.now(UTC), tuple(findings))
+    return case.noting(BACKSTAY, "opened", case.title)
+
+
+def _with_findings(
+    before: Case,
+    findings: list[Finding],
+    suppressed: tuple[Suppressed, ...],
+    protection: ProtectionMap | None,
+) -> Case:
+    case = replace(before, findings=tuple(findings), suppressed=suppressed)
+    if protection:
+        models = tuple(protection.model(model.urn) for model in case.affected)
+        dataset = protection.table(case.source, case.table) or case.dataset
+        case = replace(case, dataset=dataset, models=models)
+    if case.signature != before.signature:
+        case = replace(case, investigation=Investigation())
+        return case.moved(Status.INVESTIGATING, BACKSTAY, f"The drift changed: {case.title}.")
+    # A reviewed case may only now have come onto a lineage path.
+    is_public = case.incident or (case.status is Status.REVIEWED and case.dataset)
+    return case.published() if is_public and case != before else case
+
+
+def _escalated_if_returned(store: Store, case: Case, known: Case | None) -> Case:
+    """Someone wants the change, and repairing it again would start a fight with them."""
+    new = {finding.id for finding in case.findings}
+    if known and known.status is not Status.APPLIED:
+        new -= {finding.id for finding in known.findings}
+    for repair in store.repairs.applied_on(case.source, case.table) if new else ():
+        if new & set(repair.plan.findings) - set(repair.plan.accepts):
+            reason = f"The drift has returned after plan {repair.id} repaired it."
+            case = replace(case, returned=True).moved(Status.ESCALATED, BACKSTAY, reason)
+            return case.published() if case.dataset else case
+    return case

@@ -1,0 +1,136 @@
+"""Bring the store into line with a repair's transaction, also after a crash."""
+
+import time
+from contextlib import suppress
+from dataclasses import replace
+
+from filelock import Timeout
+
+from backstay.domain.case import Case, Status
+from backstay.domain.errors import UnavailableError
+from backstay.domain.finding import Severity
+from backstay.domain.repair import Repair, Stage
+from backstay.domain.schema import Relation
+from backstay.tools.postgres.executor import has_committed
+from backstay.tools.postgres.source import Source
+from backstay.tools.store.baselines import Pin
+from backstay.workflows.accept import Acceptance, acceptance_of, inspect_table
+from backstay.workflows.workspace import Workspace
+
+_PATIENCE_SECONDS = 15
+
+
+def settle_abandoned(workspace: Workspace, source: Source) -> None:
+    """Those whose process is gone. One that cannot be settled now is left for the next run."""
+    store = workspace.store
+    for repair in store.repairs.in_flight(source.name):
+        with (
+            suppress(Timeout, UnavailableError),
+            store.lock(f"plan-{repair.id}").acquire(blocking=False),
+        ):
+            settle(workspace, source, store.repairs.get(repair.id))
+
+
+def settle(workspace: Workspace, source: Source, repair: Repair) -> Repair:
+    """The caller holds the plan's lock, so nobody is still working on it."""
+    if not repair.in_flight:
+        return repair
+    is_undo = repair.stage is Stage.UNDOING
+    # A transaction is stored before it commits, so one that is not stored never did.
+    commit, committed = repair.undo_commit if is_undo else repair.commit, None
+    table, deadline = (
+        repair.plan.target.table if is_undo else repair.table,
+        time.monotonic() + _PATIENCE_SECONDS,
+    )
+    while commit and (committed := has_committed(source, commit, table)) is None:
+        if time.monotonic() > deadline:
+            raise UnavailableError(
+                f"The source has not yet seen the end of plan {repair.id}'s transaction. "
+                "The next scan records how it ended."
+            )
+        time.sleep(0.1)
+    if committed:
+        finish(workspace, source, repair)
+    else:
+        workspace.store.repairs.save(
+            replace(repair, stage=Stage.APPLIED if is_undo else Stage.APPROVED)
+        )
+    return workspace.store.repairs.get(repair.id)
+
+
+def finish(workspace: Workspace, source: Source, repair: Repair) -> None:
+    """Record, in one transaction of the store, that the plan or its undo has taken effect."""
+    is_undo, store = repair.stage is Stage.UNDOING, workspace.store
+    decision = repair.undo_decision if is_undo else repair.decisions[-1]
+    assert decision
+    change = _baseline_back(repair) if is_undo else _baseline_forward(workspace, source, repair)
+    with store.transaction():
+        reason = f"plan {repair.id} was {'undone' if is_undo else 'applied'}"
+        change.record(workspace, source.name, repair.table, actor=decision.actor, reason=reason)
+        version = store.baselines.markers(source.name)[repair.table].version
+        stage = Stage.UNDONE if is_undo else Stage.APPLIED
+        store.repairs.save(replace(repair, stage=stage, baseline_version=version))
+        case = store.cases.get(repair.case)
+        is_displaced = store.cases.current(source.name).get(repair.table, case).id != case.id
+        case = replace(
+            case, data_lost=case.data_lost or any(h.kind.loses_data for h in decision.hazards)
+        )
+        store.cases.save(_after(case, repair, is_displaced))
+
+
+def _after(case: Case, repair: Repair, is_displaced: bool) -> Case:
+    if repair.undo_decision is None or repair.stage is not Stage.UNDOING:
+        actor, reason = repair.decisions[-1].actor, f"Plan {repair.id}: {repair.plan.summary}"
+        return (
+            case.moved(Status.APPLIED, actor, reason)
+            if case.status.is_open
+            else case.noting(actor, Stage.APPLIED, reason)
+        )
+    actor, reason = (
+        repair.undo_decision.actor,
+        f"Plan {repair.id} was undone: {repair.undo_decision.reason}",
+    )
+    if is_displaced:
+        return case.noting(actor, Stage.UNDONE, reason)
+    # The drift is back, and its own case answers for it.
+    return replace(case, current=True, findings=repair.findings).moved(
+        Status.ESCALATED, actor, reason
+    )
+
+
+def _baseline_forward(workspace: Workspace, source: Source, repair: Repair) -> Acceptance:
+    plan, change = repair.plan, Acceptance()
+    if plan.accepts:
+        inspection, findings = inspect_table(workspace, source, repair.table)
+        harmless = [f for f in findings if f.id in plan.accepts and f.severity is Severity.LOW]
+        # A column is accepted whole, so one with other open drift has to wait.
+        waiting = {finding.column for finding in findings if finding not in harmless} - {None}
+        if taken := [finding for finding in harmless if finding.column not in waiting]:
+            change = acceptance_of(inspection, repair.table, taken)
+    if not plan.recreates:
+        return change
+    stored = workspace.store.baselines.relations(source.name, [repair.table])[repair.table]
+    own, *others = change.pins or [Pin(repair.table, stored)]
+    assert own.relation
+    return replace(
+        change, pins=(replace(own, relation=_adopting(own.relation, plan.recreates)), *others)
+    )
+
+
+def _adopting(pinned: Relation, recreated: tuple[str, ...]) -> Relation:
+    """The new columns stand for the dropped ones, and are not reported as their replacements."""
+    columns = [
+        replace(column, number=None, written_by=None, replaced=False)
+        if column.name in recreated
+        else column
+        for column in pinned.columns
+    ]
+    return replace(pinned, columns=tuple(columns))
+
+
+def _baseline_back(repair: Repair) -> Acceptance:
+    if not (repair.plan.accepts or repair.plan.recreates):
+        return Acceptance()
+    names = [f.column for f in repair.findings if f.column and f.id in repair.plan.accepts]
+    edits = tuple((name, repair.pinned.column(name)) for name in dict.fromkeys(names))
+    return Acceptance((Pin(repair.table, repair.pinned),), edits)
