@@ -141,7 +141,7 @@ def export(
         show_json({"sql": script})
     else:
         # As it is: cleaning it for the terminal could change a name.
-        sys.stdout.write(script)
+        sys.stdout.buffer.write(script.encode())
 
 
 def _report(key: str, run: Callable[[], "Done"], json: bool) -> None:

@@ -15,9 +15,18 @@ from pathlib import Path
 from typing import Any
 
 import psycopg
+from filelock import FileLock
 
 from backstay.domain.errors import UnavailableError
-from backstay.tools.programs import Say, free_port, install_from_conda, is_root, running
+from backstay.domain.finding import stable_id
+from backstay.tools.programs import (
+    Say,
+    cache_folder,
+    free_port,
+    install_from_conda,
+    is_root,
+    running,
+)
 
 OLDEST_VERSION = 14
 _DEFAULT_VERSION = 17
@@ -48,35 +57,53 @@ def find_programs(say: Say, version: int | None = None) -> Path:
 
 
 @contextmanager
-def throwaway_server(
-    say: Say, version: int | None = None, superuser: str = "postgres"
-) -> Iterator[Server]:
-    server = Server(find_programs(say, version), free_port(), secrets.token_hex(16), superuser)
+def throwaway_server(say: Say, version: int | None = None) -> Iterator[Server]:
+    server = Server(find_programs(say, version), free_port(), secrets.token_hex(16))
     with server_folder() as folder:
-        (folder / "password").write_text(server.password)
-        initdb = [
-            f"{server.programs}/initdb",
-            "--pgdata=data",
-            f"--username={superuser}",
-            "--no-sync",
-        ]
-        initdb += ["--auth=scram-sha-256", "--pwfile=password", "--encoding=UTF8", "--locale=C"]
-        (folder / "password").chmod(0o644)
-        try:
-            subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **unprivileged())
-        except (subprocess.CalledProcessError, OSError) as error:
-            said = getattr(error, "stderr", b"").decode(errors="replace").strip() or error
-            raise UnavailableError(
-                f"Could not create a PostgreSQL cluster: {said}. When Backstay runs as root, the "
-                f"user nobody must be able to read {server.programs} and {folder.parent}."
-            ) from None
+        _create_cluster(server, folder)
         with serving(server, folder):
             yield server
 
 
 @contextmanager
-def server_folder() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="backstay-postgres-") as folder:
+def cloned_server(say: Say, version: int, superuser: str) -> Iterator[Server]:
+    """A throwaway server that starts from a cached empty cluster, since initdb takes a second."""
+    programs = find_programs(say, version)
+    identity = stable_id(str(programs), (programs / "postgres").stat().st_mtime_ns, superuser)
+    pristine = cache_folder() / f"cluster-{version}-{identity}"
+    with FileLock(f"{pristine}.lock"):
+        if not pristine.exists():
+            with server_folder(cache_folder()) as folder:
+                _create_cluster(Server(programs, 0, secrets.token_hex(16), superuser), folder)
+                folder.rename(pristine)
+    server = Server(programs, free_port(), (pristine / "password").read_text(), superuser)
+    with server_folder() as folder:
+        # Unlike shutil, cp keeps the owner, which matters when Backstay runs as root.
+        if subprocess.run(["cp", "-Rp", pristine / "data", folder], check=False).returncode:
+            raise UnavailableError(f"Could not copy {pristine} to {folder}. Check the disk.")
+        with serving(server, folder):
+            yield server
+
+
+def _create_cluster(server: Server, folder: Path) -> None:
+    (folder / "password").write_text(server.password)
+    (folder / "password").chmod(0o644)
+    initdb = [f"{server.programs}/initdb", "--pgdata=data", f"--username={server.superuser}"]
+    initdb += ["--auth=scram-sha-256", "--pwfile=password", "--encoding=UTF8", "--locale=C"]
+    initdb += ["--no-sync"]
+    try:
+        subprocess.run(initdb, cwd=folder, check=True, capture_output=True, **unprivileged())
+    except (subprocess.CalledProcessError, OSError) as error:
+        said = getattr(error, "stderr", b"").decode(errors="replace").strip() or error
+        raise UnavailableError(
+            f"Could not create a PostgreSQL cluster: {said}. When Backstay runs as root, the "
+            f"user nobody must be able to read {server.programs} and {folder.parent}."
+        ) from None
+
+
+@contextmanager
+def server_folder(inside: Path | None = None) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(prefix="backstay-postgres-", dir=inside) as folder:
         if account := unprivileged():
             os.chown(folder, account["user"], account["group"])
         yield Path(folder)

@@ -1,7 +1,6 @@
 """A copy of part of a database's structure, with no rows, on a throwaway server of its version."""
 
 import os
-import secrets
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterator
@@ -15,11 +14,13 @@ from psycopg import sql
 from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
-from backstay.tools.postgres.server import Server, throwaway_server
+from backstay.tools.postgres.server import Server, cloned_server
 from backstay.tools.postgres.source import Connection, Source, read_sql
 from backstay.tools.programs import Say
 
 _NAME = "backstay_shadow"
+# Not postgres: the source's roles are created in the shadow, as ordinary ones.
+_SUPERUSER = "backstay_shadow_admin"
 _TIMEOUT_SECONDS = 300
 _DUMP = ["--schema-only", "--format=custom", "--no-password", "--lock-wait-timeout=2s"]
 _DUMP += ["--no-publications", "--no-subscriptions", "--no-security-labels", "--no-comments"]
@@ -50,8 +51,7 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
             "the source is behind a pooler; set repair_url to a direct connection"
         )
     with (
-        # The source's roles are created here, so the superuser must have none of their names.
-        throwaway_server(say, version, superuser=f"backstay_{secrets.token_hex(4)}") as server,
+        cloned_server(say, version, _SUPERUSER) as server,
         tempfile.TemporaryDirectory(prefix="backstay-shadow-") as scratch,
     ):
         rest, tables = Path(scratch, "rest"), Path(scratch, "tables")
@@ -92,7 +92,7 @@ def _prepare(server: Server, roles: list[str], extensions: list[list[str]]) -> l
     with psycopg.connect(server.url(), autocommit=True) as admin:
         admin.execute(sql.SQL("CREATE ROLE {} LOGIN PASSWORD {}").format(loader, server.password))
         admin.execute(sql.SQL("ALTER DATABASE postgres OWNER TO {}").format(loader))
-        for role in roles:
+        for role in set(roles) - {_NAME, _SUPERUSER}:
             admin.execute(sql.SQL("CREATE ROLE {} ROLE {}").format(sql.Identifier(role), loader))
         for extension, schema in (map(sql.Identifier, pair) for pair in extensions):
             with suppress(psycopg.errors.ReservedName):
