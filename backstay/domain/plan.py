@@ -66,6 +66,8 @@ class HazardKind(StrEnum):
     LONG_LOCK = "long_lock"
     REPLICATED = "replicated"
     MANAGED_BY_MIGRATIONS = "managed_by_migrations"
+    ACCESS_WIDENS = "access_widens"
+    SEQUENCE_BEHIND = "sequence_behind"
     UNREHEARSED = "unrehearsed"
     ROWS_UNCHECKED = "rows_unchecked"
 
@@ -73,10 +75,6 @@ class HazardKind(StrEnum):
     def blocks(self) -> bool:
         """These rows would make the plan fail, so nobody can accept them."""
         return self in (HazardKind.UNCASTABLE_VALUES, HazardKind.VIOLATING_ROWS)
-
-    @property
-    def loses_data(self) -> bool:
-        return self in (HazardKind.VALUES_CHANGE, HazardKind.DATA_NOT_RECOVERABLE)
 
 
 @dataclass(frozen=True)
@@ -182,10 +180,15 @@ class Plan:
             return "manual"
         return "hazardous" if self.hazards else "ready"
 
+    def may_alter_values(self, hazards: Sequence[Hazard]) -> bool:
+        kinds = {hazard.kind for hazard in hazards}
+        is_blind = HazardKind.ROWS_UNCHECKED in kinds and bool(self.target.casts)
+        return is_blind or HazardKind.VALUES_CHANGE in kinds
+
     @property
     def undo_note(self) -> str:
         if self.undo is None:
             return "None is needed."
-        if any(hazard.kind is HazardKind.VALUES_CHANGE for hazard in self.hazards):
-            return f"{self.undo.summary} It cannot restore the values that the cast changes."
+        if self.may_alter_values(self.hazards):
+            return f"{self.undo.summary} It cannot restore values that the cast changes."
         return self.undo.summary

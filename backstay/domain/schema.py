@@ -128,6 +128,7 @@ class Dependent:
     definition: str
     trimmings: tuple[str, ...] = ()
     uses: tuple[Use, ...] = ()
+    owner: str | None = None
 
     def __str__(self) -> str:
         if self.kind is ObjectKind.OTHER:

@@ -77,7 +77,7 @@ def compose(situation: Situation, remedies: Mapping[str, Remedy]) -> tuple[Plan 
 def _undo(situation: Situation, plan: Plan, parts: list[Remedy], steps: list[Step]) -> Plan:
     """Its fingerprint is known only once the plan has run."""
     statements = _script(situation, parts, plan.target.table, [s.undo for s in reversed(steps)])
-    effects = [f"run {len(statements)} statements that bring the drift back"] * bool(statements)
+    effects = ["reverse each statement, which brings the drift back"] * bool(statements)
     effects += ["move the baseline back"] * bool(plan.accepts or plan.recreates)
     scope = _scope(situation, steps, _all(step.undo_definitions for step in steps))
     if plan.recreates:

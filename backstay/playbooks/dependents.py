@@ -7,9 +7,10 @@ from graphlib import CycleError, TopologicalSorter
 from psycopg import sql
 
 from backstay.checks.drift.meaning import Allowances, same_meaning
+from backstay.checks.sql_tree import names, parse, walk
 from backstay.domain.finding import Kind
-from backstay.domain.plan import ScopedObject
-from backstay.domain.schema import Dependent, Expression, ObjectKind, TableName
+from backstay.domain.plan import Hazard, HazardKind, ScopedObject
+from backstay.domain.schema import Dependent, Expression, ObjectKind, TableName, Use
 from backstay.playbooks.playbook import Phase, Remedy, Situation, Step, quoted
 
 Key = tuple[str, TableName, str]
@@ -34,27 +35,48 @@ def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
         is_subject = is_view and place == ("view", situation.table, "")
         if obstacle := _obstacle(situation, item, earlier, is_subject, recreated):
             remedy.obstacles.append(f"{item}{obstacle}")
+        if is_subject and earlier and _grants(item) - _grants(earlier):
+            message = (
+                f"Roles that were given {item.on} after the drift will see its old definition."
+            )
+            remedy.hazards.append(Hazard(HazardKind.ACCESS_WIDENS, message))
+        if _waits_for_its_table(situation, item):
+            remedy.warnings.append(
+                f"The {item} stays dropped until that table's own plan restores it."
+            )
+            continue
         if earlier and (earlier.kind, earlier.on) == (item.kind, item.on):
             # Its owner, grants and comments stay as they are now: people may have changed them.
             earlier = replace(earlier, trimmings=item.trimmings)
         wanted.append(earlier or item)
     views = {item.on for item in before.values() if item.kind.is_view}
-    wanted += [
+    missing = [
         item
         for place, item in before.items()
         # A missing constraint is a finding of its own, whose rows are checked before it returns.
         if place not in now and item.kind not in (ObjectKind.CONSTRAINT, ObjectKind.OTHER)
         if item.on == situation.table or item.on in views
     ]
+    for item in missing:
+        message = f"The {item} was dropped, perhaps on purpose, and comes back."
+        if item.kind is ObjectKind.POLICY:
+            remedy.hazards.append(Hazard(HazardKind.ACCESS_WIDENS, message))
+        elif item.kind is ObjectKind.TRIGGER:
+            remedy.warnings.append(message)
     try:
-        going, coming = _in_order(list(now.values())), _in_order(wanted)
+        going, coming = (
+            _in_order([_without_default_grants(situation, item) for item in items])
+            for items in (now.values(), wanted + missing)
+        )
     except CycleError:
         return Remedy(obstacles=["views that read each other in a circle"])
     remedy.steps += [clear(item) for item in reversed(going)] + [create(item) for item in coming]
     if count := len(coming) - is_view:
         remedy.summary.append(f"rebuild {count} dependent object{'s' * (count != 1)}")
     if any(item.kind is ObjectKind.MATERIALIZED_VIEW for item in coming):
-        remedy.warnings.append("A materialized view is filled anew, while the locks are held.")
+        remedy.warnings.append(
+            "A materialized view loses the rows it holds, and is refreshed under the lock."
+        )
     return remedy
 
 
@@ -130,6 +152,33 @@ def _obstacle(
     if same_meaning(Expression(earlier.definition), Expression(item.definition), allowances, "{}"):
         return None
     return ", which was also changed in another way that a rebuild would undo"
+
+
+def _waits_for_its_table(situation: Situation, item: Dependent) -> bool:
+    """A foreign key cannot join two types, so where both sides drifted, the second plan adds it."""
+    if item.kind is not ObjectKind.CONSTRAINT:
+        return False
+    own = (
+        name for node in walk(parse(item.definition)) for name in names(node.get("fk_attrs", []))
+    )
+    return any(Use(item.on, name) in situation.retyped_elsewhere for name in own)
+
+
+def _grants(view: Dependent) -> set[str]:
+    return {statement for statement in view.trimmings if statement.startswith("GRANT ")}
+
+
+def _without_default_grants(situation: Situation, item: Dependent) -> Dependent:
+    """Default privileges would give the new view grants that the old one lacks."""
+    roles = [sql.Identifier(role) for role in situation.default_grantees if role != item.owner]
+    if not (item.kind.is_view and roles):
+        return item
+    revoke = sql.SQL("REVOKE ALL ON {} FROM {}").format(quoted(item.on), sql.SQL(", ").join(roles))
+    # After the new owner is set, since until then the creator may be among those roles.
+    owned = sum(statement.startswith("ALTER ") for statement in item.trimmings)
+    return replace(
+        item, trimmings=(*item.trimmings[:owned], revoke.as_string(), *item.trimmings[owned:])
+    )
 
 
 def _uses(item: Dependent, table: TableName, columns: set[str]) -> bool:

@@ -12,7 +12,7 @@ from psycopg import sql
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.plan import Action, CastCheck, Hazard, RowRule, ScopedObject
 from backstay.domain.protection import Owner
-from backstay.domain.schema import Column, Dependent, Relation, TableName
+from backstay.domain.schema import Column, Dependent, Relation, TableName, Use
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,10 @@ class Situation:
     pinned_views: Mapping[TableName, Dependent] = field(default_factory=dict)
     # The pairs of types, from and to, between which PostgreSQL has a cast.
     casts: frozenset[tuple[str, str]] = frozenset()
+    # Columns of other tables whose type has drifted too.
+    retyped_elsewhere: frozenset[Use] = frozenset()
+    # The roles that default privileges would give a new view to.
+    default_grantees: tuple[str, ...] = ()
     time_zone: str = "UTC"
     # Set once the rows are known to hold values that a cast would cut short.
     truncates: bool = False

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterator
 
 from psycopg import sql
 
-from backstay.checks.drift.constraints import parse_constraint
+from backstay.checks.drift.constraints import parse_constraint, referenced_columns
 from backstay.checks.sql_tree import Node, names, parse, print_expression
 from backstay.domain.finding import Kind
 from backstay.domain.plan import HazardKind, RowRule
-from backstay.domain.schema import Constraint, ConstraintKind, Relation
+from backstay.domain.schema import Constraint, ConstraintKind, Relation, Use
 from backstay.playbooks.casts import cast_sql
 from backstay.playbooks.playbook import Situation, quoted
 
@@ -46,6 +46,15 @@ def nulls_in(situation: Situation, column: str) -> RowRule:
     return rows_where(
         situation.live, row_key(situation.live), HazardKind.VIOLATING_ROWS, message, is_null
     )
+
+
+def awaited_by(situation: Situation, constraint: Constraint) -> Iterator[str]:
+    """The obstacle that a foreign key's target is, while its type has drifted too."""
+    target = constraint.references
+    if target and any(
+        Use(target, name) in situation.retyped_elsewhere for name in referenced_columns(constraint)
+    ):
+        yield f"{constraint.name} references {target}, whose plan must be applied first"
 
 
 def violations_of(situation: Situation, constraint: Constraint) -> Iterator[RowRule]:

@@ -7,7 +7,8 @@ from psycopg import sql
 
 from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
-from backstay.domain.schema import Dependent, TableName
+from backstay.domain.finding import Kind, Severity
+from backstay.domain.schema import Dependent, TableName, Use
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.restore_type import retyped
 from backstay.tools.postgres.rows import type_sql
@@ -32,6 +33,13 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
         occasion=f"{case.id} {version} {len(spent)}",
         owners=case.dataset.owners if case.dataset else (),
         pinned_views=_pinned_views(store, source, views),
+        retyped_elsewhere=frozenset(
+            Use(finding.table, finding.column)
+            for finding in inspection.scan.findings
+            if finding.kind is Kind.TYPE_CHANGED and finding.severity is not Severity.LOW
+            if finding.table != case.table
+        ),
+        default_grantees=_default_grantees(source) if views else (),
         time_zone=source.settings.time_zone,
     )
     types = {(old.type, new.type) for old, new in retyped(situation)}
@@ -51,6 +59,15 @@ def _pinned_views(
         for item in view.dependents or ()
         if item.kind.is_view and item.on == name
     }
+
+
+def _default_grantees(source: Source) -> tuple[str, ...]:
+    with source.reading() as connection:
+        grantees = connection.execute(
+            "SELECT DISTINCT CASE grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(grantee) END "
+            "FROM pg_default_acl, aclexplode(defaclacl) WHERE defaclobjtype = 'r' ORDER BY 1"
+        )
+        return tuple(name for (name,) in grantees)
 
 
 def _direct_casts(source: Source, pairs: set[tuple[str, str]]) -> frozenset[tuple[str, str]]:

@@ -1,14 +1,16 @@
 """Who may let a plan run, and the record of their decision."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.errors import InputError, RefusedError
+from backstay.domain.finding import Kind
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Decision, Repair, Stage, Tier
-from backstay.tools.postgres.source import Source
+from backstay.domain.schema import TableName
+from backstay.tools.postgres.source import Source, configured_sources
 from backstay.workflows.decide import require_reason
 from backstay.workflows.workspace import Workspace
 
@@ -29,8 +31,10 @@ def approve(
         repair = store.repairs.get(plan_id)
         case = store.cases.get(repair.case)
         require_runnable(workspace, repair, case)
-        if not overrules and (rejection := _rejection(repair, case)):
-            raise RefusedError(f"{rejection} Only `backstay approve` can overrule that.")
+        if not overrules and (rejection := _rejection(workspace, repair, case)):
+            raise RefusedError(
+                f"{rejection.rstrip('.')}. Only `backstay approve` can overrule that."
+            )
         require_accepted(repair.plan.hazards, kinds)
         decision = Decision(datetime.now(UTC), actor, reason, True, repair.plan.hazards)
         return _record(workspace, repair, case, decision)
@@ -56,7 +60,7 @@ def approve_by_tier(workspace: Workspace, source: Source, repair: Repair) -> Rep
     case, plan = workspace.store.cases.get(repair.case), repair.plan
     reviews = case.investigation.reviews
     if (
-        source.tier(repair.table) is Tier.REMEDIATE
+        {tier for _, tier in _tiers(workspace, repair)} == {Tier.REMEDIATE}
         and set(plan.playbooks) <= set(source.settings.remediate_playbooks)
         and case.status is Status.REVIEWED
         and (reviews[-1].plan, reviews[-1].approved) == (plan.id, True)
@@ -93,12 +97,26 @@ def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
 
 
 def require_tier(workspace: Workspace, repair: Repair) -> None:
-    settings = workspace.settings.sources.get(repair.source)
-    if settings and Source(repair.source, settings).tier(repair.table) is Tier.OBSERVE:
-        raise RefusedError(
-            f"The tier of {repair.table} is observe, so Backstay changes nothing. "
-            f"`backstay export {repair.id}` gives the SQL for a person to run."
-        )
+    for table, tier in _tiers(workspace, repair):
+        if tier is Tier.OBSERVE:
+            raise RefusedError(
+                f"The tier of {table} is observe, so Backstay changes nothing there. "
+                f"`backstay export {repair.id}` gives the SQL for a person to run."
+            )
+
+
+def _tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName, Tier]]:
+    """Of all that the plan changes, under each configured source that is this database."""
+    store, scope = workspace.store, repair.plan.scope
+    tables = [repair.table, *scope.aliases, *(item.on for item in scope.objects)]
+    labels = {(f.before, f.after) for f in repair.findings if f.kind is Kind.ENUM_CHANGED}
+    for case in store.cases.current(repair.source).values() if scope.enums else ():
+        tables += [f.table for f in case.findings if (f.before, f.after) in labels]
+    for source in configured_sources(workspace.settings):
+        # A URL that spells the host another way must not escape the settings.
+        databases = (marker.database for marker in store.baselines.markers(source.name).values())
+        if source.name == repair.source or repair.pinned.database in filter(None, databases):
+            yield from ((table, source.tier(table)) for table in tables)
 
 
 def require_accepted(hazards: Sequence[Hazard], kinds: Collection[HazardKind]) -> None:
@@ -118,9 +136,16 @@ def hazard_kinds(names: Collection[str]) -> set[HazardKind]:
         raise InputError(f"--accept takes one of these at a time: {known}.") from None
 
 
-def _rejection(repair: Repair, case: Case) -> str | None:
-    if repair.decisions:
-        last = repair.decisions[-1]
+def _rejection(workspace: Workspace, repair: Repair, case: Case) -> str | None:
+    """It covers every plan that would repair the same finding, until a person approves one."""
+    repaired = set(repair.plan.findings) - set(repair.plan.accepts)
+    related = [
+        other
+        for other in workspace.store.repairs.of_case(case.id)
+        if other.id == repair.id or repaired & set(other.plan.findings)
+    ]
+    if decisions := [decision for other in related for decision in other.decisions]:
+        last = max(decisions, key=lambda decision: decision.at)
         return None if last.approved else f"{last.actor} rejected the plan: {last.reason}"
     reviews = [review for review in case.investigation.reviews if review.plan == repair.id]
     if reviews and not reviews[-1].model_approved:

@@ -13,7 +13,7 @@ from backstay.tools.datahub.catalog import is_configured, open_catalog
 from backstay.tools.datahub.urns import short_name
 from backstay.tools.models import open_model
 from backstay.tools.postgres import audit
-from backstay.tools.postgres.privileges import read_access
+from backstay.tools.postgres.privileges import read_access, read_ownership
 from backstay.tools.postgres.server import OLDEST_VERSION
 from backstay.tools.postgres.source import Source, configured_sources
 from backstay.workflows.discover import build_map
@@ -120,6 +120,16 @@ def _source(workspace: Workspace, source: Source, maps: list[ProtectionMap]) -> 
         yield Health.FAILED, f"PostgreSQL {access.version} is older than {OLDEST_VERSION}."
         return
     yield Health.OK, f"Reached PostgreSQL {access.version} as {access.role}."
+    if source.settings.repair_url:
+        with source.for_repairs.reading() as connection:
+            owned = read_ownership(connection, tables)
+        if owned.is_replica:
+            yield Health.FAILED, "repair_url names a replica. Set it to the primary."
+        elif owned.foreign:
+            listed = ", ".join(owned.foreign[:20])
+            yield Health.WARNING, f"The role in repair_url cannot repair {listed}: it is no owner."
+        else:
+            yield Health.OK, "The role in repair_url owns every watched table and view."
     if access.is_superuser:
         yield Health.WARNING, "The role is a superuser. Watching needs only a read-only role."
     if access.missing_grants:

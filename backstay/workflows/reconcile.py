@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from backstay.domain.case import BACKSTAY, Case, Status
-from backstay.domain.finding import Finding, Scan, Suppressed
+from backstay.domain.finding import Finding, Kind, Scan, Suppressed
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
@@ -80,7 +80,10 @@ def _with_findings(
         models = tuple(protection.model(model.urn) for model in case.affected)
         dataset = protection.table(case.source, case.table) or case.dataset
         case = replace(case, dataset=dataset, models=models)
-    if case.signature != before.signature:
+    # A recreated column lacks these until a person has backfilled it.
+    is_bare = all(f.kind in (Kind.NULLABILITY_CHANGED, Kind.CONSTRAINT_DROPPED) for f in findings)
+    awaits_backfill = before.status is Status.APPLIED and before.data_lost and is_bare
+    if case.signature != before.signature and not awaits_backfill:
         case = replace(case, investigation=Investigation())
         return case.moved(Status.INVESTIGATING, BACKSTAY, f"The drift changed: {case.title}.")
     # A reviewed case may only now have come onto a lineage path.

@@ -88,7 +88,11 @@ def _command(repair: Repair) -> Iterator[str]:
 
 
 def _first(texts: Iterable[str], limit: int, rest_in: str) -> list[str]:
-    lines = [shorten(text, _WIDTH, placeholder=" ...") for text in texts]
+    # What happens to the table itself gets a second line.
+    lines = [
+        shorten(text, _WIDTH * (1 + text.startswith("ALTER TABLE")), placeholder=" ...")
+        for text in texts
+    ]
     if len(lines) <= limit:
         return lines
     return [*lines[: limit - 1], f"... and {len(lines) - limit + 1} more; see {rest_in}"]

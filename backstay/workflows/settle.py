@@ -9,6 +9,7 @@ from filelock import Timeout
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Severity
+from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import Relation
 from backstay.tools.postgres.executor import has_committed
@@ -72,9 +73,9 @@ def finish(workspace: Workspace, source: Source, repair: Repair) -> None:
         store.repairs.save(replace(repair, stage=stage, baseline_version=version))
         case = store.cases.get(repair.case)
         is_displaced = store.cases.current(source.name).get(repair.table, case).id != case.id
-        case = replace(
-            case, data_lost=case.data_lost or any(h.kind.loses_data for h in decision.hazards)
-        )
+        is_lost = any(hazard.kind is HazardKind.DATA_NOT_RECOVERABLE for hazard in decision.hazards)
+        if is_lost or repair.plan.may_alter_values(decision.hazards):
+            case = replace(case, data_lost=True)
         store.cases.save(_after(case, repair, is_displaced))
 
 

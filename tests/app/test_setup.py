@@ -162,3 +162,9 @@ def test_a_scan_goes_on_when_rediscovery_fails(shop, hub, cli):
 def test_a_mistyped_variable_is_named(variable, value, message, cli, monkeypatch):
     monkeypatch.setenv(variable, value)
     assert message in cli.json("scan", code=2)["error"]
+
+
+def test_doctor_names_what_the_repair_role_does_not_own(shop, database, cli):
+    database.run("alter table orders owner to etl")
+    cli.configure("sources.shop", repair_url=database.url("etl"))
+    assert "cannot repair public.notes, public.spend:" in problems(cli, code=0)

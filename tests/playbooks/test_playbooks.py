@@ -126,3 +126,23 @@ def test_a_request_for_approval_fits_on_one_screen(pinned, database, cli):
     assert len(lines) <= 24 and max(map(len, lines)) <= 104
     labels = {line.split()[0] for line in lines if line[:1].strip()}
     assert labels >= {"Cause", "Evidence", "SQL", "Hazards", "Rehearsal", "Undo"}
+
+
+def test_both_sides_of_a_foreign_key_are_repaired_in_turn(pinned, database, cli):
+    key = "alter table kid add constraint f foreign key (p) references parent"
+    pinned(f"create table parent(id int primary key); create table kid(p int); {key}")
+    healthy = database.dump()
+    database.run(
+        "alter table kid drop constraint f, alter p type text; "
+        f"alter table parent alter id type text; {key}"
+    )
+    assert "must be applied first" in cli.json("plan", "kid")["plans"][0]["steps"][1]
+    for table in ("parent", "kid"):
+        (plan,) = cli.json("plan", table)["plans"]
+        cli.json("apply", plan["id"], "--yes", code=0)
+    assert (database.dump(), cli.json("cases")["cases"]) == (healthy, [])
+
+
+def test_text_that_was_a_number_meanwhile_comes_with_a_warning(plan_after):
+    plan = plan_after("create table t(zip text)", "alter table t alter zip type int using zip::int")
+    assert any("leading zeros" in warning for warning in plan["warnings"])

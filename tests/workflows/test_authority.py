@@ -211,3 +211,61 @@ def test_an_undo_needs_a_yes_an_applied_plan_and_an_unchanged_table(renamed, dat
     assert "--yes" in refusal(cli, "undo", renamed)
     database.run("alter table t add c int")
     assert "has changed" in refusal(cli, "undo", renamed, "--yes")
+
+
+def test_a_rejection_outlasts_an_unrelated_change(renamed, database, cli):
+    cli.json("reject", renamed, "--reason", "Deliberate.", code=0)
+    database.run("alter table t add note text")
+    (plan,) = cli.json("plan")["plans"]
+    assert plan["id"] != renamed and "Deliberate." in refusal(cli, "apply", plan["id"], "--yes")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "drop view kept; alter table t alter a type text; create view kept as select a from t",
+        "alter type e rename value 'x' to 'y'",
+    ],
+)
+def test_observe_holds_for_dependents_and_shared_types(change, pinned, database, cli):
+    pinned(
+        "create type e as enum ('x'); create table t(a int, s e); create table kept_too(s e);"
+        "create view kept as select a from t"
+    )
+    cli.configure("sources.shop.tiers", **{'"public.kept*"': "observe"})
+    database.run(change)
+    (plan,) = cli.json("plan", "t")["plans"]
+    assert "tier of public.kept" in refusal(cli, "apply", plan["id"], "--yes")
+
+
+def test_observe_holds_under_another_spelling_of_the_host(pinned, database, cli):
+    pinned("create table t(a int)")
+    cli.configure("sources.shop", tier="observe")
+    source = ("--source", database.url().replace("127.0.0.1", "localhost"))
+    cli.json("pin", *source, code=0)
+    database.run("alter table t rename a to b")
+    (plan,) = cli.json("plan", *source)["plans"]
+    assert "observe" in refusal(cli, "apply", plan["id"], "--yes", *source)
+
+
+def test_a_cast_over_unread_rows_counts_as_lost_data(pinned, database, cli):
+    pinned("create table t(a numeric(4,2)); alter table t owner to etl", role="etl")
+    database.run("alter table t enable row level security, force row level security")
+    cli.json("accept", "t", "--reason", "Planned.")
+    database.run("alter table t alter a type text; insert into t values ('1.239')")
+    (plan,) = cli.json("plan")["plans"]
+    assert "cannot restore" in plan["undo"]["summary"]
+    case = cli.json("apply", plan["id"], "--yes", "--accept", "rows_unchecked", code=0)["case"]
+    assert (case["status"], case["data_lost"]) == ("applied", True)
+
+
+def test_not_null_returns_to_a_recreated_column_after_its_backfill(pinned, database, cli):
+    pinned("create table t(id int, a int not null); insert into t values (1, 1)")
+    database.run("alter table t drop a")
+    (plan,) = cli.json("plan")["plans"]
+    outcome = cli.json("apply", plan["id"], "--yes", "--accept", "data_not_recoverable", code=0)
+    assert outcome["case"]["status"] == "applied" and "Data was lost" in outcome["reason"]
+    database.run("update t set a = 1")
+    (plan,) = cli.json("plan")["plans"]
+    cli.json("apply", plan["id"], "--yes", code=0)
+    assert (cli.findings(), len(cli.json("cases", "--all")["cases"])) == ([], 1)

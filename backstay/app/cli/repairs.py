@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backstay.app.cli.options import By, Json, Reason, Source, actor, workspace
-from backstay.app.cli.output import progress, show, show_json, warn
+from backstay.app.cli.output import show, show_json, warn
 from backstay.domain.errors import RefusedError, UnavailableError
 
 if TYPE_CHECKING:
@@ -119,9 +119,8 @@ def undo(
     here = workspace()
 
     def run() -> "Done":
-        note = here.store.repairs.get(plan_id).plan.undo_note
-        progress(f"Undo: {note}")
-        if not (yes or (not json and sys.stdin.isatty() and typer.confirm("Go ahead?"))):
+        question = f"{here.store.repairs.get(plan_id).plan.undo_note} Go ahead?"
+        if not (yes or (not json and sys.stdin.isatty() and typer.confirm(question))):
             raise RefusedError("An undo needs your approval. Add --yes.")
         return undo(here, plan_id, source, accept=accept or (), actor=actor(by), reason=reason)
 

@@ -27,7 +27,7 @@ ADVICE = defaultdict(
         Kind.TABLE_REPLACED: "Check the new table's rows, and reload them if they are missing.",
         Kind.PARTITIONING_CHANGED: "Create the table with its old key, and copy the rows over.",
         Kind.ROW_SECURITY_CHANGED: (
-            "Backstay never widens access. Check which rows the models' role can read."
+            "Have the policies checked, and which rows the models' role can read."
         ),
     },
 )

@@ -52,7 +52,8 @@ def remedy(situation: Situation) -> Remedy:
         )
     result.warnings.append(
         "Readers will get nulls instead of errors. Backfill the values from a backup; "
-        "NOT NULL and constraints can return after that."
+        "NOT NULL and constraints can return after that. Its comment, column grants and plain "
+        "indexes are not known, and do not return."
     )
     return result
 

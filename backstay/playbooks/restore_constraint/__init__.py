@@ -7,7 +7,7 @@ from backstay.domain.finding import Kind
 from backstay.domain.schema import Constraint, ConstraintKind, Dependent, ObjectKind, Relation
 from backstay.playbooks.dependents import clear, create
 from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, quoted, render
-from backstay.playbooks.row_rules import violations_of
+from backstay.playbooks.row_rules import awaited_by, violations_of
 
 
 def remedy(situation: Situation) -> Remedy:
@@ -23,6 +23,12 @@ def remedy(situation: Situation) -> Remedy:
             result.steps.append(clear(_as_object(live, successor)))
         result.steps.append(create(_as_object(situation.pinned, old), Phase.CONSTRAINTS))
         result.rules += violations_of(situation, old)
+        result.obstacles += awaited_by(situation, old)
+        result.warnings += [
+            f"The foreign key that fell with it on {effect.table} gets a plan of its own next."
+            for effect in finding.effects
+            if old.is_key
+        ]
     return result
 
 

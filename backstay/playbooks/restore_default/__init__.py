@@ -1,7 +1,14 @@
 """Give a column its default back. Rows that were written meanwhile keep their values."""
 
+import re
+from collections.abc import Iterator
+
+from psycopg import sql
+
+from backstay.checks.type_names import is_integer
 from backstay.domain.finding import Kind
-from backstay.domain.plan import Action
+from backstay.domain.plan import Action, HazardKind, RowRule
+from backstay.domain.schema import Column
 from backstay.playbooks.playbook import (
     Phase,
     Playbook,
@@ -12,6 +19,7 @@ from backstay.playbooks.playbook import (
     set_default,
 )
 from backstay.playbooks.restore_type import retyped
+from backstay.playbooks.row_rules import row_key, rows_where
 
 
 def remedy(situation: Situation) -> Remedy:
@@ -32,7 +40,23 @@ def remedy(situation: Situation) -> Remedy:
                     defaults=defaults_of(old, new),
                 )
             )
+            result.rules += _rows_ahead_of_sequence(situation, old, new)
     return result
+
+
+def _rows_ahead_of_sequence(situation: Situation, old: Column, new: Column) -> Iterator[RowRule]:
+    """Writers supplied their own numbers meanwhile, and the sequence would hand them out again."""
+    sequence = re.fullmatch(
+        r"nextval(\('(?:[^']|'')+'::regclass\))", old.default.text if old.default else ""
+    )
+    if sequence and situation.live and is_integer(new.type):
+        is_ahead = sql.SQL("{} > coalesce((SELECT pg_sequence_last_value{}), 0)").format(
+            sql.Identifier(new.name), sql.SQL(sequence[1])
+        )
+        message = f"{old.name} is ahead of its sequence. Advance it with setval(), and plan again."
+        yield rows_where(
+            situation.live, row_key(situation.live), HazardKind.SEQUENCE_BEHIND, message, is_ahead
+        )
 
 
 PLAYBOOK = Playbook("restore_default", "put the old default back", remedy)

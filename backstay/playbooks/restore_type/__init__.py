@@ -31,7 +31,7 @@ from backstay.playbooks.playbook import (
     render,
     set_default,
 )
-from backstay.playbooks.row_rules import row_key, rows_where, violations_of
+from backstay.playbooks.row_rules import awaited_by, row_key, rows_where, violations_of
 
 _ACTIONS = (Action.RETYPE_COLUMN, Action.SET_DEFAULT, Action.ANALYZE, Action.SET_TIME_ZONE)
 _NAMES_A_ZONE = r"\d:\d\d(:\d\d(\.\d+)?)?\s*([-+]\d|Z|UTC|GMT)|infinity"
@@ -55,6 +55,7 @@ def remedy(situation: Situation) -> Remedy:
         result.summary.append(f"cast {old.name} back to {column_type(old).as_string()}")
         result.retypes.append(old.name)
         result.obstacles += _obstacles(situation, old, new)
+        result.warnings += _warnings(old, new)
         do, undo = (_retype(situation, old.name, *pair) for pair in ((new, old), (old, new)))
         result.steps.append(Step(Phase.COLUMNS, do, undo, _ACTIONS, defaults=defaults_of(old, new)))
         if old.type != new.type:
@@ -65,6 +66,7 @@ def remedy(situation: Situation) -> Remedy:
     for constraint in situation.pinned.constraints:
         if set(constraint.columns) & set(result.retypes):
             result.rules += violations_of(situation, constraint)
+            result.obstacles += awaited_by(situation, constraint)
     if result.findings:
         result.warnings.append("Connection pools with prepared statements may need recycling.")
     return result
@@ -90,6 +92,18 @@ def _obstacles(situation: Situation, old: Column, new: Column) -> Iterator[str]:
         yield f"{old.name} is a generated column"
     if old.declared is not None and new.default:
         yield f"the old default of {old.name} is not known: the drift is older than the pin"
+
+
+def _warnings(old: Column, new: Column) -> Iterator[str]:
+    before, after = base_type(old), base_type(new)
+    # Whether anything was lost cannot be told from what is left.
+    if (is_text(before) or before == "json") and not is_text(after):
+        yield (
+            f"{old.name} comes back as {new.type} prints it. Whatever the drift took from its "
+            "spelling, such as leading zeros, is gone."
+        )
+    if new.has_own_storage:
+        yield f"The cast resets the STORAGE and COMPRESSION of {old.name}."
 
 
 def _hazards(situation: Situation, old: Column, new: Column) -> Iterator[Hazard]:

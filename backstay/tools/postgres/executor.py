@@ -146,5 +146,9 @@ def _why(source: Source, error: psycopg.Error) -> str:
     if isinstance(
         error, psycopg.errors.InsufficientPrivilege | psycopg.errors.ReadOnlySqlTransaction
     ):
-        return f"{explain(error)}. Set repair_url to the primary, as a role that owns the table"
-    return explain(error)
+        return (
+            f"{explain(error)}. Set repair_url to the primary, as a role that owns the table "
+            "and its dependents"
+        )
+    refusing = error.diag.constraint_name or error.diag.column_name
+    return explain(error) + (f" by {refusing}" if refusing else "")

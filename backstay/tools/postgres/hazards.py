@@ -11,6 +11,7 @@ from backstay.domain.plan import CastCheck, Hazard, HazardKind, RowRule, Target
 from backstay.tools.postgres.source import Connection, explain
 
 _KEYS = 10
+_BLIND = " The cast may round values unseen."
 _INPUT_CHECKS_SINCE = 160_000
 # For each verdict: how many rows, and the first keys.
 Tally = dict[int, tuple[int, list[str]]]
@@ -60,7 +61,7 @@ def count_hazards(
     hazards = []
     for cast in target.casts:
         before_each()
-        hazards += _attempt(connection, partial(_cast_hazards, connection, target, cast))
+        hazards += _attempt(connection, partial(_cast_hazards, connection, target, cast), _BLIND)
     # The rules read the rows through the casts.
     if not any(
         h.kind in (HazardKind.UNCASTABLE_VALUES, HazardKind.ROWS_UNCHECKED) for h in hazards
@@ -71,14 +72,16 @@ def count_hazards(
     return list(dict.fromkeys(hazards))
 
 
-def _attempt(connection: Connection, count: Callable[[], list[Hazard]]) -> list[Hazard]:
+def _attempt(
+    connection: Connection, count: Callable[[], list[Hazard]], risk: str = ""
+) -> list[Hazard]:
     try:
         with connection.transaction():
             return count()
     except psycopg.Error as error:
         if connection.broken or isinstance(error, psycopg.errors.LockNotAvailable):
             raise
-        message = f"The rows could not be checked: {explain(error)}."
+        message = f"The rows could not be checked: {explain(error)}.{risk}"
         return [Hazard(HazardKind.ROWS_UNCHECKED, message)]
 
 

@@ -1,4 +1,4 @@
-"""What the connected role may read."""
+"""What the connected role may read and change."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -40,3 +40,27 @@ def read_access(connection: Connection, tables: Collection[TableName]) -> Access
     ).fetchone()
     assert row
     return Access(*row)
+
+
+@dataclass(frozen=True)
+class Ownership:
+    is_replica: bool
+    # The given relations that the role does not own.
+    foreign: list[str]
+
+
+def read_ownership(connection: Connection, tables: Collection[TableName]) -> Ownership:
+    ((is_replica, foreign),) = connection.execute(
+        """
+        SELECT pg_is_in_recovery(), ARRAY(
+            SELECT c.oid::regclass::text
+            FROM pg_class c
+            JOIN pg_namespace n ON n.oid = c.relnamespace
+            WHERE (n.nspname::text, c.relname::text)
+                  IN (SELECT * FROM unnest(%s::text[], %s::text[]))
+              AND NOT pg_has_role(c.relowner, 'USAGE')
+            ORDER BY 1)
+        """,
+        [[table.schema for table in tables], [table.name for table in tables]],
+    )
+    return Ownership(is_replica, foreign)

@@ -25,7 +25,13 @@ link AS (
     WHERE (d.deptype <> 'i' OR d.classid = 'pg_rewrite'::regclass)
       AND (c.relkind IN ('v', 'm') OR d.refobjsubid > 0 AND NOT CASE d.classid
           WHEN 'pg_attrdef'::regclass THEN EXISTS (
-              SELECT FROM pg_attrdef WHERE oid = d.objid AND (adrelid, adnum) = (r.oid, a.attnum))
+              SELECT FROM pg_attrdef f
+              WHERE f.oid = d.objid AND (f.adrelid, f.adnum) = (r.oid, a.attnum)
+                -- A change through the parent would overwrite a partition's own default.
+                AND (r.oid = r.root OR pg_get_expr(f.adbin, f.adrelid) IN (
+                    SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+                    JOIN pg_attribute ON (attrelid, attnum) = (adrelid, adnum)
+                    WHERE adrelid = r.root AND attname = a.attname)))
           WHEN 'pg_constraint'::regclass THEN EXISTS (
               SELECT FROM pg_constraint WHERE oid = d.objid
               AND (contype NOT IN ('c', 'f', 'x') OR NOT conislocal OR conparentid <> 0))
@@ -63,6 +69,8 @@ SELECT o.root, json_build_object(
     'on', (SELECT name FROM named WHERE oid = coalesce(known.relation, o.root)),
     'name', coalesce(known.name, pg_describe_object(o.classid, o.objid, o.objsubid)),
     'uses', o.uses,
+    'owner', (SELECT pg_get_userbyid(relowner) FROM pg_class
+              WHERE oid = known.relation AND o.classid = 'pg_rewrite'::regclass),
     'definition', CASE WHEN known.kind IS NULL THEN '' ELSE known.definition END,
     'trimmings', array_remove(known.trimmings || ARRAY(
         SELECT format('COMMENT ON %%s IS %%L', known.label, description)
@@ -79,13 +87,7 @@ LEFT JOIN LATERAL (
             (SELECT format('ALTER %%s %%s SET (', k.word, c.oid::regclass)
                     || string_agg(format('%%I = %%L', option_name, option_value), ', ') || ')'
              FROM pg_options_to_table(c.reloptions)),
-            format('ALTER %%s %%s OWNER TO %%s', k.word, c.oid::regclass, c.relowner::regrole),
-            -- Default privileges would give the new view grants that the old one lacks.
-            (SELECT format('REVOKE ALL ON %%s FROM ', c.oid::regclass) || string_agg(DISTINCT
-                    CASE g.grantee WHEN 0 THEN 'PUBLIC' ELSE g.grantee::regrole::text END, ', ')
-             FROM pg_default_acl a, aclexplode(a.defaclacl) g
-             WHERE a.defaclobjtype = 'r' AND a.defaclnamespace IN (0, c.relnamespace)
-               AND g.grantee <> c.relowner)]
+            format('ALTER %%s %%s OWNER TO %%s', k.word, c.oid::regclass, c.relowner::regrole)]
         || ARRAY(
             SELECT format('GRANT %%s ON %%s TO %%s%%s',
                 string_agg(g.privilege_type || coalesce(' (' || quote_ident(acl.name) || ')', ''),
