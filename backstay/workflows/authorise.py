@@ -114,8 +114,8 @@ def _tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName, Ti
         tables += [f.table for f in case.findings if (f.before, f.after) in labels]
     for source in configured_sources(workspace.settings):
         # A URL that spells the host another way must not escape the settings.
-        databases = (marker.database for marker in store.baselines.markers(source.name).values())
-        if source.name == repair.source or repair.pinned.database in filter(None, databases):
+        databases = {marker.database for marker in store.baselines.markers(source.name).values()}
+        if source.name == repair.source or repair.pinned.database in databases - {None}:
             yield from ((table, source.tier(table)) for table in tables)
 
 
