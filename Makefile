@@ -4,6 +4,9 @@ INSTALLED := .venv/installed
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 POSTGRES_VERSIONS ?= 14 15 16 17 18
 
+# Modules are compiled as they are first imported, and that has to last.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint matrix benchmark lock
 
 demo: $(INSTALLED)
