@@ -7,10 +7,13 @@ POSTGRES_VERSIONS ?= 14 15 16 17 18
 # Modules are compiled as they are first imported, and that has to last.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint matrix benchmark lock
+.PHONY: demo demo-ui test lint matrix benchmark lock
 
 demo: $(INSTALLED)
 	$(BIN)/backstay demo
+
+demo-ui: $(INSTALLED)
+	$(BIN)/backstay demo --ui
 
 test: $(INSTALLED)
 	$(PYTEST)
@@ -24,7 +27,7 @@ lint: $(INSTALLED)
 matrix: $(INSTALLED)
 	for version in $(POSTGRES_VERSIONS); do \
 	  echo "PostgreSQL $$version"; \
-	  TEST_POSTGRES_VERSION=$$version $(PYTEST) -q -m "postgres and not local_model" || exit 1; \
+	  TEST_POSTGRES_VERSION=$$version $(PYTEST) -q -m "postgres and not local_model and not browser" || exit 1; \
 	done
 
 benchmark: $(INSTALLED)

@@ -1,5 +1,7 @@
+import itertools
 import os
 import secrets
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import psycopg
@@ -7,6 +9,9 @@ import pytest
 
 import backstay.tools.datahub  # noqa: F401  (turns the SDK's telemetry off before it is imported)
 from backstay.tools.postgres.server import throwaway_server
+from tests.support.background import Background
+from tests.support.browser import chromium, open_browser
+from tests.support.channels import Webhook
 from tests.support.command import Command
 from tests.support.database import Database
 from tests.support.gms import GENERATIONS, TOKEN, FakeGms
@@ -37,6 +42,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if "postgres" in item.fixturenames:
             item.add_marker("postgres")
+        if "browser" in item.fixturenames:
+            item.add_marker("browser")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -77,6 +84,43 @@ def database(postgres):
 @pytest.fixture
 def cli(capsys, monkeypatch):
     return Command(capsys, monkeypatch)
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def store(request, postgres, cli):
+    """Puts each kind of store into the settings. Gives the database, for the shared kind."""
+    if request.param == "sqlite":
+        yield None
+        return
+    state = Database(postgres, f"state_{secrets.token_hex(4)}").create()
+    cli.configure("store", url=state.url())
+    yield state
+    state.drop()
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts `backstay` as a process of its own, which ends with the test."""
+    numbers = itertools.count()
+    with ExitStack() as processes:
+        yield lambda *arguments: processes.enter_context(
+            Background(arguments, tmp_path / f"process-{next(numbers)}.log")
+        )
+
+
+@pytest.fixture
+def webhook(cli):
+    with Webhook() as server:
+        cli.configure("notifications", fallback=server.channel("fallback"))
+        yield server
+
+
+@pytest.fixture
+def browser():
+    if not chromium():
+        pytest.skip("needs Chromium or Chrome on PATH")
+    with open_browser() as opened:
+        yield opened
 
 
 @pytest.fixture

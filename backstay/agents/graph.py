@@ -1,15 +1,12 @@
 """Detector -> RootCauseAnalyst -> ImpactAssessor and FixAuthor -> Reviewer, with checkpoints."""
 
-import sqlite3
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import langsmith
 from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 
@@ -20,16 +17,19 @@ from backstay.agents.impact_assessor import assess
 from backstay.agents.reviewer import review
 from backstay.agents.root_cause_analyst import analyse
 from backstay.agents.state import Context, State, update
-from backstay.domain.errors import UnavailableError
+from backstay.domain.errors import StoppedError
 from backstay.domain.finding import Finding
 from backstay.domain.investigation import AgentName
 
 DETECTOR, ANALYST, ASSESSOR, AUTHOR, REVIEWER = (name.value for name in AgentName)
 APPROVAL = "Approval"
 
+# Long enough for a rehearsal to take its server away.
+_STOP_SECONDS = 3
+
 
 class Investigator:
-    def __init__(self, saver: SqliteSaver) -> None:
+    def __init__(self, saver: BaseCheckpointSaver[Any]) -> None:
         self._saver = saver
         self.graph = _build().compile(checkpointer=saver)
 
@@ -46,7 +46,11 @@ class Investigator:
         # On a thread of its own, so that Ctrl-C need not wait for the model to answer.
         pool = ThreadPoolExecutor(1)
         try:
-            return State.model_validate(pool.submit(invoke).result())
+            running = pool.submit(invoke)
+            while not wait([running], timeout=0.1).done:
+                if context.stopping.is_set() and not wait([running], _STOP_SECONDS).done:
+                    raise StoppedError
+            return State.model_validate(running.result())
         finally:
             pool.shutdown(wait=False)
 
@@ -56,18 +60,6 @@ class Investigator:
 
     def forget(self, thread: str) -> None:
         self._saver.delete_thread(thread)
-
-
-@contextmanager
-def open_investigator(checkpoints: Path) -> Iterator[Investigator]:
-    try:
-        with SqliteSaver.from_conn_string(str(checkpoints)) as saver:
-            yield Investigator(saver)
-    except sqlite3.Error as error:
-        raise UnavailableError(
-            f"{checkpoints} cannot be used: {error}. Check the disk, or delete the file: "
-            "unfinished investigations then start again."
-        ) from error
 
 
 def _build() -> StateGraph[State, Context, State, State]:

@@ -1,6 +1,7 @@
 """What flows through the graph, and what it is given."""
 
 import operator
+import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -57,6 +58,7 @@ class Context:
     emit: Callable[[Event], None]
     # The stored decision on a plan, by the plan's id.
     decision_on: Callable[[str], Decision | None]
+    stopping: threading.Event
 
 
 def update(**values: object) -> Update:

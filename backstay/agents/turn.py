@@ -49,6 +49,7 @@ class Turn:
         self._model_calls: list[ModelCall] = []
         # Every prompt opens the same way, so a server can reuse its work on that part.
         self._evidence = [as_line(finding.summary) for finding in state.findings[:MAX_LINES]]
+        self._emit(EventKind.STARTED, "")
 
     def use(self, tool: str, **arguments: Any) -> Result:
         """Call a tool, and keep what it says as evidence."""

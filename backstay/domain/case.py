@@ -12,12 +12,13 @@ from backstay.domain.finding import (
     Suppressed,
     stable_id,
 )
-from backstay.domain.incident import Incident
+from backstay.domain.incident import Incident, IncidentState
 from backstay.domain.investigation import Investigation
-from backstay.domain.protection import Model, ProtectedTable
+from backstay.domain.protection import Model, Owner, ProtectedTable
 from backstay.domain.schema import TableName
 
 BACKSTAY = "backstay"
+OPENED = "opened"
 
 
 class Status(StrEnum):
@@ -32,6 +33,10 @@ class Status(StrEnum):
     @property
     def is_open(self) -> bool:
         return self not in (Status.RESOLVED, Status.DISMISSED)
+
+    @property
+    def awaits_agents(self) -> bool:
+        return self in (Status.INVESTIGATING, Status.FAILED)
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,20 @@ class Case:
             first_seen.setdefault(model.urn, model)
         return tuple(first_seen.values())
 
+    @property
+    def owners(self) -> tuple[Owner, ...]:
+        """The table's, and those of the certainly affected models; of all, if none is certain."""
+        certain = {model.urn for model in self.affected if model.certainty is Certainty.CERTAIN}
+        models = [model for model in self.models if not certain or model.urn in certain]
+        owners = [*(self.dataset.owners if self.dataset else ())]
+        owners += [owner for model in models for owner in model.owners]
+        return tuple({owner.urn: owner for owner in owners}.values())
+
+    @property
+    def last_move(self) -> Entry:
+        """The entry that gave the case its status."""
+        return next(e for e in reversed(self.history) if e.action in (self.status, OPENED))
+
     def noting(self, actor: str, action: str, reason: str) -> "Case":
         entry = Entry(datetime.now(UTC), actor, action, reason)
         return replace(self, history=(*self.history, entry))
@@ -101,3 +120,20 @@ class Case:
     def published(self) -> "Case":
         incident = self.incident or Incident(f"urn:li:incident:backstay-{self.id}")
         return replace(self, incident=replace(incident, pending=True))
+
+
+@dataclass(frozen=True)
+class CaseSummary:
+    """What a list shows of a case, which is had without loading it."""
+
+    id: str
+    source: str
+    table: TableName
+    title: str
+    status: Status
+    severity: Severity
+    # The number of models that it may affect.
+    reach: int
+    opened_at: datetime
+    moved_at: datetime
+    incident: IncidentState | None

@@ -19,3 +19,15 @@ class UnavailableError(BackstayError):
     """A database, catalog, model or download did not answer. Trying again may help."""
 
     exit_code = 3
+
+
+class NoAnswerError(UnavailableError):
+    """The language model could not be reached, or answered with an error."""
+
+
+class BusyError(UnavailableError):
+    """Another process holds the lock for this work."""
+
+
+class StoppedError(Exception):
+    """The process was asked to stop. The work goes on from its last checkpoint, later."""

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 
 from backstay.domain.schema import TableName
@@ -173,3 +174,14 @@ class Scan:
             self.checked | other.checked,
             self.suppressed + other.suppressed,
         )
+
+
+@dataclass(frozen=True)
+class ScanRecord:
+    """The latest scan of one source."""
+
+    source: str
+    started_at: datetime
+    # Of the latest scan that could check anything.
+    succeeded_at: datetime | None
+    unchecked: tuple[Unchecked, ...] = ()

@@ -1,5 +1,6 @@
 """What the agents said and did."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
@@ -116,11 +117,14 @@ class Investigation:
 
 
 class EventKind(StrEnum):
+    STARTED = "started"
     TOOL_CALL = "tool_call"
     THINKING = "thinking"
     MODEL_CALL = "model_call"
     REASONING = "reasoning"
     CONCLUSION = "conclusion"
+    # The turn ended without an answer.
+    STOPPED = "stopped"
 
 
 @dataclass(frozen=True)
@@ -132,3 +136,42 @@ class Event:
     kind: EventKind
     text: str
     model_call: ModelCall | None = None
+
+
+@dataclass(frozen=True)
+class Transcript:
+    """The events of one agent's turn, beginning with its start."""
+
+    events: tuple[Event, ...]
+
+    @property
+    def agent(self) -> AgentName:
+        return self.events[0].agent
+
+    @property
+    def has_answered(self) -> bool:
+        return any(event.kind is EventKind.REASONING for event in self.events)
+
+    @property
+    def is_over(self) -> bool:
+        return self.has_answered or self.events[-1].kind is EventKind.STOPPED
+
+    @property
+    def seconds(self) -> float:
+        return (self.events[-1].at - self.events[0].at).total_seconds()
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return [event.model_call for event in self.events if event.model_call]
+
+
+def transcripts(events: Iterable[Event]) -> list[Transcript]:
+    """In the order in which the turns began."""
+    turns: list[list[Event]] = []
+    latest: dict[AgentName, list[Event]] = {}
+    for event in events:
+        if event.kind is EventKind.STARTED or event.agent not in latest:
+            latest[event.agent] = []
+            turns.append(latest[event.agent])
+        latest[event.agent].append(event)
+    return [Transcript(tuple(turn)) for turn in turns]

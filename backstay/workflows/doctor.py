@@ -12,6 +12,7 @@ from backstay.domain.protection import ProtectionMap
 from backstay.tools.datahub.catalog import is_configured, open_catalog
 from backstay.tools.datahub.urns import short_name
 from backstay.tools.models import open_model
+from backstay.tools.notifications import own_channels, require_channels
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.privileges import read_access, read_ownership
 from backstay.tools.postgres.server import OLDEST_VERSION
@@ -52,6 +53,7 @@ def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosi
         yield from _examine(f"source {each.name}", partial(_source, workspace, each, maps))
     if source is None:
         yield from _examine("model", partial(_model, workspace))
+        yield from _examine("notifications", partial(_notifications, workspace, maps))
 
 
 def _examine(subject: str, notes: Callable[[], Notes]) -> Iterator[Diagnosis]:
@@ -65,7 +67,7 @@ def _examine(subject: str, notes: Callable[[], Notes]) -> Iterator[Diagnosis]:
 
 def _store(workspace: Workspace) -> Notes:
     with workspace.store.transaction():
-        yield Health.OK, f"{workspace.store.home} is writable."
+        yield Health.OK, f"{workspace.store.database.name} is writable."
 
 
 def _datahub(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
@@ -167,3 +169,15 @@ def _model(workspace: Workspace) -> Notes:
     with open_model(workspace.settings.model, workspace.say) as model:
         model.answer("Reply in JSON.", "ready: true or false.", _Ready, lambda call: None)
         yield Health.OK, f"{model.name} answers in structured output."
+
+
+def _notifications(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
+    settings = workspace.settings.notifications
+    if not settings.fallback:
+        yield Health.WARNING, "None are set, so nobody is told. Set fallback under [notifications]."
+        return
+    require_channels(settings)
+    yield Health.OK, "Every URL is well-formed. `backstay notify --test` sends a message."
+    owners = {o for found in maps for item in (*found.models, *found.tables) for o in item.owners}
+    if names := sorted(owner.name for owner in owners if not own_channels(settings, owner)):
+        yield Health.WARNING, f"Only the fallback route reaches {', '.join(names[:20])}."

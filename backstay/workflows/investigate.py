@@ -1,15 +1,15 @@
 """Run the graph for one case, and store what comes of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from filelock import Timeout
-
 from backstay.domain.case import BACKSTAY, Case, Status
-from backstay.domain.errors import UnavailableError
-from backstay.domain.investigation import AgentName, Event, Investigation
+from backstay.domain.errors import BusyError, StoppedError, UnavailableError
+from backstay.domain.investigation import AgentName, Event, EventKind, Investigation, transcripts
 from backstay.domain.repair import Decision, Repair, Stage
+from backstay.tools.models import open_model
 from backstay.tools.postgres.source import Source
 from backstay.workflows.workspace import Workspace
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Watcher = Callable[[Case, Event], None]
 
-WAITING = (Status.INVESTIGATING, Status.FAILED)
+WAITING = [status for status in Status if status.awaits_agents]
 
 
 def take(
@@ -31,12 +31,54 @@ def take(
 ) -> bool:
     """Investigate a case unless another process is. True if its table had changed again."""
     try:
-        with workspace.store.lock(f"case-{case_id}").acquire(blocking=False):
+        with workspace.store.lock(f"case-{case_id}", wait=False):
             case = workspace.store.cases.get(case_id)
-            return case.status in WAITING and _investigate(workspace, case, source, model, watcher)
-    except Timeout:
+            if case.status not in WAITING:
+                return False
+            _end_turns(workspace, case, "Its process ended, and the turn starts again.")
+            try:
+                return _investigate(workspace, case, source, model, watcher)
+            finally:
+                _end_turns(workspace, case, "The investigation broke off here.")
+    except BusyError:
         workspace.say(f"Another process is investigating case {case_id}")
         return False
+
+
+@contextmanager
+def model_on_demand(
+    workspace: Workspace, calls_per_hour: int | None = None
+) -> Iterator[Callable[[], "LanguageModel"]]:
+    """A clean scan starts no model, and one that failed to start is not started again."""
+    outcome: list[LanguageModel | UnavailableError] = []
+
+    def start() -> "LanguageModel":
+        started = stack.enter_context(open_model(workspace.settings.model, workspace.say))
+        if calls_per_hour is None:
+            return started
+        return replace(started, meter=lambda: workspace.store.activity.model_call(calls_per_hour))
+
+    def model() -> "LanguageModel":
+        if not outcome:
+            try:
+                outcome.append(start())
+            except UnavailableError as error:
+                outcome.append(error)
+        if isinstance(outcome[0], UnavailableError):
+            raise outcome[0]
+        return outcome[0]
+
+    with ExitStack() as stack:
+        yield model
+
+
+def _end_turns(workspace: Workspace, case: Case, why: str) -> None:
+    """So that no agent is shown at work when none is."""
+    cases = workspace.store.cases
+    for agent, turn in {turn.agent: turn for turn in transcripts(cases.events(case.id))}.items():
+        if not turn.is_over:
+            # With the time of its last step, so that the turn does not seem to have taken longer.
+            cases.add_event(case.id, Event(turn.events[-1].at, agent, EventKind.STOPPED, why))
 
 
 def _investigate(
@@ -46,7 +88,7 @@ def _investigate(
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
 ) -> bool:
-    from backstay.agents.graph import open_investigator
+    from backstay.agents.graph import Investigator
     from backstay.workflows.plan import record
 
     store, thread = workspace.store, _thread(case)
@@ -55,12 +97,16 @@ def _investigate(
         def change(now: Case) -> Case:
             if now.status not in WAITING or now.signature != case.signature:
                 return now  # A person or a scan got there first.
-            now = replace(now, investigation=investigation).moved(status, actor, reason)
+            now = replace(now, investigation=investigation)
+            if now.status is status and now.last_move.reason == reason:
+                return now  # An outage must not fill the history.
+            now = now.moved(status, actor, reason)
             return now.published() if status is Status.REVIEWED and now.dataset else now
 
         store.cases.update(case.id, change)
 
-    with open_investigator(store.home / "checkpoints.db") as investigator:
+    with store.database.checkpoints() as saver:
+        investigator = Investigator(saver)
         try:
             # Started here, since a server lives only as long as the thread that started it.
             model()
@@ -105,6 +151,8 @@ def _context(
     store, settings = workspace.store, workspace.settings.agents
 
     def emit(event: Event) -> None:
+        if workspace.stopping.is_set() and event.kind in (EventKind.STARTED, EventKind.THINKING):
+            raise StoppedError
         store.cases.add_event(case.id, event)
         watcher(case, event)
 
@@ -113,7 +161,7 @@ def _context(
         return repair.decisions[-1] if repair and repair.stage is not Stage.PROPOSED else None
 
     tools = CaseTools(case, source, store, settings, workspace.say).registry()
-    return Context(model, tools, settings, emit, decision_on)
+    return Context(model, tools, settings, emit, decision_on, workspace.stopping)
 
 
 def _thread(case: Case) -> str:
@@ -128,10 +176,11 @@ def release(
     is_current = repair.thread == _thread(case) and case.status in (Status.REVIEWED, *WAITING)
     if is_current and (repair.stage is not Stage.APPROVED or case.status in WAITING):
         return
-    from backstay.agents.graph import open_investigator
+    from backstay.agents.graph import Investigator
 
     assert repair.thread
-    with open_investigator(store.home / "checkpoints.db") as investigator:
+    with store.database.checkpoints() as saver:
+        investigator = Investigator(saver)
         if is_current and investigator.progress(repair.thread):
             context = _context(workspace, case, source, model, lambda case, event: None)
             investigator.run(repair.thread, case.findings, context)

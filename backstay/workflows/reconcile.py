@@ -3,10 +3,10 @@
 import secrets
 from collections import defaultdict
 from dataclasses import replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import BACKSTAY, Case, Status
-from backstay.domain.finding import Finding, Kind, Scan, Suppressed
+from backstay.domain.case import BACKSTAY, OPENED, Case, Status
+from backstay.domain.finding import Finding, Kind, Scan, ScanRecord, Suppressed
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
@@ -16,27 +16,39 @@ _LOST = "The schema is clean, but data was lost. Run `backstay cases resolve` on
 
 
 def reconcile(
-    store: Store, source: str, found: Scan, protection: ProtectionMap | None, started: datetime
+    store: Store,
+    source: str,
+    found: Scan,
+    protection: ProtectionMap | None,
+    started: datetime,
+    patience: timedelta = timedelta(0),
 ) -> list[Case]:
-    """Gives the cases that this scan, begun at `started`, resolved."""
+    """Gives the cases that this scan, begun at `started`, resolved.
+
+    A case that is younger than `patience` stays open, since its migration may not be over.
+    """
     by_table: dict[TableName, list[Finding]] = defaultdict(list)
     for finding in found.findings:
         by_table[finding.table].append(finding)
-    if not by_table and not store.cases.current(source):
-        return []
     resolved = []
     with store.transaction():
+        if not _record_if_latest(store, source, found, started):
+            return []
         current = store.cases.current(source)
+        if not (by_table or current):
+            return []
         # What the scan saw of a table under repair may be from before the commit or after it.
         repaired = {repair.table for repair in store.repairs.running_since(source, started)}
-        for table, earlier in current.items():
-            if (source, table) in found.checked and table not in {*by_table, *repaired}:
-                case = _without_drift(earlier, found.suppressed_on(table))
-                if case != earlier:
-                    store.cases.save(case)
-                    resolved += (
-                        [case] if earlier.status.is_open and case.status is Status.RESOLVED else []
-                    )
+        for table in sorted(current.keys() - by_table.keys() - repaired):
+            earlier = current[table]
+            is_young = patience and earlier.last_move.at > started - patience
+            if (source, table) not in found.checked or (is_young and earlier.status.awaits_agents):
+                continue
+            case = _without_drift(earlier, found.suppressed_on(table))
+            if case != earlier:
+                store.cases.save(case)
+                if earlier.status.is_open and case.status is Status.RESOLVED:
+                    resolved.append(case)
         for table in sorted(by_table.keys() - repaired):
             findings, known = by_table[table], current.get(table)
             if known and not known.status.is_open:
@@ -50,6 +62,16 @@ def reconcile(
             if case != known:
                 store.cases.save(case)
     return resolved
+
+
+def _record_if_latest(store: Store, source: str, found: Scan, started: datetime) -> bool:
+    """A slow scan must not undo what a later one has seen."""
+    last = store.activity.scans().get(source)
+    if last and started < last.started_at <= datetime.now(UTC):
+        return False
+    succeeded = started if found.checked else last and last.succeeded_at
+    store.activity.record_scan(ScanRecord(source, started, succeeded, found.unchecked))
+    return True
 
 
 def _without_drift(case: Case, suppressed: tuple[Suppressed, ...]) -> Case:
@@ -66,7 +88,7 @@ def _without_drift(case: Case, suppressed: tuple[Suppressed, ...]) -> Case:
 
 def _new_case(source: str, table: TableName, findings: list[Finding]) -> Case:
     case = Case(secrets.token_hex(6), source, table, datetime.now(UTC), tuple(findings))
-    return case.noting(BACKSTAY, "opened", case.title)
+    return case.noting(BACKSTAY, OPENED, case.title)
 
 
 def _with_findings(

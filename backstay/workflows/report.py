@@ -7,7 +7,7 @@ import sqlparse
 
 from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.case import Case, Status
-from backstay.domain.finding import Certainty, Severity
+from backstay.domain.finding import Severity
 from backstay.domain.incident import IncidentContent, IncidentState
 from backstay.domain.investigation import AgentName
 from backstay.domain.plan import Plan
@@ -24,19 +24,12 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 
 
 def incident_content(case: Case) -> IncidentContent:
-    certain = {model.urn for model in case.affected if model.certainty is Certainty.CERTAIN}
-    owners = list(case.dataset.owners if case.dataset else ())
-    owners += [
-        o for model in case.models if not certain or model.urn in certain for o in model.owners
-    ]
-    last = next(
-        entry for entry in reversed(case.history) if entry.action in (case.status, "opened")
-    )
+    last = case.last_move
     return IncidentContent(
         title=_one_line(f"Schema drift in {case.title}"),
         description="\n".join([*_facts(case), f"Backstay case {case.id}."]),
         priority=_PRIORITIES[case.severity],
-        assignees=tuple(dict.fromkeys(owner.urn for owner in owners)),
+        assignees=tuple(owner.urn for owner in case.owners),
         state=IncidentState.ACTIVE if case.status.is_open else IncidentState.RESOLVED,
         stage=_STAGES.get(case.status, "INVESTIGATION"),
         message=_text(f"{case.status.capitalize()} by {last.actor}: {last.reason}"),

@@ -1,16 +1,15 @@
 """Scan, have the agents investigate, write the incidents, and apply what was approved."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
 from backstay.domain.case import Case
 from backstay.domain.errors import RefusedError, UnavailableError
-from backstay.domain.repair import Stage
-from backstay.tools.models import open_model, require_model
+from backstay.domain.repair import Repair, Stage
+from backstay.tools.models import require_model
 from backstay.tools.postgres.source import Source
-from backstay.workflows.investigate import WAITING, Watcher, release, take
+from backstay.workflows.investigate import WAITING, Watcher, model_on_demand, release, take
 from backstay.workflows.scan import ScanReport, check
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
@@ -28,6 +27,9 @@ class Repairs:
     done: list["Done"] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
 
+    def __add__(self, other: "Repairs") -> "Repairs":
+        return Repairs(self.done + other.done, self.refused + other.refused)
+
 
 @dataclass(frozen=True)
 class Response:
@@ -44,7 +46,7 @@ def respond(
     store, tried = workspace.store, set()
     resolved: tuple[Case, ...] = ()
     written = WriteBack()
-    with _model_on_demand(workspace) as model:
+    with model_on_demand(workspace) as model:
         for _ in range(_PASSES):
             report = check(workspace, list(sources.values()), discovers=source is None)
             resolved += report.resolved
@@ -58,12 +60,14 @@ def respond(
             for case in sorted(waiting, key=lambda case: -case.severity.rank):
                 tried.add((case.id, case.signature))
                 was_superseded |= take(workspace, case.id, sources[case.source], model, watcher)
-                if not written.errors:  # The worst case's incident does not wait for the rest.
-                    written += write_back(workspace)
+                # The worst case's incident does not wait for the rest.
+                written += write_back(workspace, to_datahub=not written.errors)
             if not was_superseded:
                 break
     written = report.written + written
-    repairs = _follow_decisions(workspace, sources, model)
+    repairs = Repairs()
+    for each in sources.values():
+        repairs += follow_decisions(workspace, each, store.repairs.awaited(each.name), model)
     if repairs.done:
         report = check(workspace, list(sources.values()), discovers=source is None)
         resolved += (
@@ -78,44 +82,26 @@ def respond(
     return Response(replace(report, resolved=resolved, written=written), tuple(cases), repairs)
 
 
-def _follow_decisions(
-    workspace: Workspace, sources: dict[str, Source], model: Callable[[], "LanguageModel"]
+def follow_decisions(
+    workspace: Workspace,
+    source: Source,
+    awaited: Iterable[Repair],
+    model: Callable[[], "LanguageModel"],
 ) -> Repairs:
     """Apply the plans that a person or a tier has approved, and release their paused graphs."""
     store, repairs = workspace.store, Repairs()
-    for source in sources.values():
-        for repair in store.repairs.awaited(source.name):
-            from backstay.workflows.apply import apply_to
-            from backstay.workflows.authorise import approve_by_tier
+    for repair in awaited:
+        from backstay.workflows.apply import apply_to
+        from backstay.workflows.authorise import approve_by_tier
 
-            try:
-                if repair.stage is Stage.PROPOSED:
-                    repair = approve_by_tier(workspace, source, repair)
-                if repair.thread:
-                    release(workspace, source, repair, model)
-                if repair.stage is Stage.APPROVED and store.cases.get(repair.case).status.is_open:
-                    repairs.done.append(apply_to(workspace, source, repair.id))
-            except (RefusedError, UnavailableError) as error:
-                repairs.refused.append(f"Plan {repair.id} was not applied. {error}")
+        try:
+            if repair.stage is Stage.PROPOSED:
+                repair = approve_by_tier(workspace, source, repair)
+            if repair.thread:
+                release(workspace, source, repair, model)
+            if repair.stage is Stage.APPROVED and store.cases.get(repair.case).status.is_open:
+                workspace.say(f"Applying plan {repair.id} to {repair.table}")
+                repairs.done.append(apply_to(workspace, source, repair.id))
+        except (RefusedError, UnavailableError) as error:
+            repairs.refused.append(f"Plan {repair.id} was not applied. {error}")
     return repairs
-
-
-@contextmanager
-def _model_on_demand(workspace: Workspace) -> Iterator[Callable[[], "LanguageModel"]]:
-    """A clean scan starts no model, and one that failed to start is not started again."""
-    outcome: list[LanguageModel | UnavailableError] = []
-
-    def model() -> "LanguageModel":
-        if not outcome:
-            try:
-                outcome.append(
-                    stack.enter_context(open_model(workspace.settings.model, workspace.say))
-                )
-            except UnavailableError as error:
-                outcome.append(error)
-        if isinstance(outcome[0], UnavailableError):
-            raise outcome[0]
-        return outcome[0]
-
-    with ExitStack() as stack:
-        yield model

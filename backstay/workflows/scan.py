@@ -1,7 +1,7 @@
 """Check the sources, and bring the cases into line with what was found. Needs no model."""
 
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 from backstay.domain.case import Case
 from backstay.domain.errors import InputError, UnavailableError
@@ -31,7 +31,7 @@ class ScanReport:
     def exit_code(self) -> int:
         if self.scan.findings:
             return 1
-        return 0 if self.status == "clean" and not self.written.errors else 3
+        return 0 if self.status == "clean" and not self.written.problems else 3
 
 
 def scan(workspace: Workspace, source: str | None = None) -> ScanReport:
@@ -41,7 +41,8 @@ def scan(workspace: Workspace, source: str | None = None) -> ScanReport:
 
 def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> ScanReport:
     """A scan that writes nothing to DataHub."""
-    protection, total, resolved, datahub = workspace.store.protection_map(), Scan(), [], WriteBack()
+    protection, total, datahub = workspace.store.protection_map(), Scan(), WriteBack()
+    resolved: list[Case] = []
     if discovers:
         try:
             protection = current_map(workspace)
@@ -49,18 +50,11 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
             if not workspace.store.baselines.sources():
                 raise
             datahub.errors.append(f"{error} The scan went on with the last protection map.")
-        total = _left_behind(
-            workspace, {t.source for t in protection.tables} if protection else set()
-        )
+        total = left_behind(workspace, protection)
     for source in sources:
-        if workspace.store.repairs.in_flight(source.name):
-            from backstay.workflows.settle import settle_abandoned
-
-            settle_abandoned(workspace, source)
-        started = datetime.now(UTC)
-        found = workspace.scans.scan(source, protection)
-        resolved += reconcile(workspace.store, source.name, found, protection, started)
-        total += found
+        report = check_source(workspace, source, protection)
+        resolved += report.resolved
+        total += report.scan
     if not total.checked and not total.unchecked and not (protection and discovers):
         pinned = ", ".join(workspace.store.baselines.sources())
         raise InputError(
@@ -72,10 +66,27 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
     return ScanReport(total, uncovered, tuple(resolved), datahub)
 
 
-def _left_behind(workspace: Workspace, in_use: set[str]) -> Scan:
+def check_source(
+    workspace: Workspace,
+    source: Source,
+    protection: ProtectionMap | None,
+    patience: timedelta = timedelta(0),
+) -> ScanReport:
+    if workspace.store.repairs.in_flight(source.name):
+        from backstay.workflows.settle import settle_abandoned
+
+        settle_abandoned(workspace, source)
+    started = datetime.now(UTC)
+    found = workspace.scans.scan(source, protection)
+    resolved = reconcile(workspace.store, source.name, found, protection, started, patience)
+    return ScanReport(found, resolved=tuple(resolved))
+
+
+def left_behind(workspace: Workspace, protection: ProtectionMap | None) -> Scan:
     """State is kept under a source's name, so a source that is renamed would lose it unnoticed."""
     configured, pinned = workspace.settings.sources.keys(), set(workspace.store.baselines.sources())
     gone = {name for name in pinned - configured if not is_address(name)}
+    in_use = {table.source for table in protection.tables} if gone and protection else set()
     if gone and (new := (configured - pinned) & in_use):
         raise InputError(
             f"Baselines exist for the source {min(gone)}, which the settings no longer name, and "

@@ -4,8 +4,6 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from filelock import Timeout
-
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Severity
@@ -25,10 +23,7 @@ def settle_abandoned(workspace: Workspace, source: Source) -> None:
     """Those whose process is gone. One that cannot be settled now is left for the next run."""
     store = workspace.store
     for repair in store.repairs.in_flight(source.name):
-        with (
-            suppress(Timeout, UnavailableError),
-            store.lock(f"plan-{repair.id}").acquire(blocking=False),
-        ):
+        with suppress(UnavailableError), store.lock(f"plan-{repair.id}", wait=False):
             settle(workspace, source, store.repairs.get(repair.id))
 
 

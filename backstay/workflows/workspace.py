@@ -1,8 +1,9 @@
 """What every workflow starts from."""
 
 import sys
+import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from backstay.domain.errors import InputError
@@ -23,10 +24,12 @@ def _to_stderr(message: str) -> None:
 class Workspace:
     settings: Settings
     say: Callable[[str], None] = _to_stderr
+    # Set when the process is to end. An investigation then stops at its last checkpoint.
+    stopping: threading.Event = field(default_factory=threading.Event)
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.settings.home)
+        return Store(self.settings.home, self.settings.store.url)
 
     @cached_property
     def scans(self) -> RepeatedScans:

@@ -1,4 +1,4 @@
-"""Bring DataHub into line with the store. Whatever fails stays in the store for the next run."""
+"""Bring DataHub and the owners up to date. Whatever fails stays in the store for the next run."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,6 +10,7 @@ from backstay.domain.incident import Incident
 from backstay.tools.datahub.catalog import Catalog, is_configured, open_catalog
 from backstay.tools.datahub.incidents import read_state, write_incident
 from backstay.tools.datahub.urns import short_name, tag_urn
+from backstay.workflows.notify import Notified, notify
 from backstay.workflows.workspace import Workspace
 
 _TAG_DESCRIPTION = "Backstay has an open incident on data that this model depends on."
@@ -19,9 +20,15 @@ _TAG_DESCRIPTION = "Backstay has an open incident on data that this model depend
 class WriteBack:
     done: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
+    notified: Notified = field(default_factory=Notified)
 
     def __add__(self, other: "WriteBack") -> "WriteBack":
-        return WriteBack(self.done + other.done, self.errors + other.errors)
+        notified = self.notified + other.notified
+        return WriteBack(self.done + other.done, self.errors + other.errors, notified)
+
+    @property
+    def problems(self) -> list[str]:
+        return self.errors + self.notified.errors
 
     @contextmanager
     def attempting(self) -> Iterator[None]:
@@ -33,7 +40,12 @@ class WriteBack:
                 self.errors.append(message)
 
 
-def write_back(workspace: Workspace) -> WriteBack:
+def write_back(workspace: Workspace, *, to_datahub: bool = True) -> WriteBack:
+    result = update_datahub(workspace) if to_datahub else WriteBack()
+    return replace(result, notified=notify(workspace))
+
+
+def update_datahub(workspace: Workspace) -> WriteBack:
     store, result = workspace.store, WriteBack()
     has_work = (
         store.cases.with_pending_incident() or store.outbox.tagged() or store.outbox.schema_edits()

@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from backstay.app.demo import Drift
+from backstay.tools.postgres.server import throwaway_server
 from tests.support import ROOT
 from tests.support.scripted_model import Status, reject
 
@@ -120,3 +122,21 @@ def test_nothing_outside_the_demo_knows_its_names():
         p for p in (ROOT / "backstay").rglob("*") if p.suffix in (".py", ".sql", ".txt", ".toml")
     ]
     assert [p for p in sources if "demo" not in p.parts and names.search(p.read_text())] == []
+
+
+def test_the_pipeline_loads_into_a_datahub_server_and_drifts_on_request(hub, cli):
+    cli.configure("discovery", tags=["mlflow_production"])
+    with throwaway_server(print) as server:
+        cli.configure("sources.shop", url=server.url("payments", "monitor"))
+        for _ in range(2):
+            loaded = cli("demo-load", "--server", server.url())
+            assert loaded.code == 0, loaded.err
+        assert cli.json("scan", code=0)["checked"] == 8
+        for drift in Drift:
+            assert cli("demo-load", "--server", server.url(), "--drift", drift).code == 0
+        assert cli.findings() == [
+            ("column_added", "support_tickets", "channel"),
+            ("column_renamed", "customers", "country"),
+            ("nullability_changed", "merchants", "category"),
+            ("type_changed", "payments", "amount"),
+        ]

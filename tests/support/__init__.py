@@ -1,6 +1,10 @@
+import time
 from pathlib import Path
 
 import pytest
+
+from backstay.settings import load_settings
+from backstay.workflows.workspace import Workspace
 
 DATA = Path(__file__).parents[1] / "data"
 ROOT = Path(__file__).parents[2]
@@ -9,3 +13,21 @@ ROOT = Path(__file__).parents[2]
 def catalogs(*kinds):
     """Run a test against these catalogs: "lite", a server generation, or "live"."""
     return pytest.mark.parametrize("hub", kinds, indirect=True)
+
+
+def stores(*kinds):
+    return pytest.mark.parametrize("store", kinds, indirect=True)
+
+
+def workspace():
+    """As a command started here would have it."""
+    return Workspace(load_settings())
+
+
+def eventually(condition, seconds=90):
+    """The condition's first true value. The limit only keeps a failing test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never came true"
+        time.sleep(0.05)
+    return value

@@ -81,6 +81,8 @@ class FakeGms(LoopbackServer):
                 return 200, {"urn": urn, "aspects": self._stored(urn, self.aspects.get(urn, ()))}
             if path == "/aspects?action=ingestProposal":
                 return self._ingest(body["proposal"])
+            if path == "/entities?action=ingest":
+                return self._ingest_snapshot(*body["entity"]["value"].values())
         return 404, {"message": f"no route {route}"}
 
     def store(self, urn, name, value):
@@ -114,6 +116,16 @@ class FakeGms(LoopbackServer):
         self.store(urn, name, value)
         self.writes.append((urn, name))
         return 200, {"value": urn}
+
+    def _ingest_snapshot(self, snapshot):
+        """The older form, in which `datahub ingest` still sends a table's schema."""
+        names = {kind.RECORD_SCHEMA.name: name for name, kind in ASPECT_NAME_MAP.items()}
+        for aspect in snapshot["aspects"]:
+            ((record, value),) = aspect.items()
+            name = names[record.rpartition(".")[2]]
+            self._validate(snapshot["urn"].split(":")[2], name, value)
+            self.store(snapshot["urn"], name, value)
+        return 200, {}
 
     def _validate(self, entity_type, name, value):
         if name not in KEY_ASPECTS[entity_type].ASPECT_INFO["entityAspects"]:

@@ -8,12 +8,16 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 class LoopbackServer:
     """Subclasses define `handle(method, path, headers, body)`, giving a status and a document."""
 
+    is_down = False
+
     def __enter__(self):
         owner = self
 
         class Handler(BaseHTTPRequestHandler):
             def answer(self):
                 raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+                if owner.is_down:
+                    return
                 body = json.loads(raw) if raw else None
                 status, document = owner.handle(self.command, self.path, self.headers, body)
                 if status is None:

@@ -1,43 +1,194 @@
-import sqlite3
-from contextlib import closing
+"""Every test here runs on SQLite and on PostgreSQL, unless it is about one of them."""
 
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from backstay.tools.store.database import Database
-from backstay.tools.store.tables import metadata
+from backstay.domain.case import Status
+from backstay.domain.errors import BusyError, NoAnswerError, UnavailableError
+from backstay.domain.finding import Scan, Severity
+from backstay.domain.incident import Incident, IncidentState
+from backstay.tools.store.database import stamp
+from backstay.tools.store.tables import metadata, model_calls
+from backstay.workflows.reconcile import reconcile
+from tests.support import crowd, eventually, stores, workspace
 
 
-def test_the_migrations_add_up_to_the_tables(tmp_path):
-    with Database(tmp_path / "state.db").reading() as connection:
+@pytest.fixture
+def state(store):
+    return workspace().store
+
+
+def test_the_migrations_add_up_to_the_tables(state):
+    with state.database.reading() as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
 
 
-def test_a_store_from_a_newer_version_is_refused_untouched(cli, tmp_path):
-    cli.json("cases", code=0)
-    path = tmp_path / ".backstay/state.db"
-    with closing(sqlite3.connect(path)) as connection, connection:
-        connection.execute("update alembic_version set version_num = '9999'")
-    before = path.read_bytes()
+def test_several_may_open_a_new_store_at_once(store):
+    command = [sys.executable, "-m", "backstay", "cases"]
+    with ThreadPoolExecutor(3) as pool:
+        runs = pool.map(lambda _: subprocess.run(command, capture_output=True), range(3))
+    assert [(run.returncode, run.stderr) for run in runs] == [(0, b"")] * 3
+
+
+def test_a_store_from_a_newer_version_is_refused_untouched(state, cli):
+    state.cases.save(crowd.case(1))
+    with state.database.writing() as connection:
+        connection.exec_driver_sql("update alembic_version set version_num = '9999'")
     assert "newer Backstay" in cli.json("cases", code=2)["error"]
-    assert path.read_bytes() == before
+    with state.database.reading() as connection:
+        assert connection.exec_driver_sql("select * from alembic_version").all() == [("9999",)]
+    assert len(state.cases.open()) == 1
 
 
-def test_a_damaged_store_gives_a_message(cli, tmp_path):
+def test_updates_from_many_threads_are_all_kept(state):
+    case = crowd.case(1)
+    state.cases.save(case)
+
+    def note(number):
+        state.cases.update(case.id, lambda now: now.noting("ana", "noted", str(number)))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(note, range(40)))
+    assert {entry.reason for entry in state.cases.get(case.id).history[1:]} == {
+        str(number) for number in range(40)
+    }
+
+
+def test_a_transaction_that_fails_leaves_nothing(state):
+    with pytest.raises(ZeroDivisionError), state.transaction():
+        state.cases.save(crowd.case(1, models=[crowd.model(1)]))
+        raise ZeroDivisionError
+    assert (state.cases.open(), state.listings.exposures(), state.generation()) == ([], {}, 0)
+
+
+def test_a_lock_excludes_other_processes_until_its_holder_dies(state):
+    hold = (
+        "from backstay.settings import load_settings as s; from backstay.tools.store import Store\n"
+        "with Store(s().home, s().store.url).lock('a'): print(flush=True); input()"
+    )
+
+    def is_free(name):
+        try:
+            with state.lock(name, wait=False):
+                return True
+        except BusyError:
+            return False
+
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", hold], **pipes) as holder:
+        holder.stdout.readline()
+        assert (is_free("a"), is_free("b")) == (False, True)
+        holder.kill()
+    assert eventually(lambda: is_free("a")) and is_free("a")
+
+
+@stores("postgres")
+def test_whoever_has_lost_a_lock_can_write_no_more(store, state):
+    with state.lock("plan"):
+        store.run(
+            "select pg_terminate_backend(pid, 5000) from pg_locks where locktype = 'advisory' "
+            "and database = (select oid from pg_database where datname = current_database())"
+        )
+        with pytest.raises(UnavailableError):
+            state.cases.save(crowd.case(1))
+    state.cases.save(crowd.case(2))
+    assert [str(case.table) for case in state.cases.open()] == ["public.t2"]
+
+
+@stores("postgres")
+def test_a_role_that_owns_only_the_schema_is_enough(store, pinned, model, database, cli, tmp_path):
+    cli.configure("store", url=store.url("etl"))
+    assert "permission denied" in cli.json("cases", code=3)["error"]
+    store.run("create schema backstay authorization etl")
+    pinned("create table t(a int)")
+    database.run("alter table t add b int")
+    assert cli.respond()["status"] == "reviewed"
+    assert store.value("select count(*) from pg_tables where schemaname = 'public'") == "0"
+    assert not (tmp_path / ".backstay").exists()
+
+
+def test_the_queue_is_ranked_by_severity_then_reach_then_age(state):
+    one, two = [crowd.model(1)], [crowd.model(1), crowd.model(2)]
+    shapes = [(Severity.LOW, two), (Severity.HIGH, one), (Severity.HIGH, two), (Severity.HIGH, one)]
+    for number, shape in enumerate([*shapes, (Severity.CRITICAL, [])]):
+        state.cases.save(crowd.case(number, *shape))
+    listed = state.listings.ranked([Status.INVESTIGATING]).cases
+    assert [case.table.name for case in listed] == ["t4", "t2", "t1", "t3", "t0"]
+
+
+def test_a_search_is_paged_and_takes_words_as_text_in_any_case(state):
+    for number in range(45):
+        state.cases.save(crowd.case(number, models=[crowd.model(number % 2)]))
+    state.cases.save(crowd.case(45, column="Größe 100%"))
+
+    def found(text, page=1):
+        listing = state.listings.search(text, page)
+        return listing.total, [case.table.name for case in listing.cases]
+
+    assert found("", page=3) == (46, ["t5", "t4", "t3", "t2", "t1", "t0"])
+    assert found(" OWNER1  model_1 ", page=2) == (22, ["t3", "t1"])
+    assert found("GRÖSSE") == found("%") == (1, ["t45"])
+    assert found("t_5") == found("' or 1=1 --\0") == (0, [])
+
+
+def test_a_model_is_exposed_to_its_open_cases_only(state):
+    model = crowd.model(1)
+    raised = Incident("urn:li:incident:1", IncidentState.ACTIVE)
+    state.cases.save(replace(crowd.case(1, Severity.MEDIUM, [model]), incident=raised))
+    state.cases.save(worst := crowd.case(2, Severity.CRITICAL, [model]))
+    exposure = state.listings.exposures()[model.urn]
+    assert (exposure.worst.id, exposure.cases, exposure.incidents) == (worst.id, 2, 1)
+    state.cases.save(worst.moved(Status.RESOLVED, "ana", "Done."))
+    assert state.listings.exposures()[model.urn].worst.severity is Severity.MEDIUM
+
+
+def test_the_budget_counts_the_last_hours_answered_calls(state):
+    long_ago = stamp(datetime.now(UTC) - timedelta(minutes=61))
+    with state.database.writing() as connection:
+        connection.execute(model_calls.insert(), {"id": "old", "at": long_ago})
+    with pytest.raises(NoAnswerError), state.activity.model_call(1):
+        raise NoAnswerError
+    with state.activity.model_call(1):
+        pass
+    with pytest.raises(UnavailableError, match="budget"), workspace().store.activity.model_call(1):
+        pass
+
+
+def test_a_slow_scan_does_not_undo_what_a_later_one_saw(state):
+    (finding,), now = crowd.case(1).findings, datetime.now(UTC)
+    checked = frozenset([(crowd.SOURCE, finding.table)])
+    reconcile(state, crowd.SOURCE, Scan((finding,), checked=checked), None, now)
+    reconcile(state, crowd.SOURCE, Scan(checked=checked), None, now - timedelta(seconds=5))
+    assert len(state.cases.open()) == 1
+
+
+@stores("sqlite")
+def test_a_damaged_store_gives_a_message(store, cli, tmp_path):
     (tmp_path / ".backstay").mkdir()
     (tmp_path / ".backstay/state.db").write_text("not a database" * 100)
     assert "state.db cannot be used" in cli.json("cases", code=3)["error"]
 
 
 def test_no_secret_is_stored_printed_or_sent_to_the_model(
-    shop, hub, model, database, cli, tmp_path
+    store, shop, hub, model, webhook, database, cli, tmp_path
 ):
+    cli.configure("notifications", fallback=webhook.channel("dummy-hook-secret"))
     shop.retype()
     outcomes = [cli("doctor"), cli("respond"), cli("respond", "--json"), cli("discover", "--json")]
     seen = "".join(o.out + o.err for o in outcomes) + "".join(r.prompt for r in model.requests)
     seen += str(hub.server.aspects)
     stored = b"".join(file.read_bytes() for file in (tmp_path / ".backstay").glob("*.db*"))
+    stored = store.dump().encode() if store else stored
+    assert b"amount" in stored and webhook.received
     for secret in (
+        "dummy-hook-secret",
         database.server.password,
         hub.settings["token"],
         cli.sections["model"]["api_key"],

@@ -5,14 +5,15 @@ import sys
 
 import pytest
 
-from backstay.agents.graph import open_investigator
+from backstay.agents.graph import Investigator
+from tests.support import workspace
 from tests.support.scripted_model import choose, reject
 
 RENAMED = [("column_renamed", "t", "a")]
 
 
 @pytest.fixture
-def renamed(pinned, database, cli):
+def renamed(store, pinned, database, cli):
     pinned("create table t(a int default 1); insert into t values (1)")
     database.run("alter table t rename a to b")
     return cli.json("plan")["plans"][0]["id"]
@@ -23,8 +24,9 @@ def refusal(cli, *arguments):
     return outcome.get("reason") or outcome["error"]
 
 
-def paused_at(case, tmp_path):
-    with open_investigator(tmp_path / ".backstay/checkpoints.db") as investigator:
+def paused_at():
+    with workspace().store.database.checkpoints() as saver:
+        investigator = Investigator(saver)
         threads = {
             item.config["configurable"]["thread_id"]
             for item in investigator.graph.checkpointer.list(None)
@@ -147,20 +149,20 @@ def test_drift_that_returns_after_a_repair_escalates(renamed, database, model, c
 
 
 def test_a_paused_graph_waits_across_restarts_for_the_approval(
-    shop, hub, model, database, cli, tmp_path
+    store, shop, hub, model, database, cli
 ):
     cli.configure("sources.shop", repair_url=database.url())
     healthy = database.dump()
     shop.retype()
     subprocess.run([sys.executable, "-m", "backstay", "respond"], capture_output=True)
     case = cli.respond()
-    assert (case["status"], paused_at(case, tmp_path)) == ("reviewed", ["Approval"])
+    assert (case["status"], paused_at()) == ("reviewed", ["Approval"])
 
     model.requests.clear()
     cli.json("approve", case["plan"]["id"], code=0)
     response = cli.json("respond", code=0)
     assert (response["applied"], model.requests) == ([case["plan"]["id"]], [])
-    assert (database.dump(), paused_at(case, tmp_path)) == (healthy, [])
+    assert (database.dump(), paused_at()) == (healthy, [])
     assert hub.get(case["incident"]["urn"], "incidentInfo")["status"]["state"] == "RESOLVED"
 
 

@@ -4,6 +4,8 @@ from markdown_it import MarkdownIt
 from tests.support import catalogs
 from tests.support.hub import schema
 
+pytestmark = pytest.mark.usefixtures("store")
+
 
 def statuses(cli):
     return sorted(case["status"] for case in cli.json("cases", "list", "--all")["cases"])

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from backstay.app.cli import baselines, cases, checks, repairs, setup
+from backstay.app.cli import baselines, cases, checks, demo, repairs, service, setup
 from backstay.domain.errors import BackstayError
 
 app = typer.Typer(
@@ -21,7 +21,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 for command in (
-    setup.demo,
+    demo.demo,
     setup.init,
     setup.doctor,
     setup.discover,
@@ -29,6 +29,10 @@ for command in (
     baselines.pin,
     checks.scan,
     checks.respond,
+    service.watch,
+    service.worker,
+    service.ui,
+    service.notify,
     repairs.plan,
     repairs.approve,
     repairs.reject,
@@ -38,6 +42,7 @@ for command in (
     baselines.accept,
     baselines.history,
     checks.validate,
+    demo.demo_load,
 ):
     app.command()(command)
 app.add_typer(cases.app, name="cases")

@@ -59,7 +59,8 @@ def scan(report: ScanReport) -> Document:
 
 
 def written(result: WriteBack) -> Document:
-    return {"datahub": to_plain(result)}
+    datahub = {"done": result.done, "errors": result.errors}
+    return {"datahub": datahub, "notifications": to_plain(result.notified)}
 
 
 def case(item: Case) -> Document:

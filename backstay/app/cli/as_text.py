@@ -28,6 +28,7 @@ _EVENT_LABELS = {
     EventKind.MODEL_CALL: "used",
     EventKind.REASONING: "says",
     EventKind.CONCLUSION: "=>",
+    EventKind.STOPPED: "stops:",
 }
 
 
@@ -69,9 +70,9 @@ def scan(report: ScanReport) -> None:
 
 
 def written(result: WriteBack) -> None:
-    for line in result.done:
+    for line in (*result.done, *result.notified.done):
         show(line, "green")
-    for line in result.errors:
+    for line in result.problems:
         warn(line)
 
 
@@ -151,6 +152,8 @@ def event_printer() -> Callable[[Case, Event], None]:
     printing, introduced = threading.Lock(), set()
 
     def print_event(case: Case, event: Event) -> None:
+        if event.kind is EventKind.STARTED:
+            return
         head, _, details = plain(event.text).partition("\n")
         is_aside = event.kind in (EventKind.THINKING, EventKind.MODEL_CALL)
         line = typer.style(f"{event.agent:<17}", fg=_AGENT_COLORS[event.agent], bold=True)

@@ -67,7 +67,7 @@ def accept(
             show(f"Still open: {count(len(result.remaining), 'finding')}.")
         as_text.findings(result.remaining)
         as_text.written(result.written)
-    raise typer.Exit(3 if result.written.errors else 0)
+    raise typer.Exit(3 if result.written.problems else 0)
 
 
 def history(table: Table, source: Source = None, json: Json = False) -> None:

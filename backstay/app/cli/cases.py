@@ -100,4 +100,4 @@ def _report(case: "Case", written: "WriteBack", json: bool) -> None:
         as_text.written(written)
         if not case.status.is_open:
             show("While the drift lasts, scans still report it. `backstay accept` ends that.")
-    raise typer.Exit(3 if written.errors else 0)
+    raise typer.Exit(3 if written.problems else 0)

@@ -18,6 +18,7 @@ Model = Annotated[
     str | None,
     typer.Option(metavar="PROVIDER:NAME", help="The language model, instead of the settings'."),
 ]
+Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The page's port.")]
 Reason = Annotated[str, typer.Option(help="Why. It goes on record.")]
 By = Annotated[
     str | None, typer.Option(metavar="NAME", help="Who decides. By default, your login name.")

@@ -1,9 +1,5 @@
-"""demo, init, doctor, discover, link and audit."""
+"""init, doctor, discover, link and audit."""
 
-import sys
-from contextlib import redirect_stdout
-from enum import StrEnum
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,28 +12,6 @@ audit = typer.Typer(
 )
 
 _HEALTH_COLORS = {"ok": "green", "warning": "yellow", "failed": "red"}
-
-
-class Scenario(StrEnum):
-    TYPE_DRIFT = "type-drift"
-
-
-def demo(
-    scenario: Annotated[Scenario, typer.Option(help="The story to tell.")] = Scenario.TYPE_DRIFT,
-    model: Model = None,
-    keep: Annotated[
-        Path | None, typer.Option(metavar="FOLDER", help="Keep the case and the catalog here.")
-    ] = None,
-    json: Json = False,
-) -> None:
-    """Tell the whole story on a throwaway PostgreSQL and an embedded DataHub."""
-    from backstay.app.cli import as_json
-    from backstay.app.demo.story import tell
-
-    with redirect_stdout(sys.stderr if json else sys.stdout):
-        cases = tell(workspace(model).settings, keep)
-    if json:
-        show_json({"cases": list(map(as_json.case, cases))})
 
 
 def init(

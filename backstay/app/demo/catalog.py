@@ -6,10 +6,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from backstay.app.demo.database import DATABASE, MONITOR_ROLE
+from backstay.app.demo.database import DATABASE, MONITOR_ROLE, Cluster
 from backstay.domain.errors import UnavailableError
+from backstay.settings import DataHubSettings
 from backstay.tools.datahub.catalog import Aspect, Catalog
-from backstay.tools.postgres.server import Server
 
 _MODELS = {
     "fraud_detector_3": ("fraud_features", "risk-ml"),
@@ -18,26 +18,23 @@ _MODELS = {
 _TABLE_OWNER = "data-platform"
 
 
-def ingest(server: Server, file: Path, scratch: Path) -> None:
+def ingest(cluster: Cluster, datahub: DataHubSettings, scratch: Path) -> None:
     source = {
-        "host_port": f"127.0.0.1:{server.port}",
+        "host_port": "{host}:{port}".format(**cluster.parameters),
         "database": DATABASE,
         "username": MONITOR_ROLE,
         "password": "${DEMO_PASSWORD}",
         "schema_pattern": {"allow": ["raw", "features"]},
     }
-    sink = {"type": "sqlite", "config": {"file": str(file)}}
-    recipe = {
-        "source": {"type": "postgres", "config": source},
-        "sink": {"type": "datahub-lite", "config": sink},
-    }
+    recipe = {"source": {"type": "postgres", "config": source}, "sink": _sink(datahub)}
     (scratch / "recipe.yml").write_text(json.dumps(recipe))
-    # Its own home and none of the user's DATAHUB_* variables, so it cannot find a real DataHub.
+    # Its own home and none of the user's DATAHUB_* variables, so it finds no other DataHub.
     inherited = {k: v for k, v in os.environ.items() if not k.startswith(("DATAHUB_", "SENTRY_"))}
     own = {
         "HOME": str(scratch),
         "PYTHONPATH": os.pathsep.join(sys.path),
-        "DEMO_PASSWORD": server.password,
+        "DEMO_PASSWORD": cluster.parameters["password"],
+        "DEMO_TOKEN": datahub.token.get_secret_value() if datahub.token else "",
     }
     done = subprocess.run(
         [sys.executable, "-m", "backstay.app.demo.datahub_cli", "ingest", "-c", "recipe.yml"],
@@ -70,6 +67,14 @@ def register_models(catalog: Catalog) -> None:
         put(model, "globalTags", {"tags": [{"tag": "urn:li:tag:mlflow_production"}]})
         own(model, team)
     own(_dataset("raw.payments"), _TABLE_OWNER)
+
+
+def _sink(datahub: DataHubSettings) -> dict[str, object]:
+    if datahub.file:
+        lite = {"type": "sqlite", "config": {"file": str(datahub.file.absolute())}}
+        return {"type": "datahub-lite", "config": lite}
+    token = {"token": "${DEMO_TOKEN}"} if datahub.token else {}
+    return {"type": "datahub-rest", "config": {"server": datahub.url, "mode": "SYNC", **token}}
 
 
 def _dataset(name: str) -> str:

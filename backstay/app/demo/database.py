@@ -1,40 +1,71 @@
-"""The demo's payments database, and the migration that breaks it."""
+"""The demo's payments database, and the migrations that break it."""
 
+from dataclasses import dataclass, field
 from importlib.resources import files
 
 import psycopg
 from psycopg import sql
+from psycopg.conninfo import make_conninfo
 
-from backstay.tools.postgres.server import Server
+from backstay.app.demo import Drift
+from backstay.domain.errors import RefusedError
+from backstay.tools.postgres.source import explain
 
 DATABASE = "payments"
 ETL_ROLE = "etl"
 MONITOR_ROLE = "monitor"
 
 
-def load(server: Server) -> int:
+@dataclass(frozen=True)
+class Cluster:
+    """A server, by a superuser's URL. The demo's roles get that user's password."""
+
+    admin_url: str = field(repr=False)
+
+    def url(self, role: str | None = None) -> str:
+        return make_conninfo(self.admin_url, dbname=DATABASE, user=role)
+
+    @property
+    def parameters(self) -> dict[str, str]:
+        given = psycopg.conninfo.conninfo_to_dict(self.admin_url)
+        return {"host": "localhost", "port": "5432", "password": ""} | {
+            key: str(value) for key, value in given.items()
+        }
+
+
+def is_loaded(cluster: Cluster) -> bool:
+    with psycopg.connect(cluster.admin_url) as connection:
+        found = connection.execute("SELECT 1 FROM pg_database WHERE datname = %s", [DATABASE])
+        return found.fetchone() is not None
+
+
+def load(cluster: Cluster) -> int:
     """Gives the number of payments."""
-    with psycopg.connect(server.url(), autocommit=True) as connection:
+    with psycopg.connect(cluster.admin_url, autocommit=True) as connection:
         for role in (ETL_ROLE, MONITOR_ROLE):
             create = sql.SQL("CREATE ROLE {} LOGIN PASSWORD {}")
-            connection.execute(create.format(sql.Identifier(role), server.password))
+            connection.execute(create.format(sql.Identifier(role), cluster.parameters["password"]))
         connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(DATABASE)))
-    with psycopg.connect(server.url(DATABASE)) as connection:
+    with psycopg.connect(cluster.url()) as connection:
         connection.execute(_script("payments") + _script("fraud_views"))
         ((payments,),) = connection.execute("SELECT count(*) FROM raw.payments")
     return int(payments)
 
 
-def migrate(server: Server) -> str:
-    """Retype the column. PostgreSQL makes the ETL drop the views first and create them again."""
-    with psycopg.connect(server.url(DATABASE, ETL_ROLE), application_name="nightly") as connection:
-        connection.execute(_script("migration") + _script("fraud_views"))
-    return _script("migration").decode()
+def migrate(cluster: Cluster, drift: Drift = Drift.RETYPE) -> str:
+    """To retype, PostgreSQL makes the ETL drop the views first and create them again."""
+    script = _script(f"drifts/{drift}")
+    try:
+        with psycopg.connect(cluster.url(ETL_ROLE), application_name="nightly") as connection:
+            connection.execute(script + (_script("fraud_views") if drift is Drift.RETYPE else b""))
+    except psycopg.Error as error:
+        raise RefusedError(f"The migration did not run: {explain(error)}.") from None
+    return script.decode()
 
 
-def largest_amount(server: Server) -> object:
+def largest_amount(cluster: Cluster) -> object:
     """The feature that the fraud model reads, at its highest."""
-    with psycopg.connect(server.url(DATABASE, MONITOR_ROLE)) as connection:
+    with psycopg.connect(cluster.url(MONITOR_ROLE)) as connection:
         ((largest,),) = connection.execute(
             "SELECT max(largest_amount) FROM features.fraud_features"
         )

@@ -1,6 +1,7 @@
 """The parts of DataHub's URNs, which are plain text with a few characters escaped."""
 
 from typing import NamedTuple
+from urllib.parse import quote
 
 _ESCAPES = {"%28": "(", "%29": ")", "%2C": ",", "%2c": ","}
 
@@ -55,3 +56,9 @@ def unescape(text: str) -> str:
     for escaped, character in _ESCAPES.items():
         text = text.replace(escaped, character)
     return text
+
+
+def page_of(urn: str, website: str | None) -> str | None:
+    """The address of a model's page in DataHub, or of a dataset's incidents."""
+    path = {"mlModel": "mlModels/{}", "dataset": "dataset/{}/Incidents"}[entity_type(urn)]
+    return website and f"{website}/{path.format(quote(urn, safe=''))}"

@@ -1,6 +1,5 @@
 """Language models: hosted ones, and a local one under Ollama."""
 
-import importlib.util
 import os
 import re
 from collections.abc import Iterator
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from backstay.domain.errors import InputError
 from backstay.settings import ModelSettings
+from backstay.tools.extras import require_extra
 from backstay.tools.programs import Say
 
 if TYPE_CHECKING:
@@ -27,11 +27,8 @@ def require_model(settings: ModelSettings) -> None:
             "backstay.toml, or BACKSTAY_MODEL__NAME, to openai:NAME, anthropic:NAME or "
             "local:HUB_ID. `backstay scan` works without one."
         )
-    if settings.provider == "anthropic" and not importlib.util.find_spec("langchain_anthropic"):
-        raise InputError(
-            "Anthropic models need the extra `anthropic`. In Backstay's folder, run: "
-            "pip install '.[anthropic]'"
-        )
+    if settings.provider == "anthropic":
+        require_extra("anthropic", "langchain_anthropic", "An Anthropic model")
     if settings.provider != "local":
         _api_key(settings)
     elif not (

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from pydantic import BaseModel, SecretStr, ValidationError
 
-from backstay.domain.errors import UnavailableError
+from backstay.domain.errors import NoAnswerError, UnavailableError
 from backstay.domain.investigation import ModelCall
 from backstay.settings import ModelSettings
 
@@ -27,7 +28,7 @@ class MalformedAnswerError(UnavailableError):
     pass
 
 
-class RequestRefusedError(UnavailableError):
+class RequestRefusedError(NoAnswerError):
     pass
 
 
@@ -38,6 +39,8 @@ class LanguageModel:
     api_key: str = field(default="", repr=False)
     calls_tools: bool = True
     max_characters: int | None = None
+    # Surrounds each request, and may refuse it.
+    meter: Callable[[], AbstractContextManager[object]] = nullcontext
 
     def choose_tools(
         self, system: str, prompt: str, tools: Sequence[dict[str, Any]], record: Record
@@ -73,6 +76,10 @@ class LanguageModel:
         return answer
 
     def _invoke(self, chain: Any, system: str, prompt: str, started: float, record: Record) -> Any:
+        with self.meter():
+            return self._send(chain, system, prompt, started, record)
+
+    def _send(self, chain: Any, system: str, prompt: str, started: float, record: Record) -> Any:
         try:
             return chain.invoke([SystemMessage(system), HumanMessage(prompt)])
         except Exception as error:  # Each provider's client has a family of errors of its own.
@@ -84,7 +91,7 @@ class LanguageModel:
             if usage or isinstance(error, ValueError | TypeError | LookupError | AttributeError):
                 raise MalformedAnswerError("the reply was cut off or unreadable") from error
             refused = getattr(error, "status_code", None) in (400, 422)
-            failure = RequestRefusedError if refused else UnavailableError
+            failure = RequestRefusedError if refused else NoAnswerError
             raise failure(
                 f"The model {self.name} did not answer ({problem}). `backstay doctor` tests it."
             ) from error

@@ -100,6 +100,15 @@ def read_trail(
     )
 
 
+def position(connection: Connection) -> tuple[int | None, int]:
+    """Moves when DDL commits. The count catches a long transaction, whose ids are not the last."""
+    ((last, recent),) = connection.execute(
+        "SELECT max(id), count(*) FROM backstay_audit.ddl_log "
+        "WHERE id > (SELECT max(id) - 10000 FROM backstay_audit.ddl_log)"
+    )
+    return last, recent
+
+
 def confirmed_rewrites(connection: Connection, transactions: Collection[str]) -> set[str]:
     if state(connection) is not AuditState.READY:
         return set()

@@ -60,7 +60,7 @@ def find_programs(say: Say, version: int | None = None) -> Path:
 def throwaway_server(say: Say, version: int | None = None) -> Iterator[Server]:
     server = Server(find_programs(say, version), free_port(), secrets.token_hex(16))
     with server_folder() as folder:
-        _create_cluster(server, folder)
+        create_cluster(server, folder)
         with serving(server, folder):
             yield server
 
@@ -74,7 +74,7 @@ def cloned_server(say: Say, version: int, superuser: str) -> Iterator[Server]:
     with FileLock(f"{pristine}.lock"):
         if not pristine.exists():
             with server_folder(cache_folder()) as folder:
-                _create_cluster(Server(programs, 0, secrets.token_hex(16), superuser), folder)
+                create_cluster(Server(programs, 0, secrets.token_hex(16), superuser), folder)
                 folder.rename(pristine)
     server = Server(programs, free_port(), (pristine / "password").read_text(), superuser)
     with server_folder() as folder:
@@ -85,7 +85,7 @@ def cloned_server(say: Say, version: int, superuser: str) -> Iterator[Server]:
             yield server
 
 
-def _create_cluster(server: Server, folder: Path) -> None:
+def create_cluster(server: Server, folder: Path) -> None:
     (folder / "password").write_text(server.password)
     (folder / "password").chmod(0o644)
     initdb = [f"{server.programs}/initdb", "--pgdata=data", f"--username={server.superuser}"]

@@ -11,6 +11,7 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
+from pydantic import SecretStr
 
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.repair import Tier
@@ -66,7 +67,7 @@ class Source:
 
     def without_password(self) -> tuple[str, str | None]:
         """A connection string that is safe on a command line, and the password."""
-        parameters = _CONNECTION_DEFAULTS | _parameters(self.settings, self.name)
+        parameters = _parameters(self.settings, self.name)
         password = parameters.pop("password", None)
         return psycopg.conninfo.make_conninfo(**parameters), password
 
@@ -78,7 +79,7 @@ class Source:
     @contextmanager
     def connect(self, *, read_only: bool = True) -> Iterator[Connection]:
         """A connection for one job, so that a failure in one cannot spoil the next."""
-        parameters = _CONNECTION_DEFAULTS | _parameters(self.settings, self.name)
+        parameters = _parameters(self.settings, self.name)
         try:
             # Prepared statements would outlive a change of type, and a pooler's session.
             with psycopg.connect(
@@ -165,16 +166,20 @@ def _address(settings: SourceSettings, name: str) -> str:
 
 
 def _parameters(settings: SourceSettings, name: str) -> dict[str, str]:
+    return connection_parameters(settings.url, f"source {name}")
+
+
+def connection_parameters(url: SecretStr, what: str) -> dict[str, str]:
     try:
-        parameters = conninfo_to_dict(settings.url.get_secret_value())
+        parameters = conninfo_to_dict(url.get_secret_value())
     except psycopg.Error:
         parameters = {}  # libpq's message would quote the URL, and with it the password.
     # A bare @ or / in a password puts the rest of it into the host or port, and so into errors.
     host, port = str(parameters.get("host", "")), str(parameters.get("port", ""))
     if not parameters or _NO_HOST.search(host) or port.strip("0123456789,"):
         raise InputError(
-            f"The source {name} is not a PostgreSQL URL. Write it as "
+            f"The {what} is not a PostgreSQL URL. Write it as "
             "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with @, / and % in a password "
             "percent-encoded."
         )
-    return {key: str(value) for key, value in parameters.items()}
+    return _CONNECTION_DEFAULTS | {key: str(value) for key, value in parameters.items()}

@@ -1,66 +1,70 @@
-"""Backstay's own state, under `BACKSTAY_HOME`."""
+"""Backstay's own state: SQLite under `BACKSTAY_HOME`, or PostgreSQL for a team."""
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from pydantic import SecretStr
 from sqlalchemy import select
 
-from backstay.domain.errors import InputError
 from backstay.domain.protection import ProtectionMap
 from backstay.tools.documents import from_json, to_json
+from backstay.tools.store.activity import Activity
 from backstay.tools.store.baselines import Baselines
 from backstay.tools.store.cases import Cases
 from backstay.tools.store.database import Database
+from backstay.tools.store.deliveries import Deliveries
+from backstay.tools.store.listings import Listings
 from backstay.tools.store.outbox import Outbox
 from backstay.tools.store.repairs import Repairs
-from backstay.tools.store.tables import protection_map
-
-if TYPE_CHECKING:
-    from filelock import BaseFileLock
+from backstay.tools.store.sqlite import SqliteDatabase
+from backstay.tools.store.tables import generation, protection_map
 
 
 class Store:
-    def __init__(self, home: Path) -> None:
-        try:
-            home.mkdir(parents=True, exist_ok=True, mode=0o700)
-            (home / "locks").mkdir(exist_ok=True)
-        except OSError as error:
-            raise InputError(
-                f"Cannot create {error.filename}: {error.strerror}. "
-                "Set BACKSTAY_HOME to a writable folder."
-            ) from None
-        self.home = home
-        self._database = Database(home / "state.db")
-        self.baselines = Baselines(self._database)
-        self.cases = Cases(self._database)
-        self.repairs = Repairs(self._database)
-        self.outbox = Outbox(self._database)
-        self._parsed_map: tuple[str, ProtectionMap] | None = None
+    def __init__(self, home: Path, url: SecretStr | None = None) -> None:
+        self.database: Database
+        if url:
+            from backstay.tools.store.postgres import PostgresDatabase
+
+            self.database = PostgresDatabase(url)
+        else:
+            self.database = SqliteDatabase(home)
+        self.baselines = Baselines(self.database)
+        self.cases = Cases(self.database)
+        self.listings = Listings(self.database)
+        self.repairs = Repairs(self.database)
+        self.outbox = Outbox(self.database)
+        self.deliveries = Deliveries(self.database)
+        self.activity = Activity(self.database)
+        self._parsed_map: tuple[int, ProtectionMap] | None = None
 
     def generation(self) -> int:
-        return self._database.generation()
+        """Grows when any process changes a baseline, a case, a plan or the map."""
+        with self.database.reading() as connection:
+            number: int = connection.execute(select(generation)).scalar_one()
+            return number
 
     def transaction(self) -> AbstractContextManager[object]:
         """Everything that this thread stores inside the block lands together or not at all."""
-        return self._database.writing()
+        return self.database.writing()
 
-    def lock(self, name: str) -> "BaseFileLock":
-        """A lock between processes, which the operating system frees if its holder dies."""
-        from filelock import FileLock
-
-        return FileLock(self.home / "locks" / name)
+    def lock(self, name: str, *, wait: bool = True) -> AbstractContextManager[None]:
+        """A lock between processes, freed if its holder dies. Without `wait`: BusyError."""
+        return self.database.lock(name, wait=wait)
 
     def protection_map(self) -> ProtectionMap | None:
-        with self._database.reading() as connection:
-            document = connection.scalar(select(protection_map.c.document))
-        if document is None:
-            return None
-        if self._parsed_map is None or self._parsed_map[0] != document:
-            self._parsed_map = document, from_json(ProtectionMap, document)
-        return self._parsed_map[1]
+        with self.database.reading() as connection:
+            version, parsed = connection.scalar(select(protection_map.c.id)), self._parsed_map
+            if version is None:
+                return None
+            if parsed and parsed[0] == version:
+                return parsed[1]
+            version, document = connection.execute(select(protection_map)).one()
+        self._parsed_map = parsed = version, from_json(ProtectionMap, document)
+        return parsed[1]
 
     def save_protection_map(self, found: ProtectionMap) -> None:
-        with self._database.writing() as connection:
+        with self.database.changing() as connection:
+            version = (connection.scalar(select(protection_map.c.id)) or 0) + 1
             connection.execute(protection_map.delete())
-            connection.execute(protection_map.insert(), {"id": 1, "document": to_json(found)})
+            connection.execute(protection_map.insert(), {"id": version, "document": to_json(found)})

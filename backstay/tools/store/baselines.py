@@ -79,7 +79,7 @@ class Baselines:
         if not pins:
             return
         now, current, history = datetime.now(UTC), [], []
-        with self._database.writing() as connection:
+        with self._database.changing() as connection:
             markers = self.markers(source)
             for pin in pins:
                 before = markers.get(pin.name)
@@ -91,7 +91,7 @@ class Baselines:
                 current.append({**key, **_contents(pin, before), "by_hand": kept_by_hand})
                 version = BaselineVersion(number, now, actor, reason, pin.relation, pin.accepted)
                 history.append({**key, "document": to_json(version)})
-            connection.execute(baselines.insert().prefix_with("OR REPLACE"), current)
+            connection.execute(self._database.upsert(baselines), current)
             connection.execute(baseline_versions.insert(), history)
 
     def start(self, source: str, pins: Sequence[Pin], *, actor: str, reason: str) -> None:
@@ -117,7 +117,7 @@ class Baselines:
             | _contents(pin, markers[pin.name])
             for pin in pins
         ]
-        with self._database.writing() as connection:
+        with self._database.changing() as connection:
             connection.execute(update, rows)
 
     def history(self, source: str, name: TableName) -> list[BaselineVersion]:

@@ -10,8 +10,10 @@ from backstay.domain.investigation import Event
 from backstay.domain.schema import TableName
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.baselines import at
-from backstay.tools.store.database import Database
-from backstay.tools.store.tables import cases, events
+from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.tables import case_models, cases, events
+
+OPEN = [status for status in Status if status.is_open]
 
 
 class Cases:
@@ -19,8 +21,9 @@ class Cases:
         self._database = database
 
     def get(self, id_or_prefix: str) -> Case:
-        prefix = id_or_prefix.strip().lower()
-        found = self._where(cases.c.id.startswith(prefix, autoescape=True)) if prefix else []
+        prefix, found = id_or_prefix.strip().lower(), []
+        if prefix.isalnum():  # The exact id first, since only that uses the index.
+            found = self._where(cases.c.id == prefix) or self._where(cases.c.id.startswith(prefix))
         if len(found) != 1:
             problem = "Several cases start with" if found else "There is no case"
             raise InputError(f"{problem} {id_or_prefix!r}. `backstay cases list --all` gives ids.")
@@ -30,7 +33,7 @@ class Cases:
         return self._where(cases.c.status.in_(statuses))
 
     def open(self) -> list[Case]:
-        return self.with_status([status for status in Status if status.is_open])
+        return self.with_status(OPEN)
 
     def current(self, source: str) -> dict[TableName, Case]:
         found = self._where(cases.c.source == source, cases.c.is_current)
@@ -47,15 +50,36 @@ class Cases:
             "source": case.source,
             "schema_name": case.table.schema,
             "table_name": case.table.name,
-            "opened_at": case.opened_at.isoformat(),
+            "opened_at": stamp(case.opened_at),
             "status": case.status,
             "is_current": case.current,
             "incident_pending": bool(case.incident and case.incident.pending),
+            "incident_state": case.incident and case.incident.state,
+            "severity": case.severity.rank,
+            "reach": len(case.affected),
+            "moved_at": stamp(case.last_move.at),
+            "entries": len(case.history),
+            "title": case.title,
+            "words": _words(case),
             "document": to_json(case),
         }
-        with self._database.writing() as connection:
+        with self._database.changing() as connection:
             if not connection.execute(cases.update().where(cases.c.id == case.id), row).rowcount:
-                connection.execute(cases.insert(), {"id": case.id, **row})
+                connection.execute(cases.insert(), {"id": case.id, "told": 0, **row})
+            connection.execute(case_models.delete().where(case_models.c.case_id == case.id))
+            if case.status.is_open and case.affected:
+                models = [{"case_id": case.id, "model": model.urn} for model in case.affected]
+                connection.execute(case_models.insert(), models)
+
+    def untold(self) -> list[tuple[Case, int]]:
+        """Each with the number of its history's entries that notifications have dealt with."""
+        query = select(cases.c.document, cases.c.told).where(cases.c.told < cases.c.entries)
+        with self._database.reading() as connection:
+            return [(from_json(Case, text), told) for text, told in connection.execute(query)]
+
+    def mark_told(self, case: Case) -> None:
+        with self._database.writing() as connection:
+            connection.execute(cases.update().filter_by(id=case.id), {"told": len(case.history)})
 
     def update(self, case_id: str, change: Callable[[Case], Case]) -> Case:
         """Apply `change` to the case as it is now, not as the caller last saw it."""
@@ -73,7 +97,23 @@ class Cases:
         with self._database.reading() as connection:
             return [from_json(Event, document) for document in connection.scalars(query)]
 
+    def last_with_event(self) -> str | None:
+        query = select(events.c.case_id).order_by(events.c.id.desc()).limit(1)
+        with self._database.reading() as connection:
+            case_id: str | None = connection.scalar(query)
+            return case_id
+
     def _where(self, *conditions: ColumnElement[bool]) -> list[Case]:
         query = select(cases.c.document).where(*conditions).order_by(cases.c.opened_at)
         with self._database.reading() as connection:
             return [from_json(Case, document) for document in connection.scalars(query)]
+
+
+def _words(case: Case) -> str:
+    """What a search looks through. It is folded here, since databases disagree on letter case."""
+    words = [case.id, case.source, case.status, case.severity]
+    words += [finding.summary for finding in case.findings]
+    words += [model.name for model in case.affected]
+    words += [owner.name for owner in case.owners]
+    words += [entry.actor for entry in case.history]
+    return " ".join(dict.fromkeys(words)).casefold().replace("\0", " ")

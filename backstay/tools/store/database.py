@@ -1,67 +1,105 @@
-"""The SQLite file behind the store, migrated on first use."""
+"""What the store needs of a database, be it SQLite or PostgreSQL."""
 
-import sqlite3
 import threading
-import weakref
+import time
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import URL, Connection, NullPool, create_engine, exc, inspect, text
+from sqlalchemy import Connection, Engine, Executable, Table, exc, inspect, text
 
-from backstay.domain.errors import InputError, UnavailableError
-from backstay.tools.store.tables import REVISION
+from backstay.domain.errors import BusyError, InputError, UnavailableError
+from backstay.tools.store.tables import REVISION, generation
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.base import BaseCheckpointSaver
 
 
-class Database:
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._engine = create_engine(
-            URL.create("sqlite", database=str(path)),
-            poolclass=NullPool,
-            connect_args={"timeout": 30, "isolation_level": None},
-            hide_parameters=True,
-        )
+def stamp(moment: datetime) -> str:
+    """A time as text that sorts in order."""
+    return moment.astimezone(UTC).isoformat(timespec="microseconds")
+
+
+class Database(ABC):
+    """Migrated on first use."""
+
+    def __init__(self, name: str, engine: Engine) -> None:
+        self.name, self._engine = name, engine
         self._open = threading.local()
         with self.reading() as connection:
             is_current = self._revision(connection) == REVISION
         if not is_current:
             self._migrate()
-        # SQLite counts other connections' commits for each connection, so this one stays open.
-        self._observer = sqlite3.connect(path, timeout=30, check_same_thread=False)
-        weakref.finalize(self, self._observer.close)
 
-    def generation(self) -> int:
-        """Differs after any write, by this process or another."""
-        ((version,),) = self._observer.execute("PRAGMA data_version")
-        return int(version)
+    def reading(self) -> AbstractContextManager[Connection]:
+        return self._transaction(writes=False)
+
+    def writing(self) -> AbstractContextManager[Connection]:
+        """Takes the one write lock at once, so that what is read inside cannot go stale."""
+        return self._transaction(writes=True)
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
-        with self._transaction("BEGIN") as connection:
+    def changing(self) -> Iterator[Connection]:
+        """A write that moves the store's generation."""
+        with self.writing() as connection:
+            connection.execute(generation.update().values(number=generation.c.number + 1))
             yield connection
 
-    @contextmanager
-    def writing(self) -> Iterator[Connection]:
-        """Takes the write lock at once, so that what is read inside cannot go stale."""
-        with self._transaction("BEGIN IMMEDIATE") as connection:
-            yield connection
+    def upsert(self, table: Table) -> Executable:
+        insert, key = self._insert(table), list(table.primary_key)
+        others = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
+        statement: Executable = (
+            insert.on_conflict_do_update(index_elements=key, set_=others)
+            if others
+            else insert.on_conflict_do_nothing()
+        )
+        return statement
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def lock(self, name: str, *, wait: bool) -> Iterator[None]:
+        with ExitStack() as held:
+            while True:
+                try:
+                    held.enter_context(self._try_lock(name))
+                    break
+                except BusyError:
+                    if not wait:
+                        raise
+                    time.sleep(0.05)
+            yield
+
+    @abstractmethod
+    def checkpoints(self) -> AbstractContextManager["BaseCheckpointSaver[Any]"]: ...
+
+    @abstractmethod
+    def _try_lock(self, name: str) -> AbstractContextManager[None]:
+        """Raises BusyError if another holds it."""
+
+    @abstractmethod
+    def _begin(self, connection: Connection, *, writes: bool) -> None: ...
+
+    @abstractmethod
+    def _insert(self, table: Table) -> Any:
+        """The dialect's own INSERT, which knows ON CONFLICT."""
+
+    @abstractmethod
+    def _unavailable(self, error: BaseException) -> UnavailableError: ...
+
+    @contextmanager
+    def _transaction(self, *, writes: bool) -> Iterator[Connection]:
         if outer := getattr(self._open, "connection", None):
             yield outer
             return
         try:
             with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
+                self._begin(connection, writes=writes)
                 self._open.connection = connection
                 yield connection
-        except exc.DatabaseError as error:
-            raise UnavailableError(
-                f"The state store {self._path} cannot be used: {error.orig}. "
-                "Check the disk and the file's permissions."
-            ) from error
+        except exc.DBAPIError as error:
+            raise self._unavailable(error.orig or error) from error
         finally:
             self._open.connection = None
 
@@ -84,6 +122,6 @@ class Database:
                 command.upgrade(settings, REVISION)
             except util.CommandError:
                 raise InputError(
-                    f"{self._path} was written by a newer Backstay. Upgrade Backstay, or set "
-                    "BACKSTAY_HOME to another folder."
+                    f"The state store {self.name} was written by a newer Backstay. Upgrade "
+                    "Backstay, or use another store."
                 ) from None

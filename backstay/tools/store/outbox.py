@@ -17,9 +17,8 @@ class Outbox:
             return {(model, tag) for model, tag in connection.execute(select(tagged_models))}
 
     def remember_tag(self, model: str, tag: str) -> None:
-        insert = tagged_models.insert().prefix_with("OR IGNORE")
         with self._database.writing() as connection:
-            connection.execute(insert, {"model": model, "tag": tag})
+            connection.execute(self._database.upsert(tagged_models), {"model": model, "tag": tag})
 
     def forget_tag(self, model: str, tag: str) -> None:
         row = (tagged_models.c.model == model, tagged_models.c.tag == tag)

@@ -1,17 +1,19 @@
 """Plans, and what was decided and done about each."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
 from sqlalchemy import ColumnElement, or_, select
 
+from backstay.domain.case import Status
 from backstay.domain.errors import InputError
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import TableName
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.baselines import at
-from backstay.tools.store.database import Database
-from backstay.tools.store.tables import repairs
+from backstay.tools.store.cases import OPEN
+from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.tables import cases, repairs
 
 _IN_FLIGHT = repairs.c.stage.in_([Stage.APPLYING, Stage.UNDOING])
 
@@ -42,13 +44,26 @@ class Repairs:
 
     def running_since(self, source: str, moment: datetime) -> list[Repair]:
         """Those whose transaction may have committed after that moment."""
-        recent = repairs.c.run_at >= moment.isoformat(timespec="microseconds")
+        recent = repairs.c.run_at >= stamp(moment)
         return self._where(repairs.c.source == source, or_(_IN_FLIGHT, recent))
 
     def awaited(self, source: str) -> list[Repair]:
         """Approved and not yet applied, or with a graph that is paused for them."""
         waits = or_(repairs.c.stage == Stage.APPROVED, repairs.c.has_thread)
         return self._where(repairs.c.source == source, waits)
+
+    def to_follow_up(self, remediating: Collection[str]) -> list[Repair]:
+        """Approved, open to a tier's approval in these sources, or paused for a closed case."""
+        is_open, stage = cases.c.status.in_(OPEN), repairs.c.stage
+        is_reviewed = (cases.c.status == Status.REVIEWED) & (stage == Stage.PROPOSED)
+        return self._where(
+            cases.c.id == repairs.c.case_id,
+            or_(
+                is_open & (stage == Stage.APPROVED),
+                is_reviewed & repairs.c.has_thread & repairs.c.source.in_(remediating),
+                ~is_open & repairs.c.has_thread,
+            ),
+        )
 
     def save(self, repair: Repair) -> None:
         row = {
@@ -60,13 +75,13 @@ class Repairs:
             "has_thread": repair.thread is not None,
             "document": to_json(repair),
         }
-        with self._database.writing() as connection:
+        with self._database.changing() as connection:
             earlier = self.find(repair.id)
             if earlier is None:
                 connection.execute(repairs.insert(), {"id": repair.id, **row})
                 return
             if earlier.in_flight:
-                row["run_at"] = datetime.now(UTC).isoformat(timespec="microseconds")
+                row["run_at"] = stamp(datetime.now(UTC))
             connection.execute(repairs.update().where(repairs.c.id == repair.id), row)
 
     def update(self, plan_id: str, change: Callable[[Repair], Repair]) -> Repair:

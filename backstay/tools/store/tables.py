@@ -1,5 +1,7 @@
 """The store's tables. Columns exist to find rows; the domain object is the JSON `document`."""
 
+from typing import Any
+
 from sqlalchemy import (
     BigInteger,
     Boolean,
@@ -16,6 +18,14 @@ from sqlalchemy import (
 REVISION = "0001"
 
 metadata = MetaData()
+
+
+def _only(condition: str) -> dict[str, Any]:
+    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
+
+
+# One row, which counts the changes to baselines, cases, plans and the map.
+generation = Table("generation", metadata, Column("number", BigInteger, nullable=False))
 
 protection_map = Table(
     "protection_map",
@@ -60,6 +70,15 @@ cases = Table(
     Column("status", Text, nullable=False),
     Column("is_current", Boolean, nullable=False),
     Column("incident_pending", Boolean, nullable=False),
+    Column("incident_state", Text),
+    Column("severity", Integer, nullable=False),
+    Column("reach", Integer, nullable=False),
+    Column("moved_at", Text, nullable=False),
+    # The entries in its history, and how many of them notifications have dealt with.
+    Column("entries", Integer, nullable=False),
+    Column("told", Integer, nullable=False),
+    Column("title", Text, nullable=False),
+    Column("words", Text, nullable=False),
     Column("document", Text, nullable=False),
     Index(
         "one_current_case_per_table",
@@ -67,8 +86,20 @@ cases = Table(
         "schema_name",
         "table_name",
         unique=True,
-        sqlite_where=text("is_current"),
+        **_only("is_current"),
     ),
+    Index("cases_by_status", "status", "severity", "reach"),
+    Index("cases_by_age", "opened_at"),
+    Index("cases_with_pending_incident", "id", **_only("incident_pending")),
+    Index("cases_untold", "id", **_only("told < entries")),
+)
+
+# Of open cases only.
+case_models = Table(
+    "case_models",
+    metadata,
+    Column("case_id", Text, primary_key=True),
+    Column("model", Text, primary_key=True),
 )
 
 events = Table(
@@ -88,7 +119,7 @@ repairs = Table(
     Column("source", Text, nullable=False),
     Column("schema_name", Text, nullable=False),
     Column("table_name", Text, nullable=False),
-    Column("stage", Text, nullable=False),
+    Column("stage", Text, nullable=False, index=True),
     Column("has_thread", Boolean, nullable=False),
     Column("run_at", Text),
     Column("document", Text, nullable=False),
@@ -105,5 +136,30 @@ schema_edits = Table(
     "schema_edits",
     metadata,
     Column("id", Integer, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+scans = Table(
+    "scans",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+# Those of the last hour, for the service's budget.
+model_calls = Table(
+    "model_calls",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("at", Text, nullable=False),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("case_id", Text, nullable=False, index=True),
+    # Null once it has been sent.
+    Column("due_at", Text, index=True),
     Column("document", Text, nullable=False),
 )

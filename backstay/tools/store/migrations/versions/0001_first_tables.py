@@ -16,7 +16,16 @@ def _document() -> sa.Column[str]:
     return sa.Column("document", sa.Text, nullable=False)
 
 
+def _partial_index(name: str, columns: list[str], condition: str, *, unique: bool = False) -> None:
+    where = sa.text(condition)
+    op.create_index(
+        name, "cases", columns, unique=unique, sqlite_where=where, postgresql_where=where
+    )
+
+
 def upgrade() -> None:
+    generation = op.create_table("generation", sa.Column("number", sa.BigInteger, nullable=False))
+    op.bulk_insert(generation, [{"number": 0}])
     op.create_table("protection_map", sa.Column("id", sa.Integer, primary_key=True), _document())
     op.create_table(
         "baselines",
@@ -43,14 +52,26 @@ def upgrade() -> None:
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("is_current", sa.Boolean, nullable=False),
         sa.Column("incident_pending", sa.Boolean, nullable=False),
+        sa.Column("incident_state", sa.Text),
+        sa.Column("severity", sa.Integer, nullable=False),
+        sa.Column("reach", sa.Integer, nullable=False),
+        sa.Column("moved_at", sa.Text, nullable=False),
+        sa.Column("entries", sa.Integer, nullable=False),
+        sa.Column("told", sa.Integer, nullable=False),
+        sa.Column("title", sa.Text, nullable=False),
+        sa.Column("words", sa.Text, nullable=False),
         _document(),
     )
-    op.create_index(
-        "one_current_case_per_table",
-        "cases",
-        ["source", "schema_name", "table_name"],
-        unique=True,
-        sqlite_where=sa.text("is_current"),
+    place = ["source", "schema_name", "table_name"]
+    _partial_index("one_current_case_per_table", place, "is_current", unique=True)
+    _partial_index("cases_with_pending_incident", ["id"], "incident_pending")
+    _partial_index("cases_untold", ["id"], "told < entries")
+    op.create_index("cases_by_status", "cases", ["status", "severity", "reach"])
+    op.create_index("cases_by_age", "cases", ["opened_at"])
+    op.create_table(
+        "case_models",
+        sa.Column("case_id", sa.Text, primary_key=True),
+        sa.Column("model", sa.Text, primary_key=True),
     )
     op.create_table(
         "events",
@@ -64,7 +85,7 @@ def upgrade() -> None:
         sa.Column("id", sa.Text, nullable=False, unique=True),
         sa.Column("case_id", sa.Text, nullable=False, index=True),
         *_place(primary_key=False),
-        sa.Column("stage", sa.Text, nullable=False),
+        sa.Column("stage", sa.Text, nullable=False, index=True),
         sa.Column("has_thread", sa.Boolean, nullable=False),
         sa.Column("run_at", sa.Text),
         _document(),
@@ -75,3 +96,16 @@ def upgrade() -> None:
         sa.Column("tag", sa.Text, primary_key=True),
     )
     op.create_table("schema_edits", sa.Column("id", sa.Integer, primary_key=True), _document())
+    op.create_table("scans", sa.Column("source", sa.Text, primary_key=True), _document())
+    op.create_table(
+        "model_calls",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("at", sa.Text, nullable=False),
+    )
+    op.create_table(
+        "deliveries",
+        sa.Column("id", sa.Integer, primary_key=True),
+        sa.Column("case_id", sa.Text, nullable=False, index=True),
+        sa.Column("due_at", sa.Text, index=True),
+        _document(),
+    )

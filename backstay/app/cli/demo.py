@@ -1,0 +1,72 @@
+"""demo and demo-load."""
+
+import sys
+from contextlib import redirect_stdout
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backstay.app.cli.options import Json, Model, Port, workspace
+from backstay.app.cli.output import show, show_json
+from backstay.app.demo import Drift
+from backstay.domain.errors import InputError
+
+
+class Scenario(StrEnum):
+    TYPE_DRIFT = "type-drift"
+
+
+def demo(
+    scenario: Annotated[Scenario, typer.Option(help="The story to tell.")] = Scenario.TYPE_DRIFT,
+    model: Model = None,
+    keep: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Keep the case and the catalog here.")
+    ] = None,
+    ui: Annotated[bool, typer.Option("--ui", help="Play it yourself, in a browser.")] = False,
+    port: Port = 8501,
+    json: Json = False,
+) -> None:
+    """Tell the whole story on a throwaway PostgreSQL and an embedded DataHub."""
+    from backstay.app.cli import as_json
+    from backstay.app.demo.page import open_page
+    from backstay.app.demo.story import tell
+
+    if ui and json:
+        raise InputError("--ui serves a page until it is stopped, and has no JSON. Leave one out.")
+    if ui:
+        open_page(workspace(model).settings, keep, port)
+        return
+    with redirect_stdout(sys.stderr if json else sys.stdout):
+        cases = tell(workspace(model).settings, keep)
+    if json:
+        show_json({"cases": list(map(as_json.case, cases))})
+
+
+def demo_load(
+    server: Annotated[
+        str,
+        typer.Option(
+            metavar="URL", envvar="DEMO_SERVER", help="A superuser's URL of a spare PostgreSQL."
+        ),
+    ],
+    drift: Annotated[Drift | None, typer.Option(help="Run this migration instead.")] = None,
+) -> None:
+    """Load the demo's pipeline into a PostgreSQL of yours, and the DataHub in the settings."""
+    from pydantic import SecretStr
+
+    from backstay.app.demo import database, stage
+    from backstay.tools.datahub.catalog import is_configured
+    from backstay.tools.postgres.source import connection_parameters
+
+    connection_parameters(SecretStr(server), "value of --server")
+    cluster = database.Cluster(server)
+    if drift:
+        show(database.migrate(cluster, drift).strip())
+        return
+    here = workspace()
+    if not is_configured(here.settings.datahub):
+        raise InputError("No DataHub is set to load into. Set url under [datahub].")
+    stage.load(here, cluster)
+    show("DataHub's search takes a moment to list the models. Then run `backstay discover`.")

@@ -1,0 +1,79 @@
+"""watch, worker, ui and notify."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from backstay.app.cli.options import Json, Model, Port, workspace
+from backstay.app.cli.output import show, show_json, warn
+
+if TYPE_CHECKING:
+    from backstay.workflows.workspace import Workspace
+
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
+_ENDPOINT = typer.Option(min=0, max=65535, metavar="N", help="For /health and /metrics.")
+
+
+def watch(
+    model: Model = None,
+    host: Host = "127.0.0.1",
+    port: Annotated[int, _ENDPOINT] = 9464,
+    no_work: Annotated[
+        bool, typer.Option("--no-work", help="Leave investigations and repairs to workers.")
+    ] = False,
+) -> None:
+    """Run all day: scan, investigate, apply what is approved, and notify."""
+    from backstay.app import service
+    from backstay.workflows.watch import watch_duties
+
+    here = _logging_workspace(model)
+    service.run(here, watch_duties(here, works=not no_work), host, port)
+
+
+def worker(
+    model: Model = None, host: Host = "127.0.0.1", port: Annotated[int | None, _ENDPOINT] = None
+) -> None:
+    """Investigate and repair the cases that `watch` hands out. Needs a PostgreSQL store."""
+    from backstay.app import service
+    from backstay.workflows.watch import worker_duties
+
+    here = _logging_workspace(model)
+    service.run(here, worker_duties(here), host, port)
+
+
+def ui(port: Port = 8501, host: Host = "127.0.0.1") -> None:
+    """Serve the control plane. Any address but loopback needs sign-in."""
+    from backstay.app.ui import serve
+
+    serve(workspace(), host, port)
+
+
+def notify(
+    test: Annotated[
+        bool, typer.Option("--test", help="Send a test to each route instead.")
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Send every notification that waits, digests included."""
+    from backstay.tools.documents import to_plain
+    from backstay.workflows.notify import notify, require_notifications, send_tests
+
+    here = workspace()
+    require_notifications(here.settings.notifications)
+    result = send_tests(here) if test else notify(here, flush=True)
+    if json:
+        show_json(to_plain(result))
+    else:
+        show("\n".join(result.done) or "Nothing was sent.")
+        for line in result.errors:
+            warn(line)
+    raise typer.Exit(3 if result.errors else 0)
+
+
+def _logging_workspace(model: str | None) -> "Workspace":
+    from backstay.app.service import log_as_json
+    from backstay.workflows.duty import log
+
+    log_as_json()
+    return replace(workspace(model), say=log.info)

@@ -1,0 +1,1 @@
+ALTER TABLE raw.support_tickets ADD channel text;

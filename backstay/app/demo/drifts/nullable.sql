@@ -1,0 +1,1 @@
+ALTER TABLE raw.merchants ALTER category DROP NOT NULL;

@@ -1,0 +1,1 @@
+ALTER TABLE raw.customers RENAME country TO country_code;

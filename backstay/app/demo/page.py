@@ -1,0 +1,49 @@
+"""The demo in a browser: the real service and control plane, and buttons that cause drift."""
+
+import sys
+from functools import partial
+from pathlib import Path
+
+from backstay.app.cli.output import progress, show
+from backstay.app.demo import Drift, database
+from backstay.app.demo.database import Cluster
+from backstay.app.demo.stage import chapter, stage
+from backstay.app.ui import require_ui, serve
+from backstay.settings import Settings
+from backstay.tools.models import open_model
+from backstay.workflows.watch import on_duty, watch_duties
+
+_HOST = "127.0.0.1"
+_LABELS = {
+    Drift.RETYPE: "Retype amount to varchar",
+    Drift.RENAME: "Rename country",
+    Drift.NULLABLE: "Allow a null category",
+    Drift.ADD: "Add a harmless column",
+}
+
+
+def open_page(user_settings: Settings, keep: Path | None, port: int) -> None:
+    require_ui(user_settings.ui, _HOST, port)
+    with stage(user_settings, keep) as (workspace, cluster):
+        chapter("The control plane")
+        with open_model(workspace.settings.model, progress):
+            show("The model is ready. Inject a drift on the page, and watch it under Live.")
+        with on_duty(workspace, watch_duties(workspace)):
+            toolbar = partial(_toolbar, cluster)
+            serve(workspace, _HOST, port, toolbar=toolbar, opens_browser=sys.stdout.isatty())
+
+
+def _toolbar(cluster: Cluster) -> None:
+    import streamlit as st
+
+    from backstay.app.ui.parts import Outcome, act
+
+    def inject(drift: Drift) -> Outcome:
+        statement = database.migrate(cluster, drift).strip().splitlines()[-1]
+        return f"The role {database.ETL_ROLE} ran: {statement}", "info"
+
+    with st.container(horizontal=True, vertical_alignment="center", key="demo"):
+        st.caption("Demo. Inject a drift:", width="content")
+        for drift, label in _LABELS.items():
+            if st.button(label):
+                act(partial(inject, drift))

@@ -1,0 +1,100 @@
+"""What every form of the demo starts from: a database, a catalog, and a clean first scan."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import psycopg
+
+from backstay.app.cli import as_text
+from backstay.app.cli.output import progress, show
+from backstay.app.demo import catalog, database
+from backstay.app.demo.database import Cluster
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.settings import (
+    DataHubSettings,
+    ModelSettings,
+    Settings,
+    SourceSettings,
+    WatchSettings,
+)
+from backstay.tools.datahub.catalog import open_catalog
+from backstay.tools.models import require_model
+from backstay.tools.postgres.server import throwaway_server
+from backstay.tools.postgres.source import explain
+from backstay.workflows import audit
+from backstay.workflows.discover import discover
+from backstay.workflows.scan import scan
+from backstay.workflows.workspace import Workspace
+
+LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+
+@contextmanager
+def stage(user_settings: Settings, keep: Path | None) -> Iterator[tuple[Workspace, Cluster]]:
+    if keep and keep.exists() and (keep.is_file() or any(keep.iterdir())):
+        raise InputError(f"{keep} is not an empty folder. Give --keep a new one.")
+    model = _choose_model(user_settings.model)
+    with (
+        tempfile.TemporaryDirectory(prefix="backstay-demo-") as scratch,
+        throwaway_server(progress) as server,
+    ):
+        cluster, home = Cluster(server.url()), keep.absolute() if keep else Path(scratch, "home")
+        workspace = Workspace(_settings(user_settings, model, cluster, home), progress)
+        workspace.store.generation()  # Creates the folder that the catalog goes into.
+        load(workspace, cluster)
+        chapter("Discovery")
+        as_text.protection_map(discover(workspace))
+        as_text.scan(scan(workspace))
+        yield workspace, cluster
+
+
+def load(workspace: Workspace, cluster: Cluster) -> None:
+    """The pipeline, into this server and the workspace's DataHub. Safe to run again."""
+    datahub = workspace.settings.datahub
+    chapter("A payments database")
+    try:
+        if not database.is_loaded(cluster):
+            show(f"Loaded {database.load(cluster):,} generated payments into PostgreSQL.")
+    except psycopg.Error as error:
+        raise UnavailableError(
+            f"The demo's database could not be loaded: {explain(error)}"
+        ) from None
+    audit.install(workspace, cluster.url(), [database.MONITOR_ROLE])
+    show("Installed the DDL audit trail. Backstay watches with a read-only role.")
+    chapter("DataHub")
+    show(f"Running `datahub ingest` into {datahub.url or 'the embedded catalog (DataHub Lite)'}.")
+    with tempfile.TemporaryDirectory(prefix="backstay-ingest-") as scratch:
+        catalog.ingest(cluster, datahub, Path(scratch))
+    with open_catalog(datahub) as opened:
+        catalog.register_models(opened)
+    show("Registered a fraud model, a churn model, and their owners.")
+
+
+def chapter(title: str) -> None:
+    show(f"\n== {title} ==", bold=True)
+
+
+def _choose_model(model: ModelSettings) -> ModelSettings:
+    if model.name is None:
+        model = ModelSettings(name=LOCAL_MODEL)
+        show(f"No language model is set, so the demo will start a local one: {model.model_id}.")
+        show("The first run downloads 3.4 GB, and needs 12 GB of disk for a few minutes.")
+    require_model(model)
+    if model.name and model.name.startswith(LOCAL_MODEL.partition("-")[0]):
+        show("A model this small is a demonstration: expect weak reasoning, and do not rely on it.")
+    return model
+
+
+def _settings(user: Settings, model: ModelSettings, cluster: Cluster, home: Path) -> Settings:
+    """Of the user's settings only the model and the agents' limits: no catalog, store or route."""
+    urls = {"url": cluster.url(database.MONITOR_ROLE), "repair_url": cluster.url(database.ETL_ROLE)}
+    return Settings.model_construct(
+        home=home,
+        datahub=DataHubSettings(file=home / "datahub.db"),
+        sources={database.DATABASE: SourceSettings.model_validate(urls)},
+        model=model,
+        agents=user.agents,
+        watch=WatchSettings(quiet_seconds=1),
+    )

@@ -1,0 +1,43 @@
+"""A long-running process: its log, its endpoint and its signals."""
+
+import logging
+import os
+import signal
+from collections.abc import Sequence
+from contextlib import nullcontext
+from typing import NoReturn
+
+from pythonjsonlogger.json import JsonFormatter
+
+from backstay.app.service.endpoint import serving
+from backstay.workflows.duty import Duty, log
+from backstay.workflows.watch import on_duty
+from backstay.workflows.workspace import Workspace
+
+
+def log_as_json() -> None:
+    """One object a line, on standard error."""
+    handler = logging.StreamHandler()
+    names = {"levelname": "level", "name": "logger"}
+    handler.setFormatter(
+        JsonFormatter(["levelname", "name", "message"], rename_fields=names, timestamp="time")
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.captureWarnings(True)
+    log.setLevel(logging.INFO)
+    # These repeat, at length, failures that a duty reports once.
+    for name in ("datahub", "procrastinate", "psycopg", "urllib3"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+
+
+def run(workspace: Workspace, duties: Sequence[Duty], host: str, port: int | None) -> NoReturn:
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: workspace.stopping.set())
+    endpoint = nullcontext() if port is None else serving(workspace, duties, host, port)
+    with endpoint as url, on_duty(workspace, duties):
+        log.info("Started", extra={"duties": [duty.name for duty in duties], "endpoint": url})
+        workspace.stopping.wait()
+        log.info("Stopping")
+    log.info("Stopped")
+    # A normal exit would wait for a request to the model. Its step is simply run again.
+    os._exit(0)

@@ -1,0 +1,58 @@
+"""One case: the evidence on one side, and the fix and the decision on the other."""
+
+from dataclasses import dataclass, field
+
+import streamlit as st
+
+from backstay.app.ui import decisions
+from backstay.app.ui.parts import Visit, render
+from backstay.domain.case import Case
+from backstay.domain.finding import AffectedModel
+from backstay.workflows.dossier import dossier
+from backstay.workflows.report import formatted_sql
+
+_MAX_MODELS = 15
+
+
+@dataclass
+class Node:
+    """A step on the way from the table to its models."""
+
+    children: dict[str, "Node"] = field(default_factory=dict)
+    models: list[AffectedModel] = field(default_factory=list)
+
+
+def page(visit: Visit) -> None:
+    visit.refresh_on_change()
+    found = dossier(visit.workspace, st.query_params.get("id", ""))
+    case, plan = found.case, found.plan
+    render("case_heading", case=case, tab="case", website=visit.website)
+    evidence, fix = st.columns([7, 5], gap="large")
+    with evidence:
+        render(
+            "evidence",
+            dossier=found,
+            case=case,
+            lineage=_lineage(case),
+            shown=_MAX_MODELS,
+            website=visit.website,
+        )
+        if plan and plan.statements:
+            render("sql")
+            st.code(formatted_sql(plan), language="sql", wrap_lines=True)
+    with fix:
+        render("fix", dossier=found, case=case, plan=plan, repair=found.repair)
+        decisions.draw(visit, found)
+        render("record", run=found.run, case=case)
+
+
+def _lineage(case: Case) -> Node:
+    """Paths that begin alike share their nodes."""
+    paths = {route.model: route.path for route in (case.dataset.routes if case.dataset else ())}
+    root = Node()
+    for model in case.affected[:_MAX_MODELS]:
+        node = root
+        for step in paths.get(model.urn, ())[1:-1]:
+            node = node.children.setdefault(step, Node())
+        node.models.append(model)
+    return root

@@ -1,0 +1,36 @@
+"""The agents at work. A past run is drawn from the same stored events."""
+
+from collections.abc import Sequence
+
+import streamlit as st
+
+from backstay.app.ui.parts import Visit, errors_shown, render
+from backstay.domain.investigation import AgentName, Transcript
+from backstay.workflows.dossier import current_run, run_of
+
+_PAIR = (AgentName.IMPACT_ASSESSOR, AgentName.FIX_AUTHOR)
+_STAGES = ((AgentName.DETECTOR,), (AgentName.ROOT_CAUSE_ANALYST,), _PAIR, (AgentName.REVIEWER,))
+
+
+def page(visit: Visit) -> None:
+    case_id = st.query_params.get("id")
+
+    @st.fragment(run_every=0.4)
+    def follow() -> None:
+        with errors_shown():
+            run = run_of(visit.workspace, case_id) if case_id else current_run(visit.workspace)
+            rows = _rows(run.turns) if run else []
+            render("live", run=run, rows=rows, stages=_STAGES, website=visit.website)
+
+    follow()
+
+
+def _rows(turns: Sequence[Transcript]) -> list[list[Transcript]]:
+    """One turn to a row, but the parallel pair together."""
+    rows: list[list[Transcript]] = []
+    for turn in turns:
+        if rows and len(rows[-1]) == 1 and {rows[-1][0].agent, turn.agent} == set(_PAIR):
+            rows[-1] = sorted([*rows[-1], turn], key=lambda each: _PAIR.index(each.agent))
+        else:
+            rows.append([turn])
+    return rows

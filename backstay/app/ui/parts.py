@@ -1,0 +1,128 @@
+"""What the pages share.
+
+Streamlit reads labels, messages and tables as Markdown. So only fixed words go into those, and all
+other text goes through `render`, whose templates escape it.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+import jinja2
+import streamlit as st
+
+from backstay.app.cli.output import count
+from backstay.app.ui.access import Visitor
+from backstay.domain.errors import BackstayError
+from backstay.tools.datahub.urns import page_of
+from backstay.tools.store.listings import PAGE_SIZE
+from backstay.workflows.workspace import Workspace
+
+Tone = Literal["good", "warn", "bad", "info"]
+Outcome = tuple[str, Tone]
+
+_OUTCOME = "outcome"
+
+
+def _ago(moment: datetime) -> str:
+    minutes = int((datetime.now(UTC) - moment).total_seconds() / 60)
+    for unit, size, least in (("day", 1440, 2880), ("hour", 60, 120), ("minute", 1, 1)):
+        if minutes >= least:
+            return f"{count(minutes // size, unit)} ago"
+    return "just now"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.filters |= {"ago": _ago, "counted": count, "page_in": page_of}
+
+
+@dataclass(frozen=True)
+class Visit:
+    workspace: Workspace
+    visitor: Visitor
+
+    @property
+    def website(self) -> str | None:
+        return self.workspace.settings.datahub.website
+
+    def button(self, label: str, action: Callable[[], Outcome], **options: Any) -> None:
+        """The only way from the page to a workflow that changes something."""
+        may_act = self.visitor.may_act
+        options["disabled"] = options.get("disabled") or not may_act
+        if st.button(label, **options) and may_act:
+            act(action)
+
+    def refresh_on_change(self) -> None:
+        """Call it before reading, so that a change in between is not missed."""
+        store = self.workspace.store
+
+        def state() -> object:
+            minute = datetime.now(UTC).minute  # For "5 minutes ago".
+            return store.generation(), store.activity.scans(), minute
+
+        self.refresh_when(state, state())
+
+    @staticmethod
+    def refresh_when(state: Callable[[], object], drawn_at: object) -> None:
+        @st.fragment(run_every=1)
+        def poll() -> None:
+            with errors_shown():
+                if state() != drawn_at:
+                    st.rerun()
+
+        with st.container(key="poll"):
+            poll()
+
+
+def act(action: Callable[[], Outcome]) -> None:
+    """Run it, and draw the page again with what came of it."""
+    with st.spinner("Working"):
+        try:
+            text, tone = action()
+        except BackstayError as error:
+            text, tone = str(error), "bad"
+        st.session_state[_OUTCOME] = text, tone, st.context.url, datetime.now(UTC)
+    st.rerun()
+
+
+def show_outcome() -> None:
+    """It outlasts the refreshes that the action itself sets off."""
+    if outcome := st.session_state.get(_OUTCOME):
+        text, tone, url, at = outcome
+        if url == st.context.url and (datetime.now(UTC) - at).total_seconds() < 60:
+            render("outcome", text=text, tone=tone, at=at)
+        else:
+            del st.session_state[_OUTCOME]
+
+
+def render(
+    template: str, *, width: Literal["stretch", "content"] = "stretch", **values: Any
+) -> None:
+    st.html(_templates.get_template(f"{template}.html").render(values), width=width)
+
+
+def notice(text: str, tone: Tone) -> None:
+    render("notice", text=text, tone=tone)
+
+
+@contextmanager
+def errors_shown() -> Iterator[None]:
+    try:
+        yield
+    except BackstayError as error:
+        notice(str(error), "bad")
+
+
+def pager(total: int, key: str) -> int:
+    """The number of the chosen page."""
+    pages = math.ceil(total / PAGE_SIZE)
+    return min(st.pagination(pages, key=key), pages) if pages > 1 else 1

@@ -1,0 +1,93 @@
+"""Streamlit, configured so that it tells nobody anything and serves only this page."""
+
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urlsplit
+
+import streamlit as st
+from starlette.datastructures import MutableHeaders
+from starlette.middleware import Middleware
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from streamlit import net_util
+
+from backstay.app.ui.site import draw
+from backstay.settings import UiSettings
+from backstay.workflows.workspace import Workspace
+
+# Behind the templates' escaping: nothing loads from elsewhere, and no other site frames the page.
+_POLICY = "img-src 'self' data:; media-src 'none'; frame-src 'none'; frame-ancestors 'none'"
+_OPTIONS = {
+    "browser.gatherUsageStats": False,
+    "client.showErrorDetails": "none",
+    "client.showErrorLinks": False,
+    "client.toolbarMode": "minimal",
+    "global.developmentMode": False,
+    "logger.hideWelcomeMessage": True,
+    "logger.level": "warning",
+    # A full collection after each refresh would take longer than the refresh.
+    "runner.postScriptGC": False,
+    "server.baseUrlPath": "",
+    "server.enableAgentApi": False,
+    "server.enableCORS": True,
+    "server.enableXsrfProtection": True,
+    "server.fileWatcherType": "none",
+    "server.showEmailPrompt": False,
+    "theme.light.primaryColor": "#1f6f8b",
+    "theme.dark.primaryColor": "#3d97b8",
+    "theme.baseFontSize": 15,
+}
+
+
+def run(
+    workspace: Workspace,
+    host: str,
+    port: int,
+    toolbar: Callable[[], None] | None,
+    opens_browser: bool,
+) -> None:
+    settings = workspace.settings.ui
+    # To judge a foreign origin, Streamlit would ask a public service for this machine's address.
+    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+
+    def page() -> None:
+        draw(workspace, toolbar)
+
+    # Any other name may be a site that has pointed its own DNS at this machine.
+    names = ["localhost", "127.0.0.1", "::1", host]
+    public = urlsplit(settings.url or "")
+    options = {
+        "server.address": host,
+        "server.port": port,
+        "server.headless": not opens_browser,
+        "server.allowedHosts": [*names, public.hostname] if settings.sign_in else names,
+        "server.corsAllowedOrigins": [settings.url] if settings.sign_in else [],
+    }
+    address = f"[{host}]" if ":" in host else host
+    workspace.say(f"The control plane is at http://{address}:{port}. Ctrl-C stops it.")
+    app = st.App(page, secrets=_secrets(settings), middleware=[Middleware(_with_policy)])
+    app.run(config=_OPTIONS | options)
+
+
+def _secrets(settings: UiSettings) -> dict[str, Any] | None:
+    if not settings.sign_in:
+        return None
+    auth = {
+        "redirect_uri": f"{settings.url}/oauth2callback",
+        "server_metadata_url": settings.sign_in.server_metadata_url,
+        "client_id": settings.sign_in.client_id,
+        "client_secret": settings.sign_in.client_secret.get_secret_value(),
+        "cookie_secret": settings.sign_in.cookie_secret.get_secret_value(),
+    }
+    return {"auth": auth}
+
+
+def _with_policy(app: ASGIApp) -> ASGIApp:
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_policy(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).append("Content-Security-Policy", _POLICY)
+            await send(message)
+
+        await app(scope, receive, send_with_policy)
+
+    return guarded

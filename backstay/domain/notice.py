@@ -1,0 +1,61 @@
+"""What an owner is told about a case, and by which route."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from backstay.domain.case import OPENED, Case, Entry, Status
+from backstay.domain.protection import Owner
+
+
+class Occasion(StrEnum):
+    OPENING = "opening"
+    VERDICT = "verdict"
+    ESCALATION = "escalation"
+    NOT_INVESTIGATED = "not investigated"
+    RESOLUTION = "resolution"
+
+
+class Manner(StrEnum):
+    ALONE = "alone"
+    # These two gather all their cases into one message.
+    DIGEST = "digest"
+    ALARM = "alarm"
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """It names its owner and not a URL, since those hold secrets."""
+
+    case: str
+    manner: Manner
+    # None for the fallback route.
+    owner: Owner | None
+    created_at: datetime
+    # Which of the owner's channels.
+    channel: int = 0
+    occasion: Occasion = Occasion.OPENING
+    entry: Entry | None = None
+    failures: int = 0
+    error: str | None = None
+
+
+_OCCASIONS: dict[str, Occasion] = {
+    OPENED: Occasion.OPENING,
+    Status.REVIEWED: Occasion.VERDICT,
+    Status.ESCALATED: Occasion.ESCALATION,
+    Status.FAILED: Occasion.NOT_INVESTIGATED,
+    Status.RESOLVED: Occasion.RESOLUTION,
+    Status.DISMISSED: Occasion.RESOLUTION,
+}
+
+
+def occasions(case: Case, told: int) -> list[tuple[Occasion, Entry]]:
+    """From the history after its first `told` entries. Failing again is no news."""
+    found, status = [], None
+    for number, entry in enumerate(case.history):
+        if number >= told and entry.action in _OCCASIONS and entry.action != status:
+            found.append((_OCCASIONS[entry.action], entry))
+        if entry.action in list(Status):
+            status = entry.action
+    return found

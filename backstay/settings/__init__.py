@@ -1,0 +1,143 @@
+"""Settings: `backstay.toml`, overridden by `BACKSTAY_*` variables."""
+
+import os
+import re
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError, field_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
+
+from backstay.domain.errors import InputError
+from backstay.settings.responder import (
+    AgentSettings,
+    DataHubSettings,
+    DiscoverySettings,
+    ModelSettings,
+    SourceSettings,
+)
+from backstay.settings.service import (
+    NotificationSettings,
+    StoreSettings,
+    UiSettings,
+    WatchSettings,
+)
+
+__all__ = [
+    "AgentSettings",
+    "DataHubSettings",
+    "DiscoverySettings",
+    "ModelSettings",
+    "NotificationSettings",
+    "Settings",
+    "SourceSettings",
+    "StoreSettings",
+    "UiSettings",
+    "WatchSettings",
+    "load_settings",
+    "parse_settings",
+    "read_text",
+    "settings_path",
+]
+
+MAX_FILE_BYTES = 1_000_000
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="BACKSTAY_",
+        env_nested_delimiter="__",
+        env_ignore_empty=True,
+        extra="forbid",
+        frozen=True,
+    )
+
+    home: Path = Path(".backstay")
+    datahub: DataHubSettings = DataHubSettings()
+    discovery: DiscoverySettings = DiscoverySettings()
+    sources: dict[str, SourceSettings] = {}
+    model: ModelSettings = ModelSettings()
+    agents: AgentSettings = AgentSettings()
+    store: StoreSettings = StoreSettings()
+    watch: WatchSettings = WatchSettings()
+    notifications: NotificationSettings = NotificationSettings()
+    ui: UiSettings = UiSettings()
+
+    @field_validator("sources", mode="before")
+    @classmethod
+    def _names_are_lower_case(cls, sources: Any) -> Any:
+        for name in sources if isinstance(sources, dict) else ():
+            if name != name.lower():
+                raise ValueError(f"write the name {name} in lower case, as variables address it")
+        return sources
+
+    @classmethod
+    def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:
+        return sources["env_settings"], sources["init_settings"]
+
+
+def settings_path() -> Path:
+    return Path(os.environ.get("BACKSTAY_CONFIG") or "backstay.toml")
+
+
+def load_settings() -> Settings:
+    sections = "|".join(Settings.model_fields).upper()
+    for name in os.environ:
+        if re.match(rf"BACKSTAY_({sections})_(?!_)", name):
+            raise InputError(
+                f"{name} is not a setting. Put two underscores between a section and its key, "
+                "as in BACKSTAY_MODEL__NAME."
+            )
+    path = settings_path()
+    is_named = bool(os.environ.get("BACKSTAY_CONFIG"))
+    return parse_settings(read_text(path) if is_named or path.exists() else "", path)
+
+
+def parse_settings(text: str, path: Path) -> Settings:
+    try:
+        values = tomllib.loads(text)
+        if hidden := [key for key in values if key.startswith("_")]:
+            raise InputError(f"{path}: {hidden[0]} is not a setting. See docs/settings.md.")
+        return Settings(**values)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    except ValidationError as error:
+        problems = "; ".join(map(_problem, error.errors()))
+        raise InputError(
+            f"Wrong settings in {path} or the BACKSTAY_* variables: {problems}. "
+            "See docs/settings.md."
+        ) from None
+    except SettingsError as error:
+        raise InputError(
+            f"A BACKSTAY_* variable cannot be read: {error}. Name the section and the key, as in "
+            'BACKSTAY_MODEL__NAME, and write a list as JSON, as in ["mlflow"].'
+        ) from None
+
+
+def read_text(path: Path) -> str:
+    """A file that a user wrote, or a message that says why it cannot be read."""
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than the limit of {MAX_FILE_BYTES:,} bytes.")
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _problem(error: Any) -> str:
+    # Built from the place and the rule alone: the value may be a secret.
+    place = ".".join(map(str, error["loc"]))
+    plain = {
+        "extra_forbidden": "is not a setting",
+        "missing": "is missing",
+        "tuple_type": 'must be a list, as in ["one", "two"]',
+        "model_type": f"must be a section: write [{place}] and its keys below it",
+    }
+    if error["loc"][-1:] == ("suppressions",):
+        return f"{place}: start each one with [[{place}]]"
+    if error["type"] in plain:
+        return f"{place} {plain[error['type']]}"
+    return f"{place}: {error['msg'].removeprefix('Value error, ')}"

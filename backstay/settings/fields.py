@@ -1,0 +1,38 @@
+"""What the sections have in common."""
+
+from typing import Annotated, Any
+
+from pydantic import (
+    AfterValidator,
+    AnyHttpUrl,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+)
+
+
+def _http_url(url: str) -> str:
+    if not url.lower().startswith(("http://", "https://")):
+        raise ValueError("must start with http:// or https://")
+    if "@" in url.split("/")[2]:
+        raise ValueError("must not hold a user or password; the token and key have own settings")
+    try:
+        AnyHttpUrl(url)
+    except ValidationError as error:
+        raise ValueError(error.errors()[0]["msg"]) from None
+    return url.rstrip("/")
+
+
+def _lower_case(name: Any) -> str:
+    return str(name).strip().lower()
+
+
+AnyCase = BeforeValidator(_lower_case)
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+Seconds = Annotated[float, Field(gt=0, le=86_400)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, str_strip_whitespace=True)

@@ -1,0 +1,124 @@
+"""The sections for discovery, scans, agents and repairs."""
+
+from datetime import date, datetime
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+
+from backstay.domain.finding import Kind
+from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier
+from backstay.settings.fields import AnyCase, HttpUrl, Seconds, Section
+
+PROVIDERS = ("openai", "anthropic", "local")
+
+
+def _with_schema(table: str) -> str:
+    if "." not in table:
+        raise ValueError("write it as SCHEMA.TABLE")
+    return table
+
+
+def _may_run_unasked(playbook: str) -> str:
+    if playbook.lower() not in UNASKED_PLAYBOOKS:
+        raise ValueError(f"only these may run without a person: {', '.join(UNASKED_PLAYBOOKS)}")
+    return playbook.lower()
+
+
+TierName = Annotated[Tier, AnyCase]
+Environment = Annotated[str, AfterValidator(str.upper)]
+
+
+class DataHubSettings(Section):
+    url: HttpUrl | None = None
+    token: SecretStr | None = None
+    website: HttpUrl | None = None
+    file: Path | None = None
+    timeout_seconds: Seconds = 30
+    actor: str = Field(default="urn:li:corpuser:backstay", pattern="^urn:li:corpuser:.+")
+    tag: str = Field(default="backstay_at_risk", pattern=r"^[^(),]+$")
+
+    @model_validator(mode="after")
+    def _names_one_catalog(self) -> Self:
+        if self.url and self.file:
+            raise ValueError("set url for a DataHub server or file for DataHub Lite, not both")
+        return self
+
+
+class DiscoverySettings(Section):
+    platforms: tuple[str, ...] = ("mlflow",)
+    environments: tuple[Environment, ...] = ("PROD",)
+    tags: tuple[str, ...] = ("mlflow_production",)
+    aliases: tuple[str, ...] = ("champion", "production")
+
+
+class SuppressionSettings(Section):
+    table: Annotated[str, AfterValidator(_with_schema)]
+    column: str | None = Field(default=None, min_length=1)
+    kind: Kind
+    reason: str = Field(min_length=1)
+    until: date
+
+    @field_validator("kind", mode="before")
+    @classmethod
+    def _as_json_or_a_scan_spells_it(cls, kind: Any) -> Any:
+        return "_".join(kind.lower().split()) if isinstance(kind, str) else kind
+
+    @field_validator("until", mode="before")
+    @classmethod
+    def _is_unambiguous(cls, until: Any) -> Any:
+        # pydantic would read 20270131 as seconds since 1970.
+        try:
+            return datetime.fromisoformat(str(until).strip()).date()
+        except ValueError:
+            raise ValueError("write the date as YYYY-MM-DD") from None
+
+    @model_validator(mode="after")
+    def _is_narrow(self) -> Self:
+        if self.kind.names_a_column != bool(self.column):
+            raise ValueError(f"{self.kind} {'takes no' if self.column else 'needs its'} column")
+        return self
+
+
+class SourceSettings(Section):
+    url: SecretStr
+    platform_instance: str | None = None
+    environment: Environment = "PROD"
+    database: str | None = None
+    lock_timeout_seconds: Seconds = 1
+    query_timeout_seconds: Seconds = 60
+    swapped_tables: tuple[str, ...] = ()
+    suppressions: tuple[SuppressionSettings, ...] = ()
+    repair_url: SecretStr | None = None
+    tier: TierName = Tier.APPROVE
+    tiers: dict[Annotated[str, AfterValidator(_with_schema)], TierName] = {}
+    remediate_playbooks: tuple[Annotated[str, AfterValidator(_may_run_unasked)], ...] = ()
+    time_zone: str = Field(default="UTC", min_length=1)
+    long_lock_megabytes: float = Field(default=100, ge=0)
+    max_lock_seconds: Seconds = 60
+    lock_attempts: int = Field(default=20, ge=1, le=1000)
+
+
+class ModelSettings(Section):
+    name: str | None = Field(default=None, min_length=1)
+    base_url: HttpUrl | None = None
+    api_key: SecretStr | None = None
+    timeout_seconds: Seconds = 120
+
+    @property
+    def provider(self) -> str:
+        prefix, colon, _ = (self.name or "").partition(":")
+        return prefix.lower() if colon and prefix.lower() in PROVIDERS else "openai"
+
+    @property
+    def model_id(self) -> str:
+        """The name without its provider. Other colons stay, as in `llama3.1:8b`."""
+        prefix, colon, rest = (self.name or "").partition(":")
+        return rest if colon and prefix.lower() in PROVIDERS else self.name or ""
+
+
+class AgentSettings(Section):
+    max_rounds: int = Field(default=3, ge=1, le=10)
+    max_tool_calls: int = Field(default=3, ge=0, le=20)
+    max_attempts: int = Field(default=3, ge=1, le=10)
+    share_row_values: bool = False

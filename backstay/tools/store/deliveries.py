@@ -1,0 +1,39 @@
+"""Notifications: those that wait to be sent, and the record of those that were."""
+
+from datetime import datetime
+
+from sqlalchemy import ColumnElement, select
+
+from backstay.domain.notice import Delivery
+from backstay.tools.documents import from_json, to_json
+from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.tables import deliveries
+
+
+class Deliveries:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def add(self, delivery: Delivery, due_at: datetime) -> None:
+        row = {"case_id": delivery.case, "due_at": stamp(due_at), "document": to_json(delivery)}
+        with self._database.writing() as connection:
+            connection.execute(deliveries.insert(), row)
+
+    def of_case(self, case_id: str) -> dict[int, Delivery]:
+        return self._where(deliveries.c.case_id == case_id)
+
+    def unsent(self, due_by: datetime | None = None) -> dict[int, Delivery]:
+        due_at = deliveries.c.due_at
+        return self._where(due_at <= stamp(due_by) if due_by else due_at.is_not(None))
+
+    def update(self, number: int, delivery: Delivery, due_at: datetime | None) -> None:
+        """With no `due_at`, it has been sent."""
+        row = {"due_at": due_at and stamp(due_at), "document": to_json(delivery)}
+        with self._database.writing() as connection:
+            connection.execute(deliveries.update().filter_by(id=number), row)
+
+    def _where(self, condition: ColumnElement[bool]) -> dict[int, Delivery]:
+        query = select(deliveries.c.id, deliveries.c.document).where(condition)
+        with self._database.reading() as connection:
+            rows = connection.execute(query.order_by(deliveries.c.id))
+            return {number: from_json(Delivery, document) for number, document in rows}

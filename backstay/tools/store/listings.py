@@ -1,0 +1,115 @@
+"""Lists of cases, read from their columns alone so that they stay quick however many there are."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from sqlalchemy import ColumnElement, Row, func, select
+
+from backstay.domain.case import CaseSummary, Status
+from backstay.domain.finding import Severity
+from backstay.domain.incident import IncidentState
+from backstay.domain.schema import TableName
+from backstay.tools.store.cases import OPEN
+from backstay.tools.store.database import Database
+from backstay.tools.store.tables import case_models, cases
+
+PAGE_SIZE = 20
+
+_COLUMNS = [column for column in cases.c if column.name not in ("words", "document")]
+_WORST_FIRST = (cases.c.severity.desc(), cases.c.reach.desc(), cases.c.opened_at, cases.c.id)
+_SEVERITIES = list(Severity)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """One page of cases, and the number on all pages."""
+
+    cases: tuple[CaseSummary, ...]
+    total: int
+
+
+@dataclass(frozen=True)
+class Exposure:
+    """The open cases that reach one model."""
+
+    worst: CaseSummary
+    cases: int
+    incidents: int
+
+
+class Listings:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def ranked(self, statuses: Collection[Status], page: int = 1) -> Listing:
+        """By severity, then by reach, then the oldest first."""
+        return self._page([cases.c.status.in_(statuses)], _WORST_FIRST, page)
+
+    def search(self, text: str, page: int = 1) -> Listing:
+        """The cases that hold every word, newest first."""
+        words = text.casefold().replace("\0", " ").split()
+        conditions = [cases.c.words.contains(word, autoescape=True) for word in words]
+        return self._page(conditions, (cases.c.opened_at.desc(), cases.c.id), page)
+
+    def awaiting_agents(self, least: Severity) -> list[CaseSummary]:
+        statuses = [status for status in Status if status.awaits_agents]
+        query = select(*_COLUMNS).where(
+            cases.c.status.in_(statuses), cases.c.severity >= least.rank
+        )
+        with self._database.reading() as connection:
+            return list(map(_summary, connection.execute(query.order_by(*_WORST_FIRST))))
+
+    def open_counts(self) -> dict[Status, int]:
+        query = select(cases.c.status, func.count()).where(cases.c.status.in_(OPEN))
+        with self._database.reading() as connection:
+            found = dict(connection.execute(query.group_by(cases.c.status)).tuples().all())
+        return {status: found.get(status, 0) for status in OPEN}
+
+    def exposures(self) -> dict[str, Exposure]:
+        """By the model's URN."""
+        model, is_active = case_models.c.model, cases.c.incident_state == IncidentState.ACTIVE
+        ranked = (
+            select(
+                model,
+                cases.c.id,
+                func.row_number().over(partition_by=model, order_by=_WORST_FIRST).label("place"),
+                func.count().over(partition_by=model).label("cases"),
+                func.count().filter(is_active).over(partition_by=model).label("incidents"),
+            )
+            .join(cases, cases.c.id == case_models.c.case_id)
+            .subquery()
+        )
+        query = select(ranked.c.model, ranked.c.cases, ranked.c.incidents, *_COLUMNS)
+        query = query.join(cases, cases.c.id == ranked.c.id).where(ranked.c.place == 1)
+        with self._database.reading() as connection:
+            rows = connection.execute(query)
+            return {row.model: Exposure(_summary(row), row.cases, row.incidents) for row in rows}
+
+    def _page(
+        self,
+        conditions: Sequence[ColumnElement[bool]],
+        order: Sequence[ColumnElement[Any]],
+        page: int,
+    ) -> Listing:
+        query = select(*_COLUMNS).where(*conditions).order_by(*order)
+        with self._database.reading() as connection:
+            total = connection.scalar(select(func.count()).select_from(cases).where(*conditions))
+            rows = connection.execute(query.limit(PAGE_SIZE).offset((page - 1) * PAGE_SIZE))
+            return Listing(tuple(map(_summary, rows)), total or 0)
+
+
+def _summary(row: Row[Any]) -> CaseSummary:
+    return CaseSummary(
+        row.id,
+        row.source,
+        TableName(row.schema_name, row.table_name),
+        row.title,
+        Status(row.status),
+        _SEVERITIES[row.severity],
+        row.reach,
+        datetime.fromisoformat(row.opened_at),
+        datetime.fromisoformat(row.moved_at),
+        row.incident_state and IncidentState(row.incident_state),
+    )

@@ -1,0 +1,124 @@
+"""The shared store: the schema `backstay` in a PostgreSQL database."""
+
+import threading
+import weakref
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from typing import TYPE_CHECKING, Any
+
+import psycopg
+from psycopg.conninfo import make_conninfo
+from psycopg.rows import dict_row
+from pydantic import SecretStr
+from sqlalchemy import Connection, Table, create_engine, inspect
+from sqlalchemy.dialects.postgresql import Insert, insert
+
+from backstay.domain.errors import BusyError, UnavailableError
+from backstay.tools.extras import require_extra
+from backstay.tools.postgres.source import connection_parameters, explain
+from backstay.tools.store.database import Database
+
+if TYPE_CHECKING:
+    from langgraph.checkpoint.postgres import PostgresSaver
+
+SCHEMA = "backstay"
+
+_OPTIONS = {
+    "search_path": SCHEMA,
+    "default_transaction_isolation": r"read\ committed",
+    "lock_timeout": "30s",
+    # So that a process which hangs, or whose machine vanishes, loses its locks.
+    "idle_in_transaction_session_timeout": "120s",
+    "tcp_keepalives_idle": "15",
+    "tcp_keepalives_interval": "5",
+    "tcp_keepalives_count": "3",
+}
+_WRITE_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended('backstay', 0))"
+_NAMED_LOCK = "SELECT pg_try_advisory_lock(hashtextextended('backstay ' || %s, 0))"
+_UNLOCK = "SELECT pg_advisory_unlock_all()"
+
+
+class _Held(threading.local):
+    def __init__(self) -> None:
+        self.locks: list[psycopg.Connection[Any]] = []
+
+
+class PostgresDatabase(Database):
+    def __init__(self, url: SecretStr) -> None:
+        require_extra("team", "procrastinate", "A PostgreSQL store")
+        given = connection_parameters(url, "url under [store]")
+        options = [given.get("options", ""), *(f"-c {k}={v}" for k, v in _OPTIONS.items())]
+        conninfo = make_conninfo(
+            **given | {"options": " ".join(options), "client_encoding": "utf8"}
+        )
+        self.conninfo, self._held = conninfo, _Held()
+        engine = create_engine(
+            "postgresql+psycopg://",
+            creator=lambda: psycopg.connect(conninfo),
+            pool_size=2,
+            max_overflow=-1,
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+        weakref.finalize(self, engine.dispose)
+        super().__init__(f"{given.get('host', 'localhost')}/{given.get('dbname', '')}", engine)
+
+    @contextmanager
+    def connect(self, **options: Any) -> Iterator[psycopg.Connection[Any]]:
+        try:
+            with closing(psycopg.connect(self.conninfo, autocommit=True, **options)) as connection:
+                yield connection
+        except psycopg.Error as error:
+            raise self._unavailable(error) from error
+
+    @contextmanager
+    def checkpoints(self) -> Iterator["PostgresSaver"]:
+        from langgraph.checkpoint.postgres import PostgresSaver
+
+        with self.connect(row_factory=dict_row) as connection:
+            saver = PostgresSaver(connection)
+            with self.lock("setup", wait=True):
+                saver.setup()
+            yield saver
+
+    @contextmanager
+    def _try_lock(self, name: str) -> Iterator[None]:
+        with self.connect() as connection:
+            ((is_taken,),) = connection.execute(_NAMED_LOCK, [name])
+            if not is_taken:
+                raise BusyError(f"Another process holds the lock {name}.")
+            self._held.locks.append(connection)
+            try:
+                yield
+            finally:
+                self._held.locks.remove(connection)
+                # Closing frees it too, but only a moment after the call has returned.
+                with suppress(psycopg.Error):
+                    connection.execute(_UNLOCK)
+
+    def _begin(self, connection: Connection, *, writes: bool) -> None:
+        if not writes:
+            return
+        connection.exec_driver_sql(_WRITE_LOCK)
+        # A lock goes with its connection, and then another process may have taken the work over.
+        try:
+            for lock in self._held.locks:
+                lock.execute("SELECT")
+        except psycopg.Error as error:
+            raise self._unavailable(error) from error
+
+    def _migrate(self) -> None:
+        with self.writing() as connection:
+            # IF NOT EXISTS would need the right to create a schema even where it does exist.
+            if not inspect(connection).has_schema(SCHEMA):
+                connection.exec_driver_sql(f"CREATE SCHEMA {SCHEMA}")
+            super()._migrate()
+
+    def _insert(self, table: Table) -> Insert:
+        return insert(table)
+
+    def _unavailable(self, error: BaseException) -> UnavailableError:
+        cause = explain(error) if isinstance(error, psycopg.Error) else error
+        return UnavailableError(
+            f"The state store {self.name} cannot be used: {cause}. Check url under [store]."
+        )

@@ -1,0 +1,192 @@
+"""Tell the owners what became of their cases. What cannot be sent waits in the store."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+
+from backstay.domain.case import Case, Entry, Status
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.notice import Delivery, Manner, Occasion, occasions
+from backstay.settings import NotificationSettings
+from backstay.tools.notifications import (
+    Message,
+    Tone,
+    named_channels,
+    own_channels,
+    require_channels,
+    send,
+)
+from backstay.workflows import messages
+from backstay.workflows.workspace import Workspace
+
+# So that setting notifications up does not send out the whole past.
+_OLD_NEWS = timedelta(days=7)
+_ALARM_HOLDS = timedelta(hours=1)
+_FAILURES_BEFORE_FALLBACK = 3
+
+Batch = dict[int, Delivery]
+
+
+@dataclass
+class Notified:
+    done: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "Notified") -> "Notified":
+        return Notified(self.done + other.done, self.errors + other.errors)
+
+
+def notify(workspace: Workspace, *, flush: bool = False) -> Notified:
+    """With `flush`, digests and retries go out now."""
+    store = workspace.store
+    if not workspace.settings.notifications.fallback:
+        return Notified()
+    if store.cases.untold():
+        with store.transaction():
+            _address(workspace)
+    if not store.deliveries.unsent(None if flush else datetime.now(UTC)):
+        return Notified()
+    with store.lock("notifications"):
+        return _deliver(workspace, flush)
+
+
+def send_tests(workspace: Workspace) -> Notified:
+    """One message to each channel that the settings spell out."""
+    settings, result = workspace.settings.notifications, Notified()
+    require_notifications(settings)
+    for name, url in named_channels(settings):
+        try:
+            send(url, Message("Backstay test", f"The route {name} works.", Tone.INFO, "test"))
+            result.done.append(f"Sent a test to {name}.")
+        except UnavailableError as error:
+            result.errors.append(f"The test to {name} failed: {error}.")
+    return result
+
+
+def require_notifications(settings: NotificationSettings) -> None:
+    if not settings.fallback:
+        raise InputError("No notifications are set. Set fallback under [notifications].")
+    require_channels(settings)
+
+
+def _address(workspace: Workspace) -> None:
+    """Turn what is new in the cases' histories into deliveries."""
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    loud: list[tuple[Case, Occasion, Entry]] = []
+    for case, told in store.cases.untold():
+        manners = {delivery.manner for delivery in store.deliveries.of_case(case.id).values()}
+        was_told = bool(manners - {Manner.DIGEST})
+        for occasion, entry in occasions(case, told):
+            if entry.at < now - _OLD_NEWS:
+                continue
+            if occasion is Occasion.RESOLUTION:
+                loud += [(case, occasion, entry)] if was_told else []
+            elif case.severity.rank < settings.min_severity.rank and not was_told:
+                _add(workspace, case, Manner.DIGEST)
+            elif occasion is not Occasion.OPENING:
+                loud.append((case, occasion, entry))
+                was_told = True
+        store.cases.mark_told(case)
+    alarmed = _raise_alarm(workspace, [case for case, *_ in loud]) if loud else set()
+    for case, occasion, entry in loud:
+        _add(
+            workspace, case, Manner.DIGEST if case.id in alarmed else Manner.ALONE, occasion, entry
+        )
+
+
+def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
+    """The cases that one alarm speaks for, now or lately.
+
+    Verdicts come one at a time, so the cases that still wait for theirs count as well.
+    """
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    waiting = store.listings.awaiting_agents(settings.min_severity)
+    crowd = {case.id: case for case in due}
+    crowd |= {c.id: store.cases.get(c.id) for c in waiting if c.status is Status.INVESTIGATING}
+    alarmed = {
+        case_id
+        for case_id in crowd
+        for delivery in store.deliveries.of_case(case_id).values()
+        if delivery.manner is Manner.ALARM and delivery.created_at > now - _ALARM_HOLDS
+    }
+    fresh = [case for case in crowd.values() if case.id not in alarmed]
+    if len({owner.urn for case in fresh for owner in case.owners}) <= settings.max_people:
+        return alarmed
+    for case in fresh:
+        store.deliveries.add(Delivery(case.id, Manner.ALARM, None, now), now)
+    return set(crowd)
+
+
+def _add(
+    workspace: Workspace,
+    case: Case,
+    manner: Manner,
+    occasion: Occasion = Occasion.OPENING,
+    entry: Entry | None = None,
+) -> None:
+    settings, now = workspace.settings.notifications, datetime.now(UTC)
+    period = settings.digest_hours * 3600
+    digest_at = datetime.fromtimestamp(math.ceil(now.timestamp() / period) * period, UTC)
+    for owner in case.owners or (None,):
+        for channel in range(len(own_channels(settings, owner)) or 1 if owner else 1):
+            delivery = Delivery(case.id, manner, owner, now, channel, occasion, entry)
+            workspace.store.deliveries.add(delivery, digest_at if manner is Manner.DIGEST else now)
+
+
+def _deliver(workspace: Workspace, flush: bool) -> Notified:
+    store, settings, result = workspace.store, workspace.settings.notifications, Notified()
+    due = store.deliveries.unsent(None if flush else datetime.now(UTC))
+    channels = {_channel(settings, delivery)[1] for delivery in due.values()}
+    batches: dict[tuple[str, object], Batch] = defaultdict(dict)
+    for number, delivery in store.deliveries.unsent().items():
+        _, url = _channel(settings, delivery)
+        # One that waits for its retry goes along, so that a resolution never overtakes it.
+        if number in due or (delivery.failures and url in channels):
+            is_alone = delivery.manner is Manner.ALONE
+            subject = (delivery.case, delivery.entry) if is_alone else delivery.manner
+            batches[url, subject][number] = delivery
+    down: dict[str, str] = {}
+    for (url, _), batch in batches.items():
+        names = ", ".join(dict.fromkeys(_channel(settings, item)[0] for item in batch.values()))
+        if url not in down:
+            message = _message(workspace, batch.values())
+            try:
+                send(url, message)
+                result.done.append(f"Told {names}: {message.title}")
+            except UnavailableError as error:
+                down[url] = f"Could not notify {names}: {error}. The message waits in the store."
+        _settle(workspace, batch, down.get(url))
+    return replace(result, errors=list(down.values()))
+
+
+def _channel(settings: NotificationSettings, delivery: Delivery) -> tuple[str, str]:
+    """Whom it reaches, and its URL."""
+    assert settings.fallback
+    own = own_channels(settings, delivery.owner)[delivery.channel :] if delivery.owner else []
+    if delivery.owner and own and delivery.failures < _FAILURES_BEFORE_FALLBACK:
+        return delivery.owner.name, own[0]
+    return "the fallback route", settings.fallback.get_secret_value().strip()
+
+
+def _message(workspace: Workspace, batch: Iterable[Delivery]) -> Message:
+    first, *others = batch
+    ids = dict.fromkeys(delivery.case for delivery in (first, *others))
+    cases, settings = list(map(workspace.store.cases.get, ids)), workspace.settings
+    if first.manner is Manner.ALONE:
+        assert first.entry
+        return messages.about_case(cases[0], first.occasion, first.entry, settings)
+    return (messages.alarm if first.manner is Manner.ALARM else messages.digest)(cases, settings)
+
+
+def _settle(workspace: Workspace, batch: Batch, error: str | None) -> None:
+    store, now = workspace.store, datetime.now(UTC)
+    with store.transaction():
+        for number, delivery in batch.items():
+            if error is None:
+                store.deliveries.update(number, delivery, None)
+                continue
+            pause = workspace.settings.watch.retry_seconds * 2 ** min(delivery.failures, 4)
+            failed = replace(delivery, failures=delivery.failures + 1, error=error)
+            store.deliveries.update(number, failed, now + timedelta(seconds=pause))

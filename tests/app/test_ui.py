@@ -1,0 +1,237 @@
+"""The control plane, in a real Chromium."""
+
+import re
+import socket
+import threading
+from urllib.parse import urlsplit
+
+import psutil
+import pytest
+from playwright.sync_api import expect
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
+
+from backstay.app.ui.access import signed_in
+from backstay.settings import UiSettings
+from backstay.tools.programs import free_port
+from tests.support import crowd, eventually, workspace
+from tests.support.browser import open_page, press, type_in
+from tests.support.identity import CLIENT, IdentityProvider
+from tests.support.scripted_model import approve, choose
+
+SIGN_IN = {"client_id": CLIENT, "client_secret": "dummy", "cookie_secret": "dummy" * 8}
+
+
+@pytest.fixture
+def port():
+    return free_port()
+
+
+@pytest.fixture
+def visit(browser, start, port):
+    def opened(path="", **options):
+        start("ui", "--port", port)
+        return open_page(browser, port, path, **options)
+
+    return opened
+
+
+def heading(page):
+    return page.locator("h1 + .facts")
+
+
+def test_in_the_demo_one_injects_a_drift_watches_approves_and_sees_it_resolve(
+    model, browser, start, port
+):
+    go = threading.Event()
+
+    def once_seen(answer):
+        return [lambda request: go.wait(120) and answer]
+
+    model.answers["ImpactAssessor"] = once_seen({"assessment": "Amounts sort as text."})
+    model.answers["FixAuthor"] = once_seen(choose("restore_type"))
+    demo = start("demo", "--ui", "--port", port)
+    page = open_page(browser, port)
+    expect(page.locator(".model .lead")).to_have_text(["healthy", "healthy"])
+
+    press(page, "Retype amount to varchar")
+    expect(page.locator(".model .lead")).to_have_text(["at risk", "at risk"])
+    page.get_by_role("link", name="Live").click()
+    lit = page.locator(".agent.working")
+    expect(lit).to_contain_text(["ImpactAssessor", "FixAuthor"])
+    page.reload()
+    expect(lit).to_contain_text(["ImpactAssessor", "FixAuthor"])
+    expect(page.locator(".turn[data-agent=Detector]")).to_contain_text("Role etl from nightly")
+    left, right = (turn.bounding_box() for turn in page.locator(".turn.working").all())
+    assert left["y"] == right["y"] and left["x"] < right["x"]
+    go.set()
+    expect(page.locator(".turn blockquote")).to_have_count(5)
+
+    page.get_by_role("link", name="Decide on it").click()
+    expect(heading(page)).to_contain_text("incident ACTIVE")
+    expect(page.locator(".schema .changed td")).to_contain_text(["double precision", "varying"])
+    expect(page.locator(".lineage")).to_contain_text("fraud_detector_3 is certainly affected")
+    expect(page.locator(".verdict .badge")).to_have_text(["passed", "approved", "none"])
+    expect(page.get_by_text("5 model calls: 350 tokens in")).to_be_visible()
+    press(page, "Approve")
+    expect(heading(page)).to_contain_text("incident RESOLVED")
+
+    page.get_by_role("link", name="The agents' run").click()
+    expect(page.locator(".turn blockquote")).to_have_count(5)
+    page.get_by_role("link", name="Overview").click()
+    expect(page.locator(".model .lead")).to_have_text(["healthy", "healthy"])
+    assert {urlsplit(url).netloc for url in page.requested} <= {f"127.0.0.1:{port}", ""}
+
+    started = psutil.Process(demo.process.pid).children(recursive=True)
+    demo.stop()
+    assert started and psutil.wait_procs(started, timeout=30)[1] == []
+    assert "Traceback" not in demo.output
+
+
+def test_scan_reject_plan_approve_apply_and_undo(pinned, model, database, cli, start, visit):
+    pinned("create table t(code varchar(3))")
+    database.run("alter table t alter code type int using code::int; insert into t values (12345)")
+    page = visit()
+    press(page, "Scan now")
+    expect(page.locator(".outcome")).to_have_text("1 checked, 1 finding.")
+    expect(page.get_by_text("Inject")).to_have_count(0)
+
+    page.get_by_role("link", name="Live").click()
+    expect(page.locator(".agent.idle")).to_have_count(6)
+    start("respond")  # Another process.
+    page.get_by_role("link", name="Decide on it").click()
+    expect(page.get_by_role("button", name="Approve")).to_be_disabled()
+    press(page, "Reject")
+    expect(page.locator(".outcome")).to_contain_text("reason is empty")
+    type_in(page, "Reason", "Writers need it.")
+    press(page, "Reject")
+    expect(page.locator(".history li").first).to_contain_text(re.compile("rejected.*Writers need"))
+
+    page.get_by_text("I accept the hazard").click()
+    press(page, "Approve")
+    press(page, "Apply now")
+    expect(page.locator(".outcome")).to_contain_text("is applied")
+    assert database.value("table t") == "123"
+
+    type_in(page, "Reason", "Too soon.")
+    press(page, "Undo")
+    expect(heading(page)).to_contain_text("escalated")
+    assert cli.findings() == [("type_changed", "t", "code")]
+    page.get_by_text("Other choices").wait_for()
+    press(page, "Make a plan")
+    expect(page.locator(".outcome")).to_contain_text("Made and rehearsed")
+
+
+def test_hostile_names_and_model_output_stay_text(shop, hub, model, database, cli, visit):
+    hostile = "![x](http://127.0.0.1:9/a)<img src=a>**b** :red[c]"
+    hub.put(shop.ana, corpUserInfo={"active": True, "displayName": hostile})
+    cli.configure("datahub", website="http://127.0.0.1:9")
+    database.run(f'alter table orders rename amount to "{hostile}"')
+    model.answers["Detector"] = [{"summary": hostile}]
+    model.answers["Reviewer"] = [approve(hostile)]
+    page = visit()
+    press(page, "Rediscover")
+    expect(page.locator(".outcome")).to_have_text("Found 2 production models in DataHub.")
+    database.run(f'alter table orders add "0{hostile}" text')
+    case = cli.respond()["id"]
+    for path in ("", f"case?id={case}", f"live?id={case}", f"case?id={hostile}"):
+        page.goto(f"/{path}")
+        main = page.get_by_test_id("stMain")
+        expect(main).to_contain_text(hostile)
+        expect(main.locator("img, strong")).to_have_count(0)
+        links = [link.get_attribute("href") for link in main.locator("a[href^=http]").all()]
+        assert all(re.match(r"http://127.0.0.1:9/(mlModels|dataset)/urn%3A", url) for url in links)
+        assert links or hostile in path
+    assert not [url for url in page.requested if url.endswith("/a")]
+
+
+def test_lists_are_paged_and_searched_and_fit_a_phone(cli, visit):
+    cli.configure("sources.shop", url="postgresql://127.0.0.1:1/shop")
+    crowd.fill(workspace().store, models=30, cases=120)
+    page = visit("history", width=390)
+    rows = page.locator("a.row")
+    expect(rows).to_have_count(20)
+    expect(rows.first).to_contain_text("public.t119.a")
+    page.get_by_test_id("stPagination").get_by_text("2", exact=True).click()
+    expect(rows.first).to_contain_text("public.t99.a")
+    type_in(page, "Search", "MODEL_29")
+    expect(rows).to_contain_text(["t119", "t89", "t59", "t29"])
+    page.reload()
+    expect(rows).to_have_count(4)
+    for path in ("", "queue", "case?id=000000000003"):
+        page.goto(f"/{path}")
+        expect(page.locator(".badge").first).to_have_text(re.compile("at risk|critical"))
+        assert page.get_by_test_id("stMain").evaluate("e => e.scrollWidth <= e.clientWidth")
+
+
+def test_only_listed_people_see_and_only_approvers_act(pinned, database, cli, browser, start, port):
+    pinned("create table t(a int)")
+    database.run("alter table t rename a to b")
+    (plan,) = cli.json("plan")["plans"]
+    people = {"approvers": ["Ana@example.com"], "viewers": ["*@example.com"]}
+    with IdentityProvider() as provider:
+        cli.configure("ui", url=f"http://127.0.0.1:{port}", **people)
+        cli.configure("ui.sign_in", server_metadata_url=f"{provider.url}/metadata", **SIGN_IN)
+        start("ui", "--port", port)
+
+        def as_(email):
+            provider.claims = {"email": email, "email_verified": True}
+            page = open_page(browser, port, f"case?id={plan['case']}")
+            expect(page.get_by_role("button", name="Sign in")).to_be_visible()
+            expect(page.get_by_text("public.t")).to_have_count(0)
+            press(page, "Sign in")
+            expect(page.get_by_text(re.compile(f"igned in as {email}"))).to_be_visible()
+            page.goto(f"/case?id={plan['case']}")
+            return page
+
+        stranger = as_("eve@example.org")
+        expect(stranger.get_by_text("not a verified address among")).to_be_visible()
+        expect(stranger.get_by_text("public.t")).to_have_count(0)
+        expect(as_("ben@example.com").get_by_role("button", name="Approve")).to_be_disabled()
+        press(as_("ana@example.com"), "Approve")
+        (decision,) = eventually(lambda: workspace().store.repairs.get(plan["id"]).decisions)
+    assert (decision.actor, decision.approved) == ("ana@example.com", True)
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"email": "ana@example.com", "email_verified": False},
+        {"email": "ana@example.com", "email_verified": "false"},
+        {"email": "ana@example.com.example.org"},
+        {"name": "ana@example.com"},
+    ],
+)
+def test_an_address_that_is_not_theirs_lets_nobody_in(claims):
+    sign_in = SIGN_IN | {"server_metadata_url": "http://127.0.0.1:9"}
+    settings = UiSettings(url="http://127.0.0.1:9", sign_in=sign_in, approvers=["*@example.com"])
+    assert not signed_in(claims, settings).may_view
+    assert signed_in({"email": "ANA@example.com"}, settings).may_act
+
+
+@pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "backstay.example.com"])
+def test_any_other_address_than_loopback_needs_sign_in(host, cli):
+    outcome = cli("ui", "--host", host)
+    assert outcome.code == 2 and "[ui.sign_in]" in outcome.err
+
+
+def test_the_page_answers_only_to_its_own_name(cli, start, port):
+    server = psutil.Process(start("ui", "--port", port).process.pid)
+    (listening,) = eventually(lambda: [c for c in server.net_connections() if c.status == "LISTEN"])
+    assert tuple(listening.laddr) == ("127.0.0.1", port)
+
+    def opens(name, origin):
+        address = f"ws://{name}:{port}/_stcore/stream"
+        try:
+            with (
+                socket.create_connection(("127.0.0.1", port)) as ours,
+                connect(address, sock=ours, origin=f"http://{origin}:{port}"),
+            ):
+                return True
+        except InvalidStatus:
+            return False
+
+    assert opens("localhost", "localhost")
+    assert not opens("rebound.example.com", "rebound.example.com")
+    assert not opens("localhost", "other.example.com")
+    assert "another --port" in cli("ui", "--port", str(port)).err

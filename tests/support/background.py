@@ -1,0 +1,65 @@
+"""A long-running `backstay` command in a process of its own."""
+
+import json
+import subprocess
+import sys
+
+import requests
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import eventually
+
+
+class Background:
+    def __init__(self, arguments, log):
+        self._log = log
+        with log.open("wb") as output:
+            self.process = subprocess.Popen(
+                [sys.executable, "-m", "backstay", *map(str, arguments)],
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+            )
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        try:
+            self.stop()
+        finally:
+            self.process.kill()
+            self.process.wait()
+            print(self.output)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(60)
+
+    @property
+    def output(self):
+        return self._log.read_text()
+
+    @property
+    def records(self):
+        """Fails if a line is not JSON."""
+        return [json.loads(line) for line in self.output.split("\n")[:-1]]
+
+    def wait_for(self, text):
+        eventually(lambda: text in self.output or self.process.poll() is not None)
+        assert text in self.output, self.output
+        return self
+
+    def get(self, path):
+        self.wait_for('"Started"')
+        (url,) = (record["endpoint"] for record in self.records if record["message"] == "Started")
+        return requests.get(url + path, timeout=30)
+
+    def problems(self):
+        duties = self.get("/health").json()["duties"]
+        return {name: problem for name, problem in duties.items() if problem != "ok"}
+
+    def metric(self, name, **labels):
+        families = text_string_to_metric_families(self.get("/metrics").text)
+        samples = (sample for family in families for sample in family.samples)
+        return next((s.value for s in samples if (s.name, s.labels) == (name, labels)), None)

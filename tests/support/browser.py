@@ -1,0 +1,56 @@
+"""The machine's Chromium, through Playwright."""
+
+import shutil
+import socket
+from contextlib import contextmanager
+
+from tests.support import eventually
+
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+_PATIENCE_MS = 90_000
+
+
+def chromium():
+    return next(
+        filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+    )
+
+
+@contextmanager
+def open_browser():
+    from playwright.sync_api import expect, sync_playwright
+
+    expect.set_options(timeout=_PATIENCE_MS)
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=chromium(), args=_QUIET) as browser,
+    ):
+        yield browser
+
+
+def open_page(browser, port, path="", width=1360, height=900, **options):
+    """Its `requested` lists every address that it has asked for."""
+
+    def is_listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    eventually(is_listening, 180)
+    page = browser.new_page(
+        base_url=f"http://127.0.0.1:{port}", viewport={"width": width, "height": height}, **options
+    )
+    page.set_default_timeout(_PATIENCE_MS)
+    page.requested = []
+    page.on("request", lambda request: page.requested.append(request.url))
+    page.goto(f"/{path}")
+    return page
+
+
+def press(page, label):
+    page.get_by_role("button", name=label, exact=True).click()
+
+
+def type_in(page, label, text):
+    field = page.get_by_role("textbox", name=label)
+    field.fill(text)
+    field.press("Enter")

@@ -1,0 +1,206 @@
+import json
+from urllib.parse import urlsplit
+
+import pytest
+import requests
+from markdown_it import MarkdownIt
+
+from backstay.domain.case import Status
+from backstay.domain.finding import Severity
+from backstay.workflows.notify import notify
+from tests.support import crowd, workspace
+from tests.support.channels import MailServer
+from tests.support.scripted_model import reject
+
+HOSTILE = "<!channel> <at>all</at> ![x](http://127.0.0.1/a.png) <img src=x>\r\nBcc: x@example.com"
+
+
+def reviewed(*cases):
+    here = workspace()
+    for case in cases:
+        here.store.cases.save(case.moved(Status.REVIEWED, "Reviewer", "Fine."))
+    return notify(here)
+
+
+@pytest.fixture
+def services(webhook, monkeypatch):
+    """Slack's, Teams' and PagerDuty's addresses are fixed, so their requests are led to loopback."""
+    send = requests.Session.send
+
+    def redirected(session, request, **options):
+        address = urlsplit(request.url)
+        if address.hostname != "127.0.0.1":
+            request.url = f"{webhook.url}/{address.hostname}"
+        return send(session, request, **options | {"proxies": {}})
+
+    monkeypatch.setattr(requests.Session, "send", redirected)
+    return webhook
+
+
+def test_a_verdict_and_a_resolution_reach_each_owner_once(store, shop, hub, model, webhook, cli):
+    hub.put(shop.ana, corpUserInfo={"active": True, "email": "Ana@example.com"})
+    cli.configure("ui", url="https://backstay.example.com")
+    cli.configure("datahub", website="https://datahub.example.com/")
+    team = [webhook.channel("team"), webhook.channel("pager")]
+    cli.configure("notifications.routes", **{f'"{shop.team.upper()}"': team})
+    with MailServer() as mail:
+        cli.configure("notifications", email=mail.url)
+        shop.retype()
+        case = cli.respond()
+        cli.respond()
+        shop.revert()
+        cli.json("scan", code=0)
+        cli.json("scan", code=0)
+    assert webhook.told() == [
+        (to, what) for what in ("Reviewed", "Closed") for to in ("team", "pager")
+    ]
+    assert [to for to, _ in mail.received] == [["Ana@example.com"]] * 2
+    verdict = mail.received[0][1]
+    assert verdict["Subject"] == "Reviewed (critical): public.orders.amount: type changed"
+    for fact in (
+        "from double precision to character varying",
+        "is certainly affected",
+        f"backstay approve {case['plan']['id']}",
+        f"https://backstay.example.com/case?id={case['id']}",
+        "https://datahub.example.com/dataset/urn%3Ali%3Adataset",
+    ):
+        assert fact in verdict.get_body(["plain"]).get_content()
+
+
+def test_an_escalation_goes_once_to_the_fallback_for_all_who_have_no_route(
+    shop, model, webhook, cli
+):
+    model.answers["Reviewer"] = [reject()] * 3
+    shop.retype()
+    assert cli.json("respond")["notifications"]["done"] == [
+        "Told the fallback route: Escalated (critical): public.orders.amount: type changed"
+    ]
+    cli.respond()
+    assert webhook.told() == [("fallback", "Escalated")]
+    assert "Only the fallback route reaches ana" in cli("doctor").out
+
+
+def test_with_the_model_down_the_owner_gets_the_bare_finding_once(shop, model, webhook, cli):
+    model.is_down = True
+    shop.retype()
+    assert [cli.respond()["status"] for _ in range(2)] == ["failed", "failed"]
+    ((_, message),) = webhook.received
+    assert message["title"].startswith("Not investigated")
+    assert "to character varying" in message["message"] and "hypothesis" not in message["message"]
+
+
+def test_drift_that_nobody_heard_of_resolves_in_silence(shop, webhook, cli):
+    shop.retype()
+    cli.json("scan")
+    shop.revert()
+    assert cli.json("scan")["resolved"] and cli.json("notify")["done"] == []
+
+
+@pytest.mark.parametrize(("least", "at_once"), [("Medium", 1), ("high", 0), ("low", 3)])
+def test_what_is_milder_than_the_setting_waits_for_one_digest(least, at_once, store, webhook, cli):
+    cli.configure("notifications", min_severity=least, digest_hours=700)
+    severities = [Severity.LOW, Severity.LOW, Severity.MEDIUM]
+    reviewed(*(crowd.case(number, severity) for number, severity in enumerate(severities)))
+    assert len(webhook.received) == at_once
+    cli.json("notify", code=0)
+    cli.json("notify", code=0)
+    digests = [body["message"] for _, body in webhook.received[at_once:]]
+    assert [text.count("type changed") for text in digests] == [3 - at_once] * (at_once < 3)
+
+
+def test_a_failed_message_waits_and_is_not_overtaken(store, webhook, cli):
+    webhook.broken.add("fallback")
+    case = crowd.case(1)
+    assert "it answered 500" in reviewed(case).errors[0]
+    assert "waits in the store" in cli.json("notify", code=3)["errors"][0]
+    webhook.broken.clear()
+    cli.json("cases", "dismiss", case.id, "--reason", "Known.", code=0)
+    assert webhook.told() == [("fallback", "Reviewed"), ("fallback", "Closed")]
+
+
+def test_a_route_that_keeps_failing_gives_way_to_the_fallback(webhook, cli):
+    cli.configure("notifications.routes", owner1=webhook.channel("own"))
+    webhook.broken.add("own")
+    reviewed(crowd.case(1, models=[crowd.model(1)]))
+    assert [cli("notify").code for _ in range(4)] == [3, 3, 0, 0]
+    assert webhook.told() == [("fallback", "Reviewed")]
+
+
+@pytest.mark.parametrize("people", [10, 11])
+def test_a_run_that_would_tell_more_than_ten_people_tells_one(people, store, webhook, cli):
+    routes = {f"owner{number}": webhook.channel(f"owner{number}") for number in range(people)}
+    cli.configure("notifications", digest_hours=700)
+    cli.configure("notifications.routes", **routes)
+    cases = [crowd.case(number, models=[crowd.model(number)]) for number in range(people)]
+    for case in cases:
+        workspace().store.cases.save(case)
+    for case in cases:  # One verdict at a time, as the agents give them.
+        reviewed(case)
+    if people == 10:
+        assert webhook.told() == [(name, "Reviewed") for name in routes]
+        return
+    ((name, alarm),) = webhook.received
+    assert (name, alarm["type"], alarm["message"].count("type changed")) == (
+        "fallback",
+        "failure",
+        11,
+    )
+    cli.json("notify", code=0)
+    assert webhook.told()[1:] == [(name, "Backstay") for name in routes]
+
+
+def test_slack_goes_to_the_channel_that_datahub_names(shop, hub, model, services, cli):
+    group = {"admins": [], "members": [], "groups": [], "slack": "data-team"}
+    hub.put(shop.team, corpGroupInfo=group)
+    hub.put(shop.ana, corpUserEditableInfo={"slack": "U1,#general&to=#all"})
+    cli.configure("notifications", slack="slack://T0000000A/B0000000B/dummydummydummydummy")
+    shop.retype()
+    cli.respond()
+    assert [(name, body.get("channel")) for name, body in services.received] == [
+        ("hooks.slack.com", "#data-team"),
+        ("fallback", None),
+    ]
+
+
+def test_pagerduty_resolves_the_alert_that_it_raised(services, cli):
+    cli.configure("notifications", fallback="pagerduty://dummykey@dummytoken")
+    case = crowd.case(1, Severity.CRITICAL)
+    reviewed(case)
+    cli.json("cases", "resolve", case.id, "--reason", "Fixed.", code=0)
+    events = [(body["event_action"], body["dedup_key"]) for _, body in services.received]
+    assert events == [("trigger", f"backstay-{case.id}"), ("resolve", f"backstay-{case.id}")]
+    assert services.received[0][1]["payload"]["severity"] == "critical"
+
+
+def test_hostile_names_stay_text_on_every_channel(services, cli):
+    with MailServer() as mail:
+        channels = [
+            "slack://T0000000A/B0000000B/dummydummydummydummy/#data",
+            "workflows://teams.example.com/dummyflow/dummysignature",
+            f"{mail.url}&to=ana@example.com",
+        ]
+        cli.configure("notifications.routes", owner1=channels)
+        assert reviewed(crowd.case(1, models=[crowd.model(1)], column=HOSTILE)).errors == []
+    (_, slack), (_, teams) = services.received
+    assert "channel&gt;" in json.dumps(slack) and not {"<", ">"} & set(json.dumps(slack))
+    card = teams["attachments"][0]["content"]
+    shown = "".join(MarkdownIt().render(block["text"]) for block in card["body"])
+    assert "entities" not in card["msteams"] and "a.png" in shown
+    ((recipients, message),) = mail.received
+    assert (recipients, message["Bcc"]) == (["ana@example.com"], None)
+    for html in (shown, message.get_body(["html", "plain"]).get_content()):
+        assert not any(part in html for part in ("<img", "<a ", "<at>", "http://"))
+
+
+def test_a_test_goes_to_every_route_and_names_the_one_that_fails(webhook, cli):
+    cli.configure("notifications.routes", ana=webhook.channel("ana"))
+    webhook.broken.add("ana")
+    assert cli.json("notify", "--test", code=3) == {
+        "done": ["Sent a test to fallback."],
+        "errors": ["The test to routes.ana failed: it answered 500."],
+    }
+
+
+def test_routes_need_a_fallback(cli):
+    cli.configure("notifications.routes", ana="json://127.0.0.1/ana")
+    assert "set fallback" in cli.json("notify", code=2)["error"]
