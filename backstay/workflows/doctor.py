@@ -178,6 +178,7 @@ def _notifications(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
         return
     require_channels(settings)
     yield Health.OK, "Every URL is well-formed. `backstay notify --test` sends a message."
-    owners = {o for found in maps for item in (*found.models, *found.tables) for o in item.owners}
+    owners = {owner for found in maps for model in found.models for owner in model.owners}
+    owners |= {owner for found in maps for table in found.tables for owner in table.owners}
     if names := sorted(owner.name for owner in owners if not own_channels(settings, owner)):
         yield Health.WARNING, f"Only the fallback route reaches {', '.join(names[:20])}."

@@ -69,7 +69,8 @@ def _record_if_latest(store: Store, source: str, found: Scan, started: datetime)
     last = store.activity.scans().get(source)
     if last and started < last.started_at <= datetime.now(UTC):
         return False
-    succeeded = started if found.checked else last and last.succeeded_at
+    earlier_success = last.succeeded_at if last else None
+    succeeded = started if found.checked else earlier_success
     store.activity.record_scan(ScanRecord(source, started, succeeded, found.unchecked))
     return True
 

@@ -11,8 +11,8 @@ from tests.support import eventually
 
 
 class Background:
-    def __init__(self, arguments, log):
-        self._log = log
+    def __init__(self, arguments, log, echoes=True):
+        self._log, self._echoes = log, echoes
         with log.open("wb") as output:
             self.process = subprocess.Popen(
                 [sys.executable, "-m", "backstay", *map(str, arguments)],
@@ -30,7 +30,8 @@ class Background:
         finally:
             self.process.kill()
             self.process.wait()
-            print(self.output)
+            if self._echoes:
+                print(self.output)
 
     def stop(self):
         self.process.terminate()

@@ -24,7 +24,7 @@ def reviewed(*cases):
 
 @pytest.fixture
 def services(webhook, monkeypatch):
-    """Slack's, Teams' and PagerDuty's addresses are fixed, so their requests are led to loopback."""
+    """Slack, Teams and PagerDuty have fixed addresses, so requests are led to loopback."""
     send = requests.Session.send
 
     def redirected(session, request, **options):

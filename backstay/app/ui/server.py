@@ -1,6 +1,7 @@
 """Streamlit, configured so that it tells nobody anything and serves only this page."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -47,7 +48,7 @@ def run(
 ) -> None:
     settings = workspace.settings.ui
     # To judge a foreign origin, Streamlit would ask a public service for this machine's address.
-    net_util.get_external_ip = net_util.get_internal_ip = lambda: None
+    net_util.get_external_ip = net_util.get_internal_ip = cache(lambda: None)
 
     def page() -> None:
         draw(workspace, toolbar)
