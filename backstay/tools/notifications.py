@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 # Whoever edits a profile in DataHub writes these, so each must be one address and nothing more.
 _EMAIL = re.compile(r"[\w.+-]+@[\w.-]+", re.ASCII)
 _SLACK = re.compile(r"[#@]?[\w.-]+", re.ASCII)
+# apprise escapes a body for its channel, but not a title, which Teams reads as Markdown.
+_MARKUP = re.compile(r"[<>\[\]*`~|\\]")
 _TIMEOUT_SECONDS = 30
 
 
@@ -79,8 +81,9 @@ def send(url: str, message: Message) -> None:
     client = _client(url)
     if not client:
         raise UnavailableError("its URL is not one that apprise takes")
+    title = _MARKUP.sub("?", message.title)
     result = client.notify(
-        message.body, message.title, message.tone, body_format="text", timeout=_TIMEOUT_SECONDS
+        message.body, title, message.tone, body_format="text", timeout=_TIMEOUT_SECONDS
     )
     if not result:
         # Not apprise's own words, which may quote the URL.

@@ -111,8 +111,12 @@ def test_datahub_problems_give_one_line_each(hub, cli):
     assert "cannot be reached" in error()
 
 
-def test_doctor_finds_nothing_wrong_with_a_good_setup(shop, model, database, cli):
+def test_doctor_finds_nothing_wrong_with_a_good_setup(webhook, shop, model, database, cli):
     cli.json("audit", "install", "--source", database.url())
+    owners = [owner["name"] for m in cli.json("discover")["models"] for owner in m["owners"]]
+    cli.configure("notifications.routes", **dict.fromkeys(owners, webhook.channel("own")))
+    assert problems(cli, code=0).startswith("Only the fallback route reaches data_")
+    cli.configure("notifications.routes", **{f'"{shop.team}"': webhook.channel("team")})
     assert problems(cli, code=0) == ""
 
 

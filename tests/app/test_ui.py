@@ -117,7 +117,6 @@ def test_scan_reject_plan_approve_apply_and_undo(pinned, model, database, cli, s
     press(page, "Undo")
     expect(heading(page)).to_contain_text("escalated")
     assert cli.findings() == [("type_changed", "t", "code")]
-    page.get_by_text("Other choices").wait_for()
     press(page, "Make a plan")
     expect(page.locator(".outcome")).to_contain_text("Made and rehearsed")
 

@@ -39,6 +39,7 @@ def services(webhook, monkeypatch):
 
 def test_a_verdict_and_a_resolution_reach_each_owner_once(store, shop, hub, model, webhook, cli):
     hub.put(shop.ana, corpUserInfo={"active": True, "email": "Ana@example.com"})
+    cli.json("discover")
     cli.configure("ui", url="https://backstay.example.com")
     cli.configure("datahub", website="https://datahub.example.com/")
     team = [webhook.channel("team"), webhook.channel("pager")]
@@ -153,6 +154,7 @@ def test_slack_goes_to_the_channel_that_datahub_names(shop, hub, model, services
     group = {"admins": [], "members": [], "groups": [], "slack": "data-team"}
     hub.put(shop.team, corpGroupInfo=group)
     hub.put(shop.ana, corpUserEditableInfo={"slack": "U1,#general&to=#all"})
+    cli.json("discover")
     cli.configure("notifications", slack="slack://T0000000A/B0000000B/dummydummydummydummy")
     shop.retype()
     cli.respond()
@@ -189,7 +191,7 @@ def test_hostile_names_stay_text_on_every_channel(services, cli):
     ((recipients, message),) = mail.received
     assert (recipients, message["Bcc"]) == (["ana@example.com"], None)
     for html in (shown, message.get_body(["html", "plain"]).get_content()):
-        assert not any(part in html for part in ("<img", "<a ", "<at>", "http://"))
+        assert not any(part in html for part in ("<img", "<a ", "<at>", "http://")), html
 
 
 def test_a_test_goes_to_every_route_and_names_the_one_that_fails(webhook, cli):

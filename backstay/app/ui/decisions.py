@@ -38,9 +38,8 @@ def draw(visit: Visit, found: Dossier) -> None:
         elif repair and repair.is_open:
             _plan(visit, found, repair, reason)
         if case.status.is_open:
-            with st.expander(
-                "Other choices", expanded=repair is None and not case.status.awaits_agents
-            ):
+            has_choice = can_undo or (repair and repair.is_open) or case.status.awaits_agents
+            with st.expander("Other choices", expanded=not has_choice):
                 _others(visit, case, reason)
 
 
