@@ -190,8 +190,8 @@ def test_hostile_names_stay_text_on_every_channel(services, cli):
     assert "entities" not in card["msteams"] and "a.png" in shown
     ((recipients, message),) = mail.received
     assert (recipients, message["Bcc"]) == (["ana@example.com"], None)
-    for html in (shown, message.get_body(["html", "plain"]).get_content()):
-        assert not any(part in html for part in ("<img", "<a ", "<at>", "http://")), html
+    assert [part.get_content_type() for part in message.walk()] == ["text/plain"]
+    assert not any(part in shown for part in ("<img", "<a ", "<at>", "http://")), shown
 
 
 def test_a_test_goes_to_every_route_and_names_the_one_that_fails(webhook, cli):
