@@ -1,5 +1,6 @@
 """How soon the service sees DDL, and how soon the control plane shows what is stored."""
 
+import random
 import statistics
 import time
 from collections.abc import Callable
@@ -49,7 +50,7 @@ def commit_to_case(server: Server) -> None:
                 eventually(store.activity.scans)
                 service.wait_for("Started")
                 for number in range(_RUNS):
-                    time.sleep(1.37)  # Out of step with the polling.
+                    time.sleep(1 + random.random())  # Out of step with the polling.
                     database.send(f"alter table t{number} alter c2 type text")
                     started = time.perf_counter()
                     eventually(lambda s=store, n=number: s.listings.search("").total > n)
@@ -58,7 +59,7 @@ def commit_to_case(server: Server) -> None:
 
 
 def pages(server: Server) -> None:
-    """A new tab, with 1,000 models and 10,000 cases; the targets are 2 s, and 1 s for an event."""
+    """A page's load, with 1,000 models and 10,000 cases; the targets are 2 s, and 1 s for an event."""
     for kind, models, cases in [
         ("floor", 4, 4),
         ("SQLite", 1_000, 10_000),
@@ -103,7 +104,7 @@ def _until_shown(page, condition: str) -> None:
 def _timed(action: Callable[[], None]) -> list[float]:
     seconds = []
     for _ in range(_RUNS):
-        time.sleep(0.53)
+        time.sleep(0.3 + 0.4 * random.random())
         started = time.perf_counter()
         action()
         seconds.append(time.perf_counter() - started)
