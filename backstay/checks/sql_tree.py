@@ -1,5 +1,6 @@
-"""PostgreSQL's own parser, behind one function that gives plain dictionaries."""
+"""PostgreSQL's own parser, behind a few functions that give plain dictionaries."""
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -8,10 +9,33 @@ Node = dict[str, Any]
 _POSITIONS = frozenset(
     {"location", "list_start", "list_end", "rexpr_list_start", "rexpr_list_end", "name_location"}
 )
+_BETWEEN_STATEMENTS = re.compile(r"(?:[\s;]+|--.*|/\*(?s:.*?)\*/)*")
 
 
 class SqlSyntaxError(Exception):
-    pass
+    def __init__(self, message: str, offset: int = 0) -> None:
+        super().__init__(message)
+        self.offset = offset
+
+
+def split(script: str) -> list[tuple[int, str]]:
+    """Each statement's offset and text."""
+    import postgast
+
+    if "\0" in script:
+        raise SqlSyntaxError("the text holds a NUL character", script.index("\0"))
+    try:
+        texts = postgast.split(script)
+    except postgast.PgQueryError as error:
+        raise SqlSyntaxError(error.message, max(error.cursorpos - 1, 0)) from error
+    statements, end = [], 0
+    for text in texts:
+        # The parser gives no offsets, and the same words may stand in a comment before them.
+        gap = _BETWEEN_STATEMENTS.match(script, end)
+        start = gap.end() if gap and script.startswith(text, gap.end()) else script.index(text, end)
+        statements.append((start, text))
+        end = start + len(text)
+    return statements
 
 
 def parse(script: str) -> list[Node]:

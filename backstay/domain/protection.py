@@ -83,3 +83,6 @@ class ProtectionMap:
 
     def table(self, source: str, name: TableName) -> ProtectedTable | None:
         return self._tables.get((source, name))
+
+    def tables_in(self, source: str) -> dict[TableName, ProtectedTable]:
+        return {table.name: table for table in self.tables if table.source == source}

@@ -27,11 +27,12 @@ class Tool:
     run: Callable[..., Result]
     # The text arguments that a model must give. None: only an agent's own code may call it.
     parameters: tuple[str, ...] | None = ()
+    optional: tuple[str, ...] = ()
 
     @property
     def specification(self) -> dict[str, Any]:
         names = list(self.parameters or ())
-        properties = {name: {"type": "string"} for name in names}
+        properties = {name: {"type": "string"} for name in (*names, *self.optional)}
         schema = {"type": "object", "properties": properties, "required": names}
         return {"name": self.name, "description": self.description, "parameters": schema}
 
@@ -61,8 +62,8 @@ class Toolbox:
         tool = self._tools.get(name)
         if tool is None or (by_model and tool.parameters is None):
             result = Result(None, [f"{name} is not among this agent's tools."], Outcome.REFUSED)
-        elif by_model and arguments.keys() != set(tool.parameters or ()):
-            expected = ", ".join(tool.parameters or ()) or "no arguments"
+        elif by_model and arguments.keys() - set(tool.optional) != set(tool.parameters or ()):
+            expected = ", ".join((*(tool.parameters or ()), *tool.optional)) or "no arguments"
             result = Result(None, [f"{name} takes {expected}."], Outcome.ERROR)
         else:
             try:

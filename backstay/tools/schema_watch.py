@@ -14,10 +14,9 @@ from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
-from backstay.domain.suppression import Suppression
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
-from backstay.tools.postgres.source import Source, matches
+from backstay.tools.postgres.source import Source
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Marker, Pin
 
@@ -59,16 +58,8 @@ class RepeatedScans:
 
 def inspect_source(source: Source, store: Store, protection: ProtectionMap | None) -> Inspection:
     """Compare every watched relation. One that is new to Backstay gets its baseline first."""
-    protected = {
-        t.name: t for t in (protection.tables if protection else ()) if t.source == source.name
-    }
-    markers = store.baselines.markers(source.name)
-    in_cases = store.cases.current(source.name)
-    markers = {
-        name: marker
-        for name, marker in markers.items()
-        if not marker.retired and (marker.by_hand or name in protected or name in in_cases)
-    } | {name: markers[name] for name in protected if name in markers}
+    protected = protection.tables_in(source.name) if protection else {}
+    markers = watched_markers(store, source.name, protected)
     watched = markers.keys() | protected.keys()
     if not watched:
         return Inspection()
@@ -77,7 +68,7 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
 
     def to_describe(sightings: list[Sighting]) -> list[int]:
         moved.clear()
-        moved.update(_moved(watched, markers, sightings))
+        moved.update(locate_moved(watched, markers, sightings))
         return [sighting.oid for sighting in moved.values() if sighting]
 
     oids = [marker.oid for marker in markers.values() if marker.oid]
@@ -104,7 +95,7 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
             pairs[name] = Pair(starting_baseline(name, table.declared, live), live)
     _hold_back_views(pairs, reasons)
 
-    comparison = compare(pairs, lambda name: _swaps_expected(source, name))
+    comparison = compare(pairs, source.expects_swaps)
     for name, pair in pairs.items():
         if pair.pinned is None and name not in comparison.anchored:
             reasons[name] = _VIEW_WAITS if pair.live else _VIEW_MISSING
@@ -129,8 +120,7 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
         tuple(Unchecked(source.name, name, reasons[name]) for name in sorted(reasons)),
         frozenset((source.name, name) for name in watched - reasons.keys()),
     )
-    suppressions = [Suppression(**given.model_dump()) for given in source.settings.suppressions]
-    scan = apply_suppressions(scan, suppressions, datetime.now(UTC).date())
+    scan = apply_suppressions(scan, source.suppressions, datetime.now(UTC).date())
     anchored = {
         name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
         for name, pair in pairs.items()
@@ -138,7 +128,18 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
     return Inspection(scan, anchored, fingerprints)
 
 
-def _moved(
+def watched_markers(
+    store: Store, source: str, protected: Collection[TableName]
+) -> dict[TableName, Marker]:
+    in_cases = store.cases.current(source)
+    return {
+        name: marker
+        for name, marker in store.baselines.markers(source).items()
+        if name in protected or (not marker.retired and (marker.by_hand or name in in_cases))
+    }
+
+
+def locate_moved(
     watched: Collection[TableName], markers: Mapping[TableName, Marker], sightings: list[Sighting]
 ) -> dict[TableName, Sighting | None]:
     """Where each watched relation is now, leaving out those that are as they were."""
@@ -168,10 +169,6 @@ def _hold_back_views(pairs: dict[TableName, Pair], reasons: dict[TableName, str]
         for name, blocker in waiting.items():
             del pairs[name]
             reasons[name] = f"it depends on {blocker}, which could not be checked"
-
-
-def _swaps_expected(source: Source, name: TableName) -> bool:
-    return any(matches(name, pattern) for pattern in source.settings.swapped_tables)
 
 
 def _store(

@@ -32,13 +32,13 @@ def incident_content(case: Case) -> IncidentContent:
         assignees=tuple(owner.urn for owner in case.owners),
         state=IncidentState.ACTIVE if case.status.is_open else IncidentState.RESOLVED,
         stage=_STAGES.get(case.status, "INVESTIGATION"),
-        message=_text(f"{case.status.capitalize()} by {last.actor}: {last.reason}"),
+        message=as_markdown(f"{case.status.capitalize()} by {last.actor}: {last.reason}"),
         findings=tuple(f.signature for f in case.findings if f.severity is not Severity.LOW),
     )
 
 
 def case_report(case: Case) -> str:
-    lines = [f"# {_text(case.title)}", ""]
+    lines = [f"# {as_markdown(case.title)}", ""]
     incident = case.incident
     written = incident and f"{incident.urn}, " + (
         "waiting to be written" if incident.pending else str(incident.state)
@@ -54,7 +54,12 @@ def case_report(case: Case) -> str:
     if case.investigation.agents:
         lines += ["## Agents", ""]
     for agent in case.investigation.agents:
-        lines += [f"### {agent.name} ({_text(agent.model)})", "", _text(agent.marked_reasoning), ""]
+        lines += [
+            f"### {agent.name} ({as_markdown(agent.model)})",
+            "",
+            as_markdown(agent.marked_reasoning),
+            "",
+        ]
         calls = [f"Tool {call.tool}: {call.outcome}" for call in agent.tool_calls]
         lines += _items([*calls, *(f"Model call: {call}" for call in agent.model_calls)])
     lines += ["## History", ""]
@@ -99,7 +104,7 @@ def _facts(case: Case) -> Iterator[str]:
         analyst = next(a for a in found.agents if a.name is AgentName.ROOT_CAUSE_ANALYST)
         yield from ["## Cause", ""]
         confidence, hypothesis = found.cause.confidence, found.cause.hypothesis
-        yield _text(f"The model's hypothesis ({confidence} confidence): {hypothesis}")
+        yield as_markdown(f"The model's hypothesis ({confidence} confidence): {hypothesis}")
         yield ""
         unsupported = ", ".join(analyst.unsupported_figures)
         yield from _items(
@@ -132,7 +137,7 @@ def _models(case: Case) -> Iterator[str]:
 
 
 def _fix(plan: Plan, case: Case) -> Iterator[str]:
-    yield from [_text(plan.summary), ""]
+    yield from [as_markdown(plan.summary), ""]
     facts = [*(f"Hazard {hazard}" for hazard in plan.hazards), *plan.warnings]
     facts += [f"Rehearsal: {plan.rehearsal}"] if plan.rehearsal else []
     if case.status is Status.REVIEWED and not plan.is_manual:
@@ -145,11 +150,11 @@ def _fix(plan: Plan, case: Case) -> Iterator[str]:
 
 
 def _items(texts: Iterable[str]) -> list[str]:
-    items = [f"- {_text(text)}" for text in texts]
+    items = [f"- {as_markdown(text)}" for text in texts]
     return [*items, ""] if items else []
 
 
-def _text(untrusted: str) -> str:
+def as_markdown(untrusted: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", _one_line(untrusted))
 
 

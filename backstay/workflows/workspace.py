@@ -31,6 +31,11 @@ class Workspace:
     def store(self) -> Store:
         return Store(self.settings.home, self.settings.store.url)
 
+    @property
+    def has_store(self) -> bool:
+        """Opening the store would create it."""
+        return bool(self.settings.store.url) or self.settings.home.exists()
+
     @cached_property
     def scans(self) -> RepeatedScans:
         return RepeatedScans(self.store)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from backstay.app.cli import baselines, cases, checks, demo, repairs, service, setup
+from backstay.app.cli import baselines, cases, checks, demo, migrations, repairs, service, setup
 from backstay.domain.errors import BackstayError
 
 app = typer.Typer(
@@ -42,6 +42,9 @@ for command in (
     baselines.accept,
     baselines.history,
     checks.validate,
+    migrations.check_migration,
+    migrations.export_map,
+    migrations.mcp,
     demo.demo_load,
 ):
     app.command()(command)

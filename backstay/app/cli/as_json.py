@@ -5,6 +5,7 @@ from typing import Any
 from backstay.domain.baseline import BaselineVersion
 from backstay.domain.case import Case
 from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecked
+from backstay.domain.migration import MigrationReport, Prediction
 from backstay.domain.plan import Plan
 from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.domain.repair import Repair
@@ -56,6 +57,24 @@ def scan(report: ScanReport) -> Document:
         "uncovered": list(map(_uncovered, report.uncovered)),
         "resolved": [item.id for item in report.resolved],
     } | written(report.written)
+
+
+def migration(report: MigrationReport) -> Document:
+    failure = report.failure
+    return {
+        "status": report.status,
+        "verdict": report.verdict,
+        "fail_on": report.fail_on,
+        "files": report.files,
+        "checked": report.checked,
+        "findings": list(map(_prediction, report.predictions)),
+        "failure": failure
+        and to_plain(failure.place)
+        | {"error": failure.error, "advice": failure.advice, "certain": failure.is_certain},
+        "unchecked": list(map(unchecked, report.unchecked)),
+        "suppressions": list(map(_suppressed, report.suppressed)),
+        "notes": report.notes,
+    }
 
 
 def written(result: WriteBack) -> Document:
@@ -114,6 +133,12 @@ def protection_map(found: ProtectionMap) -> Document:
 
 def _model(item: AffectedModel) -> Document:
     return {"urn": item.urn, "name": item.name, "certainty": item.certainty}
+
+
+def _prediction(item: Prediction) -> Document:
+    models = [_model(r.model) | {"owners": to_plain(r.owners), "path": r.path} for r in item.reach]
+    more = {"models": models, "owners": to_plain(item.table_owners), "safer": item.safer}
+    return finding(item.finding) | {"file": item.place.file, "line": item.place.line} | more
 
 
 def _suppressed(item: Suppressed) -> Document:

@@ -11,6 +11,7 @@ from backstay.app.cli.output import count, plain, show, warn
 from backstay.domain.case import Case, Status
 from backstay.domain.finding import Finding, Severity, Unchecked
 from backstay.domain.investigation import AgentName, Event, EventKind
+from backstay.domain.migration import MigrationReport
 from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.tools.datahub.urns import short_name
 from backstay.workflows.scan import ScanReport
@@ -67,6 +68,20 @@ def scan(report: ScanReport) -> None:
         show(f"{count(len(models), 'model')} not fully covered; `backstay discover` says why.")
     elif not report.scan.checked and not report.scan.unchecked:
         show("No production model was found. Check [discovery], then run `backstay discover`.")
+
+
+def migration(report: MigrationReport) -> None:
+    for item in report.predictions:
+        severity = item.finding.severity
+        show(f"{item.place}: {severity}: {item.finding.summary}", _SEVERITY_COLORS.get(severity))
+        for line in item.details:
+            show(f"    {line}")
+    if report.failure:
+        show(f"{report.failure.place}: {report.failure}", "red")
+    unchecked(report.unchecked)
+    for line in (*(line for item in report.suppressed for line in item.lines), *report.notes):
+        show(f"note: {line}")
+    show(report.summary, bold=True)
 
 
 def written(result: WriteBack) -> None:

@@ -84,6 +84,16 @@ def read_relation(connection: Connection, name: TableName) -> Relation | None:
     return snapshot.relations[oid]
 
 
+def read_relations(connection: Connection, sightings: list[Sighting]) -> dict[int, Relation]:
+    """By oid and without their dependents, in a database that nobody else is using."""
+    if not sightings:
+        return {}
+    parameters = {"oids": [s.oid for s in sightings], "database": sightings[0].database}
+    rows = connection.execute(read_sql("relations"), parameters)
+    found = (from_json(Relation, document) for (document,) in rows)
+    return {relation.oid: relation for relation in found if relation.oid}
+
+
 def read_digest(source: Source) -> str:
     with source.reading() as connection:
         ((digest,),) = connection.execute(read_sql("digest"))

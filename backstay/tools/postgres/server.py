@@ -66,11 +66,11 @@ def throwaway_server(say: Say, version: int | None = None) -> Iterator[Server]:
 
 
 @contextmanager
-def cloned_server(say: Say, version: int, superuser: str) -> Iterator[Server]:
+def cloned_server(say: Say, version: int | None, superuser: str) -> Iterator[Server]:
     """A throwaway server that starts from a cached empty cluster, since initdb takes a second."""
     programs = find_programs(say, version)
     identity = stable_id(str(programs), (programs / "postgres").stat().st_mtime_ns, superuser)
-    pristine = cache_folder() / f"cluster-{version}-{identity}"
+    pristine = cache_folder() / f"cluster-{identity}"
     with FileLock(f"{pristine}.lock"):
         if not pristine.exists():
             with server_folder(cache_folder()) as folder:

@@ -20,9 +20,9 @@ from backstay.tools.programs import Say
 
 _NAME = "backstay_shadow"
 # Not postgres: the source's roles are created in the shadow, as ordinary ones.
-_SUPERUSER = "backstay_shadow_admin"
+SUPERUSER = "backstay_shadow_admin"
 _TIMEOUT_SECONDS = 300
-_DUMP = ["--schema-only", "--format=custom", "--no-password", "--lock-wait-timeout=2s"]
+_DUMP = ["--schema-only", "--no-password", "--lock-wait-timeout=2s"]
 _DUMP += ["--no-publications", "--no-subscriptions", "--no-security-labels", "--no-comments"]
 
 
@@ -38,26 +38,21 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
     """Holds the relations, what they need, and the database's schemas, types and functions."""
     names = {"schemas": [r.schema for r in relations], "names": [r.name for r in relations]}
     with source.reading() as connection:
-        ((needed, roles, extensions, backend),) = connection.execute(
-            read_sql("shadow_parts"), names
-        )
-        version, is_pooled = (
-            connection.info.server_version // 10_000,
-            backend != connection.info.backend_pid,
-        )
-    if is_pooled:
-        # pg_dump would leave its session settings on a connection that others then use.
-        raise UnavailableError(
-            "the source is behind a pooler; set repair_url to a direct connection"
-        )
+        if is_pooled(connection):
+            raise UnavailableError(
+                "the source is behind a pooler; set repair_url to a direct connection"
+            )
+        ((needed, roles, extensions),) = connection.execute(read_sql("shadow_parts"), names)
+        version = connection.info.server_version // 10_000
     with (
-        cloned_server(say, version, _SUPERUSER) as server,
+        cloned_server(say, version, SUPERUSER) as server,
         tempfile.TemporaryDirectory(prefix="backstay-shadow-") as scratch,
     ):
         rest, tables = Path(scratch, "rest"), Path(scratch, "tables")
-        _dump(source, server, rest, ["--exclude-table=*.*"])
+        dump(source, server, rest, ["--format=custom", "--exclude-table=*.*"])
         if needed:
-            _dump(source, server, tables, [f"--table={name}" for name in needed])
+            selection = [f"--table={name}" for name in needed]
+            dump(source, server, tables, ["--format=custom", *selection])
         problems = _prepare(server, roles, extensions)
         url = server.url(role=_NAME)
         shadow = Source("shadow", SourceSettings.model_validate({"url": url}))
@@ -72,7 +67,14 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
         yield Shadow(shadow, problems)
 
 
-def _dump(source: Source, server: Server, file: Path, selection: list[str]) -> None:
+def is_pooled(connection: Connection) -> bool:
+    """If so, pg_dump would leave its session settings on a connection that others then use."""
+    ((backend,),) = connection.execute("SELECT pg_backend_pid()")
+    return bool(backend != connection.info.backend_pid)
+
+
+def dump(source: Source, server: Server, file: Path, selection: list[str]) -> None:
+    """The source's structure, by the pg_dump that belongs to this server."""
     conninfo, password = source.without_password()
     command = [
         f"{server.programs}/pg_dump",
@@ -92,7 +94,7 @@ def _prepare(server: Server, roles: list[str], extensions: list[list[str]]) -> l
     with psycopg.connect(server.url(), autocommit=True) as admin:
         admin.execute(sql.SQL("CREATE ROLE {} LOGIN PASSWORD {}").format(loader, server.password))
         admin.execute(sql.SQL("ALTER DATABASE postgres OWNER TO {}").format(loader))
-        for role in set(roles) - {_NAME, _SUPERUSER}:
+        for role in set(roles) - {_NAME, SUPERUSER}:
             admin.execute(sql.SQL("CREATE ROLE {} ROLE {}").format(sql.Identifier(role), loader))
         for extension, schema in (map(sql.Identifier, pair) for pair in extensions):
             with suppress(psycopg.errors.ReservedName):

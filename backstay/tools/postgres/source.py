@@ -16,6 +16,7 @@ from pydantic import SecretStr
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.repair import Tier
 from backstay.domain.schema import TableName
+from backstay.domain.suppression import Suppression
 from backstay.settings import Settings, SourceSettings
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -64,6 +65,13 @@ class Source:
         """The same database, with the credentials that may change it."""
         url = self.settings.repair_url or self.settings.url
         return Source(self.name, self.settings.model_copy(update={"url": url}))
+
+    @property
+    def suppressions(self) -> list[Suppression]:
+        return [Suppression(**given.model_dump()) for given in self.settings.suppressions]
+
+    def expects_swaps(self, table: TableName) -> bool:
+        return any(matches(table, pattern) for pattern in self.settings.swapped_tables)
 
     def without_password(self) -> tuple[str, str | None]:
         """A connection string that is safe on a command line, and the password."""

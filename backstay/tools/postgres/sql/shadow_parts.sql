@@ -31,5 +31,4 @@ SELECT ARRAY(SELECT c.oid::regclass::text FROM needed JOIN pg_class c USING (oid
              WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f', 'S')),
        ARRAY(SELECT rolname::text FROM pg_roles WHERE rolname !~ '^pg_'),
        ARRAY(SELECT ARRAY[e.extname::text, n.nspname::text]
-             FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace ORDER BY e.oid),
-       pg_backend_pid()
+             FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace ORDER BY e.oid)

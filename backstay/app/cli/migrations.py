@@ -1,0 +1,96 @@
+"""check-migration, export-map and mcp."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from backstay.app.cli.options import Json, Source, workspace
+from backstay.app.cli.output import show_json
+from backstay.domain.errors import InputError
+from backstay.domain.finding import Severity
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+    SARIF = "sarif"
+
+
+def check_migration(
+    files: Annotated[
+        list[Path],
+        typer.Argument(metavar="FILE...", help="SQL files, folders, or - for standard input."),
+    ],
+    source: Source = None,
+    schema: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="From `pg_dump --schema-only`, instead of the source."),
+    ] = None,
+    map_file: Annotated[
+        Path | None,
+        typer.Option("--map", metavar="FILE", help="From `export-map`, instead of DataHub."),
+    ] = None,
+    fail_on: Annotated[
+        Severity, typer.Option(case_sensitive=False, help="The least severity that exits with 1.")
+    ] = Severity.HIGH,
+    output: Annotated[Format, typer.Option("--format", case_sensitive=False)] = Format.TEXT,
+    after: Annotated[
+        str | None, typer.Option(metavar="VERSION", help="Leave out the files up to this version.")
+    ] = None,
+    placeholder: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="For Flyway's ${NAME}.")
+    ] = None,
+    search_path: Annotated[
+        str | None, typer.Option(metavar="SCHEMAS", help="As your migration tool has it.")
+    ] = None,
+    postgres_version: Annotated[
+        int | None, typer.Option(min=14, metavar="N", help="Instead of the source's or the dump's.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(min=0.1, max=86_400, metavar="SECONDS", help="For all the files.")
+    ] = 60,
+    json: Json = False,
+) -> None:
+    """Run migrations on a throwaway copy, and name the models that they would break."""
+    from backstay.app.cli import as_json, as_review, as_text
+    from backstay.workflows.check_migration import Options, check_migration
+    from backstay.workflows.migration_files import read_proposal
+
+    if json and output not in (Format.TEXT, Format.JSON):
+        raise InputError(f"--json and --format {output} ask for different output. Leave one out.")
+    pairs = [given.partition("=") for given in placeholder or ()]
+    if not all(name and equals for name, equals, _ in pairs):
+        raise InputError("Write each --placeholder as NAME=VALUE.")
+    proposal = read_proposal(files, {name: value for name, _, value in pairs}, after)
+    options = Options(source, schema, map_file, fail_on, timeout, search_path, postgres_version)
+    report = check_migration(workspace(), proposal, options)
+    if json or output is Format.JSON:
+        show_json(as_json.migration(report))
+    elif output is Format.SARIF:
+        show_json(as_review.sarif(report))
+    elif output is Format.MARKDOWN:
+        typer.echo(as_review.markdown(report), nl=False)
+    else:
+        as_text.migration(report)
+    raise typer.Exit(report.exit_code)
+
+
+def export_map(source: Source = None, json: Json = False) -> None:
+    """Print one source's protection map, for `check-migration --map`."""
+    from backstay.tools.documents import to_plain
+    from backstay.workflows.check_migration import export_map
+
+    show_json(to_plain(export_map(workspace(), source)))
+
+
+def mcp() -> None:
+    """Serve read-only tools to an assistant, over MCP on standard input and output."""
+    from backstay.tools.extras import require_extra
+
+    require_extra("mcp", "mcp", "The MCP server")
+    from backstay.app.mcp_server import serve
+
+    serve(workspace())

@@ -1,0 +1,106 @@
+"""What migration tools say through a file's name and comments: order, direction, transactions."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+from functools import cached_property
+from pathlib import PurePath
+
+from backstay.checks.statements import Statement, statements_of
+from backstay.domain.migration import Failure
+
+Version = tuple[int, ...]
+
+_FLYWAY = re.compile(r"(?:([VUB])(\d+(?:[._]\d+)*)|R)(?:__.*)?\.sql", re.IGNORECASE)
+_NUMBERED = re.compile(r"\d+")
+_DIRECTION = re.compile(r"(?:^|\.)(up|down)\.sql$", re.IGNORECASE)
+# dbmate's, and those of goose and sql-migrate, whose down sections would otherwise undo the up.
+_SECTION = re.compile(r"\s*--\s*(?:migrate:\s*|\+goose\s+|\+migrate\s+)(up|down)\b", re.IGNORECASE)
+_NO_TRANSACTION = re.compile(r"\s*--.*(transaction:\s*false|no ?transaction)", re.IGNORECASE)
+_PLACEHOLDER = re.compile(r"\$\{([^}\n]+)\}")
+
+
+class Tool(StrEnum):
+    FLYWAY = "Flyway"
+    GOLANG_MIGRATE = "golang-migrate"
+    DBMATE = "dbmate"
+
+
+class Wrapping(Enum):
+    """Whether the file's tool puts a transaction around it."""
+
+    NEVER = "never"
+    IF_POSSIBLE = "if possible"
+    ALWAYS = "always"
+
+
+@dataclass(frozen=True)
+class Ledger:
+    """The versions that a tool has applied."""
+
+    name: str
+    applied: frozenset[Version] = frozenset()
+    up_to: Version | None = None
+
+    def holds(self, version: Version) -> bool:
+        return version in self.applied or (self.up_to is not None and version <= self.up_to)
+
+
+@dataclass(frozen=True)
+class Migration:
+    file: str
+    # What runs on the way up, on the lines where the file has it.
+    script: str
+    tool: Tool | None = None
+    version: Version | None = None
+    wrapping: Wrapping = Wrapping.NEVER
+    # An undo file, or Flyway's baseline for a new database.
+    is_aside: bool = False
+
+    @cached_property
+    def statements(self) -> tuple[Statement, ...] | Failure:
+        return statements_of(self.file, self.script)
+
+
+def read_migration(file: str, text: str, placeholders: Mapping[str, str]) -> Migration:
+    values = {name.lower(): value for name, value in placeholders.items()}
+    text = _PLACEHOLDER.sub(lambda found: values.get(found[1].lower(), found[0]), text)
+    name, lines = PurePath(file).name, text.split("\n")
+    number = _NUMBERED.match(name)
+    version = version_of(number[0]) if number else None
+    if any(map(_SECTION.match, lines)):
+        script, wrapping = _up_sections(lines)
+        return Migration(file, script, Tool.DBMATE, version, wrapping)
+    if direction := _DIRECTION.search(name):
+        is_down = direction[1].lower() == "down"
+        return Migration(file, text, Tool.GOLANG_MIGRATE, version, Wrapping.IF_POSSIBLE, is_down)
+    if flyway := _FLYWAY.fullmatch(name):
+        version = version_of(flyway[2]) if flyway[2] else None
+        is_aside = (flyway[1] or "V").upper() != "V"
+        return Migration(file, text, Tool.FLYWAY, version, Wrapping.IF_POSSIBLE, is_aside)
+    return Migration(file, text, version=version)
+
+
+def version_of(text: str) -> Version:
+    """Flyway takes 1.0 and 1 for the same."""
+    parts = list(map(int, _NUMBERED.findall(text)))
+    while parts and not parts[-1]:
+        parts.pop()
+    return tuple(parts)
+
+
+def in_order(migrations: list[Migration]) -> list[Migration]:
+    """By version, then those that have none."""
+    return sorted(migrations, key=lambda each: (each.version is None, each.version or ()))
+
+
+def _up_sections(lines: list[str]) -> tuple[str, Wrapping]:
+    kept, is_up, wrapping = [], True, Wrapping.ALWAYS
+    for line in lines:
+        if section := _SECTION.match(line):
+            is_up = section[1].lower() == "up"
+        if is_up and _NO_TRANSACTION.match(line):
+            wrapping = Wrapping.NEVER
+        kept.append(line if is_up else "")
+    return "\n".join(kept), wrapping

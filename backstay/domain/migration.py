@@ -1,0 +1,118 @@
+"""A proposed migration, and what running it would do."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from backstay.domain.finding import AffectedModel, Finding, Severity, Suppressed, Unchecked
+from backstay.domain.protection import Owner
+
+
+@dataclass(frozen=True)
+class Place:
+    file: str
+    line: int
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Why the run ended early."""
+
+    place: Place
+    # In PostgreSQL's own words.
+    error: str
+    advice: str | None = None
+    # False where the copy may be to blame, and the migration may be sound.
+    is_certain: bool = True
+
+    def __str__(self) -> str:
+        outcome = "The migration fails" if self.is_certain else "The check could not go on"
+        return f"{outcome}: {self.error}" + (f" ({self.advice})" if self.advice else "")
+
+
+@dataclass(frozen=True)
+class Reach:
+    model: AffectedModel
+    owners: tuple[Owner, ...]
+    path: tuple[str, ...]
+
+    def __str__(self) -> str:
+        owners = ", ".join(map(str, self.owners)) or "none in DataHub"
+        return (
+            f"{self.model.name} is {self.model.certainty.adverb} affected. Owner: {owners}. "
+            f"Path: {' → '.join(self.path)}"
+        )
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """A finding that a scan would report after the migration."""
+
+    finding: Finding
+    place: Place
+    reach: tuple[Reach, ...]
+    table_owners: tuple[Owner, ...]
+    safer: str | None
+
+    @property
+    def details(self) -> list[str]:
+        lines = [f"With it: {effect.table}, {effect.change}" for effect in self.finding.effects]
+        lines += map(str, self.reach)
+        if self.table_owners:
+            lines.append(f"The table's owner: {', '.join(map(str, self.table_owners))}")
+        return [*lines, f"Safer: {self.safer}"] if self.safer else lines
+
+
+class Verdict(StrEnum):
+    PASSED = "passed"
+    BLOCKED = "blocked"
+    FAILED = "failed"
+    INCOMPLETE = "incomplete"
+
+
+@dataclass(frozen=True)
+class MigrationReport:
+    fail_on: Severity
+    files: tuple[str, ...] = ()
+    predictions: tuple[Prediction, ...] = ()
+    failure: Failure | None = None
+    checked: int = 0
+    unchecked: tuple[Unchecked, ...] = ()
+    suppressed: tuple[Suppressed, ...] = ()
+    # What was left out or assumed.
+    notes: tuple[str, ...] = ()
+
+    def blocks(self, prediction: Prediction) -> bool:
+        return prediction.finding.severity.rank >= self.fail_on.rank
+
+    @property
+    def status(self) -> str:
+        """As a scan's."""
+        if self.predictions:
+            return "drift"
+        return "incomplete" if self.failure or self.unchecked else "clean"
+
+    @property
+    def verdict(self) -> Verdict:
+        if self.failure and self.failure.is_certain:
+            return Verdict.FAILED
+        if any(map(self.blocks, self.predictions)):
+            return Verdict.BLOCKED
+        return Verdict.INCOMPLETE if self.failure or self.unchecked else Verdict.PASSED
+
+    @property
+    def exit_code(self) -> int:
+        return {Verdict.PASSED: 0, Verdict.INCOMPLETE: 3}.get(self.verdict, 1)
+
+    @property
+    def summary(self) -> str:
+        if not self.files:
+            return "Passed: there is no migration to run."
+        blocking = sum(map(self.blocks, self.predictions))
+        return (
+            f"{self.verdict.capitalize()}. Findings: {len(self.predictions):,}, of which "
+            f"{blocking:,} at {self.fail_on} or above. Files: {len(self.files):,}. "
+            f"Tables and views: {self.checked:,}."
+        )

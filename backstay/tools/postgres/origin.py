@@ -1,0 +1,96 @@
+"""Where the structure for a migration check comes from: a live source, or a schema dump."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from backstay.checks.migration_files import Ledger, Tool
+from backstay.checks.statements import Statement, statements_of
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.migration import Failure
+from backstay.domain.schema import TableName
+from backstay.settings import read_text
+from backstay.tools.postgres.ledgers import read_ledgers
+from backstay.tools.postgres.server import Server
+from backstay.tools.postgres.shadow import dump, is_pooled
+from backstay.tools.postgres.source import Source, read_sql
+
+MAX_DUMP_BYTES = 100_000_000
+
+_DUMPED_FROM = re.compile(r"^-- Dumped from database version (\d+)", re.MULTILINE)
+_SELECTION = ["--no-owner", "--no-privileges", "--no-tablespaces", "--encoding=UTF8"]
+_SELECTION += ["--exclude-schema=backstay_audit"]
+
+
+@dataclass(frozen=True)
+class LiveOrigin:
+    source: Source
+    version: int
+    search_path: str
+    roles: frozenset[str]
+    with_rows: frozenset[TableName]
+    ledgers: Mapping[Tool, Ledger]
+
+    def statements(self, server: Server) -> tuple[Statement, ...]:
+        with tempfile.TemporaryDirectory(prefix="backstay-structure-") as scratch:
+            file = Path(scratch, "structure.sql")
+            try:
+                dump(self.source, server, file, _SELECTION)
+            except UnavailableError as error:
+                raise UnavailableError(
+                    f"The structure of {self.source.name} could not be copied: {error}. The role "
+                    "needs SELECT on every table, as from pg_read_all_data; or give --schema."
+                ) from error
+            return _split(self.source.name, file.read_bytes().decode())
+
+
+@dataclass(frozen=True)
+class DumpOrigin:
+    version: int | None
+    search_path: str
+    dumped: tuple[Statement, ...]
+
+    def statements(self, server: Server) -> tuple[Statement, ...]:
+        return self.dumped
+
+
+Origin = LiveOrigin | DumpOrigin
+
+
+def from_source(source: Source, search_path: str | None, version: int | None) -> LiveOrigin:
+    with source.reading() as connection:
+        if is_pooled(connection):
+            raise InputError(
+                f"{source.name} is behind a pooler, which pg_dump would disturb. Give a direct "
+                "URL with --source, or a dump with --schema."
+            )
+        ((roles, with_rows, own_path),) = connection.execute(read_sql("origin"))
+        return LiveOrigin(
+            source,
+            version or connection.info.server_version // 10_000,
+            search_path or own_path,
+            frozenset(roles),
+            frozenset(TableName(*name) for name in with_rows),
+            read_ledgers(connection, search_path or own_path),
+        )
+
+
+def from_dump(file: Path, search_path: str | None, version: int | None) -> DumpOrigin:
+    try:
+        text = read_text(file, MAX_DUMP_BYTES)
+        dumped = _split(str(file), text)
+    except InputError as error:
+        raise InputError(f"{error} --schema takes what `pg_dump --schema-only` prints.") from None
+    stated = _DUMPED_FROM.search(text)
+    return DumpOrigin(
+        version or (int(stated[1]) if stated else None), search_path or "public", dumped
+    )
+
+
+def _split(name: str, text: str) -> tuple[Statement, ...]:
+    found = statements_of(name, text)
+    if isinstance(found, Failure):
+        raise InputError(f"The schema dump cannot be read at {found.place}: {found.error}.")
+    return found

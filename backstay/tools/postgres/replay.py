@@ -1,0 +1,189 @@
+"""Run migrations in a sandbox as their own tools would, and say whose fault an error is."""
+
+import re
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import psycopg
+from psycopg import errors
+
+from backstay.checks.migration_files import Migration, Wrapping
+from backstay.checks.sql_tree import walk
+from backstay.checks.statements import Statement
+from backstay.domain.migration import Failure
+from backstay.tools.postgres.origin import DumpOrigin
+from backstay.tools.postgres.sandbox import Sandbox, is_only_owner
+
+_DATA = {"insert_stmt", "update_stmt", "delete_stmt", "merge_stmt"}
+# They change no table's shape, so the check goes on where the sandbox cannot run them.
+_ADMINISTRATION = re.compile(
+    r"grant|role|owner|owned|privileges|database|system|publication|subscription|event_trig"
+    r"|extension|sec_label|comment|variable_set|check_point"
+)
+_NEEDS_NO_TRANSACTION = errors.ActiveSqlTransaction, errors.InvalidTransactionTermination
+_UNDEFINED = errors.UndefinedObject, errors.UndefinedFunction, errors.UndefinedTable
+_UNAVAILABLE = errors.FeatureNotSupported, errors.UndefinedFile, errors.InvalidCatalogName
+_ALREADY_THERE = errors.DuplicateTable, errors.DuplicateColumn, errors.DuplicateObject
+_ABOUT_ROWS = (
+    psycopg.IntegrityError,
+    errors.NoDataFound,
+    errors.NullValueNotAllowed,
+    errors.RaiseException,
+    errors.AssertFailure,
+)
+_OF_THE_MACHINE = ("tablespace ", "collation ")
+
+
+class Observer(Protocol):
+    def note_rows(self, statement: Statement) -> None:
+        """After every statement."""
+
+    def observe(self, statement: Statement) -> None:
+        """After each that may have changed the structure."""
+
+
+@dataclass
+class Replay:
+    sandbox: Sandbox
+    observer: Observer
+    notes: list[str] = field(default_factory=list)
+    _current: Statement | None = None
+
+    def run(self, migrations: Sequence[Migration], seconds: float) -> Failure | None:
+        """Stops at the first error, as the tools do."""
+        with self.sandbox.limited(seconds):
+            for migration in migrations:
+                statements = migration.statements
+                if isinstance(statements, Failure):
+                    return statements
+                try:
+                    self._run_file(statements, migration.wrapping)
+                except psycopg.Error as error:
+                    return self._failure(error, migration, seconds)
+        return None
+
+    def _run_file(self, statements: Sequence[Statement], wrapping: Wrapping) -> None:
+        connection = self.sandbox.connection
+        if not statements:
+            return
+        has_own = any(statement.kind == "transaction_stmt" for statement in statements)
+        self._current = statements[0]
+        if wrapping is not Wrapping.NEVER and not has_own:
+            connection.execute("BEGIN")
+        try:
+            for statement in statements:
+                self._step(statement)
+        except _NEEDS_NO_TRANSACTION:
+            if wrapping is not Wrapping.IF_POSSIBLE or has_own:
+                raise
+            if statements[1:]:
+                self.notes.append(
+                    f"{self._current.place} cannot run in a transaction. Give it a file of its "
+                    "own, unless your tool is set to run statements one by one."
+                )
+            connection.rollback()
+            self.observer.observe(statements[0])
+            self._run_file(statements, Wrapping.NEVER)
+            return
+        connection.commit()
+        connection.execute("RESET ALL")
+        self.observer.observe(statements[-1])
+
+    def _step(self, statement: Statement) -> None:
+        self._current, kind = statement, statement.kind
+        if self._is_arranged(statement):
+            return
+        is_inert = kind in _DATA or _is_administration(statement)
+        # No savepoint around DDL: its own transaction id is what gives a rewrite away.
+        is_guarded = (
+            is_inert and self.sandbox.is_in_transaction and not _sets_transaction(statement)
+        )
+        try:
+            with self.sandbox.connection.transaction() if is_guarded else nullcontext():
+                self.sandbox.execute(statement)
+        except psycopg.Error as error:
+            if not (is_inert and self._is_beside_the_point(statement, error)):
+                raise
+            self.notes.append(f"{statement.place} was passed over: {_words(error)}")
+            if kind == "create_extension_stmt":
+                self.sandbox.lacks.append(_words(error))
+        self.observer.note_rows(statement)
+        # Reading first would make a SET TRANSACTION after BEGIN fail.
+        is_opening = statement.fields.get("kind") in ("TRANS_STMT_BEGIN", "TRANS_STMT_START")
+        if not (is_inert or is_opening):
+            self.observer.observe(statement)
+
+    def _is_arranged(self, statement: Statement) -> bool:
+        """The sandbox has seen to it in its own way."""
+        fields = statement.fields
+        if statement.kind == "variable_set_stmt":
+            return fields.get("name") in ("role", "session_authorization")
+        if statement.kind in ("create_extension_stmt", "create_schema_stmt"):
+            return fields.get("extname", fields.get("schemaname")) in self.sandbox.prepared
+        return statement.kind == "create_role_stmt"
+
+    def _is_beside_the_point(self, statement: Statement, error: psycopg.Error) -> bool:
+        if statement.kind in _DATA:
+            # It takes values from rows that the copy lacks.
+            reads = any(
+                node.keys() & {"sub_link", "from_clause"} for node in walk(statement.fields)
+            )
+            return reads and isinstance(error, psycopg.IntegrityError)
+        is_refused = isinstance(error, (errors.InsufficientPrivilege, *_UNAVAILABLE))
+        return is_refused or self._is_missing_here(error)
+
+    def _is_missing_here(self, error: psycopg.Error) -> bool:
+        """The source may well have what the copy lacks."""
+        message, sandbox = error.diag.message_primary or "", self.sandbox
+        if not isinstance(error, _UNDEFINED):
+            return False
+        if message.startswith("role "):
+            return isinstance(sandbox.origin, DumpOrigin)
+        if message.startswith(_OF_THE_MACHINE):
+            return True
+        if isinstance(error, errors.UndefinedTable):
+            return any(f'{table.name}"' in message for table in sandbox.flawed)
+        return bool(sandbox.lacks or sandbox.flawed)
+
+    def _failure(self, error: psycopg.Error, migration: Migration, seconds: float) -> Failure:
+        assert self._current
+        place = self._current.place_of(int(error.diag.statement_position or 1) - 1)
+        if self.sandbox.is_out_of_time:
+            advice = "raise --timeout if it is meant to take longer"
+            return Failure(place, f"the limit of {seconds:g} s was reached", advice, False)
+        if isinstance(error, errors.InsufficientPrivilege):
+            doubt = "the check runs as an ordinary role"
+        elif self._is_missing_here(error):
+            doubt = "the copy lacks some of what the source may have"
+        elif error.diag.context and isinstance(error, _ABOUT_ROWS):
+            doubt = "it may rely on rows, and the copy has none"
+        elif self.sandbox.connection.closed:
+            doubt = "the connection to the copy ended"
+        else:
+            return Failure(place, _words(error), _advice(error, migration))
+        return Failure(place, _words(error), doubt, is_certain=False)
+
+
+def _is_administration(statement: Statement) -> bool:
+    return bool(_ADMINISTRATION.search(statement.kind)) or is_only_owner(statement)
+
+
+def _sets_transaction(statement: Statement) -> bool:
+    """That is refused inside a savepoint."""
+    return str(statement.fields.get("name")).upper().startswith("TRANSACTION")
+
+
+def _advice(error: psycopg.Error, migration: Migration) -> str | None:
+    if isinstance(error, _ALREADY_THERE):
+        return "if it has been applied already, name only the new files, or give --after"
+    if isinstance(error, _NEEDS_NO_TRANSACTION) and migration.wrapping is Wrapping.ALWAYS:
+        return "dbmate needs `-- migrate:up transaction:false` for this"
+    return None
+
+
+def _words(error: psycopg.Error) -> str:
+    said = error.diag.message_primary or str(error).strip().partition("\n")[0]
+    parts = (said, error.diag.message_detail, error.diag.message_hint)
+    return ". ".join("; ".join(part.splitlines()).rstrip(".") for part in parts if part)
