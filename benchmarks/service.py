@@ -59,7 +59,7 @@ def commit_to_case(server: Server) -> None:
 
 
 def pages(server: Server) -> None:
-    """A page's load, with 1,000 models and 10,000 cases; the targets are 2 s, and 1 s for an event."""
+    """With 1,000 models and 10,000 cases; the targets are 2 s for a page, and 1 s for an event."""
     for kind, models, cases in [
         ("floor", 4, 4),
         ("SQLite", 1_000, 10_000),

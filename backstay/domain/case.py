@@ -19,6 +19,8 @@ from backstay.domain.schema import TableName
 
 BACKSTAY = "backstay"
 OPENED = "opened"
+APPROVED = "approved"
+NOT_APPLIED = "not applied"
 
 
 class Status(StrEnum):
@@ -108,6 +110,15 @@ class Case:
         """The entry that gave the case its status."""
         return next(e for e in reversed(self.history) if e.action in (self.status, OPENED))
 
+    @property
+    def setback(self) -> Entry | None:
+        """Why an approved plan did not take effect, until anything else happens."""
+        return self.history[-1] if self.history[-1].action == NOT_APPLIED else None
+
+    def is_worth_agents(self, least: Severity) -> bool:
+        """One that has become milder still needs them, to keep its incident true."""
+        return self.severity.rank >= least.rank or self.incident is not None
+
     def noting(self, actor: str, action: str, reason: str) -> "Case":
         entry = Entry(datetime.now(UTC), actor, action, reason)
         return replace(self, history=(*self.history, entry))
@@ -137,3 +148,4 @@ class CaseSummary:
     opened_at: datetime
     moved_at: datetime
     incident: IncidentState | None
+    has_setback: bool

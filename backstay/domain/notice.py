@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from backstay.domain.case import OPENED, Case, Entry, Status
+from backstay.domain.case import APPROVED, NOT_APPLIED, OPENED, Case, Entry, Status
 from backstay.domain.protection import Owner
 
 
@@ -13,6 +13,7 @@ class Occasion(StrEnum):
     VERDICT = "verdict"
     ESCALATION = "escalation"
     NOT_INVESTIGATED = "not investigated"
+    NOT_APPLIED = "not applied"
     RESOLUTION = "resolution"
 
 
@@ -39,12 +40,20 @@ class Delivery:
     failures: int = 0
     error: str | None = None
 
+    @property
+    def subject(self) -> tuple[object, ...]:
+        """Deliveries with one subject and one channel make one message."""
+        if self.manner is Manner.ALONE:
+            return self.case, self.entry
+        return (self.manner,) if self.manner is Manner.DIGEST else (self.manner, self.occasion)
+
 
 _OCCASIONS: dict[str, Occasion] = {
     OPENED: Occasion.OPENING,
     Status.REVIEWED: Occasion.VERDICT,
     Status.ESCALATED: Occasion.ESCALATION,
     Status.FAILED: Occasion.NOT_INVESTIGATED,
+    NOT_APPLIED: Occasion.NOT_APPLIED,
     Status.RESOLVED: Occasion.RESOLUTION,
     Status.DISMISSED: Occasion.RESOLUTION,
 }
@@ -52,10 +61,10 @@ _OCCASIONS: dict[str, Occasion] = {
 
 def occasions(case: Case, told: int) -> list[tuple[Occasion, Entry]]:
     """From the history after its first `told` entries. Failing again is no news."""
-    found, status = [], None
+    found, last = [], None
     for number, entry in enumerate(case.history):
-        if number >= told and entry.action in _OCCASIONS and entry.action != status:
+        if number >= told and entry.action in _OCCASIONS and entry.action != last:
             found.append((_OCCASIONS[entry.action], entry))
-        if entry.action in list(Status):
-            status = entry.action
+        if entry.action in (*Status, APPROVED, NOT_APPLIED):
+            last = entry.action
     return found

@@ -67,7 +67,7 @@ class Forecast:
         return self._before.keys()
 
     def note_rows(self, statement: Statement) -> None:
-        """A table that the migration fills would have rows in the source, though it has none here."""
+        """A table that the migration fills would have rows in the source, but has none here."""
         names = _FILLS.findall(statement.text)
         into = statement.fields.get("into") or statement.fields.get("into_clause")
         if into and not into.get("skip_data"):
@@ -128,7 +128,7 @@ def _identity(finding: Finding) -> str:
 
 
 def _known(finding: Finding) -> Finding:
-    """Here the statement is at hand, so a rewrite is as sure as one that the audit trail confirms."""
+    """The statement is at hand, so a rewrite is as sure as one that the audit trail confirms."""
     if finding.kind is not Kind.COLUMN_REWRITTEN:
         return finding
     return replace(

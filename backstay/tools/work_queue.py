@@ -58,7 +58,10 @@ class SharedQueue:
                         yield
                 finally:
                     worker.cancel()
-                    loop.run(asyncio.wait([worker]))
+                    # Gathered, or asyncio would log its failure as one that nobody looked at.
+                    loop.get_loop().run_until_complete(
+                        asyncio.gather(worker, return_exceptions=True)
+                    )
                 worker.result()
                 raise UnavailableError("The worker lost its connection to the state store.")
             finally:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.domain.case import BACKSTAY, Case
+from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case
 from backstay.domain.errors import BackstayError, RefusedError, UnavailableError
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Commit, Decision, Repair, Stage
@@ -119,6 +119,21 @@ def undo(
     return _verify(workspace, found_in, plan_id)
 
 
+def note_setback(workspace: Workspace, plan_id: str, failure: BackstayError) -> None:
+    """Record why an approved plan did not run. The same failure again adds nothing."""
+    store, reason = workspace.store, f"Plan {plan_id}: {failure}"
+    with store.transaction():
+        repair = store.repairs.get(plan_id)
+        if repair.stage is not Stage.APPROVED:
+            return
+        if isinstance(failure, RefusedError):
+            # It would only be refused again, so the approval lapses.
+            store.repairs.save(replace(repair, stage=Stage.PROPOSED))
+        case = store.cases.get(repair.case)
+        if not (case.setback and case.setback.reason == reason):
+            store.cases.save(case.noting(BACKSTAY, NOT_APPLIED, reason))
+
+
 def _start(workspace: Workspace, repair: Repair) -> Repair:
     authorise.require_runnable(workspace, repair, workspace.store.cases.get(repair.case))
     if repair.stage is not Stage.APPROVED:
@@ -158,14 +173,11 @@ def _carry_out(workspace: Workspace, source: Source, repair: Repair) -> None:
         Stage.UNDONE if is_undo else Stage.APPLIED
     ):
         return
-    with store.transaction():
-        if isinstance(failure, RefusedError) and not is_undo:
-            # It would only be refused again, so the approval lapses.
-            store.repairs.update(repair.id, lambda now: replace(now, stage=Stage.PROPOSED))
-        action = "not undone" if is_undo else "not applied"
-        store.cases.update(
-            repair.case, lambda case: case.noting(BACKSTAY, action, f"Plan {repair.id}: {failure}")
-        )
+    if is_undo:
+        reason = f"Plan {repair.id}: {failure}"
+        store.cases.update(repair.case, lambda case: case.noting(BACKSTAY, "not undone", reason))
+    else:
+        note_setback(workspace, repair.id, failure)
     raise failure
 
 

@@ -5,10 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import CaseSummary, Status
+from backstay.domain.case import BACKSTAY, Case, CaseSummary, Status
 from backstay.domain.finding import ScanRecord, Severity, stable_id
-from backstay.domain.repair import Repair
+from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import TableName
+from backstay.workflows.duty import log
 from backstay.workflows.investigate import model_on_demand, take
 from backstay.workflows.respond import follow_decisions
 from backstay.workflows.scan import check_source
@@ -35,8 +36,7 @@ def attend(workspace: Workspace, case_id: str) -> None:
     case = store.cases.get(case_id)
     (source,) = workspace.sources(case.source)
     with model_on_demand(workspace, settings.watch.model_calls_per_hour) as model:
-        is_worth_it = case.severity.rank >= settings.notifications.min_severity.rank
-        if case.status.awaits_agents and is_worth_it:
+        if case.status.awaits_agents and case.is_worth_agents(settings.notifications.min_severity):
             workspace.say(f"Investigating case {case.id}: {case.title}")
             if take(workspace, case.id, source, model, lambda case, event: None):
                 patience = timedelta(seconds=settings.watch.quiet_seconds)
@@ -50,7 +50,17 @@ def attend(workspace: Workspace, case_id: str) -> None:
     for done in repairs.done:
         workspace.say(f"Applied plan {done.repair.id}, and case {case.id} is {done.case.status}")
     for reason in repairs.refused:
-        workspace.say(reason)
+        log.warning(reason, extra={"case": case.id})
+
+
+def give_up(workspace: Workspace, case_id: str, reason: str) -> None:
+    """So that the owners get the bare finding, and the next try waits its turn."""
+
+    def change(case: Case) -> Case:
+        is_waiting = case.status is Status.INVESTIGATING
+        return case.moved(Status.FAILED, BACKSTAY, reason) if is_waiting else case
+
+    workspace.store.cases.update(case_id, change)
 
 
 class Agenda:
@@ -59,6 +69,7 @@ class Agenda:
     def __init__(self, workspace: Workspace) -> None:
         self._store, self._settings = workspace.store, workspace.settings
         self._generation = -1
+        self.problem: str | None = None
         self._waiting: list[CaseSummary] = []
         self._repairs: list[Repair] = []
         self._scans: dict[str, ScanRecord] = {}
@@ -76,10 +87,18 @@ class Agenda:
             self._repairs = [
                 r for r in store.repairs.to_follow_up(remediating) if r.source in sources
             ]
-            self._generation = generation
+            self._generation, self.problem = generation, self._first_problem()
 
-    def failed(self) -> list[CaseSummary]:
-        return [case for case in self._waiting if case.status is Status.FAILED]
+    def _first_problem(self) -> str | None:
+        for summary in self._waiting:
+            if summary.status is Status.FAILED:
+                reason = self._store.cases.get(summary.id).last_move.reason
+                return f"Case {summary.id} is not investigated. {reason}"
+        for repair in self._repairs:
+            is_approved = repair.stage in (Stage.APPROVED, Stage.APPLYING)
+            if is_approved and (setback := self._store.cases.get(repair.case).setback):
+                return f"Case {repair.case} is not repaired. {setback.reason}"
+        return None
 
     def sources_to_scan(self) -> set[str]:
         """Those with a case that has been quiet for long enough, and needs a scan to confirm it."""

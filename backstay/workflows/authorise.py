@@ -125,7 +125,10 @@ def require_accepted(hazards: Sequence[Hazard], kinds: Collection[HazardKind]) -
             raise RefusedError(f"{hazard} Such rows cannot be accepted: correct them first.")
     if missing := [hazard for hazard in hazards if hazard.kind not in kinds]:
         flags = " ".join(dict.fromkeys(f"--accept {hazard.kind}" for hazard in missing))
-        raise RefusedError(f"{' '.join(map(str, missing))} To go ahead knowingly, add {flags}.")
+        raise RefusedError(
+            f"{' '.join(map(str, missing))} To go ahead knowingly, accept each hazard by name "
+            f"(on the command line: {flags})."
+        )
 
 
 def hazard_kinds(names: Collection[str]) -> set[HazardKind]:

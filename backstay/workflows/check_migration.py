@@ -12,7 +12,7 @@ from backstay.checks.suppress import apply_suppressions
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
 from backstay.domain.migration import MigrationReport, Place, Prediction, Reach
-from backstay.domain.protection import ProtectionMap
+from backstay.domain.protection import Owner, ProtectionMap
 from backstay.domain.schema import Relation, TableName
 from backstay.settings import SourceSettings
 from backstay.tools.datahub.catalog import is_configured
@@ -181,7 +181,7 @@ def _unchecked(
 
 
 def _prediction(finding: Finding, place: Place, protection: ProtectionMap | None) -> Prediction:
-    reach, owners = [], ()
+    reach, owners = list[Reach](), tuple[Owner, ...]()
     if protection:
         names = (*(effect.table for effect in finding.effects), finding.table)
         tables = [protection.table(finding.source, name) for name in names]

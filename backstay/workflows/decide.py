@@ -34,7 +34,7 @@ def close(
 
 def require_reason(reason: str) -> None:
     if not reason.strip():
-        raise InputError("The reason is empty. Say why with --reason; it goes on record.")
+        raise InputError("The reason is empty. Say why: it goes on record.")
 
 
 def _decide(

@@ -71,7 +71,7 @@ class Dossier:
 
 def run_of(workspace: Workspace, case_id: str) -> Run:
     case = workspace.store.cases.get(case_id)
-    is_wanted = case.severity.rank >= workspace.settings.notifications.min_severity.rank
+    is_wanted = case.is_worth_agents(workspace.settings.notifications.min_severity)
     return Run(case, tuple(transcripts(workspace.store.cases.events(case.id))), is_wanted)
 
 

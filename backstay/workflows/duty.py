@@ -30,9 +30,20 @@ class Duty:
     steps: Callable[[], Steps]
     # Cuts the pause short.
     wake: threading.Event = field(default_factory=threading.Event)
-    problem: str | None = None
+    # With this, it is not well until its first step has ended, nor while one takes longer.
+    longest_step: float | None = None
     failures: int = 0
     step_seconds: float = 0
+    _problem: str | None = None
+    _step_began: float | None = None
+
+    @property
+    def problem(self) -> str | None:
+        if self.longest_step is None:
+            return self._problem
+        if (began := self._step_began) and time.monotonic() - began > self.longest_step:
+            return f"A step has taken more than {self.longest_step:.0f} s."
+        return self._problem or (None if self.step_seconds else "Starting.")
 
     def run(self, stopping: threading.Event, longest_pause: float) -> None:
         pause = 0.5
@@ -40,7 +51,7 @@ class Duty:
             try:
                 with closing(self.steps()) as steps:
                     while not stopping.is_set():
-                        started = time.monotonic()
+                        started = self._step_began = time.monotonic()
                         rest = next(steps)
                         self.step_seconds, pause = time.monotonic() - started, 0.5
                         self._report(rest.problem)
@@ -52,7 +63,7 @@ class Duty:
                 self._report(str(error))
             except Exception as error:  # A fault in one step must not end the watch.
                 log.exception("Unexpected error", extra={"duty": self.name})
-                self._report(f"Unexpected {type(error).__name__}; the log has the traceback.")
+                self._report(unexpected(error))
             self.failures += 1
             pause = min(2 * pause, longest_pause)
             self._pause(pause, stopping)
@@ -63,8 +74,13 @@ class Duty:
 
     def _report(self, problem: str | None) -> None:
         """Logs only changes, so that an outage is two lines."""
-        if problem and problem != self.problem:
+        if problem and problem != self._problem:
             log.warning(problem, extra={"duty": self.name})
-        elif self.problem and not problem:
+        elif self._problem and not problem:
             log.info("Recovered", extra={"duty": self.name})
-        self.problem = problem
+        self._problem, self._step_began = problem, None
+
+
+def unexpected(error: Exception) -> str:
+    """Without its text, which may hold a secret."""
+    return f"Unexpected {type(error).__name__}; the log has the traceback."

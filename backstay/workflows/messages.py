@@ -16,6 +16,7 @@ _HEADINGS = {
     Occasion.VERDICT: "Reviewed",
     Occasion.ESCALATION: "Escalated",
     Occasion.NOT_INVESTIGATED: "Not investigated",
+    Occasion.NOT_APPLIED: "Not repaired",
     Occasion.RESOLUTION: "Closed",
 }
 
@@ -45,7 +46,11 @@ def alarm(cases: Sequence[Case], settings: Settings) -> Message:
         "So much at once points to one cause, such as a restore or a wrong database in the "
         "settings. The owners will find these cases in their digests.\n"
     )
-    return Message(title, advice + _listing(cases, settings), Tone.FAILURE, f"alarm-{cases[0].id}")
+    return Message(title, advice + _listing(cases, settings), Tone.FAILURE, "alarm")
+
+
+def all_clear() -> Message:
+    return Message("Closed: widespread drift", "All its cases are closed.", Tone.SUCCESS, "alarm")
 
 
 def _facts(case: Case) -> Iterator[str]:
@@ -59,6 +64,9 @@ def _outcome(case: Case, occasion: Occasion, entry: Entry) -> Iterator[str]:
     found = case.investigation
     if occasion is Occasion.NOT_INVESTIGATED:
         yield f"This is the bare finding: it was not investigated. {entry.reason}"
+        return
+    if occasion is Occasion.NOT_APPLIED:
+        yield f"The approved fix has not taken effect. {entry.reason}"
         return
     if cause := found.cause:
         yield f"The model's hypothesis ({cause.confidence} confidence): {cause.hypothesis}"

@@ -75,6 +75,7 @@ def _address(workspace: Workspace) -> None:
     """Turn what is new in the cases' histories into deliveries."""
     store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
     loud: list[tuple[Case, Occasion, Entry]] = []
+    closed: list[tuple[Case, Entry]] = []
     for case, told in store.cases.untold():
         manners = {delivery.manner for delivery in store.deliveries.of_case(case.id).values()}
         was_told = bool(manners - {Manner.DIGEST})
@@ -82,7 +83,7 @@ def _address(workspace: Workspace) -> None:
             if entry.at < now - _OLD_NEWS:
                 continue
             if occasion is Occasion.RESOLUTION:
-                loud += [(case, occasion, entry)] if was_told else []
+                closed.append((case, entry))
             elif case.severity.rank < settings.min_severity.rank and not was_told:
                 _add(workspace, case, Manner.DIGEST)
             elif occasion is not Occasion.OPENING:
@@ -94,6 +95,33 @@ def _address(workspace: Workspace) -> None:
         _add(
             workspace, case, Manner.DIGEST if case.id in alarmed else Manner.ALONE, occasion, entry
         )
+    _close(workspace, closed)
+
+
+def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
+    """Tell exactly those who were alerted, whoever owns the table by now."""
+    store, now, alarmed = workspace.store, datetime.now(UTC), None
+    for case, entry in closed:
+        earlier = store.deliveries.of_case(case.id).values()
+        alerted = [
+            (told.owner, told.channel) if told.failures < _FAILURES_BEFORE_FALLBACK else (None, 0)
+            for told in earlier
+            if told.manner is Manner.ALONE
+        ]
+        for owner, channel in dict.fromkeys(alerted):
+            notice = Delivery(
+                case.id, Manner.ALONE, owner, now, channel, Occasion.RESOLUTION, entry
+            )
+            store.deliveries.add(notice, now)
+        alarmed = case if _alarms(workspace, case.id) else alarmed
+    if alarmed and not any(_alarms(workspace, case.id) for case in store.cases.open()):
+        all_clear = Delivery(alarmed.id, Manner.ALARM, None, now, occasion=Occasion.RESOLUTION)
+        store.deliveries.add(all_clear, now)
+
+
+def _alarms(workspace: Workspace, case_id: str) -> list[Delivery]:
+    deliveries = workspace.store.deliveries.of_case(case_id).values()
+    return [delivery for delivery in deliveries if delivery.manner is Manner.ALARM]
 
 
 def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
@@ -108,8 +136,7 @@ def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
     alarmed = {
         case_id
         for case_id in crowd
-        for delivery in store.deliveries.of_case(case_id).values()
-        if delivery.manner is Manner.ALARM and delivery.created_at > now - _ALARM_HOLDS
+        if any(alarm.created_at > now - _ALARM_HOLDS for alarm in _alarms(workspace, case_id))
     }
     fresh = [case for case in crowd.values() if case.id not in alarmed]
     if len({owner.urn for case in fresh for owner in case.owners}) <= settings.max_people:
@@ -144,12 +171,13 @@ def _deliver(workspace: Workspace, flush: bool) -> Notified:
         _, url = _channel(settings, delivery)
         # One that waits for its retry goes along, so that a resolution never overtakes it.
         if number in due or (delivery.failures and url in channels):
-            is_alone = delivery.manner is Manner.ALONE
-            subject = (delivery.case, delivery.entry) if is_alone else delivery.manner
-            batches[url, subject][number] = delivery
+            batches[url, delivery.subject][number] = delivery
     down: dict[str, str] = {}
     for (url, _), batch in batches.items():
         names = ", ".join(dict.fromkeys(_channel(settings, item)[0] for item in batch.values()))
+        if _has_gone(workspace, url, batch):
+            _settle(workspace, batch, None)
+            continue
         if url not in down:
             message = _message(workspace, batch.values())
             try:
@@ -159,6 +187,15 @@ def _deliver(workspace: Workspace, flush: bool) -> Notified:
                 down[url] = f"Could not notify {names}: {error}. The message waits in the store."
         _settle(workspace, batch, down.get(url))
     return replace(result, errors=list(down.values()))
+
+
+def _has_gone(workspace: Workspace, url: str, batch: Batch) -> bool:
+    """The fallback may have had it already, for another owner."""
+    first, settings = next(iter(batch.values())), workspace.settings.notifications
+    return first.manner is Manner.ALONE and any(
+        sent.subject == first.subject and _channel(settings, sent)[1] == url
+        for sent in workspace.store.deliveries.sent(first.case)
+    )
 
 
 def _channel(settings: NotificationSettings, delivery: Delivery) -> tuple[str, str]:
@@ -177,6 +214,8 @@ def _message(workspace: Workspace, batch: Iterable[Delivery]) -> Message:
     if first.manner is Manner.ALONE:
         assert first.entry
         return messages.about_case(cases[0], first.occasion, first.entry, settings)
+    if (first.manner, first.occasion) == (Manner.ALARM, Occasion.RESOLUTION):
+        return messages.all_clear()
     return (messages.alarm if first.manner is Manner.ALARM else messages.digest)(cases, settings)
 
 

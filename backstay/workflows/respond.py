@@ -91,7 +91,7 @@ def follow_decisions(
     """Apply the plans that a person or a tier has approved, and release their paused graphs."""
     store, repairs = workspace.store, Repairs()
     for repair in awaited:
-        from backstay.workflows.apply import apply_to
+        from backstay.workflows.apply import apply_to, note_setback
         from backstay.workflows.authorise import approve_by_tier
 
         try:
@@ -103,5 +103,6 @@ def follow_decisions(
                 workspace.say(f"Applying plan {repair.id} to {repair.table}")
                 repairs.done.append(apply_to(workspace, source, repair.id))
         except (RefusedError, UnavailableError) as error:
+            note_setback(workspace, repair.id, error)
             repairs.refused.append(f"Plan {repair.id} was not applied. {error}")
     return repairs

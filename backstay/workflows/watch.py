@@ -9,14 +9,15 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from backstay.domain.errors import BackstayError, InputError, StoppedError, UnavailableError
+from backstay.domain.schema import TableName
 from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.models import require_model
 from backstay.tools.notifications import require_channels
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.source import Source
-from backstay.workflows.attend import Agenda, attend
+from backstay.workflows.attend import Agenda, attend, give_up
 from backstay.workflows.discover import discover
-from backstay.workflows.duty import Duty, Rest, Steps, log
+from backstay.workflows.duty import Duty, Rest, Steps, log, unexpected
 from backstay.workflows.notify import notify
 from backstay.workflows.scan import check_source, left_behind
 from backstay.workflows.workspace import Workspace
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 # The trail is polled, since LISTEN works neither on a replica nor through a transaction pooler.
 _AUDIT_POLL_SECONDS = 0.2
 _TICK_SECONDS = 0.5
+_LONGEST_SCAN = 600
 # Under the 30 s that Kubernetes allows. A repair that is cut off rolls back.
 _GRACE_SECONDS = 25
 
@@ -38,7 +40,10 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
     require_channels(settings.notifications)
     if works:
         require_model(settings.model)
-    scans = {s.name: Duty(f"scan {s.name}", partial(_scan, workspace, s)) for s in sources}
+    scans = {
+        s.name: Duty(f"scan {s.name}", partial(_scan, workspace, s), longest_step=_LONGEST_SCAN)
+        for s in sources
+    }
     duties = [*scans.values()]
     duties += [
         Duty(f"audit {s.name}", partial(_listen, workspace, s, scans[s.name])) for s in sources
@@ -84,6 +89,7 @@ def on_duty(workspace: Workspace, duties: Sequence[Duty]) -> Iterator[None]:
 def _scan(workspace: Workspace, source: Source) -> Steps:
     settings = workspace.settings.watch
     patience, known = timedelta(seconds=settings.quiet_seconds), set()
+    missed: set[TableName | None] = set()
     while True:
         started, protection = time.monotonic(), workspace.store.protection_map()
         left_behind(workspace, protection)
@@ -99,11 +105,14 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         known = {finding.signature for finding in found.findings}
         if seconds > 1:  # Steady DDL must not keep a large source busy with scans.
             workspace.stopping.wait(min(seconds, settings.scan_seconds))
-        idle = f"Nothing is watched in {source.name}: no model reads it, and nothing is pinned."
+        # Missed once is routine, since any migration locks its table.
+        lasting = [item for item in found.unchecked if item.table in missed]
+        missed = {item.table for item in found.unchecked}
+        problem = f"{lasting[0].table} is unchecked: {lasting[0].reason}" if lasting else None
+        if not found.checked:
+            problem = f"Nothing is watched in {source.name}: no model reads it, nothing is pinned."
         soon = min(settings.scan_seconds, settings.retry_seconds)
-        yield Rest(
-            soon if found.unchecked else settings.scan_seconds, None if found.checked else idle
-        )
+        yield Rest(soon if found.unchecked else settings.scan_seconds, problem)
 
 
 def _listen(workspace: Workspace, source: Source, scan: Duty) -> Steps:
@@ -169,9 +178,7 @@ def _follow_cases(workspace: Workspace, scans: dict[str, Duty]) -> Steps:
         agenda.refresh()
         for source in agenda.sources_to_scan():
             scans[source].wake.set()
-        failed = [workspace.store.cases.get(case.id) for case in agenda.failed()[:1]]
-        why = (f"Case {case.id} is not investigated. {case.last_move.reason}" for case in failed)
-        yield Rest(_TICK_SECONDS, next(why, None))
+        yield Rest(_TICK_SECONDS, agenda.problem)
 
 
 def _work_alone(workspace: Workspace) -> Steps:
@@ -213,8 +220,9 @@ def _attend(workspace: Workspace, case_id: str) -> None:
                 attend(workspace, case_id)
     except BackstayError as error:
         log.warning(str(error), extra={"case": case_id})
-    except Exception:
+    except Exception as error:
         log.exception("Unexpected error", extra={"case": case_id})
+        give_up(workspace, case_id, unexpected(error))
 
 
 def _queue(workspace: Workspace) -> "SharedQueue":

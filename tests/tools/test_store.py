@@ -138,14 +138,16 @@ def test_a_search_is_paged_and_takes_words_as_text_in_any_case(state):
     assert found("t_5") == found("' or 1=1 --\0") == (0, [])
 
 
-def test_a_model_is_exposed_to_its_open_cases_only(state):
+def test_a_model_is_exposed_to_a_case_until_it_is_closed_and_its_drift_is_gone(state):
     model = crowd.model(1)
     raised = Incident("urn:li:incident:1", IncidentState.ACTIVE)
     state.cases.save(replace(crowd.case(1, Severity.MEDIUM, [model]), incident=raised))
     state.cases.save(worst := crowd.case(2, Severity.CRITICAL, [model]))
     exposure = state.listings.exposures()[model.urn]
     assert (exposure.worst.id, exposure.cases, exposure.incidents) == (worst.id, 2, 1)
-    state.cases.save(worst.moved(Status.RESOLVED, "ana", "Done."))
+    state.cases.save(closed := worst.moved(Status.RESOLVED, "ana", "Done."))
+    assert state.listings.exposures()[model.urn].worst.id == worst.id
+    state.cases.save(replace(closed, current=False))
     assert state.listings.exposures()[model.urn].worst.severity is Severity.MEDIUM
 
 

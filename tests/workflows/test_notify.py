@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from urllib.parse import urlsplit
 
 import pytest
@@ -206,3 +207,39 @@ def test_a_test_goes_to_every_route_and_names_the_one_that_fails(webhook, cli):
 def test_routes_need_a_fallback(cli):
     cli.configure("notifications.routes", ana="json://127.0.0.1/ana")
     assert "set fallback" in cli.json("notify", code=2)["error"]
+
+
+def test_a_resolution_goes_to_those_who_were_alerted_whoever_owns_it_now(webhook, cli):
+    routes = {name: webhook.channel(name) for name in ("owner1", "owner2")}
+    cli.configure("notifications.routes", **routes)
+    case = crowd.case(1, models=[crowd.model(1)])
+    reviewed(case)
+    heir = replace(case.models[0], owners=crowd.model(2).owners)
+    workspace().store.cases.update(case.id, lambda now: replace(now, models=(heir,)))
+    cli.json("cases", "dismiss", case.id, "--reason", "Known.", code=0)
+    assert webhook.told() == [("owner1", "Reviewed"), ("owner1", "Closed")]
+
+
+def test_the_fallback_hears_once_though_it_stands_in_twice(webhook, cli):
+    cli.configure("notifications.routes", owner1=webhook.channel("own"))
+    webhook.broken.add("own")
+    case = crowd.case(1, models=[crowd.model(1), crowd.model(2)])
+    reviewed(case)
+    assert [cli("notify").code for _ in range(3)] == [3, 3, 0]
+    webhook.broken.clear()
+    cli.json("cases", "dismiss", case.id, "--reason", "Known.", code=0)
+    assert webhook.told() == [("fallback", "Reviewed"), ("fallback", "Closed")]
+
+
+@pytest.mark.parametrize("at_once", [False, True])
+def test_many_resolutions_raise_no_alarm_and_end_one(at_once, webhook, cli):
+    cases = [crowd.case(number, models=[crowd.model(number)]) for number in range(11)]
+    for batch in [cases] if at_once else [[case] for case in cases]:
+        reviewed(*batch)
+    here = workspace()
+    for batch in (cases[:1], cases[1:]) if at_once else (cases,):
+        for case in batch:
+            here.store.cases.update(case.id, lambda now: now.moved(Status.RESOLVED, "ana", "Ok."))
+        notify(here)
+    expected = ["WIDESPREAD", "Closed:"] if at_once else ["Reviewed"] * 11 + ["Closed"] * 11
+    assert [what for _, what in webhook.told()] == expected

@@ -93,3 +93,12 @@ def test_the_plan_on_show_is_the_one_that_a_decision_would_touch(pinned, model, 
     (plan,) = cli.json("plan")["plans"]
     cli.configure("sources.shop", tier="observe")
     assert the_case(cli).repair.id == plan["id"] and "observe" in the_case(cli).obstacle
+
+
+def test_closing_a_case_does_not_make_its_models_healthy_while_the_drift_stays(shop, cli):
+    shop.retype()
+    cli.json("scan")
+    cli.json("cases", "dismiss", the_case(cli).case.id, "--reason", "Later.", code=0)
+    assert set(standings().values()) == {"at risk"}
+    cli.json("accept", "orders", "--reason", "The model was retrained.", code=0)
+    assert set(standings().values()) == {"healthy"}

@@ -9,6 +9,8 @@ import pytest
 
 from backstay.tools.postgres.server import Server, create_cluster, server_folder, serving
 from backstay.tools.programs import free_port
+from backstay.workflows.duty import Duty, Rest
+from backstay.workflows.watch import on_duty, watch_duties
 from tests.support import eventually, stores, workspace
 from tests.support.database import Database
 from tests.support.scripted_model import approve, choose
@@ -286,3 +288,71 @@ def test_it_does_not_start_on_wrong_settings(command, section, values, cause, cl
     service = start(command)
     assert service.process.wait(90) == 2
     assert cause in service.output and "dummy-secret" not in service.output
+
+
+def test_an_approved_plan_that_cannot_run_is_told_once_and_runs_later(
+    shop, hub, model, webhook, database, cli, watch
+):
+    cli.configure("sources.shop", repair_url=database.url(), lock_timeout_seconds=0.05)
+    service = watch()
+    shop.retype()
+    plan = only(cli, "reviewed")["plan"]["id"]
+    with database.holding("select from orders"):
+        cli.json("approve", plan, code=0)
+        eventually(lambda: service.output.count("was not applied") > 1)
+        eventually(lambda: "is not repaired" in service.problems().get("cases", ""))
+    eventually(lambda: webhook.received[2:] and not service.problems())
+    assert [what for _, what in webhook.told()] == ["Reviewed", "Not", "Closed"]
+    assert [e["action"] for e in cases(cli)[0]["history"]].count("not applied") == 1
+
+
+def test_a_case_with_an_incident_is_investigated_however_mild_it_becomes(
+    shop, hub, model, database, cli, watch
+):
+    watch()
+    shop.retype()
+    database.run("alter table orders add channel text")
+    eventually(lambda: len(only(cli, "reviewed")["findings"]) == 2)
+    shop.revert()
+    eventually(lambda: len(only(cli, "reviewed")["findings"]) == 1)
+
+
+def test_a_table_that_stays_unchecked_is_not_healthy(pinned, model, database, watch):
+    pinned("create table t(a int); create table u(a int)")
+    database.run("alter table t add b int default 1")
+    with database.holding("lock t"):
+        service = watch()
+        eventually(lambda: "public.t is unchecked" in service.problems().get("scan shop", ""))
+    eventually(lambda: not service.problems())
+
+
+def test_a_duty_is_not_well_before_its_first_step_ends_or_while_one_hangs():
+    gate, stopping = threading.Semaphore(0), threading.Event()
+
+    def steps():
+        while gate.acquire():
+            yield Rest(3600)
+
+    duty = Duty("scan", steps, longest_step=3600)
+    threading.Thread(target=duty.run, args=(stopping, 1), daemon=True).start()
+    assert duty.problem == "Starting."
+    gate.release()
+    eventually(lambda: duty.problem is None)
+    duty.longest_step = 0
+    duty.wake.set()
+    eventually(lambda: "has taken more" in (duty.problem or ""))
+    stopping.set()
+    gate.release()
+
+
+def test_a_crash_in_an_investigation_leaves_the_bare_finding(
+    pinned, model, database, cli, monkeypatch
+):
+    pinned("create table t(a int)")
+    database.run("alter table t rename a to b")
+    cli.configure("watch", quiet_seconds=0)
+    monkeypatch.setattr("backstay.workflows.attend.take", lambda *_: 1 / 0)
+    here = workspace()
+    with on_duty(here, watch_duties(here)):
+        (case,) = eventually(lambda: here.store.cases.with_status(["failed"]))
+    assert "ZeroDivisionError" in case.last_move.reason

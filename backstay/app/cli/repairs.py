@@ -52,7 +52,7 @@ def approve(
     by: By = None,
     json: Json = False,
 ) -> None:
-    """Approve a plan. The next `respond` applies it, or `apply` does now."""
+    """Approve a plan. `watch` or the next `respond` applies it, or `apply` does now."""
     from backstay.app.cli import as_json
     from backstay.workflows.authorise import approve
 
@@ -61,7 +61,7 @@ def approve(
         show_json(as_json.repair(repair))
     else:
         show(f"Approved plan {repair.id}: {repair.plan.summary}", "green")
-        show(f"The next `backstay respond` applies it. To do so now: backstay apply {repair.id}")
+        show(f"`watch` or the next `respond` applies it. To do so now: backstay apply {repair.id}")
 
 
 def reject(plan_id: PlanId, reason: Reason, by: By = None, json: Json = False) -> None:

@@ -22,7 +22,7 @@ from backstay.workflows.write_back import WriteBack
 def draw(visit: Visit, found: Dossier) -> None:
     case, repair = found.case, found.repair
     can_undo = repair is not None and repair.stage is Stage.APPLIED
-    if not (case.status.is_open or can_undo):
+    if not (case.status.is_open or case.current or can_undo):
         return
     with st.container(border=True, key="decision"):
         if not visit.visitor.may_act:
@@ -37,7 +37,7 @@ def draw(visit: Visit, found: Dossier) -> None:
             _undo(visit, repair, reason)
         elif repair and repair.is_open:
             _plan(visit, found, repair, reason)
-        if case.status.is_open:
+        if case.status.is_open or case.current:
             has_choice = can_undo or (repair and repair.is_open) or case.status.awaits_agents
             with st.expander("Other choices", expanded=not has_choice):
                 _others(visit, case, reason)
@@ -113,7 +113,9 @@ def _others(visit: Visit, case: Case, reason: str) -> None:
         "Resolve": (partial(close, Status.RESOLVED), "It was dealt with. The baseline stays."),
         "Dismiss": (partial(close, Status.DISMISSED), "It needs no action. The baseline stays."),
     }
-    if case.incident or not case.dataset:
+    if not case.status.is_open:
+        choices = {"Accept the change": choices["Accept the change"]}
+    elif case.incident or not case.dataset:
         del choices["Raise the incident"]
     for label, (action, meaning) in choices.items():
         with st.container(horizontal=True, vertical_alignment="center"):

@@ -55,6 +55,7 @@ class Cases:
             "is_current": case.current,
             "incident_pending": bool(case.incident and case.incident.pending),
             "incident_state": case.incident and case.incident.state,
+            "has_setback": case.setback is not None,
             "severity": case.severity.rank,
             "reach": len(case.affected),
             "moved_at": stamp(case.last_move.at),
@@ -67,7 +68,7 @@ class Cases:
             if not connection.execute(cases.update().where(cases.c.id == case.id), row).rowcount:
                 connection.execute(cases.insert(), {"id": case.id, "told": 0, **row})
             connection.execute(case_models.delete().where(case_models.c.case_id == case.id))
-            if case.status.is_open and case.affected:
+            if (case.status.is_open or case.current) and case.affected:
                 models = [{"case_id": case.id, "model": model.urn} for model in case.affected]
                 connection.execute(case_models.insert(), models)
 

@@ -22,6 +22,10 @@ class Deliveries:
     def of_case(self, case_id: str) -> dict[int, Delivery]:
         return self._where(deliveries.c.case_id == case_id)
 
+    def sent(self, case_id: str) -> list[Delivery]:
+        found = self._where((deliveries.c.case_id == case_id) & deliveries.c.due_at.is_(None))
+        return list(found.values())
+
     def unsent(self, due_by: datetime | None = None) -> dict[int, Delivery]:
         due_at = deliveries.c.due_at
         return self._where(due_at <= stamp(due_by) if due_by else due_at.is_not(None))

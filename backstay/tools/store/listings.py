@@ -32,7 +32,7 @@ class Listing:
 
 @dataclass(frozen=True)
 class Exposure:
-    """The open cases that reach one model."""
+    """The cases that reach one model, and are open or whose drift is still there."""
 
     worst: CaseSummary
     cases: int
@@ -55,8 +55,9 @@ class Listings:
 
     def awaiting_agents(self, least: Severity) -> list[CaseSummary]:
         statuses = [status for status in Status if status.awaits_agents]
+        has_incident = cases.c.incident_pending | cases.c.incident_state.is_not(None)
         query = select(*_COLUMNS).where(
-            cases.c.status.in_(statuses), cases.c.severity >= least.rank
+            cases.c.status.in_(statuses), (cases.c.severity >= least.rank) | has_incident
         )
         with self._database.reading() as connection:
             return list(map(_summary, connection.execute(query.order_by(*_WORST_FIRST))))
@@ -112,4 +113,5 @@ def _summary(row: Row[Any]) -> CaseSummary:
         datetime.fromisoformat(row.opened_at),
         datetime.fromisoformat(row.moved_at),
         row.incident_state and IncidentState(row.incident_state),
+        row.has_setback,
     )

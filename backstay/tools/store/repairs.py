@@ -59,7 +59,7 @@ class Repairs:
         return self._where(
             cases.c.id == repairs.c.case_id,
             or_(
-                is_open & (stage == Stage.APPROVED),
+                is_open & stage.in_([Stage.APPROVED, Stage.APPLYING]),
                 is_reviewed & repairs.c.has_thread & repairs.c.source.in_(remediating),
                 ~is_open & repairs.c.has_thread,
             ),

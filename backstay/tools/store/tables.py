@@ -71,6 +71,7 @@ cases = Table(
     Column("is_current", Boolean, nullable=False),
     Column("incident_pending", Boolean, nullable=False),
     Column("incident_state", Text),
+    Column("has_setback", Boolean, nullable=False),
     Column("severity", Integer, nullable=False),
     Column("reach", Integer, nullable=False),
     Column("moved_at", Text, nullable=False),
@@ -94,7 +95,7 @@ cases = Table(
     Index("cases_untold", "id", **_only("told < entries")),
 )
 
-# Of open cases only.
+# Of the cases that are open, or whose drift is still there.
 case_models = Table(
     "case_models",
     metadata,

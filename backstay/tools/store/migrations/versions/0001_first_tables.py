@@ -53,6 +53,7 @@ def upgrade() -> None:
         sa.Column("is_current", sa.Boolean, nullable=False),
         sa.Column("incident_pending", sa.Boolean, nullable=False),
         sa.Column("incident_state", sa.Text),
+        sa.Column("has_setback", sa.Boolean, nullable=False),
         sa.Column("severity", sa.Integer, nullable=False),
         sa.Column("reach", sa.Integer, nullable=False),
         sa.Column("moved_at", sa.Text, nullable=False),
