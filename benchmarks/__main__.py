@@ -7,7 +7,7 @@ import tempfile
 from contextlib import chdir
 
 from backstay.tools.postgres.server import throwaway_server
-from benchmarks import case, discovery, repair, scan, service
+from benchmarks import case, discovery, migration, repair, scan, service
 
 # The hazard scan has its fast path from version 16.
 _VERSION = 17
@@ -20,6 +20,7 @@ BENCHMARKS = {
     "case": case.overhead,
     "hazards": repair.hazard_scan,
     "lock": repair.waiting_for_a_lock,
+    "migration": migration.ten_statements,
     "watch": service.commit_to_case,
     "pages": service.pages,
 }

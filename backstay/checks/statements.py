@@ -17,6 +17,7 @@ _COPIED_ROWS = re.compile(
 )
 _ADVICE = {
     '"\\"': "psql's own commands are not run; give the SQL that they stand for",
+    '":"': "psql's variables are not filled in; write out the value",
     '"$"': "if it is a placeholder, give its value with --placeholder NAME=VALUE",
 }
 

@@ -56,6 +56,9 @@ class Prediction:
     table_owners: tuple[Owner, ...]
     safer: str | None
 
+    def __str__(self) -> str:
+        return f"{self.place}: {self.finding.severity}: {self.finding.summary}"
+
     @property
     def details(self) -> list[str]:
         lines = [f"With it: {effect.table}, {effect.change}" for effect in self.finding.effects]
@@ -86,6 +89,14 @@ class MigrationReport:
 
     def blocks(self, prediction: Prediction) -> bool:
         return prediction.finding.severity.rank >= self.fail_on.rank
+
+    @property
+    def gaps(self) -> list[str]:
+        return [f"{item.table} is unchecked: {item.reason}" for item in self.unchecked]
+
+    @property
+    def remarks(self) -> list[str]:
+        return [*(line for item in self.suppressed for line in item.lines), *self.notes]
 
     @property
     def status(self) -> str:

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 
 from backstay.checks.drift import Pair
 from backstay.domain.case import Case
@@ -28,36 +29,20 @@ _AUDIT_EVENTS = 5
 
 
 class CaseTools:
-    def __init__(
-        self, case: Case, source: Source, store: Store, settings: AgentSettings, say: Say
-    ) -> None:
-        self._case, self._source, self._store, self._settings = case, source, store, settings
-        self._say = say
+    def __init__(self, case: Case, source: Source, store: Store, say: Say) -> None:
+        self._case, self._source, self._store, self._say = case, source, store, say
         self._proven: dict[str, Plan] = {}
         self._inspecting = threading.Lock()
         self._inspection: Inspection | None = None
 
-    def registry(self) -> list[Tool]:
-        column, playbook = ("column",), ("playbook",)
-        tools = [
-            Tool("compare_schema", "The table's drift from its baseline.", self.compare_schema),
-            Tool("describe_table", "The table's columns as they are now.", self.describe_table),
-            Tool("read_audit_trail", "Who changed the table, and when.", self.read_audit_trail),
-            Tool("trace_lineage", "The affected models and their owners.", self.trace_lineage),
-            Tool("lineage_paths", "The path from the table to each model.", self.lineage_paths),
-            Tool("past_cases", "Earlier cases on this table.", self.past_cases),
-            Tool("measure_rows", "Count the rows that the drift touches.", self.measure_rows, None),
-            Tool("profile_column", "Count nulls and distinct values.", self.profile_column, column),
-            Tool("list_playbooks", "The playbooks that apply.", self.list_playbooks, None),
-            Tool("render_fix", "The plan that a playbook gives.", self.render_fix, playbook),
-            Tool("validate_plan", "Validate and rehearse a plan.", self.validate_plan, None),
-        ]
-        if self._settings.share_row_values:
-            tools.append(Tool("sample_values", "Five of a column's values.", self.sample, column))
-        return tools
+    def registry(self, settings: AgentSettings) -> list[Tool]:
+        return [replace(tool, run=partial(tool.run, self)) for tool in unbound_tools(settings)]
 
     def compare_schema(self) -> Result:
-        findings = tuple(f for f in self._inspect().scan.findings if f.table == self._case.table)
+        scan, table = self._inspect().scan, self._case.table
+        if (self._source.name, table) not in scan.checked:
+            return Result((), ["The table is no longer watched."], Outcome.NO_DATA)
+        findings = tuple(finding for finding in scan.findings if finding.table == table)
         return Result(findings, [finding.summary for finding in findings] or ["No drift."])
 
     def describe_table(self) -> Result:
@@ -67,7 +52,9 @@ class CaseTools:
 
     def read_audit_trail(self) -> Result:
         table = self._case.table
-        marker = self._store.baselines.markers(self._source.name)[table]
+        marker = self._store.baselines.markers(self._source.name).get(table)
+        if marker is None:
+            raise InputError("the table is no longer watched")
         since = datetime.fromisoformat(marker.clean_at) if marker.clean_at else None
         with self._source.reading() as connection:
             if (state := audit.state(connection)) is not audit.AuditState.READY:
@@ -156,7 +143,7 @@ class CaseTools:
     def _sides(self) -> tuple[Relation, Relation | None]:
         pair = self._inspect().pairs.get(self._case.table, Pair(None, None))
         if pair.pinned is None:
-            raise UnavailableError("the table changed again during the investigation")
+            raise UnavailableError("the table has changed again, and the case's drift is gone")
         return pair.pinned, pair.live
 
     def _live(self, column: str | None = None) -> Relation:
@@ -174,3 +161,24 @@ class CaseTools:
     @cached_property
     def _plans(self) -> dict[str, Plan]:
         return {"+".join(plan.playbooks): plan for plan in plans_for(self._situation)}
+
+
+def unbound_tools(settings: AgentSettings) -> list[Tool]:
+    """Each takes a CaseTools as its first argument."""
+    on, column, playbook = CaseTools, ("column",), ("playbook",)
+    tools = [
+        Tool("compare_schema", "The table's drift from its baseline.", on.compare_schema),
+        Tool("describe_table", "The table's columns as they are now.", on.describe_table),
+        Tool("read_audit_trail", "Who changed the table, and when.", on.read_audit_trail),
+        Tool("trace_lineage", "The affected models and their owners.", on.trace_lineage),
+        Tool("lineage_paths", "The path from the table to each model.", on.lineage_paths),
+        Tool("past_cases", "Earlier cases on this table.", on.past_cases),
+        Tool("measure_rows", "Count the rows that the drift touches.", on.measure_rows, None),
+        Tool("profile_column", "Count nulls and distinct values.", on.profile_column, column),
+        Tool("list_playbooks", "The playbooks that apply.", on.list_playbooks, None),
+        Tool("render_fix", "The plan that a playbook gives.", on.render_fix, playbook),
+        Tool("validate_plan", "Validate and rehearse a plan.", on.validate_plan, None),
+    ]
+    if settings.share_row_values:
+        tools.append(Tool("sample_values", "Five of a column's values.", on.sample, column))
+    return tools

@@ -28,6 +28,7 @@ class Tool:
     # The text arguments that a model must give. None: only an agent's own code may call it.
     parameters: tuple[str, ...] | None = ()
     optional: tuple[str, ...] = ()
+    max_lines: int = MAX_LINES
 
     @property
     def specification(self) -> dict[str, Any]:
@@ -70,7 +71,8 @@ class Toolbox:
                 result = tool.run(**arguments)
             except BackstayError as error:
                 result = Result(None, [f"{name} failed: {error}"], Outcome.ERROR)
-        result = Result(result.value, _bounded(result.lines), result.outcome)
+        lines = _bounded(result.lines, tool.max_lines if tool else MAX_LINES)
+        result = Result(result.value, lines, result.outcome)
         texts = {as_line(k): as_line(v) for k, v in arguments.items() if isinstance(v, str)}
         self._record(
             ToolCall(as_line(name), texts, result.outcome, "\n".join(result.lines), by_model)
@@ -84,6 +86,6 @@ def as_line(text: str) -> str:
     return line if len(line) <= MAX_LINE_LENGTH else f"{line[:MAX_LINE_LENGTH]}..."
 
 
-def _bounded(lines: Sequence[str]) -> list[str]:
-    rest = [f"... and {len(lines) - MAX_LINES} more"] if len(lines) > MAX_LINES else []
-    return [*map(as_line, lines[:MAX_LINES]), *rest]
+def _bounded(lines: Sequence[str], most: int) -> list[str]:
+    rest = [f"... and {len(lines) - most} more"] if len(lines) > most else []
+    return [*map(as_line, lines[:most]), *rest]

@@ -160,7 +160,7 @@ def _context(
         repair = store.repairs.find(plan_id)
         return repair.decisions[-1] if repair and repair.stage is not Stage.PROPOSED else None
 
-    tools = CaseTools(case, source, store, settings, workspace.say).registry()
+    tools = CaseTools(case, source, store, workspace.say).registry(settings)
     return Context(model, tools, settings, emit, decision_on, workspace.stopping)
 
 

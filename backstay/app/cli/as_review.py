@@ -41,7 +41,7 @@ def sarif(report: MigrationReport) -> dict[str, Any]:
         {"id": rule, "shortDescription": {"text": rule.replace("_", " ").capitalize()}}
         for rule in sorted({result["ruleId"] for result in results})
     ]
-    said = [("error", line) for line in _unchecked(report)] + [("note", n) for n in report.notes]
+    said = [("error", line) for line in report.gaps] + [("note", line) for line in report.remarks]
     invocation = {
         "executionSuccessful": not (report.unchecked or (failure and not failure.is_certain)),
         "toolExecutionNotifications": [{"level": lvl, "message": _message(t)} for lvl, t in said],
@@ -61,13 +61,8 @@ def _sections(report: MigrationReport) -> Iterator[str]:
             details[_MAX_DETAILS - 1 : -1] = [f"... and {len(details) - _MAX_DETAILS:,} more"]
         heading = f"### {finding.severity.capitalize()}: {_text(finding.headline)}"
         yield f"{heading}\n\n{_items([f'{item.place}: {finding.summary}', *details])}"
-    suppressed = [line for item in report.suppressed for line in item.lines]
-    if notes := [*_unchecked(report), *suppressed, *report.notes]:
+    if notes := [*report.gaps, *report.remarks]:
         yield f"### Notes\n\n{_items(notes[:30])}"
-
-
-def _unchecked(report: MigrationReport) -> list[str]:
-    return [f"{item.table} is unchecked: {item.reason}" for item in report.unchecked]
 
 
 def _items(lines: Iterable[str]) -> str:

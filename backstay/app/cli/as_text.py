@@ -72,14 +72,13 @@ def scan(report: ScanReport) -> None:
 
 def migration(report: MigrationReport) -> None:
     for item in report.predictions:
-        severity = item.finding.severity
-        show(f"{item.place}: {severity}: {item.finding.summary}", _SEVERITY_COLORS.get(severity))
+        show(str(item), _SEVERITY_COLORS.get(item.finding.severity))
         for line in item.details:
             show(f"    {line}")
     if report.failure:
         show(f"{report.failure.place}: {report.failure}", "red")
     unchecked(report.unchecked)
-    for line in (*(line for item in report.suppressed for line in item.lines), *report.notes):
+    for line in report.remarks:
         show(f"note: {line}")
     show(report.summary, bold=True)
 

@@ -11,6 +11,15 @@ from backstay.app.cli.output import show_json
 from backstay.domain.errors import InputError
 from backstay.domain.finding import Severity
 
+Dump = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="From `pg_dump --schema-only`, instead of the source."),
+]
+Map = Annotated[
+    Path | None,
+    typer.Option("--map", metavar="FILE", help="From `export-map`, instead of DataHub."),
+]
+
 
 class Format(StrEnum):
     TEXT = "text"
@@ -25,14 +34,8 @@ def check_migration(
         typer.Argument(metavar="FILE...", help="SQL files, folders, or - for standard input."),
     ],
     source: Source = None,
-    schema: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="From `pg_dump --schema-only`, instead of the source."),
-    ] = None,
-    map_file: Annotated[
-        Path | None,
-        typer.Option("--map", metavar="FILE", help="From `export-map`, instead of DataHub."),
-    ] = None,
+    schema: Dump = None,
+    map_file: Map = None,
     fail_on: Annotated[
         Severity, typer.Option(case_sensitive=False, help="The least severity that exits with 1.")
     ] = Severity.HIGH,
@@ -86,11 +89,13 @@ def export_map(source: Source = None, json: Json = False) -> None:
     show_json(to_plain(export_map(workspace(), source)))
 
 
-def mcp() -> None:
+def mcp(source: Source = None, schema: Dump = None, map_file: Map = None) -> None:
     """Serve read-only tools to an assistant, over MCP on standard input and output."""
     from backstay.tools.extras import require_extra
 
     require_extra("mcp", "mcp", "The MCP server")
     from backstay.app.mcp_server import serve
+    from backstay.workflows.assist import Assistant
+    from backstay.workflows.check_migration import Options
 
-    serve(workspace())
+    serve(Assistant(workspace(), Options(source, schema, map_file)).toolbox)

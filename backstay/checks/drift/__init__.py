@@ -91,7 +91,10 @@ def compare(
             effects[origin.id] += effects.pop(finding.id, [])
         else:
             own.append(finding)
-    result.findings = [replace(f, effects=tuple(dict.fromkeys(effects[f.id]))) for f in own]
+    result.findings = [
+        replace(f, effects=tuple(sorted(dict.fromkeys(effects[f.id]), key=lambda e: e.table)))
+        for f in own
+    ]
     return result
 
 

@@ -20,6 +20,7 @@ from backstay.tools.postgres.source import Source, read_sql
 MAX_DUMP_BYTES = 100_000_000
 
 _DUMPED_FROM = re.compile(r"^-- Dumped from database version (\d+)", re.MULTILINE)
+_RELATIONS = ("create_stmt", "create_foreign_table_stmt", "create_table_as_stmt", "view_stmt")
 _SELECTION = ["--no-owner", "--no-privileges", "--no-tablespaces", "--encoding=UTF8"]
 _SELECTION += ["--exclude-schema=backstay_audit"]
 
@@ -81,6 +82,9 @@ def from_dump(file: Path, search_path: str | None, version: int | None) -> DumpO
     try:
         text = read_text(file, MAX_DUMP_BYTES)
         dumped = _split(str(file), text)
+        # A dump that failed leaves an empty file, and any migration would pass against that.
+        if not any(each.kind in _RELATIONS for each in dumped):
+            raise InputError(f"{file} creates no table.")
     except InputError as error:
         raise InputError(f"{error} --schema takes what `pg_dump --schema-only` prints.") from None
     stated = _DUMPED_FROM.search(text)

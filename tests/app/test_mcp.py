@@ -1,0 +1,101 @@
+"""`backstay mcp` as a process of its own, with the real client."""
+
+import asyncio
+import os
+import sys
+from pathlib import Path
+
+from mcp import Client, StdioServerParameters
+
+from tests.conftest import RETYPE
+
+
+def converse(*calls, options=()):
+    """Gives the tools on offer, each call's (is_error, text), and the server's log."""
+
+    async def talk():
+        command = '"$0" -m backstay mcp "$@" 2>mcp.log'
+        server = StdioServerParameters(
+            command="sh", args=["-c", command, sys.executable, *options], env=dict(os.environ)
+        )
+        async with Client(server) as client:
+            tools = {tool.name: tool for tool in (await client.list_tools()).tools}
+            results = [await client.call_tool(name, arguments) for name, arguments in calls]
+        return tools, [(result.is_error, result.content[0].text) for result in results]
+
+    return *asyncio.run(talk()), Path("mcp.log").read_text()
+
+
+def test_every_tool_on_offer_answers_and_none_shows_a_row_or_changes_one(
+    shop, model, database, cli
+):
+    shop.retype()
+    case = {"case": cli.respond()["id"]}
+    expected = {
+        "list_models": ({"search": "fraud", "page": 1}, "is at risk. Owner: ana"),
+        "list_cases": ({"search": None}, f"{case['case']}, reviewed"),
+        "show_case": (case, "## History"),
+        "check_migration": ({"sql": "\nalter table orders drop note cascade"}, "migration.sql:2"),
+        "compare_schema": (case, "character varying"),
+        "describe_table": (case, "note text"),
+        "read_audit_trail": (case, "is unknown"),
+        "trace_lineage": (case, "certainly affected"),
+        "lineage_paths": (case, "spend"),
+        "past_cases": (case, "None."),
+        "profile_column": (case | {"column": "note"}, "11 rows, 1 nulls, 1 distinct"),
+        "render_fix": (case | {"playbook": "restore_type"}, "double precision"),
+    }
+    before = database.dump()
+    tools, results, _ = converse(*((name, given) for name, (given, _) in expected.items()))
+
+    assert tools.keys() == expected.keys()
+    assert all(tool.annotations.read_only_hint for tool in tools.values())
+    for (_, wanted), (is_error, text) in zip(expected.values(), results, strict=True):
+        assert not is_error and wanted in text and "private-note" not in text, text
+    assert database.dump() == before
+
+
+def test_what_is_outside_the_whitelist_is_refused_and_recorded(shop, model, database, cli):
+    shop.retype()
+    case = cli.respond()
+    plan, on_case = {"plan": case["plan"]["id"]}, {"case": case["id"]}
+    _, results, log = converse(
+        ("approve", plan),
+        ("apply", plan),
+        ("validate_plan", on_case),
+        ("sample_values", on_case | {"column": "note"}),
+        ("check_migration", {"sql": "select 1", "source": database.url()}),
+        ("list_cases", {"page": "two"}),
+        ("show_case", {"case": "' or true --"}),
+        ("show_case", {}),
+    )
+    causes = [*["not among"] * 4, "are: shop", "a number", "no case", "takes case"]
+    assert [(e, c in text) for (e, text), c in zip(results, causes, strict=True)] == [(1, 1)] * 8
+    assert "approve: refused\napply: refused\n" in log and database.server.password not in log
+    assert cli.json("cases", "show", case["id"])["history"] == case["history"]
+
+
+def test_row_values_are_on_offer_only_where_the_settings_share_them(shop, cli):
+    cli.configure("agents", share_row_values=True)
+    shop.retype()
+    cli("scan")
+    (case,) = cli.json("cases")["cases"]
+    _, [(_, text)], _ = converse(("sample_values", {"case": case["id"], "column": "note"}))
+    assert "private-note" in text
+
+
+def test_a_checkout_with_a_dump_and_a_map_judges_migrations_and_claims_no_cases(
+    shop, database, cli, monkeypatch
+):
+    exported = cli("export-map").out
+    Path("checkout").mkdir()
+    monkeypatch.chdir("checkout")
+    Path("map.json").write_text(exported)
+    Path("schema.sql").write_text(database.dump())
+    _, (judged, listed), _ = converse(
+        ("check_migration", {"sql": RETYPE, "file": "V2__amount.sql"}),
+        ("list_cases", {}),
+        options=("--schema", "schema.sql", "--map", "map.json"),
+    )
+    assert judged[1].startswith("Blocked") and "V2__amount.sql:3" in judged[1]
+    assert listed[0] and "no state store" in listed[1] and not Path(".backstay").exists()

@@ -1,0 +1,139 @@
+"""Migrations as their tools write them, and as people save them."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+TABLE = "create table t(a int, b int, c int);"
+ALEMBIC = """BEGIN;
+
+-- Running upgrade 1975ea83b712 -> ae1027a6acf
+
+ALTER TABLE t DROP COLUMN a;
+
+COMMIT;
+
+CREATE INDEX CONCURRENTLY ix_t_b ON t (b);
+
+BEGIN;
+
+UPDATE alembic_version SET version_num='ae1027a6acf' WHERE version_num = '1975ea83b712';
+
+COMMIT;
+"""
+DJANGO = """BEGIN;
+--
+-- Remove field a from t
+--
+ALTER TABLE "t" DROP COLUMN "a" CASCADE;
+SET CONSTRAINTS ALL IMMEDIATE;
+COMMIT;
+"""
+
+
+def write(files):
+    for name, text in files.items():
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+
+
+def found(cli, *arguments):
+    report = cli.json("check-migration", *arguments)
+    assert report["failure"] is None, report["failure"]
+    return [(Path(f["file"]).name, f["line"], f["column"]) for f in report["findings"]]
+
+
+def test_flyway_runs_in_the_order_of_versions_and_skips_what_its_history_holds(pinned, cli):
+    pinned(f"""{TABLE}
+        create table flyway_schema_history(
+            installed_rank int, version text, type text, success bool);
+        insert into flyway_schema_history values (1, '1', 'SQL', true), (2, '2', 'SQL', false)""")
+    write(
+        {
+            "db/V1__init.sql": TABLE,
+            "db/V2__rename.sql": "alter table ${Schema}.t rename a to x;",
+            "db/later/V10__drop.sql": "\nalter table t drop x;",
+            "db/U2__undo.sql": "drop table t;",
+            "db/R__views.sql": "create view v as select * from t;",
+        }
+    )
+    assert found(cli, "db", "--placeholder", "schema=public") == [("V10__drop.sql", 2, "a")]
+    assert "--placeholder" in cli.json("check-migration", "db", code=3)["failure"]["advice"]
+
+
+def test_golang_migrate_goes_up_only_and_from_its_version(pinned, cli):
+    pinned(f"{TABLE} create table schema_migrations as select 1::bigint version, false dirty")
+    write(
+        {
+            "db/0001_init.up.sql": TABLE,
+            "db/0002_index.up.sql": "create index concurrently on t(b);",
+            "db/0003_drop.up.sql": "alter table t drop a;",
+            "db/0003_drop.down.sql": "alter table t add a int;",
+        }
+    )
+    assert found(cli, "db") == [("0003_drop.up.sql", 1, "a")]
+    assert found(cli, "db", "--after", "3") == []
+    named = cli.json("check-migration", "db/0001_init.up.sql", code=1)["failure"]
+    assert "already exists" in named["error"] and "--after" in named["advice"]
+
+
+def test_dbmate_runs_its_up_section_in_a_transaction_unless_it_says_otherwise(pinned, cli):
+    pinned(TABLE)
+    script = """-- migrate:up transaction:false
+        create index concurrently on t(b);
+        alter table t drop a;
+        -- migrate:down
+        alter table t drop b;"""
+    write({"1_x.sql": script, "2_y.sql": script.replace(" transaction:false", "")})
+    assert found(cli, "1_x.sql") == [("1_x.sql", 3, "a")]
+    assert "transaction:false" in cli.json("check-migration", "2_y.sql")["failure"]["advice"]
+
+
+def test_a_file_that_fails_takes_its_own_changes_with_it(pinned, cli):
+    pinned(TABLE)
+    write({"V1__a.sql": "alter table t drop a", "V2__b.sql": "alter table t drop b; select nope"})
+    report = cli.json("check-migration", "V2__b.sql", "V1__a.sql", code=1)
+    assert [finding["column"] for finding in report["findings"]] == ["a"]
+
+
+@pytest.mark.parametrize("script", [ALEMBIC, DJANGO], ids=["Alembic", "Django"])
+def test_a_generators_output_is_taken_from_standard_input(script, pinned):
+    pinned(f"{TABLE} create table alembic_version(version_num text)")
+    command = [sys.executable, "-m", "backstay", "check-migration", "-", "--json"]
+    done = subprocess.run(command, input=script, capture_output=True, text=True)
+    (finding,) = json.loads(done.stdout)["findings"]
+    assert (done.returncode, finding["file"], finding["line"]) == (1, "stdin", 5)
+    empty = subprocess.run(command, input="\n", capture_output=True, text=True)
+    assert empty.returncode == 2 and "is empty" in empty.stderr
+
+
+@pytest.mark.parametrize(("start", "end"), [("\ufeff", "\r\n"), ("", "\r")])
+def test_line_ends_and_a_byte_order_mark_change_nothing(start, end, pinned, cli):
+    pinned(TABLE)
+    lines = ["--MIGRATE:UP", "", "ALTER TABLE T DROP A;", "-- migrate:down ", "drop table t;"]
+    write({"db/1_X.SQL": start + end.join(lines)})
+    assert found(cli, "db") == [("1_X.SQL", 3, "a")]
+
+
+@pytest.mark.parametrize(
+    ("files", "arguments", "cause"),
+    [
+        ({}, ["nope.sql"], "Cannot read nope.sql"),
+        ({"db/1.py": ""}, ["db"], "alembic upgrade"),
+        ({"x.sql": "select 1".encode("utf-16")}, ["x.sql"], "UTF-8"),
+        ({"x.sql": " " * 10_000_001}, ["x.sql"], "limit"),
+        ({}, ["m.sql", "--after", "head"], "takes a version"),
+        ({}, ["m.sql", "--placeholder", "a"], "NAME=VALUE"),
+        ({"schema.sql": b"PGDMP\x01\x0e\x00"}, ["m.sql"], "pg_dump --schema-only"),
+        ({"schema.sql": ""}, ["m.sql"], "no table"),
+        ({"map.json": "{}"}, ["m.sql", "--map", "map.json"], "export-map"),
+    ],
+)
+def test_wrong_input_names_its_cause(files, arguments, cause, cli):
+    write({"schema.sql": TABLE, "m.sql": "select 1"} | files)
+    assert (
+        cause in cli.json("check-migration", *arguments, "--schema", "schema.sql", code=2)["error"]
+    )
