@@ -34,6 +34,7 @@ _SETTINGS = {
     "session_replication_role": "replica",
     "temp_file_limit": "1GB",
     "jit": "off",
+    "synchronous_commit": "off",
 }
 # Only a superuser may create these, and they reach nothing outside the database.
 _SELF_CONTAINED = {"bloom", "earthdistance", "hll", "moddatetime", "pg_stat_statements"}
@@ -51,6 +52,8 @@ _SHAPING = {"create_stmt", "create_foreign_table_stmt", "create_table_as_stmt", 
 _SHAPING |= {"alter_table_stmt", "create_policy_stmt"}
 _NEEDED_LATER = {"create_extension_stmt", "create_function_stmt", "define_stmt"}
 _NEEDED_LATER |= {"create_domain_stmt", "composite_type_stmt", "index_stmt", "create_trig_stmt"}
+# Most of a dump, which then need not be parsed.
+_DDL = ("CREATE", "ALTER", "GRANT", "COMMENT")
 _SUBJECTS = ("relation", "view", "table", "into", "base_stmt")
 _READER = Source("copy", SourceSettings.model_validate({"url": "", "query_timeout_seconds": 600}))
 
@@ -105,7 +108,7 @@ class Sandbox:
     def execute(self, statement: Statement) -> None:
         if statement.text[:4].upper() == "COPY" and "filename" not in statement.fields:
             return  # Its rows would come from the client, or go there.
-        if statement.text[:6].upper() != "CREATE" and _gives_rows(statement):
+        if not statement.text[:7].upper().startswith(_DDL) and _gives_rows(statement):
             # Streamed, so that a huge result is not kept.
             for _ in self.connection.cursor().stream(statement.text.encode()):
                 pass
