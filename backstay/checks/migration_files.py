@@ -1,6 +1,7 @@
 """What migration tools say through a file's name and comments: order, direction, transactions."""
 
 import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, StrEnum
@@ -14,6 +15,7 @@ Version = tuple[int, ...]
 
 _FLYWAY = re.compile(r"(?:([VUB])(\d+(?:[._]\d+)*)|R)(?:__.*)?\.sql", re.IGNORECASE)
 _NUMBERED = re.compile(r"\d+")
+_DATED = re.compile(r"\d+(?:[._-]\d+)*(?![^\W_])")
 _DIRECTION = re.compile(r"(?:^|\.)(up|down)\.sql$", re.IGNORECASE)
 # dbmate's, and those of goose and sql-migrate, whose down sections would otherwise undo the up.
 _SECTION = re.compile(r"\s*--\s*(?:migrate:\s*|\+goose\s+|\+migrate\s+)(up|down)\b", re.IGNORECASE)
@@ -42,8 +44,12 @@ class Ledger:
     name: str
     applied: frozenset[Version] = frozenset()
     up_to: Version | None = None
+    # Flyway's repeatable files, each with its checksum when it last ran.
+    repeated: frozenset[tuple[str, int]] = frozenset()
 
-    def holds(self, version: Version) -> bool:
+    def holds(self, migration: "Migration") -> bool:
+        if (version := migration.version) is None:
+            return (PurePath(migration.file).name, migration.checksum) in self.repeated
         return version in self.applied or (self.up_to is not None and version <= self.up_to)
 
 
@@ -58,6 +64,11 @@ class Migration:
     # An undo file, or Flyway's baseline for a new database.
     is_aside: bool = False
 
+    @property
+    def checksum(self) -> int:
+        """Flyway's: of the lines without their ends, as a signed number."""
+        return (zlib.crc32(self.script.replace("\n", "").encode()) + 2**31) % 2**32 - 2**31
+
     @cached_property
     def statements(self) -> tuple[Statement, ...] | Failure:
         return statements_of(self.file, self.script)
@@ -66,9 +77,12 @@ class Migration:
 def read_migration(file: str, text: str, placeholders: Mapping[str, str]) -> Migration:
     values = {name.lower(): value for name, value in placeholders.items()}
     text = _PLACEHOLDER.sub(lambda found: values.get(found[1].lower(), found[0]), text)
-    name, lines = PurePath(file).name, text.split("\n")
+    path, lines = PurePath(file), re.split(r"\r\n?|\n", text)
+    name, text = path.name, "\n".join(lines)
     number = _NUMBERED.match(name)
-    version = version_of(number[0]) if number else None
+    # Some tools give each migration a numbered folder.
+    dated = _DATED.match(name if number else path.parent.name)
+    version = version_of(found[0]) if (found := number or dated) else None
     if any(map(_SECTION.match, lines)):
         script, wrapping = _up_sections(lines)
         return Migration(file, script, Tool.DBMATE, version, wrapping)
@@ -79,7 +93,7 @@ def read_migration(file: str, text: str, placeholders: Mapping[str, str]) -> Mig
         version = version_of(flyway[2]) if flyway[2] else None
         is_aside = (flyway[1] or "V").upper() != "V"
         return Migration(file, text, Tool.FLYWAY, version, Wrapping.IF_POSSIBLE, is_aside)
-    return Migration(file, text, version=version)
+    return Migration(file, text, version=version_of(dated[0]) if dated else version)
 
 
 def version_of(text: str) -> Version:

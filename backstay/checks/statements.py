@@ -12,7 +12,7 @@ _PSQL_ONLY = re.compile(
     r"^\\(restrict|unrestrict|connect|echo|timing|set +ON_ERROR_STOP)\b.*", re.MULTILINE
 )
 _COPIED_ROWS = re.compile(
-    r"^(COPY\s[^;]{1,100000}?\sFROM\s+stdin\b[^;\n]*;)(.*?)(^\\\.$|\Z)",
+    r"^(COPY\s[^;]{1,100000}?\sFROM\s+stdin\b[^;\n]*;)(.*?)^\\\.$",
     re.MULTILINE | re.IGNORECASE | re.DOTALL,
 )
 _ADVICE = {
@@ -45,6 +45,12 @@ class Statement:
 
     def place_of(self, offset: int) -> Place:
         return Place(self.place.file, self.place.line + self.text.count("\n", 0, offset))
+
+
+def quoted(relation: Node) -> str:
+    """A table's name from the parser, as SQL."""
+    parts = filter(None, map(relation.get, ("schemaname", "relname")))
+    return ".".join('"' + part.replace('"', '""') + '"' for part in parts)
 
 
 def statements_of(file: str, script: str) -> tuple[Statement, ...] | Failure:

@@ -6,13 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from backstay.checks.drift import Pair, compare
 from backstay.checks.sql_tree import walk
-from backstay.checks.statements import Statement
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.checks.statements import Statement, quoted
+from backstay.domain.finding import Finding, Kind
 from backstay.domain.migration import Place
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_relations, read_sightings
 from backstay.tools.postgres.origin import LiveOrigin
+from backstay.tools.postgres.rewrites import Rewrites
 from backstay.tools.postgres.sandbox import Sandbox
 from backstay.tools.schema_watch import locate_moved
 from backstay.tools.store.baselines import Marker
@@ -26,6 +27,7 @@ _NAME = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
 _FILLS = re.compile(
     rf"(?:\b(?:INSERT|MERGE)\s+INTO|^COPY)\s+({_NAME}(?:\.{_NAME})?)", re.IGNORECASE
 )
+_TOUCHES = re.compile(rf"\b(?:FROM|UPDATE|TRUNCATE)\s+({_NAME}(?:\.{_NAME})?)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -59,6 +61,8 @@ class Forecast:
         }
         self._described: dict[Sighting, Relation] = {}
         self._causes: dict[str, Place] = {}
+        self._rewrites = Rewrites(sandbox.connection)
+        self.notes: list[str] = []
         # As of the last commit.
         self.outlook = Outlook()
 
@@ -71,15 +75,21 @@ class Forecast:
         names = _FILLS.findall(statement.text)
         into = statement.fields.get("into") or statement.fields.get("into_clause")
         if into and not into.get("skip_data"):
-            parts = filter(None, map(into["rel"].get, ("schemaname", "relname")))
-            names.append(".".join('"' + part.replace('"', '""') + '"' for part in parts))
+            names.append(quoted(into["rel"]))
         if names:
             query = "SELECT pg_catalog.to_regclass(name)::oid FROM unnest(%s::text[]) AS name"
             self._filled |= {oid for (oid,) in self._sandbox.connection.execute(query, [names])}
+        if unseen := {name.name for name in self._before} & _needing_rows(statement):
+            self.notes.append(
+                f"{statement.place} changes or tests the rows of {min(unseen)}. The copy has none, "
+                "so what comes of that is not judged."
+            )
 
     def observe(self, statement: Statement) -> None:
         pairs = self._pairs(statement)
-        findings = [_known(finding) for finding in compare(pairs, self._expects_swaps).findings]
+        findings = self._rewrites.judged(
+            statement, compare(pairs, self._expects_swaps).findings, pairs
+        )
         self._causes = {
             key: self._causes.get(key, statement.place) for key in map(_identity, findings)
         }
@@ -115,6 +125,19 @@ class Forecast:
         return replace(relation, has_rows=relation.has_rows or bool(parts & self._filled))
 
 
+def _needing_rows(statement: Statement) -> set[str]:
+    kind, fields = statement.kind, statement.fields
+    if kind == "do_stmt":
+        return {name.rpartition(".")[2].strip('"') for name in _TOUCHES.findall(statement.text)}
+    if kind in ("update_stmt", "delete_stmt", "merge_stmt") or fields.get("skip_data"):
+        targets = fields["relation"]
+    elif fields.get("into", {}).get("skip_data"):
+        targets = fields["into"]
+    else:
+        targets = fields["relations"] if kind == "truncate_stmt" else []
+    return {node["relname"] for node in walk(targets) if "relname" in node}
+
+
 def _subjects(statement: Statement) -> set[str] | None:
     """The tables that a statement names. None if it may reach any."""
     if statement.kind not in ("alter_table_stmt", "create_stmt", "index_stmt"):
@@ -125,12 +148,3 @@ def _subjects(statement: Statement) -> set[str] | None:
 def _identity(finding: Finding) -> str:
     """A swap is the same swap once the new table has been filled."""
     return finding.id if finding.kind is Kind.TABLE_REPLACED else finding.signature
-
-
-def _known(finding: Finding) -> Finding:
-    """The statement is at hand, so a rewrite is as sure as one that the audit trail confirms."""
-    if finding.kind is not Kind.COLUMN_REWRITTEN:
-        return finding
-    return replace(
-        finding, severity=Severity.HIGH, note="its values are rewritten, in the same type"
-    )

@@ -38,11 +38,18 @@ class Proposal:
             ledger = self.after or own
             if each.is_aside:
                 left_out.setdefault("as no way up", []).append(each.file)
-            elif ledger and each.version is not None and ledger.holds(each.version):
+            elif ledger and ledger.holds(each):
                 left_out.setdefault(f"as applied, according to {ledger.name}", []).append(each.file)
             else:
                 pending.append(each)
-        return pending, [
+        unsure = [
+            f"{each.file} was run, though Flyway does so only if it has changed."
+            for each in pending
+            if (each.tool, each.version) == (Tool.FLYWAY, None)
+            and each.file in self.found_in_folders
+            and (self.after or Tool.FLYWAY not in ledgers)
+        ]
+        return pending, unsure + [
             f"Left out {why}: {files[-1]}"
             + (f" and {len(files) - 1:,} more." if files[1:] else ".")
             for why, files in left_out.items()
@@ -53,7 +60,7 @@ def read_proposal(
     paths: Sequence[Path], placeholders: Mapping[str, str], after: str | None = None
 ) -> Proposal:
     """`-` is standard input."""
-    if after is not None and not re.fullmatch(r"[Vv]?\d+([._]\d+)*", after.strip()):
+    if after is not None and not re.fullmatch(r"[Vv]?\d+([._-]\d+)*", after.strip()):
         raise InputError(f"--after takes a version, such as 12 or 1.4, not {after!r}.")
     migrations, found = [], set()
     for path in dict.fromkeys(paths):

@@ -131,6 +131,47 @@ def test_a_finding_points_at_the_statement_that_left_it(script, expected, pinned
     assert (places(report), report["failure"]) == (expected, None)
 
 
+@pytest.mark.parametrize(
+    ("script", "high"),
+    [
+        ("alter table t alter b type float8 using b * 100; alter table t alter a type bigint", "b"),
+        ("alter table t alter b type float8 using coalesce(b, 0), alter b set not null", "b"),
+        ("alter table t alter a type bigint using a * 100", "a"),
+        ("alter table t alter b type int; alter table t alter b type float8", "b"),
+        ("do $$ begin alter table t alter b type float8 using -b; end $$; vacuum full t", "b"),
+        ("alter table t alter a type bigint using a::bigint, alter b type float8", ""),
+        ("begin; savepoint s; alter table t alter b type float8 using -b; rollback to s; end", ""),
+    ],
+)
+def test_values_that_are_computed_anew_block_whatever_else_happens(script, high, pinned, cli):
+    pinned("create table t(a int, b float8); insert into t values (1, 2.5)")
+    findings = check(cli, script, code=len(high))["findings"]
+    blocking = [(f["kind"], f["column"]) for f in findings if f["severity"] == "high"]
+    assert blocking == [("column_rewritten", column) for column in high]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "begin; select 1;",
+        "create table v as select 1 a; alter table v add foreign key (a) references t",
+        "create sequence s; select setval('s', coalesce(max(a), 0)) from t",
+    ],
+)
+def test_a_cut_off_script_or_a_want_of_rows_is_incomplete_and_not_failed(script, pinned, cli):
+    pinned("create table t(a int primary key); insert into t values (1)")
+    assert check(cli, script, code=3)["verdict"] == "incomplete"
+
+
+def test_what_depends_on_rows_is_noted(pinned, cli):
+    pinned("create table t(a int); create materialized view m as select a from t")
+    script = """truncate t;
+        refresh materialized view m with no data;
+        do $$ begin if exists (select from public.t) then drop table t cascade; end if; end $$;"""
+    notes = [note for note in check(cli, script, code=0)["notes"] if "not judged" in note]
+    assert [note.split()[0] for note in notes] == [f"change.sql:{line}" for line in (1, 2, 3)]
+
+
 @pytest.mark.parametrize(("fill", "code"), [("insert into n select * from t;", 0), ("", 1)])
 def test_a_swap_blocks_only_if_it_would_lose_the_rows(fill, code, pinned, cli):
     pinned("create table t(a int); insert into t values (1)")

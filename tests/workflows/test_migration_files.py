@@ -49,14 +49,16 @@ def found(cli, *arguments):
 def test_flyway_runs_in_the_order_of_versions_and_skips_what_its_history_holds(pinned, cli):
     pinned(f"""{TABLE}
         create table flyway_schema_history(
-            installed_rank int, version text, type text, success bool);
-        insert into flyway_schema_history values (1, '1', 'SQL', true), (2, '2', 'SQL', false)""")
+            installed_rank int, version text, type text, success bool, script text, checksum int);
+        insert into flyway_schema_history values (1, '1', 'SQL', true, '', 0),
+            (2, null, 'SQL', true, 'R__same.sql', -873187034), (3, '2', 'SQL', false, '', 0)""")
     write(
         {
             "db/V1__init.sql": TABLE,
             "db/V2__rename.sql": "alter table ${Schema}.t rename a to x;",
             "db/later/V10__drop.sql": "\nalter table t drop x;",
             "db/U2__undo.sql": "drop table t;",
+            "db/R__same.sql": "1234\r\n56789\n",  # The usual test of CRC-32.
             "db/R__views.sql": "create view v as select * from t;",
         }
     )
@@ -90,6 +92,22 @@ def test_dbmate_runs_its_up_section_in_a_transaction_unless_it_says_otherwise(pi
     write({"1_x.sql": script, "2_y.sql": script.replace(" transaction:false", "")})
     assert found(cli, "1_x.sql") == [("1_x.sql", 3, "a")]
     assert "transaction:false" in cli.json("check-migration", "2_y.sql")["failure"]["advice"]
+
+
+@pytest.mark.parametrize("name", ["db/{}_x.sql", "db/{}_x/migration.sql"])
+def test_after_takes_a_date_from_a_files_name_or_its_folders(name, cli):
+    files = {name.format("2026_01_05"): TABLE, name.format("2026_03_01"): "alter table t drop a"}
+    write(files | {"schema.sql": TABLE})
+    assert found(cli, "db", "--after", "2026-01-05", "--schema", "schema.sql")[0][2] == "a"
+
+
+def test_a_dump_may_bring_the_ledger_with_it(database, cli):
+    database.run(f"{TABLE} create table schema_migrations as select 1::bigint version, false dirty")
+    dump = [database.server.programs / "pg_dump", database.url()]
+    ledger = ["--data-only", "--inserts", "--table", "schema_migrations"]
+    both = subprocess.check_output([*dump, "-s"]) + subprocess.check_output([*dump, *ledger])
+    write({"schema.sql": both, "db/1_a.up.sql": TABLE, "db/2_b.up.sql": "alter table t drop a"})
+    assert found(cli, "db", "--schema", "schema.sql") == [("2_b.up.sql", 1, "a")]
 
 
 def test_a_file_that_fails_takes_its_own_changes_with_it(pinned, cli):

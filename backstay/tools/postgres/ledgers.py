@@ -1,13 +1,15 @@
 """Which migrations a database has had, from the tables that migration tools keep in it."""
 
+from typing import Any
+
 import psycopg
 
 from backstay.checks.migration_files import Ledger, Tool, Version, version_of
 from backstay.tools.postgres.source import Connection
 
 _FLYWAY = """
-SELECT version, type FROM flyway_schema_history
-WHERE success AND version IS NOT NULL ORDER BY installed_rank
+SELECT version, type, script, checksum FROM flyway_schema_history
+WHERE success ORDER BY installed_rank
 """
 _QUERIES = {
     Tool.FLYWAY: _FLYWAY,
@@ -32,14 +34,16 @@ def read_ledgers(connection: Connection, search_path: str) -> dict[Tool, Ledger]
     return ledgers
 
 
-def _ledger(name: str, rows: list[tuple[str, str]]) -> Ledger:
+def _ledger(name: str, rows: list[tuple[Any, ...]]) -> Ledger:
     applied: set[Version] = set()
-    up_to = None
-    for text, kind in rows:
-        if kind.endswith("BASELINE"):
+    up_to, checksums = None, {}
+    for text, kind, *file in rows:
+        if text is None:
+            checksums[file[0].rpartition("/")[2]] = file[1]
+        elif kind.endswith("BASELINE"):
             up_to = version_of(text) if not text.startswith("-") else None
         elif kind.startswith(("UNDO", "DELETE")):
             applied.discard(version_of(text))
         else:
             applied.add(version_of(text))
-    return Ledger(name, frozenset(applied), up_to)
+    return Ledger(name, frozenset(applied), up_to, frozenset(checksums.items()))

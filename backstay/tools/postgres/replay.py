@@ -33,6 +33,7 @@ _ABOUT_ROWS = (
     errors.RaiseException,
     errors.AssertFailure,
 )
+_NOT_SQL = "-- THIS OPERATION CANNOT BE WRITTEN AS SQL"
 _OF_THE_MACHINE = ("tablespace ", "collation ")
 
 
@@ -50,6 +51,7 @@ class Replay:
     observer: Observer
     notes: list[str] = field(default_factory=list)
     _current: Statement | None = None
+    _has_read_rows: bool = False
 
     def run(self, migrations: Sequence[Migration], seconds: float) -> Failure | None:
         """Stops at the first error, as the tools do."""
@@ -62,6 +64,11 @@ class Replay:
                     self._run_file(statements, migration.wrapping)
                 except psycopg.Error as error:
                     return self._failure(error, migration, seconds)
+                if self.sandbox.is_in_transaction:
+                    advice = "if a program wrote it, that may have crashed"
+                    return Failure(statements[-1].place, "a BEGIN has no COMMIT", advice, False)
+                if _NOT_SQL in migration.script:
+                    self.notes.append(f"{migration.file} has Python steps, which were not run.")
         return None
 
     def _run_file(self, statements: Sequence[Statement], wrapping: Wrapping) -> None:
@@ -87,7 +94,8 @@ class Replay:
             self.observer.observe(statements[0])
             self._run_file(statements, Wrapping.NEVER)
             return
-        connection.commit()
+        if wrapping is not Wrapping.NEVER:
+            connection.commit()
         connection.execute("RESET ALL")
         self.observer.observe(statements[-1])
 
@@ -95,6 +103,7 @@ class Replay:
         self._current, kind = statement, statement.kind
         if self._is_arranged(statement):
             return
+        self._has_read_rows |= kind in (*_DATA, "select_stmt") and _reads_rows(statement)
         is_inert = kind in _DATA or _is_administration(statement)
         # No savepoint around DDL: its own transaction id is what gives a rewrite away.
         is_guarded = (
@@ -127,10 +136,7 @@ class Replay:
     def _is_beside_the_point(self, statement: Statement, error: psycopg.Error) -> bool:
         if statement.kind in _DATA:
             # It takes values from rows that the copy lacks.
-            reads = any(
-                node.keys() & {"sub_link", "from_clause"} for node in walk(statement.fields)
-            )
-            return reads and isinstance(error, psycopg.IntegrityError)
+            return _reads_rows(statement) and isinstance(error, psycopg.IntegrityError)
         is_refused = isinstance(error, (errors.InsufficientPrivilege, *_UNAVAILABLE))
         return is_refused or self._is_missing_here(error)
 
@@ -147,6 +153,14 @@ class Replay:
             return any(f'{table.name}"' in message for table in sandbox.flawed)
         return bool(sandbox.lacks or sandbox.flawed)
 
+    def _may_need_rows(self, error: psycopg.Error) -> bool:
+        is_bad_value = isinstance(error, psycopg.IntegrityError | errors.NumericValueOutOfRange)
+        return (
+            isinstance(error, errors.ForeignKeyViolation)
+            or (is_bad_value and self._has_read_rows)
+            or (bool(error.diag.context) and isinstance(error, _ABOUT_ROWS))
+        )
+
     def _failure(self, error: psycopg.Error, migration: Migration, seconds: float) -> Failure:
         assert self._current
         place = self._current.place_of(int(error.diag.statement_position or 1) - 1)
@@ -157,13 +171,17 @@ class Replay:
             doubt = "the check runs as an ordinary role"
         elif self._is_missing_here(error):
             doubt = "the copy lacks some of what the source may have"
-        elif error.diag.context and isinstance(error, _ABOUT_ROWS):
+        elif self._may_need_rows(error):
             doubt = "it may rely on rows, and the copy has none"
         elif self.sandbox.connection.closed:
             doubt = "the connection to the copy ended"
         else:
             return Failure(place, _words(error), _advice(error, migration))
         return Failure(place, _words(error), doubt, is_certain=False)
+
+
+def _reads_rows(statement: Statement) -> bool:
+    return any(node.keys() & {"sub_link", "from_clause"} for node in walk(statement.fields))
 
 
 def _is_administration(statement: Statement) -> bool:
