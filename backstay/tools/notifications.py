@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from apprise import Apprise
 
 # Whoever edits a profile in DataHub writes these, so each must be one address and nothing more.
-_EMAIL = re.compile(r"[\w.+-]+@[\w.-]+", re.ASCII)
+_EMAIL = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
 _SLACK = re.compile(r"[#@]?[\w.-]+", re.ASCII)
 # apprise escapes a body for its channel, but not a title, which Teams reads as Markdown.
 _MARKUP = re.compile(r"[<>\[\]*`~|\\]")
@@ -89,7 +89,8 @@ def send(url: str, message: Message) -> None:
         # Not apprise's own words, which may quote the URL.
         said = " ".join(entry.message for entry in result.logs())
         status = re.search(r"error=(\d{3})\b", said)
-        raise UnavailableError(f"it answered {status[1]}" if status else "it could not be reached")
+        silent = "it could not be reached, or refused the message"
+        raise UnavailableError(f"it answered {status[1]}" if status else silent)
 
 
 def _client(url: str) -> "Apprise":

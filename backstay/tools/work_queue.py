@@ -11,9 +11,14 @@ from procrastinate.exceptions import ConnectorException
 from procrastinate.schema import SchemaManager
 
 from backstay.domain.errors import UnavailableError
-from backstay.tools.store.postgres import PostgresDatabase
+from backstay.tools.store.postgres import SET_UP_SESSION, PostgresDatabase, set_up
 
 _TASK = "attend"
+
+
+async def _set_up(connection: psycopg.AsyncConnection[Any]) -> None:
+    await connection.execute(SET_UP_SESSION)
+    await connection.commit()
 
 
 class SharedQueue:
@@ -23,14 +28,14 @@ class SharedQueue:
     @contextmanager
     def open(self) -> Iterator["OpenQueue"]:
         self._install()
-        app = procrastinate.App(connector=procrastinate.SyncPsycopgConnector(**self._pool()))
+        app = procrastinate.App(connector=procrastinate.SyncPsycopgConnector(**self._pool(set_up)))
         with self._translated(), app.open(), self._database.connect() as connection:
             yield OpenQueue(app, connection, self._timeout)
 
     def serve(self, attend: Callable[[str], None]) -> Generator[None, None, None]:
         """Run jobs for as long as this is iterated. It yields every half second."""
         self._install()
-        app = procrastinate.App(connector=procrastinate.PsycopgConnector(**self._pool()))
+        app = procrastinate.App(connector=procrastinate.PsycopgConnector(**self._pool(_set_up)))
 
         @app.task(name=_TASK)
         def run(case: str) -> None:
@@ -79,8 +84,9 @@ class SharedQueue:
             if not exists:
                 connection.execute(SchemaManager.get_schema())
 
-    def _pool(self) -> dict[str, Any]:
-        return {"conninfo": self._database.conninfo, "min_size": 1, "max_size": 2, "timeout": 5}
+    def _pool(self, configure: Callable[..., object]) -> dict[str, Any]:
+        size = {"min_size": 1, "max_size": 2, "timeout": 5}
+        return {"conninfo": self._database.conninfo, "configure": configure, **size}
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -1,6 +1,5 @@
 """Scans over time, and under the conditions of a production database."""
 
-import shutil
 import subprocess
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,10 +15,11 @@ from backstay.tools.postgres.server import (
     throwaway_server,
     unprivileged,
 )
-from backstay.tools.programs import free_port, running
+from backstay.tools.programs import free_port
 from backstay.workflows.scan import scan
 from backstay.workflows.workspace import Workspace
 from tests.support.database import Database
+from tests.support.pooler import pgbouncer
 
 RICH_SCHEMA = """
 create type mood as enum ('ok', 'held');
@@ -39,38 +39,6 @@ create view w as select v.id, (select max(x) from ev where x > v.id) from v join
 create view x as with k as (select id from u) select id from k union select id from t order by 1;
 create materialized view m as select count(*) from w;
 """
-
-
-def answers(url):
-    try:
-        psycopg.connect(url).close()
-    except psycopg.OperationalError:
-        return False
-    return True
-
-
-@contextmanager
-def pgbouncer(server):
-    program = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
-    if program is None:
-        pytest.skip("needs pgbouncer on PATH")
-    pooler = replace(server, port=free_port())
-    with server_folder() as folder:
-        (folder / "users").write_text(f'"monitor" "{server.password}"\n')
-        (folder / "pgbouncer.ini").write_text(
-            f"[databases]\n* = host=127.0.0.1 port={server.port}\n[pgbouncer]\n"
-            f"listen_addr = 127.0.0.1\nlisten_port = {pooler.port}\nunix_socket_dir =\n"
-            "auth_type = scram-sha-256\nauth_file = users\n"
-            "pool_mode = transaction\ndefault_pool_size = 1\n"
-        )
-        with running(
-            [program, "pgbouncer.ini"],
-            log=folder / "log",
-            is_ready=lambda: answers(pooler.url(role="monitor")),
-            cwd=folder,
-            **unprivileged(),
-        ):
-            yield pooler
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from backstay.workflows.duty import Duty, Rest
 from backstay.workflows.watch import on_duty, watch_duties
 from tests.support import eventually, stores, workspace
 from tests.support.database import Database
+from tests.support.pooler import pgbouncer
 from tests.support.scripted_model import approve, choose
 
 AGENTS = ["Detector", "FixAuthor", "ImpactAssessor", "Reviewer", "RootCauseAnalyst"]
@@ -189,6 +190,20 @@ def test_it_outlives_a_restart_of_the_source_and_the_store(postgres, model, cli,
         only(cli, "reviewed")
         eventually(lambda: not service.problems())
         assert service.stop() == 0 and "Traceback" not in service.output
+
+
+def test_the_store_and_its_queue_work_through_a_session_pooler(database, model, cli, watch):
+    state = Database(database.server, f"{database.name}_state").create()
+    database.run("create table t(a int)")
+    with pgbouncer(database.server, "session", 50) as pooler:
+        cli.configure("store", url=Database(pooler, state.name).url())
+        cli.configure("sources.shop", url=database.url())
+        cli.json("pin", "--source", "shop", code=0)
+        service = watch()
+        database.run("alter table t rename a to b")
+        only(cli, "reviewed")
+        assert service.stop() == 0
+    assert state.value("select count(*) from pg_tables where schemaname = 'public'") == "0"
 
 
 def test_sigterm_in_mid_case_stops_cleanly_and_the_next_start_goes_on(

@@ -1,5 +1,6 @@
 """Who may see the control plane, and who may act in it."""
 
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -7,6 +8,8 @@ from ipaddress import ip_address
 
 from backstay.domain.errors import InputError
 from backstay.settings import UiSettings
+
+_SIGN_IN_SECONDS = 12 * 3600
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,12 @@ def require_sign_in_for(host: str, settings: UiSettings) -> None:
             f"On {host}, anyone who can reach the page could approve a repair. Set up "
             "[ui.sign_in] and list approvers (docs/control-plane.md), or leave --host out."
         )
+
+
+def is_recent(claims: Mapping[str, object]) -> bool:
+    """Streamlit's cookie would let in for 30 days someone whom the provider has since disabled."""
+    issued = claims.get("iat")
+    return isinstance(issued, int | float) and time.time() - issued < _SIGN_IN_SECONDS
 
 
 def signed_in(claims: Mapping[str, object], settings: UiSettings) -> Visitor:

@@ -25,7 +25,7 @@ SCHEMA = "backstay"
 
 _OPTIONS = {
     "search_path": SCHEMA,
-    "default_transaction_isolation": r"read\ committed",
+    "default_transaction_isolation": "read committed",
     "lock_timeout": "30s",
     # So that a process which hangs, or whose machine vanishes, loses its locks.
     "idle_in_transaction_session_timeout": "120s",
@@ -33,9 +33,22 @@ _OPTIONS = {
     "tcp_keepalives_interval": "5",
     "tcp_keepalives_count": "3",
 }
+# A statement, since a pooler refuses or drops the options that a connection starts with.
+SET_UP_SESSION = "; ".join(f"SET {name} = '{value}'" for name, value in _OPTIONS.items()).encode()
 _WRITE_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended('backstay', 0))"
 _NAMED_LOCK = "SELECT pg_try_advisory_lock(hashtextextended('backstay ' || %s, 0))"
 _UNLOCK = "SELECT pg_advisory_unlock_all()"
+
+
+def set_up(connection: psycopg.Connection[Any]) -> None:
+    connection.execute(SET_UP_SESSION)
+    connection.commit()
+
+
+def _connect(conninfo: str, **options: Any) -> psycopg.Connection[Any]:
+    connection = psycopg.connect(conninfo, **options)
+    set_up(connection)
+    return connection
 
 
 class _Held(threading.local):
@@ -47,14 +60,11 @@ class PostgresDatabase(Database):
     def __init__(self, url: SecretStr) -> None:
         require_extra("team", "procrastinate", "A PostgreSQL store")
         given = connection_parameters(url, "url under [store]")
-        options = [given.get("options", ""), *(f"-c {k}={v}" for k, v in _OPTIONS.items())]
-        conninfo = make_conninfo(
-            **given | {"options": " ".join(options), "client_encoding": "utf8"}
-        )
+        conninfo = make_conninfo(**given | {"client_encoding": "utf8"})
         self.conninfo, self._held = conninfo, _Held()
         engine = create_engine(
             "postgresql+psycopg://",
-            creator=lambda: psycopg.connect(conninfo),
+            creator=lambda: _connect(conninfo),
             pool_size=2,
             max_overflow=-1,
             pool_pre_ping=True,
@@ -66,7 +76,7 @@ class PostgresDatabase(Database):
     @contextmanager
     def connect(self, **options: Any) -> Iterator[psycopg.Connection[Any]]:
         try:
-            with closing(psycopg.connect(self.conninfo, autocommit=True, **options)) as connection:
+            with closing(_connect(self.conninfo, autocommit=True, **options)) as connection:
                 yield connection
         except psycopg.Error as error:
             raise self._unavailable(error) from error
