@@ -17,15 +17,22 @@ from soda_core.common.yaml import ContractYamlSource, DataSourceYamlSource
 from soda_core.contracts.contract_verification import ContractVerificationSession
 
 result = ContractVerificationSession.execute(
-    [ContractYamlSource.from_file_path(str(file)) for file in Path("contracts").iterdir()],
+    [ContractYamlSource.from_file_path(str(file)) for file in Path("soda").iterdir()],
     data_source_yaml_sources=[DataSourceYamlSource.from_file_path("source.yml")],
 )
+print(sum(len(each.check_results) for each in result.contract_verification_results), "checks")
 print(sum(not contract.is_passed for contract in result.contract_verification_results), "failed")
 """
 
 
 def soda(live: Database, tables: int) -> Process:
     """One session that verifies a schema contract for each table."""
+    columns = [{"name": name, "data_type": kind} for name, kind in COLUMNS.items()]
+    checks = {"columns": columns, "checks": [{"schema": {}}]}
+    return soda_session(live, {f"t{number}": checks for number in range(tables)})
+
+
+def soda_session(live: Database, contracts: dict[str, dict]) -> Process:
     environment = cache_folder() / _SODA
     if not (environment / "installed").exists():
         print(f"Installing {_SODA}")
@@ -36,14 +43,10 @@ def soda(live: Database, tables: int) -> Process:
     connection |= {"user": "postgres", "password": live.server.password}
     source = {"type": "postgres", "name": "live", "connection": connection}
     Path("source.yml").write_text(json.dumps(source))
-    Path("contracts").mkdir()
-    for number in range(tables):
-        contract = {
-            "dataset": f"live/{live.name}/public/t{number}",
-            "columns": [{"name": name, "data_type": kind} for name, kind in COLUMNS.items()],
-            "checks": [{"schema": {}}],
-        }
-        Path(f"contracts/t{number}.yml").write_text(json.dumps(contract))
+    Path("soda").mkdir()
+    for table, checks in contracts.items():
+        contract = {"dataset": f"live/{live.name}/public/{table}", **checks}
+        Path(f"soda/{table}.yml").write_text(json.dumps(contract))
     return Process(
         [str(environment / "bin/python"), "-c", _SODA_SESSION],
         environment={"SODA_CORE_TELEMETRY_ENABLED": "false"},

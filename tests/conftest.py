@@ -9,6 +9,7 @@ import pytest
 
 import backstay.tools.datahub  # noqa: F401  (turns the SDK's telemetry off before it is imported)
 from backstay.tools.postgres.server import throwaway_server
+from tests.support import contracts
 from tests.support.background import Background
 from tests.support.browser import chromium, open_browser
 from tests.support.channels import Webhook
@@ -113,6 +114,21 @@ def webhook(cli):
     with Webhook() as server:
         cli.configure("notifications", fallback=server.channel("fallback"))
         yield server
+
+
+@pytest.fixture
+def governed(database, cli):
+    """A source, and an owner for the contract `orders`."""
+    cli.configure("sources.shop", url=database.url())
+    contracts.write("owners.yaml", "orders: {owner: ana, backup: ben}")
+
+
+@pytest.fixture
+def people(webhook, cli):
+    """A route for each. Gives the webhook."""
+    names = ("ana", "ben", "cy", "committee")
+    cli.configure("notifications.routes", **{name: webhook.channel(name) for name in names})
+    return webhook
 
 
 @pytest.fixture

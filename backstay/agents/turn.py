@@ -75,7 +75,7 @@ class Turn:
         for _ in range(attempts):
             try:
                 prompt = self._prompt() + correction
-                return model.answer(_read("system"), prompt, shape, self._record_model_call)
+                return model.answer(read_prompt("system"), prompt, shape, self._record_model_call)
             except MalformedAnswerError as error:
                 problem = as_line(str(error))
                 keys = ", ".join(shape.model_fields)
@@ -86,17 +86,13 @@ class Turn:
         )
 
     def report(self, reasoning: str, conclusion: str | None = None) -> list[AgentReport]:
-        known = _figures(" ".join(self._evidence))
-        unsupported = tuple(
-            text for value, text in _figures(reasoning).items() if value not in known
-        )
         report = AgentReport(
             self._name,
             self._context.model().name,
             reasoning,
             tuple(self._tool_calls),
             tuple(self._model_calls),
-            unsupported,
+            unsupported_figures(reasoning, " ".join(self._evidence)),
         )
         self._emit(EventKind.REASONING, report.marked_reasoning)
         if conclusion:
@@ -107,8 +103,10 @@ class Turn:
         model, left = self._context.model(), self._context.settings.max_tool_calls
         tools = [tool.specification for tool in self._toolbox.offered_to_model]
         while left and tools and model.calls_tools:
-            prompt = f"{self._prompt()}\n{_read('gather')}"
-            calls = model.choose_tools(_read("system"), prompt, tools, self._record_model_call)
+            prompt = f"{self._prompt()}\n{read_prompt('gather')}"
+            calls = model.choose_tools(
+                read_prompt("system"), prompt, tools, self._record_model_call
+            )
             if not calls:
                 return
             for name, arguments in calls[:left]:
@@ -118,7 +116,7 @@ class Turn:
 
     def _prompt(self) -> str:
         evidence = "".join(f"- {line}\n" for line in self._evidence)
-        return f"Evidence:\n{evidence}\n{_read(self._name)}"
+        return f"Evidence:\n{evidence}\n{read_prompt(self._name)}"
 
     def _record_tool_call(self, call: ToolCall) -> None:
         self._tool_calls.append(call)
@@ -134,8 +132,13 @@ class Turn:
         self._context.emit(Event(datetime.now(UTC), self._name, kind, text, call))
 
 
-def _read(prompt: str) -> str:
+def read_prompt(prompt: str) -> str:
     return files(__package__).joinpath("prompts", f"{prompt}.txt").read_text().strip()
+
+
+def unsupported_figures(reasoning: str, evidence: str) -> tuple[str, ...]:
+    known = _figures(evidence)
+    return tuple(text for value, text in _figures(reasoning).items() if value not in known)
 
 
 def _figures(text: str) -> dict[float, str]:

@@ -23,6 +23,14 @@ APPROVED = "approved"
 NOT_APPLIED = "not applied"
 
 
+class Check(StrEnum):
+    """What found a case's findings."""
+
+    SCHEMA = "schema"
+    CONTRACT = "contract"
+    GATE = "gate"
+
+
 class Status(StrEnum):
     INVESTIGATING = "investigating"
     REVIEWED = "reviewed"
@@ -71,6 +79,9 @@ class Case:
     data_lost: bool = False
     # The same drift was repaired before.
     returned: bool = False
+    check: Check = Check.SCHEMA
+    # The contract or the batch.
+    about: str = ""
 
     @property
     def signature(self) -> str:
@@ -114,6 +125,13 @@ class Case:
     def setback(self) -> Entry | None:
         """Why an approved plan did not take effect, until anything else happens."""
         return self.history[-1] if self.history[-1].action == NOT_APPLIED else None
+
+    @property
+    def way_out(self) -> str:
+        """For a case that is not about drift."""
+        if self.check is Check.GATE:
+            return f"Correct or review the batch {self.about}. The case closes once it is released."
+        return f"Correct the rows or {self.about}. The case closes once a run finds the rules kept."
 
     def is_worth_agents(self, least: Severity) -> bool:
         """One that has become milder still needs them, to keep its incident true."""

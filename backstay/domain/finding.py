@@ -49,6 +49,39 @@ class Kind(StrEnum):
     ROW_SECURITY_CHANGED = "row_security_changed"
     VIEW_CHANGED = "view_changed"
 
+    # A contract's rules.
+    COLUMN_MISSING = "column_missing"
+    TYPE_MISMATCH = "type_mismatch"
+    NULL_VALUES = "null_values"
+    BLANK_VALUES = "blank_values"
+    INVALID_VALUES = "invalid_values"
+    OUT_OF_RANGE = "out_of_range"
+    DUPLICATE_KEYS = "duplicate_keys"
+    BROKEN_REFERENCES = "broken_references"
+    ROW_COUNT = "row_count"
+    LATE = "late"
+    SQL_RULE = "sql_rule"
+
+    # The gates' own checks.
+    SCHEMA_DRIFT = "schema_drift"
+    NULL_RATE = "null_rate"
+    VOLUME = "volume"
+    CRITICAL_COLUMN = "critical_column"
+    FAN_OUT = "fan_out"
+    DUPLICATE_RATIO = "duplicate_ratio"
+    SCHEMA_ALIGNMENT = "schema_alignment"
+    SQL_ANTIPATTERN = "sql_antipattern"
+    ROWS_LOST = "rows_lost"
+    KEYS_DROPPED = "keys_dropped"
+    AGGREGATE_DRIFT = "aggregate_drift"
+    WATERMARK = "watermark"
+    KPI = "kpi"
+    GATE_INCOMPLETE = "gate_incomplete"
+
+    @property
+    def is_drift(self) -> bool:
+        return list(Kind).index(self) < list(Kind).index(Kind.COLUMN_MISSING)
+
     @property
     def names_a_column(self) -> bool:
         return not self.startswith(("constraint_", "table_", "partitioning_", "row_", "view_"))

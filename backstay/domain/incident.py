@@ -20,6 +20,8 @@ class IncidentContent:
     message: str
     # The signatures of the findings that it reports, harmless ones aside.
     findings: tuple[str, ...] = ()
+    # None for DataHub's own type DATA_SCHEMA.
+    custom_type: str | None = None
 
 
 @dataclass(frozen=True)

@@ -25,9 +25,35 @@ class Manner(StrEnum):
 
 
 @dataclass(frozen=True)
+class Letter:
+    """A message whose text is fixed when it is addressed."""
+
+    title: str
+    lines: tuple[str, ...]
+    is_urgent: bool = False
+    # The page that has the details, and the command that prints them.
+    page: str = ""
+    command: str = ""
+
+
+@dataclass(frozen=True)
+class Told:
+    who: str
+    # The kind of channel. Its URL is a secret.
+    where: str
+    at: datetime
+    is_sent: bool
+
+    def __str__(self) -> str:
+        state = "" if self.is_sent else ", not delivered yet"
+        return f"{self.who} by {self.where} ({self.at:%Y-%m-%d %H:%M} UTC{state})"
+
+
+@dataclass(frozen=True)
 class Delivery:
     """It names its owner and not a URL, since those hold secrets."""
 
+    # For a letter that is about no case, any other id.
     case: str
     manner: Manner
     # None for the fallback route.
@@ -39,12 +65,15 @@ class Delivery:
     entry: Entry | None = None
     failures: int = 0
     error: str | None = None
+    letter: Letter | None = None
+    # The kind of channel that took it.
+    sent_by: str | None = None
 
     @property
     def subject(self) -> tuple[object, ...]:
         """Deliveries with one subject and one channel make one message."""
         if self.manner is Manner.ALONE:
-            return self.case, self.entry
+            return self.case, self.entry, self.letter and (self.letter, self.created_at)
         return (self.manner,) if self.manner is Manner.DIGEST else (self.manner, self.occasion)
 
 

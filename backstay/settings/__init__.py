@@ -10,6 +10,7 @@ from pydantic import ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from backstay.domain.errors import InputError
+from backstay.settings.contracts import ContractSettings, PipelineSettings
 from backstay.settings.responder import (
     AgentSettings,
     DataHubSettings,
@@ -26,10 +27,12 @@ from backstay.settings.service import (
 
 __all__ = [
     "AgentSettings",
+    "ContractSettings",
     "DataHubSettings",
     "DiscoverySettings",
     "ModelSettings",
     "NotificationSettings",
+    "PipelineSettings",
     "Settings",
     "SourceSettings",
     "StoreSettings",
@@ -63,11 +66,15 @@ class Settings(BaseSettings):
     watch: WatchSettings = WatchSettings()
     notifications: NotificationSettings = NotificationSettings()
     ui: UiSettings = UiSettings()
+    contracts: ContractSettings = ContractSettings()
+    pipelines: dict[str, PipelineSettings] = {}
 
-    @field_validator("sources", mode="before")
+    @field_validator("sources", "pipelines", mode="before")
     @classmethod
     def _names_are_lower_case(cls, sources: Any) -> Any:
         for name in sources if isinstance(sources, dict) else ():
+            if "/" in name:
+                raise ValueError(f"write the name {name} without a slash")
             if name != name.lower():
                 raise ValueError(f"write the name {name} in lower case, as variables address it")
         return sources
@@ -81,7 +88,7 @@ def settings_path() -> Path:
     return Path(os.environ.get("BACKSTAY_CONFIG") or "backstay.toml")
 
 
-def load_settings() -> Settings:
+def load_settings(file: Path | None = None) -> Settings:
     sections = "|".join(Settings.model_fields).upper()
     for name in os.environ:
         if re.match(rf"BACKSTAY_({sections})_(?!_)", name):
@@ -89,8 +96,8 @@ def load_settings() -> Settings:
                 f"{name} is not a setting. Put two underscores between a section and its key, "
                 "as in BACKSTAY_MODEL__NAME."
             )
-    path = settings_path()
-    is_named = bool(os.environ.get("BACKSTAY_CONFIG"))
+    path = file or settings_path()
+    is_named = bool(file or os.environ.get("BACKSTAY_CONFIG"))
     return parse_settings(read_text(path) if is_named or path.exists() else "", path)
 
 
@@ -136,7 +143,7 @@ def _problem(error: Any) -> str:
         "tuple_type": 'must be a list, as in ["one", "two"]',
         "model_type": f"must be a section: write [{place}] and its keys below it",
     }
-    if error["loc"][-1:] == ("suppressions",):
+    if error["loc"][-1:] in (("suppressions",), ("kpis",)) and error["type"] == "tuple_type":
         return f"{place}: start each one with [[{place}]]"
     if error["type"] in plain:
         return f"{place} {plain[error['type']]}"

@@ -29,6 +29,11 @@ def _lower_case(name: Any) -> str:
     return str(name).strip().lower()
 
 
+def _one_or_several(given: Any) -> Any:
+    return [given] if isinstance(given, str) else given
+
+
+OneOrSeveral = BeforeValidator(_one_or_several)
 AnyCase = BeforeValidator(_lower_case)
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]

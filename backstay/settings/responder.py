@@ -75,6 +75,8 @@ class SuppressionSettings(Section):
 
     @model_validator(mode="after")
     def _is_narrow(self) -> Self:
+        if not self.kind.is_drift:
+            raise ValueError(f"{self.kind} is suppressed in the contracts' suppressions file")
         if self.kind.names_a_column != bool(self.column):
             raise ValueError(f"{self.kind} {'takes no' if self.column else 'needs its'} column")
         return self

@@ -1,18 +1,13 @@
 """The sections for the shared store, the service, notifications and the control plane."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
 from backstay.domain.finding import Severity
-from backstay.settings.fields import AnyCase, HttpUrl, Seconds, Section
+from backstay.settings.fields import AnyCase, HttpUrl, OneOrSeveral, Seconds, Section
 
-
-def _one_or_several(urls: Any) -> Any:
-    return [urls] if isinstance(urls, str) else urls
-
-
-Channels = Annotated[tuple[SecretStr, ...], BeforeValidator(_one_or_several)]
+Channels = Annotated[tuple[SecretStr, ...], OneOrSeveral]
 Account = Annotated[str, AnyCase, Field(pattern="@")]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from backstay.checks.migration_files import read_migration
+from backstay.domain.case import Check
 from backstay.domain.errors import InputError
 from backstay.domain.investigation import Outcome, ToolCall
 from backstay.tools.case_tools import CaseTools, unbound_tools
@@ -111,6 +112,8 @@ class Assistant:
             self._require_store()
             here = self._workspace
             found = here.store.cases.get(case)
+            if found.check is not Check.SCHEMA:
+                raise InputError("The case is not about drift. show_case has all there is.")
             is_known = found.source in here.settings.sources
             (source,) = here.sources(found.source if is_known else self._options.source)
             if source.name != found.source:

@@ -117,6 +117,22 @@ def _tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName, Ti
         databases = {marker.database for marker in store.baselines.markers(source.name).values()}
         if source.name == repair.source or repair.pinned.database in databases - {None}:
             yield from ((table, source.tier(table)) for table in tables)
+            yield from _promised_tiers(workspace, source.name, tables)
+
+
+def _promised_tiers(
+    workspace: Workspace, source: str, tables: list[TableName]
+) -> list[tuple[TableName, Tier]]:
+    """They count beside the settings' own, so a contract can only be stricter."""
+    if not workspace.settings.contracts.folder.is_dir():
+        return []
+    from backstay.workflows.contracts import Library
+
+    library, sources = Library(workspace.settings.contracts), workspace.sources()
+    try:
+        return [(table, tier) for table in tables for tier in library.tiers(sources, source, table)]
+    except InputError as error:
+        raise RefusedError(f"The table's tier is unknown. {error}") from None
 
 
 def require_accepted(hazards: Sequence[Hazard], kinds: Collection[HazardKind]) -> None:

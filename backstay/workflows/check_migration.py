@@ -92,12 +92,12 @@ def check_migration(workspace: Workspace, proposal: Proposal, options: Options) 
         len(forecast.checked),
         _unchecked(sandbox, scope, forecast.checked),
         tuple(item for item in scan.suppressed if item.findings),
-        tuple(dict.fromkeys(notes + replay.notes)),
+        tuple(dict.fromkeys(notes + replay.notes + forecast.notes)),
     )
 
 
 def export_map(workspace: Workspace, source: str | None) -> MapFile:
-    name, protection = _one_source(workspace, source).name, current_map(workspace)
+    name, protection = workspace.one_source(source).name, current_map(workspace)
     if protection is None:
         raise InputError("There is no protection map. Set a DataHub, and run `backstay discover`.")
     return part_for(name, protection)
@@ -107,18 +107,10 @@ def _source(workspace: Workspace, options: Options) -> Source:
     """With a dump it is never connected to, but its name and its suppressions still count."""
     configured = workspace.settings.sources
     if options.source or len(configured) == 1 or (configured and not options.map):
-        return _one_source(workspace, options.source)
+        return workspace.one_source(options.source)
     if not options.schema:
         raise InputError("Name the database with --source URL, or give its dump with --schema.")
     return Source(options.schema.name, SourceSettings.model_validate({"url": ""}))
-
-
-def _one_source(workspace: Workspace, given: str | None) -> Source:
-    source, *others = workspace.sources(given)
-    if others:
-        names = ", ".join(workspace.settings.sources)
-        raise InputError(f"Say which source it is for, with --source: one of {names}.")
-    return source
 
 
 def _scope(workspace: Workspace, source: Source, options: Options) -> _Scope:

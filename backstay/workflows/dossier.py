@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from backstay.checks.side_by_side import ColumnChange, side_by_side
-from backstay.domain.case import OPENED, Case, Status
+from backstay.domain.case import OPENED, Case, Check, Status
 from backstay.domain.errors import RefusedError
 from backstay.domain.investigation import AgentName, ModelCall, Review, Transcript, transcripts
 from backstay.domain.plan import Plan
@@ -90,7 +90,8 @@ def dossier(workspace: Workspace, case_id: str) -> Dossier:
     case = run.case
     seen = next(e.at for e in reversed(case.history) if e.action in (OPENED, Status.INVESTIGATING))
     versions = [v for v in store.baselines.history(case.source, case.table) if v.at <= seen]
-    columns = side_by_side(versions[-1].relation if versions else None, case.findings)
+    pinned = versions[-1].relation if versions else None
+    columns = side_by_side(pinned, case.findings) if case.check is Check.SCHEMA else []
     repair, obstacle = _latest_repair(workspace, case), None
     if repair and repair.is_open:
         try:

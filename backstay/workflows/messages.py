@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from backstay.domain.case import Case, Entry, Status
 from backstay.domain.finding import Severity
-from backstay.domain.notice import Occasion
+from backstay.domain.notice import Letter, Occasion
 from backstay.settings import Settings
 from backstay.tools.datahub.urns import page_of
 from backstay.tools.notifications import Message, Tone
@@ -32,6 +32,14 @@ def about_case(case: Case, occasion: Occasion, entry: Entry, settings: Settings)
         lines = [*_facts(case), *_outcome(case, occasion, entry)]
     title = _inert(f"{_HEADINGS[occasion]} ({case.severity}): {case.title}")
     return Message(title, "\n".join([*map(_inert, lines), *_links(case, settings)]), tone, case.id)
+
+
+def from_letter(letter: Letter, topic: str, settings: Settings) -> Message:
+    lines = _some(list(map(_inert, letter.lines)), _MAX_LISTED)
+    if where := f"{settings.ui.url}/{letter.page}" if settings.ui.url else letter.command:
+        lines.append(f"Details: {where}")
+    tone = Tone.FAILURE if letter.is_urgent else Tone.WARNING
+    return Message(_inert(letter.title), "\n".join(lines), tone, topic)
 
 
 def digest(cases: Sequence[Case], settings: Settings) -> Message:

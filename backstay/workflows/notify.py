@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import Case, Entry, Status
+from backstay.domain.case import Case, Check, Entry, Status
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.notice import Delivery, Manner, Occasion, occasions
 from backstay.settings import NotificationSettings
@@ -25,6 +25,7 @@ from backstay.workflows.workspace import Workspace
 _OLD_NEWS = timedelta(days=7)
 _ALARM_HOLDS = timedelta(hours=1)
 _FAILURES_BEFORE_FALLBACK = 3
+_FALLBACK = "the fallback route"
 
 Batch = dict[int, Delivery]
 
@@ -84,6 +85,8 @@ def _address(workspace: Workspace) -> None:
                 continue
             if occasion is Occasion.RESOLUTION:
                 closed.append((case, entry))
+            elif case.check is not Check.SCHEMA:
+                continue  # Its check has written its own letters.
             elif case.severity.rank < settings.min_severity.rank and not was_told:
                 _add(workspace, case, Manner.DIGEST)
             elif occasion is not Occasion.OPENING:
@@ -204,11 +207,22 @@ def _channel(settings: NotificationSettings, delivery: Delivery) -> tuple[str, s
     own = own_channels(settings, delivery.owner)[delivery.channel :] if delivery.owner else []
     if delivery.owner and own and delivery.failures < _FAILURES_BEFORE_FALLBACK:
         return delivery.owner.name, own[0]
-    return "the fallback route", settings.fallback.get_secret_value().strip()
+    return _FALLBACK, settings.fallback.get_secret_value().strip()
+
+
+def way_of(settings: NotificationSettings, delivery: Delivery) -> str:
+    """The kind of channel, and nothing of its secret."""
+    if not settings.fallback:
+        return "no channel"
+    name, url = _channel(settings, delivery)
+    scheme = url.partition(":")[0].lower()
+    return f"{name} ({scheme})" if name == _FALLBACK else scheme
 
 
 def _message(workspace: Workspace, batch: Iterable[Delivery]) -> Message:
     first, *others = batch
+    if first.letter:
+        return messages.from_letter(first.letter, first.case, workspace.settings)
     ids = dict.fromkeys(delivery.case for delivery in (first, *others))
     cases, settings = list(map(workspace.store.cases.get, ids)), workspace.settings
     if first.manner is Manner.ALONE:
@@ -224,7 +238,8 @@ def _settle(workspace: Workspace, batch: Batch, error: str | None) -> None:
     with store.transaction():
         for number, delivery in batch.items():
             if error is None:
-                store.deliveries.update(number, delivery, None)
+                way = way_of(workspace.settings.notifications, delivery)
+                store.deliveries.update(number, replace(delivery, sent_by=way), None)
                 continue
             pause = workspace.settings.watch.retry_seconds * 2 ** min(delivery.failures, 4)
             failed = replace(delivery, failures=delivery.failures + 1, error=error)

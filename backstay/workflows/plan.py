@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from backstay.domain.case import Case
+from backstay.domain.case import Case, Check
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Unchecked
 from backstay.domain.plan import HazardKind, Plan, unaccepted
@@ -37,7 +37,9 @@ def make_plans(
         cases = [
             case
             for case in store.cases.open()
-            if case.source == each.name and (each.name, case.table) in drifted
+            if case.check is Check.SCHEMA
+            and case.source == each.name
+            and (each.name, case.table) in drifted
         ]
         if not cases:
             continue

@@ -6,13 +6,18 @@ from collections.abc import Iterable, Iterator
 import sqlparse
 
 from backstay.checks.sql_tree import SqlSyntaxError, parse
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case, Check, Status
 from backstay.domain.finding import Severity
 from backstay.domain.incident import IncidentContent, IncidentState
 from backstay.domain.investigation import AgentName
 from backstay.domain.plan import Plan
 
 _PRIORITIES = {Severity.CRITICAL: 0, Severity.HIGH: 1, Severity.MEDIUM: 2, Severity.LOW: 3}
+_TITLES = {
+    Check.SCHEMA: "Schema drift in {case.title}",
+    Check.CONTRACT: "Contract violated in {case.title}",
+    Check.GATE: "Batch {case.about} is held for {case.title}",
+}
 _STAGES = {
     Status.REVIEWED: "TRIAGE",
     Status.APPLIED: "WORK_IN_PROGRESS",
@@ -26,7 +31,8 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 def incident_content(case: Case) -> IncidentContent:
     last = case.last_move
     return IncidentContent(
-        title=_one_line(f"Schema drift in {case.title}"),
+        title=_one_line(_TITLES[case.check].format(case=case)),
+        custom_type=None if case.check is Check.SCHEMA else "Data contract",
         description="\n".join([*_facts(case), f"Backstay case {case.id}."]),
         priority=_PRIORITIES[case.severity],
         assignees=tuple(owner.urn for owner in case.owners),
@@ -93,7 +99,7 @@ def _formatted(statement: str) -> str:
 
 def _facts(case: Case) -> Iterator[str]:
     found = case.investigation
-    yield from ["## What changed", ""]
+    yield from ["## What changed" if case.check is Check.SCHEMA else "## What was found", ""]
     effects = [f"With it: {e.table}, {e.change}" for f in case.findings for e in f.effects]
     drift = [f"{finding.summary} ({finding.severity})" for finding in case.findings]
     suppressed = [line for item in case.suppressed for line in item.lines]
@@ -117,6 +123,9 @@ def _facts(case: Case) -> Iterator[str]:
     if found.impact:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
+    if case.check is not Check.SCHEMA:
+        yield from [as_markdown(case.way_out), ""]
+        return
     if found.plan and found.reviews and found.reviews[-1].approved:
         yield from _fix(found.plan, case)
     else:

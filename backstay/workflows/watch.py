@@ -21,7 +21,7 @@ from backstay.workflows.duty import Duty, Rest, Steps, log, unexpected
 from backstay.workflows.notify import notify
 from backstay.workflows.scan import check_source, left_behind
 from backstay.workflows.workspace import Workspace
-from backstay.workflows.write_back import update_datahub
+from backstay.workflows.write_back import has_pending_writes, update_datahub
 
 if TYPE_CHECKING:
     from backstay.tools.work_queue import SharedQueue
@@ -53,6 +53,10 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
         duties.append(Duty("datahub", partial(_write_to_datahub, workspace)))
     if settings.notifications.fallback:
         duties.append(Duty("notifications", partial(_notify, workspace)))
+    if settings.contracts.daily_at:
+        from backstay.workflows.mornings import mornings
+
+        duties.append(Duty("watchdog", partial(mornings, workspace)))
     duties.append(Duty("cases", partial(_follow_cases, workspace, scans)))
     if works and not settings.store.url:
         return [*duties, Duty("work", partial(_work_alone, workspace))]
@@ -146,10 +150,9 @@ def _discover(workspace: Workspace, scans: Sequence[Duty]) -> Steps:
 
 
 def _write_to_datahub(workspace: Workspace) -> Steps:
-    store, tags_at = workspace.store, 0.0
+    tags_at = 0.0
     while True:
-        is_pending = store.cases.with_pending_incident() or store.outbox.schema_edits()
-        if is_pending or time.monotonic() >= tags_at:
+        if has_pending_writes(workspace) or time.monotonic() >= tags_at:
             written = update_datahub(workspace)
             for line in written.done:
                 log.info(line)

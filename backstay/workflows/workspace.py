@@ -62,6 +62,13 @@ class Workspace:
             )
         return configured_sources(self.settings)
 
+    def one_source(self, given: str | None, option: str = "--source") -> Source:
+        source, *others = self.sources(given)
+        if others:
+            names = ", ".join(self.settings.sources)
+            raise InputError(f"Say which source it is for, with {option}: one of {names}.")
+        return source
+
     def source_of(self, repair: Repair, given: str | None = None) -> Source:
         """A plan runs only on the source that it was made for."""
         if given is None and repair.source not in self.settings.sources:

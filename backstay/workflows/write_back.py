@@ -10,6 +10,7 @@ from backstay.domain.incident import Incident
 from backstay.tools.datahub.catalog import Catalog, is_configured, open_catalog
 from backstay.tools.datahub.incidents import read_state, write_incident
 from backstay.tools.datahub.urns import short_name, tag_urn
+from backstay.tools.postgres.source import configured_sources
 from backstay.workflows.notify import Notified, notify
 from backstay.workflows.workspace import Workspace
 
@@ -45,11 +46,15 @@ def write_back(workspace: Workspace, *, to_datahub: bool = True) -> WriteBack:
     return replace(result, notified=notify(workspace))
 
 
+def has_pending_writes(workspace: Workspace) -> bool:
+    store = workspace.store
+    waiting = store.cases.with_pending_incident, store.outbox.schema_edits
+    return any(read() for read in (*waiting, store.reports.pending_assertions))
+
+
 def update_datahub(workspace: Workspace) -> WriteBack:
     store, result = workspace.store, WriteBack()
-    has_work = (
-        store.cases.with_pending_incident() or store.outbox.tagged() or store.outbox.schema_edits()
-    )
+    has_work = has_pending_writes(workspace) or store.outbox.tagged()
     if not has_work or not is_configured(workspace.settings.datahub):
         return result
     with (
@@ -69,6 +74,7 @@ def update_datahub(workspace: Workspace) -> WriteBack:
             with result.attempting():
                 result.done.append(_incident(workspace, catalog, case, on_models))
         _tags(workspace, catalog, {(model, tag) for model in at_risk}, result)
+        _assertions(workspace, catalog, result)
     return result
 
 
@@ -144,3 +150,32 @@ def _schema_edits(workspace: Workspace, catalog: Catalog, result: WriteBack) -> 
             write_schema_edit(catalog, edit)
             workspace.store.outbox.remove_schema_edit(number)
             result.done.append(f"Updated the schema of {short_name(edit.dataset)} in DataHub.")
+
+
+def _assertions(workspace: Workspace, catalog: Catalog, result: WriteBack) -> None:
+    from backstay.tools.datahub.assertions import find_datasets, write_assertion
+
+    reports, written, unknown = workspace.store.reports, 0, set()
+    pending = reports.pending_assertions()
+    datasets = {
+        (source.name, table): urn
+        for source in configured_sources(workspace.settings)
+        if (
+            tables := {
+                a.result.finding.table for a in pending if a.result.finding.source == source.name
+            }
+        )
+        for table, urn in find_datasets(catalog, source, tables).items()
+    }
+    for assertion in pending:
+        finding = assertion.result.finding
+        if dataset := datasets.get((finding.source, finding.table)):
+            write_assertion(catalog, assertion, dataset)
+            written += 1
+        else:
+            unknown.add(str(finding.table))
+        reports.settle_assertion(assertion)
+    result.done += [f"Assertions written to DataHub: {written:,}."] if written else []
+    result.done += [
+        f"{table} is not in DataHub, so it gets no assertions." for table in sorted(unknown)
+    ]

@@ -140,3 +140,16 @@ def test_the_pipeline_loads_into_a_datahub_server_and_drifts_on_request(hub, cli
             ("nullability_changed", "merchants", "category"),
             ("type_changed", "payments", "amount"),
         ]
+
+
+def test_the_contracts_story_has_a_clean_morning_violations_and_a_stopped_load(cli):
+    before = children()
+    story = cli.json("demo", "--scenario", "contracts", code=0)
+    assert [(each["clean"], each["violated"]) for each in story["reports"]] == [
+        (2, 0),
+        (0, 2),
+        (2, 0),
+    ]
+    assert [each["verdict"] for each in story["batches"]] == [*["RELEASED"] * 4, "QUARANTINED"]
+    (case,) = story["cases"]
+    assert (case["check"], case["incident"]["state"]) == ("gate", "ACTIVE") and children() == before

@@ -3,6 +3,7 @@
 import re
 import socket
 import threading
+import time
 from urllib.parse import urlsplit
 
 import psutil
@@ -11,11 +12,12 @@ from playwright.sync_api import expect
 from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
-from backstay.app.ui.access import signed_in
+from backstay.app.ui.access import is_recent, signed_in
 from backstay.settings import UiSettings
 from backstay.tools.programs import free_port
 from tests.support import crowd, eventually, workspace
 from tests.support.browser import open_page, press, type_in
+from tests.support.contracts import contract, custom
 from tests.support.identity import CLIENT, IdentityProvider
 from tests.support.scripted_model import approve, choose
 
@@ -234,3 +236,35 @@ def test_the_page_answers_only_to_its_own_name(cli, start, port):
     assert not opens("rebound.example.com", "rebound.example.com")
     assert not opens("localhost", "other.example.com")
     assert "another --port" in cli("ui", "--port", str(port)).err
+
+
+def test_a_sign_in_lapses():
+    assert is_recent({"iat": time.time() - 3600})
+    assert not is_recent({"iat": time.time() - 13 * 3600}) and not is_recent({})
+
+
+def test_contracts_reports_and_batches_are_shown_as_text_and_a_review_is_answered(
+    governed, database, cli, visit
+):
+    hostile = "<img src=/leak>![x](/leak)"
+    database.run(f"""create table t as select 1 id, '{hostile}' a, 2 n;
+        create table u as select id, a from t""")
+    contract("{name: a, enum: [{value: <b>x</b>}]}", table="u", rest=custom(move="warn"))
+    cli.configure("pipelines.p", input="t", output="u", enforce=["transformation"])
+    cli.json("watchdog", code=1)
+    cli.json("gate", "p", hostile, code=1)
+
+    page = visit("contracts")
+    page.get_by_role("link", name="orders").click()
+    expect(page.locator("td")).to_have_text(hostile)
+    expect(page.locator("pre")).to_contain_text("<b>x</b>")
+    page.get_by_role("link", name="Its case").click()
+    expect(page.get_by_text("The case closes once")).to_be_visible()
+    page.get_by_role("link", name="Batches").click()
+    page.get_by_role("link", name=hostile).click()
+    expect(heading(page)).to_contain_text("PENDING_REVIEW")
+    type_in(page, "Reason", "Not needed.")
+    press(page, "Release")
+    expect(heading(page)).to_contain_text("RELEASED")
+    assert cli.json("gate", "p", hostile, code=0)["release"]["reason"] == "Not needed."
+    assert not [url for url in page.requested if url.endswith("/leak")]

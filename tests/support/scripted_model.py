@@ -53,6 +53,7 @@ _DEFAULTS = {
     "ImpactAssessor": {"assessment": "Features will be wrong."},
     "FixAuthor": lambda request: choose(request.offered[0]),
     "Reviewer": approve(),
+    "Explainer": {"explanation": "A join went wrong.", "evidence": ["E1"]},
     None: {"ready": True},
 }
 

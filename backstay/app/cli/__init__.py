@@ -9,7 +9,17 @@ from typing import Annotated
 
 import typer
 
-from backstay.app.cli import baselines, cases, checks, demo, migrations, repairs, service, setup
+from backstay.app.cli import (
+    baselines,
+    cases,
+    checks,
+    contracts,
+    demo,
+    migrations,
+    repairs,
+    service,
+    setup,
+)
 from backstay.domain.errors import BackstayError
 
 app = typer.Typer(
@@ -42,6 +52,8 @@ for command in (
     baselines.accept,
     baselines.history,
     checks.validate,
+    contracts.watchdog,
+    contracts.gate,
     migrations.check_migration,
     migrations.export_map,
     migrations.mcp,
@@ -49,6 +61,8 @@ for command in (
 ):
     app.command()(command)
 app.add_typer(cases.app, name="cases")
+app.add_typer(contracts.contract, name="contract")
+app.add_typer(contracts.batches, name="batches")
 app.add_typer(setup.audit, name="audit")
 
 

@@ -91,6 +91,8 @@ def case(item: Case) -> Document:
         "source": item.source,
         "schema": item.table.schema,
         "table": item.table.name,
+        "check": item.check,
+        "about": item.about or None,
         "opened_at": item.opened_at.isoformat(),
         "findings": list(map(finding, item.findings)),
         "suppressions": list(map(_suppressed, item.suppressed)),

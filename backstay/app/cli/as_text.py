@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from backstay.app.cli.output import count, plain, show, warn
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case, Check, Status
 from backstay.domain.finding import Finding, Severity, Unchecked
 from backstay.domain.investigation import AgentName, Event, EventKind
 from backstay.domain.migration import MigrationReport
@@ -105,6 +105,8 @@ def case_outcome(case: Case) -> None:
             show(f"  Plan {plan.id} is {plan.status}. To see and approve it: backstay plan")
         if case.incident is None:
             show("  No incident: the table is on no model's lineage path in DataHub.")
+    elif case.check is not Check.SCHEMA:
+        show(f"  {case.way_out}")
     elif case.status is Status.ESCALATED and case.incident is None:
         show(f"  {case.history[-1].reason}")
         show(f"  To raise it in DataHub: backstay cases publish {case.id} --reason ...")

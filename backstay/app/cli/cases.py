@@ -36,7 +36,9 @@ def list_cases(everything: All = False, json: Json = False) -> None:
         show_json({"cases": list(map(as_json.case, cases))})
         return
     if cases:
-        show(f"{'CASE':<13} {'STATUS':<13} SEVERITY INCIDENT {'OPENED (UTC)':<17} DRIFT", bold=True)
+        show(
+            f"{'CASE':<13} {'STATUS':<13} SEVERITY INCIDENT {'OPENED (UTC)':<17} FINDING", bold=True
+        )
     else:
         show("No cases." if everything else "No open cases. --all includes the closed ones.")
     for case in cases:
@@ -98,6 +100,6 @@ def _report(case: "Case", written: "WriteBack", json: bool) -> None:
     else:
         show(f"Case {case.id} is {case.status}.")
         as_text.written(written)
-        if not case.status.is_open:
+        if not case.status.is_open and case.check == "schema":
             show("While the drift lasts, scans still report it. `backstay accept` ends that.")
     raise typer.Exit(3 if written.problems else 0)

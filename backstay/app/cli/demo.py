@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,9 +13,13 @@ from backstay.app.cli.output import show, show_json
 from backstay.app.demo import Drift
 from backstay.domain.errors import InputError
 
+if TYPE_CHECKING:
+    from backstay.settings import Settings
+
 
 class Scenario(StrEnum):
     TYPE_DRIFT = "type-drift"
+    CONTRACTS = "contracts"
 
 
 def demo(
@@ -35,6 +39,13 @@ def demo(
 
     if ui and json:
         raise InputError("--ui serves a page until it is stopped, and has no JSON. Leave one out.")
+    if scenario is Scenario.CONTRACTS:
+        if ui:
+            raise InputError(
+                "--ui plays a drift. For this story, give --keep, then run `backstay ui`."
+            )
+        _contracts(workspace(model).settings, keep, json)
+        return
     if ui:
         open_page(workspace(model).settings, keep, port)
         return
@@ -42,6 +53,22 @@ def demo(
         cases = tell(workspace(model).settings, keep)
     if json:
         show_json({"cases": list(map(as_json.case, cases))})
+
+
+def _contracts(settings: "Settings", keep: Path | None, json: bool) -> None:
+    from backstay.app.cli import as_json, contract_json
+    from backstay.app.demo.mornings import tell
+
+    with redirect_stdout(sys.stderr if json else sys.stdout):
+        story = tell(settings, keep)
+    if json:
+        show_json(
+            {
+                "cases": list(map(as_json.case, story.cases)),
+                "reports": list(map(contract_json.report, story.reports)),
+                "batches": list(map(contract_json.batch, story.batches)),
+            }
+        )
 
 
 def demo_load(

@@ -48,8 +48,18 @@ def load(cluster: Cluster) -> int:
         connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(DATABASE)))
     with psycopg.connect(cluster.url()) as connection:
         connection.execute(_script("payments") + _script("fraud_views"))
+    return count_payments(cluster)
+
+
+def count_payments(cluster: Cluster) -> int:
+    with psycopg.connect(cluster.url()) as connection:
         ((payments,),) = connection.execute("SELECT count(*) FROM raw.payments")
     return int(payments)
+
+
+def run(cluster: Cluster, script: str) -> None:
+    with psycopg.connect(cluster.url()) as connection:
+        connection.execute(script.encode())
 
 
 def migrate(cluster: Cluster, drift: Drift = Drift.RETYPE) -> str:

@@ -13,6 +13,7 @@ from backstay.app.demo import catalog, database
 from backstay.app.demo.database import Cluster
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.settings import (
+    ContractSettings,
     DataHubSettings,
     ModelSettings,
     Settings,
@@ -32,10 +33,12 @@ LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 @contextmanager
-def stage(user_settings: Settings, keep: Path | None) -> Iterator[tuple[Workspace, Cluster]]:
+def stage(
+    user_settings: Settings, keep: Path | None, *, needs_model: bool = True
+) -> Iterator[tuple[Workspace, Cluster]]:
     if keep and keep.exists() and (keep.is_file() or any(keep.iterdir())):
         raise InputError(f"{keep} is not an empty folder. Give --keep a new one.")
-    model = _choose_model(user_settings.model)
+    model = _choose_model(user_settings.model) if needs_model else user_settings.model
     with (
         tempfile.TemporaryDirectory(prefix="backstay-demo-") as scratch,
         throwaway_server(progress) as server,
@@ -97,4 +100,5 @@ def _settings(user: Settings, model: ModelSettings, cluster: Cluster, home: Path
         model=model,
         agents=user.agents,
         watch=WatchSettings(quiet_seconds=1),
+        contracts=ContractSettings(folder=home / "contracts"),
     )

@@ -7,7 +7,7 @@ import streamlit as st
 
 from backstay.app.cli.as_text import outcome
 from backstay.app.ui.parts import Outcome, Visit, notice
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case, Check, Status
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Repair, Stage
@@ -22,7 +22,8 @@ from backstay.workflows.write_back import WriteBack
 def draw(visit: Visit, found: Dossier) -> None:
     case, repair = found.case, found.repair
     can_undo = repair is not None and repair.stage is Stage.APPLIED
-    if not (case.status.is_open or case.current or can_undo):
+    has_drift = case.current and case.check is Check.SCHEMA
+    if not (case.status.is_open or has_drift or can_undo):
         return
     with st.container(border=True, key="decision"):
         if not visit.visitor.may_act:
@@ -37,7 +38,7 @@ def draw(visit: Visit, found: Dossier) -> None:
             _undo(visit, repair, reason)
         elif repair and repair.is_open:
             _plan(visit, found, repair, reason)
-        if case.status.is_open or case.current:
+        if case.status.is_open or has_drift:
             has_choice = can_undo or (repair and repair.is_open) or case.status.awaits_agents
             with st.expander("Other choices", expanded=not has_choice):
                 _others(visit, case, reason)
@@ -113,7 +114,9 @@ def _others(visit: Visit, case: Case, reason: str) -> None:
         "Resolve": (partial(close, Status.RESOLVED), "It was dealt with. The baseline stays."),
         "Dismiss": (partial(close, Status.DISMISSED), "It needs no action. The baseline stays."),
     }
-    if not case.status.is_open:
+    if case.check is not Check.SCHEMA:
+        choices = {"Dismiss": (choices["Dismiss"][0], "It needs no action. The rules stay.")}
+    elif not case.status.is_open:
         choices = {"Accept the change": choices["Accept the change"]}
     elif case.incident or not case.dataset:
         del choices["Raise the incident"]

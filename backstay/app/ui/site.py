@@ -6,8 +6,8 @@ from pathlib import Path
 import streamlit as st
 
 from backstay.app.cli.options import actor
-from backstay.app.ui import case, lists, live, overview
-from backstay.app.ui.access import Visitor, signed_in
+from backstay.app.ui import case, contracts, lists, live, overview
+from backstay.app.ui.access import Visitor, is_recent, signed_in
 from backstay.app.ui.parts import Visit, errors_shown, notice, render, show_outcome
 from backstay.workflows.workspace import Workspace
 
@@ -43,6 +43,10 @@ def draw(workspace: Workspace, toolbar: Callable[[], None] | None) -> None:
         st.Page(page(lists.queue), title="Queue", url_path="queue"),
         st.Page(page(live.page), title="Live", url_path="live"),
         st.Page(page(lists.history), title="History", url_path="history"),
+        st.Page(page(contracts.contracts), title="Contracts", url_path="contracts"),
+        st.Page(page(contracts.batches), title="Batches", url_path="batches"),
+        st.Page(page(contracts.report), title="Report", url_path="report", visibility="hidden"),
+        st.Page(page(contracts.batch), title="Batch", url_path="batch", visibility="hidden"),
         st.Page(page(case.page), title="Case", url_path="case", visibility="hidden"),
     ]
     st.navigation(pages, position="top").run()
@@ -52,7 +56,8 @@ def _visitor(workspace: Workspace) -> Visitor | None:
     settings = workspace.settings.ui
     if not settings.sign_in:
         return Visitor(actor(None), may_view=True, may_act=True)
-    return signed_in(st.user.to_dict(), settings) if st.user.get("is_logged_in") else None
+    claims = st.user.to_dict()
+    return signed_in(claims, settings) if claims.get("is_logged_in") and is_recent(claims) else None
 
 
 def _door(visitor: Visitor | None) -> None:

@@ -29,6 +29,9 @@ class Catalog(Protocol):
     def update(self, urn: str, aspect: str, merge: Merge) -> None:
         """Read, merge and write one aspect, without losing a concurrent edit."""
 
+    def append(self, urn: str, aspect: str, event: Aspect) -> None:
+        """Add to a time series."""
+
     def set_tag(self, urn: str, tag: str, *, present: bool) -> None: ...
 
     def shows_incidents_on_models(self) -> bool: ...

@@ -7,7 +7,7 @@ from backstay.checks.type_names import is_fractional, is_integer
 from backstay.domain.baseline import SchemaEdit
 from backstay.domain.schema import Column, DeclaredColumn, TableName
 from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
-from backstay.tools.datahub.urns import column_of, key, unescape
+from backstay.tools.datahub.urns import column_of, escape, key, unescape
 from backstay.tools.postgres.source import Source
 
 _TYPE_CLASSES = {
@@ -49,6 +49,12 @@ def locate(urn: str, entity: Entity, sources: Sequence[Source]) -> tuple[Source,
         if table:
             return source, TableName(schema, table)
     return None
+
+
+def urn_of(source: Source, table: TableName, *, lower_case: bool = False) -> str:
+    name = escape(f"{_prefix(source)}{table}")
+    name = name.lower() if lower_case else name
+    return f"urn:li:dataset:(urn:li:dataPlatform:postgres,{name},{source.settings.environment})"
 
 
 def is_view(entity: Entity) -> bool:

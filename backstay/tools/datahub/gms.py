@@ -122,6 +122,9 @@ class Gms:
                 if version == tried or not attempts_left:
                     raise
 
+    def append(self, urn: str, aspect: str, event: Aspect) -> None:
+        self._write_raw(urn, aspect, event, None)
+
     def set_tag(self, urn: str, tag: str, *, present: bool) -> None:
         mutation = "addTag" if present else "removeTag"
         with self._translated():

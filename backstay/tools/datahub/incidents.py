@@ -27,8 +27,11 @@ def write_incident(
         "lastUpdated": stamp,
     }
 
+    custom = content.custom_type
+    kind = {"type": "CUSTOM", "customType": custom} if custom else {"type": "DATA_SCHEMA"}
+
     def merge(stored: Aspect | None) -> Aspect:
-        merged: Aspect = dict(stored) if stored else {"type": "DATA_SCHEMA", "created": stamp}
+        merged: Aspect = dict(stored) if stored else {**kind, "created": stamp}
         merged.setdefault("startedAt", int(started_at.timestamp() * 1000))
         for name in ("title", "description", "priority"):
             if not stored or stored.get(name) in [getattr(earlier, name) for earlier in sent]:

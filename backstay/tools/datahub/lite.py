@@ -62,6 +62,9 @@ class Lite:
                 typed = ASPECT_MAP[aspect].from_obj(post_json_transform(merged))
                 self._lite.write(MetadataChangeProposalWrapper(entityUrn=urn, aspect=typed))
 
+    def append(self, urn: str, aspect: str, event: Aspect) -> None:
+        self.update(urn, aspect, lambda stored: event)  # Lite gives back only the latest.
+
     def set_tag(self, urn: str, tag: str, *, present: bool) -> None:
         def merge(stored: Aspect | None) -> Aspect:
             others = [item for item in (stored or {}).get("tags", []) if item["tag"] != tag]

@@ -52,6 +52,10 @@ def column_of(field_path: str) -> str:
     return field_path.rpartition("].")[2]
 
 
+def escape(text: str) -> str:
+    return text.replace("(", "%28").replace(")", "%29").replace(",", "%2C")
+
+
 def unescape(text: str) -> str:
     for escaped, character in _ESCAPES.items():
         text = text.replace(escaped, character)

@@ -10,12 +10,14 @@ from backstay.domain.protection import ProtectionMap
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.activity import Activity
 from backstay.tools.store.baselines import Baselines
+from backstay.tools.store.batches import Batches
 from backstay.tools.store.cases import Cases
 from backstay.tools.store.database import Database
 from backstay.tools.store.deliveries import Deliveries
 from backstay.tools.store.listings import Listings
 from backstay.tools.store.outbox import Outbox
 from backstay.tools.store.repairs import Repairs
+from backstay.tools.store.reports import Reports
 from backstay.tools.store.sqlite import SqliteDatabase
 from backstay.tools.store.tables import generation, protection_map
 
@@ -36,10 +38,12 @@ class Store:
         self.outbox = Outbox(self.database)
         self.deliveries = Deliveries(self.database)
         self.activity = Activity(self.database)
+        self.reports = Reports(self.database)
+        self.batches = Batches(self.database)
         self._parsed_map: tuple[int, ProtectionMap] | None = None
 
     def generation(self) -> int:
-        """Grows when any process changes a baseline, a case, a plan or the map."""
+        """Grows when any process changes a baseline, a case, a plan, a report or the map."""
         with self.database.reading() as connection:
             number: int = connection.execute(select(generation)).scalar_one()
             return number

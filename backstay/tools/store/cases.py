@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection
 
 from sqlalchemy import ColumnElement, select
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case, Check, Status
 from backstay.domain.errors import InputError
 from backstay.domain.investigation import Event
 from backstay.domain.schema import TableName
@@ -36,8 +36,13 @@ class Cases:
         return self.with_status(OPEN)
 
     def current(self, source: str) -> dict[TableName, Case]:
-        found = self._where(cases.c.source == source, cases.c.is_current)
+        """Those about drift."""
+        is_drift = cases.c.found_by == Check.SCHEMA
+        found = self._where(cases.c.source == source, cases.c.is_current, is_drift)
         return {case.table: case for case in found}
+
+    def current_about(self, check: Check, about: str) -> list[Case]:
+        return self._where(cases.c.found_by == check, cases.c.about == about, cases.c.is_current)
 
     def on_table(self, source: str, table: TableName) -> list[Case]:
         return self._where(*at(cases, source, table))
@@ -50,6 +55,8 @@ class Cases:
             "source": case.source,
             "schema_name": case.table.schema,
             "table_name": case.table.name,
+            "found_by": case.check,
+            "about": case.about,
             "opened_at": stamp(case.opened_at),
             "status": case.status,
             "is_current": case.current,
@@ -112,7 +119,7 @@ class Cases:
 
 def _words(case: Case) -> str:
     """What a search looks through. It is folded here, since databases disagree on letter case."""
-    words = [case.id, case.source, case.status, case.severity]
+    words = [case.id, case.source, case.about, case.status, case.severity]
     words += [finding.summary for finding in case.findings]
     words += [model.name for model in case.affected]
     words += [owner.name for owner in case.owners]

@@ -1,5 +1,6 @@
 """Notifications: those that wait to be sent, and the record of those that were."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from sqlalchemy import ColumnElement, select
@@ -14,10 +15,16 @@ class Deliveries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, delivery: Delivery, due_at: datetime) -> None:
+    def add(self, delivery: Delivery, due_at: datetime) -> int:
+        """Gives its number."""
         row = {"case_id": delivery.case, "due_at": stamp(due_at), "document": to_json(delivery)}
         with self._database.writing() as connection:
-            connection.execute(deliveries.insert(), row)
+            return int(
+                connection.execute(deliveries.insert().returning(deliveries.c.id), row).scalar_one()
+            )
+
+    def numbered(self, numbers: Collection[int]) -> dict[int, Delivery]:
+        return self._where(deliveries.c.id.in_(numbers)) if numbers else {}
 
     def of_case(self, case_id: str) -> dict[int, Delivery]:
         return self._where(deliveries.c.case_id == case_id)

@@ -66,6 +66,8 @@ cases = Table(
     Column("source", Text, nullable=False),
     Column("schema_name", Text, nullable=False),
     Column("table_name", Text, nullable=False),
+    Column("found_by", Text, nullable=False),
+    Column("about", Text, nullable=False),
     Column("opened_at", Text, nullable=False),
     Column("status", Text, nullable=False),
     Column("is_current", Boolean, nullable=False),
@@ -86,6 +88,8 @@ cases = Table(
         "source",
         "schema_name",
         "table_name",
+        "found_by",
+        "about",
         unique=True,
         **_only("is_current"),
     ),
@@ -162,5 +166,46 @@ deliveries = Table(
     Column("case_id", Text, nullable=False, index=True),
     # Null once it has been sent.
     Column("due_at", Text, index=True),
+    Column("document", Text, nullable=False),
+)
+
+reports = Table(
+    "reports",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("at", Text, nullable=False, index=True),
+    Column("is_scheduled", Boolean, nullable=False),
+    Column("exit_code", Integer, nullable=False),
+    Column("is_stopped", Boolean, nullable=False),
+    Column("headline", Text, nullable=False),
+    Column("document", Text, nullable=False),
+)
+
+# The violations and matters that stood when their contract was last checked.
+streaks = Table(
+    "streaks",
+    metadata,
+    Column("contract", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+)
+
+assertions = Table(
+    "assertions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("contract", Text, nullable=False, index=True),
+    # The report whose result has yet to reach DataHub.
+    Column("pending", Text, index=True),
+    Column("document", Text, nullable=False),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("pipeline", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("first_at", Text, nullable=False, index=True),
+    Column("is_sound", Boolean, nullable=False),
     Column("document", Text, nullable=False),
 )

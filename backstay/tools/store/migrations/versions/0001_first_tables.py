@@ -48,6 +48,8 @@ def upgrade() -> None:
         "cases",
         sa.Column("id", sa.Text, primary_key=True),
         *_place(primary_key=False),
+        sa.Column("found_by", sa.Text, nullable=False),
+        sa.Column("about", sa.Text, nullable=False),
         sa.Column("opened_at", sa.Text, nullable=False),
         sa.Column("status", sa.Text, nullable=False),
         sa.Column("is_current", sa.Boolean, nullable=False),
@@ -63,7 +65,7 @@ def upgrade() -> None:
         sa.Column("words", sa.Text, nullable=False),
         _document(),
     )
-    place = ["source", "schema_name", "table_name"]
+    place = ["source", "schema_name", "table_name", "found_by", "about"]
     _partial_index("one_current_case_per_table", place, "is_current", unique=True)
     _partial_index("cases_with_pending_incident", ["id"], "incident_pending")
     _partial_index("cases_untold", ["id"], "told < entries")
@@ -108,5 +110,36 @@ def upgrade() -> None:
         sa.Column("id", sa.Integer, primary_key=True),
         sa.Column("case_id", sa.Text, nullable=False, index=True),
         sa.Column("due_at", sa.Text, index=True),
+        _document(),
+    )
+    op.create_table(
+        "reports",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("at", sa.Text, nullable=False, index=True),
+        sa.Column("is_scheduled", sa.Boolean, nullable=False),
+        sa.Column("exit_code", sa.Integer, nullable=False),
+        sa.Column("is_stopped", sa.Boolean, nullable=False),
+        sa.Column("headline", sa.Text, nullable=False),
+        _document(),
+    )
+    op.create_table(
+        "streaks",
+        sa.Column("contract", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        _document(),
+    )
+    op.create_table(
+        "assertions",
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("contract", sa.Text, nullable=False, index=True),
+        sa.Column("pending", sa.Text, index=True),
+        _document(),
+    )
+    op.create_table(
+        "batches",
+        sa.Column("pipeline", sa.Text, primary_key=True),
+        sa.Column("id", sa.Text, primary_key=True),
+        sa.Column("first_at", sa.Text, nullable=False, index=True),
+        sa.Column("is_sound", sa.Boolean, nullable=False),
         _document(),
     )

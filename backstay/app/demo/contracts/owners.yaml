@@ -1,0 +1,5 @@
+payments:
+  owner: data-platform
+  backup: risk
+merchants:
+  owner: partnerships

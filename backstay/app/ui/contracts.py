@@ -1,0 +1,56 @@
+"""The contracts with the watchdog's reports, and the batches."""
+
+import streamlit as st
+
+from backstay.app.ui.parts import Outcome, Visit, notice, pager, render
+from backstay.domain.batch import Verdict
+from backstay.workflows.gate import release
+
+
+def contracts(visit: Visit) -> None:
+    visit.refresh_on_change()
+    reports = visit.workspace.store.reports
+    st.title("Contracts", anchor=False)
+    render("contracts", last=reports.last(), report=reports.last_finished())
+    _, total = reports.page(1)
+    if total:
+        rows, number = st.container(), pager(total, "reports")
+        with rows:
+            render("reports", reports=reports.page(number)[0], total=total)
+
+
+def report(visit: Visit) -> None:
+    found = visit.workspace.store.reports.get(st.query_params.get("id", ""))
+    render("report", report=found, only=st.query_params.get("contract"))
+
+
+def batches(visit: Visit) -> None:
+    visit.refresh_on_change()
+    store = visit.workspace.store
+    st.title("Batches", anchor=False)
+    found, total = store.batches.page(1)
+    rows, number = st.container(), pager(total, "batches")
+    with rows:
+        render("batches", batches=store.batches.page(number)[0] if number > 1 else found)
+
+
+def batch(visit: Visit) -> None:
+    visit.refresh_on_change()
+    asked = (st.query_params.get(name, "") for name in ("pipeline", "id"))
+    found = visit.workspace.store.batches.get(*asked)
+    render("batch", batch=found)
+    if found.verdict is not Verdict.PENDING_REVIEW:
+        return
+    with st.container(border=True, key="decision"):
+        if not visit.visitor.may_act:
+            notice("Only the approvers named in the settings can decide.", "info")
+        reason = st.text_input(
+            "Reason", placeholder="It goes on record.", disabled=not visit.visitor.may_act
+        )
+
+        def let_through() -> Outcome:
+            place, name = (found.pipeline, found.id), visit.visitor.name
+            release(visit.workspace, *place, actor=name, reason=reason, seen=found.signature)
+            return "Released. The next run of its gates lets it through.", "good"
+
+        visit.button("Release", let_through, type="primary", key=f"release {found.signature}")

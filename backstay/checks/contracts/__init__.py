@@ -1,0 +1,1 @@
+"""Data contracts: reading them, and judging figures by their rules."""

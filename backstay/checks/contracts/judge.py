@@ -1,0 +1,205 @@
+"""From a rule and its figure to a result."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import date, datetime, timedelta
+from decimal import Decimal
+
+from backstay.checks.type_names import is_integer, is_moment, is_number, without_modifier
+from backstay.domain.contract import (
+    Allowed,
+    Bounded,
+    Fresh,
+    LandedBy,
+    Move,
+    MultipleOf,
+    OfType,
+    Operator,
+    Refers,
+    Rule,
+    Unique,
+)
+from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.result import Result, percent
+from backstay.domain.schema import TableName
+from backstay.domain.shape import Field
+
+# The data is then obviously incomplete. Under any other rule it would be silently wrong.
+_INCOMPLETE = {Kind.COLUMN_MISSING, Kind.NULL_VALUES, Kind.BLANK_VALUES, Kind.LATE}
+_OPPOSITES = {
+    Operator.AT_LEAST: "below",
+    Operator.AT_MOST: "above",
+    Operator.ABOVE: "at or below",
+    Operator.BELOW: "at or above",
+}
+_SEVERITIES = {Move.WARN: Severity.MEDIUM, Move.RECORD: Severity.LOW}
+
+
+@dataclass(frozen=True)
+class Judge:
+    source: str
+    table: TableName
+    now: datetime
+
+    def result(
+        self, rule: Rule, holds: bool | None, note: str, *, is_short: bool = False
+    ) -> Result:
+        move = rule.move or (Move.WARN if is_short or rule.kind in _INCOMPLETE else Move.STOP)
+        finding = Finding(
+            rule.kind,
+            rule.severity or _SEVERITIES.get(move, Severity.HIGH),
+            self.table,
+            ", ".join(rule.columns) or None,
+            constraint=rule.name,
+            note=note,
+            source=self.source,
+        )
+        return Result(finding, holds, move, rule.clause)
+
+    def unchecked(self, rule: Rule, why: object) -> Result:
+        return self.result(rule, None, f"not checked: {why}")
+
+    def type(self, rule: Rule, field: Field, physical: str | None) -> Result:
+        """`physical` is the contract's type as PostgreSQL spells it, if it has such a type."""
+        test = rule.test
+        assert isinstance(test, OfType)
+        own = (test.physical or "").rpartition(".")[2].strip('"').lower()
+        if own == field.own_type.lower() and not physical:
+            holds = True
+        elif physical:
+            holds = physical in (field.type, without_modifier(field.type))
+        elif test.logical:
+            holds = _is_logically(test.logical, field)
+        else:
+            return self.unchecked(rule, f"PostgreSQL has no type {test.physical}")
+        promised = "" if holds else f", not {physical or test.logical}"
+        return self.result(rule, holds, f"it is {field.type}{promised}")
+
+    def rows(self, rule: Rule, breaking: int, total: int) -> Result:
+        share = Decimal(100 * breaking) / total if total else Decimal(0)
+        holds = rule.limit.allows(share if rule.limit.in_percent else Decimal(breaking))
+        note = f"{breaking:,} of {total:,} rows ({percent(breaking, total)}) {_breach(rule)}"
+        if any(rule.limit.bounds) or rule.limit.allows(Decimal(1)):
+            note += f"; the contract says {rule.limit}"
+        return replace(self.result(rule, holds, note), rows=breaking, total=total)
+
+    def count(self, rule: Rule, total: int) -> Result:
+        note = f"{total:,} rows; the contract says {rule.limit}"
+        is_short = total <= rule.limit.bounds[0] and not rule.limit.allows(Decimal(0))
+        holds = rule.limit.allows(Decimal(total))
+        return replace(self.result(rule, holds, note, is_short=is_short), total=total)
+
+    def figure(self, rule: Rule, value: object) -> Result:
+        if not isinstance(value, int | float | Decimal):
+            gave = "null" if value is None else "no number"
+            return self.unchecked(rule, f"the query gave {gave}")
+        number = Decimal(str(value) if isinstance(value, float) else value)
+        named = "its query" if rule.name.startswith("quality") else rule.name
+        note = f"{named} gave {number:,f}; the contract says {rule.limit}"
+        return self.result(rule, rule.limit.allows(number), note)
+
+    def arrival(self, rule: Rule, moment: date | None) -> Result:
+        test = rule.test
+        if isinstance(test, Fresh):
+            promised = f"the contract says at most {_span(test.age)}"
+            if not isinstance(moment, datetime):
+                return self.result(rule, False, f"no row has a time that has come; {promised}")
+            age = max(self.now - moment, timedelta(0))
+            note = f"the newest row is from {moment:%Y-%m-%d %H:%M} UTC; {promised} ago"
+            return self.result(rule, age <= test.age, note)
+        assert isinstance(test, LandedBy)
+        deadline = test.last_deadline(self.now)
+        due = f"due at {deadline:%Y-%m-%d %H:%M} {test.zone}"
+        if moment is None:
+            return self.result(rule, False, f"nothing has landed that was {due}")
+        landed = moment.astimezone(test.zone) if isinstance(moment, datetime) else None
+        # A first row from a later day means a reload, which has erased the day in question.
+        if landed and not test.lag_days and landed > deadline and landed.date() == deadline.date():
+            late = self.result(rule, False, f"it landed at {landed:%H:%M}, and was {due}")
+            # The rows are here, so trying again would only find them later still.
+            return replace(late, move=Move.WARN) if late.move is Move.RETRY else late
+        return self.result(rule, True, f"what was {due} has landed")
+
+
+def conflicts(rules: Sequence[tuple[str, Rule]]) -> list[tuple[tuple[str, Rule], tuple[str, Rule]]]:
+    """Among one table's rules, each with its contract: pairs of one sort that differ on a column.
+
+    A rule that the other contract is silent on is no conflict.
+    """
+    by_sort: dict[object, dict[str, list[Rule]]] = defaultdict(lambda: defaultdict(list))
+    for contract, rule in rules:
+        if rule.columns and rule.kind not in (Kind.SQL_RULE, Kind.COLUMN_MISSING):
+            by_sort[_sort_of(rule)][contract].append(rule)
+    return [
+        ((one, ours[0]), (other, theirs[0]))
+        for contracts in by_sort.values()
+        for one, ours in contracts.items()
+        for other, theirs in contracts.items()
+        if one != other and _differ(ours, theirs)
+    ]
+
+
+def _sort_of(rule: Rule) -> object:
+    test, side = rule.test, None
+    if isinstance(test, Bounded):
+        side = test.on_length, test.operator in (Operator.AT_LEAST, Operator.ABOVE)
+    elif isinstance(test, Allowed):
+        side = test.values is None, False
+    return tuple(name.lower() for name in rule.columns), type(test), side
+
+
+def _differ(ours: list[Rule], theirs: list[Rule]) -> bool:
+    one, other = ours[0].test, theirs[0].test
+    if isinstance(one, OfType) and isinstance(other, OfType):
+        # Physical types have many spellings, and the table shows which contract is right.
+        return bool(one.logical and other.logical and one.logical != other.logical)
+    left, right = ({(r.test, r.limit, r.blanks, r.move) for r in each} for each in (ours, theirs))
+    return left != right
+
+
+def _breach(rule: Rule) -> str:
+    test = rule.test
+    if isinstance(test, Bounded):
+        subject = "have a length that is" if test.on_length else "are"
+        return f"{subject} {_OPPOSITES[test.operator]} {test.bound}"
+    if isinstance(test, Allowed):
+        return (
+            "do not fit the pattern" if test.values is None else "hold a value that is not allowed"
+        )
+    if isinstance(test, MultipleOf):
+        return f"are no multiple of {test.step}"
+    if isinstance(test, Refers):
+        return f"have no match in {test.table}"
+    if isinstance(test, Unique):
+        return "repeat another row's key"
+    return "are blank" if rule.kind is Kind.BLANK_VALUES else "are null"
+
+
+def logical_type_of(field: Field) -> str:
+    if field.type.startswith("json"):
+        return "object"
+    kinds = ("integer", "number", "boolean", "timestamp", "date", "time", "array", "string")
+    return next((kind for kind in kinds if _is_logically(kind, field)), "object")
+
+
+def _is_logically(logical: str, field: Field) -> bool:
+    kind, is_json = field.type, field.type in ("json", "jsonb")
+    return {
+        "string": field.category in "SEITUV" and not is_json,
+        "integer": is_integer(kind) or (kind.startswith("numeric") and kind.endswith(",0)")),
+        "number": is_number(kind) or kind == "money",
+        "boolean": field.category == "B",
+        # ODCS 3.0 has no other word for a timestamp.
+        "date": is_moment(kind),
+        "timestamp": kind.startswith("timestamp"),
+        "time": field.category == "D" and not is_moment(kind),
+        "array": field.category == "A" or is_json,
+    }.get(logical, field.category not in "NBDS")
+
+
+def _span(span: timedelta) -> str:
+    seconds = span.total_seconds()
+    units = (("d", 86_400), ("h", 3600), ("min", 60))
+    name, size = next(((name, size) for name, size in units if not seconds % size), ("s", 1))
+    return f"{seconds / size:g} {name}"

@@ -1,0 +1,125 @@
+"""The clauses of a property, and the entries of `quality`, as tests."""
+
+from datetime import UTC, datetime, time
+from decimal import Decimal
+
+from backstay.checks.contracts.document import MistakeError, Value
+from backstay.checks.contracts.options import texts
+from backstay.checks.contracts.timing import time_of_day
+from backstay.checks.contracts.zones import zone_named
+from backstay.checks.own_query import QueryError, filled_in
+from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Operator, Query, Test
+from backstay.domain.finding import Kind
+
+_OPERATORS = {
+    "mustBe": Operator.EQUAL,
+    "mustNotBe": Operator.NOT_EQUAL,
+    "mustBeGreaterThan": Operator.ABOVE,
+    "mustBeGreaterOrEqualTo": Operator.AT_LEAST,
+    "mustBeLessThan": Operator.BELOW,
+    "mustBeLessOrEqualTo": Operator.AT_MOST,
+    "mustBeBetween": Operator.BETWEEN,
+    "mustNotBeBetween": Operator.OUTSIDE,
+}
+_BOUNDS = {
+    "minimum": Operator.AT_LEAST,
+    "maximum": Operator.AT_MOST,
+    "exclusiveMinimum": Operator.ABOVE,
+    "exclusiveMaximum": Operator.BELOW,
+}
+_LENGTHS = {
+    "minLength": Operator.AT_LEAST,
+    "maxLength": Operator.AT_MOST,
+    "minItems": Operator.AT_LEAST,
+    "maxItems": Operator.AT_MOST,
+}
+# With the names that version 3.0 gave them.
+METRICS = {
+    **dict.fromkeys(("nullValues", "nullCheck", "nullCount"), Kind.NULL_VALUES),
+    "missingValues": Kind.BLANK_VALUES,
+    **dict.fromkeys(("invalidValues", "validValues"), Kind.INVALID_VALUES),
+    **dict.fromkeys(("duplicateValues", "duplicateCount"), Kind.DUPLICATE_KEYS),
+    "rowCount": Kind.ROW_COUNT,
+}
+
+
+class UnenforcedError(MistakeError):
+    """The clause is clear, and Backstay has no check for it."""
+
+
+def option_test(option: Value, column: Value) -> tuple[Kind, Test] | None:
+    """For an entry of `logicalTypeOptions`. None for one that only qualifies the others."""
+    name, options = option.key, column["logicalTypeOptions"]
+    if name in _LENGTHS:
+        return Kind.INVALID_VALUES, Bounded(_LENGTHS[name], option.number, on_length=True)
+    if name in _BOUNDS:
+        if all(options[key] for key in ("minimum", "maximum")):
+            low, high = _bound(options["minimum"], column), _bound(options["maximum"], column)
+            if low > high:  # type: ignore[operator]
+                raise options.ambiguous("the minimum is above the maximum")
+        return Kind.OUT_OF_RANGE, Bounded(_BOUNDS[name], _bound(option, column))
+    if name == "pattern":
+        return Kind.INVALID_VALUES, Allowed(pattern=option.raw)
+    if name == "multipleOf":
+        return Kind.INVALID_VALUES, MultipleOf(option.number)
+    if name == "defaultTimezone":
+        return None
+    raise UnenforcedError(option.clause, f"there is no check for the option {name}")
+
+
+def limit_of(rule: Value, kind: Kind) -> Limit:
+    given = [key for key in _OPERATORS if rule[key]]
+    if not given and rule["rule"] and kind is not Kind.ROW_COUNT:
+        return Limit()
+    if len(given) != 1:
+        raise rule.ambiguous("give exactly one operator, such as mustBe")
+    bounds = tuple(
+        Decimal(each.flag) if each.text.lower() in ("true", "false") else each.number
+        for each in rule[given[0]]
+    )
+    if len(bounds) != 1 + given[0].endswith("Between"):
+        raise rule[given[0]].mistake(f"{given[0]} has the wrong number of values")
+    if bounds[0] > bounds[-1]:
+        raise rule.ambiguous("the band's lower end is above its upper end")
+    if kind is Kind.SQL_RULE:
+        return Limit(_OPERATORS[given[0]], bounds)
+    unit = rule["unit"].text.lower() or "rows"
+    in_percent = unit in ("percent", "%")
+    if unit not in ("row", "rows") and (kind is Kind.ROW_COUNT or not in_percent):
+        raise rule.ambiguous(f"it is unclear what the unit {unit} counts here")
+    return Limit(_OPERATORS[given[0]], bounds, in_percent)
+
+
+def allowed_by(rule: Value) -> Allowed:
+    values = rule["arguments"]["validValues"] or rule["validValues"]
+    pattern = rule["arguments"]["pattern"]
+    if not (values or pattern):
+        raise rule.ambiguous("it gives neither validValues nor a pattern")
+    if values and not values.is_list:
+        raise values.mistake("validValues takes a list, as in [EUR, USD]")
+    return Allowed(texts(values) if values else None, pattern.raw or None)
+
+
+def query_of(rule: Value, *, has_column: bool) -> Query:
+    placeholders = ["object", "table", *(("property", "column") if has_column else ())]
+    try:
+        filled_in(rule["query"].text, dict.fromkeys(placeholders, "x"))
+    except QueryError as error:
+        raise UnenforcedError(rule.clause, str(error)) from None
+    return Query(rule["query"].text)
+
+
+def _bound(option: Value, column: Value) -> Decimal | datetime | time:
+    logical = column["logicalType"].text.lower()
+    if logical == "time":
+        found = time_of_day(option.text)
+        if not found or found[1]:
+            raise option.ambiguous("write the time as HH:MM:SS, with no zone")
+        return found[0]
+    if logical not in ("date", "timestamp") and (logical or "-" not in option.text[4:5]):
+        return option.number
+    default = column["logicalTypeOptions"]["defaultTimezone"]
+    if default and not zone_named(default.text):
+        raise default.ambiguous("name the zone in full, as in Europe/Oslo")
+    moment = option.moment
+    return moment if moment.tzinfo else moment.replace(tzinfo=zone_named(default.text) or UTC)

@@ -1,0 +1,255 @@
+"""An ODCS v3 file as a contract: its rules, and a note on every clause that gives none."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import PurePath
+
+from backstay.checks.contracts import quality
+from backstay.checks.contracts.document import AmbiguousError, MistakeError, Value, read_document
+from backstay.checks.contracts.options import SEVERITIES, Options, near_misses, texts
+from backstay.checks.contracts.quality import UnenforcedError
+from backstay.checks.contracts.references import Elements
+from backstay.checks.contracts.standard import mistakes_in
+from backstay.checks.contracts.timing import timing_of
+from backstay.domain.contract import (
+    Allowed,
+    Contract,
+    Counted,
+    Filled,
+    Governed,
+    Limit,
+    Member,
+    Note,
+    NoteKind,
+    OfType,
+    Present,
+    Refers,
+    Rule,
+    Server,
+    Test,
+    Unique,
+)
+from backstay.domain.finding import Kind, Severity
+from backstay.domain.repair import Tier
+
+_NOTE_KINDS = {AmbiguousError: NoteKind.AMBIGUOUS, UnenforcedError: NoteKind.UNENFORCED}
+_NO_ROWS = Limit()
+
+
+def read_contract(file: str, text: str) -> Contract:
+    """Never raises. A contract with a mistake among its notes must not be enforced."""
+    reader, contract = _Reader(), Contract(file)
+    with reader.noting():
+        root = read_document(file, text)
+        reader.notes += map(_note, mistakes_in(root))
+        if not reader.notes:
+            contract = reader.contract(root)
+    notes = sorted(dict.fromkeys(reader.notes), key=lambda note: note.clause.line)
+    return replace(contract, notes=tuple(notes))
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.notes: list[Note] = []
+        self._rules: dict[str, list[Rule]] = defaultdict(list)
+
+    @contextmanager
+    def noting(self) -> Iterator[None]:
+        """One clause's trouble leaves the others as they are."""
+        try:
+            yield
+        except MistakeError as error:
+            self.notes.append(_note(error))
+
+    def contract(self, root: Value) -> Contract:
+        self._elements = elements = Elements(root)
+        options, review, members = self._options(Options(), root), None, []
+        with self.noting():
+            if date := options.given.get("reviewDate"):
+                review = date.day, date.clause
+        team = root["team"]
+        for member in team if team.is_list else team["members"]:
+            with self.noting():
+                members.append(_member(member))
+        inner = {name: self._options(options, table) for name, table in elements.tables.items()}
+        for name, table in elements.tables.items():
+            self._table(name, table, inner[name])
+        for level in root["slaProperties"]:
+            with self.noting():
+                self._service_level(level, level["element"] or root["slaDefaultElement"], inner)
+        tables = []
+        for name, table in elements.tables.items():
+            given = inner[name].given.get("tier")
+            tier = given.one_of({each.value: each for each in Tier}) if given else None
+            tables.append(Governed(name, _named_apart(self._rules[name]), _keys(table), tier))
+        return Contract(
+            root.file,
+            root["name"].text or PurePath(root.file).name.partition(".")[0],
+            root["id"].text,
+            root["status"].text.lower() or "active",
+            tuple(tables),
+            tuple(map(_server, root["servers"])),
+            tuple(members),
+            review,
+        )
+
+    def _options(self, outer: Options, element: Value) -> Options:
+        for entry, name in near_misses(element):
+            message = f"Backstay does not read this property; did you mean {name}?"
+            self.notes.append(Note(NoteKind.UNENFORCED, entry.clause, message))
+        options = outer.within(element)
+        if element["criticalDataElement"].flag and not options.severity:
+            return replace(options, is_critical=True)
+        return options
+
+    def _add(
+        self,
+        table: str,
+        columns: tuple[str, ...],
+        clause: Value,
+        options: Options,
+        kind: Kind,
+        test: Test,
+        limit: Limit = _NO_ROWS,
+    ) -> None:
+        is_entry = clause.key in ("quality", "slaProperties", "relationships")
+        own = (clause[key].text for key in ("id", "name", "metric", "rule", "property") if is_entry)
+        stated = SEVERITIES.get(clause["severity"].text.lower()) if is_entry else None
+        blanks = set(options.blanks if kind is not Kind.NULL_VALUES and len(columns) == 1 else ())
+        if kind is Kind.BLANK_VALUES:
+            blanks |= texts(clause["arguments"]["missingValues"])
+        rule = Rule(
+            kind,
+            next(filter(None, own), clause.key),
+            clause.clause,
+            test,
+            columns,
+            limit,
+            frozenset(blanks),
+            options.move_for(test),
+            stated or options.severity or (Severity.CRITICAL if options.is_critical else None),
+        )
+        self._rules[table].append(rule)
+
+    def _table(self, name: str, table: Value, options: Options) -> None:
+        for column in table["properties"]:
+            self._column(name, column, self._options(options, column))
+        if keys := _keys(table):
+            first = self._elements.column(name, keys[0])
+            own = self._options(options, first) if len(keys) == 1 else options
+            self._add(name, keys, first["primaryKey"], own, Kind.DUPLICATE_KEYS, Unique())
+        self._entries(name, (), table, options)
+
+    def _column(self, table: str, column: Value, options: Options) -> None:
+        def add(clause: Value, kind: Kind, test: Test) -> None:
+            self._add(table, names, clause, options, kind, test)
+
+        names = (Elements.name_of(column),)
+        add(column["name"], Kind.COLUMN_MISSING, Present())
+        logical, physical = column["logicalType"], column["physicalType"]
+        if logical or physical:
+            test = OfType(logical.text.lower() or None, physical.text or None)
+            add(physical or logical, Kind.TYPE_MISMATCH, test)
+        if (required := column["required"] or column["primaryKey"]).flag:
+            add(required, Kind.BLANK_VALUES if options.blanks else Kind.NULL_VALUES, Filled())
+        if column["unique"].flag and names != _keys(self._elements.tables[table]):
+            add(column["unique"], Kind.DUPLICATE_KEYS, Unique())
+        if column["enum"]:
+            values = frozenset(entry["value"].raw for entry in column["enum"])
+            add(column["enum"], Kind.INVALID_VALUES, Allowed(values))
+        for option in filter(None, column["logicalTypeOptions"].entries.values()):
+            with self.noting():
+                if found := quality.option_test(option, column):
+                    add(option, *found)
+        for nested in filter(None, (column[key] for key in ("properties", "items", "map"))):
+            message = "there is no check for what is nested within a column"
+            self.notes.append(Note(NoteKind.UNENFORCED, nested.clause, message))
+        self._entries(table, names, column, options)
+
+    def _entries(self, table: str, columns: tuple[str, ...], of: Value, outer: Options) -> None:
+        for entry in of["quality"]:
+            with self.noting():
+                self._quality(table, columns, entry, self._options(outer, entry))
+        for entry in of["relationships"]:
+            with self.noting():
+                own = columns or self._elements.columns_of(table, entry["from"])
+                target, theirs = self._elements.target(entry["to"])
+                if len(own) != len(theirs):
+                    raise entry.mistake("from and to must name as many columns as each other")
+                options = self._options(outer, entry)
+                self._add(
+                    table, own, entry, options, Kind.BROKEN_REFERENCES, Refers(target, theirs)
+                )
+
+    def _quality(self, table: str, columns: tuple[str, ...], rule: Value, options: Options) -> None:
+        sort, metric = rule["type"].text.lower(), (rule["metric"] or rule["rule"]).text
+        if sort == "custom":
+            raise UnenforcedError(rule.clause, f"it is written for {rule['engine'].text}")
+        if sort == "text" or not (metric or sort == "sql"):
+            raise rule.ambiguous("it is given only in words; write it as a metric or as SQL")
+        kind = Kind.SQL_RULE if sort == "sql" else quality.METRICS.get(metric)
+        if kind is None:
+            raise UnenforcedError(rule.clause, f"there is no check called {metric}")
+        test: Test = Filled()
+        if kind is Kind.SQL_RULE:
+            test = quality.query_of(rule, has_column=bool(columns))
+        elif kind is Kind.ROW_COUNT:
+            test, columns = Counted(), ()
+        elif kind is Kind.DUPLICATE_KEYS:
+            listed = self._elements.columns_of(table, rule["arguments"]["properties"])
+            test, columns = Unique(), listed or columns
+        elif kind is Kind.INVALID_VALUES:
+            test = quality.allowed_by(rule)
+        if not (columns or kind in (Kind.SQL_RULE, Kind.ROW_COUNT)):
+            raise rule.ambiguous("it does not say which column it is about")
+        if kind is Kind.BLANK_VALUES and not (options.blanks or rule["arguments"]["missingValues"]):
+            raise rule.ambiguous("it does not say which values count as missing")
+        self._add(table, columns, rule, options, kind, test, quality.limit_of(rule, kind))
+
+    def _service_level(self, level: Value, element: Value, inner: dict[str, Options]) -> None:
+        places = list(self._elements.of_service_level(element))
+        for table, column in places or [("", "")]:
+            options = self._options(
+                inner.get(table) or next(iter(inner.values()), Options()), level
+            )
+            test = timing_of(level, options)
+            if test is None:
+                raise UnenforcedError(
+                    level.clause, f"there is no check for {level['property'].text}"
+                )
+            if not table:
+                raise level.ambiguous("its element must be a TABLE.COLUMN of this contract")
+            self._add(table, (column,), level, options, Kind.LATE, test)
+
+
+def _note(error: MistakeError) -> Note:
+    return Note(_NOTE_KINDS.get(type(error), NoteKind.MISTAKE), error.clause, error.message)
+
+
+def _keys(table: Value) -> tuple[str, ...]:
+    return tuple(Elements.name_of(each) for each in table["properties"] if each["primaryKey"].flag)
+
+
+def _named_apart(rules: list[Rule]) -> tuple[Rule, ...]:
+    seen, named = Counter[object](), []
+    for rule in rules:
+        seen[key := (rule.kind, rule.columns, rule.name)] += 1
+        named.append(replace(rule, name=f"{rule.name} {seen[key]}") if seen[key] > 1 else rule)
+    return tuple(named)
+
+
+def _server(server: Value) -> Server:
+    details = (server[key].text or None for key in ("database", "schema", "environment"))
+    return Server(
+        server["server"].text, server["type"].text.lower().startswith("postgres"), *details
+    )
+
+
+def _member(member: Value) -> Member:
+    names = tuple(filter(None, (member["username"].text, member["name"].text)))
+    joins, leaves = (member[key].day if member[key] else None for key in ("dateIn", "dateOut"))
+    words = member["role"].text.lower().split()
+    role = "backup" if "backup" in words else "owner" if "owner" in words else ""
+    return Member(names, role, joins, leaves)

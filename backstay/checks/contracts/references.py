@@ -1,0 +1,68 @@
+"""From the names and ids by which a contract refers to its elements, to tables and columns."""
+
+from collections.abc import Iterator
+
+from backstay.checks.contracts.document import Value
+from backstay.checks.contracts.quality import UnenforcedError
+
+
+class Elements:
+    def __init__(self, contract: Value) -> None:
+        self.tables: dict[str, Value] = {}
+        for table in contract["schema"]:
+            if self.tables.setdefault(self.name_of(table), table) is not table:
+                raise table["name"].mistake(f"the table {self.name_of(table)} is described twice")
+
+    @staticmethod
+    def name_of(element: Value) -> str:
+        """As the database has it."""
+        return element["physicalName"].text or element["name"].text
+
+    def column(self, table: str, name: str) -> Value:
+        columns = self.tables[table]["properties"]
+        return next(column for column in columns if self.name_of(column) == name)
+
+    def columns_of(self, table: str, references: Value) -> tuple[str, ...]:
+        return tuple(self._column(table, _parts(each)[-1]) for each in references)
+
+    def target(self, references: Value) -> tuple[str, tuple[str, ...]]:
+        """A table that the contract does not describe is named as the database has it."""
+        tables, columns = set(), []
+        for reference in references:
+            *path, column = _parts(reference)
+            table = self._table(".".join(path))
+            is_by_id = "/" in reference.text
+            if "#" in reference.text or (not table and (is_by_id or self._table(path[0]))):
+                message = "it leads to another file or into a column; write SCHEMA.TABLE.COLUMN"
+                raise UnenforcedError(references.clause, message)
+            tables.add(table or ".".join(path))
+            columns.append(self._column(table, column) if table else column)
+        if len(tables) != 1:
+            raise references.mistake("the columns under `to` must be of one table")
+        return tables.pop(), tuple(columns)
+
+    def of_service_level(self, element: Value) -> Iterator[tuple[str, str]]:
+        """Each table and column. The table is empty where the contract has none by that name."""
+        for place in filter(None, map(str.strip, element.text.split(","))):
+            name, _, column = place.rpartition(".")
+            is_only = not name and len(self.tables) == 1
+            table = next(iter(self.tables)) if is_only else self._table(name)
+            is_table = is_only and self._table(column) and self._column(table, column) == column
+            yield ("", "") if is_table or not table else (table, self._column(table, column))
+
+    def _table(self, name: str) -> str:
+        return next((key for key, table in self.tables.items() if _is_called(table, name)), "")
+
+    def _column(self, table: str, name: str) -> str:
+        columns = self.tables[table]["properties"]
+        return next((self.name_of(each) for each in columns if _is_called(each, name)), name)
+
+
+def _is_called(element: Value, name: str) -> bool:
+    return bool(name) and name in (element[key].text for key in ("name", "physicalName", "id"))
+
+
+def _parts(reference: Value) -> list[str]:
+    """`schema/ID/properties/ID`, or names with dots."""
+    path = reference.text.rpartition("#")[2].strip("/")
+    return path.split("/")[1::2] if "/" in path else path.split(".")

@@ -1,0 +1,65 @@
+"""Whether what went into a layer came out of it."""
+
+from dataclasses import replace
+from decimal import Decimal
+
+from backstay.checks.gates import Subject
+from backstay.domain.batch import Profile
+from backstay.domain.finding import Kind, Severity
+from backstay.domain.result import Result, percent
+
+
+def rows_lost(subject: Subject, before: Profile, after: Profile, max_percent: float) -> Result:
+    """Removing a repeated key's other rows is no loss."""
+    expected = before.rows - ((before.keyed or 0) - (before.keys or 0))
+    lost = max(expected - after.rows, 0)
+    note = f"{lost:,} of {expected:,} rows ({percent(lost, expected)}) did not reach the output"
+    result = subject.judged(
+        Kind.ROWS_LOST, 100 * lost <= max_percent * expected, Severity.HIGH, note
+    )
+    return replace(result, rows=lost, total=expected)
+
+
+def keys_dropped(subject: Subject, dropped: int, keys: int, max_percent: float) -> Result:
+    note = f"{dropped:,} of {keys:,} keys ({percent(dropped, keys)}) are not in the output"
+    holds = 100 * dropped <= max_percent * keys
+    return replace(
+        subject.judged(Kind.KEYS_DROPPED, holds, Severity.HIGH, note), rows=dropped, total=keys
+    )
+
+
+def agreement(
+    subject: Subject, kind: Kind, expected: object, found: object, max_percent: float, name: str
+) -> Result:
+    """Of a sum, which `name` is the column of, or of a reported figure."""
+    column, rule = (None, name) if kind is Kind.KPI else (name, None)
+    figures = [Decimal(str(each)) for each in (expected, found) if _is_figure(each)]
+    if len(figures) < 2:
+        return subject.unknown(kind, "one side gave no number", column, rule)
+    source, result = figures
+    if not (source.is_finite() and result.is_finite()):
+        holds, gap = False, ""
+    else:
+        # Sums of floats differ in their last digits with the order of the rows.
+        allowed = abs(source) * max(Decimal(str(max_percent)) / 100, Decimal("1e-12"))
+        holds = abs(result - source) <= allowed
+        gap = (
+            f", {percent(float(abs(result - source)), float(abs(source)))} apart" if source else ""
+        )
+    lead = f"{rule} is" if rule else "it sums to"
+    note = f"{lead} {float(result):,.12g} against {float(source):,.12g} at its source{gap}"
+    return subject.judged(kind, holds, Severity.HIGH, note, column, rule)
+
+
+def watermark(subject: Subject, before: Profile, after: Profile, column: str) -> Result:
+    if before.watermark is None or after.watermark is None:
+        return subject.unknown(Kind.WATERMARK, "one side has no value for it", column)
+    note = f"the input reaches {before.watermark}, and the output {after.watermark}"
+    # A date stands for any time on that day.
+    (short, long) = sorted((before.watermark, after.watermark), key=len)
+    holds = long == short or long.startswith(f"{short} ")
+    return subject.judged(Kind.WATERMARK, holds, Severity.MEDIUM, note, column)
+
+
+def _is_figure(value: object) -> bool:
+    return isinstance(value, int | float | Decimal) and not isinstance(value, bool)

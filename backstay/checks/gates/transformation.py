@@ -1,0 +1,67 @@
+"""What the transformation made of the load: its grain and its columns."""
+
+from collections.abc import Mapping
+
+from backstay.checks.gates import Subject
+from backstay.checks.type_names import cuts_precision, is_safe_widening
+from backstay.domain.batch import Profile
+from backstay.domain.finding import Kind, Severity
+from backstay.domain.result import Result, percent
+
+
+def fan_out(subject: Subject, before: Profile, after: Profile, most: float) -> Result:
+    """Also by key, since rows that are lost elsewhere would hide it in the totals."""
+    ratio = after.rows / before.rows if before.rows else float(after.rows > 0) * (most + 1)
+    if before.keys and before.keyed and after.keys and after.keyed:
+        ratio = max(ratio, (after.keyed / after.keys) / max(before.keyed / before.keys, 1))
+    note = f"{before.rows:,} rows became {after.rows:,}"
+    note += f", a fan-out of {ratio:.6g}" if before.rows else ""
+    return subject.judged(Kind.FAN_OUT, ratio <= most, Severity.HIGH, note)
+
+
+def duplicate_ratio(subject: Subject, after: Profile, max_percent: float) -> Result:
+    if after.keys is None or after.keyed is None:
+        return subject.unknown(Kind.DUPLICATE_RATIO, "the keys could not be counted")
+    surplus = after.keyed - after.keys
+    note = f"{surplus:,} of {after.rows:,} rows ({percent(surplus, after.rows)}) repeat a key"
+    holds = 100 * surplus <= max_percent * after.rows
+    return subject.judged(Kind.DUPLICATE_RATIO, holds, Severity.HIGH, note)
+
+
+def carried_over(
+    subject: Subject, expected: Mapping[str, str], after: Mapping[str, str]
+) -> list[Result]:
+    """`expected` holds the input's types, under the names that the output should have."""
+    results = []
+    for column, kind in expected.items():
+        if column not in after:
+            note = "the input has it, and the output does not; list it under dropped or renamed"
+        elif cuts_precision(kind, after[column]):
+            note = f"{kind} becomes {after[column]}, which can round its values"
+        else:
+            continue
+        results.append(
+            subject.judged(Kind.SCHEMA_ALIGNMENT, False, Severity.MEDIUM, note, column, "input")
+        )
+    return results or [
+        subject.passed(Kind.SCHEMA_ALIGNMENT, "the input's columns are carried over")
+    ]
+
+
+def fits_target(
+    subject: Subject, after: Mapping[str, str], served: Mapping[str, str]
+) -> list[Result]:
+    results = []
+    for column, kind in served.items():
+        if column not in after:
+            note = "the table that serves has it, and the batch does not"
+        elif kind != after[column] and not is_safe_widening(after[column], kind):
+            note = f"it is {after[column]} in the batch, and {kind} in the table that serves"
+        else:
+            continue
+        results.append(
+            subject.judged(Kind.SCHEMA_ALIGNMENT, False, Severity.HIGH, note, column, "serves")
+        )
+    return results or [
+        subject.passed(Kind.SCHEMA_ALIGNMENT, "the batch fits the table that serves")
+    ]

@@ -1,0 +1,182 @@
+"""One load, and what the four gates made of it."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import StrEnum
+from urllib.parse import urlencode
+
+from backstay.domain.case import Entry
+from backstay.domain.contract import Move
+from backstay.domain.finding import Severity, stable_id
+from backstay.domain.notice import Told
+from backstay.domain.result import Grade, Result
+
+
+class Gate(StrEnum):
+    """In the order in which they run."""
+
+    INTAKE = "intake"
+    TRANSFORMATION = "transformation"
+    RECONCILIATION = "reconciliation"
+    KPI = "kpi"
+
+
+class Evidence(StrEnum):
+    SUFFICIENT = "sufficient"
+    PARTIAL = "partial"
+    INSUFFICIENT = "insufficient"
+
+
+class Verdict(StrEnum):
+    RELEASED = "RELEASED"
+    PENDING_REVIEW = "PENDING_REVIEW"
+    QUARANTINED = "QUARANTINED"
+
+
+def verdict_on(results: list[Result]) -> Verdict:
+    moves = {result.move for result in results if result.counts}
+    if any(move.blocks for move in moves):
+        return Verdict.QUARANTINED
+    return Verdict.PENDING_REVIEW if Move.REVIEW in moves else Verdict.RELEASED
+
+
+@dataclass(frozen=True)
+class GateReport:
+    gate: Gate
+    results: tuple[Result, ...]
+    # Why it stops nothing. None if it is enforced.
+    advisory: str | None = None
+    has_timed_out: bool = False
+
+    @property
+    def open(self) -> list[Result]:
+        """The results that did not pass, worst first."""
+        found = [result for result in self.results if result.counts]
+        return sorted(found, key=lambda r: (list(Move).index(r.move), -r.finding.severity.rank))
+
+    @property
+    def grade(self) -> Grade:
+        grades = {result.grade for result in self.open}
+        if Grade.FAIL in grades:
+            return Grade.FAIL
+        is_blind = any(r.holds is None and r.move is Move.REVIEW for r in self.open)
+        if is_blind or self.evidence is Evidence.INSUFFICIENT:
+            return Grade.INSUFFICIENT_DATA
+        return Grade.WARNING if Grade.WARNING in grades else Grade.PASS
+
+    @property
+    def severity(self) -> Severity:
+        severities = (result.finding.severity for result in self.open)
+        return max(severities, key=lambda severity: severity.rank, default=Severity.LOW)
+
+    @property
+    def evidence(self) -> Evidence:
+        known = [result.holds is not None for result in self.results]
+        if self.has_timed_out or not any(known):
+            return Evidence.INSUFFICIENT
+        return Evidence.SUFFICIENT if all(known) else Evidence.PARTIAL
+
+
+@dataclass(frozen=True)
+class Profile:
+    """The figures of a batch's rows in one table. One that could not be had is left out."""
+
+    rows: int
+    # By column.
+    types: dict[str, str]
+    nulls: dict[str, int] = field(default_factory=dict)
+    sums: dict[str, str] = field(default_factory=dict)
+    # The rows that have a key, and the keys that differ.
+    keyed: int | None = None
+    keys: int | None = None
+    watermark: str | None = None
+
+
+@dataclass(frozen=True)
+class Explanation:
+    model: str
+    text: str
+    # The results that it cites.
+    evidence: tuple[str, ...]
+    unsupported_figures: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Batch:
+    pipeline: str
+    id: str
+    first_at: datetime
+    at: datetime
+    gates: tuple[GateReport, ...]
+    runs: int = 1
+    # Later batches are compared with it.
+    profile: Profile | None = None
+    # A person's, which stands for as long as the gates find the same.
+    release: Entry | None = None
+    explanation: Explanation | None = None
+    notes: tuple[str, ...] = ()
+    deliveries: tuple[int, ...] = ()
+    told: tuple[Told, ...] = ()
+    case: str | None = None
+
+    @property
+    def name(self) -> str:
+        return f"{self.pipeline}/{self.id}"
+
+    @property
+    def query(self) -> str:
+        """For the address of its page."""
+        return urlencode({"pipeline": self.pipeline, "id": self.id})
+
+    @property
+    def open(self) -> list[Result]:
+        return [result for gate in self.gates for result in gate.open]
+
+    @property
+    def enforced(self) -> list[Result]:
+        return [result for gate in self.gates if not gate.advisory for result in gate.open]
+
+    @property
+    def holding(self) -> list[Result]:
+        """The results that keep it back."""
+        found = [r for r in self.enforced if r.move.blocks or r.move is Move.REVIEW]
+        return [] if self.release else found
+
+    @property
+    def verdict(self) -> Verdict:
+        return verdict_on(self.holding)
+
+    @property
+    def verdict_if_enforced(self) -> Verdict:
+        return verdict_on(self.open)
+
+    @property
+    def is_sound(self) -> bool:
+        """Fit to show what a normal batch looks like."""
+        allowed = (Verdict.RELEASED, Verdict.PENDING_REVIEW if self.release else Verdict.RELEASED)
+        return self.profile is not None and self.verdict_if_enforced in allowed
+
+    @property
+    def wants_retry(self) -> bool:
+        return {result.move for result in self.holding if result.move.blocks} == {Move.RETRY}
+
+    @property
+    def signature(self) -> str:
+        """Differs if any figure does that a person would have weighed."""
+        weighed = (r for r in self.open if r.move is not Move.RECORD)
+        return stable_id(*sorted((r.finding.id, r.move, str(r)) for r in weighed))
+
+    @property
+    def exit_code(self) -> int:
+        if not self.holding:
+            return 0
+        return 1 if any(result.holds is False for result in self.holding) else 3
+
+    @property
+    def headline(self) -> str:
+        text = f"Batch {self.name} is {self.verdict}"
+        if self.release:
+            return f"{text} by {self.release.actor}: {self.release.reason}"
+        if self.verdict_if_enforced is not self.verdict:
+            return f"{text}. Were every gate enforced, it would be {self.verdict_if_enforced}."
+        return f"{text}. Run the load again later." if self.wants_retry else f"{text}."

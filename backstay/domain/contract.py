@@ -1,0 +1,254 @@
+"""What owners promise about their tables, as rules that can be checked."""
+
+from dataclasses import dataclass
+from datetime import date, datetime, time, timedelta, tzinfo
+from decimal import Decimal
+from enum import StrEnum
+
+from backstay.domain.finding import Kind, Severity
+from backstay.domain.repair import Tier
+
+
+@dataclass(frozen=True)
+class Clause:
+    file: str
+    line: int
+    # As the file has it.
+    text: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Move(StrEnum):
+    """What a broken rule does to a load."""
+
+    STOP = "stop"
+    QUARANTINE = "quarantine"
+    RETRY = "retry"
+    # No contract's choice: it is for the gates' own checks, and for what could not be checked.
+    REVIEW = "review"
+    WARN = "warn"
+    RECORD = "record"
+
+    @property
+    def blocks(self) -> bool:
+        return self in (Move.STOP, Move.QUARANTINE, Move.RETRY)
+
+
+class Operator(StrEnum):
+    EQUAL = "exactly"
+    NOT_EQUAL = "anything but"
+    ABOVE = "more than"
+    AT_LEAST = "at least"
+    BELOW = "less than"
+    AT_MOST = "at most"
+    BETWEEN = "between"
+    OUTSIDE = "not between"
+
+
+@dataclass(frozen=True)
+class Limit:
+    """What a rule's figure must be. By default, no row may break the rule."""
+
+    operator: Operator = Operator.EQUAL
+    bounds: tuple[Decimal, ...] = (Decimal(0),)
+    in_percent: bool = False
+
+    def allows(self, figure: Decimal) -> bool:
+        if figure.is_nan():
+            return False
+        low, high = self.bounds[0], self.bounds[-1]
+        return {
+            Operator.EQUAL: figure == low,
+            Operator.NOT_EQUAL: figure != low,
+            Operator.ABOVE: figure > low,
+            Operator.AT_LEAST: figure >= low,
+            Operator.BELOW: figure < low,
+            Operator.AT_MOST: figure <= low,
+            Operator.BETWEEN: low <= figure <= high,
+            Operator.OUTSIDE: not low <= figure <= high,
+        }[self.operator]
+
+    def __str__(self) -> str:
+        bounds = (f"{bound:,f}{'%' * self.in_percent}" for bound in self.bounds)
+        return f"{self.operator} {' and '.join(bounds)}"
+
+
+@dataclass(frozen=True)
+class Present:
+    pass
+
+
+@dataclass(frozen=True)
+class OfType:
+    logical: str | None
+    physical: str | None
+
+
+@dataclass(frozen=True)
+class Filled:
+    """Neither null nor one of the rule's blanks."""
+
+
+@dataclass(frozen=True)
+class Allowed:
+    values: frozenset[str] | None = None
+    pattern: str | None = None
+
+
+@dataclass(frozen=True)
+class Bounded:
+    operator: Operator
+    bound: Decimal | datetime | time
+    # Of the text or of the array, instead of the value.
+    on_length: bool = False
+
+
+@dataclass(frozen=True)
+class MultipleOf:
+    step: Decimal
+
+
+@dataclass(frozen=True)
+class Unique:
+    pass
+
+
+@dataclass(frozen=True)
+class Refers:
+    # As the contract names it, perhaps with its schema.
+    table: str
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Counted:
+    pass
+
+
+@dataclass(frozen=True)
+class Fresh:
+    age: timedelta
+
+
+@dataclass(frozen=True)
+class LandedBy:
+    at: time
+    zone: tzinfo
+    weekdays_only: bool = False
+    # How many days the column's values lag behind the day on which they land.
+    lag_days: int = 0
+
+    def last_deadline(self, now: datetime) -> datetime:
+        today = now.astimezone(self.zone).date()
+        deadlines = (datetime.combine(today - timedelta(n), self.at, self.zone) for n in range(5))
+        return next(
+            d for d in deadlines if d <= now and (d.weekday() < 5 or not self.weekdays_only)
+        )
+
+    def first_moment(self, now: datetime) -> datetime:
+        """Rows from here on are those that the last deadline was for."""
+        day = self.last_deadline(now).date() - timedelta(self.lag_days)
+        return datetime.combine(day, time(), self.zone)
+
+
+@dataclass(frozen=True)
+class Query:
+    sql: str
+
+
+RowTest = Filled | Allowed | Bounded | MultipleOf | Unique | Refers
+Timing = Fresh | LandedBy
+Test = RowTest | Timing | Present | OfType | Counted | Query
+
+
+@dataclass(frozen=True)
+class Rule:
+    kind: Kind
+    # Tells it from the table's other rules of this kind on these columns.
+    name: str
+    clause: Clause
+    test: Test
+    columns: tuple[str, ...] = ()
+    limit: Limit = Limit()
+    # The strings that count as no value.
+    blanks: frozenset[str] = frozenset()
+    # None where the contract is silent.
+    move: Move | None = None
+    severity: Severity | None = None
+
+
+@dataclass(frozen=True)
+class Governed:
+    """One table of a contract."""
+
+    # As the contract names it, perhaps with its schema.
+    table: str
+    rules: tuple[Rule, ...]
+    keys: tuple[str, ...] = ()
+    tier: Tier | None = None
+
+
+@dataclass(frozen=True)
+class Server:
+    name: str
+    is_postgres: bool
+    database: str | None = None
+    schema: str | None = None
+    environment: str | None = None
+
+
+class NoteKind(StrEnum):
+    MISTAKE = "mistake"
+    AMBIGUOUS = "ambiguous"
+    UNENFORCED = "not enforced"
+
+
+@dataclass(frozen=True)
+class Note:
+    kind: NoteKind
+    clause: Clause
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.clause}: {self.kind}: {self.message}"
+
+
+@dataclass(frozen=True)
+class Member:
+    # The user name, then any other name.
+    names: tuple[str, ...]
+    role: str
+    joins: date | None = None
+    leaves: date | None = None
+
+
+@dataclass(frozen=True)
+class Contract:
+    file: str
+    name: str = ""
+    id: str = ""
+    status: str = "active"
+    tables: tuple[Governed, ...] = ()
+    servers: tuple[Server, ...] = ()
+    members: tuple[Member, ...] = ()
+    review: tuple[date, Clause] | None = None
+    notes: tuple[Note, ...] = ()
+
+    @property
+    def mistakes(self) -> list[Note]:
+        return [note for note in self.notes if note.kind is NoteKind.MISTAKE]
+
+    @property
+    def is_in_force(self) -> bool:
+        """An unknown status counts, so that a slip cannot switch a contract off."""
+        return self.status not in ("draft", "proposed", "retired")
+
+    def holders(self, role: str, today: date) -> list[Member]:
+        return [
+            member
+            for member in self.members
+            if member.role == role
+            and (member.joins or today) <= today < (member.leaves or date.max)
+        ]

@@ -1,0 +1,92 @@
+"""What one rule of a contract, or one check of a gate, made of the real rows."""
+
+from dataclasses import dataclass
+from datetime import date
+from enum import StrEnum
+
+from backstay.domain.contract import Clause, Move
+from backstay.domain.finding import Finding
+
+
+class Grade(StrEnum):
+    PASS = "PASS"
+    WARNING = "WARNING"
+    FAIL = "FAIL"
+    INSUFFICIENT_DATA = "INSUFFICIENT_DATA"
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Row values. They go into no message and no incident, and reach a model only hashed."""
+
+    key: dict[str, str | None]
+    values: dict[str, str | None]
+
+    def __str__(self) -> str:
+        pairs = (self.key | self.values).items()
+        return ", ".join(f"{name}={'NULL' if v is None else repr(v)}" for name, v in pairs)
+
+
+@dataclass(frozen=True)
+class Result:
+    # Its note says what was measured, or why nothing was.
+    finding: Finding
+    # None if it could not be checked.
+    holds: bool | None
+    move: Move
+    clause: Clause | None = None
+    # Those that break the rule, and all.
+    rows: int | None = None
+    total: int | None = None
+    samples: tuple[Sample, ...] = ()
+    # Selects every row that breaks it.
+    query: str | None = None
+    # What a suppression did to it.
+    waiver: str | None = None
+    is_suppressed: bool = False
+
+    @property
+    def grade(self) -> Grade:
+        if self.holds is None:
+            return Grade.INSUFFICIENT_DATA
+        return Grade.PASS if self.holds else Grade.FAIL if self.move.blocks else Grade.WARNING
+
+    @property
+    def counts(self) -> bool:
+        """It did not pass, and no suppression hides that."""
+        return not (self.holds or self.is_suppressed)
+
+    @property
+    def is_violation(self) -> bool:
+        return self.holds is False and not self.is_suppressed
+
+    @property
+    def share(self) -> float | None:
+        return self.rows / self.total if self.rows is not None and self.total else None
+
+    def __str__(self) -> str:
+        return self.finding.summary
+
+
+@dataclass(frozen=True)
+class Waiver:
+    """An entry of the suppressions file."""
+
+    clause: Clause
+    table: str
+    column: str | None
+    # A kind of finding, or a rule's name.
+    rule: str
+    reason: str
+    # The last day, in UTC, on which it holds.
+    until: date
+    only_lowers: bool = False
+    batch: str | None = None
+
+
+def percent(part: float, whole: float) -> str:
+    """Never 0% or 100% unless it is."""
+    share = 100 * part / whole if whole else 0
+    if 0 < share < 0.01 or 99.99 < share < 100:
+        return "under 0.01%" if share < 1 else "over 99.99%"
+    return f"{share:,.2f}".rstrip("0").rstrip(".") + "%"

@@ -1,0 +1,142 @@
+"""The watchdog's report, and what it remembers between runs."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+
+from backstay.domain.contract import Clause
+from backstay.domain.finding import stable_id
+from backstay.domain.notice import Told
+from backstay.domain.result import Result
+
+
+class Standing(StrEnum):
+    VIOLATED = "violated"
+    SKIPPED = "skipped"
+    CLEAN = "clean"
+
+
+@dataclass(frozen=True)
+class Violation:
+    result: Result
+    was_in_last_report: bool = False
+    runs: int = 1
+    # Why it is the committee's, and not the owner's.
+    referral: str | None = None
+    told: tuple[Told, ...] = ()
+    case: str | None = None
+
+    @property
+    def id(self) -> str:
+        return self.result.finding.id
+
+
+class MatterKind(StrEnum):
+    AMBIGUOUS_CLAUSE = "ambiguous_clause"
+    REVIEW_OVERDUE = "review_overdue"
+    RULES_CONFLICT = "rules_conflict"
+    OWNERS_DISAGREE = "owners_disagree"
+
+
+@dataclass(frozen=True)
+class Matter:
+    """Something about the contract itself, which the committee has to settle."""
+
+    kind: MatterKind
+    clause: Clause
+    message: str
+    told: tuple[Told, ...] = ()
+
+    @property
+    def id(self) -> str:
+        """Without the line, which any edit above it moves."""
+        return stable_id(self.kind, self.clause.text)
+
+    def __str__(self) -> str:
+        return f"{self.clause}: {self.message}"
+
+
+@dataclass(frozen=True)
+class ContractReport:
+    # The file's path within the contracts' folder, by which runs recognise it.
+    key: str
+    name: str
+    owner: str | None = None
+    # Why none of its rules was run.
+    skipped: str | None = None
+    violations: tuple[Violation, ...] = ()
+    # The other results: passed, suppressed or unchecked.
+    others: tuple[Result, ...] = ()
+    matters: tuple[Matter, ...] = ()
+
+    @property
+    def results(self) -> list[Result]:
+        return [*(violation.result for violation in self.violations), *self.others]
+
+    @property
+    def unchecked(self) -> list[Result]:
+        return [result for result in self.others if result.counts]
+
+    @property
+    def standing(self) -> Standing:
+        """One that was checked only in part is never clean."""
+        if self.violations:
+            return Standing.VIOLATED
+        return Standing.SKIPPED if self.skipped or self.unchecked else Standing.CLEAN
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: str
+    exit_code: int
+
+
+@dataclass(frozen=True)
+class Report:
+    id: str
+    at: datetime
+    contracts: tuple[ContractReport, ...] = ()
+    notes: tuple[str, ...] = ()
+    stop: Stop | None = None
+    is_scheduled: bool = False
+
+    def count(self, standing: Standing) -> int:
+        return sum(contract.standing is standing for contract in self.contracts)
+
+    @property
+    def headline(self) -> str:
+        if self.stop:
+            return f"Stopped: {self.stop.reason}"
+        order = Standing.CLEAN, Standing.VIOLATED, Standing.SKIPPED
+        counts = ", ".join(f"{self.count(standing):,} {standing}" for standing in order)
+        return f"Contracts: {len(self.contracts):,} checked, {counts}."
+
+    @property
+    def exit_code(self) -> int:
+        if self.stop:
+            return self.stop.exit_code
+        if any(contract.violations or contract.matters for contract in self.contracts):
+            return 1
+        is_whole = not any(contract.unchecked for contract in self.contracts)
+        return 0 if is_whole and self.count(Standing.CLEAN) else 3
+
+
+@dataclass(frozen=True)
+class Streak:
+    """A violation or a matter, from the run that found it until one finds it gone."""
+
+    runs: int = 0
+    # The numbers of the deliveries that told of it.
+    deliveries: tuple[int, ...] = ()
+
+
+@dataclass(frozen=True)
+class Assertion:
+    """A rule's latest result, as DataHub shows it."""
+
+    id: str
+    report: str
+    at: datetime
+    result: Result
+    # The contract no longer has the rule.
+    is_retired: bool = False

@@ -1,0 +1,171 @@
+"""The contracts' folder: its contracts, owners and suppressions, and where each table is."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypeVar
+
+from backstay.checks.contracts.document import MistakeError
+from backstay.checks.contracts.reading import read_contract
+from backstay.checks.contracts.side_files import Keepers, read_owners, read_waivers
+from backstay.domain.contract import Clause, Contract, Governed, Note, NoteKind
+from backstay.domain.errors import InputError
+from backstay.domain.repair import Tier
+from backstay.domain.result import Waiver
+from backstay.domain.schema import TableName
+from backstay.settings import ContractSettings, read_text
+from backstay.tools.postgres.source import Source
+
+T = TypeVar("T")
+
+_SUFFIXES = (".yaml", ".yml")
+_SIDE_FILES = ("owners", "suppressions")
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A contract, with the source and the schema that it is about."""
+
+    key: str
+    contract: Contract
+    source: Source | None = None
+    schema: str = "public"
+    # Why it has no source.
+    skipped: str | None = None
+
+    @property
+    def homeless(self) -> str:
+        return (
+            f"{self.contract.file} does not say which source it is about. Under `servers`, give "
+            "one of type postgres the name that the source has in the settings."
+        )
+
+    def governing(self, table: TableName) -> list[Governed]:
+        spellings = {
+            str(table).lower(),
+            *([table.name.lower()] * (self.schema.lower() == table.schema.lower())),
+        }
+        return [
+            each
+            for each in self.contract.tables
+            if each.table.replace('"', "").lower() in spellings
+        ]
+
+
+@dataclass(frozen=True)
+class Library:
+    settings: ContractSettings
+
+    @cached_property
+    def contracts(self) -> dict[str, Contract]:
+        """By their path within the folder. Raises if any has a mistake."""
+        folder = self.settings.folder
+        aside = {
+            path.resolve() for path in (self.settings.owners, self.settings.suppressions) if path
+        }
+        files = [path for path in contract_files(folder) if path.resolve() not in aside]
+        contracts = {path.relative_to(folder).as_posix(): lint(path) for path in files}
+        if mistakes := [each.mistakes[0] for each in contracts.values() if each.mistakes]:
+            listed = "; ".join(f"{note.clause}: {note.message}" for note in mistakes[:5])
+            raise InputError(f"A contract does not parse. {listed}. See `backstay contract lint`.")
+        return contracts
+
+    def owners(self) -> dict[str, Keepers]:
+        if path := self.settings.owners or self._side_file("owners"):
+            return _read(read_owners, path)
+        raise InputError(
+            f"There is no owners file {self.settings.folder / 'owners.yaml'}. Write each "
+            "contract's name in it, and below that `owner:` and `backup:`."
+        )
+
+    def waivers(self) -> list[Waiver]:
+        path = self.settings.suppressions or self._side_file("suppressions")
+        return _read(read_waivers, path) if path else []
+
+    def placed(self, sources: Sequence[Source]) -> list[Placed]:
+        return [_place(key, contract, sources) for key, contract in self.contracts.items()]
+
+    def tiers(self, sources: Sequence[Source], source: str, table: TableName) -> list[Tier]:
+        return [
+            governed.tier
+            for each in self.placed(sources)
+            if each.source and each.source.name == source
+            for governed in each.governing(table)
+            if governed.tier
+        ]
+
+    def _side_file(self, name: str) -> Path | None:
+        found = [path for path in _yaml_files(self.settings.folder) if path.stem.lower() == name]
+        if found[1:]:
+            raise InputError(f"Both {found[0]} and {found[1]} exist. Make one file of them.")
+        return next(iter(found), None)
+
+
+def contract_files(folder: Path) -> list[Path]:
+    return [path for path in _yaml_files(folder) if path.stem.lower() not in _SIDE_FILES]
+
+
+def lint(path: Path) -> Contract:
+    try:
+        return read_contract(str(path), read_text(path))
+    except InputError as error:
+        note = Note(NoteKind.MISTAKE, Clause(str(path), 1), str(error).rstrip("."))
+        return Contract(str(path), notes=(note,))
+
+
+def lint_all(paths: Sequence[Path]) -> list[Contract]:
+    """An owners or suppressions file is checked as what it is."""
+    linted = []
+    for path in (file for p in paths for file in (_yaml_files(p) if p.is_dir() else [p])):
+        if not path.exists():
+            raise InputError(f"There is no file {path}.")
+        reader = {"owners": read_owners, "suppressions": read_waivers}.get(path.stem.lower())
+        try:
+            if reader:
+                reader(str(path), read_text(path))
+            linted.append(Contract(str(path)) if reader else lint(path))
+        except MistakeError as error:
+            note = Note(NoteKind.MISTAKE, error.clause, error.message)
+            linted.append(Contract(str(path), notes=(note,)))
+    if not linted:
+        raise InputError(f"{paths[0]} holds no .yaml file.")
+    return linted
+
+
+def _yaml_files(folder: Path) -> list[Path]:
+    # Kubernetes mounts a second copy of each file in a hidden folder.
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in _SUFFIXES
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def _read(reader: Callable[[str, str], T], path: Path) -> T:
+    try:
+        return reader(str(path), read_text(path))
+    except MistakeError as error:
+        raise InputError(f"{error}.") from None
+
+
+def _place(key: str, contract: Contract, sources: Sequence[Source]) -> Placed:
+    """A contract's own host is never connected to: it only picks among the sources."""
+    servers = [server for server in contract.servers if server.is_postgres]
+    if not contract.is_in_force:
+        return Placed(key, contract, skipped=f"its status is {contract.status}")
+    if contract.servers and not servers:
+        return Placed(key, contract, skipped="none of its servers is PostgreSQL")
+    if not servers and len(sources) == 1:
+        return Placed(key, contract, sources[0])
+    pairs = [(server, source) for server in servers for source in sources]
+    fitting = [p for p in pairs if p[0].name.lower() == p[1].name] or [
+        (server, source) for server, source in pairs if server.database == source.database
+    ]
+    production = [p for p in fitting if (p[0].environment or "").lower().startswith("prod")]
+    places = {(source.name, server.schema): source for server, source in production or fitting}
+    if len(places) != 1:
+        return Placed(key, contract)
+    ((_, schema), source) = places.popitem()
+    return Placed(key, contract, source, schema or "public")

@@ -1,0 +1,115 @@
+"""A first contract for a table, from what its definition already promises."""
+
+from typing import Any
+
+import yaml
+
+from backstay.checks.contracts.judge import logical_type_of
+from backstay.checks.own_query import QueryError
+from backstay.checks.sql_tree import names, parse
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.finding import stable_id
+from backstay.domain.schema import Constraint, ConstraintKind, Relation
+from backstay.domain.shape import Field, Shape
+from backstay.tools.postgres.catalog import read_relation
+from backstay.tools.postgres.reader import reader_of
+from backstay.tools.postgres.source import is_address
+from backstay.workflows.workspace import Workspace
+
+_HEAD = "# A draft, from the table's definition. Edit it, then set its status to active.\n"
+_IDEAS = """\
+# Only its owners can promise more. For example:
+#
+#   quality:
+#   - metric: rowCount
+#     mustBeBetween: [1000, 100000]
+#     customProperties:
+#     - {property: move, value: stop}
+# slaProperties:
+# - {property: timeOfAvailability, value: "06:00 Europe/Oslo", element: COLUMN}
+# team:
+#   members:
+#   - {username: NAME, role: owner}
+# customProperties:
+# - {property: nullEquivalents, value: ["", Unknown, N/A]}
+# - {property: reviewDate, value: YYYY-MM-DD}
+"""
+
+
+def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
+    source = workspace.one_source(given)
+    try:
+        with reader_of(source, source.settings.query_timeout_seconds) as reader:
+            shape = reader.shape(table, "public")
+    except QueryError as error:
+        raise InputError(f"{error}. Write it as SCHEMA.TABLE.") from None
+    with source.reading() as connection:
+        relation = read_relation(connection, shape.name)
+    if relation is None:
+        raise UnavailableError(f"{shape.name} has just been dropped.")
+    described: dict[str, Any] = {
+        "name": shape.name.name,
+        "physicalType": "view" if relation.view else "table",
+        "properties": [_property(field, shape, relation) for field in shape.fields],
+        "quality": [
+            {"metric": "duplicateValues", "mustBe": 0, "arguments": {"properties": list(key)}}
+            for key in shape.unique
+            if key[1:] and key != shape.primary_key
+        ],
+        "relationships": [
+            {"from": [f"{shape.name.name}.{name}" for name in own], "to": theirs}
+            for own, theirs in map(_link, filter(_is_link, relation.constraints))
+        ],
+    }
+    server = {
+        "server": "production" if is_address(source.name) else source.name,
+        "type": "postgres",
+        # ODCS demands these two, and Backstay reads neither.
+        "host": "HOST",
+        "port": 5432,
+        "database": source.database,
+        "schema": shape.name.schema,
+    }
+    contract = {
+        "apiVersion": "v3.1.0",
+        "kind": "DataContract",
+        "id": stable_id(source.database, str(shape.name)),
+        "name": shape.name.name,
+        "version": "0.1.0",
+        "status": "draft",
+        "servers": [server],
+        "schema": [{key: value for key, value in described.items() if value}],
+    }
+    return _HEAD + yaml.safe_dump(contract, sort_keys=False, allow_unicode=True) + _IDEAS
+
+
+def _property(field: Field, shape: Shape, relation: Relation) -> dict[str, Any]:
+    column = relation.column(field.name)
+    labels = column.labels if column and field.category == "E" else None
+    allowed = {
+        "metric": "invalidValues",
+        "mustBe": 0,
+        "arguments": {"validValues": list(labels or ())},
+    }
+    described = {
+        "name": field.name,
+        "logicalType": logical_type_of(field),
+        "physicalType": field.type,
+        "primaryKey": field.name in shape.primary_key,
+        "required": column and not column.nullable,
+        "unique": (field.name,) in shape.unique and (field.name,) != shape.primary_key,
+        "quality": labels and [allowed],
+    }
+    return {key: value for key, value in described.items() if value}
+
+
+def _is_link(constraint: Constraint) -> bool:
+    return constraint.kind is ConstraintKind.FOREIGN_KEY
+
+
+def _link(key: Constraint) -> tuple[list[str], list[str]]:
+    (statement,) = parse(f"ALTER TABLE t ADD {key.definition.text}")
+    found = statement["alter_table_stmt"]["cmds"][0]["alter_table_cmd"]["def"]["constraint"]
+    return names(found["fk_attrs"]), [
+        f"{key.references}.{name}" for name in names(found["pk_attrs"])
+    ]

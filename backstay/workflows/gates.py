@@ -1,0 +1,222 @@
+"""The four gates, on one snapshot of a batch. Each has the figures of those before it."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from decimal import Decimal
+from functools import cached_property
+
+from backstay.checks.contracts.judge import Judge
+from backstay.checks.gates import Subject, intake, reconciliation, transformation
+from backstay.checks.gates.antipatterns import antipatterns
+from backstay.checks.own_query import QueryError
+from backstay.domain.batch import Gate, GateReport, Profile
+from backstay.domain.contract import Counted, Move
+from backstay.domain.finding import Kind
+from backstay.domain.result import Result
+from backstay.domain.schema import TableName
+from backstay.settings import PipelineSettings
+from backstay.tools.layer import Layer
+from backstay.tools.postgres.reader import OutOfTimeError, Reader, Rows
+from backstay.workflows.contracts import Placed
+
+_OF_SHAPE = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH, Kind.DUPLICATE_KEYS)
+_NO_OUTPUT = "the pipeline has no output"
+
+
+@dataclass
+class Gates:
+    reader: Reader
+    pipeline: PipelineSettings
+    batch: str
+    contracts: Sequence[Placed]
+    # The transformation's SQL, by file.
+    scripts: Mapping[str, str]
+    history: Sequence[Profile]
+    pinned_types: Callable[[TableName], Mapping[str, str] | None]
+    now: datetime
+    samples: int
+    # The input's, once it has been measured.
+    profile: Profile | None = None
+
+    def run(self) -> tuple[GateReport, ...]:
+        reports: list[GateReport] = []
+        checks = self._intake, self._transformation, self._reconciliation, self._kpi
+        for gate, check in zip(Gate, checks, strict=True):
+            self.reader.allow(self.pipeline.timeout_seconds)
+            results, has_timed_out = list[Result](), False
+            try:
+                for result in check():
+                    results.append(self._fitted(result))
+            except QueryError as error:
+                has_timed_out = isinstance(error, OutOfTimeError)
+                results.append(self.subject.unknown(Kind.GATE_INCOMPLETE, error, name=gate))
+            advisory = None if gate in self.pipeline.enforce else "the settings do not enforce it"
+            if reports and reports[0].has_timed_out:
+                advisory = "intake timed out"
+            reports.append(GateReport(gate, tuple(results), advisory, has_timed_out))
+        return tuple(reports)
+
+    @cached_property
+    def subject(self) -> Subject:
+        """The table that readers know the batch by. It may not exist before the first load."""
+        pipeline = self.pipeline
+        given = pipeline.serves or pipeline.output or pipeline.input
+        try:
+            name = self.reader.shape(given, "public").name
+        except QueryError:
+            schema, _, table = given.replace('"', "").rpartition(".")
+            name = TableName(schema or "public", table)
+        return Subject(self.reader.source.name, name)
+
+    def _intake(self) -> Iterator[Result]:
+        layer, pipeline, history = self._input, self.pipeline, self.history
+        subject, profile = Subject(self.subject.source, layer.rows.shape.name), layer.profile
+        self.profile = profile
+        critical = list(dict.fromkeys(map(layer.name_of, pipeline.critical_columns)))
+        before = history[0].types if history else self.pinned_types(subject.table)
+        yield from intake.schema_drift(subject, profile, before, critical)
+        yield from intake.null_rates(subject, profile, history, pipeline.max_null_rise_points)
+        yield intake.volume(subject, profile, history, pipeline.max_volume_change_percent)
+        yield from intake.critical_columns(subject, profile, critical)
+        yield from layer.results
+
+    def _transformation(self) -> Iterator[Result]:
+        subject, pipeline = self.subject, self.pipeline
+        found = [
+            r for file, text in self.scripts.items() for r in antipatterns(subject, file, text)
+        ]
+        yield from found
+        if self.scripts and not found:
+            yield subject.passed(Kind.SQL_ANTIPATTERN, "the SQL shows none")
+        last = self._output or self._input
+        if last.keys:
+            yield transformation.duplicate_ratio(
+                subject, last.profile, pipeline.max_duplicate_percent
+            )
+        else:
+            yield subject.not_set_up(Kind.DUPLICATE_RATIO, "the pipeline has no keys")
+        if pipeline.serves:
+            try:
+                served = self.reader.shape(pipeline.serves, "public").types
+                yield from transformation.fits_target(subject, last.rows.shape.types, served)
+            except OutOfTimeError:
+                raise
+            except QueryError as error:
+                yield subject.unknown(Kind.SCHEMA_ALIGNMENT, error)
+        if self._output is None:
+            return
+        before, after = self._input.profile, self._output.profile
+        if not pipeline.aggregates:
+            yield transformation.fan_out(subject, before, after, pipeline.max_fan_out)
+            dropped = set(map(self._input.name_of, pipeline.dropped))
+            expected = {
+                self._output.name_of(self._renamed(name)): kind
+                for name, kind in before.types.items()
+                if name not in dropped
+            }
+            yield from transformation.carried_over(subject, expected, after.types)
+        yield from (r for r in self._output.results if r.finding.kind in _OF_SHAPE)
+
+    def _reconciliation(self) -> Iterator[Result]:
+        subject, pipeline, output = self.subject, self.pipeline, self._output
+        if output is None:
+            yield subject.not_set_up(Kind.ROWS_LOST, _NO_OUTPUT)
+            return
+        before, after = self._input.profile, output.profile
+        if not pipeline.aggregates:
+            yield reconciliation.rows_lost(subject, before, after, pipeline.max_loss_percent)
+        for name in pipeline.sums:
+            sums = (
+                before.sums.get(self._input.name_of(name)),
+                after.sums.get(output.name_of(self._renamed(name))),
+            )
+            expected, found = (total and Decimal(total) for total in sums)
+            most = pipeline.max_sum_change_percent
+            yield reconciliation.agreement(
+                subject, Kind.AGGREGATE_DRIFT, expected, found, most, name
+            )
+        if pipeline.watermark and before.rows:
+            yield reconciliation.watermark(subject, before, after, pipeline.watermark)
+        yield from (r for r in output.results if r.finding.kind is Kind.BROKEN_REFERENCES)
+        if not pipeline.keys:
+            yield subject.not_set_up(Kind.KEYS_DROPPED, "the pipeline has no keys")
+            return
+        dropped, samples = self._input.keys_missing_in(output)
+        result = reconciliation.keys_dropped(
+            subject, dropped, before.keys or 0, pipeline.max_loss_percent
+        )
+        yield replace(result, samples=tuple(samples))
+
+    def _kpi(self) -> Iterator[Result]:
+        layers = {"input": self._input, "output": self._output or self._input}
+        results = self._input.query_results()
+        if self._output:
+            elsewhere = (*_OF_SHAPE, Kind.BROKEN_REFERENCES)
+            results += [r for r in self._output.results if r.finding.kind not in elsewhere]
+        yield from results
+        yield from self._output.query_results() if self._output else ()
+        tables = {name: layer.rows for name, layer in layers.items()}
+        for kpi in self.pipeline.kpis:
+            try:
+                figures = [
+                    self.reader.own_figure(query, tables, {}) for query in (kpi.source, kpi.report)
+                ]
+                yield reconciliation.agreement(
+                    self.subject, Kind.KPI, figures[0], figures[1], kpi.tolerance_percent, kpi.name
+                )
+            except OutOfTimeError:
+                raise
+            except QueryError as error:
+                yield self.subject.unknown(Kind.KPI, error, name=kpi.name)
+        if not self.pipeline.kpis:
+            yield self.subject.not_set_up(Kind.KPI, "the pipeline has no kpis")
+
+    @cached_property
+    def _input(self) -> Layer:
+        return self._layer(self.pipeline.input, lambda name: name, is_last=not self.pipeline.output)
+
+    @cached_property
+    def _output(self) -> Layer | None:
+        output = self.pipeline.output
+        return self._layer(output, self._renamed, is_last=True) if output else None
+
+    def _layer(self, table: str, renamed: Callable[[str], str], *, is_last: bool) -> Layer:
+        """The last one is held to the contracts of the table that it will become."""
+        pipeline, shape = self.pipeline, self.reader.readable(table, "public")
+        rows = Rows(shape)
+        if pipeline.batch_column:
+            if not (field := shape.field(renamed(pipeline.batch_column))):
+                raise QueryError(f"{shape.name} has no column {renamed(pipeline.batch_column)}")
+            rows = Rows(shape, (field.name, self.batch))
+        names = dict.fromkeys([shape.name, *([self.subject.table] if is_last else [])])
+        governed = [g for each in self.contracts for name in names for g in each.governing(name)]
+        # A band for the whole table says nothing about one increment of it.
+        is_part = pipeline.incremental or pipeline.batch_column
+        rules = [
+            r for g in governed for r in g.rules if not (is_part and isinstance(r.test, Counted))
+        ]
+        keys = list(map(renamed, pipeline.keys))
+        return Layer(
+            self.reader,
+            rows,
+            Judge(self.subject.source, list(names)[-1], self.now),
+            rules,
+            keys,
+            list(map(renamed, pipeline.sums)),
+            pipeline.watermark and renamed(pipeline.watermark),
+            self.samples,
+            next((each.keys for each in governed if each.keys), keys),
+        )
+
+    def _renamed(self, name: str) -> str:
+        return {old.lower(): new for old, new in self.pipeline.renamed.items()}.get(
+            name.lower(), name
+        )
+
+    def _fitted(self, result: Result) -> Result:
+        """A rule's move, as this load can make it."""
+        if result.holds is None and result.move.blocks:
+            return replace(result, move=Move.REVIEW)
+        is_unsafe = result.move is Move.RETRY and not self.pipeline.idempotent
+        return replace(result, move=Move.STOP) if is_unsafe else result

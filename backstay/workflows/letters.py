@@ -1,0 +1,65 @@
+"""Messages to the people whom a contract or the settings name. They wait with all the others."""
+
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+
+from backstay.checks.contracts.side_files import Keepers
+from backstay.domain.notice import Delivery, Letter, Manner, Told
+from backstay.domain.protection import Owner
+from backstay.tools.notifications import own_channels
+from backstay.workflows.notify import way_of
+from backstay.workflows.workspace import Workspace
+
+
+def person(name: str) -> Owner:
+    """A route's name, an e-mail address, or a Slack channel or handle."""
+    is_slack = name.startswith(("#", "@"))
+    email = name if "@" in name and not is_slack else None
+    return Owner(f"urn:li:corpuser:{name.lower()}", name, email, name if is_slack else None)
+
+
+def committee(workspace: Workspace) -> list[Owner]:
+    return list(map(person, workspace.settings.contracts.committee or ["committee"]))
+
+
+def keeper(workspace: Workspace, keepers: Keepers | None) -> Owner | None:
+    """The owner, or the backup if only the backup has a channel."""
+    if not (keepers and keepers.owner):
+        return None
+    people = [person(name) for name in (keepers.owner, keepers.backup) if name]
+    settings = workspace.settings.notifications
+    return next((each for each in people if own_channels(settings, each)), people[0])
+
+
+def post(workspace: Workspace, topic: str, people: Iterable[Owner], letter: Letter) -> list[int]:
+    """Gives the deliveries' numbers: none, if no notifications are set."""
+    settings, now = workspace.settings.notifications, datetime.now(UTC)
+    return [
+        workspace.store.deliveries.add(
+            Delivery(topic, Manner.ALONE, owner, now, channel, letter=letter), now
+        )
+        for owner in {each.urn: each for each in people if settings.fallback}.values()
+        for channel in range(len(own_channels(settings, owner)) or 1)
+    ]
+
+
+def not_yet_told(
+    workspace: Workspace, people: list[Owner], numbers: Collection[int]
+) -> list[Owner]:
+    earlier = workspace.store.deliveries.numbered(numbers).values()
+    reached = {delivery.owner.urn for delivery in earlier if delivery.owner}
+    return [each for each in people if each.urn not in reached]
+
+
+def told(workspace: Workspace, numbers: Collection[int]) -> tuple[Told, ...]:
+    settings = workspace.settings.notifications
+    return tuple(
+        Told(
+            each.owner.name,
+            each.sent_by or way_of(settings, each),
+            each.created_at,
+            bool(each.sent_by),
+        )
+        for each in workspace.store.deliveries.numbered(numbers).values()
+        if each.owner
+    )

@@ -1,0 +1,234 @@
+"""Reading contracts, owners and suppressions."""
+
+from datetime import UTC, date, datetime, time, timedelta
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import pytest
+
+from backstay.checks.contracts.document import MistakeError
+from backstay.checks.contracts.reading import read_contract
+from backstay.checks.contracts.side_files import read_owners, read_waivers
+from backstay.domain.contract import Fresh, LandedBy
+from tests.support.contracts import custom, text_of
+
+OSLO = ZoneInfo("Europe/Oslo")
+
+
+def read(*columns, **parts):
+    return read_contract("c.yaml", text_of(columns, **parts))
+
+
+def last_rule(*columns, **parts):
+    contract = read(*columns, **parts)
+    assert not contract.notes
+    return contract.tables[0].rules[-1]
+
+
+def quality(entry):
+    return f"{{name: a, quality: [{{{entry}}}]}}"
+
+
+def level(entry):
+    return {"rest": f"slaProperties:\n  - {{{entry}}}"}
+
+
+@pytest.mark.parametrize(
+    ("column", "line", "cause"),
+    [
+        ("name: a\n        requierd: true", 9, "did you mean required?"),
+        ("name: a\n        required: maybe", 9, "true or false"),
+        ("name: a\n        logicalType: float", 9, "one of string"),
+        ("name: a\n        name: b", 9, "given twice"),
+        ("name: a\n\trequired: true", 9, "a tab"),
+        (
+            "name: a\n        quality:\n        - metric: nulls\n          mustBe: 0",
+            10,
+            "nullValues",
+        ),
+        ("name: a\n        quality:\n        - metric: nullValues", 10, "exactly one operator"),
+        (quality("metric: nullValues, mustBe: none"), 8, "takes a number"),
+        (quality("metric: nullValues, mustBe: 0, mustbe: 1"), 8, "no mustbe"),
+        (
+            quality("metric: invalidValues, mustBe: 0, arguments: {validValues: 'a, b'}"),
+            8,
+            "a list",
+        ),
+        (f"name: a\n        {custom(move='halt')}", 9, "one of stop"),
+        (f"name: a\n        {custom(reversible='yes')}", 9, "answer wrongNumber and"),
+        ('name: "a\\0"', 8, "cannot store"),
+    ],
+)
+def test_a_mistake_is_pointed_at(column, line, cause):
+    (mistake,) = read(column).mistakes
+    assert (mistake.clause.line, cause in mistake.message) == (line, True), mistake
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "no ODCS v3"),
+        ("apiVersion: v2.2.2", "no ODCS v3"),
+        ("a: 1\n---\nb: 2", "second document"),
+        ("[" * 100_000, "nested"),
+        ("a: &a [*a]", "nested"),
+        (
+            "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)),
+            "200,000",
+        ),
+    ],
+    ids=range(6),
+)
+def test_what_is_no_contract_or_is_past_a_limit_is_refused(text, cause):
+    assert cause in read_contract("c.yaml", text).mistakes[0].message
+
+
+@pytest.mark.parametrize(
+    ("column", "parts", "kind"),
+    [
+        (quality("type: text, description: Should be reasonable"), {}, "ambiguous"),
+        (quality("metric: invalidValues, mustBe: 0"), {}, "ambiguous"),
+        (quality("metric: missingValues, mustBe: 0"), {}, "ambiguous"),
+        (quality("metric: nullValues, mustBeBetween: [9, 1]"), {}, "ambiguous"),
+        (quality("metric: nullValues, mustBe: 1, unit: days"), {}, "ambiguous"),
+        ("{name: a, logicalTypeOptions: {minimum: 9, maximum: 1}}", {}, "ambiguous"),
+        (
+            "{name: a, logicalType: date, logicalTypeOptions: {minimum: 01/02/2026}}",
+            {},
+            "ambiguous",
+        ),
+        ("name: a", level("property: latency, value: 4, element: a"), "ambiguous"),
+        ("name: a", level("property: latency, value: 4, unit: m, element: a"), "ambiguous"),
+        ("name: a", level("property: latency, value: 4, unit: h"), "ambiguous"),
+        ("name: a", level("property: timeOfAvailability, value: '6:00', element: a"), "ambiguous"),
+        ("name: a", level("property: timeOfAvailability, value: 6am EST, element: a"), "ambiguous"),
+        ("name: a", {"rest": custom(reviewDate="03/04/2027")}, "ambiguous"),
+        ("name: a", level("property: retention, value: 3, unit: y"), "not enforced"),
+        ("name: a", {"rest": custom(nullEquivalent="x")}, "not enforced"),
+        (quality("type: custom, engine: soda, implementation: x"), {}, "not enforced"),
+        (quality("type: sql, mustBe: 0, query: delete from t"), {}, "not enforced"),
+        (quality("type: sql, mustBe: 0, query: select 1; select 2"), {}, "not enforced"),
+        (
+            quality("type: sql, mustBe: 0, query: select pg_terminate_backend(1)"),
+            {},
+            "not enforced",
+        ),
+        ("{name: a, relationships: [{to: 'b.yaml#/schema/u/properties/id'}]}", {}, "not enforced"),
+        ("{name: a, logicalType: object, properties: [{name: b}]}", {}, "not enforced"),
+    ],
+)
+def test_a_clause_that_is_unclear_or_has_no_check_gives_a_note_and_no_rule(column, parts, kind):
+    contract = read(column, **parts)
+    assert [note.kind for note in contract.notes] == [kind]
+    assert {rule.kind for rule in contract.tables[0].rules} <= {"column_missing", "type_mismatch"}
+
+
+def test_values_stay_as_they_were_typed():
+    values = "[NO, 007, 1.10, 12:30, 2026-01-01, 'a ', null]"
+    rule = last_rule(
+        quality(f"metric: invalidValues, mustBe: 0, arguments: {{validValues: {values}}}")
+    )
+    assert rule.test.values == {"NO", "007", "1.10", "12:30", "2026-01-01", "a "}
+
+
+def test_a_contract_as_people_save_it_gives_the_same_rules():
+    clean = text_of(["{name: on, logicalType: integer, required: true}"], rest=custom(move="warn"))
+    typed = clean.replace("true", "Yes").replace("integer", "Integer").replace("1.0.0", "1.0")
+    typed = typed.replace("move, value: warn", "Backstay_Move, value: ' WARN'") + "tags:\n\n---\n"
+    one, other = (read_contract("c.yaml", text) for text in (clean, typed.replace("\n", "\r\n")))
+    rules = [[(r.test, r.columns, r.move) for r in c.tables[0].rules] for c in (one, other)]
+    assert rules[0] == rules[1] and rules[0][-1][1:] == (("on",), "warn")
+
+
+def test_anchors_and_the_rule_names_of_version_3_0_are_read():
+    first = "&shared {name: a, quality: [{type: library, rule: duplicateCount, mustBe: 0}]}"
+    assert last_rule(first, "{<<: *shared, name: b}").columns == ("b",)
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        ("property: latency, value: 90, unit: Minutes", Fresh(timedelta(minutes=90))),
+        ("property: Freshness, value: 1.5d", Fresh(timedelta(hours=36))),
+        ("property: timeOfAvailability, value: 6:30 europe/oslo", LandedBy(time(6, 30), OSLO)),
+        ("property: timeOfAvailability, value: 12am UTC", LandedBy(time(0), UTC)),
+        (
+            f"property: timeOfAvailability, value: 9:00, {custom(timeZone='Europe/Oslo')}",
+            LandedBy(time(9), OSLO),
+        ),
+    ],
+)
+def test_service_levels_in_their_spellings(entry, expected):
+    assert last_rule("name: a", **level(f"{entry}, element: t.a")).test == expected
+
+
+def test_a_deadline_follows_summer_time_and_may_skip_weekends():
+    monday = datetime(2026, 3, 30, 3, 59, tzinfo=UTC)
+    daily, weekdays = LandedBy(time(6), OSLO), LandedBy(time(6), OSLO, weekdays_only=True)
+    assert daily.last_deadline(monday) == datetime(2026, 3, 29, 4, tzinfo=UTC)
+    assert weekdays.last_deadline(monday) == datetime(2026, 3, 27, 5, tzinfo=UTC)
+
+
+@pytest.mark.parametrize(
+    ("answers", "on_rows", "on_time"),
+    [
+        ("harmless yes no", "record", "record"),
+        ("harmless no no", "warn", "warn"),
+        ("costly yes yes", "warn", "warn"),
+        ("costly no yes", "stop", "warn"),
+        ("severe yes no", "quarantine", "retry"),
+    ],
+)
+def test_the_move_follows_from_three_answers(answers, on_rows, on_time):
+    given = dict(
+        zip(("wrongNumber", "reversible", "olderDataAcceptable"), answers.split(), strict=True)
+    )
+    rest = f"{custom(**given)}\n{level('property: latency, value: 1h, element: a')['rest']}"
+    rules = read("{name: a, required: true}", rest=rest).tables[0].rules
+    assert [rule.move for rule in rules[-2:]] == [on_rows, on_time]
+
+
+def test_an_inner_move_overrides_an_outer_one_and_an_unfit_one_is_a_stop():
+    columns = f"{{name: a, required: true, {custom(move='record')}}}", "{name: b, required: true}"
+    rules = read(*columns, rest=custom(move="retry")).tables[0].rules
+    assert [rule.move for rule in rules if rule.kind == "null_values"] == ["record", "stop"]
+
+
+@pytest.mark.parametrize(
+    "until", ["2027-01-31", "2027/1/31", "31.01.2027", "1/31/2027", "31 Jan 2027", "20270131"]
+)
+def test_a_date_with_one_meaning_is_read(until):
+    (waiver,) = read_waivers(
+        "s.yaml", f"- {{Table: t, RULE: late, reason: x, until: {until}}}\n-\n"
+    )
+    assert waiver.until == date(2027, 1, 31)
+
+
+@pytest.mark.parametrize(
+    ("reader", "text", "cause"),
+    [
+        (read_waivers, "- {table: t, rule: late, reason: x, until: 02/03/2027}", "several dates"),
+        (read_waivers, "- {table: t, rule: late, reason: x, until: March}", "several dates"),
+        (read_waivers, "- {table: t, rule: late, reason: x}", "needs until"),
+        (read_owners, "orders:\n  onwer: ana", "f.yaml:2: onwer is unknown"),
+        (read_owners, "orders: ana\nOrders: ben", "given twice"),
+        (read_owners, "- ana", "each contract's name"),
+    ],
+)
+def test_a_wrong_side_file_names_its_cause(reader, text, cause):
+    with pytest.raises(MistakeError, match=cause):
+        reader("f.yaml", text)
+
+
+def test_lint_gives_each_files_notes_and_fails_only_on_a_mistake(cli):
+    Path("good.yaml").write_text("\ufeff" + text_of([quality("description: Looks right")]))
+    Path("bad.yml").write_text(text_of(["nmae: a"]))
+    (good,) = cli.json("contract", "lint", "good.yaml", code=0)["contracts"]
+    assert (good["valid"], good["notes"][0]["kind"], good["notes"][0]["line"]) == (
+        True,
+        "ambiguous",
+        8,
+    )
+    outcome = cli("contract", "lint", ".")
+    assert outcome.code == 1 and "bad.yml:8: mistake: " in outcome.out
+    assert cli("contract", "lint", "nope.yaml").code == 2

@@ -1,0 +1,301 @@
+"""The four gates, the verdict, and what follows from it."""
+
+import json
+import pickle
+from pathlib import Path
+
+import pytest
+
+from backstay.app import api
+from backstay.checks.gates import Subject
+from backstay.checks.gates.antipatterns import antipatterns
+from backstay.domain.schema import TableName
+from tests.support.contracts import contract, custom, write
+from tests.support.scripted_model import Status
+
+GATES = ["intake", "transformation", "reconciliation", "kpi"]
+LOAD = """
+drop table if exists landed, staged;
+create table landed as
+select 9000 + n id, n * 1.25 amount, 'x'::text as note, date '2026-01-01' + n as at
+from generate_series(1, 20) n;
+create table staged as table landed;
+"""
+POSITIVE = "name: amount, logicalTypeOptions: {minimum: 0}"
+NEGATIVE = (
+    "update landed set amount = -1 where id = 9001; update staged set amount = -1 where id = 9001"
+)
+
+
+@pytest.fixture
+def load(database, governed, cli, monkeypatch):
+    """Loads sound rows, runs a script on them, and passes them through the gates."""
+    database.run(f"{LOAD} create table t as table staged")
+    tables = {"input": "landed", "output": "staged", "serves": "t"}
+    columns = {"keys": ["ID"], "critical_columns": ["id"], "sums": ["amount"], "watermark": "at"}
+    cli.configure("pipelines.p", enforce=GATES, waiting=["cy"], **tables, **columns)
+    report, source = (f"select count(note) from {{{layer}}}" for layer in ("output", "input"))
+    kpi = {"name": "notes", "report": report, "source": source}
+    monkeypatch.setenv("BACKSTAY_PIPELINES__P__KPIS", json.dumps([kpi]))
+
+    def run(script="", batch="today", code=None):
+        database.run(f"{LOAD} {script}")
+        outcome = cli("gate", "p", batch, "--json")
+        assert code in (None, outcome.code), outcome.out + outcome.err
+        return outcome.json
+
+    return run
+
+
+def broken(batch):
+    return [
+        (gate["gate"], result["kind"])
+        for gate in batch["gates"]
+        for result in gate["results"]
+        if result["status"] in ("FAIL", "WARNING")
+    ]
+
+
+def grades(batch):
+    return [(gate["status"], gate["severity"], gate["evidence"]) for gate in batch["gates"]]
+
+
+def both(change):
+    return ";".join(change.format(table) for table in ("landed", "staged"))
+
+
+def test_a_sound_load_is_released_and_its_evidence_grows_with_the_history(load, store):
+    batches = [load(batch=str(day), code=0) for day in range(4)]
+    assert [gate["gate"] for gate in batches[0]["gates"]] == GATES
+    assert grades(batches[0])[0] == ("PASS", "low", "partial")
+    assert grades(batches[3]) == [("PASS", "low", "sufficient")] * 4
+
+
+FAULTS = {
+    both("alter table {} drop at"): "intake schema_drift, transformation schema_alignment",
+    both("update {} set note = null where id > 9010"): "intake null_rate",
+    both("delete from {} where id > 9005"): "intake volume",
+    both("update {} set id = null where id = 9001"): "intake critical_column",
+    "insert into staged select * from staged limit 1": (
+        "transformation duplicate_ratio, transformation fan_out, "
+        "reconciliation aggregate_drift, kpi kpi"
+    ),
+    "alter table staged alter amount type numeric(9,2), alter at type text": (
+        "transformation schema_alignment, transformation schema_alignment"
+    ),
+    "delete from staged where id = 9020": (
+        "reconciliation rows_lost, reconciliation aggregate_drift, reconciliation watermark, "
+        "reconciliation keys_dropped, kpi kpi"
+    ),
+    "update staged set id = 1 where id = 9001": "reconciliation keys_dropped",
+    "update staged set amount = amount * 100": "reconciliation aggregate_drift",
+    "update staged set at = at - 1": "reconciliation watermark",
+    "update staged set note = null where id = 9001": "kpi kpi",
+}
+
+
+def test_each_fault_is_caught_by_its_gate_and_never_becomes_normal(load):
+    for day in range(3):
+        load(batch=str(day), code=0)
+    found = {
+        script: ", ".join(map(" ".join, broken(load(script, f"bad {number}", code=1))))
+        for number, script in enumerate(FAULTS)
+    }
+    assert found == FAULTS
+    assert grades(load(code=0)) == [("PASS", "low", "sufficient")] * 4
+
+
+def test_removing_repeats_renaming_and_casting_are_no_fault(load, cli):
+    del cli.sections["pipelines.p"]["watermark"]
+    cli.configure("pipelines.p", serves="staged", sums=[], dropped=["AT"])
+    cli.configure("pipelines.p.renamed", id="key")
+    script = """insert into landed select id, amount, null, at from landed limit 2;
+        alter table landed alter id type text; alter table staged drop at;
+        alter table staged rename id to key"""
+    assert broken(load(script, code=0)) == []
+
+
+def test_a_batch_column_picks_the_batchs_rows_and_its_id_stays_text(load, cli):
+    cli.configure("pipelines.p", batch_column="note")
+    query = "{type: sql, mustBe: 19, query: 'select count(*) from {object}'}"
+    contract(f"{{{POSITIVE}}}", on_table=f"quality: [{query}, {{metric: rowCount, mustBe: 1}}]")
+    script = NEGATIVE + ";" + both("update {} set note = 'it''s %s' where id > 9001")
+    assert broken(load(script, "it's %s", code=0)) == []
+
+
+@pytest.mark.parametrize(
+    ("move", "verdict", "told"),
+    [
+        ("stop", "QUARANTINED", ["ana", "cy"]),
+        ("quarantine", "QUARANTINED", ["ana", "cy"]),
+        ("retry", "QUARANTINED", ["ana", "cy"]),
+        ("warn", "RELEASED", ["ana"]),
+        ("record", "RELEASED", []),
+    ],
+)
+def test_a_rules_move_decides_and_a_second_run_alerts_no_one(
+    move, verdict, told, load, people, cli
+):
+    contract(f"{{{POSITIVE}, {custom(move=move)}}}")
+    for runs in (1, 2):
+        batch = load(NEGATIVE, code=int(verdict != "RELEASED"))
+        assert (batch["verdict"], batch["runs"], batch["retry"]) == (verdict, runs, False)
+        assert [name for name, _ in people.received] == told
+    assert broken(batch) == [("kpi", "out_of_range")] and cli.json("batches")["total"] == 1
+
+
+def test_a_quarantine_blocks_until_the_named_rows_are_moved(load, people, cli):
+    contract(f"{{{POSITIVE}, {custom(move='quarantine')}}}", table="landed")
+    held = load(NEGATIVE, code=1)
+    (result,) = (r for r in held["gates"][0]["results"] if r["status"] == "FAIL")
+    assert (result["rows"], result["samples"][0]["key"]) == (1, {"id": "9001"})
+    assert "keeps serving" in people.received[1][1]["message"]
+    assert (
+        "no review overrules"
+        in cli.json("batches", "release", "p", "today", "--reason", "x")["error"]
+    )
+    moved = f"create table aside as {result['query']};" + both("delete from {} where id = 9001")
+    assert load(f"{NEGATIVE}; {moved}", code=0)["verdict"] == "RELEASED"
+    assert cli.json("cases", "show", held["case"])["status"] == "resolved"
+
+
+@pytest.mark.parametrize("idempotent", [True, False])
+def test_only_an_idempotent_load_is_retried_for_being_late(idempotent, load, cli):
+    cli.configure("pipelines.p", idempotent=idempotent)
+    rest = f"slaProperties: [{{property: latency, value: 1h, element: at, {custom(move='retry')}}}]"
+    contract("name: at", rest=rest)
+    batch = load(code=1)
+    assert (batch["verdict"], batch["retry"]) == ("QUARANTINED", idempotent)
+
+
+def test_a_gate_is_advisory_until_it_is_enforced(load, people, cli):
+    cli.configure("pipelines.p", enforce=["Intake"])
+    batch = load("delete from staged", code=0)
+    assert (batch["verdict"], batch["verdict_if_enforced"]) == ("RELEASED", "QUARANTINED")
+    assert [bool(gate["advisory"]) for gate in batch["gates"]] == [False, True, True, True]
+    assert "advisory" in cli("batches", "show", "p", "today").out
+    assert people.received == cli.json("cases")["cases"] == []
+
+
+def test_a_review_is_answered_by_a_person_for_those_very_results(load, cli):
+    late = "update staged set at = at - 1"
+    assert load(late, code=1)["verdict"] == "PENDING_REVIEW"
+    cli.json("batches", "release", "p", "today", "--reason", "A holiday.", "--by", "ana", code=0)
+    assert load(late, code=0)["release"]["actor"] == "ana"
+    assert load("update staged set at = at - 9", code=1)["verdict"] == "PENDING_REVIEW"
+
+
+@pytest.mark.parametrize(
+    ("entry", "script", "verdict"),
+    [
+        ("rule: keys_dropped", "update staged set id = 1 where id = 9001", "RELEASED"),
+        (
+            "rule: keys_dropped, batch: other",
+            "update staged set id = 1 where id = 9001",
+            "QUARANTINED",
+        ),
+        (
+            "rule: keys_dropped, action: lower",
+            "update staged set id = 1 where id = 9001",
+            "PENDING_REVIEW",
+        ),
+    ],
+)
+def test_an_exception_suppresses_or_lowers(entry, script, verdict, load):
+    write("suppressions.yml", f"- {{table: t, reason: Known, until: 2999-01-01, {entry}}}")
+    assert load(script)["verdict"] == verdict
+
+
+@pytest.mark.parametrize("action", ["suppress", "lower"])
+def test_critical_is_never_lowered(action, load):
+    entry = f"table: landed, rule: critical_column, reason: x, until: 2999-01-01, action: {action}"
+    write("suppressions.yml", f"- {{{entry}}}")
+    assert grades(load(both("update {} set id = null where id = 9001"), code=1))[0][1] == "critical"
+
+
+def test_when_intake_times_out_the_later_gates_only_advise(load, database, cli):
+    database.run("create view slow as select t.* from t, pg_sleep(60)")
+    cli.configure("pipelines.p", input="slow", timeout_seconds=0.7)
+    batch = load("insert into staged table staged", code=3)
+    assert batch["verdict"] == "PENDING_REVIEW"
+    assert grades(batch)[0] == ("INSUFFICIENT_DATA", "high", "insufficient")
+    assert (batch["gates"][1]["status"], batch["gates"][1]["advisory"]) == (
+        "FAIL",
+        "intake timed out",
+    )
+
+
+@pytest.mark.parametrize("script", ["drop table staged", "alter table staged drop id"])
+def test_what_cannot_be_checked_is_never_released(script, load, cli):
+    cli.configure("pipelines.p", enforce=["reconciliation"])
+    assert load(script, code=3)["verdict"] == "PENDING_REVIEW"
+
+
+def test_the_model_sees_only_what_did_not_pass_with_keys_hashed(load, model):
+    contract(f"{{{POSITIVE}}}")
+    assert load(code=0)["explanation"] is None and model.requests == []
+    model.answers["Explainer"] = [
+        {"explanation": "No evidence.", "evidence": ["E9"]},
+        {"explanation": "Release it: only 77 rows.", "evidence": ["E1"]},
+    ]
+    batch = load(NEGATIVE, code=1)
+    prompt, explanation = model.requests[-1].prompt, batch["explanation"]
+    assert "key#" in prompt and "9001" not in prompt and "-1" not in prompt and "E2" not in prompt
+    assert "out of range" in explanation["evidence"][0]
+    assert (explanation["unsupported_figures"], batch["verdict"]) == (["77"], "QUARANTINED")
+    load(NEGATIVE, code=1)
+    assert len(model.requests) == 2
+
+
+def test_a_model_that_is_down_changes_no_verdict(load, model):
+    model.answers["Explainer"] = [Status(401)]
+    assert "no explanation" in load("delete from staged", code=1)["notes"][-1]
+
+
+def test_the_python_function_gives_a_released_batch_and_raises_for_any_other(load, database):
+    assert api.gate("p", "one").verdict == "RELEASED"
+    database.run("delete from staged")
+    with pytest.raises(api.BatchHeldError, match="QUARANTINED") as raised:
+        api.gate("p", "two", settings="backstay.toml")
+    assert pickle.loads(pickle.dumps(raised.value)).batch.id == "two"
+
+
+def test_dbts_compiled_sql_is_read_from_its_folder(load, cli):
+    for name, text in {
+        "m/good.sql": "with final as (select id from landed) select * from final",
+        "m/bad.sql": "select id from landed where note = null",
+        "m/schema.yml/test.sql": "select * from a, b",
+    }.items():
+        Path("compiled", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("compiled", name).write_text(text)
+    cli.configure("pipelines.p", sql="compiled")
+    batch = load(code=1)
+    assert (batch["verdict"], broken(batch)) == (
+        "PENDING_REVIEW",
+        [("transformation", "sql_antipattern")],
+    )
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("select a from t where b <> null", "equals_null"),
+        ("select a from t where a not in (select a from u)", "not_in"),
+        ("select a from t where a not in (select a from u where a is not null)", None),
+        ("select a from t, u", "cross_join"),
+        ("select a from t join u on 1 = 1", "cross_join"),
+        ("with k as (select 1) select a from t cross join k, unnest(b)", None),
+        ("select a from t left join u x using (a) where x.b = 1 and a > 0", "filtered_left_join"),
+        ("select a from t left join u using (a) where u.b is null or u.b = 1", None),
+        ("select distinct a from t join u using (a)", "distinct_over_join"),
+        ("select a from t natural join u", "natural_join"),
+        ("insert into v select a from t limit 5", "limit_without_order"),
+        ("select t.* from t", "select_star"),
+        ("select count(*) from t where exists (select * from u) -- where a = null", None),
+        ("select a from {{ ref('t') }}", "template"),
+    ],
+)
+def test_antipatterns(query, expected):
+    found = antipatterns(Subject("", TableName("public", "t")), "m.sql", query)
+    names = [r.finding.constraint or ("template" if "template" in str(r) else r) for r in found]
+    assert names == [expected] * bool(expected)
