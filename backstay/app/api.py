@@ -20,11 +20,11 @@ class BatchHeldError(RefusedError):
         return "\n".join([self.batch.headline, *map(str, self.batch.holding)])
 
 
-def gate(pipeline: str, batch: str, *, settings: str | Path | None = None) -> Batch:
+def gate(pipeline: str, batch: object, *, settings: str | Path | None = None) -> Batch:
     """Gives the batch if it is RELEASED. Raises BatchHeldError if not, which fails the task."""
     workspace = Workspace(load_settings(Path(settings) if settings else None))
-    found, written = gates.gate(workspace, pipeline, batch)
-    for problem in written.problems:
+    found, written = gates.gate(workspace, pipeline, str(batch))
+    for problem in (found.headline, *found.notes, *written.problems):
         workspace.say(problem)
     if found.holding:
         raise BatchHeldError(found)

@@ -14,6 +14,9 @@ class Field:
     own_type: str
     # PostgreSQL's: N for numbers, S for strings, D for dates and times, and so on.
     category: str
+    nullable: bool
+    # Or is an identity, or generated.
+    has_default: bool
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,7 @@ class MatterKind(StrEnum):
     REVIEW_OVERDUE = "review_overdue"
     RULES_CONFLICT = "rules_conflict"
     OWNERS_DISAGREE = "owners_disagree"
+    RULE_UNCHECKED = "rule_unchecked"
 
 
 @dataclass(frozen=True)
@@ -45,12 +46,14 @@ class Matter:
     kind: MatterKind
     clause: Clause
     message: str
+    # Tells apart the rules whose clauses read the same.
+    subject: str = ""
     told: tuple[Told, ...] = ()
 
     @property
     def id(self) -> str:
         """Without the line, which any edit above it moves."""
-        return stable_id(self.kind, self.clause.text)
+        return stable_id(self.kind, self.clause.text, self.subject)
 
     def __str__(self) -> str:
         return f"{self.clause}: {self.message}"
@@ -76,6 +79,12 @@ class ContractReport:
     @property
     def unchecked(self) -> list[Result]:
         return [result for result in self.others if result.counts]
+
+    @property
+    def set_aside(self) -> list[Result]:
+        """Suppressed or unchecked, and not already among the matters."""
+        raised = {matter.subject for matter in self.matters}
+        return [each for each in self.others if not each.holds and each.finding.id not in raised]
 
     @property
     def standing(self) -> Standing:
@@ -115,7 +124,8 @@ class Report:
     def exit_code(self) -> int:
         if self.stop:
             return self.stop.exit_code
-        if any(contract.violations or contract.matters for contract in self.contracts):
+        kinds = {matter.kind for contract in self.contracts for matter in contract.matters}
+        if self.count(Standing.VIOLATED) or kinds - {MatterKind.RULE_UNCHECKED}:
             return 1
         is_whole = not any(contract.unchecked for contract in self.contracts)
         return 0 if is_whole and self.count(Standing.CLEAN) else 3

@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError, field_validator
+from pydantic import BaseModel, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from backstay.domain.errors import InputError
@@ -98,7 +98,25 @@ def load_settings(file: Path | None = None) -> Settings:
             )
     path = file or settings_path()
     is_named = bool(file or os.environ.get("BACKSTAY_CONFIG"))
-    return parse_settings(read_text(path) if is_named or path.exists() else "", path)
+    settings = parse_settings(read_text(path) if is_named or path.exists() else "", path)
+    anchored: Settings = _anchored(settings, path.parent)
+    return anchored
+
+
+def _anchored(value: Any, folder: Path, variable: str = "BACKSTAY") -> Any:
+    """Paths start from the file's folder, so that a job finds the same from anywhere."""
+    if isinstance(value, Path):
+        return value if os.environ.get(variable) else folder / value
+    if isinstance(value, tuple):
+        return tuple(_anchored(item, folder, variable) for item in value)
+    if not isinstance(value, BaseModel | dict):
+        return value
+    entries = value if isinstance(value, dict) else vars(value)
+    prefix = variable + ("_" if isinstance(value, Settings) else "__")
+    inner = {key: _anchored(item, folder, prefix + key.upper()) for key, item in entries.items()}
+    return (
+        inner if isinstance(value, dict) else value.model_construct(value.model_fields_set, **inner)
+    )
 
 
 def parse_settings(text: str, path: Path) -> Settings:

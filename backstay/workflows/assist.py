@@ -129,7 +129,7 @@ class Assistant:
         if not self._workspace.has_store:
             raise InputError(
                 f"There is no state store at {self._workspace.settings.home}. Start `backstay mcp` "
-                "beside backstay.toml, or with BACKSTAY_CONFIG and BACKSTAY_HOME set."
+                "beside backstay.toml, or with BACKSTAY_CONFIG set."
             )
 
     def _record(self, call: ToolCall) -> None:

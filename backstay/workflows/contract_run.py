@@ -8,8 +8,9 @@ from datetime import datetime
 from backstay.checks.contracts.judge import Judge, conflicts
 from backstay.checks.contracts.side_files import Keepers, disagreement
 from backstay.checks.own_query import QueryError
-from backstay.domain.contract import Clause, Governed, NoteKind, Query, Rule
+from backstay.domain.contract import Clause, Governed, Move, NoteKind, Query, Rule
 from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.finding import Kind, stable_id
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import Matter, MatterKind
@@ -18,6 +19,8 @@ from backstay.tools.postgres.source import Source
 from backstay.tools.rule_check import RuleCheck
 from backstay.workflows.contracts import Placed
 from backstay.workflows.workspace import Workspace
+
+_OF_SHAPE = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH)
 
 
 @dataclass
@@ -31,6 +34,31 @@ class Run:
     matters: list[Matter] = field(default_factory=list)
     # The clauses that another contract contradicts.
     disputed: set[Clause] = field(default_factory=set)
+
+    @property
+    def memory(self) -> str:
+        """What it is remembered under. A run on staging must not clear production's record."""
+        return stable_id(self.placed.source and self.placed.source.name, self.placed.key)
+
+    def has(self, kind: MatterKind) -> bool:
+        return any(matter.kind is kind for matter in self.matters)
+
+    def note_unchecked(self) -> None:
+        """Unless a violation on its column says why."""
+        explained = {
+            r.finding.place
+            for r in self.results
+            if r.holds is False and r.finding.kind in _OF_SHAPE
+        }
+        self.matters += [
+            Matter(MatterKind.RULE_UNCHECKED, result.clause, str(result), result.finding.id)
+            for result in self.results
+            if result.clause
+            and result.counts
+            and result.holds is None
+            and result.finding.place not in explained
+            and result.move is not Move.RECORD
+        ]
 
 
 Share = tuple[Run, Governed]

@@ -3,25 +3,27 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
-from backstay.checks.contracts.side_files import keepers_of, waived
+from backstay.checks.contracts.side_files import waived
+from backstay.checks.gates import Subject
 from backstay.domain.batch import Batch, Gate, Verdict
-from backstay.domain.case import BACKSTAY, Check, Entry, Status
+from backstay.domain.case import Entry
 from backstay.domain.contract import Move, NoteKind
-from backstay.domain.errors import BackstayError, InputError, RefusedError
+from backstay.domain.errors import BackstayError, InputError, RefusedError, UnavailableError
 from backstay.domain.finding import stable_id
-from backstay.domain.notice import Letter
-from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName
 from backstay.settings import PipelineSettings, read_text
 from backstay.tools.models import open_model
 from backstay.tools.notifications import require_channels
 from backstay.tools.postgres.reader import reader_of
-from backstay.workflows import data_cases, letters
+from backstay.tools.postgres.source import Source
+from backstay.workflows import letters
+from backstay.workflows.batch_alerts import close_cases, with_alerts, with_case
 from backstay.workflows.contracts import Library, Placed
 from backstay.workflows.decide import require_reason
-from backstay.workflows.gates import Gates
+from backstay.workflows.gates import Gates, named_table, unjudged
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -42,50 +44,19 @@ def gate(workspace: Workspace, name: str, batch_id: str) -> tuple[Batch, WriteBa
         Library(settings.contracts),
     )
     source = workspace.one_source(pipeline.source, f"source under [pipelines.{name}]")
-    if "folder" in settings.contracts.model_fields_set and not settings.contracts.folder.is_dir():
-        raise InputError(f"The contracts' folder {settings.contracts.folder} does not exist.")
-    placed = library.placed(workspace.sources() if source.name in settings.sources else [source])
-    if lost := [each for each in placed if not (each.source or each.skipped)]:
-        raise InputError(lost[0].homeless)
-    contracts = [each for each in placed if each.source and each.source.name == source.name]
-    scripts, waivers = _scripts(pipeline.sql), library.waivers()
-
-    def pinned_types(table: TableName) -> dict[str, str] | None:
-        pinned = store.baselines.relations(source.name, [table]).get(table)
-        columns = pinned.columns if pinned else ()
-        return {c.name: c.domain.base_type if c.domain else c.type for c in columns} or None
-
     with store.lock(f"batch-{stable_id(name, batch_id)}"):
         now, earlier = datetime.now(UTC), store.batches.find(name, batch_id)
-        history = store.batches.history(
-            name, earlier.first_at if earlier else now, pipeline.history
-        )
-        with reader_of(source, pipeline.timeout_seconds) as reader:
-            gates = Gates(
-                reader,
-                pipeline,
-                batch_id,
-                contracts,
-                scripts,
-                history,
-                pinned_types,
-                now,
-                settings.contracts.samples,
-            )
-            place, reports = (source.name, gates.subject.table), gates.run()
-        reports = tuple(
-            replace(
-                each, results=tuple(waived(r, waivers, now.date(), batch_id) for r in each.results)
-            )
-            for each in reports
-        )
-        batch = _after(earlier, Batch(name, batch_id, now, now, reports, profile=gates.profile))
-        files = {r.clause.file for each in reports for r in each.results if r.clause}
-        applied = [each for each in contracts if each.contract.file in files]
-        batch = replace(batch, notes=_notes(applied, pipeline))
+        batch = Batch(name, batch_id, earlier.first_at if earlier else now, now, ())
+        try:
+            batch, table, applied = _judged(workspace, batch, source, library)
+        except (InputError, UnavailableError) as error:
+            # So that an advisory pipeline still stops nothing, and an enforced one tells people.
+            subject, applied = Subject(source.name, table := named_table(pipeline)), []
+            batch = replace(batch, gates=unjudged(pipeline, subject, error))
+        batch = _after(earlier, batch)
         with store.transaction():
-            batch = _with_case(workspace, batch, place)
-            store.batches.save(batch := _with_alerts(workspace, batch, library, applied))
+            batch = with_case(workspace, batch, (source.name, table))
+            store.batches.save(batch := with_alerts(workspace, batch, library, applied))
         written = write_back(workspace)
         batch = _explained(
             workspace, replace(batch, told=letters.told(workspace, batch.deliveries))
@@ -119,9 +90,43 @@ def release(
         if seen not in (None, batch.signature):
             raise RefusedError(f"Batch {batch.name} has run again. Look at its new results first.")
         batch = replace(batch, release=Entry(datetime.now(UTC), actor, "released", reason))
-        _close_cases(workspace, batch, actor)
+        close_cases(workspace, batch, actor)
         store.batches.save(batch)
     return batch, write_back(workspace)
+
+
+def _judged(
+    workspace: Workspace, batch: Batch, source: Source, library: Library
+) -> tuple[Batch, TableName, list[Placed]]:
+    """With the table that it is for, and the contracts that it was held to."""
+    store, settings = workspace.store, workspace.settings.contracts
+    pipeline = workspace.settings.pipelines[batch.pipeline]
+    if "folder" in settings.model_fields_set and not settings.folder.is_dir():
+        raise InputError(f"The contracts' folder {settings.folder} does not exist.")
+    is_configured = source.name in workspace.settings.sources
+    placed = library.placed(workspace.sources() if is_configured else [source])
+    if lost := [each for each in placed if not (each.source or each.skipped)]:
+        raise InputError(lost[0].homeless)
+    contracts = [each for each in placed if each.source and each.source.name == source.name]
+    scripts, waivers = _scripts(pipeline.sql), library.waivers()
+    history = store.batches.history(batch.pipeline, batch.first_at, pipeline.history)
+
+    def pinned_types(table: TableName) -> dict[str, str] | None:
+        pinned = store.baselines.relations(source.name, [table]).get(table)
+        columns = pinned.columns if pinned else ()
+        return {c.name: c.domain.base_type if c.domain else c.type for c in columns} or None
+
+    with reader_of(source, pipeline.timeout_seconds) as reader:
+        gates = Gates(
+            reader, pipeline, batch, contracts, scripts, history, pinned_types, settings.samples
+        )
+        table, reports = gates.subject.table, gates.run()
+    waive = partial(waived, waivers=waivers, today=batch.at.date(), batch=batch.id)
+    reports = tuple(replace(each, results=tuple(map(waive, each.results))) for each in reports)
+    files = {r.clause.file for each in reports for r in each.results if r.clause}
+    applied = [each for each in contracts if each.contract.file in files]
+    notes = _notes(applied, pipeline)
+    return replace(batch, gates=reports, profile=gates.profile, notes=notes), table, applied
 
 
 def _scripts(paths: Sequence[Path]) -> dict[str, str]:
@@ -142,7 +147,6 @@ def _after(earlier: Batch | None, batch: Batch) -> Batch:
     is_same = batch.signature == earlier.signature
     return replace(
         batch,
-        first_at=earlier.first_at,
         runs=earlier.runs + 1,
         release=earlier.release if is_same and batch.verdict is Verdict.PENDING_REVIEW else None,
         explanation=earlier.explanation if is_same else None,
@@ -159,56 +163,6 @@ def _notes(applied: list[Placed], pipeline: PipelineSettings) -> tuple[str, ...]
     if set(pipeline.enforce) != set(Gate):
         notes.append("An advisory gate stops nothing. List it under enforce in the settings.")
     return tuple(notes)
-
-
-def _with_case(workspace: Workspace, batch: Batch, place: tuple[str, TableName]) -> Batch:
-    if not batch.holding:
-        _close_cases(workspace, batch, BACKSTAY)
-        return batch
-    # Its incident belongs on the table whose readers now wait.
-    findings = [result.finding for result in batch.holding]
-    case = data_cases.keep_open(
-        workspace.store, Check.GATE, batch.name, place, findings, batch.headline
-    )
-    return replace(batch, case=case.id)
-
-
-def _close_cases(workspace: Workspace, batch: Batch, actor: str) -> None:
-    for case in workspace.store.cases.current_about(Check.GATE, batch.name):
-        data_cases.close(workspace.store, case, Status.RESOLVED, actor, batch.headline)
-
-
-def _with_alerts(
-    workspace: Workspace, batch: Batch, library: Library, applied: list[Placed]
-) -> Batch:
-    loud = batch.holding + [result for result in batch.enforced if result.move is Move.WARN]
-    if not loud:
-        return batch
-    people = list[Owner]()
-    try:
-        owners = library.owners() if applied else {}
-        people += filter(
-            None, (letters.keeper(workspace, keepers_of(each.contract, owners)) for each in applied)
-        )
-    except InputError as error:  # The verdict must not depend on who can be told.
-        batch = replace(batch, notes=(*batch.notes, str(error)))
-    people = people or letters.committee(workspace)
-    lines = [f"{result} ({result.move})" for result in loud]
-    if batch.holding:
-        people += map(letters.person, workspace.settings.pipelines[batch.pipeline].waiting)
-        lines.insert(0, "It has not been published. The last good data keeps serving.")
-    letter = Letter(
-        batch.headline.rstrip(".") + ("" if batch.holding else ", with warnings"),
-        tuple(lines),
-        batch.verdict is Verdict.QUARANTINED,
-        f"batch?{batch.query}",
-        "backstay batches",
-    )
-    topic = batch.case if batch.holding and batch.case else stable_id(batch.name)
-    numbers = letters.post(
-        workspace, topic, letters.not_yet_told(workspace, people, batch.deliveries), letter
-    )
-    return replace(batch, deliveries=(*batch.deliveries, *numbers))
 
 
 def _explained(workspace: Workspace, batch: Batch) -> Batch:

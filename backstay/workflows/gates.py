@@ -1,8 +1,8 @@
 """The four gates, on one snapshot of a batch. Each has the figures of those before it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 
@@ -10,11 +10,12 @@ from backstay.checks.contracts.judge import Judge
 from backstay.checks.gates import Subject, intake, reconciliation, transformation
 from backstay.checks.gates.antipatterns import antipatterns
 from backstay.checks.own_query import QueryError
-from backstay.domain.batch import Gate, GateReport, Profile
-from backstay.domain.contract import Counted, Move
+from backstay.domain.batch import Batch, Gate, GateReport, Profile
+from backstay.domain.contract import Counted, Move, Rule
 from backstay.domain.finding import Kind
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
+from backstay.domain.shape import Shape
 from backstay.settings import PipelineSettings
 from backstay.tools.layer import Layer
 from backstay.tools.postgres.reader import OutOfTimeError, Reader, Rows
@@ -24,17 +25,31 @@ _OF_SHAPE = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH, Kind.DUPLICATE_KEYS)
 _NO_OUTPUT = "the pipeline has no output"
 
 
+def named_table(pipeline: PipelineSettings) -> TableName:
+    given = pipeline.serves or pipeline.output or pipeline.input
+    schema, _, table = given.replace('"', "").rpartition(".")
+    return TableName(schema or "public", table)
+
+
+def unjudged(pipeline: PipelineSettings, subject: Subject, why: object) -> tuple[GateReport, ...]:
+    result = subject.unknown(Kind.GATE_INCOMPLETE, why)
+    return tuple(GateReport(gate, (result,), _advisory(pipeline, gate)) for gate in Gate)
+
+
+def _advisory(pipeline: PipelineSettings, gate: Gate) -> str | None:
+    return None if gate in pipeline.enforce else "the settings do not enforce it"
+
+
 @dataclass
 class Gates:
     reader: Reader
     pipeline: PipelineSettings
-    batch: str
+    batch: Batch
     contracts: Sequence[Placed]
     # The transformation's SQL, by file.
     scripts: Mapping[str, str]
     history: Sequence[Profile]
     pinned_types: Callable[[TableName], Mapping[str, str] | None]
-    now: datetime
     samples: int
     # The input's, once it has been measured.
     profile: Profile | None = None
@@ -51,22 +66,22 @@ class Gates:
             except QueryError as error:
                 has_timed_out = isinstance(error, OutOfTimeError)
                 results.append(self.subject.unknown(Kind.GATE_INCOMPLETE, error, name=gate))
-            advisory = None if gate in self.pipeline.enforce else "the settings do not enforce it"
+            advisory = _advisory(self.pipeline, gate)
             if reports and reports[0].has_timed_out:
                 advisory = "intake timed out"
+            elif has_timed_out and not reports and self.pipeline.enforce:
+                advisory = (
+                    None  # It disarms the enforced gates, so it has to hold the batch itself.
+                )
             reports.append(GateReport(gate, tuple(results), advisory, has_timed_out))
         return tuple(reports)
 
     @cached_property
     def subject(self) -> Subject:
         """The table that readers know the batch by. It may not exist before the first load."""
-        pipeline = self.pipeline
-        given = pipeline.serves or pipeline.output or pipeline.input
-        try:
-            name = self.reader.shape(given, "public").name
-        except QueryError:
-            schema, _, table = given.replace('"', "").rpartition(".")
-            name = TableName(schema or "public", table)
+        name = named_table(self.pipeline)
+        with suppress(QueryError):
+            name = self.reader.shape(name.name, name.schema).name
         return Subject(self.reader.source.name, name)
 
     def _intake(self) -> Iterator[Result]:
@@ -80,6 +95,17 @@ class Gates:
         yield intake.volume(subject, profile, history, pipeline.max_volume_change_percent)
         yield from intake.critical_columns(subject, profile, critical)
         yield from layer.results
+
+    def _misplaced(self) -> Iterator[Result]:
+        """A contract that names no schema is about `public`, and may have meant this table."""
+        table = self.subject.table
+        for each in self.contracts:
+            if each.governing(TableName(each.schema, table.name)) and not each.governing(table):
+                try:
+                    self.reader.shape(table.name, each.schema)
+                except QueryError as error:
+                    why = f"{each.contract.file} is about another schema, and {error}"
+                    yield self.subject.unknown(Kind.GATE_INCOMPLETE, why, name=each.key)
 
     def _transformation(self) -> Iterator[Result]:
         subject, pipeline = self.subject, self.pipeline
@@ -98,7 +124,7 @@ class Gates:
             yield subject.not_set_up(Kind.DUPLICATE_RATIO, "the pipeline has no keys")
         if pipeline.serves:
             try:
-                served = self.reader.shape(pipeline.serves, "public").types
+                served = self.reader.shape(pipeline.serves, "public").fields
                 yield from transformation.fits_target(subject, last.rows.shape.types, served)
             except OutOfTimeError:
                 raise
@@ -110,6 +136,9 @@ class Gates:
         if not pipeline.aggregates:
             yield transformation.fan_out(subject, before, after, pipeline.max_fan_out)
             dropped = set(map(self._input.name_of, pipeline.dropped))
+            kept = (n for n in pipeline.critical_columns if self._input.name_of(n) not in dropped)
+            critical = [self._output.name_of(self._renamed(name)) for name in kept]
+            yield from intake.critical_columns(subject, after, critical)
             expected = {
                 self._output.name_of(self._renamed(name)): kind
                 for name, kind in before.types.items()
@@ -150,7 +179,7 @@ class Gates:
 
     def _kpi(self) -> Iterator[Result]:
         layers = {"input": self._input, "output": self._output or self._input}
-        results = self._input.query_results()
+        results = [*self._misplaced(), *self._input.query_results()]
         if self._output:
             elsewhere = (*_OF_SHAPE, Kind.BROKEN_REFERENCES)
             results += [r for r in self._output.results if r.finding.kind not in elsewhere]
@@ -188,7 +217,7 @@ class Gates:
         if pipeline.batch_column:
             if not (field := shape.field(renamed(pipeline.batch_column))):
                 raise QueryError(f"{shape.name} has no column {renamed(pipeline.batch_column)}")
-            rows = Rows(shape, (field.name, self.batch))
+            rows = Rows(shape, (field.name, self.batch.id))
         names = dict.fromkeys([shape.name, *([self.subject.table] if is_last else [])])
         governed = [g for each in self.contracts for name in names for g in each.governing(name)]
         # A band for the whole table says nothing about one increment of it.
@@ -196,11 +225,15 @@ class Gates:
         rules = [
             r for g in governed for r in g.rules if not (is_part and isinstance(r.test, Counted))
         ]
+        if is_last and pipeline.serves:
+            with suppress(QueryError):  # The transformation gate says so.
+                served = self.reader.shape(pipeline.serves, "public")
+                rules = [rule for rule in rules if not _is_filled_later(rule, shape, served)]
         keys = list(map(renamed, pipeline.keys))
         return Layer(
             self.reader,
             rows,
-            Judge(self.subject.source, list(names)[-1], self.now),
+            Judge(self.subject.source, list(names)[-1], self.batch.at),
             rules,
             keys,
             list(map(renamed, pipeline.sums)),
@@ -220,3 +253,9 @@ class Gates:
             return replace(result, move=Move.REVIEW)
         is_unsafe = result.move is Move.RETRY and not self.pipeline.idempotent
         return replace(result, move=Move.STOP) if is_unsafe else result
+
+
+def _is_filled_later(rule: Rule, batch: Shape, served: Shape) -> bool:
+    """By a default, when the batch is published."""
+    later = (served.field(name) for name in rule.columns if not batch.field(name))
+    return any(field and field.has_default for field in later)

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from backstay.checks.contracts.side_files import idle_waivers, keepers_of, waived
-from backstay.domain.case import BACKSTAY, Check, Status
+from backstay.domain.case import Check
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, InputError, RefusedError
-from backstay.domain.finding import Finding, stable_id
+from backstay.domain.finding import stable_id
 from backstay.domain.notice import Letter
 from backstay.domain.protection import Owner
 from backstay.domain.result import Result
-from backstay.domain.schema import TableName
 from backstay.domain.watchdog import (
     Assertion,
     ContractReport,
@@ -27,7 +26,8 @@ from backstay.domain.watchdog import (
 )
 from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.notifications import require_channels
-from backstay.workflows import data_cases, letters
+from backstay.workflows import letters
+from backstay.workflows.contract_cases import in_doubt, keep_cases
 from backstay.workflows.contract_run import Run, run_contracts
 from backstay.workflows.contracts import Library
 from backstay.workflows.workspace import Workspace
@@ -90,21 +90,29 @@ def _run(
     run_contracts(workspace, runs, now)
     for run in runs:
         run.results = [waived(result, waivers, now.date()) for result in run.results]
+        run.note_unchecked()
     notes = idle_waivers(waivers, [result for run in runs for result in run.results], now.date())
+    in_force = {key for key, contract in library.contracts.items() if contract.is_in_force}
+    notes += [
+        f"Case {case.id} is about {case.about}, which is gone or not in force. A person closes it."
+        for case in workspace.store.cases.open()
+        if case.check is Check.CONTRACT and case.about not in in_force
+    ]
     if not settings.notifications.fallback:
         notes.append("No notifications are set, so nobody is told.")
     return runs, tuple(notes)
 
 
 def _entry(workspace: Workspace, run: Run, last: Report | None) -> _Entry:
-    key, earlier = run.placed.key, workspace.store.reports.streaks(run.placed.key)
+    key, earlier = run.placed.key, workspace.store.reports.streaks(run.memory)
     reported = {
         v.id for c in (last.contracts if last else ()) if c.key == key for v in c.violations
     }
     broken = [result for result in run.results if result.is_violation]
     # What was not checked, or is suppressed, is not known to be gone.
     passed = {result.finding.id for result in run.results if result.holds}
-    lasting = earlier.keys() if run.skipped else {r.finding.id for r in run.results} - passed
+    lasting = {result.finding.id for result in run.results} - passed
+    lasting |= earlier.keys() if run.skipped else {f.id for f in in_doubt(workspace, run)}
     streaks = {name: streak for name, streak in earlier.items() if name in lasting}
     for name in {*(result.finding.id for result in broken), *(each.id for each in run.matters)}:
         streak = earlier.get(name, Streak())
@@ -133,9 +141,7 @@ def _referral(workspace: Workspace, run: Run, result: Result, runs: int, broken:
     reasons = {
         f"the contract has {broken:,} violations": broken > settings.max_violations,
         f"it has stood for {runs:,} runs": runs >= settings.runs_before_committee,
-        "the contract's review is overdue": any(
-            m.kind is MatterKind.REVIEW_OVERDUE for m in run.matters
-        ),
+        "the contract's review is overdue": run.has(MatterKind.REVIEW_OVERDUE),
         "another contract has another rule for the column": result.clause in run.disputed,
     }
     found = [reason for reason, applies in reasons.items() if applies]
@@ -171,7 +177,7 @@ def _address(workspace: Workspace, entries: list[_Entry]) -> None:
 
 def _record(workspace: Workspace, entry: _Entry, report: Report) -> None:
     store, key = workspace.store, entry.report.key
-    cases = {} if entry.run.skipped else _keep_cases(workspace, entry)
+    cases = {} if entry.run.skipped else keep_cases(workspace, entry.run)
     entry.report = replace(
         entry.report,
         violations=tuple(
@@ -194,37 +200,11 @@ def _record(workspace: Workspace, entry: _Entry, report: Report) -> None:
         for name in names:
             streak = entry.streaks[name]
             entry.streaks[name] = replace(streak, deliveries=(*streak.deliveries, *numbers))
-    store.reports.keep_streaks(key, entry.streaks)
+    store.reports.keep_streaks(entry.run.memory, entry.streaks)
     if is_configured(workspace.settings.datahub) and not entry.run.skipped:
         bare = (replace(result, samples=(), query=None) for result in entry.run.results)
         latest = [Assertion(stable_id(key, r.finding.id), report.id, report.at, r) for r in bare]
-        store.reports.queue_assertions(key, report.id, latest)
-
-
-def _keep_cases(workspace: Workspace, entry: _Entry) -> dict[str, str]:
-    """Gives each violation's case. One closes only once its rules have been seen to hold."""
-    store, key, results = workspace.store, entry.report.key, entry.run.results
-    known = store.cases.current_about(Check.CONTRACT, key)
-    unchecked = {result.finding.id for result in entry.report.unchecked}
-    suppressed = {result.finding.id for result in results if result.is_suppressed}
-    findings = [r.finding for r in results if r.is_violation and r.move is not Move.RECORD]
-    findings += [f for case in known for f in case.findings if f.id in unchecked]
-    by_table: dict[tuple[str, TableName], list[Finding]] = defaultdict(list)
-    for finding in findings:
-        by_table[finding.source, finding.table].append(finding)
-    for case in (case for case in known if (case.source, case.table) not in by_table):
-        if suppressed & {finding.id for finding in case.findings}:
-            data_cases.close(store, case, Status.DISMISSED, BACKSTAY, "What remains is suppressed.")
-        else:
-            reason = f"A run found no rule of {key} broken."
-            data_cases.close(store, case, Status.RESOLVED, BACKSTAY, reason)
-    reason = f"The contract {key} is violated. Its owner is {entry.report.owner}."
-    return {
-        finding.id: case.id
-        for place, own in by_table.items()
-        for case in [data_cases.keep_open(store, Check.CONTRACT, key, place, own, reason)]
-        for finding in own
-    }
+        store.reports.queue_assertions(entry.run.memory, report.id, latest)
 
 
 def _letter(contract: ContractReport, items: list[Violation | Matter], report_id: str) -> Letter:

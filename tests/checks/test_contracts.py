@@ -56,6 +56,7 @@ def level(entry):
         ),
         (f"name: a\n        {custom(move='halt')}", 9, "one of stop"),
         (f"name: a\n        {custom(reversible='yes')}", 9, "answer wrongNumber and"),
+        ("{name: a, logicalTypeOptions: {minimum: 0, maximum: 2027-01-01}}", 8, "different types"),
         ('name: "a\\0"', 8, "cannot store"),
     ],
 )
@@ -117,10 +118,14 @@ def test_what_is_no_contract_or_is_past_a_limit_is_refused(text, cause):
         ("{name: a, logicalType: object, properties: [{name: b}]}", {}, "not enforced"),
     ],
 )
-def test_a_clause_that_is_unclear_or_has_no_check_gives_a_note_and_no_rule(column, parts, kind):
+def test_a_clause_that_is_unclear_or_has_no_check_gives_a_note(column, parts, kind):
     contract = read(column, **parts)
     assert [note.kind for note in contract.notes] == [kind]
-    assert {rule.kind for rule in contract.tables[0].rules} <= {"column_missing", "type_mismatch"}
+    assert {rule.kind for rule in contract.tables[0].rules} <= {
+        "column_missing",
+        "type_mismatch",
+        "sql_rule",
+    }
 
 
 def test_values_stay_as_they_were_typed():

@@ -124,7 +124,8 @@ def test_a_composite_key_and_references_to_a_parent_with_repeats(results):
         insert into t values (1, 'a'), (1, 'a'), (1, 'b'), (2, null)"""
     link = "relationships: [{from: [t.a, t.b], to: [ref.p.x, ref.p.y]}]"
     columns = (f"{{name: {name}, primaryKey: true, required: false}}" for name in "ab")
-    repeats, orphans = results(script, *columns, on_table=link)
+    nulls, repeats, orphans = results(script, *columns, on_table=link)
+    assert (nulls.finding.column, nulls.rows) == ("b", 1)
     assert (repeats.rows, str(repeats.samples[0])) == (1, "a='1', b='a', rows='2'")
     assert (orphans.rows, orphans.total, str(orphans.samples[0])) == (1, 4, "a='1', b='b'")
 

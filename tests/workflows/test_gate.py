@@ -10,7 +10,7 @@ from backstay.app import api
 from backstay.checks.gates import Subject
 from backstay.checks.gates.antipatterns import antipatterns
 from backstay.domain.schema import TableName
-from tests.support.contracts import contract, custom, write
+from tests.support.contracts import contract, custom, text_of, write
 from tests.support.scripted_model import Status
 
 GATES = ["intake", "transformation", "reconciliation", "kpi"]
@@ -75,7 +75,9 @@ FAULTS = {
     both("alter table {} drop at"): "intake schema_drift, transformation schema_alignment",
     both("update {} set note = null where id > 9010"): "intake null_rate",
     both("delete from {} where id > 9005"): "intake volume",
-    both("update {} set id = null where id = 9001"): "intake critical_column",
+    both(
+        "update {} set id = null where id = 9001"
+    ): "intake critical_column, transformation critical_column",
     "insert into staged select * from staged limit 1": (
         "transformation duplicate_ratio, transformation fan_out, "
         "reconciliation aggregate_drift, kpi kpi"
@@ -215,7 +217,7 @@ def test_critical_is_never_lowered(action, load):
 
 def test_when_intake_times_out_the_later_gates_only_advise(load, database, cli):
     database.run("create view slow as select t.* from t, pg_sleep(60)")
-    cli.configure("pipelines.p", input="slow", timeout_seconds=0.7)
+    cli.configure("pipelines.p", input="slow", enforce=GATES[1:], timeout_seconds=0.7)
     batch = load("insert into staged table staged", code=3)
     assert batch["verdict"] == "PENDING_REVIEW"
     assert grades(batch)[0] == ("INSUFFICIENT_DATA", "high", "insufficient")
@@ -252,12 +254,66 @@ def test_a_model_that_is_down_changes_no_verdict(load, model):
     assert "no explanation" in load("delete from staged", code=1)["notes"][-1]
 
 
-def test_the_python_function_gives_a_released_batch_and_raises_for_any_other(load, database):
-    assert api.gate("p", "one").verdict == "RELEASED"
-    database.run("delete from staged")
+def test_a_hold_is_news_after_a_warning(load, people):
+    contract(f"{{{POSITIVE}, {custom(move='warn')}}}")
+    load(NEGATIVE, code=0)
+    load(f"{NEGATIVE}; delete from staged where id = 9002", code=1)
+    assert [name for name, _ in people.received] == ["ana", "ana", "cy"]
+
+
+@pytest.mark.parametrize(
+    ("change", "code"),
+    [
+        ("add loaded timestamptz not null default now(), add extra int", 0),
+        ("add loaded timestamptz default now(), alter amount type numeric(9,2)", 0),
+        ("add loaded timestamptz default now(), add needed int not null", 1),
+    ],
+)
+def test_a_batch_need_not_have_what_the_table_fills_in(change, code, load):
+    contract("{name: loaded, required: true}")
+    assert (
+        load(f"truncate t; alter table t {change}")["verdict"] == ["RELEASED", "QUARANTINED"][code]
+    )
+
+
+def test_a_critical_element_stops_and_a_key_as_watermark_is_not_quoted(load, cli):
+    cli.configure("pipelines.p", watermark="id")
+    contract("{name: note, required: true, criticalDataElement: true}")
+    assert load(both("update {} set note = null"))["verdict"] == "QUARANTINED"
+    results = load("update staged set id = 9999 where id = 9020")["gates"][2]["results"]
+    assert [r["note"] for r in results if r["kind"] == "watermark"] == [
+        "the newest value is another in the output"
+    ]
+
+
+@pytest.mark.parametrize(("enforce", "code"), [([], 0), (["kpi"], 3)])
+@pytest.mark.parametrize(
+    "text", ["a: [", text_of(["name: a"], table="other")], ids=["typo", "schema"]
+)
+def test_a_contract_that_cannot_be_applied_holds_only_an_enforced_load(
+    text, enforce, code, load, cli
+):
+    cli.configure("pipelines.p", enforce=enforce, serves="raw.other")
+    write("orders.yaml", text)
+    batch = load("create schema raw; create table raw.other as table t", code=code)
+    assert batch["verdict_if_enforced"] == "PENDING_REVIEW"
+    assert "orders.yaml" in batch["gates"][3]["results"][0]["note"]
+
+
+def test_the_python_function_raises_for_a_held_batch_from_any_folder(
+    load, database, monkeypatch, tmp_path
+):
+    contract(f"{{{POSITIVE}}}")
+    assert api.gate("p", 1).verdict == "RELEASED"
+    database.run(NEGATIVE)
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
     with pytest.raises(api.BatchHeldError, match="QUARANTINED") as raised:
-        api.gate("p", "two", settings="backstay.toml")
-    assert pickle.loads(pickle.dumps(raised.value)).batch.id == "two"
+        api.gate("p", "two", settings=tmp_path / "backstay.toml")
+    assert (
+        pickle.loads(pickle.dumps(raised.value)).batch.id == "two"
+        and not Path(".backstay").exists()
+    )
 
 
 def test_dbts_compiled_sql_is_read_from_its_folder(load, cli):

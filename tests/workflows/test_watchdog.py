@@ -7,6 +7,7 @@ import yaml
 
 from tests.support import catalogs, eventually
 from tests.support.contracts import contract, custom, write
+from tests.support.database import Database
 
 pytestmark = pytest.mark.usefixtures("governed")
 
@@ -74,7 +75,30 @@ def test_a_rule_that_could_not_be_checked_is_not_clean_and_resolves_nothing(
     assert (report["clean"], report["skipped"]) == (0, 1)
     assert cli.json("cases", "show", first["case"])["status"] == "escalated"
     database.run("alter table t alter a type int using a::int")
-    assert violations(cli)[0]["case"] == first["case"] and recipients(people) == ["ana"]
+    contract(POSITIVE.replace("0", "0, maximum: -1"))
+    assert violations(cli) == []
+    contract(POSITIVE)
+    assert violations(cli)[0]["case"] == first["case"]
+    assert recipients(people) == ["ana", "committee", "committee"]
+
+
+def test_a_query_that_cannot_run_is_not_clean_and_a_new_one_is_a_new_rule(violated, people, cli):
+    def ask(*queries):
+        rules = ", ".join(f"{{type: sql, mustBe: 0, query: {query}}}" for query in queries)
+        contract("name: a", on_table=f"quality: [{rules}]")
+        return cli("watchdog").code, recipients(people)
+
+    assert [ask("selct 1"), ask("selct 1")] == [(3, ["committee"]), (3, [])]
+    assert [ask("select 1"), ask("select 0", "select 1")] == [(1, ["ana"]), (1, [])]
+    assert ask("select 2") == (1, ["ana"])
+
+
+def test_a_run_on_another_database_leaves_this_ones_record_alone(violated, people, database, cli):
+    violations(cli)
+    other = Database(database.server, f"{database.name}_staging").create()
+    other.run("create table t(a int)")
+    cli.json("watchdog", "--source", other.url(), code=0)
+    assert violations(cli)[0]["runs"] == 2 and recipients(people) == ["ana"]
 
 
 def test_a_message_that_fails_waits_and_is_not_written_again(violated, people, cli):

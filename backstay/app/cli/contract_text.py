@@ -67,7 +67,7 @@ def _contract(contract: ContractReport) -> None:
             _notified(violation.told),
             f"In the last report: {'yes' if violation.was_in_last_report else 'no'}.",
         )
-    for result in (each for each in contract.others if not each.holds):
+    for result in contract.set_aside:
         _result(result)
     for matter in contract.matters:
         show(f"  for the committee: {matter.message}", "yellow")

@@ -175,6 +175,8 @@ def read_document(file: str, text: str) -> Value:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = "a tab, where YAML takes only spaces" if r"'\t'" in str(error) else error.problem
+        if "\xa0" in "".join(lines[max(line - 2, 0) : line]):
+            problem = "a no-break space, here or in the line above"
         raise MistakeError(Clause(file, line), f"this is not valid YAML: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

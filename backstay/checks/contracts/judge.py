@@ -45,7 +45,8 @@ class Judge:
     def result(
         self, rule: Rule, holds: bool | None, note: str, *, is_short: bool = False
     ) -> Result:
-        move = rule.move or (Move.WARN if is_short or rule.kind in _INCOMPLETE else Move.STOP)
+        is_mild = (is_short or rule.kind in _INCOMPLETE) and rule.severity is not Severity.CRITICAL
+        move = rule.move or (Move.WARN if is_mild else Move.STOP)
         finding = Finding(
             rule.kind,
             rule.severity or _SEVERITIES.get(move, Severity.HIGH),
@@ -95,8 +96,7 @@ class Judge:
             gave = "null" if value is None else "no number"
             return self.unchecked(rule, f"the query gave {gave}")
         number = Decimal(str(value) if isinstance(value, float) else value)
-        named = "its query" if rule.name.startswith("quality") else rule.name
-        note = f"{named} gave {number:,f}; the contract says {rule.limit}"
+        note = f"{rule.name} gave {number:,f}; the contract says {rule.limit}"
         return self.result(rule, rule.limit.allows(number), note)
 
     def arrival(self, rule: Rule, moment: date | None) -> Result:

@@ -8,7 +8,7 @@ from backstay.checks.contracts.options import texts
 from backstay.checks.contracts.timing import time_of_day
 from backstay.checks.contracts.zones import zone_named
 from backstay.checks.own_query import QueryError, filled_in
-from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Operator, Query, Test
+from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Operator, Test
 from backstay.domain.finding import Kind
 
 _OPERATORS = {
@@ -55,6 +55,8 @@ def option_test(option: Value, column: Value) -> tuple[Kind, Test] | None:
     if name in _BOUNDS:
         if all(options[key] for key in ("minimum", "maximum")):
             low, high = _bound(options["minimum"], column), _bound(options["maximum"], column)
+            if type(low) is not type(high):
+                raise options.mistake("the minimum and the maximum are of different types")
             if low > high:  # type: ignore[operator]
                 raise options.ambiguous("the minimum is above the maximum")
         return Kind.OUT_OF_RANGE, Bounded(_BOUNDS[name], _bound(option, column))
@@ -100,13 +102,12 @@ def allowed_by(rule: Value) -> Allowed:
     return Allowed(texts(values) if values else None, pattern.raw or None)
 
 
-def query_of(rule: Value, *, has_column: bool) -> Query:
+def require_runnable(rule: Value, *, has_column: bool) -> None:
     placeholders = ["object", "table", *(("property", "column") if has_column else ())]
     try:
         filled_in(rule["query"].text, dict.fromkeys(placeholders, "x"))
     except QueryError as error:
         raise UnenforcedError(rule.clause, str(error)) from None
-    return Query(rule["query"].text)
 
 
 def _bound(option: Value, column: Value) -> Decimal | datetime | time:

@@ -25,13 +25,14 @@ from backstay.domain.contract import (
     NoteKind,
     OfType,
     Present,
+    Query,
     Refers,
     Rule,
     Server,
     Test,
     Unique,
 )
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Kind, Severity, stable_id
 from backstay.domain.repair import Tier
 
 _NOTE_KINDS = {AmbiguousError: NoteKind.AMBIGUOUS, UnenforcedError: NoteKind.UNENFORCED}
@@ -116,13 +117,17 @@ class _Reader:
     ) -> None:
         is_entry = clause.key in ("quality", "slaProperties", "relationships")
         own = (clause[key].text for key in ("id", "name", "metric", "rule", "property") if is_entry)
+        # By its text, so that a new query is a new rule wherever it stands.
+        unnamed = (
+            f"query {stable_id(test.sql.split())[:6]}" if isinstance(test, Query) else clause.key
+        )
         stated = SEVERITIES.get(clause["severity"].text.lower()) if is_entry else None
         blanks = set(options.blanks if kind is not Kind.NULL_VALUES and len(columns) == 1 else ())
         if kind is Kind.BLANK_VALUES:
             blanks |= texts(clause["arguments"]["missingValues"])
         rule = Rule(
             kind,
-            next(filter(None, own), clause.key),
+            next(filter(None, own), unnamed),
             clause.clause,
             test,
             columns,
@@ -152,7 +157,9 @@ class _Reader:
         if logical or physical:
             test = OfType(logical.text.lower() or None, physical.text or None)
             add(physical or logical, Kind.TYPE_MISMATCH, test)
-        if (required := column["required"] or column["primaryKey"]).flag:
+        if required := next(
+            (column[k] for k in ("required", "primaryKey") if column[k].flag), None
+        ):
             add(required, Kind.BLANK_VALUES if options.blanks else Kind.NULL_VALUES, Filled())
         if column["unique"].flag and names != _keys(self._elements.tables[table]):
             add(column["unique"], Kind.DUPLICATE_KEYS, Unique())
@@ -194,7 +201,9 @@ class _Reader:
             raise UnenforcedError(rule.clause, f"there is no check called {metric}")
         test: Test = Filled()
         if kind is Kind.SQL_RULE:
-            test = quality.query_of(rule, has_column=bool(columns))
+            test = Query(rule["query"].text)
+            with self.noting():  # It stays a rule, so that each run says that it was not checked.
+                quality.require_runnable(rule, has_column=bool(columns))
         elif kind is Kind.ROW_COUNT:
             test, columns = Counted(), ()
         elif kind is Kind.DUPLICATE_KEYS:

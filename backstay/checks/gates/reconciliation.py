@@ -1,5 +1,6 @@
 """Whether what went into a layer came out of it."""
 
+import re
 from dataclasses import replace
 from decimal import Decimal
 
@@ -58,6 +59,8 @@ def watermark(subject: Subject, before: Profile, after: Profile, column: str) ->
     # A date stands for any time on that day.
     (short, long) = sorted((before.watermark, after.watermark), key=len)
     holds = long == short or long.startswith(f"{short} ")
+    if not re.match(r"\d{4}-\d\d-\d\d\b", long):  # Anything but a time may be a business key.
+        note = f"the newest value is {'the same' if holds else 'another'} in the output"
     return subject.judged(Kind.WATERMARK, holds, Severity.MEDIUM, note, column)
 
 

@@ -1,12 +1,19 @@
 """What the transformation made of the load: its grain and its columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from backstay.checks.gates import Subject
-from backstay.checks.type_names import cuts_precision, is_safe_widening
+from backstay.checks.type_names import (
+    cuts_precision,
+    is_moment,
+    is_number,
+    is_safe_widening,
+    is_text,
+)
 from backstay.domain.batch import Profile
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.result import Result, percent
+from backstay.domain.shape import Field
 
 
 def fan_out(subject: Subject, before: Profile, after: Profile, most: float) -> Result:
@@ -49,18 +56,24 @@ def carried_over(
 
 
 def fits_target(
-    subject: Subject, after: Mapping[str, str], served: Mapping[str, str]
+    subject: Subject, after: Mapping[str, str], served: Sequence[Field]
 ) -> list[Result]:
+    """High where publishing cannot work. Low where it depends on the values, or leaves a null."""
     results = []
-    for column, kind in served.items():
-        if column not in after:
-            note = "the table that serves has it, and the batch does not"
-        elif kind != after[column] and not is_safe_widening(after[column], kind):
-            note = f"it is {after[column]} in the batch, and {kind} in the table that serves"
+    for field in served:
+        kind = after.get(field.name)
+        if kind is None and not field.has_default:
+            note, can_work = "the table that serves has it, and the batch does not", field.nullable
+        elif kind and kind != field.type and not is_safe_widening(kind, field.type):
+            note = f"it is {kind} in the batch, and {field.type} in the table that serves"
+            can_work = any(
+                is_a(kind) and is_a(field.type) for is_a in (is_text, is_number, is_moment)
+            )
         else:
             continue
+        severity = Severity.LOW if can_work else Severity.HIGH
         results.append(
-            subject.judged(Kind.SCHEMA_ALIGNMENT, False, Severity.HIGH, note, column, "serves")
+            subject.judged(Kind.SCHEMA_ALIGNMENT, False, severity, note, field.name, "serves")
         )
     return results or [
         subject.passed(Kind.SCHEMA_ALIGNMENT, "the batch fits the table that serves")

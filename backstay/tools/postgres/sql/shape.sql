@@ -6,11 +6,12 @@ WITH RECURSIVE found AS (
       AND lower(n.nspname || '.' || c.relname) = ANY (SELECT lower(unnest(%(names)s::text[])))
 ),
 typed AS (
-    SELECT a.attrelid, a.attnum, a.attname, t.typname, a.atttypid AS type, a.atttypmod AS modifier
+    SELECT a.attrelid, a.attnum, a.attname, t.typname, a.atttypid AS type, a.atttypmod AS modifier,
+           NOT a.attnotnull AS nullable, a.atthasdef OR a.attidentity <> '' AS has_default
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
     WHERE a.attrelid IN (SELECT oid FROM found) AND a.attnum > 0 AND NOT a.attisdropped
     UNION ALL
-    SELECT attrelid, attnum, attname, typed.typname, t.typbasetype, t.typtypmod
+    SELECT attrelid, attnum, attname, typed.typname, t.typbasetype, t.typtypmod, nullable, has_default
     FROM typed JOIN pg_type t ON t.oid = typed.type AND t.typtype = 'd'
 ),
 keys AS (
@@ -27,7 +28,8 @@ keys AS (
 SELECT json_build_object(
     'name', json_build_object('schema', nspname, 'name', relname),
     'fields', ARRAY(SELECT json_build_object('name', attname, 'type', format_type(type, modifier),
-                                             'own_type', typed.typname, 'category', t.typcategory)
+                                             'own_type', typed.typname, 'category', t.typcategory,
+                                             'nullable', nullable, 'has_default', has_default)
                     FROM typed JOIN pg_type t ON t.oid = typed.type AND t.typtype <> 'd'
                     WHERE attrelid = found.oid ORDER BY attnum),
     'primary_key', coalesce((SELECT columns FROM keys
