@@ -137,6 +137,7 @@ def test_a_finding_points_at_the_statement_that_left_it(script, expected, pinned
         ("alter table t alter b type float8 using b * 100; alter table t alter a type bigint", "b"),
         ("alter table t alter b type float8 using coalesce(b, 0), alter b set not null", "b"),
         ("alter table t alter a type bigint using a * 100", "a"),
+        ("alter table t alter b type float8 using b::int::float8", "b"),
         ("alter table t alter b type int; alter table t alter b type float8", "b"),
         ("do $$ begin alter table t alter b type float8 using -b; end $$; vacuum full t", "b"),
         ("alter table t alter a type bigint using a::bigint, alter b type float8", ""),

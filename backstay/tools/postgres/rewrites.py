@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from backstay.checks.drift import Pair
-from backstay.checks.sql_tree import Node, column_name
+from backstay.checks.sql_tree import Node, column_name, names
 from backstay.checks.statements import Statement, quoted
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import TableName
@@ -87,6 +87,10 @@ def _retypes(statement: Statement) -> dict[str, bool]:
 
 
 def _is_cast(using: Node | None, column: str) -> bool:
-    # Only the outermost: `a::int::float8` rounds.
     using = using and using.get("type_cast", {}).get("arg", using)
+    # On the way, only text keeps every value: `a::int::float8` rounds.
+    if using and (inner := using.get("type_cast")):
+        kind = inner["type_name"]
+        is_text = names(kind["names"])[-1] in ("text", "varchar") and "typmods" not in kind
+        using = inner["arg"] if is_text else using
     return using is None or column_name(using) == column
