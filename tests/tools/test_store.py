@@ -10,7 +10,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from backstay.domain.case import Status
+from backstay.domain.case import Check, Status
 from backstay.domain.errors import BusyError, NoAnswerError, UnavailableError
 from backstay.domain.finding import Scan, Severity
 from backstay.domain.incident import Incident, IncidentState
@@ -147,8 +147,9 @@ def test_a_model_is_exposed_to_a_case_until_it_is_closed_and_its_drift_is_gone(s
     assert (exposure.worst.id, exposure.cases, exposure.incidents) == (worst.id, 2, 1)
     state.cases.save(closed := worst.moved(Status.RESOLVED, "ana", "Done."))
     assert state.listings.exposures()[model.urn].worst.id == worst.id
-    state.cases.save(replace(closed, current=False))
-    assert state.listings.exposures()[model.urn].worst.severity is Severity.MEDIUM
+    for ended in (replace(closed, current=False), replace(closed, check=Check.GATE)):
+        state.cases.save(ended)
+        assert state.listings.exposures()[model.urn].worst.severity is Severity.MEDIUM
 
 
 def test_the_budget_counts_the_last_hours_answered_calls(state):

@@ -36,7 +36,7 @@ def history(visit: Visit) -> None:
         key="q",
         bind="query-params",
     )
-    empty = "No case holds all of those words." if text else "There has been no drift."
+    empty = "No case holds all of those words." if text else "There has been no case."
     _cases("Newest first", partial(visit.workspace.store.listings.search, text), empty, text)
 
 

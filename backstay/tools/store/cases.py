@@ -75,7 +75,9 @@ class Cases:
             if not connection.execute(cases.update().where(cases.c.id == case.id), row).rowcount:
                 connection.execute(cases.insert(), {"id": case.id, "told": 0, **row})
             connection.execute(case_models.delete().where(case_models.c.case_id == case.id))
-            if (case.status.is_open or case.current) and case.affected:
+            # A batch that was given up is never run again, so its case would count for ever.
+            has_drift = case.current and case.check is Check.SCHEMA
+            if (case.status.is_open or has_drift) and case.affected:
                 models = [{"case_id": case.id, "model": model.urn} for model in case.affected]
                 connection.execute(case_models.insert(), models)
 
