@@ -17,6 +17,7 @@ from backstay.workflows.accept import Acceptance, acceptance_of, inspect_table
 from backstay.workflows.workspace import Workspace
 
 _PATIENCE_SECONDS = 15
+_LOCK_SECONDS = 5
 
 
 def settle_abandoned(workspace: Workspace, source: Source) -> None:
@@ -46,12 +47,27 @@ def settle(workspace: Workspace, source: Source, repair: Repair) -> Repair:
             )
         time.sleep(0.1)
     if committed:
-        finish(workspace, source, repair)
+        _finish_when_readable(workspace, source, repair)
     else:
         workspace.store.repairs.save(
             replace(repair, stage=Stage.APPLIED if is_undo else Stage.APPROVED)
         )
     return workspace.store.repairs.get(repair.id)
+
+
+def _finish_when_readable(workspace: Workspace, source: Source, repair: Repair) -> None:
+    """Whoever waited behind the repair has the table's lock in the moment after its commit."""
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while True:
+        try:
+            return finish(workspace, source, repair)
+        except UnavailableError as error:
+            if time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"Plan {repair.id}'s transaction has committed, and the next scan records "
+                    f"that. {error}"
+                ) from error
+            time.sleep(0.1)
 
 
 def finish(workspace: Workspace, source: Source, repair: Repair) -> None:

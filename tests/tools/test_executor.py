@@ -10,6 +10,8 @@ import time
 import psycopg
 import pytest
 
+from backstay.workflows import settle
+
 # Applied twice, this plan would trade the names back again.
 SETUP = "create table t(lat int, lon int, a float8); insert into t values (59, 10, 1.5)"
 DRIFT = """
@@ -120,6 +122,19 @@ def test_started_twice_at_once_it_takes_effect_once(homes, plan, database, cli, 
         time.sleep(1)
     assert sorted(json.loads(run.communicate()[0])["applied"] for run in runs) == [False, True]
     assert is_repaired(database)
+
+
+def test_a_lock_just_after_the_commit_does_not_hide_it(plan, database, cli, monkeypatch):
+    inspect = settle.inspect_table
+
+    def behind_a_lock(*arguments):
+        monkeypatch.setattr(settle, "inspect_table", inspect)
+        with database.holding("lock t"):
+            return inspect(*arguments)
+
+    monkeypatch.setattr(settle, "inspect_table", behind_a_lock)
+    assert cli.json("apply", plan, "--yes", code=0)["applied"] and is_repaired(database)
+    assert settle.inspect_table is inspect
 
 
 @pytest.mark.parametrize(
