@@ -20,7 +20,7 @@ from backstay.tools.rule_check import RuleCheck
 from backstay.workflows.contracts import Placed
 from backstay.workflows.workspace import Workspace
 
-_OF_SHAPE = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH)
+_BROKEN_COLUMN = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH)
 
 
 @dataclass
@@ -48,7 +48,7 @@ class Run:
         explained = {
             r.finding.place
             for r in self.results
-            if r.holds is False and r.finding.kind in _OF_SHAPE
+            if r.holds is False and r.finding.kind in _BROKEN_COLUMN
         }
         self.matters += [
             Matter(MatterKind.RULE_UNCHECKED, result.clause, str(result), result.finding.id)
