@@ -7,7 +7,7 @@ import tempfile
 from contextlib import chdir
 
 from backstay.tools.postgres.server import throwaway_server
-from benchmarks import case, contracts, discovery, migration, repair, scan, service
+from benchmarks import case, contracts, discovery, goals, migration, repair, scan, service
 
 # The hazard scan has its fast path from version 16.
 _VERSION = 17
@@ -22,6 +22,8 @@ BENCHMARKS = {
     "lock": repair.waiting_for_a_lock,
     "migration": migration.ten_statements,
     "contracts": contracts.ten_rules,
+    "goals": goals.planted_faults,
+    "quarantine": goals.ten_million_rows,
     "watch": service.commit_to_case,
     "pages": service.pages,
 }

@@ -20,7 +20,17 @@ from tests.support.hub import Hub, owned_by
 from tests.support.scripted_model import API_KEY, ScriptedModel
 
 NEEDS_LIVE_GMS = "needs a live GMS: set TEST_DATAHUB_URL and TEST_DATAHUB_TOKEN"
-_FOREIGN = ("BACKSTAY_", "OPENAI_", "ANTHROPIC_", "LANGSMITH_", "LANGCHAIN_", "DATAHUB_GMS", "PG")
+_FOREIGN = (
+    "BACKSTAY_",
+    "OPENAI_",
+    "ANTHROPIC_",
+    "LANGSMITH_",
+    "LANGCHAIN_",
+    "DATAHUB_GMS",
+    "PG",
+    "AWS_",
+    "PYICEBERG_",
+)
 
 SHOP = """
 create table orders (id int, amount float8, note text);
@@ -206,3 +216,28 @@ def shop(database, hub, cli):
         retype=lambda: database.send(RETYPE),
         revert=lambda: database.send(REVERT),
     )
+
+
+@pytest.fixture(scope="session")
+def rest_server(tmp_path_factory):
+    from tests.support.tables import RestServer
+
+    with RestServer(tmp_path_factory.mktemp("seaweedfs")).running() as server:
+        yield server
+
+
+@pytest.fixture(params=["postgres", "iceberg"])
+def tables(request, database, cli, tmp_path):
+    """`raw.t` in the source or lake `shop`. A test asks for other back ends through `back_ends`."""
+    from tests.support.tables import IcebergTables, PostgresTables, sql_catalog
+
+    if request.param == "postgres":
+        yield PostgresTables(database, cli)
+        return
+    is_rest = request.param == "rest"
+    given = (
+        request.getfixturevalue("rest_server").new_catalog() if is_rest else sql_catalog(tmp_path)
+    )
+    made = IcebergTables(given, cli)
+    with made.catalog:
+        yield made

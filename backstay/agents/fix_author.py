@@ -9,11 +9,12 @@ from backstay.agents.state import Context, State, Update, update
 from backstay.agents.turn import Reply, Sentence, Turn
 from backstay.domain.investigation import AgentName
 
-TOOLS = ("list_playbooks", "render_fix", "describe_table")
+TOOLS = ("list_playbooks", "render_fix", "similar_cases", "describe_table")
 
 
 def author(state: State, runtime: Runtime[Context]) -> Update:
     turn = Turn(AgentName.FIX_AUTHOR, TOOLS, state, runtime.context)
+    turn.use("similar_cases")
     vetoed = ["+".join(r.playbooks) for r in state.reviews if r.violations or r.person]
     offered = turn.need("list_playbooks", vetoed=vetoed)
     for review in state.reviews:

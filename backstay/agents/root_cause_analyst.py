@@ -9,7 +9,15 @@ from backstay.agents.state import Context, State, Update, update
 from backstay.agents.turn import Reply, Sentence, Turn
 from backstay.domain.investigation import AgentName, Cause, Confidence
 
-TOOLS = ("trace_lineage", "lineage_paths", "read_audit_trail", "past_cases", "describe_table")
+TOOLS = (
+    "trace_lineage",
+    "lineage_paths",
+    "read_audit_trail",
+    "read_signals",
+    "past_cases",
+    "similar_cases",
+    "describe_table",
+)
 
 
 class Analysis(Reply):
@@ -20,8 +28,12 @@ class Analysis(Reply):
 
 def analyse(state: State, runtime: Runtime[Context]) -> Update:
     turn = Turn(AgentName.ROOT_CAUSE_ANALYST, TOOLS, state, runtime.context)
-    turn.note(*[event.brief for event in state.audit_trail] or ["Who changed it is unknown."])
+    if state.is_drift:
+        turn.note(*[event.brief for event in state.audit_trail] or ["Who changed it is unknown."])
+    else:
+        turn.use("read_signals")
     turn.use("trace_lineage")
+    turn.use("similar_cases")
     analysis = turn.ask(Analysis)
     effects = [f"{e.table}: {e.change}" for finding in state.findings for e in finding.effects]
     cause = Cause(

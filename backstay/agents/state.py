@@ -33,6 +33,11 @@ class State(BaseModel):
     reports: Annotated[list[AgentReport], operator.add] = []
 
     @property
+    def is_drift(self) -> bool:
+        """Otherwise it is about rows."""
+        return self.findings[0].kind.is_drift
+
+    @property
     def awaits_decision(self) -> bool:
         is_approved = bool(self.reviews) and self.reviews[-1].approved
         return is_approved and self.plan is not None and not self.plan.is_manual

@@ -44,6 +44,8 @@ class Turn:
         self, name: AgentName, whitelist: Collection[str], state: State, context: Context
     ) -> None:
         self._name, self._context = name, context
+        folder = "drift" if state.is_drift else "rows"
+        self._system, self._task = (read_prompt(f"{folder}/{each}") for each in ("system", name))
         self._toolbox = Toolbox(context.tools, whitelist, self._record_tool_call)
         self._tool_calls: list[ToolCall] = []
         self._model_calls: list[ModelCall] = []
@@ -75,7 +77,7 @@ class Turn:
         for _ in range(attempts):
             try:
                 prompt = self._prompt() + correction
-                return model.answer(read_prompt("system"), prompt, shape, self._record_model_call)
+                return model.answer(self._system, prompt, shape, self._record_model_call)
             except MalformedAnswerError as error:
                 problem = as_line(str(error))
                 keys = ", ".join(shape.model_fields)
@@ -104,9 +106,7 @@ class Turn:
         tools = [tool.specification for tool in self._toolbox.offered_to_model]
         while left and tools and model.calls_tools:
             prompt = f"{self._prompt()}\n{read_prompt('gather')}"
-            calls = model.choose_tools(
-                read_prompt("system"), prompt, tools, self._record_model_call
-            )
+            calls = model.choose_tools(self._system, prompt, tools, self._record_model_call)
             if not calls:
                 return
             for name, arguments in calls[:left]:
@@ -116,7 +116,7 @@ class Turn:
 
     def _prompt(self) -> str:
         evidence = "".join(f"- {line}\n" for line in self._evidence)
-        return f"Evidence:\n{evidence}\n{read_prompt(self._name)}"
+        return f"Evidence:\n{evidence}\n{self._task}"
 
     def _record_tool_call(self, call: ToolCall) -> None:
         self._tool_calls.append(call)

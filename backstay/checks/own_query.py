@@ -1,9 +1,9 @@
-"""A query from a contract or from the settings: one SELECT that only reads."""
+"""SQL that a user wrote: one SELECT that only reads, or the UPDATEs of a correction."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
-from backstay.checks.sql_tree import SqlSyntaxError, names, parse, split, walk
+from backstay.checks.sql_tree import Node, SqlSyntaxError, names, parse, split, walk
 
 # A read-only transaction lets these signal, lock, reach files and other servers, or run text.
 _ACTS = re.compile(r"pg_(?!typeof$|input_|column_size$)|dblink|lo_|set_config$|ts_stat$|.*_to_xml")
@@ -26,8 +26,13 @@ def filled_in(query: str, values: Mapping[str, str]) -> str:
             raise QueryError(f"the query may use {known}, but not {found[0]}")
         return values[found[2]] if found[2] else found[0]
 
+    return only_reading(_PLACEHOLDER.sub(replacement, query))
+
+
+def only_reading(query: str) -> str:
+    """The one statement."""
     try:
-        statements = split(_PLACEHOLDER.sub(replacement, query))
+        statements = split(query)
         trees = [tree for _, text in statements for tree in parse(text)]
     except SqlSyntaxError as error:
         raise QueryError(f"the query is not PostgreSQL's SQL: {str(error)[:200]}") from None
@@ -36,10 +41,36 @@ def filled_in(query: str, values: Mapping[str, str]) -> str:
         n.keys() & _WRITES for n in nodes
     ):
         raise QueryError("the query must be one SELECT that only reads")
+    _require_no_acts(nodes)
+    return statements[0][1]
+
+
+def corrections_in(script: str, table: str, fixed: Collection[str]) -> list[str]:
+    """A person's UPDATEs of the copy that is called `table`. They may not set `fixed` columns."""
+    try:
+        statements = [(text, parse(text)[0]) for _, text in split(script)]
+    except SqlSyntaxError as error:
+        raise QueryError(f"it is not PostgreSQL's SQL: {str(error)[:200]}") from None
+    if not statements:
+        raise QueryError("it holds no statement")
+    for number, (_, tree) in enumerate(statements, start=1):
+        update = tree.get("update_stmt", {})
+        target, nodes = update.get("relation", {}), list(walk(update))
+        if not update or any(node.keys() & _WRITES for node in nodes):
+            raise QueryError(f"statement {number} must be a plain UPDATE, with no BEGIN or COMMIT")
+        if target["relname"] != table or "schemaname" in target:
+            quoted = table.replace('"', '""')
+            raise QueryError(f'statement {number} must update "{quoted}", with no schema')
+        if kept := {each["res_target"]["name"] for each in update["target_list"]} & set(fixed):
+            raise QueryError(f"statement {number} may not set {min(kept)}")
+        _require_no_acts(nodes)
+    return [text for text, _ in statements]
+
+
+def _require_no_acts(nodes: list[Node]) -> None:
     for function in (names(node["funcname"])[-1] for node in nodes if "funcname" in node):
         if _ACTS.match(function):
             raise QueryError(f"the query may not call {function}")
-    return statements[0][1]
 
 
 def tables_in(statement: str) -> set[str]:

@@ -118,6 +118,10 @@ class Batch:
     deliveries: tuple[int, ...] = ()
     told: tuple[Told, ...] = ()
     case: str | None = None
+    kpis: dict[str, float] = field(default_factory=dict)
+    # The batch in quarantine that has its bad rows, and a digest of the rows that were left.
+    quarantine: str | None = None
+    remainder: str | None = None
 
     @property
     def name(self) -> str:

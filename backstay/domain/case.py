@@ -15,6 +15,7 @@ from backstay.domain.finding import (
 from backstay.domain.incident import Incident, IncidentState
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import Model, Owner, ProtectedTable
+from backstay.domain.quarantine import Way
 from backstay.domain.schema import TableName
 
 BACKSTAY = "backstay"
@@ -29,6 +30,7 @@ class Check(StrEnum):
     SCHEMA = "schema"
     CONTRACT = "contract"
     GATE = "gate"
+    GOAL = "goal"
 
 
 class Status(StrEnum):
@@ -82,6 +84,8 @@ class Case:
     check: Check = Check.SCHEMA
     # The contract or the batch.
     about: str = ""
+    # What has been done with rows in quarantine.
+    moves: tuple[str, ...] = ()
 
     @property
     def signature(self) -> str:
@@ -127,10 +131,20 @@ class Case:
         return self.history[-1] if self.history[-1].action == NOT_APPLIED else None
 
     @property
+    def quarantines(self) -> int:
+        """After each, the agents start afresh."""
+        return sum(entry.action == Way.QUARANTINED for entry in self.history)
+
+    @property
     def way_out(self) -> str:
         """For a case that is not about drift."""
         if self.check is Check.GATE:
             return f"Correct or review the batch {self.about}. The case closes once it is released."
+        if self.check is Check.GOAL:
+            return (
+                "Correct the rows, and the case closes once its goals are met. If this is normal, "
+                "dismiss it, and Backstay learns that."
+            )
         return f"Correct the rows or {self.about}. The case closes once a run finds the rules kept."
 
     def is_worth_agents(self, least: Severity) -> bool:
@@ -167,3 +181,4 @@ class CaseSummary:
     moved_at: datetime
     incident: IncidentState | None
     has_setback: bool
+    check: Check = Check.SCHEMA

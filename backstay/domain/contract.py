@@ -1,11 +1,13 @@
 """What owners promise about their tables, as rules that can be checked."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import StrEnum
 
 from backstay.domain.finding import Kind, Severity
+from backstay.domain.goal import Goal
+from backstay.domain.quarantine import Handling
 from backstay.domain.repair import Tier
 
 
@@ -188,6 +190,8 @@ class Governed:
     rules: tuple[Rule, ...]
     keys: tuple[str, ...] = ()
     tier: Tier | None = None
+    goals: tuple[Goal, ...] = ()
+    handling: Handling = field(default_factory=Handling)
 
 
 @dataclass(frozen=True)

@@ -34,11 +34,14 @@ class RowImpact:
     uncastable: int | None = None
     sum_at_stake: str | None = None
     error: str | None = None
+    # Those that a quarantine would move.
+    suspect: int | None = None
 
     def __str__(self) -> str:
         if self.error:
             return f"{self.place}: not measured ({self.error})"
         counts = {"rows": self.rows, "nulls": self.nulls, "no longer cast": self.uncastable}
+        counts["suspect"] = self.suspect
         figures = [f"{count:,} {label}" for label, count in counts.items() if count is not None]
         if self.sum_at_stake is not None:
             figures.append(f"sum at stake {self.sum_at_stake}")

@@ -77,10 +77,26 @@ class Kind(StrEnum):
     WATERMARK = "watermark"
     KPI = "kpi"
     GATE_INCOMPLETE = "gate_incomplete"
+    KPI_ANOMALY = "kpi_anomaly"
+
+    # A person's own finding.
+    SUSPECT_PARTITION = "suspect_partition"
+
+    # A contract's goals.
+    COMPLETENESS = "completeness"
+    UNIQUENESS = "uniqueness"
+    FRESHNESS = "freshness"
+    STABLE_VOLUME = "stable_volume"
+    STABLE_DISTRIBUTION = "stable_distribution"
+    CONSISTENCY = "consistency"
 
     @property
     def is_drift(self) -> bool:
         return list(Kind).index(self) < list(Kind).index(Kind.COLUMN_MISSING)
+
+    @property
+    def is_goal(self) -> bool:
+        return list(Kind).index(self) >= list(Kind).index(Kind.COMPLETENESS)
 
     @property
     def names_a_column(self) -> bool:
@@ -143,7 +159,7 @@ class Finding:
 
     @property
     def headline(self) -> str:
-        return f"{self.place}: {self.kind.replace('_', ' ')}"
+        return f"{self.place}: {self.kind.replace('_', ' ')}{' missed' * self.kind.is_goal}"
 
     @property
     def summary(self) -> str:

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from enum import StrEnum
 from typing import ClassVar
 
+from backstay.domain.errors import RefusedError
 from backstay.domain.schema import ObjectKind, TableName
 
 
@@ -70,11 +72,14 @@ class HazardKind(StrEnum):
     SEQUENCE_BEHIND = "sequence_behind"
     UNREHEARSED = "unrehearsed"
     ROWS_UNCHECKED = "rows_unchecked"
+    CHILD_ROWS = "child_rows"
+    PROTECTED_PARTITION = "protected_partition"
 
     @property
     def blocks(self) -> bool:
         """These rows would make the plan fail, so nobody can accept them."""
-        return self in (HazardKind.UNCASTABLE_VALUES, HazardKind.VIOLATING_ROWS)
+        kinds = HazardKind.UNCASTABLE_VALUES, HazardKind.VIOLATING_ROWS, HazardKind.CHILD_ROWS
+        return self in kinds
 
 
 @dataclass(frozen=True)
@@ -98,6 +103,14 @@ def unaccepted(found: Sequence[Hazard], accepted: Sequence[Hazard]) -> list[Haza
         return is_same and not now.kind.blocks and (earlier.rows or 0) >= (now.rows or 0)
 
     return [now for now in found if not any(covers(earlier, now) for earlier in accepted)]
+
+
+def require_covered(found: Sequence[Hazard], accepted: Sequence[Hazard]) -> None:
+    if new := unaccepted(found, accepted):
+        raise RefusedError(
+            f"There is a hazard that the approval does not cover: {new[0]} "
+            "Run `backstay plan` again."
+        )
 
 
 @dataclass(frozen=True)
@@ -141,6 +154,36 @@ class Target:
 
 
 @dataclass(frozen=True)
+class Selection:
+    """The rows that are to move into quarantine."""
+
+    table: TableName
+    # Gives each row's two-part id, and the reason.
+    query: str
+    detector: str
+    # What each goal or rule means, and a query for the number of rows that still miss it.
+    checks: tuple[tuple[str, str], ...] = ()
+    # The queries find the values that each of these refuses in a setting.
+    casts: tuple[CastCheck, ...] = ()
+    # True of a row of `t` that is in a protected partition.
+    protected: str | None = None
+    periods: tuple[datetime, ...] = ()
+    # The detector's, from 0 to 1.
+    confidence: float = 1
+    # As counted for the plan: the rows that would move, and all. More than that may not move.
+    rows: int | None = None
+    total: int | None = None
+
+    @staticmethod
+    def setting_of(cast: int) -> str:
+        return f"backstay.uncastable_{cast}"
+
+    @property
+    def share(self) -> float:
+        return (self.rows or 0) / self.total if self.total else 0
+
+
+@dataclass(frozen=True)
 class Plan:
     id: str
     playbooks: tuple[str, ...]
@@ -160,10 +203,16 @@ class Plan:
     violations: tuple[Violation, ...] = ()
     rehearsal: str | None = None
     undo: "Plan | None" = None
+    # A quarantine has this instead of statements.
+    selection: Selection | None = None
 
     @property
     def script(self) -> str:
         return "".join(f"{statement};\n" for statement in self.statements)
+
+    @property
+    def rows_moved(self) -> int:
+        return (self.selection and self.selection.rows) or 0
 
     @property
     def vetoes(self) -> tuple[Violation, ...]:
@@ -172,7 +221,7 @@ class Plan:
 
     @property
     def is_manual(self) -> bool:
-        return bool(self.violations) or not (self.statements or self.accepts)
+        return bool(self.violations) or not (self.statements or self.accepts or self.selection)
 
     @property
     def status(self) -> str:
@@ -187,6 +236,8 @@ class Plan:
 
     @property
     def undo_note(self) -> str:
+        if self.selection:
+            return "Reinstate the rows that are still in quarantine."
         if self.undo is None:
             return "None is needed."
         if self.may_alter_values(self.hazards):

@@ -69,6 +69,8 @@ class ProtectionMap:
     uncovered: tuple[Uncovered, ...] = ()
     # A digest of the settings that decide what is on the map.
     made_with: str = ""
+    # Iceberg tables. No scan watches them, but their cases name the models.
+    lake_tables: tuple[ProtectedTable, ...] = ()
 
     @cached_property
     def _models(self) -> dict[str, Model]:
@@ -76,7 +78,7 @@ class ProtectionMap:
 
     @cached_property
     def _tables(self) -> dict[tuple[str, TableName], ProtectedTable]:
-        return {(table.source, table.name): table for table in self.tables}
+        return {(table.source, table.name): table for table in (*self.tables, *self.lake_tables)}
 
     def model(self, urn: str) -> Model:
         return self._models[urn]

@@ -9,7 +9,17 @@ from backstay.domain.plan import Hazard, Plan
 from backstay.domain.schema import Relation, TableName
 
 # None of these reverses a type, a name or a constraint, on which writers may have come to depend.
-UNASKED_PLAYBOOKS = ("accept_column", "accept_change", "restore_default", "restore_view")
+UNASKED_PLAYBOOKS = (
+    "accept_column",
+    "accept_change",
+    "restore_default",
+    "restore_view",
+    "quarantine_rows",
+    "quarantine_duplicates",
+    "supersede_corrections",
+    "quarantine_partition",
+    "quarantine_uncastable",
+)
 
 
 class Tier(StrEnum):
@@ -17,6 +27,7 @@ class Tier(StrEnum):
 
     OBSERVE = "observe"
     APPROVE = "approve"
+    CONTAIN = "contain"
     REMEDIATE = "remediate"
 
 

@@ -1,8 +1,28 @@
 """A live table, as far as checks of its rows need to know it."""
 
 from dataclasses import dataclass
+from enum import StrEnum
 
 from backstay.domain.schema import TableName
+
+
+class Engine(StrEnum):
+    """What runs the queries on a table."""
+
+    POSTGRES = "postgres"
+    # For Iceberg.
+    DUCKDB = "duckdb"
+
+    @property
+    def row_id(self) -> tuple[str, str]:
+        """Two values that tell a row of `t` from its copies. They sort roughly as written."""
+        if self is Engine.POSTGRES:
+            return "t.tableoid", "t.ctid"
+        return "t.backstay_file", "t.backstay_place"
+
+    def is_row(self, alias: str) -> str:
+        """True if `t` is the row that a selection's `part` and `place` name."""
+        return "{0}.part = {1} AND {0}.place = {2}".format(alias, *self.row_id)
 
 
 @dataclass(frozen=True)
@@ -17,6 +37,10 @@ class Field:
     nullable: bool
     # Or is an identity, or generated.
     has_default: bool
+    # It stays the same through a rename.
+    number: int = 0
+    is_generated: bool = False
+    engine: Engine = Engine.POSTGRES
 
 
 @dataclass(frozen=True)
@@ -26,6 +50,10 @@ class Shape:
     primary_key: tuple[str, ...] = ()
     # The sets of columns that an index keeps unique.
     unique: tuple[tuple[str, ...], ...] = ()
+    # Differs for another table of the same name.
+    identity: str = ""
+    is_table: bool = True
+    engine: Engine = Engine.POSTGRES
 
     def field(self, name: str) -> Field | None:
         """In another letter case too, if only one fits."""

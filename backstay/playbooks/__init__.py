@@ -14,6 +14,7 @@ from backstay.playbooks import (
 )
 from backstay.playbooks.compose import compose
 from backstay.playbooks.playbook import Situation
+from backstay.playbooks.rows import ROW_PLAYBOOKS
 
 PLAYBOOKS = {
     playbook.name: playbook
@@ -39,5 +40,6 @@ def plans_for(situation: Situation) -> list[Plan]:
 
 
 def purpose_of(plan: Plan) -> str:
-    purposes = [PLAYBOOKS[name].purpose for name in plan.playbooks if name in PLAYBOOKS]
-    return "; ".join(purposes) or hand_over.PURPOSE
+    known = {each.name: each.purpose for each in PLAYBOOKS.values()}
+    known |= {each.name: each.purpose for each in ROW_PLAYBOOKS.values()}
+    return "; ".join(known.get(name, hand_over.PURPOSE) for name in plan.playbooks)

@@ -6,7 +6,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from backstay.domain.errors import InputError
@@ -15,7 +15,9 @@ from backstay.settings.responder import (
     AgentSettings,
     DataHubSettings,
     DiscoverySettings,
+    LakeSettings,
     ModelSettings,
+    OriginSettings,
     SourceSettings,
 )
 from backstay.settings.service import (
@@ -30,8 +32,10 @@ __all__ = [
     "ContractSettings",
     "DataHubSettings",
     "DiscoverySettings",
+    "LakeSettings",
     "ModelSettings",
     "NotificationSettings",
+    "OriginSettings",
     "PipelineSettings",
     "Settings",
     "SourceSettings",
@@ -60,6 +64,7 @@ class Settings(BaseSettings):
     datahub: DataHubSettings = DataHubSettings()
     discovery: DiscoverySettings = DiscoverySettings()
     sources: dict[str, SourceSettings] = {}
+    lakes: dict[str, LakeSettings] = {}
     model: ModelSettings = ModelSettings()
     agents: AgentSettings = AgentSettings()
     store: StoreSettings = StoreSettings()
@@ -69,7 +74,7 @@ class Settings(BaseSettings):
     contracts: ContractSettings = ContractSettings()
     pipelines: dict[str, PipelineSettings] = {}
 
-    @field_validator("sources", "pipelines", mode="before")
+    @field_validator("sources", "lakes", "pipelines", mode="before")
     @classmethod
     def _names_are_lower_case(cls, sources: Any) -> Any:
         for name in sources if isinstance(sources, dict) else ():
@@ -78,6 +83,13 @@ class Settings(BaseSettings):
             if name != name.lower():
                 raise ValueError(f"write the name {name} in lower case, as variables address it")
         return sources
+
+    @field_validator("lakes")
+    @classmethod
+    def _are_named_apart(cls, lakes: dict[str, LakeSettings], info: ValidationInfo) -> Any:
+        if shared := lakes.keys() & info.data.get("sources", {}).keys():
+            raise ValueError(f"a source is called {min(shared)} too; give the lake another name")
+        return lakes
 
     @classmethod
     def settings_customise_sources(cls, *_: Any, **sources: Any) -> tuple[Any, ...]:

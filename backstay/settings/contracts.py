@@ -21,6 +21,8 @@ class ContractSettings(Section):
     committee: Names = ()
     daily_at: time | None = None
     time_zone: str = "UTC"
+    sweep_seconds: Seconds = 60
+    profile_seconds: Seconds = 3600
     timeout_seconds: Seconds = 600
     samples: int = Field(default=10, ge=0, le=100)
     max_violations: int = Field(default=20, ge=1)
@@ -48,7 +50,7 @@ class ContractSettings(Section):
 class KpiSettings(Section):
     name: Name
     report: Name
-    source: Name
+    source: Name | None = None
     tolerance_percent: Percent = 0
 
 

@@ -82,20 +82,47 @@ class SuppressionSettings(Section):
         return self
 
 
-class SourceSettings(Section):
-    url: SecretStr
+class OriginSettings(Section):
+    """What a PostgreSQL source and a lake have in common."""
+
     platform_instance: str | None = None
     environment: Environment = "PROD"
+    tier: TierName = Tier.APPROVE
+    tiers: dict[Annotated[str, AfterValidator(_with_schema)], TierName] = {}
+    remediate_playbooks: tuple[Annotated[str, AfterValidator(_may_run_unasked)], ...] = ()
+    time_zone: str = Field(default="UTC", min_length=1)
+
+
+class LakeSettings(OriginSettings):
+    # pyiceberg's own. Any of them may be a secret.
+    catalog: dict[str, SecretStr] = Field(min_length=1)
+    memory_megabytes: int = Field(default=512, ge=128)
+    publish_attempts: int = Field(default=3, ge=1, le=100)
+
+    @field_validator("catalog", mode="before")
+    @classmethod
+    def _as_pyiceberg_takes_them(cls, given: Any) -> Any:
+        """TOML reads `s3.region` as a table within a table, and a variable cannot hold a dash."""
+        if not isinstance(given, dict):
+            return given
+        flat: dict[str, Any] = {}
+        for key, value in given.items():
+            name = key.replace("_", "-")
+            if isinstance(value, dict):
+                flat |= {f"{name}.{k}": v for k, v in cls._as_pyiceberg_takes_them(value).items()}
+            else:
+                flat[name] = str(value).lower() if isinstance(value, bool | int) else value
+        return flat
+
+
+class SourceSettings(OriginSettings):
+    url: SecretStr
     database: str | None = None
     lock_timeout_seconds: Seconds = 1
     query_timeout_seconds: Seconds = 60
     swapped_tables: tuple[str, ...] = ()
     suppressions: tuple[SuppressionSettings, ...] = ()
     repair_url: SecretStr | None = None
-    tier: TierName = Tier.APPROVE
-    tiers: dict[Annotated[str, AfterValidator(_with_schema)], TierName] = {}
-    remediate_playbooks: tuple[Annotated[str, AfterValidator(_may_run_unasked)], ...] = ()
-    time_zone: str = Field(default="UTC", min_length=1)
     long_lock_megabytes: float = Field(default=100, ge=0)
     max_lock_seconds: Seconds = 60
     lock_attempts: int = Field(default=20, ge=1, le=1000)

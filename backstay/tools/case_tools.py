@@ -1,26 +1,38 @@
-"""The tools for one case. They are bound to its table, so no argument can aim one elsewhere."""
+"""The tools for one case of drift. They are bound to its table, and no argument can change that."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from datetime import datetime
 from functools import cached_property, partial
 
 from backstay.checks.drift import Pair
+from backstay.checks.own_query import QueryError
 from backstay.domain.case import Case
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.investigation import Outcome
-from backstay.domain.plan import Plan
+from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.schema import Relation
-from backstay.playbooks import hand_over, plans_for, purpose_of
+from backstay.playbooks import hand_over, plans_for
 from backstay.playbooks.playbook import Situation
+from backstay.playbooks.rows import quarantines_for
 from backstay.settings import AgentSettings
-from backstay.tools import impact
+from backstay.tools import impact, row_situation
+from backstay.tools.case_records import (
+    CaseRecords,
+    by_name,
+    offering,
+    record_tools,
+    rendered,
+    verdict_on,
+)
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
 from backstay.tools.programs import Say
+from backstay.tools.reader import Rows
 from backstay.tools.registry import Result, Tool
 from backstay.tools.rehearsal import prove
+from backstay.tools.row_situation import Grounds
 from backstay.tools.schema_watch import Inspection, inspect_source
 from backstay.tools.situation import situation_of
 from backstay.tools.store import Store
@@ -28,9 +40,13 @@ from backstay.tools.store import Store
 _AUDIT_EVENTS = 5
 
 
-class CaseTools:
-    def __init__(self, case: Case, source: Source, store: Store, say: Say) -> None:
-        self._case, self._source, self._store, self._say = case, source, store, say
+class CaseTools(CaseRecords):
+    def __init__(
+        self, case: Case, source: Source, store: Store, say: Say, grounds: Callable[[], Grounds]
+    ) -> None:
+        super().__init__(case, store)
+        self._source, self._say, self._grounds = source, say, grounds
+        self._seconds = source.settings.query_timeout_seconds
         self._proven: dict[str, Plan] = {}
         self._inspecting = threading.Lock()
         self._inspection: Inspection | None = None
@@ -65,28 +81,6 @@ class CaseTools:
             return Result((), ["The audit trail has no DDL on this table."], Outcome.NO_DATA)
         return Result(events, [event.brief for event in events])
 
-    def trace_lineage(self) -> Result:
-        owners = {model.urn: model.owners for model in self._case.models}
-        lines = [
-            f"Model {model.name} is {model.certainty.adverb} affected; owner: "
-            + (", ".join(owner.name for owner in owners.get(model.urn, ())) or "none")
-            for model in self._case.affected
-        ]
-        if not lines:
-            return Result((), ["No production model is known to read this table."], Outcome.NO_DATA)
-        return Result(self._case.affected, lines)
-
-    def lineage_paths(self) -> Result:
-        routes = self._case.dataset.routes if self._case.dataset else ()
-        lines = [" -> ".join(route.path) for route in routes]
-        return Result(routes, lines or ["No lineage."], Outcome.OK if lines else Outcome.NO_DATA)
-
-    def past_cases(self) -> Result:
-        cases = self._store.cases.on_table(self._case.source, self._case.table)
-        earlier = [case for case in reversed(cases) if case.id != self._case.id]
-        lines = [f"{case.opened_at:%Y-%m-%d}, {case.status}: {case.title}" for case in earlier]
-        return Result(earlier, lines or ["None."], Outcome.OK if lines else Outcome.NO_DATA)
-
     def measure_rows(self) -> Result:
         pinned, live = self._sides()
         measured = impact.measure(self._source, self._case.findings, pinned, live)
@@ -102,33 +96,40 @@ class CaseTools:
         return Result(values, [repr(value) for value in values])
 
     def list_playbooks(self, vetoed: Sequence[str]) -> Result:
-        """Playbooks that apply together are offered as one, so that no finding is passed over."""
-        offered = {
-            name: plan
-            for name, plan in self._plans.items()
-            if name not in vetoed or name == hand_over.NAME
-        }
-        return Result(list(offered), [f"{name}: {purpose_of(p)}" for name, p in offered.items()])
+        return offering(self._with_quarantine if vetoed else self._plans, vetoed)
 
     def render_fix(self, playbook: str) -> Result:
-        if playbook not in self._plans:
-            raise InputError(f"the playbooks that apply are {', '.join(self._plans)}")
-        plan = self._plans[playbook]
-        return Result(plan, [plan.summary, *map(str, plan.hazards)])
+        return rendered(self._plans if playbook in self._plans else self._with_quarantine, playbook)
 
     def validate_plan(self, plan: Plan) -> Result:
         """The validator, the rehearsal and the scan of the rows."""
+        # The checkpoint may be old, so the plan is taken from the table as it is now.
+        plans = self._with_quarantine if plan.selection else self._plans
+        return verdict_on(self._prove(plans.get("+".join(plan.playbooks), plans[hand_over.NAME])))
+
+    def quarantine(self) -> Plan | None:
+        """Of the rows that the repair cannot cast, if it has such rows."""
+        repair = self._prove(next(iter(self._plans.values())))
+        if not any(hazard.kind is HazardKind.UNCASTABLE_VALUES for hazard in repair.hazards):
+            return None
+        table = repair.target.table
+        try:
+            with self._source.reader(self._seconds) as reader:
+                rows = Rows(reader.readable(table.name, table.schema))
+                found = row_situation.situation_of(reader, rows, self._grounds())
+        except QueryError as error:
+            raise UnavailableError(f"No quarantine can be planned: {error}.") from error
+        (plan,) = quarantines_for(replace(found, casts=repair.target.casts))
+        return self._prove(replace(plan, steps=("The type can be restored once this has run.",)))
+
+    def _prove(self, plan: Plan) -> Plan:
         if plan.id not in self._proven:
-            # The checkpoint may be old, so the plan is taken from the table as it is now.
-            current = self._plans.get("+".join(plan.playbooks), self._plans[hand_over.NAME])
-            self._proven[plan.id] = prove(self._source, self._situation, current, self._say)
-        plan = self._proven[plan.id]
-        lines = [f"Veto: {violation.message}" for violation in plan.vetoes]
-        if not lines:
-            lines = ["Validator: passed." if plan.statements else "Validator: no SQL to check."]
-            lines += [f"Rehearsal: {plan.rehearsal}"] if plan.rehearsal else []
-        lines += [f"Hazard {hazard}" for hazard in plan.hazards if not hazard.kind.blocks]
-        return Result(plan, lines)
+            self._proven[plan.id] = (
+                row_situation.prove(self._source.mover(self._seconds), plan)
+                if plan.selection
+                else prove(self._source, self._situation, plan, self._say)
+            )
+        return self._proven[plan.id]
 
     def _inspect(self) -> Inspection:
         with self._inspecting:
@@ -160,7 +161,12 @@ class CaseTools:
 
     @cached_property
     def _plans(self) -> dict[str, Plan]:
-        return {"+".join(plan.playbooks): plan for plan in plans_for(self._situation)}
+        return by_name(plans_for(self._situation))
+
+    @cached_property
+    def _with_quarantine(self) -> dict[str, Plan]:
+        *repairs, last = self._plans.values()
+        return by_name([*repairs, *filter(None, [self.quarantine()]), last])
 
 
 def unbound_tools(settings: AgentSettings) -> list[Tool]:
@@ -170,9 +176,7 @@ def unbound_tools(settings: AgentSettings) -> list[Tool]:
         Tool("compare_schema", "The table's drift from its baseline.", on.compare_schema),
         Tool("describe_table", "The table's columns as they are now.", on.describe_table),
         Tool("read_audit_trail", "Who changed the table, and when.", on.read_audit_trail),
-        Tool("trace_lineage", "The affected models and their owners.", on.trace_lineage),
-        Tool("lineage_paths", "The path from the table to each model.", on.lineage_paths),
-        Tool("past_cases", "Earlier cases on this table.", on.past_cases),
+        *record_tools(),
         Tool("measure_rows", "Count the rows that the drift touches.", on.measure_rows, None),
         Tool("profile_column", "Count nulls and distinct values.", on.profile_column, column),
         Tool("list_playbooks", "The playbooks that apply.", on.list_playbooks, None),

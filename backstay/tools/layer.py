@@ -13,8 +13,8 @@ from backstay.domain.batch import Profile
 from backstay.domain.contract import Query, Rule
 from backstay.domain.result import Result, Sample
 from backstay.domain.shape import Field
-from backstay.tools.postgres import rule_sql
-from backstay.tools.postgres.reader import Aggregate, Reader, Rows, column, sample_of, shown
+from backstay.tools import rule_sql
+from backstay.tools.reader import Aggregate, Reader, Rows, column, sample_of, shown
 from backstay.tools.rule_check import TOTAL, RuleCheck
 
 

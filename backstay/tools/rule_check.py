@@ -12,17 +12,9 @@ from backstay.checks.own_query import QueryError, filled_in, tables_in
 from backstay.domain.contract import Counted, OfType, Present, Query, Refers, Rule, Timing, Unique
 from backstay.domain.result import Result, Sample
 from backstay.domain.shape import Field
-from backstay.tools.postgres import rule_sql
-from backstay.tools.postgres.reader import (
-    Aggregate,
-    OutOfTimeError,
-    Reader,
-    Rows,
-    column,
-    sample_of,
-    shown,
-)
-from backstay.tools.postgres.rule_sql import Breach
+from backstay.tools import rule_sql
+from backstay.tools.reader import Aggregate, OutOfTimeError, Reader, Rows, column, sample_of, shown
+from backstay.tools.rule_sql import Breach
 
 TOTAL = "rows"
 

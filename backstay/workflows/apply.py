@@ -5,11 +5,14 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case
+from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case, Check, Status
 from backstay.domain.errors import BackstayError, RefusedError, UnavailableError
-from backstay.domain.plan import Plan
+from backstay.domain.finding import Scan
+from backstay.domain.plan import Hazard, Plan
+from backstay.domain.quarantine import Way
 from backstay.domain.repair import Commit, Decision, Repair, Stage
 from backstay.domain.schema import Relation
+from backstay.tools.origin import Origin
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.executor import STALE, execute
 from backstay.tools.postgres.source import Source
@@ -49,7 +52,7 @@ def apply(
 
 def apply_to(
     workspace: Workspace,
-    source: Source,
+    source: Origin,
     plan_id: str,
     approver: str | None = None,
     accept: Collection[str] = (),
@@ -97,20 +100,7 @@ def undo(
                     f"Plan {plan_id} is {repair.stage}. Only an applied plan can be undone."
                 )
             authorise.require_tier(workspace, repair)
-            plan = _undo_of(repair)
-            live = _require_unchanged(
-                found_in,
-                plan,
-                "The table has changed since the plan was applied, so it cannot be undone.",
-            )
-            if (
-                store.baselines.markers(repair.source)[repair.table].version
-                != repair.baseline_version
-            ):
-                raise RefusedError(
-                    "The baseline has moved since the plan was applied, so it cannot be undone."
-                )
-            hazards = live_hazards(found_in, plan, live, None) if plan.statements else []
+            hazards = [] if repair.plan.selection else _undo_hazards(workspace, found_in, repair)
             authorise.require_accepted(hazards, kinds)
             decision = Decision(datetime.now(UTC), actor, reason, True, tuple(hazards))
             repair = replace(repair, stage=Stage.UNDOING, undo_decision=decision, undo_commit=None)
@@ -130,7 +120,9 @@ def note_setback(workspace: Workspace, plan_id: str, failure: BackstayError) -> 
             # It would only be refused again, so the approval lapses.
             store.repairs.save(replace(repair, stage=Stage.PROPOSED))
         case = store.cases.get(repair.case)
-        if not (case.setback and case.setback.reason == reason):
+        if repair.plan.selection and isinstance(failure, RefusedError) and case.status.is_open:
+            store.cases.save(case.moved(Status.ESCALATED, BACKSTAY, reason))
+        elif not (case.setback and case.setback.reason == reason):
             store.cases.save(case.noting(BACKSTAY, NOT_APPLIED, reason))
 
 
@@ -144,28 +136,18 @@ def _start(workspace: Workspace, repair: Repair) -> Repair:
     return replace(repair, stage=Stage.APPLYING, commit=None)
 
 
-def _carry_out(workspace: Workspace, source: Source, repair: Repair) -> None:
+def _carry_out(workspace: Workspace, source: Origin, repair: Repair) -> None:
     """Run the plan or its undo, as the stage says, and bring the store into line with it."""
     store, is_undo = workspace.store, repair.stage is Stage.UNDOING
-    plan = _undo_of(repair) if is_undo else repair.plan
     decision = repair.undo_decision if is_undo else repair.decisions[-1]
     assert decision
-
-    def before_commit(commit: Commit) -> None:
-        store.repairs.save(
-            replace(repair, undo_commit=commit) if is_undo else replace(repair, commit=commit)
-        )
-
     failure: BackstayError = UnavailableError(
         "The transaction did not commit. Nothing was changed; try again."
     )
     try:
-        if plan.statements:
-            ends_as = repair.plan.target.table if is_undo else repair.table
-            execute(source.for_repairs, plan, decision.hazards, ends_as, before_commit)
-        else:
-            _require_unchanged(source, plan, STALE)
-            finish(workspace, source, repair)
+        (_move_rows if repair.plan.selection else _change_schema)(
+            workspace, source, repair, decision
+        )
     except BackstayError as error:
         failure = error
     # Even an error may have come after the commit, so the database has the last word.
@@ -179,6 +161,53 @@ def _carry_out(workspace: Workspace, source: Source, repair: Repair) -> None:
     else:
         note_setback(workspace, repair.id, failure)
     raise failure
+
+
+def _change_schema(
+    workspace: Workspace, source: Origin, repair: Repair, decision: Decision
+) -> None:
+    assert isinstance(source, Source)
+    is_undo = repair.stage is Stage.UNDOING
+    plan = _undo_of(repair) if is_undo else repair.plan
+
+    def before_commit(commit: Commit) -> None:
+        workspace.store.repairs.save(
+            replace(repair, undo_commit=commit) if is_undo else replace(repair, commit=commit)
+        )
+
+    if plan.statements:
+        ends_as = repair.plan.target.table if is_undo else repair.table
+        execute(source.for_repairs, plan, decision.hazards, ends_as, before_commit)
+    else:
+        _require_unchanged(source, plan, STALE)
+        finish(workspace, source, repair)
+
+
+def _move_rows(workspace: Workspace, origin: Origin, repair: Repair, decision: Decision) -> None:
+    from backstay.workflows import transfers
+    from backstay.workflows.governance import handling_of
+
+    by = decision.actor, decision.reason
+    if repair.stage is Stage.UNDOING:
+        transfer = replace(transfers.new_transfer(Way.REINSTATED, *by), is_undo=True)
+        transfers.take_out(workspace, origin, repair.id, transfer)
+        return
+    case, handling = (
+        workspace.store.cases.get(repair.case),
+        handling_of(workspace, origin.name, repair.table),
+    )
+    holding = transfers.new_holding(origin, repair.table, repair.plan, handling, *by)
+    holding = replace(holding, case=case.id, found_at=case.opened_at)
+    transfers.set_aside(workspace, origin, holding, repair.plan, decision.hazards)
+
+
+def _undo_hazards(workspace: Workspace, source: Origin, repair: Repair) -> list[Hazard]:
+    assert isinstance(source, Source)
+    plan, too_late = _undo_of(repair), "since the plan was applied, so it cannot be undone."
+    live = _require_unchanged(source, plan, f"The table has changed {too_late}")
+    if authorise.has_baseline_moved(workspace, repair):
+        raise RefusedError(f"The baseline has moved {too_late}")
+    return live_hazards(source, plan, live, None) if plan.statements else []
 
 
 def _undo_of(repair: Repair) -> Plan:
@@ -196,8 +225,20 @@ def _require_unchanged(source: Source, plan: Plan, otherwise: str) -> Relation |
     return live
 
 
-def _verify(workspace: Workspace, source: Source, plan_id: str) -> Done:
-    report = check(workspace, [source], discovers=False)
+def _verify(workspace: Workspace, source: Origin, plan_id: str) -> Done:
+    store = workspace.store
+    case = store.cases.get(store.repairs.get(plan_id).case)
+    if case.check is Check.SCHEMA:
+        assert isinstance(source, Source)
+        report = check(workspace, [source], discovers=False)
+    else:
+        from backstay.workflows.row_cases import recheck
+
+        try:
+            recheck(workspace, case)
+        except BackstayError as error:
+            workspace.say(f"The rows have moved, and the next check looks at the table. {error}")
+        is_resolved = (case := store.cases.get(case.id)).status is Status.RESOLVED
+        report = ScanReport(Scan(), resolved=(case,) * is_resolved, is_skipped=True)
     report = replace(report, written=write_back(workspace))
-    repair = workspace.store.repairs.get(plan_id)
-    return Done(repair, workspace.store.cases.get(repair.case), report)
+    return Done(store.repairs.get(plan_id), store.cases.get(case.id), report)

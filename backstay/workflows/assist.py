@@ -7,7 +7,7 @@ from backstay.checks.migration_files import read_migration
 from backstay.domain.case import Check
 from backstay.domain.errors import InputError
 from backstay.domain.investigation import Outcome, ToolCall
-from backstay.tools.case_tools import CaseTools, unbound_tools
+from backstay.tools.case_tools import unbound_tools
 from backstay.tools.registry import Result, Tool, Toolbox
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.listings import PAGE_SIZE
@@ -15,6 +15,7 @@ from backstay.workflows.check_migration import Options, check_migration
 from backstay.workflows.migration_files import MAX_MIGRATION_BYTES, Proposal
 from backstay.workflows.overview import ModelStanding, overview
 from backstay.workflows.report import case_report
+from backstay.workflows.row_cases import drift_tools
 from backstay.workflows.workspace import Workspace
 
 TOOLS = (
@@ -118,7 +119,7 @@ class Assistant:
             (source,) = here.sources(found.source if is_known else self._options.source)
             if source.name != found.source:
                 raise InputError(f"The case is in {found.source}, which is not in the settings.")
-            return tool.run(CaseTools(found, source, here.store, here.say), **arguments)
+            return tool.run(drift_tools(here, source, found), **arguments)
 
         parameters = None if tool.parameters is None else ("case", *tool.parameters)
         description = f"For the table of a case, by its id. {tool.description}"

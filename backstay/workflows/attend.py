@@ -5,10 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import BACKSTAY, Case, CaseSummary, Status
+from backstay.domain.case import BACKSTAY, Case, CaseSummary, Check, Status
 from backstay.domain.finding import ScanRecord, Severity, stable_id
-from backstay.domain.repair import Repair, Stage
+from backstay.domain.repair import Repair, Stage, Tier
 from backstay.domain.schema import TableName
+from backstay.tools.postgres.source import Source
 from backstay.workflows.duty import log
 from backstay.workflows.investigate import model_on_demand, take
 from backstay.workflows.respond import follow_decisions
@@ -34,11 +35,12 @@ def attend(workspace: Workspace, case_id: str) -> None:
     """Investigate the case if it needs that, then apply whatever has been approved."""
     store, settings = workspace.store, workspace.settings
     case = store.cases.get(case_id)
-    (source,) = workspace.sources(case.source)
+    (source,) = workspace.origins(case.source)
     with model_on_demand(workspace, settings.watch.model_calls_per_hour) as model:
         if case.status.awaits_agents and case.is_worth_agents(settings.notifications.min_severity):
             workspace.say(f"Investigating case {case.id}: {case.title}")
             if take(workspace, case.id, source, model, lambda case, event: None):
+                assert isinstance(source, Source)
                 patience = timedelta(seconds=settings.watch.quiet_seconds)
                 check_source(workspace, source, store.protection_map(), patience)
             move = store.cases.get(case.id).last_move
@@ -78,10 +80,14 @@ class Agenda:
         self._tried: dict[Job, tuple[float, float]] = {}
 
     def refresh(self) -> None:
-        store, sources = self._store, self._settings.sources
+        store, sources = self._store, {**self._settings.sources, **self._settings.lakes}
         self._scans = store.activity.scans()
         if (generation := store.generation()) != self._generation:
-            remediating = [name for name, source in sources.items() if source.remediate_playbooks]
+            remediating = [
+                name
+                for name, source in sources.items()
+                if {source.tier, *source.tiers.values()} & {Tier.CONTAIN, Tier.REMEDIATE}
+            ]
             waiting = store.listings.awaiting_agents(self._settings.notifications.min_severity)
             self._waiting = [case for case in waiting if case.source in sources]
             self._repairs = [
@@ -143,7 +149,7 @@ class Agenda:
         """A scan that began after the quiet time found the case as it was."""
         scan = self._scans.get(case.source)
         is_confirmed = scan is not None and scan.started_at >= case.moved_at + self._quiet
-        return is_confirmed or case.status is Status.FAILED
+        return is_confirmed or case.status is Status.FAILED or case.check is not Check.SCHEMA
 
 
 def _lock(source: str, table: TableName) -> str:

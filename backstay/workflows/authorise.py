@@ -4,13 +4,13 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case, Status
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.finding import Kind
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Decision, Repair, Stage, Tier
 from backstay.domain.schema import TableName
-from backstay.tools.postgres.source import Source, configured_sources
+from backstay.tools.origin import Origin
 from backstay.workflows.decide import require_reason
 from backstay.workflows.workspace import Workspace
 
@@ -55,25 +55,6 @@ def reject(workspace: Workspace, plan_id: str, *, actor: str, reason: str) -> Re
         return _record(workspace, repair, case, Decision(datetime.now(UTC), actor, reason, False))
 
 
-def approve_by_tier(workspace: Workspace, source: Source, repair: Repair) -> Repair:
-    """The repair, approved if the table's tier lets it run without a person."""
-    case, plan = workspace.store.cases.get(repair.case), repair.plan
-    reviews = case.investigation.reviews
-    if (
-        {tier for _, tier in _tiers(workspace, repair)} == {Tier.REMEDIATE}
-        and set(plan.playbooks) <= set(source.settings.remediate_playbooks)
-        and case.status is Status.REVIEWED
-        and (reviews[-1].plan, reviews[-1].approved) == (plan.id, True)
-        and plan.status == "ready"
-        and not case.returned
-        # Once anyone has decided on this case, or a run has failed, the rest is for people too.
-        and not any(other.decisions for other in workspace.store.repairs.of_case(case.id))
-    ):
-        reason = "The table's tier is remediate, the Reviewer approved, and there is no hazard."
-        return approve(workspace, plan.id, actor=BACKSTAY, reason=reason, overrules=False)
-    return repair
-
-
 def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
     """What no person and no flag can override."""
     plan = repair.plan
@@ -86,18 +67,21 @@ def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
         raise RefusedError(f"Plan {plan.id} is for a person to carry out. {' '.join(plan.steps)}")
     if not case.status.is_open:
         raise RefusedError(f"The plan's case {case.id} is {case.status}.")
-    version = workspace.store.baselines.markers(repair.source)[repair.table].version
-    if version != repair.baseline_version or not set(plan.findings) <= {
-        f.id for f in case.findings
-    }:
+    if has_baseline_moved(workspace, repair) or set(plan.findings) - {f.id for f in case.findings}:
+        what = "What the case is about" if plan.selection else "The drift or its baseline"
         raise RefusedError(
-            "The drift or its baseline has changed since the plan was made. "
-            "Run `backstay plan` again."
+            f"{what} has changed since the plan was made. Run `backstay plan` again."
         )
 
 
+def has_baseline_moved(workspace: Workspace, repair: Repair) -> bool:
+    """A quarantine does not depend on it."""
+    markers = workspace.store.baselines.markers(repair.source)
+    return not repair.plan.selection and markers[repair.table].version != repair.baseline_version
+
+
 def require_tier(workspace: Workspace, repair: Repair) -> None:
-    for table, tier in _tiers(workspace, repair):
+    for table, tier in tiers(workspace, repair):
         if tier is Tier.OBSERVE:
             raise RefusedError(
                 f"The tier of {table} is observe, so Backstay changes nothing there. "
@@ -105,34 +89,27 @@ def require_tier(workspace: Workspace, repair: Repair) -> None:
             )
 
 
-def _tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName, Tier]]:
+def tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName, Tier]]:
     """Of all that the plan changes, under each configured source that is this database."""
     store, scope = workspace.store, repair.plan.scope
     tables = [repair.table, *scope.aliases, *(item.on for item in scope.objects)]
     labels = {(f.before, f.after) for f in repair.findings if f.kind is Kind.ENUM_CHANGED}
     for case in store.cases.current(repair.source).values() if scope.enums else ():
         tables += [f.table for f in case.findings if (f.before, f.after) in labels]
-    for source in configured_sources(workspace.settings):
+    for source in workspace.configured:
         # A URL that spells the host another way must not escape the settings.
         databases = {marker.database for marker in store.baselines.markers(source.name).values()}
         if source.name == repair.source or repair.pinned.database in databases - {None}:
-            yield from ((table, source.tier(table)) for table in tables)
-            yield from _promised_tiers(workspace, source.name, tables)
+            for table in dict.fromkeys(tables):
+                yield from ((table, tier) for tier in _tiers_in(workspace, source, table))
 
 
-def _promised_tiers(
-    workspace: Workspace, source: str, tables: list[TableName]
-) -> list[tuple[TableName, Tier]]:
-    """They count beside the settings' own, so a contract can only be stricter."""
+def _tiers_in(workspace: Workspace, origin: Origin, table: TableName) -> list[Tier]:
     if not workspace.settings.contracts.folder.is_dir():
-        return []
-    from backstay.workflows.contracts import Library
+        return [origin.tier(table)]
+    from backstay.workflows.governance import tiers_of
 
-    library, sources = Library(workspace.settings.contracts), workspace.sources()
-    try:
-        return [(table, tier) for table in tables for tier in library.tiers(sources, source, table)]
-    except InputError as error:
-        raise RefusedError(f"The table's tier is unknown. {error}") from None
+    return tiers_of(workspace, origin, table)
 
 
 def require_accepted(hazards: Sequence[Hazard], kinds: Collection[HazardKind]) -> None:

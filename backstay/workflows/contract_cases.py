@@ -1,14 +1,17 @@
 """Open, update and close the cases of one contract, so that they say what a run found."""
 
 from collections import defaultdict
+from datetime import UTC, datetime
 
+from backstay.checks.contracts.side_files import keepers_of, waived
 from backstay.domain.case import BACKSTAY, Case, Check, Status
 from backstay.domain.contract import Move
 from backstay.domain.finding import Finding
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import MatterKind
 from backstay.workflows import data_cases
-from backstay.workflows.contract_run import Run
+from backstay.workflows.contract_run import Run, run_contracts
+from backstay.workflows.contracts import Library
 from backstay.workflows.workspace import Workspace
 
 
@@ -29,12 +32,28 @@ def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
             reason = f"A run found no rule of {key} broken."
             data_cases.close(store, case, Status.RESOLVED, BACKSTAY, reason)
     reason = f"The contract {key} is violated. Its owner is {run.keepers and run.keepers.owner}."
-    return {
-        finding.id: case.id
-        for place, own in by_table.items()
-        for case in [data_cases.keep_open(store, Check.CONTRACT, key, place, own, reason)]
-        for finding in own
-    }
+    movable = {r.finding.id for r in results if r.is_violation and r.move is Move.QUARANTINE}
+    case_of: dict[str, str] = {}
+    for place, own in by_table.items():
+        can_move = any(finding.id in movable for finding in own)
+        case = data_cases.keep_open(store, Check.CONTRACT, key, place, own, reason, can_move)
+        case_of |= {finding.id: case.id for finding in own}
+    return case_of
+
+
+def recheck_contract(workspace: Workspace, key: str) -> None:
+    """Between two of the watchdog's runs, for its cases alone."""
+    library, now = Library(workspace.settings.contracts), datetime.now(UTC)
+    with workspace.store.lock("watchdog"):
+        for placed in library.placed(workspace.origins()):
+            if placed.key == key:
+                run = Run(placed, keepers_of(placed.contract, library.owners()))
+                run_contracts(workspace, [run], now)
+                waivers = library.waivers()
+                run.results = [waived(each, waivers, now.date()) for each in run.results]
+                if not run.skipped:
+                    with workspace.store.transaction():
+                        keep_cases(workspace, run)
 
 
 def _cases_of(workspace: Workspace, run: Run) -> list[Case]:

@@ -14,8 +14,8 @@ from backstay.domain.finding import Kind, stable_id
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import Matter, MatterKind
-from backstay.tools.postgres.reader import OutOfTimeError, Rows, UnreadableError, reader_of
-from backstay.tools.postgres.source import Source
+from backstay.tools.origin import Origin
+from backstay.tools.reader import OutOfTimeError, Rows, UnreadableError
 from backstay.tools.rule_check import RuleCheck
 from backstay.workflows.contracts import Placed
 from backstay.workflows.workspace import Workspace
@@ -97,7 +97,7 @@ def _by_table(workspace: Workspace, runs: list[Run]) -> dict[tuple[str, TableNam
     for run in runs:
         source, contract = _source(run), run.placed.contract
         try:
-            with reader_of(source, workspace.settings.contracts.timeout_seconds) as reader:
+            with source.reader(workspace.settings.contracts.timeout_seconds) as reader:
                 for governed in filter(lambda table: table.rules, contract.tables):
                     table = reader.readable(governed.table, run.placed.schema).name
                     shares[source.name, table].append((run, governed))
@@ -113,7 +113,7 @@ def _check(workspace: Workspace, table: TableName, shares: list[Share], now: dat
     rules = [rule for _, governed in shares for rule in governed.rules]
     keys = next((governed.keys for _, governed in shares if governed.keys), ())
     try:
-        with reader_of(source, settings.timeout_seconds) as reader:
+        with source.reader(settings.timeout_seconds) as reader:
             rows = Rows(reader.readable(table.name, table.schema))
             check = RuleCheck(reader, rows, judge, keys, settings.samples)
             queries = [[rule] for rule in rules if isinstance(rule.test, Query)]
@@ -140,7 +140,7 @@ def _note_conflicts(table: TableName, shares: list[Share]) -> None:
             runs[key].matters.append(Matter(MatterKind.RULES_CONFLICT, ours.clause, message))
 
 
-def _source(run: Run) -> Source:
+def _source(run: Run) -> Origin:
     if run.placed.source is None:
         raise InputError(run.placed.homeless)
     return run.placed.source

@@ -11,10 +11,10 @@ from backstay.checks.contracts.reading import read_contract
 from backstay.checks.contracts.side_files import Keepers, read_owners, read_waivers
 from backstay.domain.contract import Clause, Contract, Governed, Note, NoteKind
 from backstay.domain.errors import InputError
-from backstay.domain.repair import Tier
 from backstay.domain.result import Waiver
 from backstay.domain.schema import TableName
 from backstay.settings import ContractSettings, read_text
+from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 
 T = TypeVar("T")
@@ -29,7 +29,7 @@ class Placed:
 
     key: str
     contract: Contract
-    source: Source | None = None
+    source: Origin | None = None
     schema: str = "public"
     # Why it has no source.
     skipped: str | None = None
@@ -83,17 +83,8 @@ class Library:
         path = self.settings.suppressions or self._side_file("suppressions")
         return _read(read_waivers, path) if path else []
 
-    def placed(self, sources: Sequence[Source]) -> list[Placed]:
-        return [_place(key, contract, sources) for key, contract in self.contracts.items()]
-
-    def tiers(self, sources: Sequence[Source], source: str, table: TableName) -> list[Tier]:
-        return [
-            governed.tier
-            for each in self.placed(sources)
-            if each.source and each.source.name == source
-            for governed in each.governing(table)
-            if governed.tier
-        ]
+    def placed(self, origins: Sequence[Origin]) -> list[Placed]:
+        return [_place(key, contract, origins) for key, contract in self.contracts.items()]
 
     def _side_file(self, name: str) -> Path | None:
         found = [path for path in _yaml_files(self.settings.folder) if path.stem.lower() == name]
@@ -150,22 +141,31 @@ def _read(reader: Callable[[str, str], T], path: Path) -> T:
         raise InputError(f"{error}.") from None
 
 
-def _place(key: str, contract: Contract, sources: Sequence[Source]) -> Placed:
-    """A contract's own host is never connected to: it only picks among the sources."""
-    servers = [server for server in contract.servers if server.is_postgres]
+def _place(key: str, contract: Contract, origins: Sequence[Origin]) -> Placed:
+    """A contract's own host is never connected to: it only picks among the sources and lakes."""
     if not contract.is_in_force:
         return Placed(key, contract, skipped=f"its status is {contract.status}")
-    if contract.servers and not servers:
-        return Placed(key, contract, skipped="none of its servers is PostgreSQL")
-    if not servers and len(sources) == 1:
-        return Placed(key, contract, sources[0])
-    pairs = [(server, source) for server in servers for source in sources]
-    fitting = [p for p in pairs if p[0].name.lower() == p[1].name] or [
-        (server, source) for server, source in pairs if server.database == source.database
+    sources = [origin for origin in origins if isinstance(origin, Source)]
+    if not contract.servers and len(sources or origins) == 1:
+        return Placed(key, contract, (sources or origins)[0])
+    # ODCS has had a type for Iceberg only since 3.2.
+    pairs = [
+        (server, origin)
+        for server in contract.servers
+        for origin in origins
+        if server.is_postgres == (origin in sources)
     ]
+    fitting = [p for p in pairs if p[0].name.lower() == p[1].name] or [
+        (server, origin)
+        for server, origin in pairs
+        if server.database == (origin.database if isinstance(origin, Source) else origin.name)
+    ]
+    if contract.servers and not (fitting or any(s.is_postgres for s in contract.servers)):
+        why = "none of its servers is PostgreSQL, or has the name of a lake in the settings"
+        return Placed(key, contract, skipped=why)
     production = [p for p in fitting if (p[0].environment or "").lower().startswith("prod")]
-    places = {(source.name, server.schema): source for server, source in production or fitting}
+    places = {(origin.name, server.schema): origin for server, origin in production or fitting}
     if len(places) != 1:
         return Placed(key, contract)
-    ((_, schema), source) = places.popitem()
-    return Placed(key, contract, source, schema or "public")
+    ((_, schema), origin) = places.popitem()
+    return Placed(key, contract, origin, schema or "public")

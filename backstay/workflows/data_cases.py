@@ -1,4 +1,4 @@
-"""The cases of contracts and gates. They have no repair to choose, so they go to a person."""
+"""The cases of contracts, goals and gates. The agents get those whose rows can be quarantined."""
 
 import secrets
 from collections.abc import Sequence
@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from backstay.checks.reach import with_reach
 from backstay.domain.case import BACKSTAY, OPENED, Case, Check, Status
 from backstay.domain.finding import Finding
+from backstay.domain.investigation import Investigation
 from backstay.domain.schema import TableName
 from backstay.tools.store import Store
 
@@ -19,8 +20,12 @@ def keep_open(
     place: tuple[str, TableName],
     findings: Sequence[Finding],
     reason: str,
+    can_move_rows: bool = False,
 ) -> Case:
-    """The case that answers for these findings, made or brought up to date."""
+    """The case that answers for these findings, made or brought up to date.
+
+    Unless a playbook can move its rows, it goes to a person, with this reason.
+    """
     protection, cases = store.protection_map(), store.cases.current_about(check, about)
     # The rule has said in advance how severe it is, so the models do not raise that.
     reached = tuple(replace(f, models=with_reach(f, protection).models) for f in findings)
@@ -32,11 +37,19 @@ def keep_open(
         known = None
     if known:
         case = replace(known, findings=reached)
+        is_new = case.signature != known.signature or known.status is Status.APPLIED
+        if is_new and (can_move_rows or known.status is not Status.ESCALATED):
+            case = replace(case, investigation=Investigation())
+            status = Status.INVESTIGATING if can_move_rows else Status.ESCALATED
+            case = case.moved(
+                status, BACKSTAY, f"Now it is: {case.title}." if can_move_rows else reason
+            )
     else:
         case = Case(
             secrets.token_hex(6), *place, datetime.now(UTC), reached, check=check, about=about
         )
-        case = case.noting(BACKSTAY, OPENED, case.title).moved(Status.ESCALATED, BACKSTAY, reason)
+        case = case.noting(BACKSTAY, OPENED, case.title)
+        case = case if can_move_rows else case.moved(Status.ESCALATED, BACKSTAY, reason)
     if protection:
         models = tuple(protection.model(model.urn) for model in case.affected)
         case = replace(case, dataset=protection.table(*place) or case.dataset, models=models)

@@ -20,7 +20,8 @@ from backstay.tools.datahub.catalog import Catalog, open_catalog
 from backstay.tools.datahub.columns import columns_used
 from backstay.tools.datahub.lineage import Lineage, read_lineage
 from backstay.tools.datahub.models import owner_urns, production_models, read_owners
-from backstay.tools.datahub.urns import entity_type, is_postgres, key, short_name
+from backstay.tools.datahub.urns import entity_type, is_iceberg, is_postgres, key, short_name
+from backstay.tools.iceberg.lake import Lake, configured_lakes
 from backstay.tools.postgres.source import Source, configured_sources
 from backstay.workflows.workspace import Workspace
 
@@ -34,24 +35,41 @@ def discover(workspace: Workspace) -> ProtectionMap:
     before = workspace.store.protection_map()
     protected = {table.urn for table in before.tables} if before else set()
     with open_catalog(settings.datahub) as catalog:
-        found = build_map(catalog, settings.discovery, sources, protected)
+        found = build_map(
+            catalog, settings.discovery, sources, protected, configured_lakes(settings)
+        )
     found = replace(found, made_with=workspace.map_settings)
     workspace.store.save_protection_map(found)
     return found
 
 
 def build_map(
-    catalog: Catalog, settings: DiscoverySettings, sources: Sequence[Source], protected: set[str]
+    catalog: Catalog,
+    settings: DiscoverySettings,
+    sources: Sequence[Source],
+    protected: set[str],
+    lakes: Sequence[Lake] = (),
 ) -> ProtectionMap:
     urns = production_models(catalog, settings)
     lineage = read_lineage(catalog, urns)
-    owned = [entity for urn, entity in lineage.entities.items() if is_postgres(urn) or urn in urns]
+    owned = [
+        entity
+        for urn, entity in lineage.entities.items()
+        if is_postgres(urn) or is_iceberg(urn) or urn in urns
+    ]
     owners = read_owners(catalog, (owner for entity in owned for owner in owner_urns(entity)))
-    mapping = _Mapping(lineage, sources, owners, protected)
+    mapping = _Mapping(lineage, sources, lakes, owners, protected)
     for urn in urns:
         mapping.trace(urn)
     models = tuple(Model(urn, short_name(urn), mapping.owners_of(urn)) for urn in urns)
-    return ProtectionMap(datetime.now(UTC), models, mapping.tables(), tuple(mapping.uncovered))
+    tables, names = mapping.tables(), {lake.name for lake in lakes}
+    return ProtectionMap(
+        datetime.now(UTC),
+        models,
+        tuple(table for table in tables if table.source not in names),
+        tuple(mapping.uncovered),
+        lake_tables=tuple(table for table in tables if table.source in names),
+    )
 
 
 class _Mapping:
@@ -59,11 +77,12 @@ class _Mapping:
         self,
         lineage: Lineage,
         sources: Sequence[Source],
+        lakes: Sequence[Lake],
         owners: dict[str, Owner],
         protected: set[str],
     ) -> None:
         self._lineage, self._sources, self._owners = lineage, sources, owners
-        self._protected = protected
+        self._lakes, self._protected = lakes, protected
         self._postgres_upstream = cache(self._find_postgres_upstream)
         self._table = cache(self._build_table)
         self._tables: dict[Place, ProtectedTable] = {}
@@ -84,6 +103,9 @@ class _Mapping:
         way_back = self._lineage.walk(model)
         used = columns_used(self._lineage, model)
         reached = [u for u in way_back if is_postgres(u) and u not in self._lineage.aliases]
+        reached += [
+            u for u in way_back if is_iceberg(u) and datasets.locate_in_lake(u, self._lakes)
+        ]
         if not reached:
             self.uncovered.append(Uncovered(model, self._why_untraced(way_back)))
         for urn in reached:
@@ -104,6 +126,10 @@ class _Mapping:
     def _build_table(self, urn: str) -> tuple[ProtectedTable | None, str | None]:
         """What to watch of a dataset, and any reason why it leaves a model uncovered."""
         entity = self._lineage.entities.get(urn, {})
+        if is_iceberg(urn) and (place := datasets.locate_in_lake(urn, self._lakes)):
+            columns = datasets.declared_columns(entity) if "schemaMetadata" in entity else ()
+            owners = self.owners_of(urn)
+            return ProtectedTable(place[0].name, place[1], urn, False, (), owners, columns), None
         is_view = datasets.is_view(entity)
         # Within a cycle, neither table is upstream of the other.
         upstream = [

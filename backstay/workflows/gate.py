@@ -8,6 +8,7 @@ from pathlib import Path
 
 from backstay.checks.contracts.side_files import waived
 from backstay.checks.gates import Subject
+from backstay.checks.gates.kpi import MOST_BATCHES
 from backstay.domain.batch import Batch, Gate, Verdict
 from backstay.domain.case import Entry
 from backstay.domain.contract import Move, NoteKind
@@ -24,6 +25,7 @@ from backstay.workflows.batch_alerts import close_cases, with_alerts, with_case
 from backstay.workflows.contracts import Library, Placed
 from backstay.workflows.decide import require_reason
 from backstay.workflows.gates import Gates, named_table, unjudged
+from backstay.workflows.load_quarantine import remainder_of, without_bad_rows
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -48,7 +50,7 @@ def gate(workspace: Workspace, name: str, batch_id: str) -> tuple[Batch, WriteBa
         now, earlier = datetime.now(UTC), store.batches.find(name, batch_id)
         batch = Batch(name, batch_id, earlier.first_at if earlier else now, now, ())
         try:
-            batch, table, applied = _judged(workspace, batch, source, library)
+            batch, table, applied = _judged(workspace, batch, earlier, source, library)
         except (InputError, UnavailableError) as error:
             # So that an advisory pipeline still stops nothing, and an enforced one tells people.
             subject, applied = Subject(source.name, table := named_table(pipeline)), []
@@ -96,7 +98,7 @@ def release(
 
 
 def _judged(
-    workspace: Workspace, batch: Batch, source: Source, library: Library
+    workspace: Workspace, batch: Batch, earlier: Batch | None, source: Source, library: Library
 ) -> tuple[Batch, TableName, list[Placed]]:
     """With the table that it is for, and the contracts that it was held to."""
     store, settings = workspace.store, workspace.settings.contracts
@@ -104,12 +106,13 @@ def _judged(
     if "folder" in settings.model_fields_set and not settings.folder.is_dir():
         raise InputError(f"The contracts' folder {settings.folder} does not exist.")
     is_configured = source.name in workspace.settings.sources
-    placed = library.placed(workspace.sources() if is_configured else [source])
+    placed = library.placed(workspace.configured if is_configured else [source])
     if lost := [each for each in placed if not (each.source or each.skipped)]:
         raise InputError(lost[0].homeless)
     contracts = [each for each in placed if each.source and each.source.name == source.name]
     scripts, waivers = _scripts(pipeline.sql), library.waivers()
-    history = store.batches.history(batch.pipeline, batch.first_at, pipeline.history)
+    most = max(pipeline.history, MOST_BATCHES if pipeline.kpis else 0)
+    history = store.batches.history(batch.pipeline, batch.first_at, most)
 
     def pinned_types(table: TableName) -> dict[str, str] | None:
         pinned = store.baselines.relations(source.name, [table]).get(table)
@@ -120,13 +123,20 @@ def _judged(
         gates = Gates(
             reader, pipeline, batch, contracts, scripts, history, pinned_types, settings.samples
         )
-        table, reports = gates.subject.table, gates.run()
+        table = gates.subject.table
+        # Judged again, the rows that were set aside would count as lost.
+        if earlier and earlier.remainder and earlier.remainder == remainder_of(reader, gates):
+            return replace(earlier, at=batch.at), table, []
+        reports = gates.run()
     waive = partial(waived, waivers=waivers, today=batch.at.date(), batch=batch.id)
     reports = tuple(replace(each, results=tuple(map(waive, each.results))) for each in reports)
     files = {r.clause.file for each in reports for r in each.results if r.clause}
     applied = [each for each in contracts if each.contract.file in files]
     notes = _notes(applied, pipeline)
-    return replace(batch, gates=reports, profile=gates.profile, notes=notes), table, applied
+    if earlier and earlier.quarantine:
+        notes += (f"An earlier run's rows are still in batch {earlier.quarantine} of quarantine.",)
+    batch = replace(batch, gates=reports, profile=gates.profile, notes=notes, kpis=gates.kpis)
+    return without_bad_rows(workspace, batch, source, gates), table, applied
 
 
 def _scripts(paths: Sequence[Path]) -> dict[str, str]:

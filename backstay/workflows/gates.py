@@ -1,14 +1,16 @@
 """The four gates, on one snapshot of a batch. Each has the figures of those before it."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import cached_property
 
 from backstay.checks.contracts.judge import Judge
 from backstay.checks.gates import Subject, intake, reconciliation, transformation
 from backstay.checks.gates.antipatterns import antipatterns
+from backstay.checks.gates.kpi import against_history
 from backstay.checks.own_query import QueryError
 from backstay.domain.batch import Batch, Gate, GateReport, Profile
 from backstay.domain.contract import Counted, Move, Rule
@@ -17,8 +19,9 @@ from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.settings import PipelineSettings
+from backstay.settings.contracts import KpiSettings
 from backstay.tools.layer import Layer
-from backstay.tools.postgres.reader import OutOfTimeError, Reader, Rows
+from backstay.tools.reader import OutOfTimeError, Reader, Rows
 from backstay.workflows.contracts import Placed
 
 _OF_SHAPE = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH, Kind.DUPLICATE_KEYS)
@@ -48,11 +51,13 @@ class Gates:
     contracts: Sequence[Placed]
     # The transformation's SQL, by file.
     scripts: Mapping[str, str]
-    history: Sequence[Profile]
+    # The sound batches, newest first.
+    history: Sequence[Batch]
     pinned_types: Callable[[TableName], Mapping[str, str] | None]
     samples: int
     # The input's, once it has been measured.
     profile: Profile | None = None
+    kpis: dict[str, float] = field(default_factory=dict)
 
     def run(self) -> tuple[GateReport, ...]:
         reports: list[GateReport] = []
@@ -85,7 +90,8 @@ class Gates:
         return Subject(self.reader.source.name, name)
 
     def _intake(self) -> Iterator[Result]:
-        layer, pipeline, history = self._input, self.pipeline, self.history
+        layer, pipeline = self._input, self.pipeline
+        history = [each.profile for each in self.history[: pipeline.history] if each.profile]
         subject, profile = Subject(self.subject.source, layer.rows.shape.name), layer.profile
         self.profile = profile
         critical = list(dict.fromkeys(map(layer.name_of, pipeline.critical_columns)))
@@ -188,18 +194,30 @@ class Gates:
         tables = {name: layer.rows for name, layer in layers.items()}
         for kpi in self.pipeline.kpis:
             try:
-                figures = [
-                    self.reader.own_figure(query, tables, {}) for query in (kpi.source, kpi.report)
-                ]
-                yield reconciliation.agreement(
-                    self.subject, Kind.KPI, figures[0], figures[1], kpi.tolerance_percent, kpi.name
-                )
+                yield from self._figure(kpi, tables)
             except OutOfTimeError:
                 raise
             except QueryError as error:
                 yield self.subject.unknown(Kind.KPI, error, name=kpi.name)
         if not self.pipeline.kpis:
             yield self.subject.not_set_up(Kind.KPI, "the pipeline has no kpis")
+
+    def _figure(self, kpi: KpiSettings, tables: dict[str, Rows]) -> Iterator[Result]:
+        reported = self.reader.own_figure(kpi.report, tables, {})
+        if kpi.source:
+            expected = self.reader.own_figure(kpi.source, tables, {})
+            yield reconciliation.agreement(
+                self.subject, Kind.KPI, expected, reported, kpi.tolerance_percent, kpi.name
+            )
+        if isinstance(reported, int | float | Decimal) and math.isfinite(reported):
+            value = self.kpis[kpi.name] = float(reported)
+            yield against_history(self.subject, kpi.name, value, self.batch, self.history)
+        elif not kpi.source:
+            raise QueryError("its query gave no number")
+
+    @property
+    def layers(self) -> list[Layer]:
+        return [self._input, *filter(None, [self._output])]
 
     @cached_property
     def _input(self) -> Layer:
@@ -215,9 +233,9 @@ class Gates:
         pipeline, shape = self.pipeline, self.reader.readable(table, "public")
         rows = Rows(shape)
         if pipeline.batch_column:
-            if not (field := shape.field(renamed(pipeline.batch_column))):
+            if not (found := shape.field(renamed(pipeline.batch_column))):
                 raise QueryError(f"{shape.name} has no column {renamed(pipeline.batch_column)}")
-            rows = Rows(shape, (field.name, self.batch.id))
+            rows = Rows(shape, (found.name, self.batch.id))
         names = dict.fromkeys([shape.name, *([self.subject.table] if is_last else [])])
         governed = [g for each in self.contracts for name in names for g in each.governing(name)]
         # A band for the whole table says nothing about one increment of it.
@@ -258,4 +276,4 @@ class Gates:
 def _is_filled_later(rule: Rule, batch: Shape, served: Shape) -> bool:
     """By a default, when the batch is published."""
     later = (served.field(name) for name in rule.columns if not batch.field(name))
-    return any(field and field.has_default for field in later)
+    return any(each and each.has_default for each in later)

@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import BACKSTAY, Case, Check, Status
 from backstay.domain.errors import BusyError, StoppedError, UnavailableError
 from backstay.domain.investigation import AgentName, Event, EventKind, Investigation, transcripts
 from backstay.domain.repair import Decision, Repair, Stage
 from backstay.tools.models import open_model
-from backstay.tools.postgres.source import Source
+from backstay.tools.origin import Origin
 from backstay.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -25,7 +25,7 @@ WAITING = [status for status in Status if status.awaits_agents]
 def take(
     workspace: Workspace,
     case_id: str,
-    source: Source,
+    source: Origin,
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
 ) -> bool:
@@ -84,7 +84,7 @@ def _end_turns(workspace: Workspace, case: Case, why: str) -> None:
 def _investigate(
     workspace: Workspace,
     case: Case,
-    source: Source,
+    source: Origin,
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
 ) -> bool:
@@ -95,7 +95,7 @@ def _investigate(
 
     def conclude(investigation: Investigation, status: Status, actor: str, reason: str) -> None:
         def change(now: Case) -> Case:
-            if now.status not in WAITING or now.signature != case.signature:
+            if now.status not in WAITING or _thread(now) != thread:
                 return now  # A person or a scan got there first.
             now = replace(now, investigation=investigation)
             if now.status is status and now.last_move.reason == reason:
@@ -141,12 +141,12 @@ def _investigate(
 def _context(
     workspace: Workspace,
     case: Case,
-    source: Source,
+    source: Origin,
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
 ) -> "Context":
     from backstay.agents.state import Context
-    from backstay.tools.case_tools import CaseTools
+    from backstay.workflows.row_cases import drift_tools, row_tools
 
     store, settings = workspace.store, workspace.settings.agents
 
@@ -160,16 +160,19 @@ def _context(
         repair = store.repairs.find(plan_id)
         return repair.decisions[-1] if repair and repair.stage is not Stage.PROPOSED else None
 
-    tools = CaseTools(case, source, store, workspace.say).registry(settings)
+    if case.check is Check.SCHEMA:
+        tools = drift_tools(workspace, source, case).registry(settings)
+    else:
+        tools = row_tools(workspace, source, case).registry()
     return Context(model, tools, settings, emit, decision_on, workspace.stopping)
 
 
 def _thread(case: Case) -> str:
-    return f"{case.id}-{case.signature}"
+    return f"{case.id}-{case.signature}" + "+" * case.quarantines
 
 
 def release(
-    workspace: Workspace, source: Source, repair: Repair, model: Callable[[], "LanguageModel"]
+    workspace: Workspace, source: Origin, repair: Repair, model: Callable[[], "LanguageModel"]
 ) -> None:
     """End a paused graph once its plan is approved, or drop it once its case has moved on."""
     store, case = workspace.store, workspace.store.cases.get(repair.case)

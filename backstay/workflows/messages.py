@@ -83,6 +83,7 @@ def _outcome(case: Case, occasion: Occasion, entry: Entry) -> Iterator[str]:
         yield f"A person needs to decide. {entry.reason}"
     elif found.plan:
         yield f"Fix: {found.plan.summary}"
+        yield from case.moves
         yield from (f"Hazard {hazard}" for hazard in found.plan.hazards)
         if case.status is Status.REVIEWED and not found.plan.is_manual:
             yield f"It waits for approval: backstay approve {found.plan.id}"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from backstay.domain.finding import ScanRecord
-from backstay.domain.protection import Model, ProtectionMap
+from backstay.domain.protection import Model, ProtectedTable, ProtectionMap
 from backstay.tools.datahub.urns import short_name
 from backstay.tools.store.listings import Exposure
 from backstay.workflows.workspace import Workspace
@@ -59,7 +59,11 @@ def overview(workspace: Workspace) -> Overview:
     if protection is None:
         return Overview((), None, scans, open_cases)
     gaps, exposures = _gaps(workspace, protection, scans), store.listings.exposures()
-    tables = Counter(route.model for table in protection.tables for route in table.routes)
+    tables = Counter(
+        route.model
+        for table in (*protection.tables, *protection.lake_tables)
+        for route in table.routes
+    )
     least, models = workspace.settings.notifications.min_severity, []
     for model in protection.models:
         exposure = exposures.get(model.urn)
@@ -103,7 +107,22 @@ def _gaps(
             continue
         for route in table.routes:
             gaps[route.model].append(reason)
+    for table in protection.lake_tables:
+        for reason in _goal_gaps(workspace, table):
+            for route in table.routes:
+                gaps[route.model].append(reason)
     return gaps
+
+
+def _goal_gaps(workspace: Workspace, table: ProtectedTable) -> list[str]:
+    """No scan watches an Iceberg table, so only its goals can vouch for it."""
+    health = workspace.store.goals.health(table.source, table.name)
+    if not (health and health.goals):
+        return [f"{table.name} has no goals in a contract, or they have not been checked"]
+    holds = timedelta(seconds=3 * workspace.settings.contracts.profile_seconds)
+    if health.profiled_at and health.profiled_at < datetime.now(UTC) - holds:
+        return [f"{table.name} has not been profiled lately"]
+    return [f"{table.name}, {g.goal.name}: {g.note}" for g in health.goals if g.score is None]
 
 
 def _urgency(item: ModelStanding) -> tuple[int, int, str]:

@@ -1,19 +1,22 @@
-"""Make, prove and store the recommended plan for each drifted table. Needs no model."""
+"""Make, prove and store the recommended plan for each case that can have one. Needs no model."""
 
 from dataclasses import dataclass, replace
+from functools import cache, partial
 
 from backstay.domain.case import Case, Check
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Unchecked
 from backstay.domain.plan import HazardKind, Plan, unaccepted
 from backstay.domain.repair import Repair, Stage
+from backstay.domain.schema import Relation
 from backstay.playbooks import plans_for
+from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 from backstay.tools.rehearsal import prove
 from backstay.tools.schema_watch import Inspection, inspect_source
 from backstay.tools.situation import situation_of
 from backstay.tools.store import Store
-from backstay.workflows.scan import check
+from backstay.workflows.scan import check_drift
 from backstay.workflows.workspace import Workspace
 
 
@@ -24,47 +27,55 @@ class Planned:
 
 
 def make_plans(
-    workspace: Workspace, source: str | None = None, table: str | None = None
+    workspace: Workspace,
+    source: str | None = None,
+    table: str | None = None,
+    *,
+    quarantines: bool = False,
 ) -> Planned:
-    sources = workspace.sources(source)
-    found = check(workspace, sources, discovers=source is None).scan
+    """With `quarantines`, rows that keep a type from being restored are to be set aside first."""
+    origins, store = workspace.origins(source), workspace.store
+    found = check_drift(workspace, origins, discovers=source is None).scan
     drifted = {(finding.source, finding.table) for finding in found.findings}
+    cases = [
+        case
+        for case in sorted(store.cases.open(), key=lambda case: -case.severity.rank)
+        if case.check in (Check.CONTRACT, Check.GOAL)
+        or (case.check is Check.SCHEMA and (case.source, case.table) in drifted)
+    ]
     if table is not None:
-        named, name = workspace.pinned_table(table, source)
-        drifted &= {(named.name, name)}
-    store, repairs, unchecked = workspace.store, [], list(found.unchecked)
-    for each in sources:
-        cases = [
-            case
-            for case in store.cases.open()
-            if case.check is Check.SCHEMA
-            and case.source == each.name
-            and (each.name, case.table) in drifted
-        ]
-        if not cases:
-            continue
-        inspection = inspect_source(each, store, store.protection_map())
-        for case in sorted(cases, key=lambda case: -case.severity.rank):
+        cases = _on_table(workspace, cases, table, source)
+    repairs, unchecked = [], list(found.unchecked)
+    for origin in origins:
+        inspect = cache(partial(_inspect, store, origin))
+        for case in (case for case in cases if case.source == origin.name):
             try:
-                repairs.append(record(store, case, _plan(workspace, each, case, inspection)))
+                if case.check is Check.SCHEMA:
+                    plan = _for_drift(workspace, origin, case, inspect(), quarantines)
+                elif not (plan := _for_rows(workspace, origin, case)).selection:
+                    continue
+                repairs.append(record(store, case, plan))
             except UnavailableError as error:
-                unchecked.append(Unchecked(each.name, case.table, str(error)))
+                unchecked.append(Unchecked(origin.name, case.table, str(error)))
     return Planned(tuple(repairs), tuple(unchecked))
 
 
 def record(store: Store, case: Case, plan: Plan, thread: str | None = None) -> Repair:
-    """The same plan, made again, keeps its decisions. An approval lapses if the hazards grew."""
+    """The same plan, made again, keeps its decisions. An approval lapses if it would do more."""
     with store.transaction():
         repair = store.repairs.find(plan.id)
-        if repair is None:
+        if repair is None and plan.selection:
+            repair = Repair(plan, case.id, case.source, case.findings, Relation(case.table), 0)
+        elif repair is None:
             pinned = store.baselines.relations(case.source, [case.table])[case.table]
             version = store.baselines.markers(case.source)[case.table].version
             repair = Repair(plan, case.id, case.source, case.findings, pinned, version)
         if not repair.is_open:
             return repair
+        has_grown = plan.rows_moved > repair.plan.rows_moved
         repair = replace(repair, plan=plan, thread=thread or repair.thread)
         if repair.stage is Stage.APPROVED and (
-            plan.vetoes or unaccepted(plan.hazards, repair.decisions[-1].hazards)
+            has_grown or plan.vetoes or unaccepted(plan.hazards, repair.decisions[-1].hazards)
         ):
             repair = replace(repair, stage=Stage.PROPOSED)
         store.repairs.save(repair)
@@ -73,10 +84,39 @@ def record(store: Store, case: Case, plan: Plan, thread: str | None = None) -> R
         return repair
 
 
-def _plan(workspace: Workspace, source: Source, case: Case, inspection: Inspection) -> Plan:
+def _on_table(workspace: Workspace, cases: list[Case], text: str, source: str | None) -> list[Case]:
+    """Only drift needs the table to be pinned."""
+    spelling = text.replace('"', "").lower()
+    named = [c for c in cases if spelling in (str(c.table).lower(), c.table.name.lower())]
+    if any(case.check is not Check.SCHEMA for case in named):
+        return named
+    found, table = workspace.pinned_table(text, source)
+    return [case for case in cases if (case.source, case.table) == (found.name, table)]
+
+
+def _inspect(store: Store, source: Origin) -> Inspection:
+    assert isinstance(source, Source)
+    return inspect_source(source, store, store.protection_map())
+
+
+def _for_drift(
+    workspace: Workspace, source: Origin, case: Case, inspection: Inspection, quarantines: bool
+) -> Plan:
+    assert isinstance(source, Source)
+    if quarantines:
+        from backstay.workflows.row_cases import drift_tools
+
+        if first := drift_tools(workspace, source, case).quarantine():
+            return first
     situation = situation_of(case, source, workspace.store, inspection)
     plans = plans_for(situation)
     if plans[0].statements:
         workspace.say(f"Rehearsing a repair of {case.table}")
     plan = prove(source, situation, plans[0], workspace.say)
     return replace(plan, steps=plans[-1].steps) if plan.violations else plan
+
+
+def _for_rows(workspace: Workspace, origin: Origin, case: Case) -> Plan:
+    from backstay.workflows.row_cases import row_tools
+
+    return row_tools(workspace, origin, case).recommended()

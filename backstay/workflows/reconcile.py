@@ -120,7 +120,7 @@ def _escalated_if_returned(store: Store, case: Case, known: Case | None) -> Case
     if known and known.status is not Status.APPLIED:
         new -= {finding.id for finding in known.findings}
     for repair in store.repairs.applied_on(case.source, case.table) if new else ():
-        if new & set(repair.plan.findings) - set(repair.plan.accepts):
+        if not repair.plan.selection and new & set(repair.plan.findings) - set(repair.plan.accepts):
             reason = f"The drift has returned after plan {repair.id} repaired it."
             case = replace(case, returned=True).moved(Status.ESCALATED, BACKSTAY, reason)
             return case.published() if case.dataset else case

@@ -16,6 +16,7 @@ _PRIORITIES = {Severity.CRITICAL: 0, Severity.HIGH: 1, Severity.MEDIUM: 2, Sever
 _TITLES = {
     Check.SCHEMA: "Schema drift in {case.title}",
     Check.CONTRACT: "Contract violated in {case.title}",
+    Check.GOAL: "{case.title}",
     Check.GATE: "Batch {case.about} is held for {case.title}",
 }
 _STAGES = {
@@ -78,6 +79,8 @@ def case_report(case: Case) -> str:
 
 def formatted_sql(plan: Plan) -> str:
     """One transaction: were it run piecemeal, a failure would leave the views dropped."""
+    if plan.selection:
+        return f"-- The rows that would move.\n{plan.selection.query};"
     statements = [
         "BEGIN",
         "SET LOCAL lock_timeout = '2s'",
@@ -123,8 +126,9 @@ def _facts(case: Case) -> Iterator[str]:
     if found.impact:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
-    if case.check is not Check.SCHEMA:
-        yield from [as_markdown(case.way_out), ""]
+    yield from _items(case.moves)
+    if case.check is not Check.SCHEMA and not found.reviews:
+        yield from [as_markdown(case.way_out), ""] if case.status.is_open else []
         return
     if found.plan and found.reviews and found.reviews[-1].approved:
         yield from _fix(found.plan, case)

@@ -5,6 +5,7 @@ from textwrap import shorten
 
 from backstay.domain.case import Case
 from backstay.domain.errors import RefusedError
+from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Repair, Stage
 from backstay.tools.registry import as_line
 from backstay.workflows.report import formatted_sql
@@ -32,6 +33,9 @@ def approval_request(repair: Repair, case: Case) -> list[Row]:
         "Cause": _first([cause], 1, ""),
         "Evidence": _first(evidence, _MAX_EVIDENCE, f"`backstay cases show {case.id}`"),
         "SQL": _first(plan.statements, _MAX_STATEMENTS, f"`backstay export {plan.id}`"),
+        "Rows": [f"`backstay export {plan.id}` gives the query for them."]
+        if plan.selection
+        else [],
         "Veto": [violation.message for violation in plan.violations],
         "Hazards": list(_hazards(repair)),
         "Warning": plan.warnings,
@@ -50,6 +54,8 @@ def migration(repair: Repair, *, undo: bool = False) -> str:
     plan = repair.plan
     if plan.violations:
         raise RefusedError(f"Plan {plan.id} is vetoed. {plan.violations[0].message}")
+    if plan.selection and not undo:
+        return f"-- Backstay plan {plan.id}. {as_line(plan.summary)}\n{formatted_sql(plan)}\n"
     if not (plan.statements and plan.undo):
         raise RefusedError(f"Plan {plan.id} holds no SQL.")
     notes = (
@@ -76,6 +82,8 @@ def _command(repair: Repair) -> Iterator[str]:
         return
     if plan.vetoes:
         yield "Correct those rows, which would make it fail. Then run `backstay plan` again."
+        if any(hazard.kind is HazardKind.UNCASTABLE_VALUES for hazard in plan.hazards):
+            yield "Or have them set aside first: backstay plan --quarantine"
     elif repair.stage is Stage.APPROVED:
         yield f"backstay apply {plan.id}"
     else:

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from backstay.domain.case import Case
+from backstay.domain.case import Case, Check
 from backstay.domain.errors import RefusedError, UnavailableError
 from backstay.domain.repair import Repair, Stage
 from backstay.tools.models import require_model
-from backstay.tools.postgres.source import Source
+from backstay.tools.origin import Origin
 from backstay.workflows.investigate import WAITING, Watcher, model_on_demand, release, take
-from backstay.workflows.scan import ScanReport, check
+from backstay.workflows.scan import ScanReport, check_drift
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -37,23 +37,33 @@ class Response:
     cases: tuple[Case, ...]
     repairs: Repairs
 
+    @property
+    def exit_code(self) -> int:
+        """A scan does not see the rows that the agents have looked into."""
+        has_rows = any(case.status.is_open and case.investigation.agents for case in self.cases)
+        return 1 if has_rows else self.report.exit_code
+
 
 def respond(
     workspace: Workspace, source: str | None = None, watcher: Watcher = lambda case, event: None
 ) -> Response:
     require_model(workspace.settings.model)
-    sources = {source.name: source for source in workspace.sources(source)}
+    sources = {origin.name: origin for origin in workspace.origins(source)}
     store, tried = workspace.store, set()
     resolved: tuple[Case, ...] = ()
     written = WriteBack()
     with model_on_demand(workspace) as model:
         for _ in range(_PASSES):
-            report = check(workspace, list(sources.values()), discovers=source is None)
+            report = check_drift(workspace, list(sources.values()), discovers=source is None)
             resolved += report.resolved
             waiting = [
                 case
                 for case in store.cases.with_status(WAITING)
-                if (case.source, case.table) in report.scan.checked
+                if case.source in sources
+                and (
+                    case.check is not Check.SCHEMA
+                    or (case.source, case.table) in report.scan.checked
+                )
                 and (case.id, case.signature) not in tried
             ]
             was_superseded = False
@@ -69,7 +79,7 @@ def respond(
     for each in sources.values():
         repairs += follow_decisions(workspace, each, store.repairs.awaited(each.name), model)
     if repairs.done:
-        report = check(workspace, list(sources.values()), discovers=source is None)
+        report = check_drift(workspace, list(sources.values()), discovers=source is None)
         resolved += (
             *(case for done in repairs.done for case in done.report.resolved),
             *report.resolved,
@@ -84,7 +94,7 @@ def respond(
 
 def follow_decisions(
     workspace: Workspace,
-    source: Source,
+    source: Origin,
     awaited: Iterable[Repair],
     model: Callable[[], "LanguageModel"],
 ) -> Repairs:
@@ -92,7 +102,7 @@ def follow_decisions(
     store, repairs = workspace.store, Repairs()
     for repair in awaited:
         from backstay.workflows.apply import apply_to, note_setback
-        from backstay.workflows.authorise import approve_by_tier
+        from backstay.workflows.autonomy import approve_by_tier
 
         try:
             if repair.stage is Stage.PROPOSED:

@@ -8,6 +8,7 @@ from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Scan, Unchecked
 from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.tools.datahub.catalog import is_configured
+from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, is_address
 from backstay.workflows.reconcile import reconcile
 from backstay.workflows.workspace import Workspace
@@ -20,12 +21,15 @@ class ScanReport:
     uncovered: tuple[Uncovered, ...] = ()
     resolved: tuple[Case, ...] = ()
     written: WriteBack = field(default_factory=WriteBack)
+    # There was no schema to look at, and none was expected.
+    is_skipped: bool = False
 
     @property
     def status(self) -> str:
         if self.scan.findings:
             return "drift"
-        return "incomplete" if self.scan.unchecked or not self.scan.checked else "clean"
+        is_empty = not (self.scan.checked or self.is_skipped)
+        return "incomplete" if self.scan.unchecked or is_empty else "clean"
 
     @property
     def exit_code(self) -> int:
@@ -64,6 +68,17 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
         )
     uncovered = protection.uncovered if protection and discovers else ()
     return ScanReport(total, uncovered, tuple(resolved), datahub)
+
+
+def check_drift(workspace: Workspace, origins: list[Origin], *, discovers: bool) -> ScanReport:
+    """For work that may be about rows alone, so that having no baseline is no mistake."""
+    sources = [origin for origin in origins if isinstance(origin, Source)]
+    is_pinned = set(workspace.store.baselines.sources()) & {source.name for source in sources}
+    has_map = discovers and is_configured(workspace.settings.datahub)
+    has_contracts = workspace.settings.contracts.folder.is_dir()
+    if sources and (is_pinned or has_map or not has_contracts):
+        return check(workspace, sources, discovers=discovers)
+    return ScanReport(Scan(), is_skipped=True)
 
 
 def check_source(

@@ -4,12 +4,14 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import BACKSTAY, Case, Check, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Severity
+from backstay.domain.investigation import Investigation
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import Relation
+from backstay.tools.origin import Origin
 from backstay.tools.postgres.executor import has_committed
 from backstay.tools.postgres.source import Source
 from backstay.tools.store.baselines import Pin
@@ -20,7 +22,7 @@ _PATIENCE_SECONDS = 15
 _LOCK_SECONDS = 5
 
 
-def settle_abandoned(workspace: Workspace, source: Source) -> None:
+def settle_abandoned(workspace: Workspace, source: Origin) -> None:
     """Those whose process is gone. One that cannot be settled now is left for the next run."""
     store = workspace.store
     for repair in store.repairs.in_flight(source.name):
@@ -28,10 +30,13 @@ def settle_abandoned(workspace: Workspace, source: Source) -> None:
             settle(workspace, source, store.repairs.get(repair.id))
 
 
-def settle(workspace: Workspace, source: Source, repair: Repair) -> Repair:
+def settle(workspace: Workspace, source: Origin, repair: Repair) -> Repair:
     """The caller holds the plan's lock, so nobody is still working on it."""
     if not repair.in_flight:
         return repair
+    if repair.plan.selection:
+        return _settle_quarantine(workspace, source, repair)
+    assert isinstance(source, Source)
     is_undo = repair.stage is Stage.UNDOING
     # A transaction is stored before it commits, so one that is not stored never did.
     commit, committed = repair.undo_commit if is_undo else repair.commit, None
@@ -53,6 +58,32 @@ def settle(workspace: Workspace, source: Source, repair: Repair) -> Repair:
             replace(repair, stage=Stage.APPLIED if is_undo else Stage.APPROVED)
         )
     return workspace.store.repairs.get(repair.id)
+
+
+def _settle_quarantine(workspace: Workspace, origin: Origin, repair: Repair) -> Repair:
+    """The plan's batch has the plan's id, and is on record only if its rows moved."""
+    from backstay.workflows.transfers import settle_table
+
+    store, is_undo = workspace.store, repair.stage is Stage.UNDOING
+    settle_table(workspace, origin, repair.table)
+    with store.transaction():
+        holding, case = store.holdings.find(repair.id), store.cases.get(repair.case)
+        if holding is None or is_undo != holding.transfers[-1].is_undo:
+            store.repairs.save(replace(repair, stage=Stage.APPLIED if is_undo else Stage.APPROVED))
+            return store.repairs.get(repair.id)
+        store.repairs.save(replace(repair, stage=Stage.UNDONE if is_undo else Stage.APPLIED))
+        if case.check is not Check.SCHEMA:
+            others = store.cases.current_about(case.check, case.about)
+            is_displaced = any(
+                (each.source, each.table) == (case.source, case.table) and each.id != case.id
+                for each in others
+            )
+            store.cases.save(_after(case, repair, is_displaced))
+        elif case.status.is_open and not is_undo:
+            reason = "The rows that stood in the way are in quarantine, so a repair can be planned."
+            case = replace(case, investigation=Investigation())
+            store.cases.save(case.moved(Status.INVESTIGATING, BACKSTAY, reason))
+    return store.repairs.get(repair.id)
 
 
 def _finish_when_readable(workspace: Workspace, source: Source, repair: Repair) -> None:
@@ -104,7 +135,7 @@ def _after(case: Case, repair: Repair, is_displaced: bool) -> Case:
     )
     if is_displaced:
         return case.noting(actor, Stage.UNDONE, reason)
-    # The drift is back, and its own case answers for it.
+    # What it answered is back, and its own case answers for it.
     return replace(case, current=True, findings=repair.findings).moved(
         Status.ESCALATED, actor, reason
     )

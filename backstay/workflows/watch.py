@@ -36,7 +36,8 @@ _GRACE_SECONDS = 25
 
 def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
     """Without `works`, cases are left to `backstay worker`."""
-    settings, sources = workspace.settings, workspace.sources()
+    settings = workspace.settings
+    sources = [origin for origin in workspace.origins() if isinstance(origin, Source)]
     require_channels(settings.notifications)
     if works:
         require_model(settings.model)
@@ -57,6 +58,7 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
         from backstay.workflows.mornings import mornings
 
         duties.append(Duty("watchdog", partial(mornings, workspace)))
+    duties.append(Duty("goals", partial(_sense, workspace)))
     duties.append(Duty("cases", partial(_follow_cases, workspace, scans)))
     if works and not settings.store.url:
         return [*duties, Duty("work", partial(_work_alone, workspace))]
@@ -66,7 +68,7 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
 
 def worker_duties(workspace: Workspace) -> list[Duty]:
     queue = _queue(workspace)
-    workspace.sources()
+    workspace.origins()
     require_model(workspace.settings.model)
     return [Duty("work", partial(_work_from, workspace, queue))]
 
@@ -113,10 +115,28 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         lasting = [item for item in found.unchecked if item.table in missed]
         missed = {item.table for item in found.unchecked}
         problem = f"{lasting[0].table} is unchecked: {lasting[0].reason}" if lasting else None
-        if not found.checked:
+        if not (found.checked or workspace.store.goals.all()):
             problem = f"Nothing is watched in {source.name}: no model reads it, nothing is pinned."
         soon = min(settings.scan_seconds, settings.retry_seconds)
         yield Rest(soon if found.unchecked else settings.scan_seconds, problem)
+
+
+def _sense(workspace: Workspace) -> Steps:
+    settings = workspace.settings.contracts
+    while True:
+        problems = []
+        if settings.folder.is_dir() or workspace.store.holdings.open():
+            from backstay.workflows.sense import sense
+
+            sensed = sense(workspace, if_due=True, writes=False)
+            problems = [*sensed.problems]
+            problems += [
+                f"{table.table}, {each.goal.name}: {each.note}"
+                for table in sensed.tables
+                for each in table.goals
+                if each.standing == "unchecked"
+            ]
+        yield Rest(settings.sweep_seconds, next(iter(problems), None))
 
 
 def _listen(workspace: Workspace, source: Source, scan: Duty) -> Steps:

@@ -81,7 +81,7 @@ def _run(
             f"There is no contract in {settings.contracts.folder}. Start one with `backstay "
             "contract draft TABLE`, or set folder under [contracts]."
         )
-    owners, waivers, chosen = library.owners(), library.waivers(), workspace.sources(only)
+    owners, waivers, chosen = library.owners(), library.waivers(), workspace.origins(only)
     runs = []
     for placed in library.placed(chosen):
         if only and not (placed.source or placed.skipped):

@@ -8,9 +8,12 @@ from functools import cached_property
 
 from backstay.domain.errors import InputError
 from backstay.domain.finding import stable_id
+from backstay.domain.quarantine import Holding
 from backstay.domain.repair import Repair
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
+from backstay.tools.iceberg.lake import configured_lakes
+from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, configured_sources, find_source
 from backstay.tools.schema_watch import RepeatedScans
 from backstay.tools.store import Store
@@ -48,8 +51,23 @@ class Workspace:
             for source in configured_sources(self.settings)
             for given in [source.settings]
         ]
+        places += [
+            (name, "", lake.platform_instance, lake.environment)
+            for name, lake in self.settings.lakes.items()
+        ]
         catalog = str(self.settings.datahub.url or self.settings.datahub.file)
         return stable_id(catalog, self.settings.discovery.model_dump(), sorted(places))
+
+    @property
+    def configured(self) -> list[Origin]:
+        return [*configured_sources(self.settings), *configured_lakes(self.settings)]
+
+    def origins(self, only: str | None = None) -> list[Origin]:
+        """The sources and the lakes, or the one given by name or URL."""
+        if only is None and self.settings.lakes:
+            return self.configured
+        named = [lake for lake in configured_lakes(self.settings) if lake.name == only]
+        return [*named] or [*self.sources(only)]
 
     def sources(self, only: str | None = None) -> list[Source]:
         """The configured sources, or the one given by name or URL."""
@@ -69,16 +87,15 @@ class Workspace:
             raise InputError(f"Say which source it is for, with {option}: one of {names}.")
         return source
 
-    def source_of(self, repair: Repair, given: str | None = None) -> Source:
-        """A plan runs only on the source that it was made for."""
-        if given is None and repair.source not in self.settings.sources:
-            raise InputError(
-                f"Plan {repair.id} is for {repair.source}. Give its URL with --source."
-            )
-        source = find_source(self.settings, given or repair.source)
-        if source.name != repair.source:
-            raise InputError(f"Plan {repair.id} is for {repair.source}, not for {source.name}.")
-        return source
+    def source_of(self, work: Repair | Holding, given: str | None = None) -> Origin:
+        """A plan runs only on the source that it was made for, and a batch goes back only there."""
+        what = f"{'Plan' if isinstance(work, Repair) else 'Batch'} {work.id} is for {work.source}"
+        if given is None and work.source not in {origin.name for origin in self.configured}:
+            raise InputError(f"{what}. Give its URL with --source.")
+        (origin,) = self.origins(given or work.source)
+        if origin.name != work.source:
+            raise InputError(f"{what}, not for {origin.name}.")
+        return origin
 
     def pinned_table(self, text: str, only: str | None = None) -> tuple[Source, TableName]:
         """The one pinned table that `schema.table`, or a bare `table`, means."""

@@ -10,7 +10,6 @@ from backstay.domain.incident import Incident
 from backstay.tools.datahub.catalog import Catalog, is_configured, open_catalog
 from backstay.tools.datahub.incidents import read_state, write_incident
 from backstay.tools.datahub.urns import short_name, tag_urn
-from backstay.tools.postgres.source import configured_sources
 from backstay.workflows.notify import Notified, notify
 from backstay.workflows.workspace import Workspace
 
@@ -159,7 +158,7 @@ def _assertions(workspace: Workspace, catalog: Catalog, result: WriteBack) -> No
     pending = reports.pending_assertions()
     datasets = {
         (source.name, table): urn
-        for source in configured_sources(workspace.settings)
+        for source in workspace.configured
         if (
             tables := {
                 a.result.finding.table for a in pending if a.result.finding.source == source.name

@@ -10,11 +10,15 @@ from pathlib import Path
 
 import psutil
 import pytest
+from pyiceberg.catalog import load_catalog
 
 from backstay.app.demo import Drift
+from backstay.settings import DataHubSettings
+from backstay.tools.datahub.catalog import open_catalog
 from backstay.tools.postgres.server import throwaway_server
 from tests.support import ROOT
-from tests.support.scripted_model import Status, reject
+from tests.support.scripted_model import Status, choose, reject
+from tests.support.tables import sql_catalog
 
 SMALL_MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 AGENTS = {"Detector", "RootCauseAnalyst", "ImpactAssessor", "FixAuthor", "Reviewer"}
@@ -153,3 +157,41 @@ def test_the_contracts_story_has_a_clean_morning_violations_and_a_stopped_load(c
     assert [each["verdict"] for each in story["batches"]] == [*["RELEASED"] * 4, "QUARANTINED"]
     (case,) = story["cases"]
     assert (case["check"], case["incident"]["state"]) == ("gate", "ACTIVE") and children() == before
+
+
+def test_the_duplicate_surge_is_contained_on_iceberg_and_innocent_rows_go_back(
+    model, cli, tmp_path
+):
+    outcome = cli("demo", "--scenario", "duplicate-surge", "--keep", "kept", "--json")
+    assert outcome.code == 0, outcome.err
+    (case,) = outcome.json["cases"]
+    assert [finding["kind"] for finding in case["findings"]] == ["uniqueness"]
+    assert "a new writer, order-loader 2.4.0" in case["findings"][0]["note"]
+    assert (len(case["agents"]), case["plan"]["playbooks"]) == (5, ["quarantine_duplicates"])
+    assert (case["status"], case["incident"]["state"]) == ("resolved", "RESOLVED")
+    with load_catalog("lake", **sql_catalog(tmp_path / "kept")) as lake:
+        orders = lake.load_table("sales.orders")
+        held, ids = (
+            lake.load_table("sales.orders_quarantine").scan().count(),
+            orders.scan().to_arrow()["order_id"],
+        )
+    assert (held, len(ids) - len(ids.unique())) == (case["plan"]["quarantine"]["rows"] - 3, 3)
+    with open_catalog(DataHubSettings(file=tmp_path / "kept" / "datahub.db")) as datahub:
+        (stored,) = datahub.read([case["incident"]["urn"]], ["incidentInfo"]).values()
+    snapshots = [str(entry.snapshot_id) for entry in orders.history()[1:]]
+    for named in (*snapshots, "demand_forecast_12", "lifetime_value_4"):
+        assert named in stored["incidentInfo"]["description"]
+
+
+@pytest.mark.parametrize("choice", ["quarantine_uncastable", "hand_over"])
+def test_dirty_values_are_quarantined_before_the_type_is_restored(model, cli, choice):
+    model.answers["FixAuthor"] = [choose("restore_type"), choose(choice)]
+    outcome = cli("demo", "--scenario", "dirty-values", "--json")
+    assert outcome.code == 0, outcome.err
+    (case,) = outcome.json["cases"]
+    assert (case["status"], case["incident"]["state"]) == ("resolved", "RESOLVED")
+    assert "had 120,042 rows, and has 120,000" in outcome.err
+    assert [
+        "42 rows quarantined" in case["quarantine"][0],
+        "30 rows corrected" in case["quarantine"][1],
+    ] == [True, True]

@@ -19,6 +19,11 @@ def stores(*kinds):
     return pytest.mark.parametrize("store", kinds, indirect=True)
 
 
+def back_ends(*kinds):
+    """Of "postgres", "iceberg" with a SQL catalog, and "rest"."""
+    return pytest.mark.parametrize("tables", kinds, indirect=True)
+
+
 def workspace():
     """As a command started here would have it."""
     return Workspace(load_settings())

@@ -15,7 +15,9 @@ from backstay.app.cli import (
     checks,
     contracts,
     demo,
+    goals,
     migrations,
+    quarantine,
     repairs,
     service,
     setup,
@@ -54,6 +56,9 @@ for command in (
     checks.validate,
     contracts.watchdog,
     contracts.gate,
+    goals.sense,
+    goals.report,
+    goals.escaped,
     migrations.check_migration,
     migrations.export_map,
     migrations.mcp,
@@ -63,6 +68,7 @@ for command in (
 app.add_typer(cases.app, name="cases")
 app.add_typer(contracts.contract, name="contract")
 app.add_typer(contracts.batches, name="batches")
+app.add_typer(quarantine.app, name="quarantine")
 app.add_typer(setup.audit, name="audit")
 
 

@@ -109,6 +109,7 @@ def case(item: Case) -> Document:
             "pending": incident.pending,
             "on_models": incident.on_models,
         },
+        "quarantine": item.moves,
         "data_lost": item.data_lost,
         "history": to_plain(item.history),
     }
@@ -127,7 +128,7 @@ def protection_map(found: ProtectionMap) -> Document:
                 "owners": to_plain(table.owners),
                 "routes": to_plain(table.routes),
             }
-            for table in found.tables
+            for table in (*found.tables, *found.lake_tables)
         ],
         "uncovered": list(map(_uncovered, found.uncovered)),
     }
@@ -159,6 +160,8 @@ def _plan(plan: Plan) -> Document:
         "status": plan.status,
         "summary": plan.summary,
         "statements": plan.statements,
+        "quarantine": plan.selection
+        and {key: getattr(plan.selection, key) for key in ("rows", "total", "confidence", "query")},
         "steps": plan.steps,
         "hazards": to_plain(plan.hazards),
         "warnings": plan.warnings,

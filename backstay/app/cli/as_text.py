@@ -52,6 +52,8 @@ def unchecked(items: Iterable[Unchecked]) -> None:
 
 
 def scan(report: ScanReport) -> None:
+    if report.is_skipped:
+        return
     findings(report.scan.findings)
     unchecked(report.scan.unchecked)
     for suppressed in report.scan.suppressed:
@@ -105,7 +107,7 @@ def case_outcome(case: Case) -> None:
             show(f"  Plan {plan.id} is {plan.status}. To see and approve it: backstay plan")
         if case.incident is None:
             show("  No incident: the table is on no model's lineage path in DataHub.")
-    elif case.check is not Check.SCHEMA:
+    elif case.check is not Check.SCHEMA and case.status is not Status.FAILED:
         show(f"  {case.way_out}")
     elif case.status is Status.ESCALATED and case.incident is None:
         show(f"  {case.history[-1].reason}")
@@ -127,6 +129,8 @@ def request(rows: Iterable[tuple[str, str]]) -> None:
 def outcome(done: "Done") -> str:
     repair, case = done.repair, done.case
     text = f"Plan {repair.id} is {repair.stage}, and case {case.id} is {case.status}."
+    if repair.plan.selection and case.moves:
+        text += f" {case.moves[-1]}"
     if case.data_lost and case.status is Status.APPLIED:
         text += " Data was lost, so it stays open until you run `backstay cases resolve`."
     return text
@@ -140,7 +144,7 @@ def done(result: "Done") -> None:
 
 def protection_map(found: ProtectionMap) -> None:
     reads: dict[str, list[str]] = {}
-    for table in found.tables:
+    for table in (*found.tables, *found.lake_tables):
         for route in table.routes:
             detail = "view" if table.is_view else ", ".join(route.columns) or "columns unknown"
             reads.setdefault(route.model, []).append(f"{table.name} in {table.source} ({detail})")
@@ -159,6 +163,8 @@ def protection_map(found: ProtectionMap) -> None:
         f"{count(len(found.models), 'production model')}, {len(gaps)} with gaps. Watching "
         f"{count(raw, 'raw source')} and {count(len(found.tables) - raw, 'view')}."
     )
+    if found.lake_tables:
+        show(f"Only a contract watches an Iceberg table. Models read {len(found.lake_tables):,}.")
     if not found.models:
         show("Check platforms, environments, tags and aliases under [discovery] in the settings.")
 

@@ -24,7 +24,7 @@ def scan(source: Source = None, json: Json = False) -> None:
 
 
 def respond(source: Source = None, model: Model = None, json: Json = False) -> None:
-    """Scan, have the agents investigate each drift, write incidents, and apply approved plans."""
+    """Scan, have the agents investigate each case, write incidents, and apply approved plans."""
     from backstay.app.cli import as_json, as_text
     from backstay.workflows.respond import respond
 
@@ -44,7 +44,7 @@ def respond(source: Source = None, model: Model = None, json: Json = False) -> N
             if case.status.is_open:
                 as_text.case_outcome(case)
         as_text.written(response.report.written)
-    raise typer.Exit(response.report.exit_code)
+    raise typer.Exit(response.exit_code)
 
 
 def validate(

@@ -47,6 +47,7 @@ def batch(found: Batch) -> Document:
         "release": found.release and to_plain(found.release),
         "notified": to_plain(found.told),
         "case": found.case,
+        "quarantine": found.quarantine,
         "notes": found.notes,
     }
 

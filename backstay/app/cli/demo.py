@@ -1,6 +1,7 @@
 """demo and demo-load."""
 
 import sys
+import time
 from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
 class Scenario(StrEnum):
     TYPE_DRIFT = "type-drift"
     CONTRACTS = "contracts"
+    DUPLICATE_SURGE = "duplicate-surge"
+    DIRTY_VALUES = "dirty-values"
 
 
 def demo(
@@ -32,27 +35,32 @@ def demo(
     port: Port = 8501,
     json: Json = False,
 ) -> None:
-    """Tell the whole story on a throwaway PostgreSQL and an embedded DataHub."""
+    """Tell the whole story on throwaway tables and an embedded DataHub."""
     from backstay.app.cli import as_json
     from backstay.app.demo.page import open_page
-    from backstay.app.demo.story import tell
+    from backstay.app.demo.story import dirty_values, type_drift
+    from backstay.app.demo.surge import duplicate_surge
 
     if ui and json:
         raise InputError("--ui serves a page until it is stopped, and has no JSON. Leave one out.")
+    if ui and scenario is not Scenario.TYPE_DRIFT:
+        raise InputError("--ui plays a drift. For this story, give --keep, then run `backstay ui`.")
     if scenario is Scenario.CONTRACTS:
-        if ui:
-            raise InputError(
-                "--ui plays a drift. For this story, give --keep, then run `backstay ui`."
-            )
         _contracts(workspace(model).settings, keep, json)
         return
     if ui:
         open_page(workspace(model).settings, keep, port)
         return
+    stories = {Scenario.DUPLICATE_SURGE: duplicate_surge, Scenario.DIRTY_VALUES: dirty_values}
     with redirect_stdout(sys.stderr if json else sys.stdout):
-        cases = tell(workspace(model).settings, keep)
+        started = time.monotonic()
+        case = stories.get(scenario, type_drift)(workspace(model).settings, keep)
+        seconds = time.monotonic() - started
+        show(f"\nDone in {seconds:.0f} s. Everything that was started has stopped.")
+        if keep:
+            show(f"To read the case: BACKSTAY_HOME={keep} backstay cases show {case.id}")
     if json:
-        show_json({"cases": list(map(as_json.case, cases))})
+        show_json({"cases": [as_json.case(case)]})
 
 
 def _contracts(settings: "Settings", keep: Path | None, json: bool) -> None:

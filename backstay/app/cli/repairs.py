@@ -23,16 +23,19 @@ Yes = Annotated[bool, typer.Option("--yes", help="Record your approval without a
 
 def plan(
     table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Only this table.")] = None,
+    quarantine: Annotated[
+        bool, typer.Option("--quarantine", help="First set aside rows that cannot be cast back.")
+    ] = False,
     source: Source = None,
     json: Json = False,
 ) -> None:
-    """Make and rehearse a plan for each drifted table. Changes nothing, and needs no model."""
+    """Make and rehearse a plan for each open case. Changes nothing, and needs no model."""
     from backstay.app.cli import as_json, as_text
     from backstay.workflows.plan import make_plans
     from backstay.workflows.request import approval_request
 
     here = workspace()
-    planned = make_plans(here, source, table)
+    planned = make_plans(here, source, table, quarantines=quarantine)
     if json:
         unchecked = list(map(as_json.unchecked, planned.unchecked))
         show_json({"plans": list(map(as_json.repair, planned.repairs)), "unchecked": unchecked})

@@ -15,6 +15,7 @@ _MODELS = {
     "fraud_detector_3": ("fraud_features", "risk-ml"),
     "churn_predictor_7": ("churn_features", "growth-ml"),
 }
+_LAKE_MODELS = {"demand_forecast_12": "supply-ml", "lifetime_value_4": "growth-ml"}
 _TABLE_OWNER = "data-platform"
 
 
@@ -49,24 +50,37 @@ def ingest(cluster: Cluster, datahub: DataHubSettings, scratch: Path) -> None:
 
 
 def register_models(catalog: Catalog) -> None:
-    def put(urn: str, aspect: str, value: Aspect) -> None:
-        catalog.update(urn, aspect, lambda stored: value)
-
-    def own(urn: str, team: str) -> None:
-        group = f"urn:li:corpGroup:{team}"
-        contacts = {"email": f"{team}@example.com", "slack": f"#{team}"}
-        put(group, "corpGroupInfo", {"admins": [], "members": [], "groups": [], **contacts})
-        put(urn, "ownership", {"owners": [{"owner": group, "type": "TECHNICAL_OWNER"}]})
-
     for name, (view, team) in _MODELS.items():
-        model = f"urn:li:mlModel:(urn:li:dataPlatform:mlflow,{name},PROD)"
-        run = f"urn:li:dataProcessInstance:train_{name}"
-        edge = {"destinationUrn": _dataset(f"features.{view}")}
-        put(run, "dataProcessInstanceInput", {"inputs": [], "inputEdges": [edge]})
-        put(model, "mlModelProperties", {"name": name, "trainingJobs": [run]})
-        put(model, "globalTags", {"tags": [{"tag": "urn:li:tag:mlflow_production"}]})
-        own(model, team)
-    own(_dataset("raw.payments"), _TABLE_OWNER)
+        _register(catalog, name, _dataset(f"features.{view}"), team)
+    _own(catalog, _dataset("raw.payments"), _TABLE_OWNER)
+
+
+def register_lake_models(catalog: Catalog, table: str) -> None:
+    dataset = f"urn:li:dataset:(urn:li:dataPlatform:iceberg,{table},PROD)"
+    _put(catalog, dataset, "datasetProperties", {"name": table.partition(".")[2]})
+    _own(catalog, dataset, _TABLE_OWNER)
+    for name, team in _LAKE_MODELS.items():
+        _register(catalog, name, dataset, team)
+
+
+def _register(catalog: Catalog, name: str, dataset: str, team: str) -> None:
+    model = f"urn:li:mlModel:(urn:li:dataPlatform:mlflow,{name},PROD)"
+    run, edge = f"urn:li:dataProcessInstance:train_{name}", {"destinationUrn": dataset}
+    _put(catalog, run, "dataProcessInstanceInput", {"inputs": [], "inputEdges": [edge]})
+    _put(catalog, model, "mlModelProperties", {"name": name, "trainingJobs": [run]})
+    _put(catalog, model, "globalTags", {"tags": [{"tag": "urn:li:tag:mlflow_production"}]})
+    _own(catalog, model, team)
+
+
+def _own(catalog: Catalog, urn: str, team: str) -> None:
+    group = f"urn:li:corpGroup:{team}"
+    contacts = {"email": f"{team}@example.com", "slack": f"#{team}"}
+    _put(catalog, group, "corpGroupInfo", {"admins": [], "members": [], "groups": [], **contacts})
+    _put(catalog, urn, "ownership", {"owners": [{"owner": group, "type": "TECHNICAL_OWNER"}]})
+
+
+def _put(catalog: Catalog, urn: str, aspect: str, value: Aspect) -> None:
+    catalog.update(urn, aspect, lambda stored: value)
 
 
 def _sink(datahub: DataHubSettings) -> dict[str, object]:

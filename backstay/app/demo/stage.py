@@ -33,18 +33,40 @@ LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 
 @contextmanager
+def demo_settings(
+    user: Settings, keep: Path | None, *, needs_model: bool = True
+) -> Iterator[Settings]:
+    """Of the user's settings only the model and the agents' limits: no catalog, store or route."""
+    if keep and keep.exists() and (keep.is_file() or any(keep.iterdir())):
+        raise InputError(f"{keep} is not an empty folder. Give --keep a new one.")
+    model = _choose_model(user.model) if needs_model else user.model
+    with tempfile.TemporaryDirectory(prefix="backstay-demo-") as scratch:
+        home = keep.absolute() if keep else Path(scratch, "home")
+        yield Settings.model_construct(
+            home=home,
+            datahub=DataHubSettings(file=home / "datahub.db"),
+            model=model,
+            agents=user.agents,
+            watch=WatchSettings(quiet_seconds=1),
+            contracts=ContractSettings(folder=home / "contracts"),
+        )
+
+
+@contextmanager
 def stage(
     user_settings: Settings, keep: Path | None, *, needs_model: bool = True
 ) -> Iterator[tuple[Workspace, Cluster]]:
-    if keep and keep.exists() and (keep.is_file() or any(keep.iterdir())):
-        raise InputError(f"{keep} is not an empty folder. Give --keep a new one.")
-    model = _choose_model(user_settings.model) if needs_model else user_settings.model
     with (
-        tempfile.TemporaryDirectory(prefix="backstay-demo-") as scratch,
+        demo_settings(user_settings, keep, needs_model=needs_model) as settings,
         throwaway_server(progress) as server,
     ):
-        cluster, home = Cluster(server.url()), keep.absolute() if keep else Path(scratch, "home")
-        workspace = Workspace(_settings(user_settings, model, cluster, home), progress)
+        cluster = Cluster(server.url())
+        urls = {
+            "url": cluster.url(database.MONITOR_ROLE),
+            "repair_url": cluster.url(database.ETL_ROLE),
+        }
+        sources = {"sources": {database.DATABASE: SourceSettings.model_validate(urls)}}
+        workspace = Workspace(settings.model_copy(update=sources), progress)
         workspace.store.generation()  # Creates the folder that the catalog goes into.
         load(workspace, cluster)
         chapter("Discovery")
@@ -88,17 +110,3 @@ def _choose_model(model: ModelSettings) -> ModelSettings:
     if model.name and model.name.startswith(LOCAL_MODEL.partition("-")[0]):
         show("A model this small is a demonstration: expect weak reasoning, and do not rely on it.")
     return model
-
-
-def _settings(user: Settings, model: ModelSettings, cluster: Cluster, home: Path) -> Settings:
-    """Of the user's settings only the model and the agents' limits: no catalog, store or route."""
-    urls = {"url": cluster.url(database.MONITOR_ROLE), "repair_url": cluster.url(database.ETL_ROLE)}
-    return Settings.model_construct(
-        home=home,
-        datahub=DataHubSettings(file=home / "datahub.db"),
-        sources={database.DATABASE: SourceSettings.model_validate(urls)},
-        model=model,
-        agents=user.agents,
-        watch=WatchSettings(quiet_seconds=1),
-        contracts=ContractSettings(folder=home / "contracts"),
-    )

@@ -1,110 +1,90 @@
-"""The story, told through the workflows that production uses."""
+"""The stories of a changed type: by itself, and with values that no longer cast."""
 
-import sys
 import textwrap
-import time
 from pathlib import Path
 
-import typer
-
-from backstay.app.cli import as_text
+from backstay.app.cli import as_text, goal_text
 from backstay.app.cli.output import show
-from backstay.app.demo import database
+from backstay.app.demo import database, steps
 from backstay.app.demo.database import Cluster
 from backstay.app.demo.stage import chapter, stage
-from backstay.domain.case import Case, Status
-from backstay.domain.errors import UnavailableError
+from backstay.domain.case import Case
 from backstay.domain.incident import IncidentState
-from backstay.settings import (
-    Settings,
-)
-from backstay.tools.datahub.catalog import open_catalog
-from backstay.workflows import authorise, decide
+from backstay.settings import Settings
+from backstay.workflows import quarantine
 from backstay.workflows.apply import apply
-from backstay.workflows.plan import make_plans
-from backstay.workflows.request import approval_request
-from backstay.workflows.respond import respond
 from backstay.workflows.workspace import Workspace
 
-_OPERATOR = "demo operator"
+_DIRTY_ROWS = """\
+INSERT INTO raw.payments
+SELECT 200000 + n, n, n, CASE WHEN n <= 30 THEN n || ',50' ELSE 'N/A' END, now()
+FROM generate_series(1, 42) AS n;"""
+_CORRECTION = "UPDATE payments SET amount = replace(amount, ',', '.');"
 
 
-def tell(user_settings: Settings, keep: Path | None = None) -> list[Case]:
-    started = time.monotonic()
+def type_drift(user_settings: Settings, keep: Path | None = None) -> Case:
     with stage(user_settings, keep) as (workspace, cluster):
-        chapter("A migration goes out")
-        before = database.largest_amount(cluster)
-        show(f"The role {database.ETL_ROLE} runs this, and creates the two views again:")
-        show(textwrap.indent(database.migrate(cluster).strip(), "  "), "cyan")
-        after = database.largest_amount(cluster)
-        show(f"Nothing fails. But the largest payment that the fraud model sees was {before},")
-        show(f"and is now {after!r}: amounts are compared as text.")
-
-        chapter("Five agents investigate")
-        cases = [_conclude(workspace, case) for case in _respond(workspace)]
-        cases = [_repair(workspace, cluster, case) for case in cases]
-    show(f"\nDone in {time.monotonic() - started:.0f} s. Everything that was started has stopped.")
-    if keep:
-        show(f"To read the case: BACKSTAY_HOME={keep} backstay cases show {cases[0].id}")
-    return cases
+        _migrate(cluster)
+        return _repair(workspace, cluster, steps.investigate(workspace))
 
 
-def _respond(workspace: Workspace) -> tuple[Case, ...]:
-    response = respond(workspace, watcher=as_text.event_printer())
-    chapter("The incident")
-    as_text.written(response.report.written)
-    return response.cases
+def dirty_values(user_settings: Settings, keep: Path | None = None) -> Case:
+    with stage(user_settings, keep) as (workspace, cluster):
+        _migrate(cluster)
+        show("Then a partner's feed sends what the old type would have refused:")
+        show(textwrap.indent(_DIRTY_ROWS, "  "), "cyan")
+        database.run(cluster, _DIRTY_ROWS)
+        case = steps.investigate(workspace)
+
+        chapter("The quarantine")
+        if not (repair := steps.approved_plan(workspace, case, quarantines=True)):
+            return workspace.store.cases.get(case.id)
+        before, done = database.count_payments(cluster), apply(workspace, repair.id)
+        show(as_text.outcome(done), "green")
+        show(f"raw.payments had {before:,} rows, and has {database.count_payments(cluster):,}.")
+        case = _repair(workspace, cluster, done.case)
+        if not case.status.is_open:
+            _correct(workspace, repair.id)
+        return workspace.store.cases.get(case.id)
 
 
-def _conclude(workspace: Workspace, case: Case) -> Case:
-    if case.status is Status.FAILED:
-        raise UnavailableError(f"The investigation failed. {case.history[-1].reason}")
-    if case.status is Status.ESCALATED:
-        show(f"The case is escalated. {case.history[-1].reason}", "yellow")
-        show(f"The demo publishes it as a person would: backstay cases publish {case.id}")
-        case, written = decide.publish(
-            workspace, case.id, actor=_OPERATOR, reason="The drift is real; a person picks the fix."
-        )
-        as_text.written(written)
-    if case.incident is None or case.incident.state is not IncidentState.ACTIVE:
-        raise UnavailableError("The incident could not be written; the reason is above.")
-    with open_catalog(workspace.settings.datahub) as datahub:
-        stored = datahub.read([case.incident.urn], ["incidentInfo"])[case.incident.urn]
-    incident = stored["incidentInfo"]
-    assignees = ", ".join(item["actor"] for item in incident["assignees"])
-    show(f"\nAs DataHub holds it: {incident['title']}", bold=True)
-    show(f"{incident['type']}, {incident['status']['state']}, priority {incident['priority']}")
-    show(f"Assigned to {assignees}")
-    as_text.report(incident["description"])
-    return case
+def _migrate(cluster: Cluster) -> None:
+    chapter("A migration goes out")
+    before = database.largest_amount(cluster)
+    show(f"The role {database.ETL_ROLE} runs this, and creates the two views again:")
+    show(textwrap.indent(database.migrate(cluster).strip(), "  "), "cyan")
+    after = database.largest_amount(cluster)
+    show(f"Nothing fails. But the largest payment that the fraud model sees was {before},")
+    show(f"and is now {after!r}: amounts are compared as text.")
 
 
 def _repair(workspace: Workspace, cluster: Cluster, case: Case) -> Case:
     chapter("Rehearsal and approval")
-    proposed = case.investigation.plan
-    if case.status is Status.REVIEWED and proposed and not proposed.is_manual:
-        repair = workspace.store.repairs.get(proposed.id)
-    else:
-        show("The agents left the repair to a person, who now runs: backstay plan")
-        (repair,) = make_plans(workspace).repairs
-    as_text.request(approval_request(repair, case))
-    if not sys.stdin.isatty():
-        show("There is no terminal to ask at, so the demo approves as its own operator.")
-    elif not typer.confirm("Approve this plan?", default=True, err=True):
-        authorise.reject(workspace, repair.id, actor=_OPERATOR, reason="Declined in the demo.")
-        show("Rejected. The database stays as it is, and the incident stays ACTIVE.")
+    if not (repair := steps.approved_plan(workspace, case)):
         return workspace.store.cases.get(case.id)
-    hazards = [hazard.kind for hazard in repair.plan.hazards]
-    authorise.approve(
-        workspace, repair.id, accept=hazards, actor=_OPERATOR, reason="Approved in the demo."
-    )
-
     chapter("The repair")
     show(f"The executor connects as the table's owner, {database.ETL_ROLE}, for one transaction.")
     done = apply(workspace, repair.id)
     as_text.done(done)
     largest = database.largest_amount(cluster)
     show(f"The largest payment that the fraud model sees is {largest} again.")
-    if done.case.incident is None or done.case.incident.state is not IncidentState.RESOLVED:
-        raise UnavailableError("The incident was not resolved; the reason is above.")
+    steps.require_incident(done.case, IncidentState.RESOLVED)
     return done.case
+
+
+def _correct(workspace: Workspace, batch: str) -> None:
+    chapter("A person reviews the rows")
+    holding = workspace.store.holdings.get(batch)
+    rows = quarantine.held_rows(workspace, holding, None, holding.held)
+    commas = ",".join(str(row.number) for row in rows if "," in (row.values["amount"] or ""))
+    show("Most only have a decimal comma. This runs on a copy of those, and they go back:")
+    show(f"  {_CORRECTION}", "cyan")
+    holding = quarantine.reinstate(
+        workspace,
+        batch,
+        rows=commas,
+        correction=_CORRECTION,
+        actor=steps.OPERATOR,
+        reason="Decimal commas.",
+    )
+    goal_text.holding(holding, quarantine.held_rows(workspace, holding, None, 3), None)

@@ -18,6 +18,8 @@ from backstay.workflows.dossier import Dossier
 from backstay.workflows.plan import make_plans
 from backstay.workflows.write_back import WriteBack
 
+_QUARANTINE = "Counts the rows that a quarantine would move, without the agents."
+
 
 def draw(visit: Visit, found: Dossier) -> None:
     case, repair = found.case, found.repair
@@ -46,7 +48,7 @@ def draw(visit: Visit, found: Dossier) -> None:
 
 def _plan(visit: Visit, found: Dossier, repair: Repair, reason: str) -> None:
     workspace, name, hazards = visit.workspace, visit.visitor.name, repair.plan.hazards
-    shown = stable_id(repair.id, *map(str, hazards))
+    shown = stable_id(repair.id, repair.plan.rows_moved, *map(str, hazards))
     can_approve = repair.stage is not Stage.APPROVED and not found.obstacle
     kinds = dict.fromkeys(hazard.kind for hazard in hazards if can_approve)
     taken = [k for k in kinds if st.checkbox(f"I accept the hazard `{k}`", key=f"{k} {shown}")]
@@ -89,11 +91,11 @@ def _others(visit: Visit, case: Case, reason: str) -> None:
     workspace, name = visit.workspace, visit.visitor.name
 
     def plan() -> Outcome:
-        planned = make_plans(workspace, case.source, str(case.table))
+        planned = make_plans(workspace, case.source, str(case.table), quarantines=True)
         if planned.repairs:
             return f"Made and rehearsed plan {planned.repairs[0].id}.", "good"
         reasons = [item.reason for item in planned.unchecked if item.table == case.table]
-        return next(iter(reasons), "The table has no drift that needs a plan."), "warn"
+        return next(iter(reasons), "No playbook applies to the table now."), "warn"
 
     def take() -> Outcome:
         done = accept(workspace, str(case.table), source=case.source, actor=name, reason=reason)
@@ -115,7 +117,19 @@ def _others(visit: Visit, case: Case, reason: str) -> None:
         "Dismiss": (partial(close, Status.DISMISSED), "It needs no action. The baseline stays."),
     }
     if case.check is not Check.SCHEMA:
-        choices = {"Dismiss": (choices["Dismiss"][0], "It needs no action. The rules stay.")}
+        meanings = {
+            Check.GATE: {"Dismiss": "It needs no action. The rules stay."},
+            Check.CONTRACT: {
+                "Make a plan": _QUARANTINE,
+                "Dismiss": "It needs no action. The rules stay.",
+            },
+            Check.GOAL: {
+                "Make a plan": _QUARANTINE,
+                "Resolve": "It was dealt with. Nothing is learned from it.",
+                "Dismiss": "This is normal, and Backstay learns that.",
+            },
+        }
+        choices = {name: (choices[name][0], text) for name, text in meanings[case.check].items()}
     elif not case.status.is_open:
         choices = {"Accept the change": choices["Accept the change"]}
     elif case.incident or not case.dataset:

@@ -14,7 +14,7 @@ from typing import Any, Literal
 import jinja2
 import streamlit as st
 
-from backstay.app.cli.output import count
+from backstay.app.cli.output import count, duration
 from backstay.app.ui.access import Visitor
 from backstay.domain.errors import BackstayError
 from backstay.tools.datahub.urns import page_of
@@ -42,7 +42,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters |= {"ago": _ago, "counted": count, "page_in": page_of}
+_templates.filters |= {"ago": _ago, "counted": count, "duration": duration, "page_in": page_of}
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import streamlit as st
 
 from backstay.app.cli.options import actor
-from backstay.app.ui import case, contracts, lists, live, overview
+from backstay.app.ui import case, contracts, goals, lists, live, overview
 from backstay.app.ui.access import Visitor, is_recent, signed_in
 from backstay.app.ui.parts import Visit, errors_shown, notice, render, show_outcome
 from backstay.workflows.workspace import Workspace
@@ -45,6 +45,9 @@ def draw(workspace: Workspace, toolbar: Callable[[], None] | None) -> None:
         st.Page(page(lists.history), title="History", url_path="history"),
         st.Page(page(contracts.contracts), title="Contracts", url_path="contracts"),
         st.Page(page(contracts.batches), title="Batches", url_path="batches"),
+        st.Page(page(goals.goals), title="Goals", url_path="goals"),
+        st.Page(page(goals.backlog), title="Quarantine", url_path="quarantine"),
+        st.Page(page(goals.held), title="Held rows", url_path="held", visibility="hidden"),
         st.Page(page(contracts.report), title="Report", url_path="report", visibility="hidden"),
         st.Page(page(contracts.batch), title="Batch", url_path="batch", visibility="hidden"),
         st.Page(page(case.page), title="Case", url_path="case", visibility="hidden"),

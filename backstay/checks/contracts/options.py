@@ -11,6 +11,9 @@ from backstay.domain.finding import Severity
 _QUESTIONS = ("wrongNumber", "reversible", "olderDataAcceptable")
 _NAMES = ["move", *_QUESTIONS, "severity", "nullEquivalents", "reviewDate", "tier"]
 _NAMES += ["timeZone", "weekdaysOnly", "lagDays"]
+_OF_TABLES = ["goals", "timeColumn", "period", "keep", "supersededBy"]
+_OF_TABLES += ["maxShare", "minConfidence", "protectedPartitions", "reviewDays"]
+_NAMES += _OF_TABLES
 
 SEVERITIES = {severity.value: severity for severity in Severity}
 # The words that ODCS suggests.
@@ -90,6 +93,11 @@ def near_misses(element: Value) -> list[tuple[Value, str]]:
         if (name := _name(entry)) not in _BY_FOLDED
         and (close := difflib.get_close_matches(name, _BY_FOLDED, 1, 0.85))
     ]
+
+
+def misplaced(element: Value) -> list[Value]:
+    """On a column or a rule: the properties that only a table or a contract can have."""
+    return [value for name, value in _own(element).items() if name in _OF_TABLES]
 
 
 def _own(element: Value) -> dict[str, Value]:

@@ -8,7 +8,8 @@ from pathlib import PurePath
 
 from backstay.checks.contracts import quality
 from backstay.checks.contracts.document import AmbiguousError, MistakeError, Value, read_document
-from backstay.checks.contracts.options import SEVERITIES, Options, near_misses, texts
+from backstay.checks.contracts.goals import goals_of, handling_of
+from backstay.checks.contracts.options import SEVERITIES, Options, misplaced, near_misses, texts
 from backstay.checks.contracts.quality import UnenforcedError
 from backstay.checks.contracts.references import Elements
 from backstay.checks.contracts.standard import mistakes_in
@@ -84,7 +85,12 @@ class _Reader:
         for name, table in elements.tables.items():
             given = inner[name].given.get("tier")
             tier = given.one_of({each.value: each for each in Tier}) if given else None
-            tables.append(Governed(name, _named_apart(self._rules[name]), _keys(table), tier))
+            governed = Governed(name, _named_apart(self._rules[name]), _keys(table), tier)
+            with self.noting():
+                governed = replace(governed, handling=handling_of(inner[name], elements, name))
+                goals = goals_of(inner[name], elements, name, governed.keys)
+                governed = replace(governed, goals=goals)
+            tables.append(governed)
         return Contract(
             root.file,
             root["name"].text or PurePath(root.file).name.partition(".")[0],
@@ -151,6 +157,9 @@ class _Reader:
         def add(clause: Value, kind: Kind, test: Test) -> None:
             self._add(table, names, clause, options, kind, test)
 
+        for given in misplaced(column):
+            message = f"{given.key} belongs on the table, and is not read on a column"
+            self.notes.append(Note(NoteKind.UNENFORCED, given.clause, message))
         names = (Elements.name_of(column),)
         add(column["name"], Kind.COLUMN_MISSING, Present())
         logical, physical = column["logicalType"], column["physicalType"]
@@ -250,9 +259,12 @@ def _named_apart(rules: list[Rule]) -> tuple[Rule, ...]:
 
 
 def _server(server: Value) -> Server:
-    details = (server[key].text or None for key in ("database", "schema", "environment"))
     return Server(
-        server["server"].text, server["type"].text.lower().startswith("postgres"), *details
+        server["server"].text,
+        server["type"].text.lower().startswith("postgres"),
+        (server["database"] or server["catalog"]).text or None,
+        (server["schema"] or server["namespace"]).text or None,
+        server["environment"].text or None,
     )
 
 

@@ -23,7 +23,7 @@ class Elements:
         return next(column for column in columns if self.name_of(column) == name)
 
     def columns_of(self, table: str, references: Value) -> tuple[str, ...]:
-        return tuple(self._column(table, _parts(each)[-1]) for each in references)
+        return tuple(self.column_named(table, _parts(each)[-1]) for each in references)
 
     def target(self, references: Value) -> tuple[str, tuple[str, ...]]:
         """A table that the contract does not describe is named as the database has it."""
@@ -36,7 +36,7 @@ class Elements:
                 message = "it leads to another file or into a column; write SCHEMA.TABLE.COLUMN"
                 raise UnenforcedError(references.clause, message)
             tables.add(table or ".".join(path))
-            columns.append(self._column(table, column) if table else column)
+            columns.append(self.column_named(table, column) if table else column)
         if len(tables) != 1:
             raise references.mistake("the columns under `to` must be of one table")
         return tables.pop(), tuple(columns)
@@ -47,13 +47,15 @@ class Elements:
             name, _, column = place.rpartition(".")
             is_only = not name and len(self.tables) == 1
             table = next(iter(self.tables)) if is_only else self._table(name)
-            is_table = is_only and self._table(column) and self._column(table, column) == column
-            yield ("", "") if is_table or not table else (table, self._column(table, column))
+            is_table = (
+                is_only and self._table(column) and self.column_named(table, column) == column
+            )
+            yield ("", "") if is_table or not table else (table, self.column_named(table, column))
 
     def _table(self, name: str) -> str:
         return next((key for key, table in self.tables.items() if _is_called(table, name)), "")
 
-    def _column(self, table: str, name: str) -> str:
+    def column_named(self, table: str, name: str) -> str:
         columns = self.tables[table]["properties"]
         return next((self.name_of(each) for each in columns if _is_called(each, name)), name)
 

@@ -6,13 +6,13 @@ from backstay.domain.schema import TableName
 from backstay.domain.watchdog import Assertion
 from backstay.tools.datahub.catalog import Aspect, Catalog
 from backstay.tools.datahub.datasets import urn_of
-from backstay.tools.postgres.source import Source
+from backstay.tools.origin import Origin
 
 _RESULTS = {True: "SUCCESS", False: "FAILURE", None: "ERROR"}
 
 
 def find_datasets(
-    catalog: Catalog, source: Source, tables: Collection[TableName]
+    catalog: Catalog, source: Origin, tables: Collection[TableName]
 ) -> dict[TableName, str]:
     """Leaves out those that DataHub does not have. An ingestion may have lower-cased the names."""
     spellings = {

@@ -1,4 +1,4 @@
-"""DataHub's PostgreSQL datasets as tables in configured sources."""
+"""DataHub's datasets as tables in the configured sources and lakes."""
 
 from collections.abc import Sequence
 
@@ -8,6 +8,8 @@ from backstay.domain.baseline import SchemaEdit
 from backstay.domain.schema import Column, DeclaredColumn, TableName
 from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
 from backstay.tools.datahub.urns import column_of, escape, key, unescape
+from backstay.tools.iceberg.lake import Lake
+from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 
 _TYPE_CLASSES = {
@@ -51,10 +53,25 @@ def locate(urn: str, entity: Entity, sources: Sequence[Source]) -> tuple[Source,
     return None
 
 
-def urn_of(source: Source, table: TableName, *, lower_case: bool = False) -> str:
+def locate_in_lake(urn: str, lakes: Sequence[Lake]) -> tuple[Lake, TableName] | None:
+    """The URN reads `[instance.]namespace.table`."""
+    _, name, environment = key(urn)
+    for lake in sorted(lakes, key=lambda lake: -len(_prefix(lake))):
+        namespace, _, table = name.removeprefix(_prefix(lake)).rpartition(".")
+        if (
+            namespace
+            and name.startswith(_prefix(lake))
+            and environment == lake.settings.environment
+        ):
+            return lake, TableName(namespace, table)
+    return None
+
+
+def urn_of(source: Origin, table: TableName, *, lower_case: bool = False) -> str:
     name = escape(f"{_prefix(source)}{table}")
     name = name.lower() if lower_case else name
-    return f"urn:li:dataset:(urn:li:dataPlatform:postgres,{name},{source.settings.environment})"
+    platform = "postgres" if isinstance(source, Source) else "iceberg"
+    return f"urn:li:dataset:(urn:li:dataPlatform:{platform},{name},{source.settings.environment})"
 
 
 def is_view(entity: Entity) -> bool:
@@ -113,6 +130,6 @@ def _type_class(column: Column) -> str:
     return next(matches, "Null")
 
 
-def _prefix(source: Source) -> str:
-    instance = source.settings.platform_instance
-    return f"{instance}.{source.database}." if instance else f"{source.database}."
+def _prefix(source: Origin) -> str:
+    parts = source.settings.platform_instance, isinstance(source, Source) and source.database
+    return "".join(f"{part}." for part in parts if part)

@@ -29,6 +29,10 @@ def is_postgres(urn: str) -> bool:
     return urn.startswith("urn:li:dataset:(urn:li:dataPlatform:postgres,")
 
 
+def is_iceberg(urn: str) -> bool:
+    return urn.startswith("urn:li:dataset:(urn:li:dataPlatform:iceberg,")
+
+
 def short_name(urn: str) -> str:
     if entity_type(urn) in ("dataset", "mlModel", "mlModelGroup"):
         return key(urn).name

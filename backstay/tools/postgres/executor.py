@@ -1,8 +1,9 @@
-"""The only code that changes a user's tables: one plan, in one transaction."""
+"""The only code that changes a user's tables: one piece of work, in one transaction."""
 
 import random
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import psycopg
 from psycopg import sql
@@ -10,7 +11,7 @@ from psycopg import sql
 from backstay.checks.fingerprint import fingerprint_of
 from backstay.checks.sql_safety import validate
 from backstay.domain.errors import RefusedError, UnavailableError
-from backstay.domain.plan import Hazard, Plan, Target, unaccepted
+from backstay.domain.plan import Hazard, Plan, Target, require_covered
 from backstay.domain.repair import Commit
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.catalog import read_relation
@@ -37,6 +38,18 @@ def execute(
     """Raises unless it has committed. After `before_commit`, ask `has_committed` to be sure."""
     if violations := validate(plan.script, plan.scope):
         raise RefusedError(f"The validator vetoes the plan. {violations[0].message}")
+
+    def repair(run: Run) -> None:
+        _carry_out(run, plan, accepted)
+        source.pin_settings(run.connection)
+        ((transaction,),) = run.connection.execute("SELECT pg_current_xact_id()::text")
+        before_commit(Commit(transaction, fingerprint_of(read_relation(run.connection, ends_as))))
+
+    transact(source, plan.target.table, repair)
+
+
+def transact(source: Source, table: TableName, work: Callable[["Run"], None]) -> None:
+    """Commits the work, which is begun again while others hold the locks that it needs."""
     attempts = source.settings.lock_attempts
     with source.connect(read_only=False) as connection:
         # A snapshot from before the lock would miss the rows that were written while we waited.
@@ -44,12 +57,7 @@ def execute(
         for _ in range(attempts):
             try:
                 with source.transaction(connection):
-                    _Run(source, connection).carry_out(plan, accepted)
-                    source.pin_settings(connection)
-                    ((transaction,),) = connection.execute("SELECT pg_current_xact_id()::text")
-                    before_commit(
-                        Commit(transaction, fingerprint_of(read_relation(connection, ends_as)))
-                    )
+                    work(Run(source, connection))
                 return
             except _BUSY:
                 time.sleep(random.uniform(*_PAUSE_SECONDS))
@@ -58,7 +66,7 @@ def execute(
                     raise
                 raise RefusedError(f"It was rolled back: {_why(source, error)}.") from error
     raise UnavailableError(
-        f"Other transactions kept {plan.target.table} or its views busy through {attempts} "
+        f"Other transactions kept {table} or its views busy through {attempts} "
         "attempts. Nothing was changed. Try again, or raise lock_attempts."
     )
 
@@ -79,65 +87,67 @@ def has_committed(source: Source, commit: Commit, table: TableName) -> bool | No
     return None if status == "in progress" else bool(status == "committed")
 
 
-class _Run:
+class Run:
     """One attempt, which holds its locks for at most `max_lock_seconds`."""
 
     def __init__(self, source: Source, connection: Connection) -> None:
-        self._source, self._connection = source, connection
-        self._deadline = float("inf")
+        self.source, self.connection = source, connection
+        self._deadline = time.monotonic() + source.settings.max_lock_seconds
 
-    def carry_out(self, plan: Plan, accepted: Sequence[Hazard]) -> None:
-        target = plan.target
-        # If this process hangs, the server frees the locks by itself.
-        self._set("idle_in_transaction_session_timeout", "10s")
-        self._lock(target)
-        self._deadline = time.monotonic() + self._source.settings.max_lock_seconds
-        self._limit_time()
-        live = read_relation(self._connection, target.table)
-        if fingerprint_of(live) != target.fingerprint:
-            raise RefusedError(STALE)
-        found = count_hazards(self._connection, target, self._limit_time)
-        self._limit_time()
-        if live:
-            found += surrounding_hazards(self._source, self._connection, plan, live, None)
-        if new := unaccepted(found, accepted):
-            raise RefusedError(
-                f"There is a hazard that the approval does not cover: {new[0]} "
-                "Run `backstay plan` again."
-            )
-        for statement in plan.statements:
-            # In binary mode the server refuses a text that holds a second statement.
-            self._connection.execute(statement.encode(), binary=True)
-            self._limit_time()
-
-    def _lock(self, target: Target) -> None:
+    def lock(self, target: Target, mode: str = "ACCESS EXCLUSIVE") -> None:
         lock = sql.SQL("LOCK TABLE {} IN {} MODE")
         table = sql.Identifier(target.table.schema, target.table.name)
+        # If this process hangs, the server frees the locks by itself.
+        self._set("idle_in_transaction_session_timeout", "10s")
         try:
             if target.is_table:
                 # This mode stops autovacuum, but no reader or writer, so it may wait longer.
                 self._set("lock_timeout", _MAINTENANCE_TIMEOUT)
-                self._connection.execute(lock.format(table, sql.SQL("SHARE UPDATE EXCLUSIVE")))
+                self.connection.execute(lock.format(table, sql.SQL("SHARE UPDATE EXCLUSIVE")))
             self._set("lock_timeout", _LOCK_TIMEOUT)
             for view in target.views:
                 # LOCK on a view would lock every table that it reads. This changes nothing.
                 name, schema = sql.Identifier(view.schema, view.name), sql.Identifier(view.schema)
-                self._connection.execute(
+                self.connection.execute(
                     sql.SQL("ALTER TABLE {} SET SCHEMA {}").format(name, schema)
                 )
             if target.is_table:
-                self._connection.execute(lock.format(table, sql.SQL("ACCESS EXCLUSIVE")))
+                self.connection.execute(lock.format(table, sql.SQL(mode)))
         except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):
             raise RefusedError(STALE) from None
+        self._deadline = time.monotonic() + self.source.settings.max_lock_seconds
+        self.limit_time()
 
-    def _limit_time(self) -> None:
+    def limit_time(self) -> None:
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise psycopg.errors.QueryCanceled
         self._set("statement_timeout", f"{max(1, round(left * 1000))}ms")
 
+    def fetch(self, query: sql.Composed) -> list[tuple[Any, ...]]:
+        self.limit_time()
+        cursor = self.connection.execute(query, binary=True)
+        return cursor.fetchall() if cursor.description is not None else []
+
     def _set(self, name: str, value: str) -> None:
-        self._connection.execute("SELECT set_config(%s, %s, true)", [name, value])
+        self.connection.execute("SELECT set_config(%s, %s, true)", [name, value])
+
+
+def _carry_out(run: Run, plan: Plan, accepted: Sequence[Hazard]) -> None:
+    target, connection = plan.target, run.connection
+    run.lock(target)
+    live = read_relation(connection, target.table)
+    if fingerprint_of(live) != target.fingerprint:
+        raise RefusedError(STALE)
+    found = count_hazards(connection, target, run.limit_time)
+    run.limit_time()
+    if live:
+        found += surrounding_hazards(run.source, connection, plan, live, None)
+    require_covered(found, accepted)
+    for statement in plan.statements:
+        # In binary mode the server refuses a text that holds a second statement.
+        connection.execute(statement.encode(), binary=True)
+        run.limit_time()
 
 
 def _why(source: Source, error: psycopg.Error) -> str:

@@ -3,21 +3,24 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
 from importlib.resources import files
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 from pydantic import SecretStr
 
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.domain.repair import Tier
 from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression
 from backstay.settings import Settings, SourceSettings
+from backstay.tools.origin import Origin, matches
+
+if TYPE_CHECKING:
+    from backstay.tools.mover import Mover
+    from backstay.tools.reader import Reader
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -46,8 +49,7 @@ def read_sql(name: str) -> bytes:
 
 
 @dataclass(frozen=True)
-class Source:
-    name: str
+class Source(Origin):
     settings: SourceSettings = field(repr=False)
 
     @property
@@ -79,10 +81,15 @@ class Source:
         password = parameters.pop("password", None)
         return psycopg.conninfo.make_conninfo(**parameters), password
 
-    def tier(self, table: TableName) -> Tier:
-        """Of several patterns that match, the strictest."""
-        tiers = [tier for pattern, tier in self.settings.tiers.items() if matches(table, pattern)]
-        return min(tiers, key=list(Tier).index, default=self.settings.tier)
+    def reader(self, seconds: float) -> AbstractContextManager["Reader"]:
+        from backstay.tools.postgres.reader import reader_of
+
+        return reader_of(self, seconds)
+
+    def mover(self, seconds: float) -> "Mover":
+        from backstay.tools.postgres.quarantine import PostgresMover
+
+        return PostgresMover(self, seconds)
 
     @contextmanager
     def connect(self, *, read_only: bool = True) -> Iterator[Connection]:
@@ -116,11 +123,6 @@ class Source:
     def reading(self) -> Iterator[Connection]:
         with self.connect() as connection, self.transaction(connection):
             yield connection
-
-
-def matches(table: TableName, pattern: str) -> bool:
-    """In any letter case, so that a slip of case cannot leave a table out of `observe`."""
-    return fnmatchcase(str(table).lower(), pattern.replace('"', "").lower())
 
 
 def explain(error: psycopg.Error) -> str:

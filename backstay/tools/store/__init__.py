@@ -14,6 +14,8 @@ from backstay.tools.store.batches import Batches
 from backstay.tools.store.cases import Cases
 from backstay.tools.store.database import Database
 from backstay.tools.store.deliveries import Deliveries
+from backstay.tools.store.goals import Goals
+from backstay.tools.store.holdings import Holdings
 from backstay.tools.store.listings import Listings
 from backstay.tools.store.outbox import Outbox
 from backstay.tools.store.repairs import Repairs
@@ -40,6 +42,8 @@ class Store:
         self.activity = Activity(self.database)
         self.reports = Reports(self.database)
         self.batches = Batches(self.database)
+        self.goals = Goals(self.database)
+        self.holdings = Holdings(self.database)
         self._parsed_map: tuple[int, ProtectionMap] | None = None
 
     def generation(self) -> int:

@@ -4,7 +4,7 @@ from datetime import datetime
 
 from sqlalchemy import ColumnElement, func, select
 
-from backstay.domain.batch import Batch, Profile
+from backstay.domain.batch import Batch
 from backstay.domain.errors import InputError
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.database import Database, stamp
@@ -36,10 +36,10 @@ class Batches:
             total = connection.scalar(select(func.count()).select_from(batches)) or 0
             return self._newest(PAGE_SIZE, skip=(number - 1) * PAGE_SIZE), total
 
-    def history(self, pipeline: str, before: datetime, most: int) -> list[Profile]:
-        """Of the sound batches, newest first."""
+    def history(self, pipeline: str, before: datetime, most: int) -> list[Batch]:
+        """The sound batches, newest first."""
         earlier = batches.c.pipeline == pipeline, batches.c.first_at < stamp(before)
-        return [b.profile for b in self._newest(most, *earlier, batches.c.is_sound) if b.profile]
+        return self._newest(most, *earlier, batches.c.is_sound)
 
     def save(self, batch: Batch) -> None:
         row = {

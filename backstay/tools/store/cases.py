@@ -1,6 +1,7 @@
 """Cases, and the events of their investigations."""
 
 from collections.abc import Callable, Collection
+from datetime import datetime
 
 from sqlalchemy import ColumnElement, select
 
@@ -46,6 +47,9 @@ class Cases:
 
     def on_table(self, source: str, table: TableName) -> list[Case]:
         return self._where(*at(cases, source, table))
+
+    def moved_since(self, moment: datetime) -> list[Case]:
+        return self._where(cases.c.moved_at >= stamp(moment))
 
     def with_pending_incident(self) -> list[Case]:
         return self._where(cases.c.incident_pending)

@@ -7,7 +7,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, func, select
 
-from backstay.domain.case import CaseSummary, Status
+from backstay.domain.case import CaseSummary, Check, Status
 from backstay.domain.finding import Severity
 from backstay.domain.incident import IncidentState
 from backstay.domain.schema import TableName
@@ -114,4 +114,5 @@ def _summary(row: Row[Any]) -> CaseSummary:
         datetime.fromisoformat(row.moved_at),
         row.incident_state and IncidentState(row.incident_state),
         row.has_setback,
+        Check(row.found_by),
     )

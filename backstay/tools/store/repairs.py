@@ -39,6 +39,13 @@ class Repairs:
     def applied_on(self, source: str, table: TableName) -> list[Repair]:
         return self._where(*at(repairs, source, table), repairs.c.stage == Stage.APPLIED)
 
+    def decided_in(self, source: str) -> list[Repair]:
+        """Those that have got past being proposed."""
+        return self._where(repairs.c.source == source, repairs.c.stage != Stage.PROPOSED)
+
+    def of_cases_since(self, moment: datetime) -> list[Repair]:
+        return self._where(cases.c.id == repairs.c.case_id, cases.c.moved_at >= stamp(moment))
+
     def in_flight(self, source: str) -> list[Repair]:
         return self._where(repairs.c.source == source, _IN_FLIGHT)
 

@@ -15,7 +15,7 @@ from sqlalchemy import (
 )
 
 # The migration that these tables match.
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData()
 
@@ -207,5 +207,34 @@ batches = Table(
     Column("id", Text, primary_key=True),
     Column("first_at", Text, nullable=False, index=True),
     Column("is_sound", Boolean, nullable=False),
+    Column("document", Text, nullable=False),
+)
+
+goals = Table(
+    "goals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("document", Text, nullable=False),
+    # Apart, since it is large and only a profile needs it.
+    Column("series", Text),
+)
+
+holdings = Table(
+    "holdings",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("source", Text, nullable=False),
+    Column("schema_name", Text, nullable=False),
+    Column("table_name", Text, nullable=False),
+    Column("at", Text, nullable=False, index=True),
+    Column("state", Text, nullable=False, index=True),
+    Column("document", Text, nullable=False),
+)
+
+escapes = Table(
+    "escapes",
+    metadata,
+    Column("id", Integer, primary_key=True),
+    Column("at", Text, nullable=False),
     Column("document", Text, nullable=False),
 )

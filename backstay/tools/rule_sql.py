@@ -26,9 +26,9 @@ from backstay.domain.contract import (
     Rule,
     Timing,
 )
-from backstay.domain.shape import Field, Shape
-from backstay.tools.postgres.reader import Aggregate, column, identifier
+from backstay.domain.shape import Engine, Field, Shape
 from backstay.tools.postgres.rows import type_sql
+from backstay.tools.reader import Aggregate, column, identifier
 
 _BREAKS = {
     Operator.AT_LEAST: "<",
@@ -64,7 +64,7 @@ def breach_of(rule: Rule, field: Field) -> Breach:
     else:
         assert isinstance(test, MultipleOf)
         _require(is_number(field.type), field, "a number")
-        condition = sql.SQL("CAST({} AS numeric) % {} <> 0").format(value, test.step)
+        condition = sql.SQL("CAST({} AS {}) % {} <> 0").format(value, _exact(field), test.step)
     if blank := _is_blank(rule, field):
         return Breach(sql.SQL("({} AND NOT {})").format(condition, blank))
     return Breach(condition)
@@ -116,11 +116,15 @@ def orphans(
 def arrival(test: Timing, field: Field, zone: str, now: datetime) -> Aggregate:
     """The first row that a deadline was for, or else the newest. `zone` is for times with none."""
     _require(is_moment(field.type), field, "a date or a timestamp")
-    value, latest = column(field.name), _moment(now + _CLOCK_SKEW, field, zone)
+    value, latest = column(field.name), moment_literal(now + _CLOCK_SKEW, field, zone)
     condition, pick = sql.SQL("{} <= {} AND isfinite({})").format(value, latest, value), "max"
     if isinstance(test, LandedBy):
         first = test.first_moment(now)
-        since = sql.Literal(first.date()) if field.type == "date" else _moment(first, field, zone)
+        since = (
+            sql.Literal(first.date())
+            if field.type == "date"
+            else moment_literal(first, field, zone)
+        )
         condition, pick = sql.SQL("{} AND {} >= {}").format(condition, value, since), "min"
     picked = sql.SQL("({}({}) FILTER (WHERE {}))").format(sql.SQL(pick), value, condition)
     if field.type == "date":
@@ -150,7 +154,10 @@ def _not_allowed(test: Allowed, field: Field) -> sql.Composable:
         among = _is_among(field, sorted(test.values))
         parts.append(sql.SQL("(NOT {} AND {} IS NOT NULL)").format(among, column(field.name)))
     if test.pattern:
-        parts.append(sql.SQL("{} !~ {}").format(_text(field), _posix(test.pattern)))
+        if field.engine is Engine.POSTGRES:
+            parts.append(sql.SQL("{} !~ {}").format(_text(field), _posix(test.pattern)))
+        else:
+            parts.append(sql.SQL("NOT regexp_matches({}, {})").format(_text(field), test.pattern))
     return _any(parts)
 
 
@@ -160,7 +167,9 @@ def _is_among(field: Field, values: list[str]) -> sql.Composable:
     # As numeric, so that an integer column can be asked about 0.5 or 1e30.
     is_exact = is_number(field.type) and field.type not in FLOAT_DIGITS
     is_whole = all(re.fullmatch(r"-?\d{1,4}", value) for value in values)
-    kind = type_sql("numeric" if is_exact and not is_whole else unlimited(field.type))
+    kind = type_sql(unlimited(field.type))
+    if is_exact and (not is_whole or field.engine is Engine.DUCKDB):
+        kind = _exact(field)
     return sql.SQL("({} = ANY (CAST({} AS {}[])))").format(column(field.name), _array(values), kind)
 
 
@@ -169,9 +178,8 @@ def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
     bound: sql.Composable = sql.Literal(test.bound)
     if test.on_length:
         is_array = field.category == "A"
-        value = sql.SQL("cardinality({})" if is_array else "length({})").format(
-            value if is_array else _text(field)
-        )
+        counter = "cardinality" if is_array and field.engine is Engine.POSTGRES else "length"
+        value = sql.SQL("{}({})").format(sql.SQL(counter), value if is_array else _text(field))
         _require(not field.type.startswith("json"), field, "text or an array")
     elif isinstance(test.bound, datetime):
         _require(is_moment(field.type), field, "a date or a timestamp")
@@ -191,7 +199,7 @@ def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
     return breaks
 
 
-def _moment(moment: datetime, field: Field, zone: str) -> sql.Composable:
+def moment_literal(moment: datetime, field: Field, zone: str) -> sql.Composable:
     """For comparing with the column, which then needs no conversion in each row."""
     literal = sql.Literal(moment.astimezone(UTC))
     return (
@@ -203,6 +211,11 @@ def _posix(pattern: str) -> str:
     r"""ODCS takes ECMAScript's patterns, and PostgreSQL would read their \b as a backspace."""
     parts = pattern.split("\\\\")
     return "\\\\".join(part.replace(r"\b", r"\y").replace(r"\B", r"\Y") for part in parts)
+
+
+def _exact(field: Field) -> sql.SQL:
+    """DuckDB's bare numeric has only three decimals."""
+    return sql.SQL("numeric" if field.engine is Engine.POSTGRES else "numeric(38, 12)")
 
 
 def _text(field: Field) -> sql.Composable:

@@ -1,0 +1,94 @@
+"""The JSON of goals, quarantine and the report. Scripts depend on these keys."""
+
+from datetime import UTC, datetime
+
+from backstay.app.cli.as_json import Document
+from backstay.domain.goal import GoalHealth, TableHealth
+from backstay.domain.quarantine import Escape, Holding, Transfer
+from backstay.domain.schema import TableName
+from backstay.tools.documents import to_plain
+from backstay.workflows.scorecard import Scorecard
+
+
+def table(item: TableHealth) -> Document:
+    return _place(item.source, item.table) | {
+        "contract": item.contract,
+        "profiled_at": item.profiled_at and item.profiled_at.isoformat(),
+        "snapshot": item.sweep and item.sweep.snapshot,
+        "hints": [hint.signal.text for hint in item.hints],
+        "goals": list(map(_goal, item.goals)),
+        "case": item.case,
+    }
+
+
+def holding(item: Holding) -> Document:
+    return _place(item.source, item.table) | {
+        "id": item.id,
+        "state": item.state,
+        "quarantine_table": item.sibling.name,
+        "playbook": item.playbook,
+        "detector": item.detector,
+        "rows": item.rows,
+        "held": item.held,
+        "review_by": item.review_by.isoformat(),
+        "overdue": item.is_overdue(datetime.now(UTC)),
+        "case": item.case,
+        "history": [_transfer(each) for each in item.transfers if each.is_done],
+    }
+
+
+def escape(item: Escape) -> Document:
+    own = {"at": item.at.isoformat(), "actor": item.actor, "reason": item.reason}
+    return _place(item.source, item.table) | own
+
+
+def scorecard(found: Scorecard) -> Document:
+    return {
+        "days": found.days,
+        "tables": list(map(table, found.tables)),
+        "backlog": {
+            "rows": found.rows_held,
+            "overdue": len(found.overdue),
+            "batches": list(map(holding, found.backlog)),
+        },
+        "containment": {
+            "count": len(found.containments),
+            "median_seconds": found.median_containment,
+            "longest_seconds": max(found.containments, default=None),
+        },
+        "escapes": list(map(escape, found.escapes)),
+        "actions": [to_plain(each) | _place(each.source, each.table) for each in found.records],
+        "supervision": to_plain(found.supervision),
+        "promotions": found.promotions,
+    }
+
+
+def _goal(item: GoalHealth) -> Document:
+    goal = item.goal
+    return {
+        "goal": goal.kind,
+        "columns": goal.columns,
+        "priority": goal.priority,
+        "invariant": goal.is_invariant,
+        "status": item.standing,
+        "health": item.score,
+        "note": item.note,
+        "signals": to_plain(item.signals),
+        "periods": [start.isoformat() for start in item.periods],
+    }
+
+
+def _transfer(item: Transfer) -> Document:
+    return {
+        "at": item.at.isoformat(),
+        "action": item.way,
+        "rows": item.rows,
+        "actor": item.actor,
+        "reason": item.reason,
+        "snapshot": item.snapshot,
+        "correction": item.correction,
+    }
+
+
+def _place(source: str, name: TableName) -> Document:
+    return {"source": source, "schema": name.schema, "table": name.name}

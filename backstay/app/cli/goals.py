@@ -1,0 +1,75 @@
+"""sense, report and escaped."""
+
+from typing import Annotated
+
+import typer
+
+from backstay.app.cli.options import By, Json, Reason, Source, Table, actor, workspace
+from backstay.app.cli.output import show, show_json, warn
+from backstay.domain.errors import InputError
+
+
+def sense(
+    table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Only this table.")] = None,
+    if_due: Annotated[
+        bool,
+        typer.Option("--if-due", help="Read rows only on schedule, or if metadata hints at it."),
+    ] = False,
+    source: Source = None,
+    json: Json = False,
+) -> None:
+    """Check the contracts' goals against what is normal. Changes no data, and needs no model."""
+    from backstay.app.cli import as_json, as_text, goal_json, goal_text
+    from backstay.workflows.sense import sense
+
+    here = workspace()
+    sensed = sense(here, source, table, if_due=if_due)
+    if not (sensed.tables or sensed.problems or here.store.holdings.open()):
+        raise InputError(
+            f"No active contract in {here.settings.contracts.folder} has goals. See docs/goals.md."
+        )
+    if json:
+        show_json(
+            {
+                "tables": list(map(goal_json.table, sensed.tables)),
+                "overdue": list(map(goal_json.holding, sensed.overdue)),
+                "problems": sensed.problems,
+            }
+            | as_json.written(sensed.written)
+        )
+    else:
+        goal_text.tables(sensed.tables)
+        goal_text.holdings(sensed.overdue)
+        for problem in sensed.problems:
+            warn(problem)
+        as_text.written(sensed.written)
+    raise typer.Exit(sensed.exit_code)
+
+
+def report(
+    days: Annotated[int, typer.Option(min=1, max=36_500, metavar="N", help="How far back.")] = 90,
+    json: Json = False,
+) -> None:
+    """Goal health, the quarantine's backlog, and how Backstay's actions have held up."""
+    from backstay.app.cli import goal_json, goal_text
+    from backstay.workflows.scorecard import scorecard
+
+    found = scorecard(workspace(), days)
+    if json:
+        show_json(goal_json.scorecard(found))
+    else:
+        goal_text.scorecard(found)
+
+
+def escaped(
+    table: Table, reason: Reason, source: Source = None, by: By = None, json: Json = False
+) -> None:
+    """Record that bad data reached a consumer. It counts against a promotion."""
+    from backstay.app.cli import goal_json
+    from backstay.workflows.scorecard import record_escape
+
+    escape = record_escape(workspace(), table, source, actor=actor(by), reason=reason)
+    if json:
+        show_json(goal_json.escape(escape))
+    else:
+        show(f"Recorded an escaped incident on {escape.table}.")

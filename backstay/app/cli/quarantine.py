@@ -1,0 +1,158 @@
+"""quarantine list, show, add, reinstate and dispose."""
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from backstay.app.cli.contracts import Page
+from backstay.app.cli.options import By, Json, Reason, Source, Table, actor, workspace
+from backstay.app.cli.output import show, show_json, warn
+from backstay.app.cli.repairs import Accept, Yes
+from backstay.domain.errors import InputError, RefusedError
+
+if TYPE_CHECKING:
+    from backstay.domain.quarantine import Holding
+    from backstay.workflows.workspace import Workspace
+
+app = typer.Typer(help="Review the rows that were set aside.", rich_markup_mode=None)
+
+BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="A batch's id, or its start.")]
+All = Annotated[bool, typer.Option("--all", help="Include the batches that have ended.")]
+Rows = Annotated[
+    str | None, typer.Option(metavar="NUMBERS", help="Only these rows, as in 1,4,7-9.")
+]
+
+_PAGE_ROWS = 50
+
+
+@app.callback(invoke_without_command=True)
+def _list_by_default(context: typer.Context, everything: All = False, json: Json = False) -> None:
+    if context.invoked_subcommand is None:
+        list_batches(everything, json)
+
+
+@app.command("list")
+def list_batches(everything: All = False, json: Json = False) -> None:
+    """List the batches that wait for a review."""
+    from backstay.app.cli import goal_json, goal_text
+    from backstay.workflows.transfers import settle_abandoned
+
+    here = workspace()
+    for problem in settle_abandoned(here, here.configured):
+        warn(problem)
+    found = here.store.holdings.since(None) if everything else here.store.holdings.open()
+    if json:
+        show_json({"batches": list(map(goal_json.holding, found))})
+    elif found:
+        goal_text.holdings(found)
+    else:
+        show("Nothing is in quarantine." + " --all includes what has been." * (not everything))
+
+
+@app.command("show")
+def show_batch(batch: BatchId, page: Page = 1, source: Source = None, json: Json = False) -> None:
+    """Show a batch's record, and its rows."""
+    from backstay.app.cli import goal_json, goal_text
+    from backstay.tools.documents import to_plain
+    from backstay.workflows.quarantine import held_rows
+
+    here = workspace()
+    holding = here.store.holdings.get(batch)
+    skip = (page - 1) * _PAGE_ROWS
+    rows = held_rows(here, holding, source, _PAGE_ROWS, skip)
+    if json:
+        show_json(goal_json.holding(holding) | {"page": to_plain(rows)})
+    else:
+        goal_text.holding(holding, rows, page + 1 if skip + len(rows) < holding.held else None)
+
+
+@app.command()
+def add(
+    table: Table,
+    partition: Annotated[str, typer.Option(metavar="COLUMN=VALUE", help="The rows to set aside.")],
+    reason: Reason,
+    yes: Yes = False,
+    accept: Accept = None,
+    source: Source = None,
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Quarantine a partition that you know to be bad."""
+    from backstay.domain.quarantine import Partition
+    from backstay.workflows.quarantine import plan_partition, set_aside
+
+    here, (column, equals, value) = workspace(), partition.partition("=")
+    if not (equals and column.strip()):
+        raise InputError("Write --partition as COLUMN=VALUE.")
+    origin, *others = here.origins(source)
+    if others:
+        names = ", ".join(each.name for each in (origin, *others))
+        raise InputError(f"Say which source it is in, with --source: one of {names}.")
+    plan = plan_partition(here, origin, table, Partition(column.strip(), value.strip()))
+    if not plan.vetoes:
+        _confirm(" ".join([plan.rehearsal or "", *map(str, plan.hazards)]), yes, json)
+    done = set_aside(here, origin, plan, accept=accept or (), actor=actor(by), reason=reason)
+    _report(here, done, json)
+
+
+@app.command()
+def reinstate(
+    batch: BatchId,
+    reason: Reason,
+    rows: Rows = None,
+    sql: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="UPDATEs that correct the rows first.")
+    ] = None,
+    source: Source = None,
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Put rows back, as they are or corrected."""
+    from backstay.settings import read_text
+    from backstay.workflows.quarantine import reinstate
+
+    here, correction = workspace(), read_text(sql) if sql else None
+    done = reinstate(
+        here, batch, source, rows=rows, correction=correction, actor=actor(by), reason=reason
+    )
+    _report(here, done, json)
+
+
+@app.command()
+def dispose(
+    batch: BatchId,
+    reason: Reason,
+    rows: Rows = None,
+    yes: Yes = False,
+    source: Source = None,
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Delete rows from quarantine for good."""
+    from backstay.workflows.quarantine import dispose
+
+    here = workspace()
+    holding = here.store.holdings.get(batch)
+    which = f"Rows {rows}" if rows else f"All {holding.held:,} rows"
+    _confirm(f"{which} of batch {holding.id} would be deleted for good.", yes, json)
+    _report(here, dispose(here, batch, source, rows=rows, actor=actor(by), reason=reason), json)
+
+
+def _confirm(effect: str, yes: bool, json: bool) -> None:
+    if not (yes or (not json and sys.stdin.isatty() and typer.confirm(f"{effect} Go ahead?"))):
+        raise RefusedError(f"{effect} To go ahead, add --yes.")
+
+
+def _report(here: "Workspace", holding: "Holding", json: bool) -> None:
+    from backstay.app.cli import as_json, as_text, goal_json, goal_text
+    from backstay.workflows.write_back import write_back
+
+    written = write_back(here)
+    if json:
+        show_json(goal_json.holding(holding) | as_json.written(written))
+    else:
+        show(str(holding.transfers[-1]), "green")
+        goal_text.holdings([holding])
+        as_text.written(written)

@@ -1,0 +1,2 @@
+orders:
+  owner: data-platform

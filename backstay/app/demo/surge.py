@@ -1,0 +1,102 @@
+"""The story of a duplicate surge on an Iceberg table."""
+
+import shutil
+from pathlib import Path
+
+from backstay.app.cli import as_text, goal_text
+from backstay.app.cli.output import progress, show
+from backstay.app.demo import catalog, steps
+from backstay.app.demo.stage import chapter, demo_settings
+from backstay.domain.case import Case
+from backstay.domain.errors import UnavailableError
+from backstay.domain.incident import IncidentState
+from backstay.settings import LakeSettings, Settings
+from backstay.tools.datahub.catalog import open_catalog
+from backstay.tools.extras import require_extra
+from backstay.tools.iceberg.lake import Lake
+from backstay.workflows import quarantine
+from backstay.workflows.apply import apply
+from backstay.workflows.discover import discover
+from backstay.workflows.sense import sense
+from backstay.workflows.workspace import Workspace
+from backstay.workflows.write_back import write_back
+
+
+def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
+    require_extra("iceberg", "pyiceberg", "This story")
+    with demo_settings(user_settings, keep) as settings:
+        home = settings.home
+        properties = {"uri": f"sqlite:///{home}/lake.db", "warehouse": f"file://{home}/lake"}
+        origin = Lake("lake", LakeSettings.model_validate({"catalog": properties}))
+        lakes = {"lakes": {origin.name: origin.settings}}
+        workspace = Workspace(settings.model_copy(update=lakes), progress)
+        workspace.store.generation()  # Creates the folder that the catalogs go into.
+        _learn(workspace, origin)
+        _retry(workspace, origin)
+        case = steps.investigate(workspace)
+
+        chapter("Stage, verify, publish")
+        if repair := steps.approved_plan(workspace, case):
+            show("The rows move on a branch. Main follows only if counts, totals and goal hold.")
+            done = apply(workspace, repair.id)
+            as_text.done(done)
+            goal_text.tables(workspace.store.goals.all())
+            _reinstate(workspace, repair.id)
+            steps.show_incident(
+                workspace, workspace.store.cases.get(case.id), IncidentState.RESOLVED
+            )
+        return workspace.store.cases.get(case.id)
+
+
+def _learn(workspace: Workspace, origin: Lake) -> None:
+    from backstay.app.demo import lake
+
+    chapter("An Iceberg table")
+    with origin.catalog() as opened:
+        show(f"Loaded {lake.load(opened):,} generated orders into {lake.TABLE}, a day a partition.")
+    with open_catalog(workspace.settings.datahub) as datahub:
+        catalog.register_lake_models(datahub, lake.TABLE)
+    as_text.protection_map(discover(workspace))
+    chapter("Backstay learns what is normal")
+    folder = workspace.settings.contracts.folder
+    shutil.copytree(Path(__file__).with_name("lake_contracts"), folder)
+    show("The contract has goals, and no thresholds:")
+    show((folder / "orders.odcs.yaml").read_text().partition("schema:\n")[2], "cyan")
+    goal_text.tables(sense(workspace).tables)
+
+
+def _retry(workspace: Workspace, origin: Lake) -> None:
+    from backstay.app.demo import lake
+
+    chapter("A new loader retries")
+    with origin.catalog() as opened:
+        rows, twice = lake.load_with_retries(opened)
+    show(f"The night brings {rows:,} rows, as many as ever. {twice:,} of them were sent twice.")
+    show("No profile is due, but a sweep of the metadata finds a reason for one.")
+    sensed = sense(workspace, if_due=True)
+    goal_text.tables(sensed.tables)
+    as_text.written(sensed.written)
+    if not sensed.tables[0].case:
+        raise UnavailableError("No goal was found to be missed.")
+
+
+def _reinstate(workspace: Workspace, batch: str) -> None:
+    from backstay.app.demo import lake
+
+    chapter("A person reviews the rows")
+    holding = workspace.store.holdings.get(batch)
+    rows = quarantine.held_rows(workspace, holding, None, holding.held)
+    innocent = [row for row in rows if row.values["channel"] == lake.KIOSK]
+    goal_text.holding(holding, innocent, None)
+    numbers = ",".join(str(row.number) for row in innocent)
+    show("These are real orders, from a kiosk that used old numbers. The person runs:")
+    show(f"  backstay quarantine reinstate {batch} --rows {numbers} --reason ...", "cyan")
+    holding = quarantine.reinstate(
+        workspace,
+        batch,
+        rows=numbers,
+        actor=steps.OPERATOR,
+        reason="The kiosk's counter was reset.",
+    )
+    show(str(holding.transfers[-1]), "green")
+    as_text.written(write_back(workspace))

@@ -1,0 +1,131 @@
+"""A table's goals, and how its rows are handled, from Backstay's properties in a contract."""
+
+from dataclasses import replace
+
+from backstay.checks.contracts.document import Value
+from backstay.checks.contracts.options import SEVERITIES, Options, folded
+from backstay.checks.contracts.references import Elements
+from backstay.domain.finding import Kind, Severity
+from backstay.domain.goal import Goal, Period
+from backstay.domain.quarantine import Handling, Order, Partition
+
+MAX_GOALS = 100
+
+_KINDS = {folded(kind): kind for kind in Kind if kind.is_goal}
+_KINDS |= {"volume": Kind.STABLE_VOLUME, "distribution": Kind.STABLE_DISTRIBUTION}
+_OF_THE_TABLE = (Kind.FRESHNESS, Kind.STABLE_VOLUME)
+_PERIODS = {"hour": Period.HOUR, "hourly": Period.HOUR, "day": Period.DAY, "daily": Period.DAY}
+
+
+def goals_of(
+    options: Options, elements: Elements, table: str, keys: tuple[str, ...]
+) -> tuple[Goal, ...]:
+    goals: dict[str, Goal] = {}
+    for entry in options.given.get("goals", ()):
+        for goal in _goals(entry, elements, table, keys):
+            if goals.setdefault(goal.name.lower(), goal) is not goal:
+                raise entry.mistake(f"the goal {goal.name} is given twice")
+        if len(goals) > MAX_GOALS:
+            raise entry.mistake(f"a table has at most {MAX_GOALS} goals")
+    return tuple(goals.values())
+
+
+def handling_of(options: Options, elements: Elements, table: str) -> Handling:
+    def column(name: str) -> str | None:
+        return elements.column_named(table, given[name].text) if given.get(name) else None
+
+    given = options.given
+    handling = Handling(
+        time_column=column("timeColumn"),
+        keep=tuple(_order(elements, table, each) for each in _listed(given.get("keep"))),
+        superseded_by=column("supersededBy"),
+        protected=tuple(map(_partition, given.get("protectedPartitions", ()))),
+    )
+    if "period" in given:
+        handling = replace(handling, period=given["period"].one_of(_PERIODS))
+    if "lagDays" in given:
+        handling = replace(handling, lag_days=_days(given["lagDays"], least=0))
+    if "reviewDays" in given:
+        handling = replace(handling, review_days=_days(given["reviewDays"], least=1))
+    if "maxShare" in given:
+        handling = replace(handling, max_share=_share(given["maxShare"]))
+    if "minConfidence" in given:
+        handling = replace(handling, min_confidence=_share(given["minConfidence"]))
+    return handling
+
+
+def _goals(entry: Value, elements: Elements, table: str, keys: tuple[str, ...]) -> list[Goal]:
+    known = ("goal", "column", "columns", "priority", "invariant", "with")
+    parts = _parts(entry, known) if entry.is_mapping else {"goal": entry}
+    kind = _KINDS.get(folded(parts["goal"].text)) if "goal" in parts else None
+    if kind is None:
+        names = ", ".join(each for each in Kind if each.is_goal)
+        raise entry.mistake(f"goal takes one of {names}")
+    listed = [*_listed(parts.get("columns")), *_listed(parts.get("column"))]
+    columns = tuple(elements.column_named(table, name) for name in listed)
+    columns = columns or (keys if kind is Kind.UNIQUENESS else ())
+    if bool(columns) == (kind in _OF_THE_TABLE):
+        raise entry.mistake(f"{kind} {'takes no' if columns else 'needs its'} columns")
+    if ("with" in parts) != (kind is Kind.CONSISTENCY):
+        raise entry.mistake("consistency, and no other goal, needs `with: TABLE.COLUMN`")
+    goal = Goal(
+        kind,
+        columns,
+        parts["priority"].one_of(SEVERITIES) if "priority" in parts else Severity.MEDIUM,
+        "invariant" in parts and parts["invariant"].flag,
+    )
+    if kind is Kind.CONSISTENCY:
+        if any("." not in each.text and "/" not in each.text for each in parts["with"]):
+            raise entry.mistake("write `with` as TABLE.COLUMN")
+        related, theirs = elements.target(parts["with"])
+        if len(theirs) != len(columns):
+            raise entry.mistake("columns and with must name as many columns as each other")
+        return [replace(goal, related_table=related, related_columns=theirs)]
+    if kind in (Kind.COMPLETENESS, Kind.STABLE_DISTRIBUTION):
+        return [replace(goal, columns=(column,)) for column in columns]
+    return [goal]
+
+
+def _parts(entry: Value, known: tuple[str, ...]) -> dict[str, Value]:
+    parts = {folded(key): value for key, value in entry.entries.items()}
+    if unknown := parts.keys() - set(known):
+        raise entry.mistake(f"{min(unknown)} is none of {', '.join(known)}")
+    return {key: value for key, value in parts.items() if value}
+
+
+def _listed(given: Value | None) -> list[str]:
+    """A list, or one line with commas."""
+    if given is None or given.is_list:
+        return [each.text for each in given or () if each]
+    return list(filter(None, map(str.strip, given.text.split(","))))
+
+
+def _order(elements: Elements, table: str, text: str) -> Order:
+    name, _, direction = text.rpartition(" ")
+    if name and direction.lower() in ("asc", "desc"):
+        return Order(elements.column_named(table, name.strip()), direction.lower() == "desc")
+    return Order(elements.column_named(table, text))
+
+
+def _partition(entry: Value) -> Partition:
+    parts = _parts(entry, ("column", "value", "before"))
+    if parts.keys() not in ({"column", "value"}, {"column", "before"}):
+        raise entry.mistake("a protected partition has a column, and a value or a before")
+    bound = parts.get("value") or parts["before"]
+    return Partition(parts["column"].text, bound.raw, "before" in parts)
+
+
+def _days(given: Value, least: int) -> int:
+    if given.number % 1 or not least <= given.number <= 365:
+        raise given.mistake(f"{given.key} takes a whole number from {least} to 365")
+    return int(given.number)
+
+
+def _share(given: Value) -> float:
+    try:
+        share = float(given.text.removesuffix("%")) / (100 if given.text.endswith("%") else 1)
+    except ValueError:
+        share = -1
+    if not 0 <= share <= 1 or given.text == "1":
+        raise given.mistake(f"write {given.key} with a percent sign, from 0% to 100%")
+    return share

@@ -1,0 +1,50 @@
+"""A reported figure against its own past, by the detector that the goals use."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+
+from backstay.checks.gates import Subject
+from backstay.checks.goals import LEAST_READINGS
+from backstay.domain.batch import Batch
+from backstay.domain.finding import Kind, Severity
+from backstay.domain.result import Result
+
+MOST_BATCHES = 182
+
+
+def against_history(
+    subject: Subject, name: str, value: float, batch: Batch, earlier: Sequence[Batch]
+) -> Result:
+    """`earlier` holds the sound batches."""
+    known = sorted((each for each in earlier if name in each.kpis), key=_time_of)
+    if len(known) < LEAST_READINGS:
+        note = (
+            f"not checked: {name} has {len(known)} of the {LEAST_READINGS} sound batches it needs"
+        )
+        return subject.judged(Kind.KPI_ANOMALY, None, Severity.LOW, note, name=name)
+    from backstay.checks.goals.detector import Reading, Scale, deviations
+
+    accepted = [
+        _time_of(each)
+        for each in known
+        if any(
+            (r.finding.kind, r.finding.constraint) == (Kind.KPI_ANOMALY, name)
+            for r in each.open
+            if r.holds is False
+        )
+    ]
+    history = [Reading(_time_of(each), each.kpis[name]) for each in known]
+    (found,) = deviations(history, [Reading(_time_of(batch), value)], Scale.LEVEL, shifts=accepted)
+    note = f"{name} is {value:,.12g}, and its history leads to expect {found.expected:,.4g}"
+    return subject.judged(
+        Kind.KPI_ANOMALY, abs(found.strength) < 1, Severity.MEDIUM, note, name=name
+    )
+
+
+def _time_of(batch: Batch) -> datetime:
+    """A backfill runs many days' loads at once, so an id that is a date says more."""
+    try:
+        named = datetime.fromisoformat(batch.id)
+    except ValueError:
+        return batch.first_at
+    return named if named.tzinfo else named.replace(tzinfo=UTC)

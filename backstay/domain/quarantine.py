@@ -1,0 +1,204 @@
+"""Rows that are set aside, what a contract allows, and what becomes of them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+from decimal import Decimal
+from enum import StrEnum
+
+from backstay.domain.finding import stable_id
+from backstay.domain.goal import Period
+from backstay.domain.schema import TableName
+from backstay.domain.shape import Field
+
+# The columns that a quarantine table has before the table's own.
+BATCH = "backstay_batch"
+NUMBER = "backstay_row"
+REASON = "backstay_reason"
+DETECTOR = "backstay_detector"
+TIME = "backstay_at"
+BOOKKEEPING = (BATCH, NUMBER, REASON, DETECTOR, TIME)
+
+_SUFFIX = "_quarantine"
+_MAX_NAME_BYTES = 63
+
+
+def sibling_of(table: TableName) -> TableName:
+    name = table.name + _SUFFIX
+    if len(name.encode()) > _MAX_NAME_BYTES:
+        start = table.name.encode()[:39].decode(errors="ignore")
+        name = f"{start}_{stable_id(table.name)}{_SUFFIX}"
+    return TableName(table.schema, name)
+
+
+@dataclass(frozen=True)
+class Order:
+    column: str
+    is_descending: bool = False
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The rows in which a column has a value, or anything below it."""
+
+    column: str
+    value: str
+    is_before: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.column} {'<' if self.is_before else '='} {self.value}"
+
+
+@dataclass(frozen=True)
+class Handling:
+    """What a contract says about a table's time, its duplicates, and the bounds of a quarantine."""
+
+    time_column: str | None = None
+    period: Period = Period.DAY
+    lag_days: int = 0
+    # Of the rows with one key, the first in this order stays.
+    keep: tuple[Order, ...] = ()
+    # Of the rows with one key, the latest by this column corrects the others.
+    superseded_by: str | None = None
+    max_share: float = 0.05
+    min_confidence: float = 0.9
+    protected: tuple[Partition, ...] = ()
+    review_days: int = 7
+
+    @property
+    def review_time(self) -> timedelta:
+        return timedelta(days=self.review_days)
+
+
+def strictest(handlings: Sequence[Handling]) -> Handling:
+    """Of several contracts on one table."""
+    if not handlings:
+        return Handling()
+    first = next((each for each in handlings if each.time_column), handlings[0])
+    return replace(
+        first,
+        keep=next((each.keep for each in handlings if each.keep), ()),
+        superseded_by=next((each.superseded_by for each in handlings if each.superseded_by), None),
+        max_share=min(each.max_share for each in handlings),
+        min_confidence=max(each.min_confidence for each in handlings),
+        protected=tuple(partition for each in handlings for partition in each.protected),
+        review_days=min(each.review_days for each in handlings),
+    )
+
+
+@dataclass(frozen=True)
+class Tally:
+    """Exact, so that the order of the rows makes no difference."""
+
+    rows: int = 0
+    totals: dict[str, Decimal] = field(default_factory=dict)
+
+
+class Way(StrEnum):
+    QUARANTINED = "quarantined"
+    REINSTATED = "reinstated"
+    CORRECTED = "corrected"
+    DISPOSED = "disposed of"
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One movement of a batch's rows."""
+
+    id: str
+    way: Way
+    at: datetime
+    actor: str
+    reason: str
+    # The rows' numbers. None for all.
+    numbers: tuple[int, ...] | None = None
+    correction: str | None = None
+    # It takes back the whole plan, and does not vouch for the rows.
+    is_undo: bool = False
+    # These four are stored just before it is published.
+    rows: int = 0
+    # The batch's rows that the quarantine table has afterwards.
+    left: int = 0
+    snapshot: int | None = None
+    staged_at: datetime | None = None
+    # Until this is set, only the back end knows whether it took effect.
+    is_done: bool = False
+
+    def __str__(self) -> str:
+        snapshot = f" in snapshot {self.snapshot}" if self.snapshot else ""
+        rows = f"{self.rows:,} row{'s' * (self.rows != 1)}"
+        return f"{rows} {self.way} by {self.actor}{snapshot}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Holding:
+    """A batch of rows in quarantine."""
+
+    id: str
+    source: str
+    # The table that the rows belong in. For a load, they were taken from its staging table.
+    table: TableName
+    playbook: str
+    detector: str
+    review_by: datetime
+    transfers: tuple[Transfer, ...]
+    case: str | None = None
+    # When the violation was found.
+    found_at: datetime | None = None
+    # The periods whose goals it was for.
+    periods: tuple[datetime, ...] = ()
+    # The table that the rows left, as it was then.
+    identity: str = ""
+    fields: tuple[Field, ...] = ()
+    has_alerted: bool = False
+
+    @property
+    def sibling(self) -> TableName:
+        return sibling_of(self.table)
+
+    @property
+    def at(self) -> datetime:
+        return self.transfers[0].at
+
+    @property
+    def moved_at(self) -> datetime:
+        return self.transfers[0].staged_at or self.at
+
+    @property
+    def rows(self) -> int:
+        return self.transfers[0].rows
+
+    @property
+    def pending(self) -> Transfer | None:
+        return None if self.transfers[-1].is_done else self.transfers[-1]
+
+    def count(self, way: Way) -> int:
+        return sum(each.rows for each in self.transfers if each.way is way and each.is_done)
+
+    @property
+    def held(self) -> int:
+        return self.count(Way.QUARANTINED) - sum(map(self.count, list(Way)[1:]))
+
+    @property
+    def state(self) -> str:
+        """Once it is empty, the way that most of its rows went."""
+        if self.pending:
+            return "unsettled"
+        return "held" if self.held else max(list(Way)[1:], key=self.count)
+
+    def is_overdue(self, now: datetime) -> bool:
+        return bool(self.held) and now > self.review_by
+
+    def with_last(self, transfer: Transfer) -> "Holding":
+        return replace(self, transfers=(*self.transfers[:-1], transfer))
+
+
+@dataclass(frozen=True)
+class Escape:
+    """Bad data that reached a consumer, as a person recorded it."""
+
+    at: datetime
+    source: str
+    table: TableName
+    actor: str
+    reason: str

@@ -1,0 +1,70 @@
+"""The quarantine playbooks, and the plans that they make together."""
+
+from backstay.domain.finding import stable_id
+from backstay.domain.plan import Plan, Scope, Selection, Target
+from backstay.playbooks import hand_over
+from backstay.playbooks.rows.by_key import CORRECTIONS, DUPLICATES
+from backstay.playbooks.rows.by_row import PARTITION, RULE_BREAKERS, UNCASTABLE
+from backstay.playbooks.rows.playbook import RowPlaybook, RowSituation, reason_for
+
+# In the order in which they pick, so that a bad row is never the duplicate that stays.
+_ROW_BY_ROW = (UNCASTABLE, RULE_BREAKERS, CORRECTIONS, DUPLICATES)
+ROW_PLAYBOOKS = {playbook.name: playbook for playbook in (*_ROW_BY_ROW, PARTITION)}
+
+
+def quarantines_for(situation: RowSituation) -> list[Plan]:
+    """The one that moves the fewest good rows comes first."""
+    plans = (_compose(situation, playbooks) for playbooks in (_ROW_BY_ROW, (PARTITION,)))
+    return list(filter(None, plans))
+
+
+def handing_over(situation: RowSituation, way_out: str) -> Plan:
+    table, steps = situation.shape.name, [way_out]
+    if situation.repeated and not (situation.keep or situation.superseded_by):
+        steps.append("To have duplicates quarantined, say which one stays: `keep` in the contract.")
+    return Plan(
+        stable_id(situation.occasion, hand_over.NAME),
+        (hand_over.NAME,),
+        "Hand it over to the owner, and move no rows.",
+        Scope(table),
+        Target(table, ""),
+        tuple(finding.id for finding in situation.findings),
+        steps=tuple(steps),
+    )
+
+
+def _compose(situation: RowSituation, playbooks: tuple[RowPlaybook, ...]) -> Plan | None:
+    by_playbook = {each.name: picks for each in playbooks if (picks := each.picks(situation))}
+    picks = [pick for own in by_playbook.values() for pick in own]
+    if not picks:
+        return None
+    table, is_left, parts = situation.shape.name, situation.within, {}
+    for number, pick in enumerate(picks, start=1):
+        parts[name := f"picked{number}"] = pick.query(is_left)
+        is_taken = situation.shape.engine.is_row(name)
+        is_left += f" AND NOT EXISTS (SELECT 1 FROM {name} WHERE {is_taken})"
+    query = parts["picked1"]
+    if picks[1:]:
+        named = ",\n".join(f"{name} AS (\n{text}\n)" for name, text in parts.items())
+        query = f"WITH {named}\n" + " UNION ALL ".join(f"SELECT * FROM {name}" for name in parts)
+    findings = list(dict.fromkeys(finding for pick in picks for finding in pick.findings))
+    selection = Selection(
+        table,
+        query,
+        ", ".join(dict.fromkeys(finding.kind for finding in findings)),
+        tuple(dict.fromkeys((reason_for(pick.findings[0]), pick.check) for pick in picks)),
+        situation.casts,
+        situation.protected,
+        situation.periods,
+        situation.confidence,
+    )
+    return Plan(
+        stable_id(situation.occasion, query),
+        tuple(by_playbook),
+        f"Quarantine {', and '.join(pick.summary for pick in picks)}.",
+        Scope(table),
+        Target(table, ""),
+        tuple(finding.id for finding in findings),
+        steps=tuple(f"Left open: {f.headline}." for f in situation.findings if f not in findings),
+        selection=selection,
+    )

@@ -1,0 +1,1 @@
+"""Iceberg tables, through pyiceberg. DuckDB runs the queries on their rows."""

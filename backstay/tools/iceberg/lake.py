@@ -1,0 +1,72 @@
+"""An Iceberg catalog. Nothing here needs the extra until it is used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from backstay.domain.errors import BackstayError, UnavailableError
+from backstay.settings import LakeSettings, Settings
+from backstay.tools.extras import require_extra
+from backstay.tools.origin import Origin
+
+if TYPE_CHECKING:
+    from pyiceberg.catalog import Catalog
+
+    from backstay.tools.iceberg.reader import LakeReader
+    from backstay.tools.mover import Mover
+
+_PLAIN_PROPERTIES = ("type", "warehouse")
+# Those that the libraries raise about a catalog, its files or its network.
+_FOREIGN = ("pyiceberg", "pyarrow", "requests", "sqlalchemy", "botocore", "pydantic")
+
+
+@dataclass(frozen=True)
+class Lake(Origin):
+    settings: LakeSettings = field(repr=False)
+
+    @contextmanager
+    def catalog(self) -> Iterator["Catalog"]:
+        self._require_extra()
+        from pyiceberg.catalog import load_catalog
+
+        properties = {key: value.get_secret_value() for key, value in self.settings.catalog.items()}
+        try:
+            with load_catalog(self.name, **properties) as catalog:
+                yield catalog
+        except BackstayError:
+            raise
+        except Exception as error:  # pyiceberg's errors share no base class.
+            is_foreign = type(error).__module__.startswith(_FOREIGN)
+            if not (is_foreign or isinstance(error, OSError | ValueError | NotImplementedError)):
+                raise
+            raise UnavailableError(f"Lake {self.name}: {self._explain(error)}") from None
+
+    @contextmanager
+    def reader(self, seconds: float) -> Iterator["LakeReader"]:
+        with self.catalog() as catalog:
+            from backstay.tools.iceberg.reader import reader_of
+
+            with reader_of(self, catalog, seconds) as reader:
+                yield reader
+
+    def mover(self, seconds: float) -> "Mover":
+        self._require_extra()
+        from backstay.tools.iceberg.quarantine import IcebergMover
+
+        return IcebergMover(self, seconds)
+
+    def _require_extra(self) -> None:
+        for module in ("pyiceberg", "duckdb"):
+            require_extra("iceberg", module, f"The lake {self.name}")
+
+    def _explain(self, error: Exception) -> str:
+        text = next(iter(str(error).strip().splitlines()), "")
+        for key, value in self.settings.catalog.items():
+            if key not in _PLAIN_PROPERTIES and len(value.get_secret_value()) > 5:
+                text = text.replace(value.get_secret_value(), f"<{key}>")
+        return f"{type(error).__name__}: {text[:300]}"
+
+
+def configured_lakes(settings: Settings) -> list[Lake]:
+    return [Lake(name, lake) for name, lake in settings.lakes.items()]

@@ -1,0 +1,274 @@
+"""Quarantine on Iceberg. A branch is the stage, and moving main to its head publishes it.
+
+A catalog has no commit across two tables. So rows are always written to where they go before they
+leave where they were, and `settle` removes whichever copy is spare.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from itertools import islice
+
+import numpy as np
+import pyarrow as pa
+from psycopg import sql
+from pyiceberg.exceptions import CommitFailedException
+from pyiceberg.table import FileScanTask
+
+from backstay.checks.own_query import QueryError
+from backstay.checks.quarantine import (
+    added,
+    require_all_held,
+    require_as_approved,
+    require_balance,
+    way_back,
+)
+from backstay.checks.type_names import is_number
+from backstay.domain.errors import RefusedError, UnavailableError
+from backstay.domain.plan import Hazard, Selection, require_covered
+from backstay.domain.quarantine import NUMBER, REASON, Holding, Tally, Way
+from backstay.domain.schema import TableName
+from backstay.tools.iceberg import files
+from backstay.tools.iceberg.branch import Branch
+from backstay.tools.iceberg.lake import Lake
+from backstay.tools.iceberg.reader import LakeReader, Opened
+from backstay.tools.iceberg.sibling import Sibling
+from backstay.tools.mover import (
+    HeldRow,
+    Mover,
+    Preview,
+    Record,
+    previewed,
+    ready,
+    require_goals_met,
+    vetted,
+)
+from backstay.tools.reader import SAMPLE_CHARACTERS, column
+
+_CHECKSUM = "all columns, hashed,"
+_PIECE_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class IcebergMover(Mover):
+    lake: Lake
+    seconds: float
+
+    def preview(self, selection: Selection) -> Preview:
+        with self._reading() as reader:
+            shape = _writable(reader, selection.table).shape
+            return previewed(reader.fetch, shape, selection, vetted(selection))
+
+    def set_aside(
+        self, holding: Holding, selection: Selection, accepted: Sequence[Hazard], record: Record
+    ) -> None:
+        def work(reader: LakeReader) -> None:
+            opened = _writable(reader, selection.table)
+            table, shape, schema = opened.table, opened.shape, opened.table.schema()
+            reader.prepare_for(selection.query, selection.protected or "")
+            reader.run(f"CREATE TEMP TABLE picked AS FROM {vetted(selection)} ORDER BY part, place")
+            found = previewed(reader.fetch, shape, selection, "picked")
+            require_as_approved(selection, rows := found.selection.rows or 0)
+            require_covered(found.hazards, accepted)
+            sibling = Sibling.prepare(reader.catalog, holding, schema)
+            kept, moved = files.Writer(table), files.Writer(sibling.table)
+            old = _split(reader, opened, sibling, kept, moved)
+            branch = Branch(table, holding.transfers[-1].id)
+            head = branch.stage(opened.snapshot, old, kept.finish())
+            sibling.commit((), moved)
+            before, after = _changed(reader, opened, head)
+            require_balance(before, after, _tally(reader, opened, sibling.rows()), rows)
+            reader.move_to(shape.name, head)
+            require_goals_met(reader.fetch, selection)
+            staged = ready(holding, rows, rows, head)
+            record(replace(staged, identity=shape.identity, fields=shape.fields))
+            branch.publish(opened.snapshot, head, schema.schema_id)
+
+        self._until_published(holding, work)
+
+    def bring_back(self, holding: Holding, corrections: Sequence[str], record: Record) -> None:
+        def work(reader: LakeReader) -> None:
+            opened, sibling = _writable(reader, holding.table), _sibling(reader, holding)
+            numbers, schema = holding.transfers[-1].numbers, opened.table.schema()
+            require_all_held(holding, count := sibling.count(numbers))
+            pairs, writer, tallies = way_back(holding, opened.shape), files.Writer(opened.table), []
+            for old, new in pairs:
+                if old.own_type != new.own_type and "<" in old.own_type:
+                    raise RefusedError(f"The fields within {new.name} have changed since then.")
+            held = sibling.rows(numbers)
+            for piece in _corrected(reader, holding, held, corrections) if corrections else held:
+                piece = piece.select([old.name for old, _ in pairs])
+                writer.add(piece := piece.rename_columns([new.name for _, new in pairs]))
+                tallies.append(_tally(reader, opened, [piece]))
+            branch = Branch(opened.table, holding.transfers[-1].id)
+            head = branch.stage(opened.snapshot, (), writer.finish())
+            before, after = _changed(reader, opened, head)
+            require_balance(after, before, added(tallies), count)
+            record(ready(holding, count, holding.held - count, head))
+            branch.publish(opened.snapshot, head, schema.schema_id)
+
+        self._until_published(holding, work)
+
+    def dispose(self, holding: Holding, record: Record) -> None:
+        if (numbers := holding.transfers[-1].numbers) is not None:
+            with self._reading() as reader:
+                require_all_held(holding, _sibling(reader, holding).count(numbers))
+        rows = holding.held if numbers is None else len(numbers)
+        record(ready(holding, rows, holding.held - rows))  # From here on, `settle` carries it out.
+
+    def settle(self, holding: Holding) -> bool:
+        transfer = holding.transfers[-1]
+        with self._reading() as reader:
+            if transfer.way is Way.DISPOSED:
+                is_done = bool(transfer.rows)
+            else:
+                is_done = _is_published(reader, holding)
+            sibling = Sibling.find(reader.catalog, holding)
+            if sibling and is_done != (transfer.way is Way.QUARANTINED):
+                sibling.remove(transfer.numbers)
+            return is_done
+
+    def held_rows(self, holding: Holding, most: int, skip: int) -> list[HeldRow]:
+        def shown(value: object) -> str | None:
+            return None if value is None else str(value)[:SAMPLE_CHARACTERS]
+
+        with self._reading() as reader:
+            pieces = _sibling(reader, holding).rows()
+            rows = (row for p in pieces for part in p.to_batches(1000) for row in part.to_pylist())
+            found = [
+                HeldRow(
+                    row[NUMBER], row[REASON], {f.name: shown(row[f.name]) for f in holding.fields}
+                )
+                for row in islice(rows, skip, skip + most)
+            ]
+        return sorted(found, key=lambda row: row.number)
+
+    @contextmanager
+    def _reading(self) -> Iterator[LakeReader]:
+        try:
+            with self.lake.reader(self.seconds) as reader:
+                yield reader
+        except QueryError as error:
+            raise UnavailableError(f"The rows could not be read: {error}.") from error
+
+    def _until_published(self, holding: Holding, work: Callable[[LakeReader], None]) -> None:
+        """A commit to main meanwhile is never overwritten. The work starts again from it."""
+        attempts = self.lake.settings.publish_attempts
+        for _ in range(attempts):
+            with self._reading() as reader:
+                try:
+                    return work(reader)
+                except CommitFailedException:
+                    pass
+            if self.settle(holding):  # A commit that was sent twice fails the second time.
+                return None
+        raise UnavailableError(
+            f"Others committed to {holding.table} during each of {attempts} attempts. Nothing was "
+            "published. Try again, or raise publish_attempts."
+        )
+
+
+def _writable(reader: LakeReader, name: TableName) -> Opened:
+    opened = reader.opened(name)
+    if opened.table.format_version > 2:
+        raise RefusedError(f"{name} has Iceberg's format version 3, which cannot be written yet.")
+    return opened
+
+
+def _sibling(reader: LakeReader, holding: Holding) -> Sibling:
+    if found := Sibling.find(reader.catalog, holding):
+        return found
+    raise RefusedError(f"{holding.sibling} is gone. Restore it, or dispose of the batch.")
+
+
+def _is_published(reader: LakeReader, holding: Holding) -> bool:
+    transfer = holding.transfers[-1]
+    try:
+        opened = reader.opened(holding.table)
+    except QueryError:
+        if not transfer.rows:
+            return False
+        raise
+    if transfer.way is Way.QUARANTINED and holding.identity not in ("", opened.shape.identity):
+        return True  # The table was replaced, so the quarantine's copy is the only one.
+    return Branch(opened.table, transfer.id).close()
+
+
+def _split(
+    reader: LakeReader, opened: Opened, sibling: Sibling, kept: files.Writer, moved: files.Writer
+) -> list[FileScanTask]:
+    """By position: deleting by key would take every copy, and by a filter, other rows too."""
+    assert opened.files is not None
+    old, count = [], 0
+    for (number,) in reader.fetch(sql.SQL("SELECT DISTINCT part FROM picked ORDER BY 1").format()):
+        old.append(opened.files[number])
+        start = 0
+        for piece in files.pieces(opened.table, old[-1]):
+            picked = reader.run(
+                f"SELECT place - {start} AS place, reason FROM picked WHERE part = {number} "
+                f"AND place >= {start} AND place < {start + len(piece)} ORDER BY 1"
+            )
+            assert picked is not None
+            is_picked = np.zeros(len(piece), bool)
+            is_picked[picked["place"].to_numpy()] = True
+            kept.add(piece.filter(~is_picked))
+            moved.add(sibling.labelled(piece.filter(is_picked), picked["reason"], count + 1))
+            start, count = start + len(piece), count + len(picked)
+    return old
+
+
+def _changed(reader: LakeReader, opened: Opened, head: int) -> tuple[Tally, Tally]:
+    """Read back: the files that only main has, and those that only the branch has."""
+    table = opened.table
+    main, staged = (
+        {task.file.file_path: task for task in files.files_of(table, snapshot)}
+        for snapshot in (opened.snapshot, head)
+    )
+
+    def only_in(one: dict[str, FileScanTask], other: dict[str, FileScanTask]) -> Tally:
+        own = (one[path] for path in one.keys() - other.keys())
+        return _tally(reader, opened, (rows for file in own for rows in files.pieces(table, file)))
+
+    return only_in(main, staged), only_in(staged, main)
+
+
+def _tally(reader: LakeReader, opened: Opened, pieces: Iterable[pa.Table]) -> Tally:
+    """Rewriting a file could change any value, so the rows' hashes are added up as well."""
+    fields, tallies = opened.shape.fields, []
+    exact = "sum(TRY_CAST({0} AS numeric(38, 9))) FILTER (WHERE {0} BETWEEN -1e20 AND 1e20)"
+    sums = {f.name: sql.SQL(exact).format(column(f.name)) for f in fields if is_number(f.type)}
+    everything = sql.SQL(", ").join(column(field.name) for field in fields)
+    sums[_CHECKSUM] = sql.SQL("sum(hash({}))").format(everything)
+    query = sql.SQL("SELECT {} FROM tallied AS t").format(sql.SQL(", ").join(sums.values()))
+    for piece in pieces:
+        reader.engine.register("tallied", files.conformed(piece, opened.table.schema()))
+        (totals,) = reader.fetch(query)
+        named = zip(sums, totals, strict=True)
+        tallies.append(Tally(len(piece), {name: Decimal(total or 0) for name, total in named}))
+    return added(tallies)
+
+
+def _corrected(
+    reader: LakeReader, holding: Holding, held: Iterable[pa.Table], corrections: Sequence[str]
+) -> Iterator[pa.Table]:
+    """The rows, after the corrections have run on a copy of them under the table's name."""
+    copy = sql.Identifier(holding.table.name).as_string()
+    for number, piece in enumerate(held):
+        reader.engine.register(
+            "backstay_held", piece.select([NUMBER, *(f.name for f in holding.fields)])
+        )
+        start = f"INSERT INTO {copy}" if number else f"CREATE TEMP TABLE {copy} AS"
+        reader.run(f"{start} FROM backstay_held")
+    try:
+        for statement in ("BEGIN", *corrections, "COMMIT"):
+            reader.run(statement)
+    except QueryError as error:
+        raise RefusedError(f"The correction failed: {error}. Nothing was changed.") from None
+    ((first, last),) = reader.fetch(
+        sql.SQL("SELECT min({0}), max({0}) FROM {1}").format(sql.SQL(NUMBER), sql.SQL(copy))
+    )
+    for start_at in range(first, last + 1, _PIECE_ROWS):
+        yield reader.run(
+            f"FROM {copy} WHERE {NUMBER} >= {start_at} AND {NUMBER} < {start_at + _PIECE_ROWS}"
+        )

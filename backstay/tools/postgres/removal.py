@@ -1,0 +1,80 @@
+"""What deleting rows from a PostgreSQL table would touch, and the values that a cast refuses."""
+
+from collections.abc import Iterator
+
+from psycopg import sql
+
+from backstay.domain.plan import CastCheck, Hazard, HazardKind, Selection
+from backstay.domain.shape import Shape
+from backstay.tools.mover import Fetch
+from backstay.tools.postgres.source import read_sql
+from backstay.tools.reader import column, identifier
+
+_CHILDREN = """
+SELECT count(*) FROM {child} AS child
+WHERE ({own}) IN (SELECT {theirs} FROM {table} AS t JOIN {picked} AS picked ON {is_picked})
+"""
+_NOT_PICKED = """
+AND NOT EXISTS (SELECT FROM {} AS p WHERE (p.part, p.place) = (child.tableoid, child.ctid))
+"""
+_DELETIONS = """
+WITH RECURSIVE member (oid) AS (
+    SELECT {}::oid UNION SELECT i.inhrelid FROM pg_inherits i JOIN member m ON m.oid = i.inhparent
+)
+SELECT coalesce(sum(n_tup_del), 0) FROM pg_stat_xact_user_tables
+WHERE relid NOT IN (SELECT oid FROM member)
+"""
+# Before version 16, only trying a cast tells whether it works.
+_TRY_EACH = """
+DECLARE
+    backstay_row record;
+    backstay_refused text[] := '{{}}';
+BEGIN
+    FOR backstay_row IN
+        SELECT DISTINCT ON (CAST({column} AS text) COLLATE "C") {column} AS value FROM {table}
+    LOOP
+        BEGIN
+            PERFORM {cast};
+        EXCEPTION WHEN data_exception OR integrity_constraint_violation OR cannot_coerce THEN
+            backstay_refused := backstay_refused || CAST(backstay_row.value AS text);
+        END;
+    END LOOP;
+    PERFORM set_config({setting}, CAST(backstay_refused AS text), true);
+END
+"""
+
+
+def child_hazards(fetch: Fetch, shape: Shape, picked: str) -> Iterator[Hazard]:
+    """Whatever a foreign key does on delete, its rows would vanish, change, or stop the move."""
+    keys = fetch(sql.SQL(read_sql("children").decode()).format(table=shape.identity))
+    for schema, name, is_own, pairs in keys:
+        query = sql.SQL(_CHILDREN).format(
+            child=sql.Identifier(schema, name),
+            own=sql.SQL(", ").join(sql.Identifier("child", own) for own, _ in pairs),
+            theirs=sql.SQL(", ").join(column(theirs) for _, theirs in pairs),
+            table=identifier(shape.name),
+            picked=sql.SQL(picked),
+            is_picked=sql.SQL(shape.engine.is_row("picked")),
+        )
+        if is_own:
+            query += sql.SQL(_NOT_PICKED).format(sql.SQL(picked))
+        if rows := fetch(query)[0][0]:
+            message = f"Rows of {schema}.{name} refer to the rows that would move."
+            yield Hazard(HazardKind.CHILD_ROWS, message, rows)
+
+
+def deletions_elsewhere(fetch: Fetch, shape: Shape) -> int:
+    """Grows when this transaction deletes from any other table."""
+    return int(fetch(sql.SQL(_DELETIONS).format(shape.identity))[0][0])
+
+
+def note_uncastable(fetch: Fetch, selection: Selection) -> None:
+    """Into the settings from which the selection's queries read them."""
+    for number, check in enumerate(selection.casts):
+        body = sql.SQL(_TRY_EACH).format(
+            column=sql.Identifier(check.column),
+            table=identifier(selection.table),
+            cast=sql.SQL(check.cast.replace(CastCheck.VALUE, "backstay_row.value")),
+            setting=Selection.setting_of(number),
+        )
+        fetch(sql.SQL("DO {}").format(body.as_string()))

@@ -1,0 +1,95 @@
+"""The quarantine table beside a PostgreSQL table.
+
+It holds each value as text, which is exact, and which outlasts any change of the column's type.
+"""
+
+from collections.abc import Sequence
+
+from psycopg import sql
+
+from backstay.domain.errors import RefusedError
+from backstay.domain.finding import stable_id
+from backstay.domain.quarantine import BATCH, BOOKKEEPING, NUMBER, Holding
+from backstay.domain.schema import TableName
+from backstay.domain.shape import Shape
+from backstay.tools.mover import Fetch
+from backstay.tools.reader import column, identifier
+
+_CREATE = """
+CREATE TABLE {} ({} text, {} bigint, {} text NOT NULL, {} text NOT NULL, {} timestamptz NOT NULL,
+                 PRIMARY KEY ({}, {}))
+"""
+_COLUMNS = """
+SELECT attname::text FROM pg_attribute
+WHERE attrelid = to_regclass({}) AND attnum > 0 AND NOT attisdropped
+"""
+_GRANTEES = """
+SELECT DISTINCT CASE grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(grantee)::text END
+FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass({}) AND grantee <> relowner
+"""
+_PUBLICATIONS = """
+SELECT pubname::text FROM pg_publication_tables WHERE (schemaname, tablename) = ({}, {})
+"""
+
+
+def turn_on(table: TableName) -> sql.Composed:
+    """A lock that every transfer holds from its first write to its end."""
+    return sql.SQL("SELECT pg_advisory_xact_lock({})").format(int(stable_id(str(table)), 16))
+
+
+def exists(fetch: Fetch, table: TableName) -> bool:
+    return bool(_columns(fetch, table))
+
+
+def prepare(fetch: Fetch, table: TableName, like: Shape, reader: str | None) -> None:
+    """Create it, or add the columns that it lacks."""
+    fetch(turn_on(table))
+    present = _columns(fetch, table)
+    if present and not present >= set(BOOKKEEPING):
+        raise RefusedError(f"{table} exists, and is no quarantine table. Give it another name.")
+    if not present:
+        _create(fetch, table, reader)
+    for field in like.fields:
+        if field.name not in present:
+            add = sql.SQL("ALTER TABLE {} ADD COLUMN {} text")
+            fetch(add.format(identifier(table), sql.Identifier(field.name)))
+
+
+def rows_of(holding: Holding, numbers: Sequence[int] | None = None) -> sql.Composable:
+    return sql.SQL("(SELECT * FROM {} AS t WHERE {})").format(
+        identifier(holding.sibling), _is_among(holding, numbers)
+    )
+
+
+def remove(fetch: Fetch, holding: Holding) -> int:
+    """The pending transfer's rows. Gives the number that the batch has left."""
+    table, chosen = identifier(holding.sibling), _is_among(holding, holding.transfers[-1].numbers)
+    fetch(turn_on(holding.sibling))
+    fetch(sql.SQL("DELETE FROM {} AS t WHERE {}").format(table, chosen))
+    return int(fetch(sql.SQL("SELECT count(*) FROM {} AS t").format(rows_of(holding)))[0][0])
+
+
+def _is_among(holding: Holding, numbers: Sequence[int] | None) -> sql.Composed:
+    condition = sql.SQL("{} = {}").format(column(BATCH), holding.id)
+    if numbers is None:
+        return condition
+    return sql.SQL("{} AND {} = ANY ({})").format(condition, column(NUMBER), list(numbers))
+
+
+def _columns(fetch: Fetch, table: TableName) -> set[str]:
+    return {name for (name,) in fetch(sql.SQL(_COLUMNS).format(identifier(table).as_string()))}
+
+
+def _create(fetch: Fetch, table: TableName, reader: str | None) -> None:
+    name = identifier(table)
+    fetch(sql.SQL(_CREATE).format(name, *map(sql.Identifier, (*BOOKKEEPING, BATCH, NUMBER))))
+    # Default privileges could show it to roles that may not read the table itself.
+    for (role,) in fetch(sql.SQL(_GRANTEES).format(name.as_string())):
+        fetch(sql.SQL("REVOKE ALL ON {} FROM {}").format(name, sql.Identifier(role)))
+    if reader:
+        fetch(sql.SQL("GRANT SELECT ON {} TO {}").format(name, sql.Identifier(reader)))
+    if published := fetch(sql.SQL(_PUBLICATIONS).format(table.schema, table.name)):
+        raise RefusedError(
+            f"The publication {published[0][0]} would take in the new table {table}, and stall "
+            "subscribers that lack it. Create it on both sides first, as docs/quarantine.md shows."
+        )

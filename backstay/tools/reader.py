@@ -1,0 +1,176 @@
+"""Figures about rows, from one snapshot. A query that fails does not spoil the next."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from psycopg import sql
+
+from backstay.checks.own_query import QueryError, filled_in
+from backstay.domain.goal import Sweep
+from backstay.domain.result import Sample
+from backstay.domain.schema import TableName
+from backstay.domain.shape import Shape
+from backstay.tools.origin import Origin
+
+SAMPLE_CHARACTERS = 80
+
+
+class UnreadableError(QueryError):
+    """No query on these rows would fare better."""
+
+
+class OutOfTimeError(UnreadableError):
+    pass
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A table's rows, or those of one batch. Queries know them as `t`."""
+
+    shape: Shape
+    # A column, and its value.
+    batch: tuple[str, str] | None = None
+
+    @property
+    def select(self) -> sql.Composed:
+        query = sql.SQL("SELECT * FROM {}").format(identifier(self.shape.name))
+        if self.batch is None:
+            return query
+        return sql.SQL("{} WHERE {} = {}").format(
+            query, sql.Identifier(self.batch[0]), self.batch[1]
+        )
+
+    @property
+    def source(self) -> sql.Composed:
+        # Without `*` where possible, which a role with grants on single columns may not use.
+        rows = sql.SQL("({})").format(self.select) if self.batch else identifier(self.shape.name)
+        return sql.SQL("{} AS t").format(rows)
+
+
+@dataclass(frozen=True)
+class Aggregate:
+    expression: sql.Composable
+    # It must add no row.
+    join: sql.Composable | None = None
+
+
+def identifier(table: TableName) -> sql.Identifier:
+    return sql.Identifier(table.schema, table.name)
+
+
+def column(name: str) -> sql.Identifier:
+    return sql.Identifier("t", name)
+
+
+def shown(value: sql.Composable) -> sql.Composed:
+    return sql.SQL("left(CAST({} AS text), {})").format(value, SAMPLE_CHARACTERS)
+
+
+def sample_of(keys: Sequence[str], names: Sequence[str], values: Sequence[str | None]) -> Sample:
+    pairs = list(zip([*keys, *names], values, strict=True))
+    return Sample(dict(pairs[: len(keys)]), dict(pairs[len(keys) :]))
+
+
+class Reader(ABC):
+    def __init__(self, source: Origin) -> None:
+        self.source = source
+        self._seconds = self._deadline = 0.0
+
+    def allow(self, seconds: float) -> None:
+        """For all the queries from here on."""
+        self._seconds, self._deadline = seconds, time.monotonic() + seconds
+
+    @abstractmethod
+    def shape(self, name: str, schema: str) -> Shape:
+        """`schema` is for a name that has none."""
+
+    @abstractmethod
+    def type_named(self, name: str) -> str | None:
+        """As a shape would have it. None if there is no such type."""
+
+    @abstractmethod
+    def fetch(self, query: sql.Composed) -> list[tuple[Any, ...]]: ...
+
+    @abstractmethod
+    def own_figure(
+        self, query: str, tables: Mapping[str, Rows], names: Mapping[str, str]
+    ) -> object:
+        """The one value that a user's query gives. Its placeholders stand for rows and columns."""
+
+    @abstractmethod
+    def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
+        """From metadata alone."""
+
+    def only_since(self, shape: Shape, name: str, moment: datetime) -> None:  # noqa: B027
+        """No later query wants rows that are older, so files of them may be skipped."""
+
+    def readable(self, name: str, schema: str) -> Shape:
+        shape = self.shape(name, schema)
+        try:
+            self.fetch(sql.SQL("SELECT 1 FROM {} LIMIT 0").format(identifier(shape.name)))
+        except QueryError as error:
+            kind = OutOfTimeError if isinstance(error, OutOfTimeError) else UnreadableError
+            raise kind(f"{shape.name} cannot be read: {error}") from error
+        return shape
+
+    def measure(self, rows: Rows, wanted: Mapping[Hashable, Aggregate]) -> dict[Hashable, Any]:
+        """All in one pass. One that cannot be computed gives its QueryError instead."""
+        try:
+            return self._aggregate(rows, wanted)
+        except UnreadableError:
+            raise
+        except QueryError as error:
+            if len(wanted) == 1:
+                return dict.fromkeys(wanted, error)
+        # Most errors show on no rows at all, and then the rest still need only one pass.
+        found = {}
+        for key, aggregate in wanted.items():
+            try:
+                self._aggregate(rows, {key: aggregate}, "WHERE false")
+            except UnreadableError:
+                raise
+            except QueryError as error:
+                found[key] = error
+        rest = [item for item in wanted.items() if item[0] not in found]
+        for part in [rest] if found else [rest[: len(rest) // 2], rest[len(rest) // 2 :]]:
+            found |= self.measure(rows, dict(part)) if part else {}
+        return found
+
+    def _aggregate(
+        self, rows: Rows, wanted: Mapping[Hashable, Aggregate], condition: str = ""
+    ) -> dict[Hashable, Any]:
+        query = sql.SQL("SELECT {} FROM {} {} {}").format(
+            sql.SQL(", ").join(each.expression for each in wanted.values()),
+            rows.source,
+            sql.SQL(" ").join(each.join for each in wanted.values() if each.join),
+            sql.SQL(condition),
+        )
+        return dict(zip(wanted, self.fetch(query)[0], strict=True))
+
+    def _seconds_left(self) -> float:
+        if (left := self._deadline - time.monotonic()) <= 0:
+            raise self._late()
+        return left
+
+    def _late(self) -> OutOfTimeError:
+        return OutOfTimeError(f"the limit of {self._seconds:g} s was reached")
+
+
+def with_placeholders(query: str, tables: Mapping[str, Rows], names: Mapping[str, str]) -> str:
+    values = {key: f"backstay_{key}" for key in tables}
+    values |= {key: sql.Identifier(name).as_string() for key, name in names.items()}
+    views = ", ".join(
+        f"backstay_{key} AS NOT MATERIALIZED ({rows.select.as_string()})"
+        for key, rows in tables.items()
+    )
+    return f"WITH {views} SELECT * FROM (\n{filled_in(query, values)}\n) AS q LIMIT 2"
+
+
+def only_value(found: Sequence[Sequence[object]]) -> object:
+    if len(found) != 1 or len(found[0]) != 1:
+        raise QueryError("the query must give one row with one value")
+    return found[0][0]

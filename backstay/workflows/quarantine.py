@@ -1,0 +1,173 @@
+"""What a person does with rows in quarantine, and the reminder when nobody has."""
+
+import re
+import secrets
+from collections.abc import Collection
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from backstay.checks.own_query import QueryError, corrections_in
+from backstay.domain.errors import InputError, RefusedError
+from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.notice import Letter
+from backstay.domain.plan import Plan
+from backstay.domain.quarantine import NUMBER, Holding, Partition, Transfer, Way
+from backstay.domain.repair import Tier
+from backstay.domain.schema import TableName
+from backstay.playbooks.rows import quarantines_for
+from backstay.playbooks.rows.playbook import BadRows
+from backstay.tools.mover import HeldRow
+from backstay.tools.origin import Origin
+from backstay.tools.reader import Rows
+from backstay.tools.row_situation import Grounds, in_partition, prove, situation_of
+from backstay.workflows import authorise, letters, transfers
+from backstay.workflows.decide import require_reason
+from backstay.workflows.governance import handling_of, keepers, tiers_of
+from backstay.workflows.workspace import Workspace
+
+MAX_ROWS_NAMED = 100_000
+
+
+def plan_partition(workspace: Workspace, origin: Origin, table: str, partition: Partition) -> Plan:
+    """Counts the rows, and changes nothing."""
+    seconds = workspace.settings.contracts.timeout_seconds
+    try:
+        with origin.reader(seconds) as reader:
+            shape = reader.readable(table, "public")
+            condition = in_partition(shape, partition).as_string()
+            grounds = Grounds((), handling_of(workspace, origin.name, shape.name))
+            situation = situation_of(reader, Rows(shape), grounds)
+    except QueryError as error:
+        raise InputError(f"That names no partition: {error}.") from None
+    finding = Finding(Kind.SUSPECT_PARTITION, Severity.HIGH, shape.name, partition.column)
+    rows = BadRows(finding, condition)
+    (plan,) = quarantines_for(replace(situation, partitions=(rows,), occasion=secrets.token_hex()))
+    summary = f"Quarantine the rows of {shape.name} in which {partition}."
+    return prove(origin.mover(seconds), replace(plan, summary=summary))
+
+
+def set_aside(
+    workspace: Workspace,
+    origin: Origin,
+    plan: Plan,
+    *,
+    accept: Collection[str] = (),
+    actor: str,
+    reason: str,
+) -> Holding:
+    require_reason(reason)
+    table = plan.target.table
+    _require_tier(workspace, origin, table)
+    if plan.vetoes:
+        raise RefusedError(plan.vetoes[0].message)
+    authorise.require_accepted(plan.hazards, authorise.hazard_kinds(accept))
+    handling = handling_of(workspace, origin.name, table)
+    holding = transfers.new_holding(origin, table, plan, handling, actor, reason)
+    return transfers.set_aside(workspace, origin, holding, plan, plan.hazards)
+
+
+def reinstate(
+    workspace: Workspace,
+    batch: str,
+    source: str | None = None,
+    *,
+    rows: str | None = None,
+    correction: str | None = None,
+    actor: str,
+    reason: str,
+) -> Holding:
+    """`correction` holds UPDATEs, which run on a copy of those rows first."""
+    holding, updates = workspace.store.holdings.get(batch), []
+    if correction is not None:
+        try:
+            updates = corrections_in(correction, holding.table.name, [NUMBER])
+        except QueryError as error:
+            raise InputError(f"The correction was not run: {error}.") from None
+    transfer = transfers.new_transfer(Way.CORRECTED if updates else Way.REINSTATED, actor, reason)
+    transfer = replace(transfer, correction=correction)
+    return _take_out(workspace, holding, source, transfer, rows, updates)
+
+
+def dispose(
+    workspace: Workspace,
+    batch: str,
+    source: str | None = None,
+    *,
+    rows: str | None = None,
+    actor: str,
+    reason: str,
+) -> Holding:
+    transfer = transfers.new_transfer(Way.DISPOSED, actor, reason)
+    return _take_out(workspace, workspace.store.holdings.get(batch), source, transfer, rows, [])
+
+
+def held_rows(
+    workspace: Workspace, holding: Holding, source: str | None, most: int, skip: int = 0
+) -> list[HeldRow]:
+    if not holding.held:
+        return []
+    mover = workspace.source_of(holding, source).mover(workspace.settings.contracts.timeout_seconds)
+    return mover.held_rows(holding, most, skip)
+
+
+def alert_overdue(workspace: Workspace) -> list[Holding]:
+    """Gives all that are overdue. Each is told of once, when there is someone to tell."""
+    store, now = workspace.store, datetime.now(UTC)
+    overdue = [holding for holding in store.holdings.open() if holding.is_overdue(now)]
+    for due in overdue if workspace.settings.notifications.fallback else ():
+        if due.has_alerted:
+            continue
+        people = keepers(workspace, due.source, due.table)
+        with transfers.rows_lock(workspace, due.source, due.table), store.transaction():
+            if not (holding := store.holdings.get(due.id)).has_alerted:
+                letters.post(workspace, f"review-{holding.id}", people, _reminder(holding))
+                store.holdings.save(replace(holding, has_alerted=True))
+    return overdue
+
+
+def _reminder(holding: Holding) -> Letter:
+    return Letter(
+        f"Overdue in quarantine: {holding.held:,} rows of {holding.table}",
+        (
+            f"Batch {holding.id} was to be reviewed by {holding.review_by:%Y-%m-%d %H:%M} UTC.",
+            "Reinstate its rows, correct them, or dispose of them.",
+        ),
+        page=f"held?id={holding.id}",
+        command=f"backstay quarantine show {holding.id}",
+    )
+
+
+def _take_out(
+    workspace: Workspace,
+    holding: Holding,
+    source: str | None,
+    transfer: Transfer,
+    rows: str | None,
+    corrections: list[str],
+) -> Holding:
+    require_reason(transfer.reason)
+    origin = workspace.source_of(holding, source)
+    _require_tier(workspace, origin, holding.table)
+    if rows is not None:
+        transfer = replace(transfer, numbers=tuple(sorted(_row_numbers(rows))))
+    return transfers.take_out(workspace, origin, holding.id, transfer, corrections)
+
+
+def _row_numbers(text: str) -> set[int]:
+    """As people write them: `1, 4, 7-9`."""
+    numbers: set[int] = set()
+    for part in re.sub(r"\s*-\s*", "-", text).replace(",", " ").split():
+        if not (span := re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15}))?", part)):
+            raise InputError(f"{part!r} is no row's number. Write them as in 1,4,7-9.")
+        first, last = sorted((int(span[1]), int(span[2] or span[1])))
+        if len(numbers) + last - first >= MAX_ROWS_NAMED:
+            raise InputError(f"Name at most {MAX_ROWS_NAMED:,} rows at a time.")
+        numbers.update(range(first, last + 1))
+    if not numbers:
+        raise InputError("No row is named. Write their numbers as in 1,4,7-9.")
+    return numbers
+
+
+def _require_tier(workspace: Workspace, origin: Origin, table: TableName) -> None:
+    if Tier.OBSERVE in tiers_of(workspace, origin, table):
+        raise RefusedError(f"The tier of {table} is observe, so Backstay changes nothing there.")

@@ -1,0 +1,168 @@
+"""How the tables and Backstay's own actions have done. Read from the store alone."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from statistics import median
+
+from backstay.domain.case import BACKSTAY, Status
+from backstay.domain.errors import InputError
+from backstay.domain.goal import TableHealth
+from backstay.domain.investigation import AgentName
+from backstay.domain.quarantine import Escape, Holding, Way
+from backstay.domain.repair import UNASKED_PLAYBOOKS, Stage, Tier
+from backstay.domain.schema import TableName
+from backstay.playbooks.rows import ROW_PLAYBOOKS
+from backstay.tools.store import Store
+from backstay.workflows.decide import require_reason
+from backstay.workflows.workspace import Workspace
+
+DEFAULT_DAYS = 90
+
+# A promotion needs this many actions, and all of them upheld.
+_LEAST_RECORD = 5
+# A quarantine stands unless people put back more than this share of its rows as they were.
+_MOST_REINSTATED = 0.1
+
+Place = tuple[str, TableName, str]
+
+
+@dataclass(frozen=True)
+class TrackRecord:
+    source: str
+    table: TableName
+    playbook: str
+    # Carried out, or rejected.
+    actions: int
+    upheld: int
+    unasked: int
+
+
+@dataclass(frozen=True)
+class Supervision:
+    # By people: on cases, plans and batches.
+    decisions: int
+    decisions_a_week: float
+    cases_waiting: int
+
+
+@dataclass(frozen=True)
+class Scorecard:
+    at: datetime
+    days: int
+    tables: tuple[TableHealth, ...]
+    backlog: tuple[Holding, ...]
+    # From the finding of each violation until its rows had moved, in seconds.
+    containments: tuple[float, ...]
+    escapes: tuple[Escape, ...]
+    records: tuple[TrackRecord, ...]
+    supervision: Supervision
+    promotions: tuple[str, ...]
+
+    @property
+    def overdue(self) -> list[Holding]:
+        return [holding for holding in self.backlog if holding.is_overdue(self.at)]
+
+    @property
+    def rows_held(self) -> int:
+        return sum(holding.held for holding in self.backlog)
+
+    @property
+    def median_containment(self) -> float | None:
+        return median(self.containments) if self.containments else None
+
+
+def scorecard(workspace: Workspace, days: int = DEFAULT_DAYS) -> Scorecard:
+    store, now = workspace.store, datetime.now(UTC)
+    since = now - timedelta(days=days)
+    holdings = [each for each in store.holdings.since(since) if each.transfers[0].is_done]
+    records, escapes = tuple(_records(store, since, holdings)), store.holdings.escapes(since)
+    return Scorecard(
+        now,
+        days,
+        tuple(health for health in store.goals.all() if health.goals),
+        tuple(sorted(store.holdings.open(), key=lambda holding: holding.review_by)),
+        tuple((h.moved_at - h.found_at).total_seconds() for h in holdings if h.found_at),
+        tuple(escapes),
+        records,
+        _supervision(store, since, days),
+        tuple(_promotions(workspace, records, escapes)),
+    )
+
+
+def record_escape(
+    workspace: Workspace, table: str, source: str | None, *, actor: str, reason: str
+) -> Escape:
+    """The table need not be watched: that may be why it escaped."""
+    require_reason(reason)
+    schema, _, name = table.strip().replace('"', "").rpartition(".")
+    if not (schema and name and table.isprintable()):
+        raise InputError("Name the table as SCHEMA.TABLE.")
+    origins = workspace.origins(source)
+    known = [o for o in origins if workspace.store.goals.health(o.name, TableName(schema, name))]
+    origin, *others = known or origins
+    if others:
+        names = ", ".join(each.name for each in (origin, *others))
+        raise InputError(f"Say which source it is in, with --source: one of {names}.")
+    escape = Escape(datetime.now(UTC), origin.name, TableName(schema, name), actor, reason)
+    workspace.store.holdings.add_escape(escape)
+    return escape
+
+
+def _records(store: Store, since: datetime, holdings: list[Holding]) -> Iterator[TrackRecord]:
+    tallies: dict[Place, Counter[str]] = defaultdict(Counter)
+
+    def count(place: Place, is_upheld: bool, actor: str) -> None:
+        tallies[place].update(actions=1, upheld=int(is_upheld), unasked=int(actor == BACKSTAY))
+
+    for repair in store.repairs.of_cases_since(since):
+        has_run = repair.stage in (Stage.APPLIED, Stage.UNDONE) and not repair.plan.selection
+        if has_run or repair.stage is Stage.REJECTED:
+            place = repair.source, repair.table, "+".join(repair.plan.playbooks)
+            count(place, repair.stage is Stage.APPLIED, repair.decisions[-1].actor)
+    for holding in holdings:
+        is_undone = any(each.is_undo and each.is_done for each in holding.transfers)
+        stands = holding.count(Way.REINSTATED) <= _MOST_REINSTATED * holding.rows and not is_undone
+        count((holding.source, holding.table, holding.playbook), stands, holding.transfers[0].actor)
+    for place, tally in sorted(tallies.items()):
+        yield TrackRecord(*place, tally["actions"], tally["upheld"], tally["unasked"])
+
+
+def _supervision(store: Store, since: datetime, days: int) -> Supervision:
+    # An approval is one decision, though the history also credits its effects to the approver.
+    effects, machines = {Status.APPLIED, Status.INVESTIGATING, *Way}, {BACKSTAY, *AgentName}
+    entries = [entry for case in store.cases.moved_since(since) for entry in case.history]
+    moments = [e.at for e in entries if e.actor not in machines and e.action not in effects]
+    moments += [
+        transfer.at
+        for holding in store.holdings.since(None)
+        for transfer in holding.transfers[bool(holding.case) :]
+        if transfer.actor != BACKSTAY and not transfer.is_undo
+    ]
+    decisions, counts = sum(moment >= since for moment in moments), store.listings.open_counts()
+    return Supervision(
+        decisions, 7 * decisions / days, counts[Status.REVIEWED] + counts[Status.ESCALATED]
+    )
+
+
+def _promotions(
+    workspace: Workspace, records: tuple[TrackRecord, ...], escapes: list[Escape]
+) -> Iterator[str]:
+    """Only suggestions. A tier changes when a person edits the settings."""
+    origins = {origin.name: origin for origin in workspace.configured}
+    doubted = {(each.source, str(each.table).lower()) for each in escapes}
+    doubted |= {(r.source, str(r.table).lower()) for r in records if r.upheld < r.actions}
+    for record in records:
+        origin, names = origins.get(record.source), record.playbook.split("+")
+        is_earned = record.upheld >= _LEAST_RECORD and record.unasked < record.actions
+        if not (origin and is_earned) or (record.source, str(record.table).lower()) in doubted:
+            continue
+        tier = origin.tier(record.table)
+        why = f"{record.table}: {record.playbook} was upheld all {record.upheld} times."
+        if tier is Tier.APPROVE and set(names) <= ROW_PLAYBOOKS.keys():
+            yield f'{why} Consider "{record.table}" = "contain" under tiers of {origin.name}.'
+        elif tier is not Tier.OBSERVE and set(names) <= set(UNASKED_PLAYBOOKS):
+            is_listed = set(names) <= set(origin.settings.remediate_playbooks)
+            if not (tier is Tier.REMEDIATE and is_listed):
+                yield f"{why} Consider the tier remediate, with it in remediate_playbooks."
