@@ -81,7 +81,8 @@ def test_a_veto_stands_though_the_model_approves(drifted, model, database, cli):
     case = cli.respond()
     first, second = case["reviews"]
     assert (first["model_approved"], first["approved"]) == (True, False)
-    assert model.asked("FixAuthor")[1].offered == second["playbooks"] == ["hand_over"]
+    assert model.asked("FixAuthor")[1].offered == [*second["playbooks"], "hand_over"]
+    assert second["playbooks"] == ["quarantine_uncastable"]
     for request in (model.asked("Reviewer")[0], model.asked("FixAuthor")[1]):
         assert "uncastable_values (1 row)" in request.prompt and "ctid" not in request.prompt
 

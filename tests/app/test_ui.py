@@ -15,11 +15,12 @@ from websockets.sync.client import connect
 from backstay.app.ui.access import is_recent, signed_in
 from backstay.settings import UiSettings
 from backstay.tools.programs import free_port
-from tests.support import crowd, eventually, workspace
+from tests.support import back_ends, crowd, eventually, workspace
 from tests.support.browser import open_page, press, type_in
 from tests.support.contracts import contract, custom
 from tests.support.identity import CLIENT, IdentityProvider
 from tests.support.scripted_model import approve, choose
+from tests.support.tables import day, usual_days
 
 SIGN_IN = {"client_id": CLIENT, "client_secret": "dummy", "cookie_secret": "dummy" * 8}
 
@@ -267,4 +268,31 @@ def test_contracts_reports_and_batches_are_shown_as_text_and_a_review_is_answere
     press(page, "Release")
     expect(heading(page)).to_contain_text("RELEASED")
     assert cli.json("gate", "p", hostile, code=0)["release"]["reason"] == "Not needed."
+    assert not [url for url in page.requested if url.endswith("/leak")]
+
+
+@back_ends("iceberg")
+def test_a_missed_goal_is_contained_and_its_rows_are_reviewed_as_text(tables, cli, visit):
+    hostile = "<img src=/leak>![x](/leak)"
+    tables.append(usual_days() + [(n, None, hostile, day(1)) for n in range(30)])
+    tables.govern(goals="[volume, {goal: completeness, column: amount}]", timeColumn="at")
+    cli.json("sense", code=1)
+
+    page = visit("goals")
+    expect(page.locator(".row .lead")).to_have_text(["met", "missed"])
+    page.get_by_role("link", name="Its case").click()
+    page.get_by_text("Other choices").click()
+    press(page, "Make a plan")
+    press(page, "Approve")
+    press(page, "Apply now")
+    expect(heading(page)).to_contain_text("resolved")
+    page.get_by_role("link", name="Quarantine").first.click()
+    page.get_by_role("link", name="raw.t").click()
+    expect(page.get_by_role("cell", name=hostile).first).to_be_visible()
+    type_in(page, "Rows", "1-3")
+    type_in(page, "Reason", "Free samples.")
+    press(page, "Reinstate")
+    expect(heading(page)).to_contain_text("27 in raw.t_quarantine")
+    page.get_by_role("link", name="Goals").click()
+    expect(page.locator(".tile").first).to_contain_text("27")
     assert not [url for url in page.requested if url.endswith("/leak")]

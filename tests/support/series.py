@@ -45,7 +45,7 @@ class SeededTable:
             now = fault if is_faulty else None
             wander = 0.8 * wander + chance.normal(0, [noise / 3, 0.005])
             level = growth * day + wander[0] + noise * chance.standard_t(8)
-            shares = mix * np.exp(chance.normal(0, 0.03, 4) + [0.15 * (day % 7 > 4), 0, 0, 0])
+            shares = mix * np.exp(chance.normal([0.15 * (day % 7 > 4), 0, 0, 0], 0.03))
             regions = chance.poisson(size * week[day % 7] * np.exp(level) * shares / shares.sum())
             idle = chance.exponential(1 / size)
             if now == "a lost segment":
@@ -61,7 +61,8 @@ class SeededTable:
             elif now == "a slow creep":
                 amounts *= 1.01 ** (day - HISTORY_DAYS + 1)
             surge = chance.uniform(0.02, 0.15) if now == "a duplicate surge" else 0
-            rates = np.array([repeats, nulls]) * chance.lognormal(0, 0.25, 2) + [surge, 0]
+            rates = np.array([repeats, nulls]) * chance.lognormal(0, 0.25, 2)
+            rates[0] += surge
             repeated, empty = chance.binomial(rows, rates) / rows
             figures = {
                 VOLUME: {health.ROWS: rows},

@@ -88,7 +88,8 @@ class PostgresTables(Tables):
 
     def create(self, table, rows):
         self.database.run(
-            f"create table raw.{table} ({_COLUMNS}); grant select on raw.{table} to monitor"
+            f"set role etl; create table raw.{table} ({_COLUMNS}); "
+            f"grant select on raw.{table} to monitor"
         )
         self.append(rows, table)
 

@@ -191,9 +191,13 @@ def test_a_persons_rejection_goes_back_to_the_fix_author(renamed, model, cli):
 def test_remediate_applies_only_listed_reviewed_plans_without_hazards(
     change, settings, answers, applied, pinned, model, database, cli
 ):
-    pinned("create table t(a int default 1)")
+    pinned("create table t(a int default 1); create table earlier(a int default 1)")
     listed = {"tier": "remediate", "remediate_playbooks": ["restore_default", "accept_column"]}
     cli.configure("sources.shop", **listed | settings)
+    database.run(f"alter table earlier {change.partition(';')[0]}")
+    first = cli.respond()
+    assert first["status"] == "reviewed", "the first of a kind waits for a person"
+    cli.json("apply", first["plan"]["id"], "--yes", code=0)
     model.answers.update({agent: list(script) for agent, script in answers.items()})
     database.run(f"alter table t {change}")
     assert bool(cli.json("respond")["applied"]) == applied == (cli.findings() == [])

@@ -9,7 +9,7 @@ from tests.support.contracts import custom
 from tests.support.scripted_model import reject
 from tests.support.tables import day, usual_day, usual_days
 
-RULE = f"{{name: amount, logicalType: number, logicalTypeOptions: {{minimum: 0}}, {custom(move='quarantine')}}}"
+RULE = f"{{name: amount, logicalTypeOptions: {{minimum: 0}}, {custom(move='quarantine')}}}"
 on_postgres = back_ends("postgres")
 
 
@@ -56,7 +56,6 @@ def test_contain_acts_unasked_only_on_a_kind_that_a_person_has_approved(tables, 
         ({"maxShare": "0.1%"}, 1, "the cap is 0.1%"),
         ({"protectedPartitions": "[{column: region, value: north}]"}, 1, "hazard"),
         ({"protectedPartitions": "[{column: at, before: 2999-01-01}]"}, 1, "hazard"),
-        ({"tier": "approve"}, 1, "restores"),
     ],
 )
 def test_past_the_contracts_bounds_it_waits(tables, cli, violate, bounds, rows, cause):
@@ -65,6 +64,14 @@ def test_past_the_contracts_bounds_it_waits(tables, cli, violate, bounds, rows, 
     tables.govern(RULE, **bounds)
     assert cause in why_it_waits(violate(rows))
     assert len(tables.ids("t_quarantine")) == 1
+
+
+@on_postgres
+def test_a_contract_can_withhold_the_tier(tables, cli, violate):
+    by_hand(cli, violate())
+    cli.configure(tables.section, tier="contain")
+    tables.govern(RULE, tier="approve")
+    assert violate()["status"] == "reviewed"
 
 
 @on_postgres

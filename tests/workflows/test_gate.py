@@ -68,7 +68,61 @@ def test_a_sound_load_is_released_and_its_evidence_grows_with_the_history(load, 
     batches = [load(batch=str(day), code=0) for day in range(4)]
     assert [gate["gate"] for gate in batches[0]["gates"]] == GATES
     assert grades(batches[0])[0] == ("PASS", "low", "partial")
-    assert grades(batches[3]) == [("PASS", "low", "sufficient")] * 4
+    assert grades(batches[3])[:3] == [("PASS", "low", "sufficient")] * 3
+
+
+def test_a_kpi_is_held_to_its_own_history_once_there_is_enough(load, cli, monkeypatch):
+    kpi = {"name": "sales", "report": "select sum(amount) from {output}"}
+    monkeypatch.setenv("BACKSTAY_PIPELINES__P__KPIS", json.dumps([kpi]))
+    batches = [load(batch=f"2026-01-{day:02}", code=0) for day in range(1, 16)]
+    assert "has 13 of the 14 sound batches" in str(batches[13]["gates"][3])
+    assert grades(batches[14]) == [("PASS", "low", "sufficient")] * 4
+    cents = both("update {} set amount = 100 * amount")
+    held = load(cents, batch="2026-01-16", code=1)
+    assert (held["verdict"], broken(held)) == ("PENDING_REVIEW", [("kpi", "kpi_anomaly")])
+    cli.json("batches", "release", "p", "2026-01-16", "--reason", "New prices.", code=0)
+    load(cents, batch="2026-01-17", code=0)
+
+
+def test_a_quarantine_rule_sets_its_rows_aside_and_releases_the_rest(load, people, cli, database):
+    contract(f"{{{POSITIVE}, {custom(move='quarantine')}}}")
+    batch = load(NEGATIVE, code=0)
+    assert (batch["verdict"], people.told()) == ("RELEASED", [("ana", "Batch")])
+    assert database.value("select count(*), min(amount) from staged") == "19|2.50"
+    assert cli.json("gate", "p", "today", code=0)["quarantine"] == batch["quarantine"]
+    assert database.value("select id, amount from t_quarantine") == "9001|-1"
+    database.run("truncate t, staged")
+    cli.json("quarantine", "reinstate", batch["quarantine"], "--reason", "A refund.", code=0)
+    assert database.value("select id, amount from t") == "9001|-1"
+
+
+@pytest.mark.parametrize(
+    ("script", "tier", "cause"),
+    [
+        (both("update {} set amount = -1 where id < 9004"), "approve", "15% of the load"),
+        (NEGATIVE, "observe", "tier is observe"),
+        (f"{NEGATIVE}; delete from staged where id = 9002", "approve", ""),
+    ],
+)
+def test_a_load_is_left_whole_if_the_rest_cannot_be_released(
+    load, cli, database, script, tier, cause
+):
+    contract(f"{{{POSITIVE}, {custom(move='quarantine')}}}")
+    cli.configure("sources.shop", tier=tier)
+    batch = load(script, code=1)
+    assert (batch["verdict"], batch["quarantine"]) == ("QUARANTINED", None)
+    assert cause in " ".join(batch["notes"])
+    assert database.value("select min(amount) from staged") == "-1"
+
+
+def test_only_the_batchs_own_rows_leave_a_shared_staging_table(database, governed, cli):
+    database.run(
+        "create table t as select n % 2 as load, n - 3 as amount from generate_series(1, 80) n"
+    )
+    contract(f"{{{POSITIVE}, {custom(move='quarantine')}}}")
+    cli.configure("pipelines.p", enforce=GATES, input="t", batch_column="load")
+    cli.json("gate", "p", "1", code=0)
+    assert database.value("select load, amount from t where amount < 0") == "0|-1"
 
 
 FAULTS = {
@@ -129,7 +183,7 @@ def test_a_batch_column_picks_the_batchs_rows_and_its_id_stays_text(load, cli):
     ("move", "verdict", "told"),
     [
         ("stop", "QUARANTINED", ["ana", "cy"]),
-        ("quarantine", "QUARANTINED", ["ana", "cy"]),
+        ("quarantine", "RELEASED", ["ana"]),
         ("retry", "QUARANTINED", ["ana", "cy"]),
         ("warn", "RELEASED", ["ana"]),
         ("record", "RELEASED", []),
@@ -146,7 +200,7 @@ def test_a_rules_move_decides_and_a_second_run_alerts_no_one(
     assert broken(batch) == [("kpi", "out_of_range")] and cli.json("batches")["total"] == 1
 
 
-def test_a_quarantine_blocks_until_the_named_rows_are_moved(load, people, cli):
+def test_a_quarantine_rule_on_the_input_blocks_until_the_named_rows_are_moved(load, people, cli):
     contract(f"{{{POSITIVE}, {custom(move='quarantine')}}}", table="landed")
     held = load(NEGATIVE, code=1)
     (result,) = (r for r in held["gates"][0]["results"] if r["status"] == "FAIL")

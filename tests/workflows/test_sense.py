@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from backstay.tools.programs import free_port
 from tests.support import back_ends, eventually, workspace
 from tests.support.tables import day, usual_day, usual_days
 
@@ -171,11 +170,8 @@ def test_a_sweep_opens_no_data_file_and_only_a_hint_brings_a_profile_forward(tab
         [(1, 9000, "north", day(0)), (2, None, "north", day(0))], **{"engine-name": "flink"}
     )
     (table,) = cli.json("sense", "--if-due", code=3)["tables"]  # It has tried to read the files.
-    for hint, words in zip(
-        table["hints"], ["flink", "nulls of amount", "range of amount"], strict=False
-    ):
-        assert words in " ".join(table["hints"]), hint
-    assert len(table["hints"]) >= 3
+    for words in ("a new writer, flink", "nulls of amount", "range of amount"):
+        assert words in " ".join(table["hints"])
 
 
 @back_ends("postgres")
@@ -210,7 +206,7 @@ def test_hours_are_followed_in_a_zone_of_the_sources(tables, cli, database, kind
 def test_the_service_senses_investigates_and_applies_what_is_approved(tables, cli, model, start):
     tables.append(usual_days() + retried(1))
     tables.govern(goals=UNIQUE, timeColumn="at")
-    start("watch", "--port", str(free_port()))
+    start("watch", "--port", 0)
 
     def case(status):
         found = cli.json("cases", "list", "--all")["cases"]

@@ -227,11 +227,13 @@ def test_sigterm_in_mid_case_stops_cleanly_and_the_next_start_goes_on(
 def test_a_rejection_goes_back_to_the_agents_and_a_tier_needs_no_person(
     pinned, model, database, cli, watch
 ):
-    pinned("create table t(a int default 1); create table u(a int)")
+    pinned("create table t(a int default 1); create table u(a int default 1)")
+    database.run("alter table u alter a set default 2")
+    cli.json("apply", cli.json("plan")["plans"][0]["id"], "--yes", code=0)
     cli.configure("sources.shop", tier="remediate", remediate_playbooks=["restore_default"])
     watch()
     database.run("alter table t alter a set default 2")
-    only(cli, "resolved")
+    eventually(lambda: database.value("insert into t default values returning a") == "1")
     database.run("alter table u rename a to b")
     cli.json("reject", only(cli, "reviewed")["plan"]["id"], "--reason", "Deliberate.", code=0)
     assert only(cli, "reviewed")["plan"]["playbooks"] == ["hand_over"]

@@ -31,6 +31,7 @@ def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
         lakes = {"lakes": {origin.name: origin.settings}}
         workspace = Workspace(settings.model_copy(update=lakes), progress)
         workspace.store.generation()  # Creates the folder that the catalogs go into.
+        (home / "datahub.db").touch()
         _learn(workspace, origin)
         _retry(workspace, origin)
         case = steps.investigate(workspace)

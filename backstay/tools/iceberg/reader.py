@@ -1,5 +1,6 @@
 """A reader on Iceberg tables. The columns that queries name are copied into a scratch DuckDB."""
 
+import re
 import tempfile
 import threading
 from collections.abc import Iterator, Mapping
@@ -39,6 +40,7 @@ from backstay.tools.reader import (
 
 FILE, PLACE = "backstay_file", "backstay_place"
 
+_TABLE = re.compile(r'FROM "((?:[^"]|"")+)"\."((?:[^"]|"")+)"')
 # Their messages quote no row.
 _ABOUT_THE_QUERY = (duckdb.BinderException, duckdb.CatalogException, duckdb.ParserException)
 
@@ -156,10 +158,10 @@ class LakeReader(Reader):
     def prepare_for(self, *queries: str) -> None:
         """Code quotes every name, so these hold at least the names that they read."""
         text = "\n".join(queries)
-        for name, opened in self._opened.items():
-            if identifier(name).as_string() in text:
-                named = {n for n in opened.shape.types if sql.Identifier(n).as_string() in text}
-                self._copy(opened, named)
+        for parts in set(_TABLE.findall(text)):
+            opened = self.opened(TableName(*(part.replace('""', '"') for part in parts)))
+            named = {n for n in opened.shape.types if sql.Identifier(n).as_string() in text}
+            self._copy(opened, named)
 
     def _rows(self, query: str) -> list[tuple[Any, ...]]:
         self.prepare_for(query)
