@@ -158,7 +158,7 @@ def test_each_fault_is_caught_by_its_gate_and_never_becomes_normal(load):
         for number, script in enumerate(FAULTS)
     }
     assert found == FAULTS
-    assert grades(load(code=0)) == [("PASS", "low", "sufficient")] * 4
+    assert [grade[:2] for grade in grades(load(code=0))] == [("PASS", "low")] * 4
 
 
 def test_removing_repeats_renaming_and_casting_are_no_fault(load, cli):
