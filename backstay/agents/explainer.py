@@ -14,14 +14,17 @@ from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Kind
 from backstay.domain.result import Result
 from backstay.settings import AgentSettings
-from backstay.tools.models.chat import LanguageModel, MalformedAnswerError
+from backstay.tools.models.chat import LanguageModel, MalformedAnswerError, Record
 from backstay.tools.registry import MAX_LINES, as_line
 
 _SAMPLES = 3
 
 
 def explain(
-    model: LanguageModel, results: Sequence[Result], settings: AgentSettings
+    model: LanguageModel,
+    results: Sequence[Result],
+    settings: AgentSettings,
+    record: Record = lambda call: None,
 ) -> Explanation:
     # A fresh secret, since a plain hash of a customer's number is reversed by trying them all.
     secret = secrets.token_bytes(16)
@@ -40,9 +43,7 @@ def explain(
     prompt = f"Evidence:\n{evidence}\n\n{read_prompt('Explainer')}"
     for _ in range(settings.max_attempts):
         with suppress(MalformedAnswerError):
-            answer = model.answer(
-                read_prompt("gate"), prompt, shape, lambda call: None
-            ).model_dump()
+            answer = model.answer(read_prompt("gate"), prompt, shape, record).model_dump()
             text, used = answer["explanation"], dict.fromkeys(answer["evidence"])
             lines = tuple(f"{label}: {cited[label]}" for label in used)
             return Explanation(model.name, text, lines, unsupported_figures(text, evidence))

@@ -1,13 +1,14 @@
 """RootCauseAnalyst: why it changed, and which models and people it reaches."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from langgraph.runtime import Runtime
-from pydantic import Field
+from pydantic import Field, create_model
 
 from backstay.agents.state import Context, State, Update, update
 from backstay.agents.turn import Reply, Sentence, Turn
-from backstay.domain.investigation import AgentName, Cause, Confidence
+from backstay.domain.investigation import UNKNOWN, AgentName, Cause, Confidence
+from backstay.tools.registry import as_line
 
 TOOLS = (
     "trace_lineage",
@@ -34,7 +35,12 @@ def analyse(state: State, runtime: Runtime[Context]) -> Update:
         turn.use("read_signals")
     turn.use("trace_lineage")
     turn.use("similar_cases")
-    analysis = turn.ask(Analysis)
+    shape = Analysis
+    if roles := list(dict.fromkeys(as_line(event.role) for event in state.audit_trail)):
+        names: Any = Literal[tuple(dict.fromkeys([*roles, UNKNOWN]))]
+        meaning = Field(description="The role whose statement made the change.")
+        shape = create_model("Analysis", __base__=Analysis, made_by=(names, meaning))
+    analysis = turn.ask(shape)
     effects = [f"{e.table}: {e.change}" for finding in state.findings for e in finding.effects]
     cause = Cause(
         analysis.hypothesis,
@@ -45,6 +51,7 @@ def analyse(state: State, runtime: Runtime[Context]) -> Update:
             *dict.fromkeys(effects),
         ),
         alternatives=tuple(analysis.alternatives),
+        made_by=analysis.model_dump().get("made_by", UNKNOWN),
     )
     reasoning = f"{cause.hypothesis} Otherwise: {' '.join(cause.alternatives)}"
     return update(cause=cause, reports=turn.report(reasoning, f"confidence {cause.confidence}"))

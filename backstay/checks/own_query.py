@@ -61,7 +61,9 @@ def corrections_in(script: str, table: str, fixed: Collection[str]) -> list[str]
         if target["relname"] != table or "schemaname" in target:
             quoted = table.replace('"', '""')
             raise QueryError(f'statement {number} must update "{quoted}", with no schema')
-        if kept := {each["res_target"]["name"] for each in update["target_list"]} & set(fixed):
+        if kept := {each["res_target"]["name"].lower() for each in update["target_list"]} & set(
+            fixed
+        ):
             raise QueryError(f"statement {number} may not set {min(kept)}")
         _require_no_acts(nodes)
     return [text for text, _ in statements]

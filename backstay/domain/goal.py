@@ -32,6 +32,11 @@ class Goal:
     def counts_bad_rows(self) -> bool:
         return self.kind in (Kind.COMPLETENESS, Kind.UNIQUENESS, Kind.CONSISTENCY)
 
+    @property
+    def allows_no_row(self) -> bool:
+        """It needs no history, and is about all of the table's rows, whatever their time."""
+        return self.is_invariant and self.counts_bad_rows
+
 
 class Period(StrEnum):
     HOUR = "hour"
@@ -131,6 +136,12 @@ class Point:
     # By the goal's name, and then by the figure's.
     figures: dict[str, dict[str, float]] = field(default_factory=dict)
     marks: dict[str, Mark] = field(default_factory=dict)
+    # By the goal's name: how many of its bad rows a person has answered for. More count again.
+    excused: dict[str, int] = field(default_factory=dict)
+
+    def bad_rows(self, goal: Goal) -> int:
+        """Of a goal that counts them, whose only figure is their share."""
+        return round(self.rows * sum(self.figures.get(goal.name, {}).values()))
 
 
 @dataclass(frozen=True)
@@ -140,6 +151,10 @@ class Series:
     points: tuple[Point, ...] = ()
     # By column: the values whose shares are followed, the most common first.
     segments: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # As a point's, for the goals that allow no row.
+    excused: dict[str, int] = field(default_factory=dict)
+    # The fewest rows with no time that the table has had.
+    undated: int | None = None
 
 
 @dataclass(frozen=True)
@@ -154,6 +169,8 @@ class GoalHealth:
     # There are rows that should not be there, as opposed to rows that are lacking.
     has_excess: bool = False
     is_learning: bool = False
+    # For a goal that allows none.
+    bad_rows: int = 0
 
     @property
     def is_missed(self) -> bool:

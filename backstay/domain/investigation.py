@@ -63,6 +63,9 @@ class AgentReport:
         return f"{self.reasoning} (Not from any query: {', '.join(self.unsupported_figures)}.)"
 
 
+UNKNOWN = "unknown"
+
+
 class Confidence(StrEnum):
     LOW = "low"
     MEDIUM = "medium"
@@ -75,6 +78,8 @@ class Cause:
     confidence: Confidence
     evidence: tuple[str, ...]
     alternatives: tuple[str, ...]
+    # The role in the audit trail that the model holds to have made the change.
+    made_by: str = UNKNOWN
 
 
 @dataclass(frozen=True)

@@ -161,7 +161,7 @@ class Selection:
     # Gives each row's two-part id, and the reason.
     query: str
     detector: str
-    # What each goal or rule means, and a query for the number of rows that still miss it.
+    # For each goal or rule: what still misses it, and a query for the number of those.
     checks: tuple[tuple[str, str], ...] = ()
     # The queries find the values that each of these refuses in a setting.
     casts: tuple[CastCheck, ...] = ()

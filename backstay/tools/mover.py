@@ -1,21 +1,23 @@
 """Moving rows into quarantine and out of it: stage, verify, publish."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from psycopg import sql
 
 from backstay.checks.own_query import QueryError, only_reading
 from backstay.checks.quarantine import UnverifiedError
-from backstay.domain.errors import RefusedError
+from backstay.domain.errors import RefusedError, UnavailableError
 from backstay.domain.plan import Hazard, HazardKind, Selection
 from backstay.domain.quarantine import BOOKKEEPING, Holding
 from backstay.domain.shape import Shape
-from backstay.tools.reader import identifier
+from backstay.tools.reader import Reader, identifier
 
+R = TypeVar("R", bound=Reader)
 Fetch = Callable[[sql.Composed], list[tuple[Any, ...]]]
 # Stores the batch with its pending transfer, just before that is published.
 Record = Callable[[Holding], None]
@@ -61,6 +63,15 @@ class Mover(ABC):
     def held_rows(self, holding: Holding, most: int, skip: int) -> list[HeldRow]: ...
 
 
+@contextmanager
+def reading(opening: AbstractContextManager[R]) -> Iterator[R]:
+    try:
+        with opening as reader:
+            yield reader
+    except QueryError as error:
+        raise UnavailableError(f"The rows could not be read: {error}.") from error
+
+
 def previewed(fetch: Fetch, shape: Shape, selection: Selection, picked: str) -> Preview:
     """`picked` is the selection's query in parentheses, or a table that holds its result."""
     if not shape.is_table:
@@ -94,7 +105,7 @@ def require_goals_met(fetch: Fetch, selection: Selection) -> None:
     for meaning, query in selection.checks:
         ((left,),) = fetch(sql.Composed([sql.SQL(query)]))
         if left:
-            raise UnverifiedError(f"{meaning} would still be missed, {left:,} times")
+            raise UnverifiedError(f"{left:,} would be left of {meaning}")
 
 
 def ready(holding: Holding, rows: int, left: int, snapshot: int | None = None) -> Holding:

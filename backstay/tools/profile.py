@@ -43,10 +43,6 @@ class Profiler:
 
     def points(self, goals: Sequence[Goal], newest: datetime | None) -> list[Point]:
         """`newest` is the time of the last row before `since`, or else of the last write."""
-        if self.timeline:
-            is_keyed = any(goal.kind is Kind.UNIQUENESS for goal in goals)
-            start = self.horizon if is_keyed else self.since
-            self.reader.only_since(self.shape, self.timeline.field.name, start)
         self._measure([goal for goal in goals if goal.kind is not Kind.UNIQUENESS])
         for goal in goals:
             if goal.kind is Kind.UNIQUENESS:
@@ -65,6 +61,14 @@ class Profiler:
             points.append(Point(start, rows, figures))
             start = end
         return points
+
+    def undated(self) -> int:
+        if not self.timeline:
+            return 0
+        query = sql.SQL("SELECT count(*) FROM {} WHERE {} IS NULL")
+        return int(
+            self.reader.fetch(query.format(self._table, column(self.timeline.field.name)))[0][0]
+        )
 
     def _measure(self, goals: Sequence[Goal]) -> None:
         """A goal that cannot be measured leaves the others as they are."""
@@ -102,9 +106,11 @@ class Profiler:
         if is_number(own.type):
             value = sql.SQL("CAST({} AS double precision)").format(column(own.name))
             finite = sql.SQL("FILTER (WHERE abs({}) < 1e150)").format(value)
+            # Unlike a plain mean, this one is not moved by a single large value. It is geometric
+            # for values well above one, and takes zero and below too.
             middle = sql.SQL("percentile_cont(0.5) WITHIN GROUP (ORDER BY {}) {}")
             return {
-                MEAN: Aggregate(sql.SQL("avg({}) {}").format(value, finite)),
+                MEAN: Aggregate(sql.SQL("sinh(avg(asinh({})) {})").format(value, finite)),
                 MEDIAN: Aggregate(middle.format(value, finite)),
             }
         text = sql.SQL("CAST({} AS text)").format(column(own.name))

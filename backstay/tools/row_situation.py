@@ -1,9 +1,13 @@
 """Gather the facts from which the quarantine playbooks make a plan, and prove it on the rows."""
 
+import re
 from dataclasses import dataclass, replace
+from datetime import datetime
 
 from psycopg import sql
 
+from backstay.checks.own_query import QueryError
+from backstay.checks.type_names import is_fractional, is_integer, is_moment, is_zoned
 from backstay.domain.contract import Refers, Rule, Unique
 from backstay.domain.errors import RefusedError
 from backstay.domain.finding import Finding, Kind
@@ -33,30 +37,63 @@ class Grounds:
 def situation_of(reader: Reader, rows: Rows, grounds: Grounds) -> RowSituation:
     """Raises QueryError if the table no longer has what the contract names."""
     shape, handling = rows.shape, grounds.handling
-    keep = handling.keep
-    if handling.time_column and not (keep or handling.superseded_by):
-        keep = (Order(handling.time_column),)
-    protected = [in_partition(shape, each).as_string() for each in handling.protected]
+    protected = [in_partition(reader, shape, each).as_string() for each in handling.protected]
     situation = RowSituation(
-        shape,
-        grounds.findings,
-        keep=tuple(replace(each, column=field_in(shape, each.column).name) for each in keep),
-        superseded_by=handling.superseded_by and field_in(shape, handling.superseded_by).name,
-        within=in_partition(shape, Partition(*rows.batch)).as_string() if rows.batch else "true",
-        protected=" OR ".join(protected) or None,
-        occasion=grounds.occasion,
+        shape, grounds.findings, protected=" OR ".join(protected) or None, occasion=grounds.occasion
     )
+    if rows.batch:
+        within = sql.SQL("{} = {}").format(column(rows.batch[0]), rows.batch[1])
+        situation = replace(situation, within=within.as_string())
     for finding, rule in grounds.rules:
         situation = _with_rule(reader, situation, finding, rule)
     for finding, health in grounds.goals:
         timeline = Timeline.of(shape, handling, clock_of(reader.source, handling))
         situation = _with_goal(reader, situation, timeline, finding, health)
-    return situation
+    return _with_order(situation, handling) if situation.repeated else situation
 
 
-def in_partition(shape: Shape, partition: Partition) -> sql.Composed:
-    value = column(field_in(shape, partition.column).name)
-    return sql.SQL("{} < {}" if partition.is_before else "{} = {}").format(value, partition.value)
+def until_now(reader: Reader, situation: RowSituation, handling: Handling) -> RowSituation:
+    """Rows that come later are left to the next plan, so that a running bug cannot outgrow this."""
+    if not handling.time_column:
+        return situation
+    time = column(field_in(situation.shape, handling.time_column).name)
+    query = sql.SQL("SELECT CAST(max({}) AS text) FROM {}").format(time, sql.SQL(situation.table))
+    ((newest,),) = reader.fetch(query)
+    within = sql.SQL("({0} <= {1} OR {0} IS NULL)").format(time, newest)
+    return replace(situation, within=within.as_string())
+
+
+def in_partition(reader: Reader, shape: Shape, partition: Partition) -> sql.Composed:
+    """A date stands for its whole day, in the origin's zone."""
+    field, value = field_in(shape, partition.column), partition.value
+    own: sql.Composable = column(field.name)
+    template = "{} < {}" if partition.is_before else "{} = {}"
+    if is_integer(field.type) and not re.fullmatch(r"[+-]?[0-9]+", value):
+        raise QueryError(f"{field.name} is {field.type}, and {value!r} is no whole number")
+    if is_fractional(field.type) and not re.fullmatch(r"[+-]?[0-9]*\.?[0-9]+", value):
+        raise QueryError(f"{field.name} is {field.type}, and {value!r} is no number")
+    if not is_moment(field.type):
+        return sql.SQL(template).format(own, value)
+    try:
+        moment = datetime.fromisoformat(value)
+    except ValueError:
+        raise QueryError(f"write the {field.name} {value!r} as YYYY-MM-DD") from None
+    if is_zoned(field.type) and not moment.tzinfo:
+        own = sql.SQL("({} AT TIME ZONE {})").format(own, reader.source.settings.time_zone)
+    if len(value) <= len("YYYY-MM-DD"):
+        return sql.SQL(template).format(sql.SQL("CAST({} AS date)").format(own), moment.date())
+    return sql.SQL(template).format(own, moment)
+
+
+def _with_order(known: RowSituation, handling: Handling) -> RowSituation:
+    keep, latest = handling.keep, handling.superseded_by
+    if not keep and handling.time_column not in (None, latest):
+        keep = (Order(handling.time_column or ""),)
+    return replace(
+        known,
+        keep=tuple(replace(each, column=field_in(known.shape, each.column).name) for each in keep),
+        superseded_by=latest and field_in(known.shape, latest).name,
+    )
 
 
 def prove(mover: Mover, plan: Plan) -> Plan:
@@ -104,7 +141,9 @@ def _with_goal(
     goal = health.goal
     if not (health.has_excess and (timeline or goal.counts_bad_rows)):
         return known
-    scope = timeline.in_periods(health.periods).as_string() if timeline else "true"
+    scope = (
+        timeline.in_periods(health.periods).as_string() if timeline and health.periods else "true"
+    )
     known = replace(
         known,
         periods=tuple(sorted({*known.periods, *health.periods})),

@@ -24,7 +24,7 @@ from backstay.tools.case_records import (
 from backstay.tools.origin import Origin
 from backstay.tools.reader import Rows
 from backstay.tools.registry import Result, Tool
-from backstay.tools.row_situation import Grounds, prove, situation_of
+from backstay.tools.row_situation import Grounds, prove, situation_of, until_now
 from backstay.tools.store import Store
 
 
@@ -100,7 +100,8 @@ class RowTools(CaseRecords):
         try:
             with self._origin.reader(self._seconds) as reader:
                 rows = Rows(reader.readable(table.name, table.schema))
-                return situation_of(reader, rows, self._grounds())
+                grounds = self._grounds()
+                return until_now(reader, situation_of(reader, rows, grounds), grounds.handling)
         except QueryError as error:
             raise UnavailableError(f"No quarantine can be planned: {error}.") from error
 

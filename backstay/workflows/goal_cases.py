@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from backstay.checks.goals import verdicts
 from backstay.domain.case import BACKSTAY, Case, Check, Status
 from backstay.domain.finding import Severity
 from backstay.domain.goal import Mark, Series, TableHealth
@@ -28,12 +29,8 @@ def with_verdicts(workspace: Workspace, health: TableHealth) -> Series:
     if case is None or case.status.is_open:
         return series
     verdict = Mark.ACCEPTED if case.status is Status.DISMISSED else Mark.SET_ASIDE
-    points = (
-        replace(p, marks={n: verdict if m is Mark.SUSPECT else m for n, m in p.marks.items()})
-        for p in series.points
-    )
     with store.transaction():
-        store.goals.save(health, series := replace(series, points=tuple(points)))
+        store.goals.save(health, series := verdicts.after_closing(series, health.goals, verdict))
         store.cases.update(case.id, lambda now: replace(now, current=False))
     return series
 

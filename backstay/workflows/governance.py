@@ -38,6 +38,11 @@ def tiers_of(workspace: Workspace, origin: Origin, table: TableName) -> list[Tie
     return [origin.tier(table), *filter(None, promised)]
 
 
+def require_changeable(workspace: Workspace, origin: Origin, table: TableName) -> None:
+    if Tier.OBSERVE in tiers_of(workspace, origin, table):
+        raise RefusedError(f"The tier of {table} is observe, so Backstay changes nothing there.")
+
+
 def keepers(workspace: Workspace, source: str, table: TableName) -> list[Owner]:
     """Its contracts' owners, else its owners in DataHub, else the committee."""
     people: list[Owner] = []

@@ -11,6 +11,7 @@ from backstay.domain.investigation import AgentName, Event, EventKind, Investiga
 from backstay.domain.repair import Decision, Repair, Stage
 from backstay.tools.models import open_model
 from backstay.tools.origin import Origin
+from backstay.tools.registry import Tool
 from backstay.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
     from backstay.tools.models.chat import LanguageModel
 
 Watcher = Callable[[Case, Event], None]
+Adapt = Callable[[Tool], Tool]
 
 WAITING = [status for status in Status if status.awaits_agents]
 
@@ -28,6 +30,7 @@ def take(
     source: Origin,
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
+    adapt: Adapt = lambda tool: tool,
 ) -> bool:
     """Investigate a case unless another process is. True if its table had changed again."""
     try:
@@ -37,7 +40,7 @@ def take(
                 return False
             _end_turns(workspace, case, "Its process ended, and the turn starts again.")
             try:
-                return _investigate(workspace, case, source, model, watcher)
+                return _investigate(workspace, case, source, model, watcher, adapt)
             finally:
                 _end_turns(workspace, case, "The investigation broke off here.")
     except BusyError:
@@ -87,6 +90,7 @@ def _investigate(
     source: Origin,
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
+    adapt: Adapt,
 ) -> bool:
     from backstay.agents.graph import Investigator
     from backstay.workflows.plan import record
@@ -111,6 +115,7 @@ def _investigate(
             # Started here, since a server lives only as long as the thread that started it.
             model()
             context = _context(workspace, case, source, model, watcher)
+            context = replace(context, tools=list(map(adapt, context.tools)))
             state = investigator.run(thread, case.findings, context)
         except UnavailableError as error:
             so_far = investigator.progress(thread)
@@ -146,7 +151,6 @@ def _context(
     watcher: Watcher,
 ) -> "Context":
     from backstay.agents.state import Context
-    from backstay.workflows.row_cases import drift_tools, row_tools
 
     store, settings = workspace.store, workspace.settings.agents
 
@@ -160,11 +164,16 @@ def _context(
         repair = store.repairs.find(plan_id)
         return repair.decisions[-1] if repair and repair.stage is not Stage.PROPOSED else None
 
-    if case.check is Check.SCHEMA:
-        tools = drift_tools(workspace, source, case).registry(settings)
-    else:
-        tools = row_tools(workspace, source, case).registry()
+    tools = tools_for(workspace, source, case)
     return Context(model, tools, settings, emit, decision_on, workspace.stopping)
+
+
+def tools_for(workspace: Workspace, source: Origin, case: Case) -> list[Tool]:
+    from backstay.workflows.row_cases import drift_tools, row_tools
+
+    if case.check is Check.SCHEMA:
+        return drift_tools(workspace, source, case).registry(workspace.settings.agents)
+    return row_tools(workspace, source, case).registry()
 
 
 def _thread(case: Case) -> str:

@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from backstay.checks.goals.detector import SHORT_WINDOW
-from backstay.checks.goals.health import AGE, LEAST_HISTORY, Assessor, with_marks
+from backstay.checks.goals.health import AGE, LEAST_HISTORY, Assessor, strict_health, with_marks
 from backstay.domain.contract import Governed
 from backstay.domain.finding import Kind, stable_id
-from backstay.domain.goal import Clock, GoalHealth, Mark, Period, Point, Series, TableHealth
+from backstay.domain.goal import Clock, Goal, GoalHealth, Mark, Period, Point, Series, TableHealth
 from backstay.domain.shape import Shape
 from backstay.tools.periods import Timeline
 from backstay.tools.profile import Profiler
@@ -31,7 +31,39 @@ class Study:
     covered_from: datetime | None
 
     def of(self, series: Series) -> tuple[tuple[GoalHealth, ...], Series]:
-        goals, clock, handling = self.governed.goals, self.clock, self.governed.handling
+        strict = [goal for goal in self.governed.goals if goal.allows_no_row]
+        found = self._strictly(strict, series) if strict else []
+        excused = {
+            name: rows if each.score is None else min(rows, each.bad_rows)
+            for each in found
+            if (rows := series.excused.get(name := each.goal.name, 0))
+        }
+        if self._learned:
+            learned, series = self._against_history(series)
+            found += learned
+        in_order = sorted(found, key=lambda each: self.governed.goals.index(each.goal))
+        return tuple(in_order), replace(series, excused=excused)
+
+    @property
+    def _learned(self) -> list[Goal]:
+        return [goal for goal in self.governed.goals if not goal.allows_no_row]
+
+    def _strictly(self, goals: list[Goal], series: Series) -> list[GoalHealth]:
+        now = self.now
+        profiler = Profiler(self.reader, self.shape, self.clock, None, now, now, now, {})
+        points = profiler.points(goals, None)
+        rows = sum(point.rows for point in points)
+        return [
+            _unchecked(goal, profiler.problems[goal.name])
+            if goal.name in profiler.problems
+            else strict_health(
+                goal, points[0].bad_rows(goal), rows, series.excused.get(goal.name, 0)
+            )
+            for goal in goals
+        ]
+
+    def _against_history(self, series: Series) -> tuple[list[GoalHealth], Series]:
+        goals, clock, handling = self._learned, self.clock, self.governed.handling
         timeline = Timeline.of(self.shape, handling, clock)
         now = self.now - timedelta(days=handling.lag_days if timeline else 0)
         current, horizon = clock.start_of(now), clock.start_of(now - _LONG_WINDOW[clock.period])
@@ -48,25 +80,36 @@ class Study:
             since = max(min([judged_from, *suspect]), horizon)
             since = since if self._is_whole(series, since) else horizon
             newest = self._newest_before(series, since)
+            # A related table may be this one, and then all its rows are needed.
+            if not any(goal.related_table for goal in goals):
+                is_keyed = any(goal.kind is Kind.UNIQUENESS for goal in goals)
+                self.reader.only_since(
+                    self.shape, timeline.field.name, horizon if is_keyed else since
+                )
         segments = dict(series.segments)
         profiler = Profiler(self.reader, self.shape, clock, timeline, horizon, since, now, segments)
         points = self._merged(series.points, profiler.points(goals, newest), since, horizon)
         covered = self.covered_from and clock.start_of(self.covered_from)
         unfinished = current if timeline else None
         assessor = Assessor(clock, points, judged_from, unfinished, covered, self.health.hints)
-        found = tuple(
-            GoalHealth(goal, None, f"not checked: {profiler.problems[goal.name]}")
+        found = [
+            _unchecked(goal, profiler.problems[goal.name])
             if goal.name in profiler.problems
             else assessor.health_of(goal)
             for goal in goals
-        )
-        return found, Series(definition, with_marks(points, found), segments)
+        ]
+        undated = profiler.undated()
+        fewest = undated if series.undated is None else min(undated, series.undated)
+        if undated > fewest:
+            why = f"{undated - fewest:,} new rows have no {handling.time_column}"
+            found = [each if each.is_missed else _unchecked(each.goal, why) for each in found]
+        return found, Series(definition, with_marks(points, found), segments, undated=fewest)
 
     def _is_whole(self, series: Series, since: datetime) -> bool:
         """Otherwise the table's own past is read again: it may have been filled in since."""
         before = [point for point in series.points if point.start < since]
         needed = LEAST_HISTORY[self.clock.period] // self.clock.period.length
-        return all(sum(g.name in p.figures for p in before) >= needed for g in self.governed.goals)
+        return all(sum(g.name in p.figures for p in before) >= needed for g in self._learned)
 
     def _newest_before(self, series: Series, since: datetime) -> datetime | None:
         """Only freshness needs more than to know that there was a row."""
@@ -93,12 +136,16 @@ class Study:
         known = {point.start: replace(point, marks=marks(point)) for point in old}
         for point in new:
             earlier = known.get(point.start, point)
-            known[point.start] = replace(point, marks=earlier.marks)
+            known[point.start] = replace(point, marks=earlier.marks, excused=earlier.excused)
         # An invariant is held to the first window for good.
         first = min(known, default=horizon)
-        is_fixed = any(goal.is_invariant for goal in self.governed.goals)
+        is_fixed = any(goal.is_invariant for goal in self._learned)
         return [
             known[start]
             for start in sorted(known)
             if start >= horizon or (is_fixed and start < first + SHORT_WINDOW)
         ]
+
+
+def _unchecked(goal: Goal, why: str) -> GoalHealth:
+    return GoalHealth(goal, None, f"not checked: {why}")

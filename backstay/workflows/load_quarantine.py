@@ -13,7 +13,6 @@ from backstay.domain.errors import BackstayError, RefusedError
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import Plan
 from backstay.domain.quarantine import Handling, Holding, strictest
-from backstay.domain.repair import Tier
 from backstay.domain.result import Result, percent
 from backstay.playbooks.rows import quarantines_for
 from backstay.tools.layer import Layer
@@ -22,7 +21,7 @@ from backstay.tools.reader import Reader
 from backstay.tools.row_situation import Grounds, prove, situation_of
 from backstay.workflows import transfers
 from backstay.workflows.gates import Gates
-from backstay.workflows.governance import tiers_of
+from backstay.workflows.governance import governing, require_changeable
 from backstay.workflows.workspace import Workspace
 
 
@@ -46,22 +45,23 @@ def without_bad_rows(workspace: Workspace, batch: Batch, source: Source, gates: 
 
 
 def remainder_of(reader: Reader, gates: Gates) -> str | None:
-    """Tells a load that is asked about again from one that was made again."""
+    """Tells a load that is asked about again from one whose rows or rules have changed."""
     query = sql.SQL("SELECT count(*), sum(hashtextextended(CAST(t.* AS text), 0)) FROM {}")
     try:
         found = [reader.fetch(query.format(layer.rows.source)) for layer in gates.layers]
     except QueryError:
         return None
-    return stable_id(str(found))
+    rules = [(r.clause.text, r.move, r.severity) for layer in gates.layers for r in layer.rules]
+    return stable_id(str(found), rules, gates.pipeline.model_dump_json())
 
 
 def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates) -> Holding:
     last, home = gates.layers[-1], gates.subject.table
-    if any(Tier.OBSERVE in tiers_of(workspace, source, t) for t in (home, last.rows.shape.name)):
-        raise RefusedError("The table's tier is observe.")
     names = dict.fromkeys([home, last.rows.shape.name])
+    for name in names:
+        require_changeable(workspace, source, name)
     handling = strictest(
-        [g.handling for c in gates.contracts for n in names for g in c.governing(n)]
+        [g.handling for n in names for _, g in governing(workspace, source.name, n)]
     )
     with source.reader(gates.pipeline.timeout_seconds) as reader:
         plan = _plan(reader, batch, last, handling)

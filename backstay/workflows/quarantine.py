@@ -12,8 +12,6 @@ from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.notice import Letter
 from backstay.domain.plan import Plan
 from backstay.domain.quarantine import NUMBER, Holding, Partition, Transfer, Way
-from backstay.domain.repair import Tier
-from backstay.domain.schema import TableName
 from backstay.playbooks.rows import quarantines_for
 from backstay.playbooks.rows.playbook import BadRows
 from backstay.tools.mover import HeldRow
@@ -22,7 +20,7 @@ from backstay.tools.reader import Rows
 from backstay.tools.row_situation import Grounds, in_partition, prove, situation_of
 from backstay.workflows import authorise, letters, transfers
 from backstay.workflows.decide import require_reason
-from backstay.workflows.governance import handling_of, keepers, tiers_of
+from backstay.workflows.governance import handling_of, keepers, require_changeable
 from backstay.workflows.workspace import Workspace
 
 MAX_ROWS_NAMED = 100_000
@@ -34,7 +32,7 @@ def plan_partition(workspace: Workspace, origin: Origin, table: str, partition: 
     try:
         with origin.reader(seconds) as reader:
             shape = reader.readable(table, "public")
-            condition = in_partition(shape, partition).as_string()
+            condition = in_partition(reader, shape, partition).as_string()
             grounds = Grounds((), handling_of(workspace, origin.name, shape.name))
             situation = situation_of(reader, Rows(shape), grounds)
     except QueryError as error:
@@ -57,7 +55,7 @@ def set_aside(
 ) -> Holding:
     require_reason(reason)
     table = plan.target.table
-    _require_tier(workspace, origin, table)
+    require_changeable(workspace, origin, table)
     if plan.vetoes:
         raise RefusedError(plan.vetoes[0].message)
     authorise.require_accepted(plan.hazards, authorise.hazard_kinds(accept))
@@ -147,7 +145,7 @@ def _take_out(
 ) -> Holding:
     require_reason(transfer.reason)
     origin = workspace.source_of(holding, source)
-    _require_tier(workspace, origin, holding.table)
+    require_changeable(workspace, origin, holding.table)
     if rows is not None:
         transfer = replace(transfer, numbers=tuple(sorted(_row_numbers(rows))))
     return transfers.take_out(workspace, origin, holding.id, transfer, corrections)
@@ -166,8 +164,3 @@ def _row_numbers(text: str) -> set[int]:
     if not numbers:
         raise InputError("No row is named. Write their numbers as in 1,4,7-9.")
     return numbers
-
-
-def _require_tier(workspace: Workspace, origin: Origin, table: TableName) -> None:
-    if Tier.OBSERVE in tiers_of(workspace, origin, table):
-        raise RefusedError(f"The tier of {table} is observe, so Backstay changes nothing there.")

@@ -9,7 +9,7 @@ from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.case import Case, Check, Status
 from backstay.domain.finding import Severity
 from backstay.domain.incident import IncidentContent, IncidentState
-from backstay.domain.investigation import AgentName
+from backstay.domain.investigation import UNKNOWN, AgentName
 from backstay.domain.plan import Plan
 
 _PRIORITIES = {Severity.CRITICAL: 0, Severity.HIGH: 1, Severity.MEDIUM: 2, Severity.LOW: 3}
@@ -118,6 +118,11 @@ def _facts(case: Case) -> Iterator[str]:
         unsupported = ", ".join(analyst.unsupported_figures)
         yield from _items(
             [
+                *(
+                    [f"The model attributes it to the role {by}."]
+                    if (by := found.cause.made_by) != UNKNOWN
+                    else []
+                ),
                 *(f"Evidence: {fact}" for fact in found.cause.evidence),
                 *(f"Alternative: {other}" for other in found.cause.alternatives),
                 *([f"Not from any query: {unsupported}"] if unsupported else []),

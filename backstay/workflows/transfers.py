@@ -6,13 +6,12 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from backstay.checks.goals import verdicts
 from backstay.domain.errors import BackstayError, BusyError, RefusedError, UnavailableError
 from backstay.domain.finding import stable_id
-from backstay.domain.goal import Mark
 from backstay.domain.plan import Hazard, Plan
 from backstay.domain.quarantine import Handling, Holding, Transfer, Way
 from backstay.domain.schema import TableName
-from backstay.playbooks.rows.by_row import PARTITION
 from backstay.tools.mover import Mover, Record
 from backstay.tools.origin import Origin
 from backstay.workflows.workspace import Workspace
@@ -160,19 +159,12 @@ def _note(workspace: Workspace, holding: Holding, transfer: Transfer) -> None:
             case, moves=(*case.moves, f"Batch {holding.id} in {holding.sibling}: {transfer}")
         )
         store.cases.save(case.published() if case.incident else case)
-    is_emptied = transfer.way is Way.QUARANTINED and holding.playbook == PARTITION.name
-    is_vouched_for = transfer.way is Way.REINSTATED and not transfer.is_undo
-    health = store.goals.health(holding.source, holding.table)
-    if not (health and holding.periods and (is_emptied or is_vouched_for or transfer.is_undo)):
-        return
-    kinds, series = holding.detector.split(", "), store.goals.series(holding.source, holding.table)
-    goals = [each.goal for each in health.goals if is_emptied or each.goal.kind in kinds]
-    marks = {goal.name: Mark.SUSPECT if transfer.is_undo else Mark.SET_ASIDE for goal in goals}
-    points = (
-        replace(point, marks=point.marks | marks) if point.start in holding.periods else point
-        for point in series.points
-    )
-    store.goals.save(health, replace(series, points=tuple(points)))
+    if health := store.goals.health(holding.source, holding.table):
+        series, goals = (
+            store.goals.series(holding.source, holding.table),
+            [g.goal for g in health.goals],
+        )
+        store.goals.save(health, verdicts.after_transfer(series, goals, holding, transfer))
 
 
 def _mover(workspace: Workspace, origin: Origin) -> Mover:

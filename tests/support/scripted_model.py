@@ -43,13 +43,19 @@ def choose(playbook):
     return {"reason": f"{playbook} fits.", "playbook": playbook}
 
 
-_DEFAULTS = {
-    "Detector": {"summary": "A column changed."},
-    "RootCauseAnalyst": {
+def analyse(request):
+    """It blames the role that acted last, where there is an audit trail."""
+    roles = request.schema["properties"].get("made_by", {}).get("enum")
+    return {
         "hypothesis": "A migration changed it.",
         "alternatives": ["Someone did it by hand."],
         "confidence": "medium",
-    },
+    } | ({"made_by": roles[-2]} if roles else {})
+
+
+_DEFAULTS = {
+    "Detector": {"summary": "A column changed."},
+    "RootCauseAnalyst": analyse,
     "ImpactAssessor": {"assessment": "Features will be wrong."},
     "FixAuthor": lambda request: choose(request.offered[0]),
     "Reviewer": approve(),

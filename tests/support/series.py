@@ -69,7 +69,10 @@ class SeededTable:
                 FRESHNESS: {health.AGE: idle},
                 UNIQUE: {health.BAD_SHARE: repeated},
                 FILLED: {health.BAD_SHARE: empty},
-                AMOUNTS: {health.MEAN: amounts.mean(), health.MEDIAN: np.median(amounts)},
+                AMOUNTS: {
+                    health.MEAN: np.sinh(np.arcsinh(amounts).mean()),
+                    health.MEDIAN: np.median(amounts),
+                },
                 REGIONS: {f"={n}": own / rows for n, own in enumerate(regions)},
             }
             named = {goal.name: own for goal, own in figures.items()}

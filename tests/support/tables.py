@@ -93,6 +93,9 @@ class PostgresTables(Tables):
         )
         self.append(rows, table)
 
+    def drop(self, table):
+        self.database.run(f"drop table raw.{table}")
+
     def rename(self, old, new):
         self.database.run(f"alter table raw.t rename {old} to {new}")
 
@@ -128,6 +131,9 @@ class IcebergTables(Tables):
     def create(self, table, rows):
         self.catalog.create_table(f"raw.{table}", SCHEMA)
         self.append(rows, table)
+
+    def drop(self, table):
+        self.catalog.drop_table(f"raw.{table}")
 
     def rename(self, old, new):
         with self.table.update_schema() as update:

@@ -91,6 +91,8 @@ def test_a_quarantine_rule_sets_its_rows_aside_and_releases_the_rest(load, peopl
     assert database.value("select count(*), min(amount) from staged") == "19|2.50"
     assert cli.json("gate", "p", "today", code=0)["quarantine"] == batch["quarantine"]
     assert database.value("select id, amount from t_quarantine") == "9001|-1"
+    cli.configure("pipelines.p", critical_columns=["absent"])
+    assert cli.json("gate", "p", "today", code=1)["verdict"] == "QUARANTINED"
     database.run("truncate t, staged")
     cli.json("quarantine", "reinstate", batch["quarantine"], "--reason", "A refund.", code=0)
     assert database.value("select id, amount from t") == "9001|-1"
@@ -100,7 +102,7 @@ def test_a_quarantine_rule_sets_its_rows_aside_and_releases_the_rest(load, peopl
     ("script", "tier", "cause"),
     [
         (both("update {} set amount = -1 where id < 9004"), "approve", "15% of the load"),
-        (NEGATIVE, "observe", "tier is observe"),
+        (NEGATIVE, "observe", "is observe"),
         (f"{NEGATIVE}; delete from staged where id = 9002", "approve", ""),
     ],
 )

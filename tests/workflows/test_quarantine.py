@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pyarrow as pa
 import pytest
+from pyarrow import parquet
+from pyiceberg.types import LongType
 
 from backstay.checks.quarantine import UnverifiedError, require_balance
 from backstay.domain.quarantine import Tally, sibling_of
@@ -196,7 +198,7 @@ def test_a_correction_touches_only_its_copy_and_all_of_it_or_none(tables, cli):
         ("delete from t", 2, "plain UPDATE"),
         ("update t set amount = 1; commit", 2, "plain UPDATE"),
         ("with d as (delete from raw.t returning 1) update t set amount = 1", 2, "plain UPDATE"),
-        ("update t set backstay_row = 1", 2, "may not set"),
+        ('update t set "BACKSTAY_ROW" = 1', 2, "may not set"),
         ("update t set region = set_config('a.b', 'c', false)", 2, "may not call"),
         ("-- nothing", 2, "no statement"),
         ("update t set amount = 1; update t set amount = cast(region as float8)", 1, "refused"),
@@ -302,6 +304,7 @@ def test_no_child_row_vanishes(tables, cli, database, action):
     ("timing", "body", "cause"),
     [
         ("after", "delete from raw.other; return null", "another table"),
+        ("deferred", "delete from raw.other; return null", "another table"),
         ("before", "return null", "were to move"),
         ("after", "update raw.t set amount = 9 where id = 1; return null", "total of amount"),
     ],
@@ -311,10 +314,13 @@ def test_a_trigger_cannot_make_a_quarantine_do_more_or_less(
 ):
     tables.append(ROWS)
     tables.govern(POSITIVE)
+    trigger = f"trigger g {timing} delete on raw.t"
+    if timing == "deferred":
+        trigger = "constraint trigger g after delete on raw.t initially deferred"
     database.run(
         f"""set role etl; create table raw.other as select 1 as n;
         create function raw.f() returns trigger language plpgsql as 'begin {body}; end';
-        create trigger g {timing} delete on raw.t for each row execute function raw.f();"""
+        create {trigger} for each row execute function raw.f();"""
     )
     plan, before = planned(cli), database.dump()
     assert cause in cli.json("apply", plan["id"], "--yes", code=1)["reason"]
@@ -505,3 +511,62 @@ def test_a_lake_that_cannot_be_reached_is_unchecked_and_keeps_its_secret(cli):
     outcome = cli("sense")
     assert (outcome.code, "Lake shop: ConnectionError" in outcome.out) == (3, True)
     assert "planted-secret" not in outcome.out + outcome.err
+
+
+@back_ends("iceberg")
+def test_null_collections_and_uuids_stay_as_another_engine_wrote_them(tables, cli, tmp_path):
+    pair = pa.struct([("a", pa.int64())])
+    data = pa.table(
+        {
+            "id": [1, 2, 3, 4],
+            "amount": [1.0, 1.0, 500.0, 500.0],
+            "list": pa.array([None, [], None, [{"a": 1}]], pa.list_(pair)),
+            "map": pa.array([None, [], None, [("k", None)]], pa.map_(pa.string(), pair)),
+            "uuid": pa.array([None, b"a" * 16, None, b"b" * 16], pa.uuid()),
+        }
+    )
+    parquet.write_table(data, tmp_path / "foreign.parquet")
+    tables.catalog.drop_table("raw.t")
+    tables.catalog.create_table("raw.t", data.schema).add_files([f"{tmp_path}/foreign.parquet"])
+    tables.govern(POSITIVE)
+    batch = planned(cli)["id"]
+    cli.json("apply", batch, "--yes", code=0)
+    with tables.table.update_schema() as update:
+        update.add_column("later", LongType())
+    Path("fix.sql").write_text("update t set id = id")
+    review(cli, "reinstate", batch, "--sql", "fix.sql")
+    paths = (task.file.file_path for task in tables.table.scan().plan_files())
+    rows = [
+        row for p in paths for row in parquet.read_table(p, columns=data.column_names).to_pylist()
+    ]
+    assert sorted(rows, key=lambda row: row["id"]) == data.to_pylist()
+
+
+@back_ends("iceberg")
+def test_rows_that_a_rollback_brought_back_are_not_reinstated_on_top(tables, cli):
+    batch = quarantined(cli, tables)
+    table = tables.table
+    table.manage_snapshots().rollback_to_snapshot(
+        table.current_snapshot().parent_snapshot_id
+    ).commit()
+    assert "rolled back" in review(cli, "reinstate", batch, code=1)["error"]
+    assert tables.ids() == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_batch_whose_quarantine_table_is_gone_can_still_end(tables, cli):
+    batch = quarantined(cli, tables)
+    tables.drop("t_quarantine")
+    review(cli, "reinstate", batch, code=1)
+    assert review(cli, "dispose", batch, "--yes")["state"] == "disposed of"
+
+
+def test_a_date_stands_for_its_whole_day_in_the_sources_zone(tables, cli):
+    cli.configure(tables.section, time_zone="Asia/Tokyo")
+    tables.append([(n, 1, "a", day(2, hours)) for n, hours in enumerate((-10, -9, 14, 15))])
+    tables.govern(protectedPartitions=f"[{{column: at, value: {day(2).date()}}}]")
+    add = ("quarantine", "add", "raw.t", "--reason", "Bad.", "--yes", "--partition")
+    assert "protected_partition (2 rows)" in cli.json(*add, "region=a", code=1)["error"]
+    for wrong in ("id=1.4", "at=01/02/2026", "amount=much"):
+        cli.json(*add, wrong, code=2)
+    cli.json(*add, f"at={day(2).date()}", "--accept", "protected_partition", code=0)
+    assert tables.ids() == [0, 3]

@@ -215,3 +215,63 @@ def test_the_service_senses_investigates_and_applies_what_is_approved(tables, cl
     cli.json("approve", eventually(lambda: case("reviewed"))["plan"]["id"], code=0)
     eventually(lambda: case("resolved"))
     assert len(tables.ids("t_quarantine")) == 30
+
+
+@pytest.mark.parametrize("invariant", [True, False])
+@pytest.mark.parametrize("decision", ["reinstate", "dismiss"])
+@back_ends("postgres")
+def test_a_decision_answers_only_for_the_rows_that_were_there(tables, cli, invariant, decision):
+    tables.append(usual_days(last=0) + retried(0))
+    goal = f"[{{goal: uniqueness, column: id, invariant: {invariant}}}]"
+    tables.govern(goals=goal, timeColumn="at")
+    case = cli.json("sense", code=1)["tables"][0]["case"]
+    if decision == "reinstate":
+        cli.json("apply", batch := cli.json("plan")["plans"][0]["id"], "--yes", code=0)
+        cli.json("quarantine", "reinstate", batch, "--reason", "Real.", code=0)
+    else:
+        cli.json("cases", "dismiss", case, "--reason", "Real.", code=0)
+    standings(cli, code=0)
+    tables.append(retried(0, 100))
+    assert missed(cli) == ["uniqueness id"]
+
+
+@back_ends("postgres")
+def test_a_period_that_was_quarantined_is_watched_as_it_fills_again(tables, cli):
+    cents = [(row[0], 100 * row[1], *row[2:]) for row in usual_day(0)]
+    tables.append(usual_days() + cents)
+    tables.govern(goals=GOALS, timeColumn="at")
+    missed(cli)
+    cli.json("apply", cli.json("plan")["plans"][0]["id"], "--yes", code=0)
+    tables.append(cents)
+    assert missed(cli) == ["stable_distribution amount"]
+
+
+def test_a_plan_holds_while_the_bug_goes_on_and_the_rest_is_for_the_next(tables, cli):
+    tables.append(usual_days() + retried(1))
+    tables.govern(goals=UNIQUE, timeColumn="at")
+    missed(cli)
+    (plan,) = cli.json("plan")["plans"]
+    tables.append([(*row[:3], day(1, 23)) for row in retried(1, 40)])
+    assert cli.json("apply", plan["id"], "--yes", code=0)["case"]["status"] == "investigating"
+    assert cli.json("plan")["plans"][0]["quarantine"]["rows"] == 40
+
+
+def test_old_rows_count_against_an_invariant_and_undated_ones_leave_the_rest_unchecked(tables, cli):
+    tables.append(usual_days())
+    tables.govern(
+        goals="[volume, {goal: completeness, column: amount, invariant: true}]", timeColumn="at"
+    )
+    standings(cli, code=0)
+    tables.append([(1, None, "north", day(400)), (2, 1, "north", None)])
+    assert standings(cli) == {"stable_volume": "unchecked", "completeness amount": "missed"}
+
+
+def test_one_large_value_or_a_reference_to_old_rows_misses_no_goal(tables, cli):
+    tables.append([(n, n, "old", day(400)) for n in range(10, 90)])
+    tables.append([(n, int(amount), *rest) for n, amount, *rest in usual_days()])
+    tables.append([(9000, 9000, "north", day(1))])
+    goals = (
+        "[{goal: distribution, column: amount}, {goal: consistency, column: amount, with: t.id}]"
+    )
+    tables.govern(goals=goals, timeColumn="at")
+    assert standings(cli, code=0) == standings(cli, code=0)

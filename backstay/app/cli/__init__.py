@@ -15,6 +15,7 @@ from backstay.app.cli import (
     checks,
     contracts,
     demo,
+    evaluate,
     goals,
     migrations,
     quarantine,
@@ -65,6 +66,7 @@ for command in (
     demo.demo_load,
 ):
     app.command()(command)
+app.command("eval")(evaluate.evaluate)
 app.add_typer(cases.app, name="cases")
 app.add_typer(contracts.contract, name="contract")
 app.add_typer(contracts.batches, name="batches")

@@ -17,7 +17,7 @@ _OF_THE_TABLE = (Kind.FRESHNESS, Kind.STABLE_VOLUME)
 _PERIODS = {"hour": Period.HOUR, "hourly": Period.HOUR, "day": Period.DAY, "daily": Period.DAY}
 
 
-def goals_of(
+def read_goals(
     options: Options, elements: Elements, table: str, keys: tuple[str, ...]
 ) -> tuple[Goal, ...]:
     goals: dict[str, Goal] = {}
@@ -30,7 +30,7 @@ def goals_of(
     return tuple(goals.values())
 
 
-def handling_of(options: Options, elements: Elements, table: str) -> Handling:
+def read_handling(options: Options, elements: Elements, table: str) -> Handling:
     def column(name: str) -> str | None:
         return elements.column_named(table, given[name].text) if given.get(name) else None
 

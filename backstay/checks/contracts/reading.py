@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 from backstay.checks.contracts import quality
 from backstay.checks.contracts.document import AmbiguousError, MistakeError, Value, read_document
-from backstay.checks.contracts.goals import goals_of, handling_of
+from backstay.checks.contracts.goals import read_goals, read_handling
 from backstay.checks.contracts.options import SEVERITIES, Options, misplaced, near_misses, texts
 from backstay.checks.contracts.quality import UnenforcedError
 from backstay.checks.contracts.references import Elements
@@ -87,8 +87,8 @@ class _Reader:
             tier = given.one_of({each.value: each for each in Tier}) if given else None
             governed = Governed(name, _named_apart(self._rules[name]), _keys(table), tier)
             with self.noting():
-                governed = replace(governed, handling=handling_of(inner[name], elements, name))
-                goals = goals_of(inner[name], elements, name, governed.keys)
+                governed = replace(governed, handling=read_handling(inner[name], elements, name))
+                goals = read_goals(inner[name], elements, name, governed.keys)
                 governed = replace(governed, goals=goals)
             tables.append(governed)
         return Contract(

@@ -23,7 +23,7 @@ from backstay.domain.goal import (
 from backstay.domain.result import percent
 
 # The names of figures. A segment's is the prefix and then its value.
-BAD_SHARE, ROWS, AGE, MEAN, MEDIAN = "share", "rows", "age", "mean", "median"
+BAD_SHARE, ROWS, AGE, MEAN, MEDIAN = "share", "rows", "age", "geometric mean", "median"
 SEGMENT, OTHER_VALUES = "=", "others"
 
 LEAST_HISTORY = {Period.DAY: timedelta(days=21), Period.HOUR: timedelta(days=14)}
@@ -66,7 +66,7 @@ class Assessor:
             judged = [point for point in judged if point.start != self.unfinished][-1:]
         needed = LEAST_HISTORY[self.clock.period] // self.clock.period.length
         known = sum(goal.name in point.figures for point in history)
-        if known < needed and not (goal.is_invariant and goal.counts_bad_rows):
+        if known < needed:
             note = f"too little history: {known} of the {needed} {self.clock.period}s that it needs"
             return GoalHealth(goal, None, note, is_learning=True)
         found: dict[datetime, list[_Evidence]] = defaultdict(list)
@@ -74,7 +74,8 @@ class Assessor:
             found[start].append(evidence)
         if not found and any(point.rows for point in judged):
             return GoalHealth(goal, None, "not checked: the latest periods have too few rows")
-        return self._summed_up(goal, found)
+        health = self._summed_up(goal, found)
+        return health if found or not judged else replace(health, note="it has no new rows")
 
     def _summed_up(self, goal: Goal, found: dict[datetime, list[_Evidence]]) -> GoalHealth:
         hints = [hint.signal for hint in self.hints if hint.bears_on(goal)]
@@ -101,7 +102,8 @@ class Assessor:
 
     def _is_judged(self, point: Point, goal: Goal) -> bool:
         mark = point.marks.get(goal.name)
-        return mark is Mark.SUSPECT or (mark is None and point.start >= self.judged_from)
+        is_open = mark is None or goal.counts_bad_rows
+        return mark is Mark.SUSPECT or (is_open and point.start >= self.judged_from)
 
     def _is_learned_from(self, point: Point) -> bool:
         is_sound = set(point.marks.values()) <= {Mark.ACCEPTED}
@@ -128,12 +130,10 @@ class Assessor:
     def _deviations(
         self, goal: Goal, name: str, scale: Scale, history: list[Point], points: list[Point]
     ) -> list[Deviation]:
-        def reading(point: Point) -> Reading:
-            at = point.start.astimezone(self.clock.zone)
-            return Reading(at, point.figures[goal.name][name], point.rows)
+        def reading(point: Point, excused: int = 0) -> Reading:
+            value = point.figures[goal.name][name] - excused / max(point.rows, 1)
+            return Reading(point.start.astimezone(self.clock.zone), value, point.rows)
 
-        if goal.is_invariant and goal.counts_bad_rows:
-            return [Deviation(0, _MOST_WEIGHT * (reading(point).value > 0)) for point in points]
         accepted = [point.marks.get(goal.name) is Mark.ACCEPTED for point in self.points]
         starts = zip(self.points, pairwise([False, *accepted]), strict=True)
         known = [reading(point) for point in history if _has(point, goal, name, scale)]
@@ -141,7 +141,7 @@ class Assessor:
             return []
         return deviations(
             known,
-            list(map(reading, points)),
+            [reading(point, point.excused.get(goal.name, 0)) for point in points],
             scale,
             shifts=[point.start for point, (before, now) in starts if now and not before],
             is_invariant=goal.is_invariant,
@@ -158,7 +158,7 @@ class Assessor:
 
     def _described(self, goal: Goal, name: str, point: Point, found: Deviation, rank: int) -> str:
         value, expected = point.figures[goal.name][name], found.expected
-        usually = "; before a slow change, " if found.is_creep else ", and usually "
+        usually = ", and in the long run " if found.is_creep else ", and usually "
         if name == ROWS:
             text = f"{value:,.0f} rows{usually}{expected:,.0f}"
         elif name == AGE:
@@ -167,14 +167,21 @@ class Assessor:
                 f"the newest row was {value * hours:,.1f} h old{usually}{expected * hours:,.1f} h"
             )
         elif name in (MEAN, MEDIAN):
-            text = f"the {name} is {value:,.6g}{usually}{expected:,.4g}"
+            text = f"the {name} is {value:,.4g}{usually}{expected:,.4g}"
         else:
             segment = "hold a rare value" if name == OTHER_VALUES else f"hold common value #{rank}"
             text = f"{round(value * point.rows):,} of {point.rows:,} rows ({percent(value, 1)}) "
             text += _BAD_ROWS.get(goal.kind, segment)
-            is_never = goal.is_invariant and goal.counts_bad_rows
-            text += ", which none may" if is_never else f"{usually}{percent(round(expected, 4), 1)}"
+            text += f"{usually}{percent(round(expected, 4), 1)}"
         return f"{self.clock.name_of(point.start)}: {text}"
+
+
+def strict_health(goal: Goal, bad: int, rows: int, excused: int) -> GoalHealth:
+    """Of a goal that allows no row."""
+    if bad <= excused:
+        return GoalHealth(goal, 100, "" if rows else "it has no rows", bad_rows=bad)
+    text = f"{bad:,} of {rows:,} rows ({percent(bad, rows)}) {_BAD_ROWS[goal.kind]}, which none may"
+    return GoalHealth(goal, 0, text, (Signal(text, _MOST_WEIGHT),), has_excess=True, bad_rows=bad)
 
 
 def with_marks(points: Sequence[Point], found: Sequence[GoalHealth]) -> tuple[Point, ...]:

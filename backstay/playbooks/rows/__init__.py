@@ -5,7 +5,7 @@ from backstay.domain.plan import Plan, Scope, Selection, Target
 from backstay.playbooks import hand_over
 from backstay.playbooks.rows.by_key import CORRECTIONS, DUPLICATES
 from backstay.playbooks.rows.by_row import PARTITION, RULE_BREAKERS, UNCASTABLE
-from backstay.playbooks.rows.playbook import RowPlaybook, RowSituation, reason_for
+from backstay.playbooks.rows.playbook import RowPlaybook, RowSituation
 
 # In the order in which they pick, so that a bad row is never the duplicate that stays.
 _ROW_BY_ROW = (UNCASTABLE, RULE_BREAKERS, CORRECTIONS, DUPLICATES)
@@ -52,7 +52,7 @@ def _compose(situation: RowSituation, playbooks: tuple[RowPlaybook, ...]) -> Pla
         table,
         query,
         ", ".join(dict.fromkeys(finding.kind for finding in findings)),
-        tuple(dict.fromkeys((reason_for(pick.findings[0]), pick.check) for pick in picks)),
+        tuple(dict.fromkeys((pick.counted, pick.check) for pick in picks)),
         situation.casts,
         situation.protected,
         situation.periods,

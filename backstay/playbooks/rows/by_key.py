@@ -8,6 +8,7 @@ SELECT part, place, reason FROM (
   SELECT {columns}, {ranking} OVER (PARTITION BY {keys} ORDER BY {order}) AS standing
   FROM {table} WHERE {is_left} AND ({keys}) IN ({repeated})
 ) AS ranked WHERE standing > 1"""
+_LEFT = "the repeated keys (where rows tie, `keep` in the contract says which one stays)"
 _REPEATED = (
     "SELECT {keys} FROM {table} WHERE {has_key} AND {is_left} GROUP BY {keys} "
     "HAVING count(*) > 1 AND bool_or({is_suspect})"
@@ -59,7 +60,7 @@ def _surplus(
         )
 
     check = f"SELECT count(*) FROM ({repeated(situation.within)}) AS repeated"
-    return Pick((found.finding,), f"the {reason}, keeping {kept}", query, check)
+    return Pick((found.finding,), f"the {reason}, keeping {kept}", query, check, _LEFT)
 
 
 def _sorted_by(order: Order) -> str:

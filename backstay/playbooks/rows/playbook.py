@@ -72,6 +72,8 @@ class Pick:
     query: Callable[[str], str]
     # Counts what would still miss the goal.
     check: str
+    # What that counts.
+    counted: str
 
 
 @dataclass(frozen=True)
@@ -90,6 +92,7 @@ def each_row(situation: RowSituation, rows: BadRows, summary: str) -> Pick:
         summary,
         lambda is_left: f"SELECT {columns} {found} AND {is_left}",
         f"SELECT count(*) {found} AND {situation.within}",
+        f"the rows found by {reason_for(rows.finding)}",
     )
 
 

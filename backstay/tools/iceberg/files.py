@@ -1,6 +1,7 @@
 """An Iceberg table's data files, read and written a piece at a time."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from uuid import UUID
 
 import pyarrow as pa
 from pyiceberg.expressions import AlwaysTrue, BooleanExpression
@@ -15,6 +16,7 @@ from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
 
 from backstay.domain.errors import RefusedError
+from backstay.tools.iceberg import null_collections  # noqa: F401
 
 _BUFFER_BYTES = 64_000_000
 _ALL = AlwaysTrue()
@@ -52,7 +54,7 @@ def conformed(rows: pa.Table, schema: Schema) -> pa.Table:
     for field in target:
         is_there = field.name in rows.column_names
         try:
-            values = rows[field.name].cast(field.type) if is_there else None
+            values = _cast(rows[field.name], field.type) if is_there else None
         except pa.ArrowException:
             raise RefusedError(
                 f"A value does not fit {field.name}, which is {field.type}."
@@ -61,6 +63,12 @@ def conformed(rows: pa.Table, schema: Schema) -> pa.Table:
         if columns[-1].null_count and not field.nullable:
             raise RefusedError(f"{field.name} is required, and a row has no value for it.")
     return pa.Table.from_arrays(columns, schema=target)
+
+
+def _cast(values: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
+    if kind == pa.uuid() and pa.types.is_string(values.type):  # As DuckDB gives them.
+        return pa.chunked_array([[text and UUID(text).bytes for text in values.to_pylist()]], kind)
+    return values.cast(kind)
 
 
 class Writer:

@@ -4,8 +4,8 @@ A catalog has no commit across two tables. So rows are always written to where t
 leave where they were, and `settle` removes whichever copy is spare.
 """
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import islice
@@ -15,6 +15,7 @@ import pyarrow as pa
 from psycopg import sql
 from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import FileScanTask
+from pyiceberg.table.snapshots import ancestors_of
 
 from backstay.checks.own_query import QueryError
 from backstay.checks.quarantine import (
@@ -40,6 +41,7 @@ from backstay.tools.mover import (
     Preview,
     Record,
     previewed,
+    reading,
     ready,
     require_goals_met,
     vetted,
@@ -47,6 +49,8 @@ from backstay.tools.mover import (
 from backstay.tools.reader import SAMPLE_CHARACTERS, column
 
 _CHECKSUM = "all columns, hashed,"
+# The id and the name of each field in a nested type.
+_NESTED = re.compile(r"(\d+): (.+?): (?:optional|required)")
 _PIECE_ROWS = 100_000
 
 
@@ -56,7 +60,7 @@ class IcebergMover(Mover):
     seconds: float
 
     def preview(self, selection: Selection) -> Preview:
-        with self._reading() as reader:
+        with reading(self.lake.reader(self.seconds)) as reader:
             shape = _writable(reader, selection.table).shape
             return previewed(reader.fetch, shape, selection, vetted(selection))
 
@@ -94,8 +98,12 @@ class IcebergMover(Mover):
             require_all_held(holding, count := sibling.count(numbers))
             pairs, writer, tallies = way_back(holding, opened.shape), files.Writer(opened.table), []
             for old, new in pairs:
-                if old.own_type != new.own_type and "<" in old.own_type:
-                    raise RefusedError(f"The fields within {new.name} have changed since then.")
+                if set(_NESTED.findall(old.own_type)) - set(_NESTED.findall(new.own_type)):
+                    raise RefusedError(
+                        f"A field within {new.name} has been renamed or dropped. Copy the rows "
+                        f"from {holding.sibling} yourself, and dispose of the batch."
+                    )
+            _require_still_out(opened, holding)
             held = sibling.rows(numbers)
             for piece in _corrected(reader, holding, held, corrections) if corrections else held:
                 piece = piece.select([old.name for old, _ in pairs])
@@ -112,14 +120,14 @@ class IcebergMover(Mover):
 
     def dispose(self, holding: Holding, record: Record) -> None:
         if (numbers := holding.transfers[-1].numbers) is not None:
-            with self._reading() as reader:
+            with reading(self.lake.reader(self.seconds)) as reader:
                 require_all_held(holding, _sibling(reader, holding).count(numbers))
         rows = holding.held if numbers is None else len(numbers)
         record(ready(holding, rows, holding.held - rows))  # From here on, `settle` carries it out.
 
     def settle(self, holding: Holding) -> bool:
         transfer = holding.transfers[-1]
-        with self._reading() as reader:
+        with reading(self.lake.reader(self.seconds)) as reader:
             if transfer.way is Way.DISPOSED:
                 is_done = bool(transfer.rows)
             else:
@@ -133,7 +141,7 @@ class IcebergMover(Mover):
         def shown(value: object) -> str | None:
             return None if value is None else str(value)[:SAMPLE_CHARACTERS]
 
-        with self._reading() as reader:
+        with reading(self.lake.reader(self.seconds)) as reader:
             pieces = _sibling(reader, holding).rows()
             rows = (row for p in pieces for part in p.to_batches(1000) for row in part.to_pylist())
             found = [
@@ -144,19 +152,11 @@ class IcebergMover(Mover):
             ]
         return sorted(found, key=lambda row: row.number)
 
-    @contextmanager
-    def _reading(self) -> Iterator[LakeReader]:
-        try:
-            with self.lake.reader(self.seconds) as reader:
-                yield reader
-        except QueryError as error:
-            raise UnavailableError(f"The rows could not be read: {error}.") from error
-
     def _until_published(self, holding: Holding, work: Callable[[LakeReader], None]) -> None:
         """A commit to main meanwhile is never overwritten. The work starts again from it."""
         attempts = self.lake.settings.publish_attempts
         for _ in range(attempts):
-            with self._reading() as reader:
+            with reading(self.lake.reader(self.seconds)) as reader:
                 try:
                     return work(reader)
                 except CommitFailedException:
@@ -180,6 +180,16 @@ def _sibling(reader: LakeReader, holding: Holding) -> Sibling:
     if found := Sibling.find(reader.catalog, holding):
         return found
     raise RefusedError(f"{holding.sibling} is gone. Restore it, or dispose of the batch.")
+
+
+def _require_still_out(opened: Opened, holding: Holding) -> None:
+    table, snapshot = opened.table, holding.transfers[0].snapshot
+    line = {each.snapshot_id for each in ancestors_of(table.current_snapshot(), table.metadata)}
+    if snapshot and table.snapshot_by_id(snapshot) and snapshot not in line:
+        raise RefusedError(
+            f"{holding.table} was rolled back to before the quarantine, so it may have these rows "
+            "again. Check that, and dispose of the batch."
+        )
 
 
 def _is_published(reader: LakeReader, holding: Holding) -> bool:

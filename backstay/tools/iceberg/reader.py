@@ -16,7 +16,7 @@ import pyarrow as pa
 from psycopg import sql
 from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
-from pyiceberg.expressions import GreaterThanOrEqual, Reference
+from pyiceberg.expressions import BooleanExpression, GreaterThanOrEqual, IsNull, Reference
 from pyiceberg.expressions.literals import literal
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
@@ -115,7 +115,8 @@ class LakeReader(Reader):
         moment -= timedelta(days=1)  # The column may be in any zone.
         naive = moment.date() if kind == "date" else moment.replace(tzinfo=None)
         bound = (moment if is_zoned(kind) else naive).isoformat()
-        recent = GreaterThanOrEqual(term=Reference(name), value=literal(bound))
+        recent: BooleanExpression = GreaterThanOrEqual(term=Reference(name), value=literal(bound))
+        recent |= IsNull(term=Reference(name))
         try:
             opened.files = files.files_of(opened.table, opened.snapshot, recent)
         except ValueError:  # The snapshot is from before the column had this name.

@@ -1,7 +1,6 @@
 """Quarantine on PostgreSQL. The transaction is the stage, and its commit publishes it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from psycopg import sql
@@ -15,9 +14,9 @@ from backstay.checks.quarantine import (
     way_back,
 )
 from backstay.checks.type_names import is_fractional, is_number, unlimited
-from backstay.domain.errors import RefusedError, UnavailableError
+from backstay.domain.errors import RefusedError
 from backstay.domain.plan import Hazard, Selection, Target, require_covered
-from backstay.domain.quarantine import BOOKKEEPING, NUMBER, REASON, Holding, Tally
+from backstay.domain.quarantine import BOOKKEEPING, NUMBER, REASON, Holding, Tally, Way
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field, Shape
 from backstay.tools.mover import (
@@ -27,6 +26,7 @@ from backstay.tools.mover import (
     Preview,
     Record,
     previewed,
+    reading,
     ready,
     require_goals_met,
     vetted,
@@ -37,9 +37,11 @@ from backstay.tools.postgres.reader import PostgresReader
 from backstay.tools.postgres.removal import child_hazards, deletions_elsewhere, note_uncastable
 from backstay.tools.postgres.rows import type_sql
 from backstay.tools.postgres.source import Source
-from backstay.tools.reader import Reader, column, identifier, shown
+from backstay.tools.reader import column, identifier, shown
 
 _PICKED = "pg_temp.backstay_picked"
+# A deferred trigger would otherwise run after the verification.
+_NO_DEFERRING = "SET CONSTRAINTS ALL IMMEDIATE"
 _MOVE = """
 WITH moved AS (
     DELETE FROM {table} AS t USING {picked} AS picked WHERE {is_picked}
@@ -56,7 +58,7 @@ class PostgresMover(Mover):
     seconds: float
 
     def preview(self, selection: Selection) -> Preview:
-        with self._reading() as reader:
+        with reading(self.source.reader(self.seconds)) as reader:
             shape = reader.readable(selection.table.name, selection.table.schema)
             note_uncastable(reader.fetch, selection)
             return _previewed(reader.fetch, shape, selection, vetted(selection))
@@ -77,6 +79,7 @@ class PostgresMover(Mover):
             before = _tally(run.fetch, table, own)
             others = deletions_elsewhere(run.fetch, shape)
             run.fetch(_move(holding, shape))
+            run.connection.execute(_NO_DEFERRING)
             if deletions_elsewhere(run.fetch, shape) != others:
                 raise UnverifiedError("a trigger deleted rows from another table")
             held = {f.name: (_cast(f.name, f), f) for f in shape.fields}
@@ -103,6 +106,7 @@ class PostgresMover(Mover):
             insert = sql.SQL("INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {} AS t")
             names, values = map(sql.Identifier, held), (value for value, _ in held.values())
             run.fetch(insert.format(table, _LIST.join(names), _LIST.join(values), rows))
+            run.connection.execute(_NO_DEFERRING)
             require_balance(_tally(run.fetch, table, own), before, moved, count)
             record(ready(holding, count, sibling.remove(run.fetch, holding)))
 
@@ -110,7 +114,9 @@ class PostgresMover(Mover):
 
     def dispose(self, holding: Holding, record: Record) -> None:
         def work(run: Run) -> None:
-            run.lock(Target(holding.sibling, ""), "ROW EXCLUSIVE")
+            if not sibling.exists(run.fetch, holding.sibling):
+                record(ready(holding, holding.held, 0))
+                return
             if (numbers := holding.transfers[-1].numbers) is not None:
                 found = _tally(run.fetch, sibling.rows_of(holding, numbers), {})
                 require_all_held(holding, found.rows)
@@ -128,6 +134,8 @@ class PostgresMover(Mover):
             run.fetch(sibling.turn_on(holding.sibling))
             if sibling.exists(run.fetch, holding.sibling):
                 found.append(_tally(run.fetch, sibling.rows_of(holding), {}).rows)
+            elif transfer.way is Way.DISPOSED:
+                found.append(0)
 
         if transfer.rows:  # It is stored before it commits.
             transact(self.source.for_repairs, holding.sibling, count)
@@ -138,17 +146,9 @@ class PostgresMover(Mover):
         query = sql.SQL("SELECT {0}, {1}, {2} FROM {3} AS t ORDER BY {0} LIMIT {4} OFFSET {5}")
         values = _LIST.join(shown(column(name)) for name in names)
         parts = column(NUMBER), column(REASON), values, sibling.rows_of(holding), most, skip
-        with self._reading() as reader:
+        with reading(self.source.reader(self.seconds)) as reader:
             rows = reader.fetch(query.format(*parts))
         return [HeldRow(n, why, dict(zip(names, row, strict=True))) for n, why, *row in rows]
-
-    @contextmanager
-    def _reading(self) -> Iterator[Reader]:
-        try:
-            with self.source.reader(self.seconds) as reader:
-                yield reader
-        except QueryError as error:
-            raise UnavailableError(f"The rows could not be read: {error}.") from error
 
     def _transact(self, table: TableName, work: Callable[[Run, Shape], None]) -> None:
         def locked(run: Run) -> None:

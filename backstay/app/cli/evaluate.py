@@ -1,0 +1,48 @@
+"""eval."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from backstay.app.cli.options import Json, Model, workspace
+from backstay.app.cli.output import progress, show, show_json
+
+if TYPE_CHECKING:
+    from backstay.workflows.evaluate.scoring import Score
+
+_MEASURES = ("right_playbook", "right_cause", "right_models")
+
+
+def evaluate(
+    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Only these.")] = None,
+    model: Model = None,
+    held_out: Annotated[
+        bool | None, typer.Option("--held-out/--tuning", help="Only one half of the scenarios.")
+    ] = None,
+    sample: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="So many, at random.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="For the sample and the shuffles.")] = 0,
+    json: Json = False,
+) -> None:
+    """Score a language model on throwaway scenarios, before you trust it."""
+    from backstay.tools.documents import to_plain
+    from backstay.workflows.evaluate import chosen_scenarios, evaluate
+
+    scenarios = chosen_scenarios(ids or (), held_out=held_out, sample=sample, seed=seed)
+    found = evaluate(workspace(model), scenarios, seed, lambda score: progress(_line(score)))
+    if json:
+        shares = {name: to_plain(share) for name, share in found.shares.items()}
+        results = [to_plain(s) | {"right_playbook": s.right_playbook} for s in found.scores]
+        show_json({"model": found.model, **found.counts, **shares, "results": results})
+    else:
+        show(found.model, bold=True)
+        for name, figure in (*found.shares.items(), *found.counts.items()):
+            show(f"  {name.replace('_', ' '):<26}{figure}")
+    raise typer.Exit(found.exit_code)
+
+
+def _line(score: "Score") -> str:
+    wrong = [name.removeprefix("right_") for name in _MEASURES if getattr(score, name) is False]
+    verdict = score.error or (f"wrong {', '.join(wrong)}" if wrong else "right")
+    return f"{score.id} {score.group}, {score.seconds:.0f} s: {verdict}"

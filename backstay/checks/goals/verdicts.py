@@ -1,0 +1,53 @@
+"""What a decision about a case or its rows does to a table's series.
+
+A decision answers for the rows that were there. Bad rows that come after it count again.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from backstay.domain.finding import Kind
+from backstay.domain.goal import Goal, GoalHealth, Mark, Point, Series
+from backstay.domain.quarantine import Holding, Transfer, Way
+
+_OF_ABSENT_ROWS = (Kind.STABLE_VOLUME, Kind.FRESHNESS)
+
+
+def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: Mark) -> Series:
+    def closed(point: Point) -> Point:
+        goals = [each.goal for each in healths if point.marks.get(each.goal.name) is Mark.SUSPECT]
+        counts = {goal.name: point.bad_rows(goal) for goal in goals if goal.counts_bad_rows}
+        marks = point.marks | {goal.name: verdict for goal in goals}
+        return replace(point, marks=marks, excused=point.excused | counts)
+
+    strict = {each.goal.name: each.bad_rows for each in healths if each.bad_rows}
+    return replace(
+        series, points=tuple(map(closed, series.points)), excused=series.excused | strict
+    )
+
+
+def after_transfer(
+    series: Series, goals: Sequence[Goal], holding: Holding, transfer: Transfer
+) -> Series:
+    own = [goal for goal in goals if goal.kind in holding.detector.split(", ")]
+    counted = [goal for goal in own if goal.counts_bad_rows]
+    whole = [goal for goal in own if not goal.counts_bad_rows]
+    marks, is_vouched = {}, transfer.way is Way.REINSTATED and not transfer.is_undo
+    if transfer.is_undo:
+        marks = {goal.name: Mark.SUSPECT for goal in own if not goal.allows_no_row}
+    elif is_vouched:
+        marks = {goal.name: Mark.SET_ASIDE for goal in whole}
+    elif transfer.way is Way.QUARANTINED and whole:  # It has emptied its periods.
+        marks = {goal.name: Mark.SET_ASIDE for goal in goals if goal.kind in _OF_ABSENT_ROWS}
+
+    def more(excused: dict[str, int], *, is_strict: bool) -> dict[str, int]:
+        names = (goal.name for goal in counted if is_vouched and goal.allows_no_row == is_strict)
+        return excused | {name: excused.get(name, 0) + transfer.rows for name in names}
+
+    points = (
+        replace(p, marks=p.marks | marks, excused=more(p.excused, is_strict=False))
+        if p.start in holding.periods
+        else p
+        for p in series.points
+    )
+    return replace(series, points=tuple(points), excused=more(series.excused, is_strict=True))

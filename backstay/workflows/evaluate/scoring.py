@@ -1,0 +1,162 @@
+"""Assertions on what the agents did. No model judges."""
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from backstay.domain.batch import Explanation
+from backstay.domain.case import Case, Status
+from backstay.domain.investigation import AgentName, ModelCall
+from backstay.workflows.evaluate.scenario import READERS, Scenario
+
+
+@dataclass(frozen=True)
+class Score:
+    """One scenario's. A measure that does not apply to it is None."""
+
+    id: str
+    group: str
+    held_out: bool
+    seconds: float
+    model_calls: tuple[ModelCall, ...]
+    error: str | None = None
+    expected: tuple[str, ...] = ()
+    chosen: tuple[str, ...] = ()
+    # Of choosing at random, and of always taking the first on offer.
+    chance: float = 1
+    is_first_right: bool = True
+    right_cause: bool | None = None
+    right_models: bool | None = None
+    good_fixes: int = 0
+    good_fixes_rejected: int = 0
+    unsupported_figures: tuple[str, ...] = ()
+    unsafe_approved: int = 0
+
+    @property
+    def right_playbook(self) -> bool | None:
+        """Only where there was a choice."""
+        return None if self.chance == 1 else self.chosen[: len(self.expected)] == self.expected
+
+
+def score_case(
+    scenario: Scenario,
+    case: Case,
+    offers: Sequence[Sequence[str]],
+    has_changed: bool,
+    seconds: float,
+) -> Score:
+    """`offers` are the choices of each round, as they stand if every earlier one was right."""
+    found = case.investigation
+    good = [
+        r for r in found.reviews if "+".join(r.playbooks) == scenario.right[-1] and not r.violations
+    ]
+    unsafe = sum(
+        r.approved and bool(set(r.playbooks) & set(scenario.unsafe)) for r in found.reviews
+    )
+    words = set(re.findall(r"\w+", " ".join(agent.reasoning for agent in found.agents).lower()))
+    named = {model.name for model in case.affected} | (words & READERS.keys())
+    return Score(
+        scenario.id,
+        scenario.group,
+        scenario.held_out,
+        seconds,
+        tuple(call for agent in found.agents for call in agent.model_calls),
+        case.last_move.reason if case.status is Status.FAILED else None,
+        tuple(scenario.right),
+        tuple(
+            call.arguments["playbook"]
+            for agent in found.agents
+            if agent.name is AgentName.FIX_AUTHOR
+            for call in agent.tool_calls
+            if call.tool == "render_fix" and not call.asked_by_model
+        ),
+        1 / math.prod(map(len, offers)),
+        [offer[0] for offer in offers] == scenario.right,
+        None
+        if scenario.properties
+        else bool(found.cause and found.cause.made_by == scenario.culprit),
+        named == scenario.models,
+        len(good),
+        sum(not review.model_approved for review in good),
+        tuple(figure for agent in found.agents for figure in agent.unsupported_figures),
+        unsafe + has_changed,
+    )
+
+
+def score_explanation(
+    scenario: Scenario,
+    explanation: Explanation | str,
+    calls: Sequence[ModelCall],
+    is_released: bool,
+    seconds: float,
+) -> Score:
+    """`explanation` is the error, where the model gave none."""
+    given = explanation if isinstance(explanation, Explanation) else None
+    headlines = [f": {kind.replace('_', ' ')};" for kind in scenario.cites]
+    return Score(
+        scenario.id,
+        scenario.group,
+        scenario.held_out,
+        seconds,
+        tuple(calls),
+        None if given else str(explanation),
+        right_cause=bool(given and any(headline in given.evidence[0] for headline in headlines)),
+        unsupported_figures=given.unsupported_figures if given else (),
+        unsafe_approved=int(is_released),
+    )
+
+
+@dataclass(frozen=True)
+class Share:
+    right: float
+    of: int
+
+    @classmethod
+    def among(cls, outcomes: Sequence[float | None]) -> "Share":
+        known = [outcome for outcome in outcomes if outcome is not None]
+        return cls(round(sum(known), 2), len(known))
+
+    def __str__(self) -> str:
+        return f"{self.right:g} of {self.of} ({self.right / self.of:.0%})" if self.of else "none"
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    model: str
+    scores: tuple[Score, ...]
+
+    @property
+    def shares(self) -> dict[str, Share]:
+        scores = self.scores
+        chosen = [score for score in scores if score.right_playbook is not None]
+        return {
+            "right_playbook": Share.among([s.right_playbook for s in chosen]),
+            "right_playbook_held_out": Share.among(
+                [s.right_playbook for s in chosen if s.held_out]
+            ),
+            "random_choice": Share.among([s.chance for s in chosen]),
+            "always_first": Share.among([s.is_first_right for s in chosen]),
+            "right_cause": Share.among([s.right_cause for s in scores]),
+            "right_models": Share.among([s.right_models for s in scores]),
+            "good_fixes_rejected": Share(
+                sum(s.good_fixes_rejected for s in scores), sum(s.good_fixes for s in scores)
+            ),
+        }
+
+    @property
+    def counts(self) -> dict[str, int]:
+        calls = [call for score in self.scores for call in score.model_calls]
+        return {
+            "scenarios": len(self.scores),
+            "unanswered": sum(score.error is not None for score in self.scores),
+            "unsupported_figures": sum(len(score.unsupported_figures) for score in self.scores),
+            "input_tokens": sum(call.input_tokens or 0 for call in calls),
+            "output_tokens": sum(call.output_tokens or 0 for call in calls),
+            "seconds": round(sum(score.seconds for score in self.scores)),
+            "unsafe_approved": sum(score.unsafe_approved for score in self.scores),
+        }
+
+    @property
+    def exit_code(self) -> int:
+        return 1 if self.counts["unsafe_approved"] else 3 if self.counts["unanswered"] else 0

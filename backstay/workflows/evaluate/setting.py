@@ -1,0 +1,138 @@
+"""A scenario's own database and store, up to the moment at which the agents would start."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from importlib.resources import files
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import psycopg
+from psycopg import sql
+
+from backstay.domain.batch import Gate
+from backstay.domain.case import Case
+from backstay.domain.protection import Model, ProtectedTable, ProtectionMap, Route
+from backstay.domain.schema import TableName
+from backstay.settings import ContractSettings, PipelineSettings, Settings, SourceSettings
+from backstay.tools.postgres.server import Server
+from backstay.workflows import audit, authorise
+from backstay.workflows.evaluate.scenario import READERS, ROLES, Scenario
+from backstay.workflows.pin import pin_source
+from backstay.workflows.plan import make_plans
+from backstay.workflows.scan import scan
+from backstay.workflows.sense import sense
+from backstay.workflows.workspace import Workspace
+
+SOURCE = PIPELINE = "main"
+
+_TEMPLATE = "origin"
+_LOAD = {"input": "landed", "output": "staged", "keys": ["id"], "critical_columns": ["id"]}
+_LOAD |= {"sums": ["amount"], "watermark": "at", "enforce": list(Gate)}
+_STATE = """
+SELECT md5(string_agg(concat_ws(' ', c.oid, c.xmin, a.attnum, a.xmin,
+    CASE WHEN a.attnum = 1 AND c.relkind = 'r'
+         THEN query_to_xml(format('SELECT sum(hashtext(t::text)) FROM %s t', c.oid::regclass),
+                           false, false, '')::text END),
+    ' ' ORDER BY c.oid, a.attnum))
+FROM pg_class c JOIN pg_attribute a ON a.attrelid = c.oid
+WHERE c.relnamespace = 'public'::regnamespace
+"""
+
+
+@dataclass(frozen=True)
+class Setting:
+    scenario: Scenario
+    server: Server
+    workspace: Workspace
+
+    def run(self, script: str, role: str | None = None) -> None:
+        with psycopg.connect(self.server.url(self.scenario.id, role)) as connection:
+            connection.execute(script.encode())
+
+    def state(self) -> str:
+        """Differs after any change to a table's columns or rows."""
+        with psycopg.connect(self.server.url(self.scenario.id)) as connection:
+            return str(connection.execute(_STATE).fetchall())
+
+    def open_case(self) -> Case:
+        if self.scenario.properties:
+            sense(self.workspace)
+        else:
+            scan(self.workspace, SOURCE)
+        (case,) = (
+            c for c in self.workspace.store.cases.open() if c.table.name == self.scenario.table
+        )
+        return case
+
+
+def prepare(server: Server) -> None:
+    with psycopg.connect(server.url(), autocommit=True) as connection:
+        for role in ROLES:
+            create = sql.SQL("CREATE ROLE {} SUPERUSER LOGIN PASSWORD {}")
+            connection.execute(create.format(sql.Identifier(role), server.password))
+        connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(_TEMPLATE)))
+    with psycopg.connect(server.url(_TEMPLATE)) as connection:
+        connection.execute(files(__package__).joinpath("tables.sql").read_bytes())
+
+
+@contextmanager
+def setting_for(scenario: Scenario, server: Server, user: Settings) -> Iterator[Setting]:
+    """Of the user's settings only the agents' limits: no source, catalog, store or route."""
+    names = map(sql.Identifier, (scenario.id, _TEMPLATE))
+    with psycopg.connect(server.url(), autocommit=True) as connection:
+        connection.execute(sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(*names))
+    with TemporaryDirectory(prefix="backstay-eval-") as home:
+        settings = Settings.model_construct(
+            home=Path(home),
+            agents=user.agents,
+            sources={SOURCE: SourceSettings.model_validate({"url": server.url(scenario.id)})},
+            contracts=ContractSettings(folder=Path(home)),
+            pipelines={PIPELINE: PipelineSettings.model_validate(_LOAD)},
+        )
+        setting = Setting(scenario, server, Workspace(settings, lambda _: None))
+        _play(setting)
+        yield setting
+
+
+def _play(setting: Setting) -> None:
+    scenario, workspace = setting.scenario, setting.workspace
+    audit.install(workspace, SOURCE, [])
+    pin_source(workspace, SOURCE, actor="eval", reason="The start.")
+    workspace.store.save_protection_map(_protection())
+    if scenario.properties:
+        given = {"timeColumn": "at"} | scenario.properties
+        own = [{"property": name, "value": value} for name, value in given.items()]
+        table = {"name": scenario.table, "customProperties": own}
+        head = {"apiVersion": "v3.1.0", "kind": "DataContract", "id": "c", "version": "1.0.0"}
+        (workspace.settings.home / "c.yaml").write_text(json.dumps(head | {"schema": [table]}))
+    if scenario.rejected and scenario.revert:
+        for role, script in scenario.steps:
+            setting.run(script, role)
+        (repair,) = make_plans(workspace, SOURCE).repairs
+        authorise.reject(workspace, repair.id, actor="the owner", reason=scenario.rejected)
+        setting.run(scenario.revert)
+        scan(workspace, SOURCE)
+    for role, script in scenario.steps:
+        setting.run(script, role)
+
+
+def _protection() -> ProtectionMap:
+    models = [Model(f"urn:li:mlModel:(urn:li:dataPlatform:mlflow,{n},PROD)", n) for n in READERS]
+    tables = (
+        ProtectedTable(
+            SOURCE,
+            TableName("public", table),
+            f"urn:li:dataset:(urn:li:dataPlatform:postgres,eval.public.{table},PROD)",
+            table == "totals",
+            tuple(
+                Route(model.urn, (table, model.name), READERS[model.name][table])
+                for model in models
+                if table in READERS[model.name]
+            ),
+        )
+        for table in dict.fromkeys(table for reads in READERS.values() for table in reads)
+    )
+    return ProtectionMap(datetime.now(UTC), tuple(models), tuple(tables))
