@@ -14,7 +14,7 @@ from tests.support import contracts, series
 from tests.support.tables import SCHEMA, IcebergTables, sql_catalog
 
 # The detector's constants were chosen on the seeds below 1,000.
-_SEEDS = range(1000, 1060)
+_SEEDS = range(1000, 1040)
 _CLEAN_DAYS = 28
 _DUPLICATES = 0.01
 

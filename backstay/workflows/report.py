@@ -132,6 +132,8 @@ def _facts(case: Case) -> Iterator[str]:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
     yield from _items(case.moves)
+    if case.moves and not (case.status.is_open or (found.plan and not found.plan.is_manual)):
+        return  # A person's own plan has overtaken whatever the agents concluded.
     if case.check is not Check.SCHEMA and not found.reviews:
         yield from [as_markdown(case.way_out), ""] if case.status.is_open else []
         return

@@ -21,20 +21,25 @@ class Outcome:
         return json.loads(self.out)
 
 
-class Command:
-    def __init__(self, capsys, monkeypatch):
-        self._capsys, self._monkeypatch = capsys, monkeypatch
-        self.sections = {}
-        self.before_each = lambda: None
+class SettingsFile:
+    def __init__(self, path):
+        self._path, self.sections = path, {}
 
     def configure(self, section, **values):
         self.sections.setdefault(section, {}).update(values)
-        Path("backstay.toml").write_text(
+        self._path.write_text(
             "".join(
                 f"[{name}]\n" + "".join(f"{key} = {json.dumps(v)}\n" for key, v in keys.items())
                 for name, keys in self.sections.items()
             )
         )
+
+
+class Command(SettingsFile):
+    def __init__(self, capsys, monkeypatch):
+        super().__init__(Path("backstay.toml"))
+        self._capsys, self._monkeypatch = capsys, monkeypatch
+        self.before_each = lambda: None
 
     def __call__(self, *arguments):
         self.before_each()

@@ -1,0 +1,109 @@
+"""The process that meets the fault. It responds and approves, as an operator would, until done."""
+
+import itertools
+import os
+import resource
+import signal
+import socket
+import traceback
+from contextlib import suppress
+
+import psycopg
+from sqlalchemy import Engine, event
+
+import backstay.agents.graph
+import backstay.tools.iceberg.quarantine  # noqa: F401
+from backstay.domain.case import Status
+from backstay.domain.errors import BackstayError
+from backstay.domain.repair import Stage
+from backstay.settings import load_settings
+from backstay.workflows import authorise, quarantine
+from backstay.workflows.plan import make_plans
+from backstay.workflows.respond import respond
+from backstay.workflows.watchdog import watchdog
+from backstay.workflows.workspace import Workspace
+
+ROUNDS = 8
+OPERATOR = {"actor": "operator", "reason": "The campaign."}
+
+
+def run(folder, parent, fault=None, at=None):
+    """Tells the parent how many steps it took, and of any error that has no message for a user."""
+    os.chdir(folder)
+    steps, crash = _Steps(parent, fault, at), None
+    try:
+        for _ in range(ROUNDS):
+            with suppress(BackstayError):
+                if _operate(Workspace(load_settings(), lambda _: None), steps):
+                    break
+            if steps.has_struck and fault == "full disk":
+                break
+    except Exception:  # noqa: BLE001
+        crash = traceback.format_exc()
+    parent.send(("done", steps.counts, crash))
+
+
+def _operate(workspace, steps):
+    store = workspace.store
+    if workspace.settings.lakes and not store.cases.with_status(list(Status)):
+        watchdog(workspace)
+    steps.is_repairing = any(r.stage is Stage.APPROVED for r in store.repairs.awaited("shop"))
+    response = respond(workspace)
+    steps.is_repairing = False
+    for case in store.cases.open():
+        plan, repair = case.investigation.plan, None
+        if case.status is Status.ESCALATED or case.setback:
+            repair = next(iter(make_plans(workspace, quarantines=True).repairs), None)
+        elif case.status is Status.REVIEWED and not plan.is_manual:
+            repair = store.repairs.get(plan.id)
+        if repair and repair.stage is Stage.PROPOSED:
+            authorise.approve(workspace, repair.id, **OPERATOR)
+        if workspace.settings.lakes and case.status is Status.APPLIED:
+            watchdog(workspace)
+    if store.cases.open() or store.cases.with_pending_incident() or response.report.exit_code:
+        return False
+    for holding in store.holdings.open() if workspace.settings.lakes else ():
+        if holding.pending or holding.held == holding.rows:
+            quarantine.reinstate(workspace, holding.id, rows="1", **OPERATOR)
+    return not store.holdings.unsettled()
+
+
+class _Steps:
+    """A step is a round trip to PostgreSQL, or a commit to the store or the lake's catalog."""
+
+    def __init__(self, parent, fault, at):
+        self._parent, self._fault, self._at = parent, fault, at
+        self._numbers = {kind: itertools.count(1) for kind in ("any", "source", "repair")}
+        self.counts, self.is_repairing, self.has_struck = {}, False, False
+        wait = psycopg.Connection.wait
+
+        def waiting(connection, *arguments, **options):
+            # The fault comes once the server has done the work, and before Backstay hears of it.
+            result = wait(connection, *arguments, **options)
+            if not connection.closed and connection.info.user in ("monitor", "etl"):
+                self._step("any", connection)
+                self._step("source", connection)
+                if self.is_repairing:
+                    self._step("repair", connection)
+            return result
+
+        psycopg.Connection.wait = waiting
+        event.listen(Engine, "commit", lambda _: self._step("any"))
+
+    def _step(self, kind, connection=None):
+        self.counts[kind] = next(self._numbers[kind])
+        if (kind, self.counts[kind]) != self._at:
+            return
+        self.has_struck = True
+        if self._fault == "kill -9":
+            os.kill(os.getpid(), signal.SIGKILL)
+        elif self._fault == "full disk":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+        elif self._fault == "cut connection":
+            with socket.socket(fileno=os.dup(connection.fileno())) as line:
+                line.shutdown(socket.SHUT_RDWR)
+            connection.pgconn.exec_(b"")
+            raise psycopg.OperationalError("the connection is lost")
+        else:
+            self._parent.send((self._fault,))
+            self._parent.recv()

@@ -1,0 +1,112 @@
+"""What one run plays in: a table with a fault in its data, a DataHub, and a model."""
+
+from contextlib import ExitStack, chdir, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from backstay.settings import load_settings
+from backstay.workflows.discover import discover
+from backstay.workflows.scan import scan
+from backstay.workflows.workspace import Workspace
+from tests.support import contracts
+from tests.support.command import SettingsFile
+from tests.support.database import Database
+from tests.support.gms import TOKEN, FakeGms
+from tests.support.hub import Hub
+from tests.support.scripted_model import API_KEY, ScriptedModel
+from tests.support.tables import IcebergTables, PostgresTables, day, sql_catalog
+
+ROWS = [(n, n * 1.5, f"r{n % 3}", day(1)) for n in range(1, 51)]
+BAD_IDS = [51, 52, 53]
+_COLUMNS = {
+    "id": "BIGINT",
+    "amount": "DOUBLE PRECISION",
+    "region": "TEXT",
+    "at": "TIMESTAMP WITH TIME ZONE",
+}
+_LAKE_TABLE = "urn:li:dataset:(urn:li:dataPlatform:iceberg,raw.t,PROD)"
+_DRIFT = """
+alter table raw.t alter amount type text;
+insert into raw.t select n, 'N/A' from generate_series(51, 53) n;
+create table rewrites (n int);
+create function count_rewrite() returns event_trigger language plpgsql security definer
+as 'begin insert into public.rewrites values (1); end';
+create event trigger counting on table_rewrite execute function count_rewrite();
+"""
+
+
+@dataclass
+class World:
+    folder: Path
+    database: Database
+    tables: object
+    gms: FakeGms
+    model: ScriptedModel
+
+    @property
+    def workspace(self):
+        return Workspace(load_settings(self.folder / "backstay.toml"), lambda _: None)
+
+    def faults(self):
+        """Whatever is wrong once the story should be over."""
+        tables, store = self.tables, self.workspace.store
+        is_lake, held = isinstance(tables, IcebergTables), tables.ids("t_quarantine")
+        cases = store.listings.search("").cases
+        incidents = {
+            urn: aspects["incidentInfo"]["status"]["state"]
+            for urn, aspects in self.gms.aspects.items()
+            if "incidentInfo" in aspects
+        }
+        own = [store.cases.get(case.id).incident for case in cases]
+        kept = {row["id"]: row["amount"] for row in tables.read("t")}
+        checks = {
+            "a row was lost or doubled": sorted(tables.ids() + held) == list(range(1, 54)),
+            "a row was altered": all(kept.get(row[0]) == row[1] for row in ROWS),
+            "the wrong rows are held": set(held) <= set(BAD_IDS) and len(held) == 3 - is_lake,
+            "the store's count is wrong": sum(h.held for h in store.holdings.open()) == len(held),
+            "a case is still open": cases and not store.cases.open(),
+            "an incident is missing, orphaned or still active": incidents
+            and incidents == {incident.urn: "RESOLVED" for incident in own if incident},
+            "the fault has two cases": sum("added" not in case.title for case in cases) == 1,
+        }
+        if is_lake:
+            checks["a branch was left"] = list(tables.table.refs()) == ["main"]
+        else:
+            rewrites = self.database.value("select count(*) from rewrites")
+            checks["the repair did not run exactly once"] = rewrites == "1"
+            checks["a drift is forgotten"] = scan(self.workspace).status == "clean"
+        return [problem for problem, holds in checks.items() if not holds]
+
+
+@contextmanager
+def world(server, name, is_lake):
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(TemporaryDirectory(prefix="backstay-campaign-")))
+        gms, model = stack.enter_context(FakeGms()), stack.enter_context(ScriptedModel())
+        database, settings = Database(server, name).create(), SettingsFile(folder / "backstay.toml")
+        stack.callback(database.drop)
+        hub = Hub({"url": gms.url, "token": TOKEN}, name, gms)
+        settings.configure("datahub", **hub.settings, timeout_seconds=1)
+        settings.configure("discovery", tags=[hub.production_tag], aliases=[])
+        url = f"{model.url}/v1"
+        settings.configure("model", name="m", base_url=url, api_key=API_KEY, timeout_seconds=2)
+        settings.configure("agents", max_tool_calls=0)
+        if is_lake:
+            tables = IcebergTables(sql_catalog(folder), settings)
+            stack.enter_context(tables.catalog)
+            tables.append(ROWS + [(n, -1, "r0", day(1)) for n in BAD_IDS])
+            with chdir(folder):
+                move = contracts.custom(move="quarantine")
+                tables.govern(f"{{name: amount, logicalTypeOptions: {{minimum: 0}}, {move}}}")
+            hub.model("fraud", [hub.table("raw.t", urn=_LAKE_TABLE)])
+        else:
+            tables = PostgresTables(database, settings)
+            tables.append(ROWS)
+            hub.model("fraud", [hub.table("raw.t", _COLUMNS)])
+        made = World(folder, database, tables, gms, model)
+        discover(made.workspace)
+        if not is_lake:
+            assert scan(made.workspace).status == "clean"
+            database.run(_DRIFT)
+        yield made
