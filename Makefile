@@ -7,7 +7,7 @@ POSTGRES_VERSIONS ?= 14 15 16 17 18
 # Modules are compiled as they are first imported, and that has to last.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-ui test lint matrix benchmark lock
+.PHONY: demo demo-ui test lint matrix campaign benchmark lock
 
 demo: $(INSTALLED)
 	$(BIN)/backstay demo
@@ -29,6 +29,9 @@ matrix: $(INSTALLED)
 	  echo "PostgreSQL $$version"; \
 	  TEST_POSTGRES_VERSION=$$version $(PYTEST) -q -m "postgres and not local_model and not browser" || exit 1; \
 	done
+
+campaign: $(INSTALLED)
+	$(BIN)/python -m tests.campaign
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks
