@@ -11,6 +11,7 @@ from backstay.domain.errors import BackstayError
 from backstay.domain.protection import ProtectionMap
 from backstay.tools.datahub.catalog import is_configured, open_catalog
 from backstay.tools.datahub.urns import short_name
+from backstay.tools.iceberg.lake import Lake, configured_lakes
 from backstay.tools.models import open_model
 from backstay.tools.notifications import own_channels, require_channels
 from backstay.tools.postgres import audit
@@ -45,12 +46,15 @@ def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosi
     if source is None:
         yield from _examine("DataHub", partial(_datahub, workspace, maps))
     try:
-        sources = workspace.sources(source)
+        sources = workspace.origins(source)
     except BackstayError as error:
         sources = []
         yield Diagnosis("sources", Health.FAILED, str(error), error.exit_code)
     for each in sources:
-        yield from _examine(f"source {each.name}", partial(_source, workspace, each, maps))
+        if isinstance(each, Source):
+            yield from _examine(f"source {each.name}", partial(_source, workspace, each, maps))
+        elif isinstance(each, Lake):
+            yield from _examine(f"lake {each.name}", partial(_lake, each))
     if source is None:
         yield from _examine("model", partial(_model, workspace))
         yield from _examine("notifications", partial(_notifications, workspace, maps))
@@ -61,13 +65,21 @@ def _examine(subject: str, notes: Callable[[], Notes]) -> Iterator[Diagnosis]:
         for health, message in notes():
             yield Diagnosis(subject, health, message, int(health is Health.FAILED))
     except BackstayError as error:
-        message = str(error).removeprefix(f"S{subject[1:]}: ")
+        message = str(error).removeprefix(f"{subject[0].upper()}{subject[1:]}: ")
         yield Diagnosis(subject, Health.FAILED, message, error.exit_code)
 
 
 def _store(workspace: Workspace) -> Notes:
     with workspace.store.transaction():
         yield Health.OK, f"{workspace.store.database.name} is writable."
+
+
+def _lake(lake: Lake) -> Notes:
+    with lake.catalog() as catalog:
+        if namespaces := catalog.list_namespaces():
+            yield Health.OK, f"Reached it. Namespaces: {len(namespaces):,}."
+        else:
+            yield Health.WARNING, "It is empty. Check its uri, and that its writers use this name."
 
 
 def _datahub(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
@@ -81,7 +93,13 @@ def _datahub(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
             yield Health.OK, "Incidents will show on datasets and on ML models."
         else:
             yield Health.OK, "It shows no incidents on ML models, so models will only be tagged."
-        found = build_map(catalog, settings.discovery, configured_sources(settings), set())
+        found = build_map(
+            catalog,
+            settings.discovery,
+            configured_sources(settings),
+            set(),
+            configured_lakes(settings),
+        )
         maps.append(found)
         if not found.models:
             yield Health.WARNING, "No production model matches. Check [discovery] in the settings."

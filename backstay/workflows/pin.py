@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case, Check, Status
 from backstay.domain.finding import Unchecked
 from backstay.tools.postgres.catalog import Wanted, read_snapshot
 from backstay.tools.schema_watch import inspect_source
@@ -40,7 +40,8 @@ def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: st
     store, moved = workspace.store, {pin.name for pin in pins}
     with store.transaction():
         baselines.move(source.name, pins, actor=actor, reason=reason, by_hand=True)
-        cases = [c for c in store.cases.open() if c.source == source.name and c.table in moved]
+        drifts = (case for case in store.cases.open() if case.check is Check.SCHEMA)
+        cases = [case for case in drifts if case.source == source.name and case.table in moved]
         for case in cases:
             case = case.moved(Status.RESOLVED, actor, f"Pinned with its drift: {reason}")
             store.cases.save(replace(case, current=False))

@@ -510,7 +510,9 @@ def test_a_lake_that_cannot_be_reached_is_unchecked_and_keeps_its_secret(cli):
     IcebergTables.govern(IcebergTables, goals="[volume]")
     outcome = cli("sense")
     assert (outcome.code, "Lake shop: ConnectionError" in outcome.out) == (3, True)
-    assert "planted-secret" not in outcome.out + outcome.err
+    examined = cli("doctor", "--source", "shop")
+    assert (examined.code, "ConnectionError" in examined.out) == (3, True)
+    assert "planted-secret" not in outcome.out + outcome.err + examined.out
 
 
 @back_ends("iceberg")

@@ -275,3 +275,12 @@ def test_one_large_value_or_a_reference_to_old_rows_misses_no_goal(tables, cli):
     )
     tables.govern(goals=goals, timeColumn="at")
     assert standings(cli, code=0) == standings(cli, code=0)
+
+
+@back_ends("postgres")
+def test_pinning_the_schema_does_not_close_a_case_about_rows(tables, cli):
+    tables.append(usual_days() + retried(1))
+    tables.govern(goals=UNIQUE, timeColumn="at")
+    missed(cli)
+    cli.json("pin", "--source", "shop", code=0)
+    assert len(cli.json("cases", "list")["cases"]) == 1

@@ -24,7 +24,7 @@ Array = np.ndarray[Any, np.dtype[np.float64]]
 
 SHORT_WINDOW = timedelta(days=28)
 
-# The chance that an ordinary reading lies beyond the limit, on one side.
+# The chance that an ordinary day has a reading beyond the limit, on one side.
 _TAIL = 2e-5
 # Readings this many deviations out are left out of the fit.
 _OUTLIER = 4
@@ -149,7 +149,8 @@ class _Fit:
             forecast = fitted.get_prediction(self._x[known:])
         expected = forecast.predicted_mean + habits[known:]
         spreads = self._spreads(np.nan_to_num(forecast.se_obs), expected)
-        limit = stats.t.isf(_TAIL, max(fitted.df_resid, 3))
+        is_hourly = len({at.hour for at in self._moments}) == 24
+        limit = stats.t.isf(_TAIL / (24 if is_hourly else 1), max(fitted.df_resid, 3))
         strengths = (self._y[known:] - expected) / (limit * spreads)
         return list(map(Deviation, self._restored(expected).tolist(), strengths.tolist()))
 
