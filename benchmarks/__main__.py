@@ -1,4 +1,4 @@
-"""python -m benchmarks [NAME]...; with no name, all of them."""
+"""python -m benchmarks [NAME]...; with no name, all but the soak."""
 
 import os
 import platform
@@ -7,7 +7,7 @@ import tempfile
 from contextlib import chdir
 
 from backstay.tools.postgres.server import throwaway_server
-from benchmarks import case, contracts, discovery, goals, migration, repair, scan, service
+from benchmarks import case, contracts, discovery, goals, migration, repair, scan, service, soak
 
 # The hazard scan has its fast path from version 16.
 _VERSION = 17
@@ -26,11 +26,12 @@ BENCHMARKS = {
     "quarantine": goals.ten_million_rows,
     "watch": service.commit_to_case,
     "pages": service.pages,
+    "soak": soak.half_an_hour,
 }
 
 
 def main() -> None:
-    names = sys.argv[1:] or list(BENCHMARKS)
+    names = sys.argv[1:] or [name for name in BENCHMARKS if name != "soak"]
     if unknown := set(names) - BENCHMARKS.keys():
         sys.exit(f"No benchmark is called {min(unknown)}. Choose from: {', '.join(BENCHMARKS)}.")
     for name in [name for name in os.environ if name.startswith("BACKSTAY_")]:

@@ -55,7 +55,10 @@ def test_playbooks_that_apply_together_are_offered_together(pinned, model, datab
     database.run("alter table t alter a type text, add b int; insert into t values ('x')")
     case = cli.respond()
     offers = [request.offered for request in model.asked("FixAuthor")]
-    assert offers == [["restore_type+accept_column", "hand_over"], ["hand_over"]]
+    assert offers == [
+        ["restore_type+accept_column", "hand_over"],
+        ["quarantine_uncastable", "hand_over"],
+    ]
     assert case["plan"]["status"] == "manual"
 
 

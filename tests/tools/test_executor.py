@@ -39,8 +39,8 @@ main()
 """
 STEPS = {
     "backstay.workflows.apply execute before": False,
-    "backstay.tools.postgres.executor._Run _lock after": False,
-    "backstay.tools.postgres.executor._Run carry_out after": False,
+    "backstay.tools.postgres.executor.Run lock after": False,
+    "backstay.tools.postgres.executor _carry_out after": False,
     "backstay.tools.store.repairs.Repairs save with-commit": False,
     "backstay.workflows.apply execute after": True,
     "backstay.workflows.accept.Acceptance record after": True,
