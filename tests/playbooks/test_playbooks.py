@@ -59,7 +59,7 @@ def test_playbooks_that_apply_together_are_offered_together(pinned, model, datab
         ["restore_type+accept_column", "hand_over"],
         ["quarantine_uncastable", "hand_over"],
     ]
-    assert case["plan"]["status"] == "manual"
+    assert case["plan"]["quarantine"]["rows"] == 1
 
 
 def test_a_reversal_warns_of_writers_and_gives_the_other_choice(plan_after):
