@@ -1,7 +1,7 @@
 """Run the graph for one case, and store what comes of it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -184,6 +184,15 @@ def release(
     workspace: Workspace, source: Origin, repair: Repair, model: Callable[[], "LanguageModel"]
 ) -> None:
     """End a paused graph once its plan is approved, or drop it once its case has moved on."""
+    # Two at once would resume a graph that the other has just forgotten. A later run tries again.
+    with suppress(BusyError), workspace.store.lock(f"case-{repair.case}", wait=False):
+        if (repair := workspace.store.repairs.get(repair.id)).thread:
+            _release(workspace, source, repair, model)
+
+
+def _release(
+    workspace: Workspace, source: Origin, repair: Repair, model: Callable[[], "LanguageModel"]
+) -> None:
     store, case = workspace.store, workspace.store.cases.get(repair.case)
     is_current = repair.thread == _thread(case) and case.status in (Status.REVIEWED, *WAITING)
     if is_current and (repair.stage is not Stage.APPROVED or case.status in WAITING):

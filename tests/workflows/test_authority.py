@@ -275,3 +275,15 @@ def test_not_null_returns_to_a_recreated_column_after_its_backfill(pinned, datab
     (plan,) = cli.json("plan")["plans"]
     cli.json("apply", plan["id"], "--yes", code=0)
     assert (cli.findings(), len(cli.json("cases", "--all")["cases"])) == ([], 1)
+
+
+def test_a_paused_graph_is_left_to_the_process_that_has_its_case(pinned, model, database, cli):
+    pinned("create table t(a int)")
+    database.run("alter table t rename a to b")
+    case, store = cli.respond(), workspace().store
+    cli.json("approve", plan := case["plan"]["id"], code=0)
+    with store.lock(f"case-{case['id']}"):
+        assert cli.json("respond")["applied"] == [plan]
+    assert store.repairs.get(plan).thread
+    cli.json("respond", code=0)
+    assert store.repairs.get(plan).thread is None
