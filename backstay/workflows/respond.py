@@ -52,6 +52,11 @@ def respond(
     store, tried = workspace.store, set()
     resolved: tuple[Case, ...] = ()
     written = WriteBack()
+    for each in sources.values():
+        if store.repairs.in_flight(each.name):  # No scan would settle those of a lake.
+            from backstay.workflows.settle import settle_abandoned
+
+            settle_abandoned(workspace, each)
     with model_on_demand(workspace) as model:
         for _ in range(_PASSES):
             report = check_drift(workspace, list(sources.values()), discovers=source is None)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 _PLAIN_PROPERTIES = ("type", "warehouse")
 # Those that the libraries raise about a catalog, its files or its network.
-_FOREIGN = ("pyiceberg", "pyarrow", "requests", "sqlalchemy", "botocore", "pydantic")
+_FOREIGN = ("pyiceberg", "pyarrow", "requests", "sqlalchemy", "botocore", "pydantic", "_duckdb")
 
 
 @dataclass(frozen=True)
