@@ -59,6 +59,7 @@ class World:
             if "incidentInfo" in aspects
         }
         own = [store.cases.get(case.id).incident for case in cases]
+        openings = [store.cases.get(case.id).history[0].reason for case in cases]
         kept = {row["id"]: row["amount"] for row in tables.read("t")}
         checks = {
             "a row was lost or doubled": sorted(tables.ids() + held) == list(range(1, 54)),
@@ -68,7 +69,7 @@ class World:
             "a case is still open": cases and not store.cases.open(),
             "an incident is missing, orphaned or still active": incidents
             and incidents == {incident.urn: "RESOLVED" for incident in own if incident},
-            "the fault has two cases": sum("added" not in case.title for case in cases) == 1,
+            "the fault has no case, or two": sum("added" not in title for title in openings) == 1,
         }
         if is_lake:
             checks["a branch was left"] = list(tables.table.refs()) == ["main"]
