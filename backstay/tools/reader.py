@@ -117,6 +117,11 @@ class Reader(ABC):
             raise kind(f"{shape.name} cannot be read: {error}") from error
         return shape
 
+    def parents(self, name: str, governed: TableName, own: Shape) -> list[Shape]:
+        """Where a reference may lead. A row may refer to another of its own batch."""
+        parent = self.readable(name, governed.schema)
+        return [parent, own] if parent.name == governed != own.name else [parent]
+
     def measure(self, rows: Rows, wanted: Mapping[Hashable, Aggregate]) -> dict[Hashable, Any]:
         """All in one pass. One that cannot be computed gives its QueryError instead."""
         try:

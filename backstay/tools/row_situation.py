@@ -122,9 +122,7 @@ def _with_rule(reader: Reader, known: RowSituation, finding: Finding, rule: Rule
         )
         return replace(known, repeated=(*known.repeated, keys))
     if isinstance(rule.test, Refers):
-        parents = [reader.readable(rule.test.table, finding.table.schema)]
-        # A row may refer to another of its own batch.
-        parents += [known.shape] if parents[0].name == finding.table != known.shape.name else []
+        parents = reader.parents(rule.test.table, finding.table, known.shape)
         breach = rule_sql.orphans(rule, fields, parents, list(rule.test.columns), "parent")
     else:
         breach = rule_sql.breach_of(rule, fields[0])

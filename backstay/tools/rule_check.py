@@ -108,10 +108,7 @@ class RuleCheck:
         return list(filter(None, fields))
 
     def _orphans(self, rule: Rule, test: Refers, fields: list[Field]) -> Breach:
-        parents = [self.reader.readable(test.table, self.judge.table.schema)]
-        # A row may refer to another of its own batch.
-        if parents[0].name == self.judge.table != self.rows.shape.name:
-            parents.append(self.rows.shape)
+        parents = self.reader.parents(test.table, self.judge.table, self.rows.shape)
         alias = f"parent{len(self._breaches)}"
         return rule_sql.orphans(rule, fields, parents, list(test.columns), alias)
 

@@ -16,7 +16,7 @@ from backstay.domain.schema import TableName
 from backstay.playbooks.rows import ROW_PLAYBOOKS
 from backstay.tools.store import Store
 from backstay.workflows.decide import require_reason
-from backstay.workflows.workspace import Workspace
+from backstay.workflows.workspace import Workspace, only_one
 
 DEFAULT_DAYS = 90
 
@@ -101,10 +101,7 @@ def record_escape(
         raise InputError("Name the table as SCHEMA.TABLE.")
     origins = workspace.origins(source)
     known = [o for o in origins if workspace.store.goals.health(o.name, TableName(schema, name))]
-    origin, *others = known or origins
-    if others:
-        names = ", ".join(each.name for each in (origin, *others))
-        raise InputError(f"Say which source it is in, with --source: one of {names}.")
+    origin = only_one(known or origins)
     escape = Escape(datetime.now(UTC), origin.name, TableName(schema, name), actor, reason)
     workspace.store.holdings.add_escape(escape)
     return escape

@@ -2,9 +2,10 @@
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import TypeVar
 
 from backstay.domain.errors import InputError
 from backstay.domain.finding import stable_id
@@ -17,6 +18,15 @@ from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, configured_sources, find_source
 from backstay.tools.schema_watch import RepeatedScans
 from backstay.tools.store import Store
+
+Place = TypeVar("Place", bound=Origin)
+
+
+def only_one(origins: Sequence[Place], option: str = "--source") -> Place:
+    if origins[1:]:
+        names = ", ".join(origin.name for origin in origins)
+        raise InputError(f"Say which source it is for, with {option}: one of {names}.")
+    return origins[0]
 
 
 def _to_stderr(message: str) -> None:
@@ -81,11 +91,7 @@ class Workspace:
         return configured_sources(self.settings)
 
     def one_source(self, given: str | None, option: str = "--source") -> Source:
-        source, *others = self.sources(given)
-        if others:
-            names = ", ".join(self.settings.sources)
-            raise InputError(f"Say which source it is for, with {option}: one of {names}.")
-        return source
+        return only_one(self.sources(given), option)
 
     def source_of(self, work: Repair | Holding, given: str | None = None) -> Origin:
         """A plan runs only on the source that it was made for, and a batch goes back only there."""

@@ -82,14 +82,12 @@ def add(
     """Quarantine a partition that you know to be bad."""
     from backstay.domain.quarantine import Partition
     from backstay.workflows.quarantine import plan_partition, set_aside
+    from backstay.workflows.workspace import only_one
 
     here, (column, equals, value) = workspace(), partition.partition("=")
     if not (equals and column.strip()):
         raise InputError("Write --partition as COLUMN=VALUE.")
-    origin, *others = here.origins(source)
-    if others:
-        names = ", ".join(each.name for each in (origin, *others))
-        raise InputError(f"Say which source it is in, with --source: one of {names}.")
+    origin = only_one(here.origins(source))
     plan = plan_partition(here, origin, table, Partition(column.strip(), value.strip()))
     if not plan.vetoes:
         _confirm(" ".join([plan.rehearsal or "", *map(str, plan.hazards)]), yes, json)

@@ -1,4 +1,4 @@
-"""The only code that changes a user's tables: one piece of work, in one transaction."""
+"""The only code that writes to a user's PostgreSQL tables: one piece of work, one transaction."""
 
 import random
 import time
