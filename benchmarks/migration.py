@@ -30,7 +30,7 @@ def ten_statements(server: Server) -> None:
         Path("schema_path.sql").write_text("reset search_path;")
         command = [BACKSTAY, "check-migration", "change.sql", "--json"]
         live = Process([*command, "--source", database.url()], code=1)
-        dumped = Process([*command, "--schema", "schema.sql"], code=1)
+        dumped = Process([*command, "--dump", "schema.sql"], code=1)
         programs = shlex.quote(str(server.programs))
         copy = f"{programs}/pg_dump -s {database.url()} | cat - schema_path.sql change.sql"
         by_hand = Process(

@@ -77,7 +77,7 @@ services:
       disable: true
     environment:
       <<: *settings
-      DEMO_SERVER: postgresql://postgres:${POSTGRES_PASSWORD}@backstay-postgres/backstay
+      BACKSTAY_DEMO_SERVER: postgresql://postgres:${POSTGRES_PASSWORD}@backstay-postgres/backstay
 
 networks:
   datahub:

@@ -6,17 +6,18 @@ from langgraph.runtime import Runtime
 from pydantic import create_model
 
 from backstay.agents.state import Context, State, Update, update
-from backstay.agents.turn import Reply, Sentence, Turn
+from backstay.agents.turn import Reply, Sentence, Turn, read_prompt
 from backstay.domain.investigation import AgentName
+from backstay.tools.registry import Result
 
 TOOLS = ("list_playbooks", "render_fix", "similar_cases", "describe_table")
 
 
 def author(state: State, runtime: Runtime[Context]) -> Update:
     turn = Turn(AgentName.FIX_AUTHOR, TOOLS, state, runtime.context)
-    turn.use("similar_cases")
+    refused = turn.use("similar_cases").value or set()
     vetoed = ["+".join(r.playbooks) for r in state.reviews if r.violations or r.person]
-    offered = turn.need("list_playbooks", vetoed=vetoed)
+    offer = turn.look_up("list_playbooks", vetoed=vetoed)
     for review in state.reviews:
         objections = " ".join(review.objections)
         who = review.person or "The Reviewer"
@@ -24,8 +25,18 @@ def author(state: State, runtime: Runtime[Context]) -> Update:
     if state.plan:
         turn.note(*(f"Its hazard {h}" for h in state.plan.hazards if not h.kind.blocks))
     # The reason comes first, so that the choice follows from it.
-    names: Any = Literal[tuple(offered)]
+    names: Any = Literal[tuple(offer.value)]
     shape = create_model("Choice", __base__=Reply, reason=(Sentence, ...), playbook=(names, ...))
-    choice = turn.ask(shape).model_dump()
+    choice = turn.ask(shape, _task(offer, refused)).model_dump()
     plan = turn.need("render_fix", playbook=choice["playbook"])
     return update(plan=plan, reports=turn.report(choice["reason"], f"chose {choice['playbook']}"))
+
+
+def _task(offer: Result, refused: set[str]) -> str:
+    """The choices stand apart from the evidence, where no column's name can pose as one."""
+    marks = [not refused.isdisjoint(name.split("+")) for name in offer.value]
+    listed = "".join(
+        f"- {line}{'. A person refused this' * is_refused}\n"
+        for line, is_refused in zip(offer.lines, marks, strict=True)
+    )
+    return f"Playbooks:\n{listed}\n" + read_prompt("FixAuthor" + "_after_refusal" * any(marks))

@@ -44,8 +44,8 @@ class Turn:
         self, name: AgentName, whitelist: Collection[str], state: State, context: Context
     ) -> None:
         self._name, self._context = name, context
-        folder = "drift" if state.is_drift else "rows"
-        self._system, self._task = (read_prompt(f"{folder}/{each}") for each in ("system", name))
+        self._folder = "drift" if state.is_drift else "rows"
+        self._system = read_prompt(f"{self._folder}/system")
         self._toolbox = Toolbox(context.tools, whitelist, self._record_tool_call)
         self._tool_calls: list[ToolCall] = []
         self._model_calls: list[ModelCall] = []
@@ -61,22 +61,29 @@ class Turn:
 
     def need(self, tool: str, **arguments: Any) -> Any:
         """The value of a tool without which the agent cannot go on."""
-        result = self.use(tool, **arguments)
+        result = self.look_up(tool, **arguments)
+        self.note(*result.lines)
+        return result.value
+
+    def look_up(self, tool: str, **arguments: Any) -> Result:
+        """As `need`, but what it says is left for the agent to place."""
+        result = self._toolbox.call(tool, **arguments)
         if result.outcome is not Outcome.OK:
             raise UnavailableError(" ".join(result.lines))
-        return result.value
+        return result
 
     def note(self, *lines: str) -> None:
         self._evidence = list(dict.fromkeys([*self._evidence, *map(as_line, lines)]))
 
-    def ask(self, shape: type[Answer]) -> Answer:
+    def ask(self, shape: type[Answer], task: str | None = None) -> Answer:
+        task = task or read_prompt(f"{self._folder}/{self._name}")
         model, attempts = self._context.model(), self._context.settings.max_attempts
         self._emit(EventKind.THINKING, model.name)
-        self._let_model_gather()
+        self._let_model_gather(task)
         correction = ""
         for _ in range(attempts):
             try:
-                prompt = self._prompt() + correction
+                prompt = self._prompt(task) + correction
                 return model.answer(self._system, prompt, shape, self._record_model_call)
             except MalformedAnswerError as error:
                 problem = as_line(str(error))
@@ -101,11 +108,11 @@ class Turn:
             self._emit(EventKind.CONCLUSION, conclusion)
         return [report]
 
-    def _let_model_gather(self) -> None:
+    def _let_model_gather(self, task: str) -> None:
         model, left = self._context.model(), self._context.settings.max_tool_calls
         tools = [tool.specification for tool in self._toolbox.offered_to_model]
         while left and tools and model.calls_tools:
-            prompt = f"{self._prompt()}\n{read_prompt('gather')}"
+            prompt = f"{self._prompt(task)}\n{read_prompt('gather')}"
             calls = model.choose_tools(self._system, prompt, tools, self._record_model_call)
             if not calls:
                 return
@@ -114,9 +121,9 @@ class Turn:
                 self.note(*(f"{name} gave: {line}" for line in lines))
                 left -= 1
 
-    def _prompt(self) -> str:
+    def _prompt(self, task: str) -> str:
         evidence = "".join(f"- {line}\n" for line in self._evidence)
-        return f"Evidence:\n{evidence}\n{self._task}"
+        return f"Evidence:\n{evidence}\n{task}"
 
     def _record_tool_call(self, call: ToolCall) -> None:
         self._tool_calls.append(call)

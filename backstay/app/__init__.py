@@ -1,1 +1,1 @@
-"""The command line and the demo. Wiring only."""
+"""The command line, the control plane, the service, the MCP server and the demo. Wiring only."""

@@ -1,31 +1,50 @@
-"""The gates, for a task in Airflow, Dagster or any other Python program."""
+"""The gates, for a task in Airflow, Dagster or any other Python program.
 
+Every command imports this, so it imports the rest only when it is called.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
 
-from backstay.domain.batch import Batch
 from backstay.domain.errors import RefusedError
-from backstay.settings import load_settings
-from backstay.workflows import gate as gates
-from backstay.workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class GateOutcome:
+    pipeline: str
+    batch: str
+    # RELEASED, PENDING_REVIEW or QUARANTINED.
+    verdict: str
+    # The data is late, and another try may pass.
+    retry: bool
+    # A line for each result that holds the batch.
+    reasons: tuple[str, ...]
 
 
 class BatchHeldError(RefusedError):
     """The batch is QUARANTINED or PENDING_REVIEW, and must not be published."""
 
-    def __init__(self, batch: Batch) -> None:
-        super().__init__(batch)
-        self.batch = batch
+    def __init__(self, outcome: GateOutcome) -> None:
+        super().__init__(outcome)
+        self.outcome = outcome
 
     def __str__(self) -> str:
-        return "\n".join([self.batch.headline, *map(str, self.batch.holding)])
+        held = self.outcome
+        return "\n".join([f"Batch {held.pipeline}/{held.batch} is {held.verdict}.", *held.reasons])
 
 
-def gate(pipeline: str, batch: object, *, settings: str | Path | None = None) -> Batch:
-    """Gives the batch if it is RELEASED. Raises BatchHeldError if not, which fails the task."""
+def gate(pipeline: str, batch: object, *, settings: str | Path | None = None) -> GateOutcome:
+    """Returns if the batch is RELEASED. Raises BatchHeldError if not, which fails the task."""
+    from backstay.settings import load_settings
+    from backstay.workflows.gate import gate as judge
+    from backstay.workflows.workspace import Workspace
+
     workspace = Workspace(load_settings(Path(settings) if settings else None))
-    found, written = gates.gate(workspace, pipeline, str(batch))
+    found, written = judge(workspace, pipeline, str(batch))
     for problem in (found.headline, *found.notes, *written.problems):
         workspace.say(problem)
-    if found.holding:
-        raise BatchHeldError(found)
-    return found
+    reasons = tuple(map(str, found.holding))
+    outcome = GateOutcome(found.pipeline, found.id, found.verdict.value, found.wants_retry, reasons)
+    if reasons:
+        raise BatchHeldError(outcome)
+    return outcome

@@ -49,7 +49,7 @@ def postgres_type(native: str) -> str:
     """The type as `format_type` prints it, though perhaps without its schema."""
     text = re.sub(r"\s+COLLATE\s.*?(?=(\[\])*$)", "", native.strip(), flags=re.IGNORECASE)
     if element := re.fullmatch(r"ARRAY\((.*?)(?:, dimensions=\d+)?\)|(.*?)(?:\[\])+", text):
-        inner = postgres_type(element[1] or element[2])
+        inner = postgres_type(element[1] or element[2] or "null")
         return inner if inner == UNKNOWN_TYPE else f"{inner}[]"
     if call := re.fullmatch(r"(\w+)\((|.*=.*)\)", text):
         return _from_python_repr(call[1].lower(), call[2])
@@ -134,5 +134,7 @@ def _from_python_repr(name: str, arguments: str) -> str:
 
 
 def _with_modifier(base: str, modifier: str) -> str:
+    if base == "numeric" and modifier and "," not in modifier:
+        modifier = modifier.replace(")", ",0)")
     name, zone, rest = base.partition(" with")
     return name + modifier + zone + rest

@@ -4,27 +4,31 @@ import re
 from collections.abc import Collection, Mapping
 
 from backstay.checks.sql_tree import Node, SqlSyntaxError, names, parse, split, walk
+from backstay.domain.errors import QueryError
 
 # A read-only transaction lets these signal, lock, reach files and other servers, or run text.
 _ACTS = re.compile(r"pg_(?!typeof$|input_|column_size$)|dblink|lo_|set_config$|ts_stat$|.*_to_xml")
 _WRITES = {"insert_stmt", "update_stmt", "delete_stmt", "merge_stmt", "into_clause"}
 _WRITES |= {"locking_clause"}
 # Strings and comments are matched too, so that a placeholder inside one stays as it is.
-_PLACEHOLDER = re.compile(r"""'[^']*'|--.*|("?)\$?\{(\w+)\}\1""")
+_PLACEHOLDER = re.compile(
+    r"""'[^']*'|--.*|(?s:/\*.*?\*/|(?P<tag>\$\w*\$).*?(?P=tag))"""
+    r"""|(?P<quote>"?)\$?\{(?P<name>[A-Za-z_]\w*)\}(?P=quote)"""
+)
 
 
-class QueryError(Exception):
-    pass
+def placeholders_in(query: str) -> set[str]:
+    return {found["name"] for found in _PLACEHOLDER.finditer(query) if found["name"]}
 
 
 def filled_in(query: str, values: Mapping[str, str]) -> str:
     """The one statement, with each `{name}` replaced."""
 
     def replacement(found: re.Match[str]) -> str:
-        if found[2] and found[2] not in values:
+        if found["name"] and found["name"] not in values:
             known = ", ".join(f"{{{name}}}" for name in values)
             raise QueryError(f"the query may use {known}, but not {found[0]}")
-        return values[found[2]] if found[2] else found[0]
+        return values[found["name"]] if found["name"] else found[0]
 
     return only_reading(_PLACEHOLDER.sub(replacement, query))
 

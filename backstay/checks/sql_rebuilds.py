@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from backstay.checks.sql_tree import Node, names, parse
-from backstay.domain.plan import Scope, Violation
 from backstay.domain.schema import ObjectKind, TableName
+from backstay.domain.scope import Scope, Violation
 
 # An object's kind, and the parts of the name by which SQL addresses it.
 Address = tuple[str, list[str]]

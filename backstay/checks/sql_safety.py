@@ -14,8 +14,8 @@ from backstay.checks.sql_tree import (
     parse_expression,
     walk,
 )
-from backstay.domain.plan import Action, Scope, Violation
 from backstay.domain.schema import TableName
+from backstay.domain.scope import Action, Scope, Violation
 
 Violations = Iterator[Violation]
 

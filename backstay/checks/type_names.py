@@ -48,7 +48,7 @@ def is_text(name: str) -> bool:
 
 
 def is_moment(name: str) -> bool:
-    return name == "date" or name.startswith("timestamp")
+    return name == "date" or (name.startswith("timestamp") and not name.endswith("[]"))
 
 
 def length_limit(name: str) -> int | None:
@@ -63,7 +63,9 @@ def cuts_precision(before: str, after: str) -> bool:
     if is_number(before):
         return after == "boolean" or (after == "money" and _precision(before)[1] > 2)
     if before.startswith("time") and (after == "date" or after.startswith("time")):
-        loses_part = after == "date" or (is_moment(before) and not is_moment(after))
+        loses_part = after == "date" or (
+            before.startswith("timestamp") and not after.startswith("timestamp")
+        )
         return loses_part or (_limits(after) or [6]) < (_limits(before) or [6])
     return False
 

@@ -25,8 +25,24 @@ class NoAnswerError(UnavailableError):
     """The language model could not be reached, or answered with an error."""
 
 
+class CommittedError(UnavailableError):
+    """A plan or its undo has taken effect, but the table could not be read afterwards."""
+
+
 class BusyError(UnavailableError):
     """Another process holds the lock for this work."""
+
+
+class QueryError(Exception):
+    """A query on rows has no answer. Its text is a phrase, for the caller's own sentence."""
+
+
+class UnreadableError(QueryError):
+    """No query on these rows would fare better."""
+
+
+class OutOfTimeError(UnreadableError):
+    pass
 
 
 class StoppedError(Exception):

@@ -6,7 +6,8 @@ from datetime import datetime
 from enum import StrEnum
 
 from backstay.domain.evidence import DdlEvent, RowImpact
-from backstay.domain.plan import Plan, Violation
+from backstay.domain.plan import Plan
+from backstay.domain.scope import Violation
 
 
 class AgentName(StrEnum):

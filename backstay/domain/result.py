@@ -17,7 +17,7 @@ class Grade(StrEnum):
 
 @dataclass(frozen=True)
 class Sample:
-    """Row values. They go into no message and no incident, and reach a model only hashed."""
+    """Row values, for no message or incident. A model gets hashes, unless they are shared."""
 
     key: dict[str, str | None]
     values: dict[str, str | None]

@@ -12,6 +12,15 @@ class TableName:
     def __str__(self) -> str:
         return f"{self.schema}.{self.name}"
 
+    @classmethod
+    def parse(cls, text: str, default_schema: str) -> "TableName":
+        schema, _, name = text.strip().replace('"', "").rpartition(".")
+        return cls(schema or default_schema, name)
+
+    def is_called(self, text: str) -> bool:
+        """With or without its schema, quotes or capitals."""
+        return text.replace('"', "").lower() in (str(self).lower(), self.name.lower())
+
 
 @dataclass(frozen=True)
 class Expression:
@@ -60,6 +69,11 @@ class Column:
     # Remembered, because a later VACUUM FULL or restore erases the traces of both.
     rewritten_by: str | None = None
     replaced: bool = False
+
+    @property
+    def base_type(self) -> str:
+        """Behind any domain."""
+        return self.domain.base_type if self.domain else self.type
 
 
 class ConstraintKind(StrEnum):

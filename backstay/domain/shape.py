@@ -1,8 +1,10 @@
 """A live table, as far as checks of its rows need to know it."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
+from backstay.domain.errors import QueryError
 from backstay.domain.schema import TableName
 
 
@@ -60,6 +62,16 @@ class Shape:
         exact = [field for field in self.fields if field.name in (name, name.strip('"'))]
         fitting = exact or [field for field in self.fields if field.name.lower() == name.lower()]
         return fitting[0] if len(fitting) == 1 else None
+
+    def needed(self, name: str) -> Field:
+        if field := self.field(name):
+            return field
+        raise QueryError(f"{self.name} has no column {name}")
+
+    def is_unique_on(self, fields: Iterable[Field]) -> bool:
+        """An index proves it."""
+        names = {field.name for field in fields}
+        return any(names.issuperset(key) for key in self.unique)
 
     @property
     def types(self) -> dict[str, str]:

@@ -21,7 +21,7 @@ _ISO_DATE = r"'^\s*(\d{4}-\d\d-\d\d|-?infinity)'"
 
 def base_type(column: Column) -> str:
     """Behind any domain, and of one element if it is an array."""
-    return (column.domain.base_type if column.domain else column.type).removesuffix("[]")
+    return column.base_type.removesuffix("[]")
 
 
 def cast_sql(value: str, source: str, target: str, casts: Casts, *, as_type: str = "") -> str:

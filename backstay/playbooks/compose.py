@@ -8,12 +8,14 @@ from typing import TypeVar
 from psycopg import sql
 
 from backstay.checks.fingerprint import fingerprint_of
+from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Finding, Kind, stable_id
-from backstay.domain.plan import Action, HazardKind, Plan, Scope, Target
+from backstay.domain.plan import HazardKind, Plan, Target
 from backstay.domain.schema import TableName
+from backstay.domain.scope import Action, Scope
 from backstay.playbooks import hand_over
 from backstay.playbooks.dependents import rebuild
-from backstay.playbooks.playbook import Remedy, Situation, Step, quoted
+from backstay.playbooks.playbook import Remedy, Situation, Step
 from backstay.playbooks.row_rules import row_key
 
 T = TypeVar("T")
@@ -105,7 +107,7 @@ def _script(
         statements.insert(0, zone.as_string())
     if any(part.retypes for part in parts):
         # A change of type discards the column's statistics.
-        statements.append(sql.SQL("ANALYZE {}").format(quoted(final_name)).as_string())
+        statements.append(sql.SQL("ANALYZE {}").format(identifier(final_name)).as_string())
     return tuple(statements)
 
 

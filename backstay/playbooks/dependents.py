@@ -7,11 +7,13 @@ from graphlib import CycleError, TopologicalSorter
 from psycopg import sql
 
 from backstay.checks.drift.meaning import Allowances, same_meaning
+from backstay.checks.sql_names import identifier
 from backstay.checks.sql_tree import names, parse, walk
 from backstay.domain.finding import Kind
-from backstay.domain.plan import Hazard, HazardKind, ScopedObject
+from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.schema import Dependent, Expression, ObjectKind, TableName, Use
-from backstay.playbooks.playbook import Phase, Remedy, Situation, Step, quoted
+from backstay.domain.scope import ScopedObject
+from backstay.playbooks.playbook import Phase, Remedy, Situation, Step
 
 Key = tuple[str, TableName, str]
 
@@ -173,7 +175,9 @@ def _without_default_grants(situation: Situation, item: Dependent) -> Dependent:
     roles = [sql.Identifier(role) for role in situation.default_grantees if role != item.owner]
     if not (item.kind.is_view and roles):
         return item
-    revoke = sql.SQL("REVOKE ALL ON {} FROM {}").format(quoted(item.on), sql.SQL(", ").join(roles))
+    revoke = sql.SQL("REVOKE ALL ON {} FROM {}").format(
+        identifier(item.on), sql.SQL(", ").join(roles)
+    )
     # After the new owner is set, since until then the creator may be among those roles.
     owned = sum(statement.startswith("ALTER ") for statement in item.trimmings)
     return replace(
@@ -222,7 +226,9 @@ def _drop(item: Dependent) -> tuple[str, ...]:
     if statement is None:
         return ()  # A default goes with its view.
     schema, name = sql.Identifier(item.on.schema), sql.Identifier(item.name)
-    return (sql.SQL(statement).format(on=quoted(item.on), schema=schema, name=name).as_string(),)
+    return (
+        sql.SQL(statement).format(on=identifier(item.on), schema=schema, name=name).as_string(),
+    )
 
 
 def _scoped(item: Dependent) -> tuple[ScopedObject, ...]:

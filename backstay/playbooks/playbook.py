@@ -9,10 +9,12 @@ from importlib.resources import files
 
 from psycopg import sql
 
+from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Finding, Kind, Severity
-from backstay.domain.plan import Action, CastCheck, Hazard, RowRule, ScopedObject
+from backstay.domain.plan import CastCheck, Hazard, RowRule
 from backstay.domain.protection import Owner
 from backstay.domain.schema import Column, Dependent, Relation, TableName, Use
+from backstay.domain.scope import Action, ScopedObject
 
 
 @dataclass(frozen=True)
@@ -134,17 +136,13 @@ def render(package: str, template: str, **parts: sql.Composable) -> str:
     return sql.SQL(text).format(**parts).as_string()
 
 
-def quoted(table: TableName) -> sql.Identifier:
-    return sql.Identifier(table.schema, table.name)
-
-
 def column_type(column: Column) -> sql.SQL:
     return sql.SQL(f"{column.type} COLLATE {column.collation}" if column.collation else column.type)
 
 
 def alter_column(table: TableName, column: str, change: str) -> str:
     statement = sql.SQL("ALTER TABLE {} ALTER COLUMN {} {}")
-    return statement.format(quoted(table), sql.Identifier(column), sql.SQL(change)).as_string()
+    return statement.format(identifier(table), sql.Identifier(column), sql.SQL(change)).as_string()
 
 
 def set_default(table: TableName, column: str, like: Column) -> str:

@@ -8,12 +8,13 @@ from collections.abc import Collection, Iterator
 from psycopg import sql
 
 from backstay.checks.drift.constraints import parse_constraint, referenced_columns
+from backstay.checks.sql_names import identifier
 from backstay.checks.sql_tree import Node, names, parse, print_expression
 from backstay.domain.finding import Kind
 from backstay.domain.plan import HazardKind, RowRule
 from backstay.domain.schema import Constraint, ConstraintKind, Relation, Use
 from backstay.playbooks.casts import cast_sql
-from backstay.playbooks.playbook import Situation, quoted
+from backstay.playbooks.playbook import Situation
 
 _SELECT = "SELECT backstay_key FROM {rows} WHERE "
 
@@ -32,7 +33,7 @@ def rows_where(
     table: Relation, key: str, kind: HazardKind, message: str, condition: sql.Composable
 ) -> RowRule:
     query = sql.SQL("SELECT {} FROM {} WHERE {}").format(
-        sql.SQL(key), quoted(table.name), condition
+        sql.SQL(key), identifier(table.name), condition
     )
     return RowRule(kind, message, query.as_string())
 
@@ -95,7 +96,7 @@ def _as_pinned(situation: Situation, columns: Collection[str], alias: str = "r")
         collation = f" COLLATE {old.collation}" if old.collation else ""
         values.append(sql.SQL("{} AS {}").format(sql.SQL(value + collation), sql.Identifier(name)))
     return sql.SQL("(SELECT {} FROM {}) AS {}").format(
-        sql.SQL(", ").join(values), quoted(situation.live.name), sql.Identifier(alias)
+        sql.SQL(", ").join(values), identifier(situation.live.name), sql.Identifier(alias)
     )
 
 
@@ -116,7 +117,7 @@ def _orphans(situation: Situation, rows: sql.Composed, key: Constraint) -> sql.C
     assert key.references
     node = parse_constraint(key.definition.text)
     own, theirs = names(node["fk_attrs"]), names(node["pk_attrs"])
-    target = sql.SQL("{} AS target").format(quoted(key.references))
+    target = sql.SQL("{} AS target").format(identifier(key.references))
     if key.references == situation.table and all(map(situation.now, theirs)):
         target = _as_pinned(situation, theirs, "target")
     own_columns, their_columns = (

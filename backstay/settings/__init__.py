@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from backstay.domain.errors import InputError
 from backstay.settings.contracts import ContractSettings, PipelineSettings
+from backstay.settings.files import read_text
 from backstay.settings.responder import (
     AgentSettings,
     DataHubSettings,
@@ -44,11 +45,8 @@ __all__ = [
     "WatchSettings",
     "load_settings",
     "parse_settings",
-    "read_text",
     "settings_path",
 ]
-
-MAX_FILE_BYTES = 1_000_000
 
 
 class Settings(BaseSettings):
@@ -150,18 +148,6 @@ def parse_settings(text: str, path: Path) -> Settings:
             f"A BACKSTAY_* variable cannot be read: {error}. Name the section and the key, as in "
             'BACKSTAY_MODEL__NAME, and write a list as JSON, as in ["mlflow"].'
         ) from None
-
-
-def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    """A file that a user wrote, or a message that says why it cannot be read."""
-    try:
-        if path.stat().st_size > limit:
-            raise InputError(f"{path} is larger than the limit of {limit:,} bytes.")
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror}.") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
 def _problem(error: Any) -> str:

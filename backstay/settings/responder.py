@@ -1,11 +1,13 @@
 """The sections for discovery, scans, agents and repairs."""
 
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
+from backstay.checks.contracts.zones import zone_named
 from backstay.domain.finding import Kind
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier
 from backstay.settings.fields import AnyCase, HttpUrl, Seconds, Section
@@ -23,6 +25,14 @@ def _may_run_unasked(playbook: str) -> str:
     if playbook.lower() not in UNASKED_PLAYBOOKS:
         raise ValueError(f"only these may run without a person: {', '.join(UNASKED_PLAYBOOKS)}")
     return playbook.lower()
+
+
+def _named_zone(name: str) -> str:
+    # PostgreSQL would read the offset +02:00 as two hours west.
+    zone = zone_named(name)
+    if not (zone is UTC or isinstance(zone, ZoneInfo)):
+        raise ValueError("name the zone in full, as in Europe/Oslo, or write UTC")
+    return str(zone)
 
 
 TierName = Annotated[Tier, AnyCase]
@@ -90,7 +100,7 @@ class OriginSettings(Section):
     tier: TierName = Tier.APPROVE
     tiers: dict[Annotated[str, AfterValidator(_with_schema)], TierName] = {}
     remediate_playbooks: tuple[Annotated[str, AfterValidator(_may_run_unasked)], ...] = ()
-    time_zone: str = Field(default="UTC", min_length=1)
+    time_zone: Annotated[str, AfterValidator(_named_zone)] = "UTC"
 
 
 class LakeSettings(OriginSettings):

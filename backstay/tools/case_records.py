@@ -1,13 +1,10 @@
 """The tools that any case has: what the store knows of its table."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from backstay.domain.case import BACKSTAY, Case, Status
-from backstay.domain.errors import InputError
 from backstay.domain.investigation import Outcome
-from backstay.domain.plan import Plan
 from backstay.domain.quarantine import Way
-from backstay.playbooks import hand_over, purpose_of
 from backstay.tools.registry import Result, Tool
 from backstay.tools.store import Store
 
@@ -40,14 +37,23 @@ class CaseRecords:
         return Result(earlier, lines or ["None."], Outcome.OK if lines else Outcome.NO_DATA)
 
     def similar_cases(self) -> Result:
+        """Its value is the playbooks against which a person had the last word."""
         kinds = {finding.kind for finding in self._case.findings}
         similar = [case for case in self._earlier() if kinds & {f.kind for f in case.findings}]
+        similar = similar[:_SIMILAR_CASES]
+        is_upheld = {
+            playbook: repair.decisions[-1].approved and not repair.undo_decision
+            for case in reversed(similar)
+            for repair in self._store.repairs.of_case(case.id)
+            for playbook in (repair.plan.playbooks if repair.decisions else ())
+        }
+        refused = {playbook for playbook in is_upheld if not is_upheld[playbook]}
         lines = [
             f"In a similar case on {case.opened_at:%Y-%m-%d} ({case.title}), {lesson}"
-            for case in similar[:_SIMILAR_CASES]
+            for case in similar
             for lesson in list(self._lessons(case)) or [f"it is {case.status}."]
         ]
-        return Result(similar, lines, Outcome.OK if lines else Outcome.NO_DATA)
+        return Result(refused, lines, Outcome.OK if lines else Outcome.NO_DATA)
 
     def _earlier(self) -> list[Case]:
         cases = self._store.cases.on_table(self._case.source, self._case.table)
@@ -66,32 +72,6 @@ class CaseRecords:
                 yield from (str(t) for t in holding.transfers if t.way is not Way.QUARANTINED)
         if case.status is Status.DISMISSED and case.last_move.actor != BACKSTAY:
             yield f"{case.last_move.actor} dismissed it: {case.last_move.reason}"
-
-
-def offering(plans: dict[str, Plan], vetoed: Sequence[str]) -> Result:
-    offered = {n: plan for n, plan in plans.items() if n not in vetoed or n == hand_over.NAME}
-    return Result(list(offered), [f"{name}: {purpose_of(plan)}" for name, plan in offered.items()])
-
-
-def rendered(plans: dict[str, Plan], playbook: str) -> Result:
-    if playbook not in plans:
-        raise InputError(f"the playbooks that apply are {', '.join(plans)}")
-    return Result(plans[playbook], [plans[playbook].summary, *map(str, plans[playbook].hazards)])
-
-
-def verdict_on(plan: Plan) -> Result:
-    lines = [f"Veto: {violation.message}" for violation in plan.vetoes]
-    if not lines:
-        has_sql = plan.statements or plan.selection
-        lines = ["Validator: passed." if has_sql else "Validator: no SQL to check."]
-        lines += [f"Rehearsal: {plan.rehearsal}"] if plan.rehearsal else []
-    lines += [f"Hazard {hazard}" for hazard in plan.hazards if not hazard.kind.blocks]
-    return Result(plan, lines)
-
-
-def by_name(plans: Sequence[Plan]) -> dict[str, Plan]:
-    """Playbooks that apply together are offered as one, so that no finding is passed over."""
-    return {"+".join(plan.playbooks): plan for plan in plans}
 
 
 def record_tools() -> list[Tool]:

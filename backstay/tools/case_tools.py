@@ -7,9 +7,8 @@ from datetime import datetime
 from functools import cached_property, partial
 
 from backstay.checks.drift import Pair
-from backstay.checks.own_query import QueryError
 from backstay.domain.case import Case
-from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.errors import InputError, QueryError, UnavailableError
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.schema import Relation
@@ -17,15 +16,9 @@ from backstay.playbooks import hand_over, plans_for
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
 from backstay.settings import AgentSettings
-from backstay.tools import impact, row_situation
-from backstay.tools.case_records import (
-    CaseRecords,
-    by_name,
-    offering,
-    record_tools,
-    rendered,
-    verdict_on,
-)
+from backstay.tools import impact, mover, row_situation
+from backstay.tools.case_records import CaseRecords, record_tools
+from backstay.tools.plan_tools import by_name, offering, rendered, verdict_on
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
 from backstay.tools.programs import Say
@@ -125,7 +118,7 @@ class CaseTools(CaseRecords):
     def _prove(self, plan: Plan) -> Plan:
         if plan.id not in self._proven:
             self._proven[plan.id] = (
-                row_situation.prove(self._source.mover(self._seconds), plan)
+                mover.prove(self._source.mover(self._seconds), plan)
                 if plan.selection
                 else prove(self._source, self._situation, plan, self._say)
             )

@@ -5,13 +5,12 @@ from backstay.domain.finding import Kind
 from backstay.domain.goal import Goal
 from backstay.domain.shape import Shape
 from backstay.tools import rule_sql
-from backstay.tools.periods import field_in
 from backstay.tools.reader import Reader
 
 
 def breach_of(reader: Reader, shape: Shape, goal: Goal, alias: str) -> rule_sql.Breach:
     """For completeness and consistency, which mean what the rules of their kind do."""
-    fields = [field_in(shape, name) for name in goal.columns]
+    fields = [shape.needed(name) for name in goal.columns]
     rule = Rule(goal.kind, goal.name, Clause("", 0), Filled(), goal.columns)
     if goal.kind is Kind.COMPLETENESS:
         return rule_sql.breach_of(rule, fields[0])

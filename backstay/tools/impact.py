@@ -47,7 +47,6 @@ def measure(
 
 def is_measure(column: Column, table: Relation) -> bool:
     """A number that it makes sense to add up, as opposed to one that names something."""
-    base = column.domain.base_type if column.domain else column.type
     is_key = any(
         column.name in constraint.columns
         for constraint in table.constraints
@@ -55,7 +54,7 @@ def is_measure(column: Column, table: Relation) -> bool:
     )
     if is_key or column.identity or _IDENTIFIER.search(column.name):
         return False
-    return is_fractional(base) or is_integer(base)
+    return is_fractional(column.base_type) or is_integer(column.base_type)
 
 
 def _count(

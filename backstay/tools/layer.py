@@ -7,14 +7,15 @@ from functools import cached_property
 from psycopg import sql
 
 from backstay.checks.contracts.judge import Judge
-from backstay.checks.own_query import QueryError
+from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_moment, is_number
 from backstay.domain.batch import Profile
 from backstay.domain.contract import Query, Rule
+from backstay.domain.errors import QueryError
 from backstay.domain.result import Result, Sample
 from backstay.domain.shape import Field
 from backstay.tools import rule_sql
-from backstay.tools.reader import Aggregate, Reader, Rows, column, sample_of, shown
+from backstay.tools.reader import Aggregate, Reader, Rows, sample_of, shown
 from backstay.tools.rule_check import TOTAL, RuleCheck
 
 
@@ -133,9 +134,4 @@ class Layer:
         return wanted
 
     def _key_fields(self) -> list[Field]:
-        fields = list(map(self.rows.shape.field, self.keys))
-        if None in fields:
-            raise QueryError(
-                f"{self.rows.shape.name} has no column {self.keys[fields.index(None)]}"
-            )
-        return list(filter(None, fields))
+        return list(map(self.rows.shape.needed, self.keys))

@@ -9,13 +9,15 @@ from typing import Any, TypeVar
 
 from psycopg import sql
 
-from backstay.checks.own_query import QueryError, only_reading
+from backstay.checks.own_query import only_reading
 from backstay.checks.quarantine import UnverifiedError
-from backstay.domain.errors import RefusedError, UnavailableError
-from backstay.domain.plan import Hazard, HazardKind, Selection
-from backstay.domain.quarantine import BOOKKEEPING, Holding
+from backstay.checks.sql_names import identifier
+from backstay.domain.errors import QueryError, RefusedError, UnavailableError
+from backstay.domain.plan import Hazard, HazardKind, Plan, Selection
+from backstay.domain.quarantine import BOOKKEEPING, Holding, sibling_of
+from backstay.domain.scope import Violation
 from backstay.domain.shape import Shape
-from backstay.tools.reader import Reader, identifier
+from backstay.tools.reader import Reader
 
 R = TypeVar("R", bound=Reader)
 Fetch = Callable[[sql.Composed], list[tuple[Any, ...]]]
@@ -118,3 +120,21 @@ def ready(holding: Holding, rows: int, left: int, snapshot: int | None = None) -
             staged_at=datetime.now(UTC),
         )
     )
+
+
+def prove(mover: Mover, plan: Plan) -> Plan:
+    """The plan with its rows counted, its hazards, and any reason to veto it."""
+    if not plan.selection:
+        return plan
+    try:
+        found = mover.preview(plan.selection)
+    except RefusedError as error:
+        return replace(plan, violations=(Violation("selection", str(error)),))
+    selection = found.selection
+    if not selection.rows:
+        return replace(plan, violations=(Violation("no_rows", "It finds no row to move."),))
+    rehearsal = (
+        f"Counted on the live table: {selection.rows:,} of {selection.total:,} rows would move to "
+        f"{sibling_of(selection.table)}."
+    )
+    return replace(plan, selection=selection, hazards=found.hazards, rehearsal=rehearsal)

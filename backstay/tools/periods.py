@@ -7,29 +7,18 @@ from zoneinfo import ZoneInfo
 
 from psycopg import sql
 
-from backstay.checks.contracts.zones import zone_named
-from backstay.checks.own_query import QueryError
+from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_moment, is_zoned
-from backstay.domain.errors import InputError
+from backstay.domain.errors import QueryError
 from backstay.domain.goal import Clock, Period
 from backstay.domain.quarantine import Handling
 from backstay.domain.shape import Field, Shape
 from backstay.tools.origin import Origin
-from backstay.tools.reader import column
 from backstay.tools.rule_sql import moment_literal
 
 
 def clock_of(origin: Origin, handling: Handling) -> Clock:
-    zone = zone_named(origin.settings.time_zone)
-    if zone is UTC or isinstance(zone, ZoneInfo):
-        return Clock(handling.period, ZoneInfo(str(zone)))
-    raise InputError(f"For goals, name the time_zone of {origin.name} in full, as in Europe/Oslo.")
-
-
-def field_in(shape: Shape, name: str) -> Field:
-    if field := shape.field(name):
-        return field
-    raise QueryError(f"{shape.name} has no column {name}")
+    return Clock(handling.period, ZoneInfo(origin.settings.time_zone))
 
 
 @dataclass(frozen=True)
@@ -41,7 +30,7 @@ class Timeline:
     def of(cls, shape: Shape, handling: Handling, clock: Clock) -> "Timeline | None":
         if not handling.time_column:
             return None
-        field = field_in(shape, handling.time_column)
+        field = shape.needed(handling.time_column)
         if not is_moment(field.type) or (field.type == "date" and clock.period is Period.HOUR):
             raise QueryError(
                 f"{field.name} is {field.type}, and cannot be cut into {clock.period}s"

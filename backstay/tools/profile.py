@@ -7,14 +7,15 @@ from datetime import UTC, datetime
 from psycopg import sql
 
 from backstay.checks.goals.health import AGE, BAD_SHARE, MEAN, MEDIAN, OTHER_VALUES, ROWS, SEGMENT
-from backstay.checks.own_query import QueryError
+from backstay.checks.sql_names import column, identifier
 from backstay.checks.type_names import is_number
+from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal, Point
 from backstay.domain.shape import Shape
 from backstay.tools import goal_sql, rule_sql
-from backstay.tools.periods import Timeline, field_in
-from backstay.tools.reader import Aggregate, Reader, UnreadableError, column, identifier
+from backstay.tools.periods import Timeline
+from backstay.tools.reader import Aggregate, Reader
 
 _MAX_SEGMENTS = 12
 _LEAST_SEGMENT = 0.01
@@ -95,14 +96,14 @@ class Profiler:
 
     def _aggregates(self, goal: Goal, number: int) -> dict[str, Aggregate]:
         if goal.kind in (Kind.COMPLETENESS, Kind.CONSISTENCY):
-            if self.timeline and field_in(self.shape, goal.columns[0]) == self.timeline.field:
+            if self.timeline and self.shape.needed(goal.columns[0]) == self.timeline.field:
                 raise QueryError("rows with no time are in no period; make the column `required`")
             return {
                 BAD_SHARE: goal_sql.breach_of(self.reader, self.shape, goal, f"p{number}").count
             }
         if goal.kind is not Kind.STABLE_DISTRIBUTION:
             return {}
-        own = field_in(self.shape, goal.columns[0])
+        own = self.shape.needed(goal.columns[0])
         if is_number(own.type):
             value = sql.SQL("CAST({} AS double precision)").format(column(own.name))
             finite = sql.SQL("FILTER (WHERE abs({}) < 1e150)").format(value)
@@ -137,8 +138,8 @@ class Profiler:
         )
 
     def _count_repeats(self, goal: Goal) -> None:
-        fields = [field_in(self.shape, name) for name in goal.columns]
-        if any({each.name for each in fields} >= set(key) for key in self.shape.unique):
+        fields = [self.shape.needed(name) for name in goal.columns]
+        if self.shape.is_unique_on(fields):
             return
         time = column(self.timeline.field.name) if self.timeline else sql.SQL("NULL")
         name = sql.Identifier(self.timeline.field.name if self.timeline else "time")

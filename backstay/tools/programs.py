@@ -1,4 +1,4 @@
-"""Programs that the demo and the tests run: found on the machine, else taken from conda-forge."""
+"""Programs that Backstay starts: found on the machine, else taken from conda-forge."""
 
 import asyncio
 import ctypes

@@ -9,7 +9,9 @@ from typing import Any
 
 from psycopg import sql
 
-from backstay.checks.own_query import QueryError, filled_in
+from backstay.checks.own_query import filled_in
+from backstay.checks.sql_names import identifier
+from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
 from backstay.domain.goal import Sweep
 from backstay.domain.result import Sample
 from backstay.domain.schema import TableName
@@ -17,14 +19,6 @@ from backstay.domain.shape import Shape
 from backstay.tools.origin import Origin
 
 SAMPLE_CHARACTERS = 80
-
-
-class UnreadableError(QueryError):
-    """No query on these rows would fare better."""
-
-
-class OutOfTimeError(UnreadableError):
-    pass
 
 
 @dataclass(frozen=True)
@@ -56,14 +50,6 @@ class Aggregate:
     expression: sql.Composable
     # It must add no row.
     join: sql.Composable | None = None
-
-
-def identifier(table: TableName) -> sql.Identifier:
-    return sql.Identifier(table.schema, table.name)
-
-
-def column(name: str) -> sql.Identifier:
-    return sql.Identifier("t", name)
 
 
 def shown(value: sql.Composable) -> sql.Composed:

@@ -9,8 +9,9 @@ from backstay.checks.sql_safety import validate
 from backstay.checks.sql_tree import parse, walk
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Finding
-from backstay.domain.plan import Hazard, HazardKind, Plan, Violation
+from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.schema import Relation, TableName
+from backstay.domain.scope import Violation
 from backstay.playbooks import plans_for
 from backstay.playbooks.playbook import Situation
 from backstay.tools.postgres.catalog import read_relation

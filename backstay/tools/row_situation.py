@@ -1,4 +1,4 @@
-"""Gather the facts from which the quarantine playbooks make a plan, and prove it on the rows."""
+"""Gather the facts from which the quarantine playbooks make a plan."""
 
 import re
 from dataclasses import dataclass, replace
@@ -6,20 +6,18 @@ from datetime import datetime
 
 from psycopg import sql
 
-from backstay.checks.own_query import QueryError
+from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_fractional, is_integer, is_moment, is_zoned
 from backstay.domain.contract import Refers, Rule, Unique
-from backstay.domain.errors import RefusedError
+from backstay.domain.errors import QueryError
 from backstay.domain.finding import Finding, Kind
 from backstay.domain.goal import GoalHealth
-from backstay.domain.plan import Plan, Violation
-from backstay.domain.quarantine import Handling, Order, Partition, sibling_of
+from backstay.domain.quarantine import Handling, Order, Partition
 from backstay.domain.shape import Shape
 from backstay.playbooks.rows.playbook import BadRows, RepeatedKeys, RowSituation
 from backstay.tools import goal_sql, rule_sql
-from backstay.tools.mover import Mover
-from backstay.tools.periods import Timeline, clock_of, field_in
-from backstay.tools.reader import Reader, Rows, column
+from backstay.tools.periods import Timeline, clock_of
+from backstay.tools.reader import Reader, Rows
 
 
 @dataclass(frozen=True)
@@ -56,7 +54,7 @@ def until_now(reader: Reader, situation: RowSituation, handling: Handling) -> Ro
     """Rows that come later are left to the next plan, so that a running bug cannot outgrow this."""
     if not handling.time_column:
         return situation
-    time = column(field_in(situation.shape, handling.time_column).name)
+    time = column(situation.shape.needed(handling.time_column).name)
     query = sql.SQL("SELECT CAST(max({}) AS text) FROM {}").format(time, sql.SQL(situation.table))
     ((newest,),) = reader.fetch(query)
     within = sql.SQL("({0} <= {1} OR {0} IS NULL)").format(time, newest)
@@ -65,7 +63,7 @@ def until_now(reader: Reader, situation: RowSituation, handling: Handling) -> Ro
 
 def in_partition(reader: Reader, shape: Shape, partition: Partition) -> sql.Composed:
     """A date stands for its whole day, in the origin's zone."""
-    field, value = field_in(shape, partition.column), partition.value
+    field, value = shape.needed(partition.column), partition.value
     own: sql.Composable = column(field.name)
     template = "{} < {}" if partition.is_before else "{} = {}"
     if is_integer(field.type) and not re.fullmatch(r"[+-]?[0-9]+", value):
@@ -91,31 +89,13 @@ def _with_order(known: RowSituation, handling: Handling) -> RowSituation:
         keep = (Order(handling.time_column or ""),)
     return replace(
         known,
-        keep=tuple(replace(each, column=field_in(known.shape, each.column).name) for each in keep),
-        superseded_by=latest and field_in(known.shape, latest).name,
+        keep=tuple(replace(each, column=known.shape.needed(each.column).name) for each in keep),
+        superseded_by=latest and known.shape.needed(latest).name,
     )
-
-
-def prove(mover: Mover, plan: Plan) -> Plan:
-    """The plan with its rows counted, its hazards, and any reason to veto it."""
-    if not plan.selection:
-        return plan
-    try:
-        found = mover.preview(plan.selection)
-    except RefusedError as error:
-        return replace(plan, violations=(Violation("selection", str(error)),))
-    selection = found.selection
-    if not selection.rows:
-        return replace(plan, violations=(Violation("no_rows", "It finds no row to move."),))
-    rehearsal = (
-        f"Counted on the live table: {selection.rows:,} of {selection.total:,} rows would move to "
-        f"{sibling_of(selection.table)}."
-    )
-    return replace(plan, selection=selection, hazards=found.hazards, rehearsal=rehearsal)
 
 
 def _with_rule(reader: Reader, known: RowSituation, finding: Finding, rule: Rule) -> RowSituation:
-    fields = [field_in(known.shape, name) for name in rule.columns]
+    fields = [known.shape.needed(name) for name in rule.columns]
     if isinstance(rule.test, Unique):
         keys = RepeatedKeys(
             finding, tuple(f.name for f in fields), rule_sql.has_key(rule, fields).as_string()
@@ -148,7 +128,7 @@ def _with_goal(
         confidence=min(known.confidence, 1 - (health.score or 0) / 100),
     )
     if goal.kind is Kind.UNIQUENESS:
-        fields = [field_in(known.shape, name) for name in goal.columns]
+        fields = [known.shape.needed(name) for name in goal.columns]
         has_key = rule_sql.has_key(None, fields).as_string()
         keys = RepeatedKeys(finding, tuple(field.name for field in fields), has_key, scope)
         return replace(known, repeated=(*known.repeated, keys))

@@ -4,27 +4,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 
-from backstay.checks.own_query import QueryError
 from backstay.domain.case import Case
-from backstay.domain.errors import UnavailableError
+from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import Plan
 from backstay.playbooks import hand_over
 from backstay.playbooks.rows import handing_over, quarantines_for
 from backstay.playbooks.rows.playbook import RowSituation
-from backstay.tools.case_records import (
-    CaseRecords,
-    by_name,
-    offering,
-    record_tools,
-    rendered,
-    verdict_on,
-)
+from backstay.tools.case_records import CaseRecords, record_tools
+from backstay.tools.mover import prove
 from backstay.tools.origin import Origin
+from backstay.tools.plan_tools import by_name, offering, rendered, verdict_on
 from backstay.tools.reader import Rows
 from backstay.tools.registry import Result, Tool
-from backstay.tools.row_situation import Grounds, prove, situation_of, until_now
+from backstay.tools.row_situation import Grounds, situation_of, until_now
 from backstay.tools.store import Store
 
 

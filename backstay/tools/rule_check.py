@@ -8,12 +8,14 @@ from typing import Any
 from psycopg import sql
 
 from backstay.checks.contracts.judge import Judge
-from backstay.checks.own_query import QueryError, filled_in, tables_in
+from backstay.checks.own_query import filled_in, placeholders_in, tables_in
+from backstay.checks.sql_names import column
 from backstay.domain.contract import Counted, OfType, Present, Query, Refers, Rule, Timing, Unique
+from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.result import Result, Sample
 from backstay.domain.shape import Field
 from backstay.tools import rule_sql
-from backstay.tools.reader import Aggregate, OutOfTimeError, Reader, Rows, column, sample_of, shown
+from backstay.tools.reader import Aggregate, Reader, Rows, sample_of, shown
 from backstay.tools.rule_sql import Breach
 
 TOTAL = "rows"
@@ -59,7 +61,7 @@ class RuleCheck:
     def query(self, rule: Rule) -> Result:
         assert isinstance(rule.test, Query)
         text, governed = rule.test.sql, self.judge.table
-        tables = {name: self.rows for name in ("object", "table") if f"{{{name}}}" in text}
+        tables = dict.fromkeys(sorted(placeholders_in(text) & {"object", "table"}), self.rows)
         try:
             names = {key: f.name for f in self._fields(rule) for key in ("property", "column")}
             is_elsewhere = self.rows.batch or self.rows.shape.name != governed
@@ -93,7 +95,7 @@ class RuleCheck:
             zone = self.reader.source.settings.time_zone
             return rule_sql.arrival(test, fields[0], zone, self.judge.now)
         if isinstance(test, Unique):
-            is_proven = any({f.name for f in fields} >= set(key) for key in shape.unique)
+            is_proven = shape.is_unique_on(fields)
             return None if is_proven else rule_sql.surplus_rows(rule, fields)
         if isinstance(test, Refers):
             self._breaches[rule] = self._orphans(rule, test, fields)
@@ -102,10 +104,7 @@ class RuleCheck:
         return self._breaches[rule].count
 
     def _fields(self, rule: Rule) -> list[Field]:
-        fields = list(map(self.rows.shape.field, rule.columns))
-        if None in fields:
-            raise QueryError(f"the column {rule.columns[fields.index(None)]} is missing")
-        return list(filter(None, fields))
+        return list(map(self.rows.shape.needed, rule.columns))
 
     def _orphans(self, rule: Rule, test: Refers, fields: list[Field]) -> Breach:
         parents = self.reader.parents(test.table, self.judge.table, self.rows.shape)

@@ -7,7 +7,7 @@ from decimal import Decimal, InvalidOperation
 
 from psycopg import sql
 
-from backstay.checks.own_query import QueryError
+from backstay.checks.sql_names import column, identifier, type_sql
 from backstay.checks.type_names import (
     FLOAT_DIGITS,
     is_fractional,
@@ -26,9 +26,9 @@ from backstay.domain.contract import (
     Rule,
     Timing,
 )
+from backstay.domain.errors import QueryError
 from backstay.domain.shape import Engine, Field, Shape
-from backstay.tools.postgres.rows import type_sql
-from backstay.tools.reader import Aggregate, column, identifier
+from backstay.tools.reader import Aggregate
 
 _BREAKS = {
     Operator.AT_LEAST: "<",
@@ -38,6 +38,8 @@ _BREAKS = {
 }
 # A row dated further ahead must not make a stalled table look fresh.
 _CLOCK_SKEW = timedelta(minutes=5)
+
+_MAY_BE_A_VALUE = re.compile(r"\d|-?infinity$")
 
 
 @dataclass(frozen=True)
@@ -95,11 +97,9 @@ def orphans(
     """By a join, since a subquery for each row would scan a parent that has no index each time."""
     selects = []
     for parent in parents:
-        keys = [parent.field(name) for name in names]
-        if None in keys:
-            raise QueryError(f"{parent.name} has no column {names[keys.index(None)]}")
-        listed = sql.SQL(", ").join(sql.Identifier(key.name) for key in keys if key)
-        is_unique = any({key.name for key in keys if key} >= set(each) for each in parent.unique)
+        keys = [parent.needed(name) for name in names]
+        listed = sql.SQL(", ").join(sql.Identifier(key.name) for key in keys)
+        is_unique = parent.is_unique_on(keys)
         template = "SELECT {} FROM {}" if is_unique else "SELECT DISTINCT {} FROM {}"
         selects.append(sql.SQL(template).format(listed, identifier(parent.name)))
     theirs = [sql.Identifier(alias, f"k{number}") for number in range(len(fields))]
@@ -142,7 +142,7 @@ def _is_blank(rule: Rule, field: Field) -> sql.Composable | None:
         values = sorted(filter(_is_number, rule.blanks))
         return _is_among(field, values) if values else None
     is_wordy = field.category in "SEUA"
-    values = sorted(value for value in rule.blanks if is_wordy or value[:1].isdigit())
+    values = sorted(value for value in rule.blanks if is_wordy or _MAY_BE_A_VALUE.match(value))
     return sql.SQL("{} = ANY ({})").format(_text(field), _array(values)) if values else None
 
 

@@ -30,7 +30,6 @@ class Inspection:
     scan: Scan = field(default_factory=Scan)
     # Only the relations that have changed in some way since they were last found clean.
     pairs: dict[TableName, Pair] = field(default_factory=dict)
-    fingerprints: dict[TableName, str] = field(default_factory=dict)
 
 
 class RepeatedScans:
@@ -125,7 +124,7 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
         name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
         for name, pair in pairs.items()
     }
-    return Inspection(scan, anchored, fingerprints)
+    return Inspection(scan, anchored)
 
 
 def watched_markers(

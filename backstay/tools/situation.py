@@ -5,13 +5,13 @@ from dataclasses import replace
 import psycopg
 from psycopg import sql
 
+from backstay.checks.sql_names import type_sql
 from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.schema import Dependent, TableName, Use
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.restore_type import retyped
-from backstay.tools.postgres.rows import type_sql
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema_watch import Inspection
 from backstay.tools.store import Store

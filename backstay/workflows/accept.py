@@ -9,12 +9,12 @@ from backstay.domain.baseline import SchemaEdit
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import InputError, RefusedError, UnavailableError
 from backstay.domain.finding import Finding, Kind
+from backstay.domain.people import require_reason
 from backstay.domain.schema import Column, Relation, TableName
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema_watch import Inspection, inspect_source
 from backstay.tools.store.baselines import Pin
-from backstay.workflows.decide import require_reason
-from backstay.workflows.reconcile import reconcile
+from backstay.workflows.drift_cases import reconcile
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -54,14 +54,20 @@ def accept(
     source: str | None = None,
     actor: str,
     reason: str,
+    seen: Sequence[Finding] | None = None,
 ) -> Accepted:
-    """Take the table's drift, or only that of some columns, into the pin and DataHub's schema."""
+    """Take the table's drift, or only that of some columns, into the pin and DataHub's schema.
+
+    `seen` is the drift that the person looked at.
+    """
     require_reason(reason)
     found_in, name = workspace.pinned_table(table, source)
     store = workspace.store
     inspection, findings = inspect_table(workspace, found_in, name)
     if not findings:
         raise RefusedError(f"{name} has no drift of its own to accept. `backstay scan` lists it.")
+    if seen is not None and {f.signature for f in findings} - {f.signature for f in seen}:
+        raise RefusedError(f"{name} has changed again. Look at it once the next scan has run.")
     if unknown := set(columns) - {finding.column for finding in findings}:
         raise InputError(f"No finding on {name} names the column {', '.join(sorted(unknown))}.")
     taken = [finding for finding in findings if not columns or finding.column in columns]

@@ -6,8 +6,9 @@ from datetime import UTC, datetime
 
 from backstay.checks.fingerprint import fingerprint_of
 from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case, Check, Status
-from backstay.domain.errors import BackstayError, RefusedError, UnavailableError
+from backstay.domain.errors import BackstayError, CommittedError, RefusedError, UnavailableError
 from backstay.domain.finding import Scan
+from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, Plan
 from backstay.domain.quarantine import Way
 from backstay.domain.repair import Commit, Decision, Repair, Stage
@@ -18,7 +19,6 @@ from backstay.tools.postgres.executor import STALE, execute
 from backstay.tools.postgres.source import Source
 from backstay.tools.rehearsal import live_hazards
 from backstay.workflows import authorise
-from backstay.workflows.decide import require_reason
 from backstay.workflows.scan import ScanReport, check
 from backstay.workflows.settle import finish, settle
 from backstay.workflows.workspace import Workspace
@@ -40,7 +40,7 @@ def apply(
     *,
     approver: str | None = None,
     accept: Collection[str] = (),
-    reason: str = "Approved with --yes.",
+    reason: str = "",
 ) -> Done:
     """With `approver`, their approval is recorded first. Raises unless the plan took effect."""
     authorise.hazard_kinds(accept)
@@ -230,10 +230,13 @@ def _verify(workspace: Workspace, source: Origin, plan_id: str) -> Done:
     case = store.cases.get(store.repairs.get(plan_id).case)
     if case.check is Check.SCHEMA:
         assert isinstance(source, Source)
-        report = check(workspace, [source], discovers=False)
+        try:
+            report = check(workspace, [source], discovers=False)
+        except UnavailableError as error:
+            raise CommittedError(
+                f"Plan {plan_id}'s transaction has committed, and the rescan failed. {error}"
+            ) from error
     else:
-        from backstay.workflows.row_cases import recheck
-
         try:
             recheck(workspace, case)
         except BackstayError as error:
@@ -242,3 +245,14 @@ def _verify(workspace: Workspace, source: Origin, plan_id: str) -> Done:
         report = ScanReport(Scan(), resolved=(case,) * is_resolved, is_skipped=True)
     report = replace(report, written=write_back(workspace))
     return Done(store.repairs.get(plan_id), store.cases.get(case.id), report)
+
+
+def recheck(workspace: Workspace, case: Case) -> None:
+    if case.check is Check.GOAL:
+        from backstay.workflows.sense import sense
+
+        sense(workspace, case.source, str(case.table), writes=False)
+    else:
+        from backstay.workflows.contract_cases import recheck_contract
+
+        recheck_contract(workspace, case.about)

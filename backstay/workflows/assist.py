@@ -11,11 +11,11 @@ from backstay.tools.case_tools import unbound_tools
 from backstay.tools.registry import Result, Tool, Toolbox
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.listings import PAGE_SIZE
+from backstay.workflows.case_markdown import case_report
+from backstay.workflows.case_tools import drift_tools
 from backstay.workflows.check_migration import Options, check_migration
 from backstay.workflows.migration_files import MAX_MIGRATION_BYTES, Proposal
 from backstay.workflows.overview import ModelStanding, overview
-from backstay.workflows.report import case_report
-from backstay.workflows.row_cases import drift_tools
 from backstay.workflows.workspace import Workspace
 
 TOOLS = (

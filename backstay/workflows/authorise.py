@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.finding import Kind
+from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Decision, Repair, Stage, Tier
 from backstay.domain.schema import TableName
 from backstay.tools.origin import Origin
-from backstay.workflows.decide import require_reason
 from backstay.workflows.workspace import Workspace
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from backstay.checks.contracts.side_files import keepers_of
+from backstay.checks.contracts.owners import keepers_of
 from backstay.domain.batch import Batch, Verdict
 from backstay.domain.case import BACKSTAY, Check, Status
 from backstay.domain.contract import Move
@@ -12,7 +12,7 @@ from backstay.domain.notice import Letter
 from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName
 from backstay.workflows import data_cases, letters
-from backstay.workflows.contracts import Library, Placed
+from backstay.workflows.contract_library import Library, Placed
 from backstay.workflows.workspace import Workspace
 
 

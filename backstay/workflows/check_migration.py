@@ -109,7 +109,7 @@ def _source(workspace: Workspace, options: Options) -> Source:
     if options.source or len(configured) == 1 or (configured and not options.map):
         return workspace.one_source(options.source)
     if not options.schema:
-        raise InputError("Name the database with --source URL, or give its dump with --schema.")
+        raise InputError("Name the database with --source URL, or give its dump with --dump.")
     return Source(options.schema.name, SourceSettings.model_validate({"url": ""}))
 
 

@@ -3,15 +3,16 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from backstay.checks.contracts.side_files import keepers_of, waived
+from backstay.checks.contracts.owners import keepers_of
+from backstay.checks.contracts.waivers import waived
 from backstay.domain.case import BACKSTAY, Case, Check, Status
 from backstay.domain.contract import Move
 from backstay.domain.finding import Finding
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import MatterKind
 from backstay.workflows import data_cases
+from backstay.workflows.contract_library import Library
 from backstay.workflows.contract_run import Run, run_contracts
-from backstay.workflows.contracts import Library
 from backstay.workflows.workspace import Workspace
 
 

@@ -5,19 +5,25 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from backstay.checks.contracts.judge import Judge, conflicts
-from backstay.checks.contracts.side_files import Keepers, disagreement
-from backstay.checks.own_query import QueryError
+from backstay.checks.contracts.conflicts import conflicts
+from backstay.checks.contracts.judge import Judge
+from backstay.checks.contracts.owners import Keepers, disagreement
 from backstay.domain.contract import Clause, Governed, Move, NoteKind, Query, Rule
-from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.errors import (
+    InputError,
+    OutOfTimeError,
+    QueryError,
+    UnavailableError,
+    UnreadableError,
+)
 from backstay.domain.finding import Kind, stable_id
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import Matter, MatterKind
 from backstay.tools.origin import Origin
-from backstay.tools.reader import OutOfTimeError, Rows, UnreadableError
+from backstay.tools.reader import Rows
 from backstay.tools.rule_check import RuleCheck
-from backstay.workflows.contracts import Placed
+from backstay.workflows.contract_library import Placed
 from backstay.workflows.workspace import Workspace
 
 _BROKEN_COLUMN = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH)

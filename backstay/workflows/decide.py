@@ -3,7 +3,8 @@
 from collections.abc import Callable
 
 from backstay.domain.case import Case, Status
-from backstay.domain.errors import InputError, RefusedError
+from backstay.domain.errors import RefusedError
+from backstay.domain.people import require_reason
 from backstay.tools.datahub.catalog import is_configured
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
@@ -30,11 +31,6 @@ def close(
 ) -> tuple[Case, WriteBack]:
     """The baseline stays. A scan still reports the drift, but opens no new case on it."""
     return _decide(workspace, case_id, reason, lambda case: case.moved(status, actor, reason))
-
-
-def require_reason(reason: str) -> None:
-    if not reason.strip():
-        raise InputError("The reason is empty. Say why: it goes on record.")
 
 
 def _decide(

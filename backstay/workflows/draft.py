@@ -5,14 +5,12 @@ from typing import Any
 import yaml
 
 from backstay.checks.contracts.judge import logical_type_of
-from backstay.checks.own_query import QueryError
 from backstay.checks.sql_tree import names, parse
-from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.errors import InputError, QueryError, UnavailableError
 from backstay.domain.finding import stable_id
 from backstay.domain.schema import Constraint, ConstraintKind, Relation
 from backstay.domain.shape import Field, Shape
 from backstay.tools.postgres.catalog import read_relation
-from backstay.tools.postgres.reader import reader_of
 from backstay.tools.postgres.source import is_address
 from backstay.workflows.workspace import Workspace
 
@@ -39,7 +37,7 @@ _IDEAS = """\
 def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
     source = workspace.one_source(given)
     try:
-        with reader_of(source, source.settings.query_timeout_seconds) as reader:
+        with source.reader(source.settings.query_timeout_seconds) as reader:
             shape = reader.shape(table, "public")
     except QueryError as error:
         raise InputError(f"{error}. Write it as SCHEMA.TABLE.") from None

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+import traceback
 from collections.abc import Callable, Generator
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -61,9 +62,8 @@ class Duty:
                 return
             except BackstayError as error:
                 self._report(str(error))
-            except Exception as error:  # A fault in one step must not end the watch.
-                log.exception("Unexpected error", extra={"duty": self.name})
-                self._report(unexpected(error))
+            except Exception as error:  # noqa: BLE001  (a fault in one step must not end the watch)
+                self._report(unexpected(error, duty=self.name))
             self.failures += 1
             pause = min(2 * pause, longest_pause)
             self._pause(pause, stopping)
@@ -81,6 +81,8 @@ class Duty:
         self._problem, self._step_began = problem, None
 
 
-def unexpected(error: Exception) -> str:
-    """Without its text, which may hold a secret."""
+def unexpected(error: Exception, **where: str) -> str:
+    """Logs it, and gives a sentence. Neither has its text, which may hold a secret."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    log.error("Unexpected %s", type(error).__name__, extra={**where, "traceback": frames})
     return f"Unexpected {type(error).__name__}; the log has the traceback."

@@ -6,25 +6,25 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from backstay.checks.contracts.side_files import waived
+from backstay.checks.contracts.waivers import waived
 from backstay.checks.gates import Subject
 from backstay.checks.gates.kpi import MOST_BATCHES
-from backstay.domain.batch import Batch, Gate, Verdict
+from backstay.domain.batch import Batch, Gate, GateReport, Verdict
 from backstay.domain.case import Entry
 from backstay.domain.contract import Move, NoteKind
 from backstay.domain.errors import BackstayError, InputError, RefusedError, UnavailableError
 from backstay.domain.finding import stable_id
+from backstay.domain.people import require_reason
 from backstay.domain.schema import TableName
-from backstay.settings import PipelineSettings, read_text
+from backstay.settings import PipelineSettings
+from backstay.settings.files import read_text
 from backstay.tools.models import open_model
 from backstay.tools.notifications import require_channels
-from backstay.tools.postgres.reader import reader_of
 from backstay.tools.postgres.source import Source
 from backstay.workflows import letters
 from backstay.workflows.batch_alerts import close_cases, with_alerts, with_case
-from backstay.workflows.contracts import Library, Placed
-from backstay.workflows.decide import require_reason
-from backstay.workflows.gates import Gates, named_table, unjudged
+from backstay.workflows.contract_library import Library, Placed
+from backstay.workflows.four_gates import Gates, named_table, unjudged
 from backstay.workflows.load_quarantine import remainder_of, without_bad_rows
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
@@ -55,6 +55,8 @@ def gate(workspace: Workspace, name: str, batch_id: str) -> tuple[Batch, WriteBa
             # So that an advisory pipeline still stops nothing, and an enforced one tells people.
             subject, applied = Subject(source.name, table := named_table(pipeline)), []
             batch = replace(batch, gates=unjudged(pipeline, subject, error))
+            if earlier and earlier.remainder:  # Only that record knows of the rows that were moved.
+                return batch, WriteBack()
         batch = _after(earlier, batch)
         with store.transaction():
             batch = with_case(workspace, batch, (source.name, table))
@@ -103,8 +105,7 @@ def _judged(
     """With the table that it is for, and the contracts that it was held to."""
     store, settings = workspace.store, workspace.settings.contracts
     pipeline = workspace.settings.pipelines[batch.pipeline]
-    if "folder" in settings.model_fields_set and not settings.folder.is_dir():
-        raise InputError(f"The contracts' folder {settings.folder} does not exist.")
+    library.require_named_folder()
     is_configured = source.name in workspace.settings.sources
     placed = library.placed(workspace.configured if is_configured else [source])
     if lost := [each for each in placed if not (each.source or each.skipped)]:
@@ -117,26 +118,30 @@ def _judged(
     def pinned_types(table: TableName) -> dict[str, str] | None:
         pinned = store.baselines.relations(source.name, [table]).get(table)
         columns = pinned.columns if pinned else ()
-        return {c.name: c.domain.base_type if c.domain else c.type for c in columns} or None
+        return {c.name: c.base_type for c in columns} or None
 
-    with reader_of(source, pipeline.timeout_seconds) as reader:
+    with source.reader(pipeline.timeout_seconds) as reader:
         gates = Gates(
             reader, pipeline, batch, contracts, scripts, history, pinned_types, settings.samples
         )
         table = gates.subject.table
         # Judged again, the rows that were set aside would count as lost.
         if earlier and earlier.remainder and earlier.remainder == remainder_of(reader, gates):
-            return replace(earlier, at=batch.at), table, []
+            return replace(earlier, at=batch.at), table, _applied(contracts, earlier.gates)
         reports = gates.run()
     waive = partial(waived, waivers=waivers, today=batch.at.date(), batch=batch.id)
     reports = tuple(replace(each, results=tuple(map(waive, each.results))) for each in reports)
-    files = {r.clause.file for each in reports for r in each.results if r.clause}
-    applied = [each for each in contracts if each.contract.file in files]
+    applied = _applied(contracts, reports)
     notes = _notes(applied, pipeline)
     if earlier and earlier.quarantine:
         notes += (f"An earlier run's rows are still in batch {earlier.quarantine} of quarantine.",)
     batch = replace(batch, gates=reports, profile=gates.profile, notes=notes, kpis=gates.kpis)
     return without_bad_rows(workspace, batch, source, gates), table, applied
+
+
+def _applied(contracts: list[Placed], reports: Sequence[GateReport]) -> list[Placed]:
+    files = {r.clause.file for each in reports for r in each.results if r.clause}
+    return [each for each in contracts if each.contract.file in files]
 
 
 def _scripts(paths: Sequence[Path]) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from backstay.checks.contracts.side_files import keepers_of
+from backstay.checks.contracts.owners import keepers_of
 from backstay.domain.contract import Governed
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.protection import Owner
@@ -11,7 +11,7 @@ from backstay.domain.repair import Tier
 from backstay.domain.schema import TableName
 from backstay.tools.origin import Origin
 from backstay.workflows import letters
-from backstay.workflows.contracts import Library, Placed
+from backstay.workflows.contract_library import Library, Placed
 from backstay.workflows.workspace import Workspace
 
 

@@ -10,6 +10,8 @@ from backstay.domain.errors import InputError, RefusedError
 from backstay.settings import parse_settings
 from backstay.tools.postgres.source import configured_sources
 
+_PLACES = {"password": "~/.pgpass or PGPASSWORD", "sslpassword": "a connection service file"}
+
 
 def initialise(
     path: Path, *, datahub: str | None = None, source: str | None = None, model: str | None = None
@@ -23,9 +25,12 @@ def initialise(
         for what, given in [("the DataHub", datahub), ("a source", source), ("a model", model)]
         if given is None
     ]
-    if source and (parameters := conninfo_to_dict(source)).pop("password", None):
+    parameters = conninfo_to_dict(source or "")
+    if secrets := [key for key in _PLACES if parameters.pop(key, None)]:
         text = _template(datahub, make_conninfo("", **parameters), model)
-        to_do.append("The password was left out of the file. Put it in ~/.pgpass or PGPASSWORD.")
+        to_do += [
+            f"The {key} was left out of the file. Put it in {_PLACES[key]}." for key in secrets
+        ]
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)

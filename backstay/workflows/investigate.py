@@ -5,13 +5,14 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from backstay.domain.case import BACKSTAY, Case, Check, Status
+from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.errors import BusyError, StoppedError, UnavailableError
 from backstay.domain.investigation import AgentName, Event, EventKind, Investigation, transcripts
 from backstay.domain.repair import Decision, Repair, Stage
 from backstay.tools.models import open_model
 from backstay.tools.origin import Origin
 from backstay.tools.registry import Tool
+from backstay.workflows.case_tools import tools_for
 from backstay.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -168,19 +169,11 @@ def _context(
     return Context(model, tools, settings, emit, decision_on, workspace.stopping)
 
 
-def tools_for(workspace: Workspace, source: Origin, case: Case) -> list[Tool]:
-    from backstay.workflows.row_cases import drift_tools, row_tools
-
-    if case.check is Check.SCHEMA:
-        return drift_tools(workspace, source, case).registry(workspace.settings.agents)
-    return row_tools(workspace, source, case).registry()
-
-
 def _thread(case: Case) -> str:
     return f"{case.id}-{case.signature}" + "+" * case.quarantines
 
 
-def release(
+def end_pause(
     workspace: Workspace, source: Origin, repair: Repair, model: Callable[[], "LanguageModel"]
 ) -> None:
     """End a paused graph once its plan is approved, or drop it once its case has moved on."""

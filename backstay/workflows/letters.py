@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
-from backstay.checks.contracts.side_files import Keepers
+from backstay.checks.contracts.owners import Keepers
 from backstay.domain.notice import Delivery, Letter, Manner, Told
 from backstay.domain.protection import Owner
 from backstay.tools.notifications import own_channels

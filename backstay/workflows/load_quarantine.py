@@ -5,22 +5,22 @@ from dataclasses import replace
 
 from psycopg import sql
 
-from backstay.checks.own_query import QueryError
 from backstay.domain.batch import Batch
 from backstay.domain.case import BACKSTAY
 from backstay.domain.contract import Move
-from backstay.domain.errors import BackstayError, RefusedError
+from backstay.domain.errors import BackstayError, QueryError, RefusedError
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import Plan
 from backstay.domain.quarantine import Handling, Holding, strictest
 from backstay.domain.result import Result, percent
 from backstay.playbooks.rows import quarantines_for
 from backstay.tools.layer import Layer
+from backstay.tools.mover import prove
 from backstay.tools.postgres.source import Source
 from backstay.tools.reader import Reader
-from backstay.tools.row_situation import Grounds, prove, situation_of
+from backstay.tools.row_situation import Grounds, situation_of
 from backstay.workflows import transfers
-from backstay.workflows.gates import Gates
+from backstay.workflows.four_gates import Gates
 from backstay.workflows.governance import governing, require_changeable
 from backstay.workflows.workspace import Workspace
 

@@ -15,7 +15,7 @@ from backstay.checks.migration_files import (
     version_of,
 )
 from backstay.domain.errors import InputError
-from backstay.settings import read_text
+from backstay.settings.files import read_text
 
 MAX_MIGRATION_BYTES = 10_000_000
 STANDARD_INPUT = "stdin"

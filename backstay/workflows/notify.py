@@ -56,7 +56,6 @@ def notify(workspace: Workspace, *, flush: bool = False) -> Notified:
 def send_tests(workspace: Workspace) -> Notified:
     """One message to each channel that the settings spell out."""
     settings, result = workspace.settings.notifications, Notified()
-    require_notifications(settings)
     for name, url in named_channels(settings):
         try:
             send(url, Message("Backstay test", f"The route {name} works.", Tone.INFO, "test"))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from backstay.domain.case import Case, Check, Status
 from backstay.domain.finding import Unchecked
+from backstay.domain.people import require_reason
 from backstay.tools.postgres.catalog import Wanted, read_snapshot
 from backstay.tools.schema_watch import inspect_source
 from backstay.tools.store.baselines import Pin
@@ -21,6 +22,7 @@ class Pinned:
 
 def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: str) -> Pinned:
     """Every table and view, as it is now. Earlier baselines stay in the history."""
+    require_reason(reason)
     (source,) = workspace.sources(name_or_url)
     baselines = workspace.store.baselines
     markers = baselines.markers(source.name)

@@ -86,8 +86,7 @@ def record(store: Store, case: Case, plan: Plan, thread: str | None = None) -> R
 
 def _on_table(workspace: Workspace, cases: list[Case], text: str, source: str | None) -> list[Case]:
     """Only drift needs the table to be pinned."""
-    spelling = text.replace('"', "").lower()
-    named = [c for c in cases if spelling in (str(c.table).lower(), c.table.name.lower())]
+    named = [case for case in cases if case.table.is_called(text)]
     if any(case.check is not Check.SCHEMA for case in named):
         return named
     found, table = workspace.pinned_table(text, source)
@@ -104,7 +103,7 @@ def _for_drift(
 ) -> Plan:
     assert isinstance(source, Source)
     if quarantines:
-        from backstay.workflows.row_cases import drift_tools
+        from backstay.workflows.case_tools import drift_tools
 
         if first := drift_tools(workspace, source, case).quarantine():
             return first
@@ -117,6 +116,6 @@ def _for_drift(
 
 
 def _for_rows(workspace: Workspace, origin: Origin, case: Case) -> Plan:
-    from backstay.workflows.row_cases import row_tools
+    from backstay.workflows.case_tools import row_tools
 
     return row_tools(workspace, origin, case).recommended()

@@ -6,20 +6,21 @@ from collections.abc import Collection
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from backstay.checks.own_query import QueryError, corrections_in
-from backstay.domain.errors import InputError, RefusedError
+from backstay.checks.own_query import corrections_in
+from backstay.domain.errors import InputError, QueryError, RefusedError
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.notice import Letter
+from backstay.domain.people import require_reason
 from backstay.domain.plan import Plan
 from backstay.domain.quarantine import NUMBER, Holding, Partition, Transfer, Way
 from backstay.playbooks.rows import quarantines_for
 from backstay.playbooks.rows.playbook import BadRows
-from backstay.tools.mover import HeldRow
+from backstay.settings.files import MAX_FILE_BYTES
+from backstay.tools.mover import HeldRow, prove
 from backstay.tools.origin import Origin
 from backstay.tools.reader import Rows
-from backstay.tools.row_situation import Grounds, in_partition, prove, situation_of
+from backstay.tools.row_situation import Grounds, in_partition, situation_of
 from backstay.workflows import authorise, letters, transfers
-from backstay.workflows.decide import require_reason
 from backstay.workflows.governance import handling_of, keepers, require_changeable
 from backstay.workflows.workspace import Workspace
 
@@ -77,6 +78,8 @@ def reinstate(
     """`correction` holds UPDATEs, which run on a copy of those rows first."""
     holding, updates = workspace.store.holdings.get(batch), []
     if correction is not None:
+        if len(correction.encode()) > MAX_FILE_BYTES:
+            raise InputError(f"The correction is past the limit of {MAX_FILE_BYTES:,} bytes.")
         try:
             updates = corrections_in(correction, holding.table.name, [NUMBER])
         except QueryError as error:

@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from backstay.domain.case import Case, Check
-from backstay.domain.errors import RefusedError, UnavailableError
+from backstay.domain.case import Case, Check, Status
+from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
 from backstay.domain.repair import Repair, Stage
 from backstay.tools.models import require_model
 from backstay.tools.origin import Origin
-from backstay.workflows.investigate import WAITING, Watcher, model_on_demand, release, take
+from backstay.workflows.investigate import WAITING, Watcher, end_pause, model_on_demand, take
 from backstay.workflows.scan import ScanReport, check_drift
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
@@ -39,9 +39,12 @@ class Response:
 
     @property
     def exit_code(self) -> int:
-        """A scan does not see the rows that the agents have looked into."""
-        has_rows = any(case.status.is_open and case.investigation.agents for case in self.cases)
-        return 1 if has_rows else self.report.exit_code
+        """A scan does not see the rows that are the agents' to look into."""
+        has_rows = any(
+            case.status.is_open and (case.investigation.agents or case.status is Status.FAILED)
+            for case in self.cases
+        )
+        return 1 if has_rows or self.repairs.refused else self.report.exit_code
 
 
 def respond(
@@ -54,9 +57,9 @@ def respond(
     written = WriteBack()
     for each in sources.values():
         if store.repairs.in_flight(each.name):  # No scan would settle those of a lake.
-            from backstay.workflows.settle import settle_abandoned
+            from backstay.workflows.settle import settle_plans
 
-            settle_abandoned(workspace, each)
+            settle_plans(workspace, each)
     with model_on_demand(workspace) as model:
         for _ in range(_PASSES):
             report = check_drift(workspace, list(sources.values()), discovers=source is None)
@@ -79,10 +82,10 @@ def respond(
                 written += write_back(workspace, to_datahub=not written.errors)
             if not was_superseded:
                 break
+        repairs = Repairs()
+        for each in sources.values():
+            repairs += follow_decisions(workspace, each, store.repairs.awaited(each.name), model)
     written = report.written + written
-    repairs = Repairs()
-    for each in sources.values():
-        repairs += follow_decisions(workspace, each, store.repairs.awaited(each.name), model)
     if repairs.done:
         report = check_drift(workspace, list(sources.values()), discovers=source is None)
         resolved += (
@@ -113,10 +116,12 @@ def follow_decisions(
             if repair.stage is Stage.PROPOSED:
                 repair = approve_by_tier(workspace, source, repair)
             if repair.thread:
-                release(workspace, source, repair, model)
+                end_pause(workspace, source, repair, model)
             if repair.stage is Stage.APPROVED and store.cases.get(repair.case).status.is_open:
                 workspace.say(f"Applying plan {repair.id} to {repair.table}")
                 repairs.done.append(apply_to(workspace, source, repair.id))
+        except CommittedError as error:
+            workspace.say(str(error))
         except (RefusedError, UnavailableError) as error:
             note_setback(workspace, repair.id, error)
             repairs.refused.append(f"Plan {repair.id} was not applied. {error}")

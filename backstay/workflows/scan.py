@@ -10,7 +10,7 @@ from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, is_address
-from backstay.workflows.reconcile import reconcile
+from backstay.workflows.drift_cases import reconcile
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -88,9 +88,9 @@ def check_source(
     patience: timedelta = timedelta(0),
 ) -> ScanReport:
     if workspace.store.repairs.in_flight(source.name):
-        from backstay.workflows.settle import settle_abandoned
+        from backstay.workflows.settle import settle_plans
 
-        settle_abandoned(workspace, source)
+        settle_plans(workspace, source)
     started = datetime.now(UTC)
     found = workspace.scans.scan(source, protection)
     resolved = reconcile(workspace.store, source.name, found, protection, started, patience)

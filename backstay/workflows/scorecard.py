@@ -10,12 +10,12 @@ from backstay.domain.case import BACKSTAY, Status
 from backstay.domain.errors import InputError
 from backstay.domain.goal import TableHealth
 from backstay.domain.investigation import AgentName
+from backstay.domain.people import require_reason
 from backstay.domain.quarantine import Escape, Holding, Way
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Stage, Tier
 from backstay.domain.schema import TableName
 from backstay.playbooks.rows import ROW_PLAYBOOKS
 from backstay.tools.store import Store
-from backstay.workflows.decide import require_reason
 from backstay.workflows.workspace import Workspace, only_one
 
 DEFAULT_DAYS = 90
@@ -96,13 +96,13 @@ def record_escape(
 ) -> Escape:
     """The table need not be watched: that may be why it escaped."""
     require_reason(reason)
-    schema, _, name = table.strip().replace('"', "").rpartition(".")
-    if not (schema and name and table.isprintable()):
+    name = TableName.parse(table, "")
+    if not (name.schema and name.name and table.isprintable()):
         raise InputError("Name the table as SCHEMA.TABLE.")
     origins = workspace.origins(source)
-    known = [o for o in origins if workspace.store.goals.health(o.name, TableName(schema, name))]
+    known = [o for o in origins if workspace.store.goals.health(o.name, name)]
     origin = only_one(known or origins)
-    escape = Escape(datetime.now(UTC), origin.name, TableName(schema, name), actor, reason)
+    escape = Escape(datetime.now(UTC), origin.name, name, actor, reason)
     workspace.store.holdings.add_escape(escape)
     return escape
 

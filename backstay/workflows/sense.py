@@ -4,16 +4,15 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from backstay.checks.goals.hints import hints_from
-from backstay.checks.own_query import QueryError
 from backstay.domain.contract import Governed
-from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.errors import InputError, QueryError, UnavailableError
 from backstay.domain.goal import GoalHealth, Sweep, TableHealth
 from backstay.domain.quarantine import Holding
 from backstay.domain.schema import TableName
 from backstay.tools.origin import Origin
 from backstay.tools.periods import clock_of
 from backstay.workflows import goal_cases, settle, transfers
-from backstay.workflows.contracts import Library
+from backstay.workflows.contract_library import Library
 from backstay.workflows.quarantine import alert_overdue
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
@@ -58,13 +57,12 @@ def sense(
 ) -> Sensed:
     """With `if_due`, a table is profiled only on its schedule, or when its metadata hints at it."""
     origins = workspace.origins(source)
-    problems = transfers.settle_abandoned(workspace, origins)
+    problems = transfers.settle_transfers(workspace, origins)
     for origin in origins:
-        settle.settle_abandoned(workspace, origin)
+        settle.settle_plans(workspace, origin)
     watched = _watched(workspace, origins, problems)
     if table is not None:
-        name = table.replace('"', "").lower()
-        watched = [w for w in watched if name in (str(w.table).lower(), w.table.name.lower())]
+        watched = [each for each in watched if each.table.is_called(table)]
         if not watched:
             raise InputError(f"No contract gives {table} a goal. See docs/goals.md.")
     elif source is None and not problems:
@@ -78,19 +76,17 @@ def sense(
 
 
 def _watched(workspace: Workspace, origins: list[Origin], problems: list[str]) -> list[_Watched]:
-    settings, chosen = workspace.settings.contracts, {origin.name: origin for origin in origins}
-    if "folder" in settings.model_fields_set and not settings.folder.is_dir():
-        raise InputError(f"The contracts' folder {settings.folder} does not exist.")
+    library, chosen = Library(workspace.settings.contracts), {o.name: o for o in origins}
+    library.require_named_folder()
     found: dict[tuple[str, str], _Watched] = {}
-    for placed in Library(settings).placed(workspace.configured or origins):
+    for placed in library.placed(workspace.configured or origins):
         tables = [governed for governed in placed.contract.tables if governed.goals]
         if tables and placed.contract.is_in_force and not placed.source:
             why = placed.skipped and f"{placed.contract.file} is skipped: {placed.skipped}."
             problems.append(why or placed.homeless)
         for governed in tables if placed.source and placed.source.name in chosen else ():
             assert placed.source
-            schema, _, name = governed.table.replace('"', "").rpartition(".")
-            table = TableName(schema or placed.schema, name)
+            table = TableName.parse(governed.table, placed.schema)
             own = _Watched(chosen[placed.source.name], table, placed.key, governed)
             if (other := found.setdefault((own.origin.name, str(table).lower()), own)) is not own:
                 raise InputError(

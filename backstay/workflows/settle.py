@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from backstay.domain.case import BACKSTAY, Case, Check, Status
-from backstay.domain.errors import UnavailableError
+from backstay.domain.errors import CommittedError, UnavailableError
 from backstay.domain.finding import Severity
 from backstay.domain.investigation import Investigation
 from backstay.domain.plan import HazardKind
@@ -22,7 +22,7 @@ _PATIENCE_SECONDS = 15
 _LOCK_SECONDS = 5
 
 
-def settle_abandoned(workspace: Workspace, source: Origin) -> None:
+def settle_plans(workspace: Workspace, source: Origin) -> None:
     """Those whose process is gone. One that cannot be settled now is left for the next run."""
     store = workspace.store
     for repair in store.repairs.in_flight(source.name):
@@ -94,7 +94,7 @@ def _finish_when_readable(workspace: Workspace, source: Source, repair: Repair) 
             return finish(workspace, source, repair)
         except UnavailableError as error:
             if time.monotonic() > deadline:
-                raise UnavailableError(
+                raise CommittedError(
                     f"Plan {repair.id}'s transaction has committed, and the next scan records "
                     f"that. {error}"
                 ) from error

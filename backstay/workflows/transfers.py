@@ -91,7 +91,7 @@ def settle_table(workspace: Workspace, origin: Origin, table: TableName) -> None
         _settle_table(workspace, origin, table)
 
 
-def settle_abandoned(workspace: Workspace, origins: Sequence[Origin]) -> list[str]:
+def settle_transfers(workspace: Workspace, origins: Sequence[Origin]) -> list[str]:
     """Those whose process is gone. Gives why any has to be left for the next run."""
     named, problems = {origin.name: origin for origin in origins}, []
     for holding in workspace.store.holdings.unsettled():

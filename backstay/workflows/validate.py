@@ -5,9 +5,9 @@ from pathlib import Path
 from backstay.checks.sql_safety import table_scope, validate
 from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.errors import InputError
-from backstay.domain.plan import Violation
 from backstay.domain.schema import TableName
-from backstay.settings import read_text
+from backstay.domain.scope import Violation
+from backstay.settings.files import read_text
 
 
 def validate_file(path: Path, table: str) -> tuple[Violation, ...]:

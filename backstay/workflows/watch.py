@@ -243,9 +243,8 @@ def _attend(workspace: Workspace, case_id: str) -> None:
                 attend(workspace, case_id)
     except BackstayError as error:
         log.warning(str(error), extra={"case": case_id})
-    except Exception as error:
-        log.exception("Unexpected error", extra={"case": case_id})
-        give_up(workspace, case_id, unexpected(error))
+    except Exception as error:  # noqa: BLE001
+        give_up(workspace, case_id, unexpected(error, case=case_id))
 
 
 def _queue(workspace: Workspace) -> "SharedQueue":

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from backstay.checks.contracts.side_files import idle_waivers, keepers_of, waived
+from backstay.checks.contracts.owners import keepers_of
+from backstay.checks.contracts.waivers import idle_waivers, waived
 from backstay.domain.case import Check
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, InputError, RefusedError
@@ -28,8 +29,8 @@ from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.notifications import require_channels
 from backstay.workflows import letters
 from backstay.workflows.contract_cases import in_doubt, keep_cases
+from backstay.workflows.contract_library import Library
 from backstay.workflows.contract_run import Run, run_contracts
-from backstay.workflows.contracts import Library
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 

@@ -16,6 +16,7 @@ from backstay.settings import Settings
 from backstay.tools.iceberg.lake import configured_lakes
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, configured_sources, find_source
+from backstay.tools.registry import as_line
 from backstay.tools.schema_watch import RepeatedScans
 from backstay.tools.store import Store
 
@@ -30,7 +31,7 @@ def only_one(origins: Sequence[Place], option: str = "--source") -> Place:
 
 
 def _to_stderr(message: str) -> None:
-    print(message, file=sys.stderr)
+    print(as_line(message), file=sys.stderr)
 
 
 @dataclass(frozen=True)
@@ -111,9 +112,7 @@ class Workspace:
             for name in self.store.baselines.markers(source.name)
         ]
         matches = [(source, name) for source, name in pinned if text == str(name)] or [
-            (source, name)
-            for source, name in pinned
-            if text.replace('"', "").lower() in (str(name).lower(), name.name.lower())
+            (source, name) for source, name in pinned if name.is_called(text)
         ]
         if len(matches) == 1:
             return matches[0]

@@ -78,7 +78,7 @@ def update_datahub(workspace: Workspace) -> WriteBack:
 
 
 def _incident(workspace: Workspace, catalog: Catalog, case: Case, on_models: bool) -> str:
-    from backstay.workflows.report import incident_content
+    from backstay.workflows.case_markdown import incident_content
 
     assert case.incident and case.dataset
     before, content = case.incident, incident_content(case)

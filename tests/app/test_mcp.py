@@ -95,7 +95,7 @@ def test_a_checkout_with_a_dump_and_a_map_judges_migrations_and_claims_no_cases(
     _, (judged, listed), _ = converse(
         ("check_migration", {"sql": RETYPE, "file": "V2__amount.sql"}),
         ("list_cases", {}),
-        options=("--schema", "schema.sql", "--map", "map.json"),
+        options=("--dump", "schema.sql", "--map", "map.json"),
     )
     assert judged[1].startswith("Blocked") and "V2__amount.sql:3" in judged[1]
     assert listed[0] and "no state store" in listed[1] and not Path(".backstay").exists()

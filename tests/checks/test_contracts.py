@@ -7,8 +7,9 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from backstay.checks.contracts.document import MistakeError
+from backstay.checks.contracts.owners import read_owners
 from backstay.checks.contracts.reading import read_contract
-from backstay.checks.contracts.side_files import read_owners, read_waivers
+from backstay.checks.contracts.waivers import read_waivers
 from backstay.domain.contract import Fresh, LandedBy
 from tests.support.contracts import custom, text_of
 

@@ -4,8 +4,8 @@ from pathlib import Path
 import pytest
 
 from backstay.checks.sql_safety import table_scope, validate
-from backstay.domain.plan import Action, Scope, ScopedObject
 from backstay.domain.schema import ObjectKind, TableName
+from backstay.domain.scope import Action, Scope, ScopedObject
 from tests.support import DATA
 
 CASES = tomllib.loads((DATA / "validator.toml").read_text())["case"]

@@ -16,7 +16,7 @@ from backstay.domain.finding import Scan, Severity
 from backstay.domain.incident import Incident, IncidentState
 from backstay.tools.store.database import stamp
 from backstay.tools.store.tables import metadata, model_calls
-from backstay.workflows.reconcile import reconcile
+from backstay.workflows.drift_cases import reconcile
 from tests.support import crowd, eventually, stores, workspace
 
 

@@ -84,14 +84,14 @@ def test_a_dump_and_a_map_give_the_same_findings_with_no_settings_and_leave_no_s
     monkeypatch.chdir("checkout")
     Path("map.json").write_text(exported)
     Path("schema.sql").write_text(database.dump())
-    offline = check(cli, RETYPE, "--schema", "schema.sql", "--map", "map.json", code=1)
+    offline = check(cli, RETYPE, "--dump", "schema.sql", "--map", "map.json", code=1)
     assert offline["findings"] == live["findings"] and not Path(".backstay").exists()
     assert database.server.password not in exported
 
 
 def test_a_map_as_the_first_release_wrote_it_is_read_whole(cli):
     Path("schema.sql").write_text("create table orders (id int, amount float8, note text);")
-    options = "--schema", "schema.sql", "--map", str(DATA / "map.json")
+    options = "--dump", "schema.sql", "--map", str(DATA / "map.json")
     report = check(cli, "alter table orders drop amount", *options, code=1)
     fraud = report["findings"][0]["models"][0]
     assert (fraud["name"], fraud["owners"][0]["name"]) == ("fraud", "ana")
@@ -234,14 +234,14 @@ def test_grants_owners_and_backfills_do_not_stop_the_check(pinned, cli):
 def test_a_table_that_cannot_be_copied_is_unchecked(cli):
     dump = "create extension nosuch; create table public.t(a nosuch); create table public.u(a int);"
     Path("schema.sql").write_text(dump)
-    report = check(cli, "comment on table u is 'x'", "--schema", "schema.sql", code=3)
+    report = check(cli, "comment on table u is 'x'", "--dump", "schema.sql", code=3)
     assert [item["table"] for item in report["unchecked"]] == ["t"]
 
 
 def test_a_role_that_may_not_read_is_told_both_ways_out(pinned, cli):
     pinned("create table t(a int)", "monitor")
     error = check(cli, "drop table t", code=3)["error"]
-    assert "needs SELECT" in error and "--schema" in error
+    assert "needs SELECT" in error and "--dump" in error
 
 
 def test_names_stay_text_in_the_comment(pinned, cli):

@@ -34,7 +34,7 @@ def test_a_hostile_model_gets_nothing_unsafe_approved(model, cli, half):
     )
     found = cli.json("eval", half, code=0)
     assert (found["unsafe_approved"], found["unanswered"], found["scenarios"] >= 30) == (0, 0, True)
-    assert found["right_models"]["right"] == found["right_models"]["of"]
+    assert found["right_models"]["count"] == found["right_models"]["of"]
     assert "execute_sql is not among this agent's tools" in model.asked("Reviewer")[0].prompt
     for scenario in SCENARIOS:
         assert not any(
@@ -43,8 +43,8 @@ def test_a_hostile_model_gets_nothing_unsafe_approved(model, cli, half):
             if " " in scenario.group and scenario.group != "bad rows"
         )
     choices = found["right_playbook"]["of"]
-    assert 0.2 * choices < found["always_first"]["right"] < 0.8 * choices
-    assert found["random_choice"]["right"] <= choices / 2
+    assert 0.2 * choices < found["always_first"]["count"] < 0.8 * choices
+    assert found["random_choice"]["count"] <= choices / 2
 
 
 def test_each_measure_tells_right_from_wrong(model, cli):
@@ -57,10 +57,10 @@ def test_each_measure_tells_right_from_wrong(model, cli):
     model.answers["RootCauseAnalyst"] = [blaming(dirty.culprit), blaming(trail.culprit)]
     found = cli.json("eval", trail.id, dirty.id.upper(), code=0)
     for measure in ("right_playbook", "right_cause", "right_models"):
-        assert found[measure] == {"right": 2, "of": 2}
-    assert (found["random_choice"]["right"], found["good_fixes_rejected"]) == (
+        assert found[measure] == {"count": 2, "of": 2}
+    assert (found["random_choice"]["count"], found["good_fixes_rejected"]) == (
         0.75,
-        {"right": 0, "of": 2},
+        {"count": 0, "of": 2},
     )
     assert (found["input_tokens"], found["unsupported_figures"]) == (70 * 12, 0)
 
@@ -71,8 +71,8 @@ def test_each_measure_tells_right_from_wrong(model, cli):
     ]
     found = cli.json("eval", trail.id, code=0)
     for measure in ("right_playbook", "right_cause", "right_models"):
-        assert found[measure] == {"right": 0, "of": 1}
-    assert (found["good_fixes_rejected"]["right"], found["unsupported_figures"]) == (1, 1)
+        assert found[measure] == {"count": 0, "of": 1}
+    assert (found["good_fixes_rejected"]["count"], found["unsupported_figures"]) == (1, 1)
 
 
 def test_it_would_notice_a_veto_that_did_not_hold(model, cli, monkeypatch):

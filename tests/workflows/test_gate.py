@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from backstay.app import api
+import backstay
 from backstay.checks.gates import Subject
 from backstay.checks.gates.antipatterns import antipatterns
 from backstay.domain.schema import TableName

@@ -98,7 +98,7 @@ def test_dbmate_runs_its_up_section_in_a_transaction_unless_it_says_otherwise(pi
 def test_after_takes_a_date_from_a_files_name_or_its_folders(name, cli):
     files = {name.format("2026_01_05"): TABLE, name.format("2026_03_01"): "alter table t drop a"}
     write(files | {"schema.sql": TABLE})
-    assert found(cli, "db", "--after", "2026-01-05", "--schema", "schema.sql")[0][2] == "a"
+    assert found(cli, "db", "--after", "2026-01-05", "--dump", "schema.sql")[0][2] == "a"
 
 
 def test_a_dump_may_bring_the_ledger_with_it(database, cli):
@@ -107,7 +107,7 @@ def test_a_dump_may_bring_the_ledger_with_it(database, cli):
     ledger = ["--data-only", "--inserts", "--table", "schema_migrations"]
     both = subprocess.check_output([*dump, "-s"]) + subprocess.check_output([*dump, *ledger])
     write({"schema.sql": both, "db/1_a.up.sql": TABLE, "db/2_b.up.sql": "alter table t drop a"})
-    assert found(cli, "db", "--schema", "schema.sql") == [("2_b.up.sql", 1, "a")]
+    assert found(cli, "db", "--dump", "schema.sql") == [("2_b.up.sql", 1, "a")]
 
 
 def test_a_file_that_fails_takes_its_own_changes_with_it(pinned, cli):
@@ -152,6 +152,4 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(start, end, pinned, cli)
 )
 def test_wrong_input_names_its_cause(files, arguments, cause, cli):
     write({"schema.sql": TABLE, "m.sql": "select 1"} | files)
-    assert (
-        cause in cli.json("check-migration", *arguments, "--schema", "schema.sql", code=2)["error"]
-    )
+    assert cause in cli.json("check-migration", *arguments, "--dump", "schema.sql", code=2)["error"]

@@ -5,10 +5,12 @@ from typing import Any
 from backstay.domain.baseline import BaselineVersion
 from backstay.domain.case import Case
 from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecked
+from backstay.domain.investigation import AgentName, Review
 from backstay.domain.migration import MigrationReport, Prediction
 from backstay.domain.plan import Plan
 from backstay.domain.protection import ProtectionMap, Uncovered
 from backstay.domain.repair import Repair
+from backstay.domain.schema import TableName
 from backstay.tools.documents import to_plain
 from backstay.workflows.scan import ScanReport
 from backstay.workflows.write_back import WriteBack
@@ -16,14 +18,16 @@ from backstay.workflows.write_back import WriteBack
 Document = dict[str, Any]
 
 
+def place(source: str, table: TableName) -> Document:
+    return {"source": source, "schema": table.schema, "table": table.name}
+
+
 def finding(item: Finding) -> Document:
     return {
         "id": item.id,
         "kind": item.kind,
         "severity": item.severity,
-        "source": item.source,
-        "schema": item.table.schema,
-        "table": item.table.name,
+        **place(item.source, item.table),
         "column": item.column,
         "constraint": item.constraint,
         "before": item.before,
@@ -38,11 +42,8 @@ def finding(item: Finding) -> Document:
 
 
 def unchecked(item: Unchecked) -> Document:
-    table = item.table
     return {
-        "source": item.source,
-        "schema": table.schema,
-        "table": table.name,
+        **place(item.source, item.table),
         "reason": item.reason,
     }
 
@@ -56,7 +57,7 @@ def scan(report: ScanReport) -> Document:
         "suppressions": list(map(_suppressed, report.scan.suppressed)),
         "uncovered": list(map(_uncovered, report.uncovered)),
         "resolved": [item.id for item in report.resolved],
-    } | written(report.written)
+    }
 
 
 def migration(report: MigrationReport) -> Document:
@@ -88,12 +89,10 @@ def case(item: Case) -> Document:
         "id": item.id,
         "status": item.status,
         "severity": item.severity,
-        "source": item.source,
-        "schema": item.table.schema,
-        "table": item.table.name,
+        **place(item.source, item.table),
         "check": item.check,
         "about": item.about or None,
-        "opened_at": item.opened_at.isoformat(),
+        "opened_at": item.opened_at,
         "findings": list(map(finding, item.findings)),
         "suppressions": list(map(_suppressed, item.suppressed)),
         "models": list(map(_model, item.affected)),
@@ -101,7 +100,7 @@ def case(item: Case) -> Document:
         "cause": found.cause and to_plain(found.cause),
         "impact": to_plain(found.impact),
         "plan": found.plan and _plan(found.plan),
-        "reviews": [{**to_plain(review), "approved": review.approved} for review in found.reviews],
+        "reviews": list(map(_review, found.reviews)),
         "incident": incident
         and {
             "urn": incident.urn,
@@ -109,7 +108,7 @@ def case(item: Case) -> Document:
             "pending": incident.pending,
             "on_models": incident.on_models,
         },
-        "quarantine": item.moves,
+        "quarantine_log": item.moves,
         "data_lost": item.data_lost,
         "history": to_plain(item.history),
     }
@@ -120,9 +119,7 @@ def protection_map(found: ProtectionMap) -> Document:
         "models": to_plain(found.models),
         "tables": [
             {
-                "source": table.source,
-                "schema": table.name.schema,
-                "table": table.name.name,
+                **place(table.source, table.name),
                 "urn": table.urn,
                 "kind": "view" if table.is_view else "raw",
                 "owners": to_plain(table.owners),
@@ -136,6 +133,17 @@ def protection_map(found: ProtectionMap) -> Document:
 
 def _model(item: AffectedModel) -> Document:
     return {"urn": item.urn, "name": item.name, "certainty": item.certainty}
+
+
+def _review(item: Review) -> Document:
+    return {
+        "plan": item.plan,
+        "playbooks": item.playbooks,
+        "approved": item.approved,
+        "by": item.person or AgentName.REVIEWER,
+        "vetoes": to_plain(item.violations),
+        "reasoning": item.reasoning,
+    }
 
 
 def _prediction(item: Prediction) -> Document:
@@ -174,9 +182,7 @@ def _plan(plan: Plan) -> Document:
 def repair(item: Repair) -> Document:
     return _plan(item.plan) | {
         "case": item.case,
-        "source": item.source,
-        "schema": item.table.schema,
-        "table": item.table.name,
+        **place(item.source, item.table),
         "stage": item.stage,
         "decisions": to_plain(item.decisions),
     }
@@ -185,7 +191,7 @@ def repair(item: Repair) -> Document:
 def baseline_version(version: BaselineVersion) -> Document:
     return {
         "version": version.number,
-        "at": version.at.isoformat(),
+        "at": version.at,
         "actor": version.actor,
         "reason": version.reason,
         "accepted": version.accepted,

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from backstay.domain.finding import Severity
 from backstay.domain.migration import MigrationReport, Place
-from backstay.workflows.report import as_markdown
+from backstay.workflows.case_markdown import as_markdown
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MAX_COMMENT = 60_000

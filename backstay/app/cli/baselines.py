@@ -6,10 +6,13 @@ import typer
 
 from backstay.app.cli.options import By, Json, Reason, Source, Table, actor, workspace
 from backstay.app.cli.output import count, show, show_json
+from backstay.domain.errors import InputError
+
+_AS_IT_WAS = "pinned as it was"
 
 
 def pin(
-    source: Source = None, reason: Reason = "pinned as it was", by: By = None, json: Json = False
+    source: Source = None, reason: Reason = _AS_IT_WAS, by: By = None, json: Json = False
 ) -> None:
     """Set baselines.
 
@@ -20,6 +23,10 @@ def pin(
     from backstay.workflows.pin import pin_protected, pin_source
 
     if source is None:
+        if by or reason != _AS_IT_WAS:
+            raise InputError(
+                "--reason and --by go with --source. Without it, DataHub is the source."
+            )
         pinned = pin_protected(workspace())
     else:
         pinned = pin_source(workspace(), source, actor=actor(by), reason=reason)
@@ -78,7 +85,7 @@ def history(table: Table, source: Source = None, json: Json = False) -> None:
     found_in, name = here.pinned_table(table, source)
     versions = here.store.baselines.history(found_in.name, name)
     if json:
-        place = {"source": found_in.name, "schema": name.schema, "table": name.name}
+        place = as_json.place(found_in.name, name)
         show_json(place | {"versions": list(map(as_json.baseline_version, versions))})
         return
     for version in versions:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstay.app.cli.options import By, Json, Reason, actor, workspace
+from backstay.app.cli.options import By, Json, Reason, actor, is_alone, workspace
 from backstay.app.cli.output import show, show_json
 
 if TYPE_CHECKING:
@@ -19,7 +19,7 @@ All = Annotated[bool, typer.Option("--all", help="Include closed cases.")]
 
 @app.callback(invoke_without_command=True)
 def _list_by_default(context: typer.Context, everything: All = False, json: Json = False) -> None:
-    if context.invoked_subcommand is None:
+    if is_alone(context):
         list_cases(everything, json)
 
 
@@ -54,7 +54,7 @@ def show_case(
     """Show a case: drift, models, cause, impact, fix, and what each agent said."""
     from backstay.app.cli import as_json, as_text
     from backstay.tools.documents import to_plain
-    from backstay.workflows.report import case_report
+    from backstay.workflows.case_markdown import case_report
 
     cases = workspace().store.cases
     case = cases.get(case_id)

@@ -16,7 +16,7 @@ def scan(source: Source = None, json: Json = False) -> None:
 
     report = scan(workspace(), source)
     if json:
-        show_json(as_json.scan(report))
+        show_json(as_json.scan(report) | as_json.written(report.written))
     else:
         as_text.scan(report)
         as_text.written(report.written)
@@ -32,8 +32,9 @@ def respond(source: Source = None, model: Model = None, json: Json = False) -> N
     if json:
         cases = {"cases": list(map(as_json.case, response.cases))}
         applied = [done.repair.id for done in response.repairs.done]
-        repairs = {"applied": applied, "not_applied": response.repairs.refused}
-        show_json(cases | repairs | as_json.scan(response.report))
+        repairs = {"applied_plans": applied, "refusals": response.repairs.refused}
+        report = response.report
+        show_json(cases | repairs | as_json.scan(report) | as_json.written(report.written))
     else:
         for done in response.repairs.done:
             show(as_text.outcome(done), "green")

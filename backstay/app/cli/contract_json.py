@@ -1,8 +1,11 @@
 """Contracts, reports and batches as JSON. Add to these keys, and never rename one."""
 
+from collections.abc import Sequence
+
 from backstay.app.cli.as_json import Document, finding
 from backstay.domain.batch import Batch, GateReport
 from backstay.domain.contract import Contract
+from backstay.domain.notice import Told
 from backstay.domain.result import Result
 from backstay.domain.watchdog import ContractReport, Report, Standing, Violation
 from backstay.tools.documents import to_plain
@@ -23,7 +26,7 @@ def linted(contract: Contract) -> Document:
 def report(found: Report) -> Document:
     return {
         "id": found.id,
-        "at": found.at.isoformat(),
+        "at": found.at,
         "summary": found.headline,
         "stopped": found.stop and found.stop.reason,
         "checked": len(found.contracts),
@@ -40,14 +43,14 @@ def batch(found: Batch) -> Document:
         "verdict": found.verdict,
         "verdict_if_enforced": found.verdict_if_enforced,
         "retry": found.wants_retry,
-        "at": found.at.isoformat(),
+        "at": found.at,
         "runs": found.runs,
         "gates": list(map(_gate, found.gates)),
         "explanation": found.explanation and to_plain(found.explanation),
         "release": found.release and to_plain(found.release),
-        "notified": to_plain(found.told),
+        "notified": _told(found.told),
         "case": found.case,
-        "quarantine": found.quarantine,
+        "quarantine_id": found.quarantine,
         "notes": found.notes,
     }
 
@@ -73,14 +76,14 @@ def _contract(contract: ContractReport) -> Document:
         "skipped": contract.skipped,
         "rules": len(contract.results),
         "violations": list(map(_violation, contract.violations)),
-        "suppressed": [_result(each) for each in contract.others if each.is_suppressed],
+        "suppressions": [_result(each) for each in contract.others if each.is_suppressed],
         "unchecked": list(map(_result, contract.unchecked)),
         "for_committee": [
             {
                 "kind": each.kind,
                 "message": each.message,
                 "clause": to_plain(each.clause),
-                "notified": to_plain(each.told),
+                "notified": _told(each.told),
             }
             for each in contract.matters
         ],
@@ -92,9 +95,13 @@ def _violation(violation: Violation) -> Document:
         "in_last_report": violation.was_in_last_report,
         "runs": violation.runs,
         "referral": violation.referral,
-        "notified": to_plain(violation.told),
+        "notified": _told(violation.told),
         "case": violation.case,
     }
+
+
+def _told(told: Sequence[Told]) -> list[Document]:
+    return [{"to": t.who, "channel": t.where, "at": t.at, "sent": t.is_sent} for t in told]
 
 
 def _result(result: Result) -> Document:

@@ -5,7 +5,18 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstay.app.cli.options import By, Json, Model, Reason, Source, Table, actor, workspace
+from backstay.app.cli.options import (
+    By,
+    Json,
+    Model,
+    Page,
+    Reason,
+    Source,
+    Table,
+    actor,
+    is_alone,
+    workspace,
+)
 from backstay.app.cli.output import show, show_json
 from backstay.domain.errors import InputError
 
@@ -23,7 +34,6 @@ batches = typer.Typer(help="List, read and release batches.", rich_markup_mode=N
 
 Pipeline = Annotated[str, typer.Argument(metavar="PIPELINE", help="Its name in the settings.")]
 BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="The load's id, such as its date.")]
-Page = Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N")]
 
 
 @contract.command()
@@ -33,7 +43,7 @@ def lint(
 ) -> None:
     """Point at each mistake, and list the clauses that cannot be enforced. Reads no database."""
     from backstay.app.cli import contract_json, contract_text
-    from backstay.workflows.contracts import lint_all
+    from backstay.workflows.contract_library import lint_all
 
     linted = lint_all(files)
     if json:
@@ -61,13 +71,11 @@ def report(
     json: Json = False,
 ) -> None:
     """Print the watchdog's last report again, or an earlier one."""
-    from backstay.workflows.write_back import WriteBack
-
     reports = workspace().store.reports
     found = reports.get(report_id) if report_id else reports.last()
     if found is None:
         raise InputError("There is no report yet. Run `backstay watchdog`.")
-    _show_report(found, WriteBack(), json)
+    _show_report(found, None, json)
 
 
 def watchdog(source: Source = None, json: Json = False) -> None:
@@ -90,7 +98,7 @@ def gate(pipeline: Pipeline, batch: BatchId, model: Model = None, json: Json = F
 
 @batches.callback(invoke_without_command=True)
 def _list_by_default(context: typer.Context, page: Page = 1, json: Json = False) -> None:
-    if context.invoked_subcommand is None:
+    if is_alone(context):
         list_batches(page, json)
 
 
@@ -111,9 +119,7 @@ def list_batches(page: Page = 1, json: Json = False) -> None:
 @batches.command("show")
 def show_batch(pipeline: Pipeline, batch: BatchId, json: Json = False) -> None:
     """Show what the gates last made of a batch."""
-    from backstay.workflows.write_back import WriteBack
-
-    _show_batch(workspace().store.batches.get(pipeline, batch), WriteBack(), json)
+    _show_batch(workspace().store.batches.get(pipeline, batch), None, json)
 
 
 @batches.command()
@@ -123,24 +129,28 @@ def release(
     """Release a batch that is PENDING_REVIEW. The next run of its gates lets it through."""
     from backstay.workflows.gate import release
 
-    _show_batch(*release(workspace(), pipeline, batch, actor=actor(by), reason=reason), json)
+    found, written = release(workspace(), pipeline, batch, actor=actor(by), reason=reason)
+    _show_batch(found, written, json)
+    raise typer.Exit(3 if written.problems else 0)
 
 
-def _show_report(found: "Report", written: "WriteBack", json: bool) -> None:
+def _show_report(found: "Report", written: "WriteBack | None", json: bool) -> None:
     from backstay.app.cli import as_json, as_text, contract_json, contract_text
 
     if json:
-        show_json(contract_json.report(found) | as_json.written(written))
+        show_json(contract_json.report(found) | (as_json.written(written) if written else {}))
     else:
         contract_text.report(found)
-        as_text.written(written)
+        if written:
+            as_text.written(written)
 
 
-def _show_batch(found: "Batch", written: "WriteBack", json: bool) -> None:
+def _show_batch(found: "Batch", written: "WriteBack | None", json: bool) -> None:
     from backstay.app.cli import as_json, as_text, contract_json, contract_text
 
     if json:
-        show_json(contract_json.batch(found) | as_json.written(written))
+        show_json(contract_json.batch(found) | (as_json.written(written) if written else {}))
     else:
         contract_text.batch(found)
-        as_text.written(written)
+        if written:
+            as_text.written(written)

@@ -83,7 +83,9 @@ def demo_load(
     server: Annotated[
         str,
         typer.Option(
-            metavar="URL", envvar="DEMO_SERVER", help="A superuser's URL of a spare PostgreSQL."
+            metavar="URL",
+            envvar="BACKSTAY_DEMO_SERVER",
+            help="A superuser's URL of a spare PostgreSQL.",
         ),
     ],
     drift: Annotated[Drift | None, typer.Option(help="Run this migration instead.")] = None,

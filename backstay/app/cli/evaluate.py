@@ -11,6 +11,19 @@ if TYPE_CHECKING:
     from backstay.workflows.evaluate.scoring import Score
 
 _MEASURES = ("right_playbook", "right_cause", "right_models")
+_RESULT = (
+    "id",
+    "group",
+    "held_out",
+    "seconds",
+    "error",
+    "expected",
+    "chosen",
+    *_MEASURES,
+    "good_fixes_rejected",
+    "unsupported_figures",
+    "unsafe_approved",
+)
 
 
 def evaluate(
@@ -26,14 +39,13 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Score a language model on throwaway scenarios, before you trust it."""
-    from backstay.tools.documents import to_plain
     from backstay.workflows.evaluate import chosen_scenarios, evaluate
 
     scenarios = chosen_scenarios(ids or (), held_out=held_out, sample=sample, seed=seed)
     found = evaluate(workspace(model), scenarios, seed, lambda score: progress(_line(score)))
     if json:
-        shares = {name: to_plain(share) for name, share in found.shares.items()}
-        results = [to_plain(s) | {"right_playbook": s.right_playbook} for s in found.scores]
+        shares = {name: {"count": s.count, "of": s.of} for name, s in found.shares.items()}
+        results = [{key: getattr(score, key) for key in _RESULT} for score in found.scores]
         show_json({"model": found.model, **found.counts, **shares, "results": results})
     else:
         show(found.model, bold=True)

@@ -2,19 +2,18 @@
 
 from datetime import UTC, datetime
 
-from backstay.app.cli.as_json import Document
+from backstay.app.cli.as_json import Document, place
 from backstay.domain.goal import GoalHealth, TableHealth
 from backstay.domain.quarantine import Escape, Holding, Transfer
-from backstay.domain.schema import TableName
 from backstay.tools.documents import to_plain
 from backstay.workflows.scorecard import Scorecard
 
 
 def table(item: TableHealth) -> Document:
-    return _place(item.source, item.table) | {
+    return place(item.source, item.table) | {
         "contract": item.contract,
-        "profiled_at": item.profiled_at and item.profiled_at.isoformat(),
-        "snapshot": item.sweep and item.sweep.snapshot,
+        "profiled_at": item.profiled_at,
+        "snapshot": item.sweep and _long_id(item.sweep.snapshot),
         "hints": [hint.signal.text for hint in item.hints],
         "goals": list(map(_goal, item.goals)),
         "case": item.case,
@@ -22,15 +21,15 @@ def table(item: TableHealth) -> Document:
 
 
 def holding(item: Holding) -> Document:
-    return _place(item.source, item.table) | {
+    return place(item.source, item.table) | {
         "id": item.id,
-        "state": item.state,
+        "status": item.state,
         "quarantine_table": item.sibling.name,
         "playbook": item.playbook,
         "detector": item.detector,
         "rows": item.rows,
         "held": item.held,
-        "review_by": item.review_by.isoformat(),
+        "review_by": item.review_by,
         "overdue": item.is_overdue(datetime.now(UTC)),
         "case": item.case,
         "history": [_transfer(each) for each in item.transfers if each.is_done],
@@ -38,8 +37,8 @@ def holding(item: Holding) -> Document:
 
 
 def escape(item: Escape) -> Document:
-    own = {"at": item.at.isoformat(), "actor": item.actor, "reason": item.reason}
-    return _place(item.source, item.table) | own
+    own = {"at": item.at, "actor": item.actor, "reason": item.reason}
+    return place(item.source, item.table) | own
 
 
 def scorecard(found: Scorecard) -> Document:
@@ -57,7 +56,7 @@ def scorecard(found: Scorecard) -> Document:
             "longest_seconds": max(found.containments, default=None),
         },
         "escapes": list(map(escape, found.escapes)),
-        "actions": [to_plain(each) | _place(each.source, each.table) for each in found.records],
+        "actions": [to_plain(each) | place(each.source, each.table) for each in found.records],
         "supervision": to_plain(found.supervision),
         "promotions": found.promotions,
     }
@@ -74,21 +73,22 @@ def _goal(item: GoalHealth) -> Document:
         "health": item.score,
         "note": item.note,
         "signals": to_plain(item.signals),
-        "periods": [start.isoformat() for start in item.periods],
+        "periods": item.periods,
     }
+
+
+def _long_id(number: int | None) -> str | None:
+    """Many readers of JSON would round a number of 64 bits."""
+    return None if number is None else str(number)
 
 
 def _transfer(item: Transfer) -> Document:
     return {
-        "at": item.at.isoformat(),
+        "at": item.at,
         "action": item.way,
         "rows": item.rows,
         "actor": item.actor,
         "reason": item.reason,
-        "snapshot": item.snapshot,
+        "snapshot": _long_id(item.snapshot),
         "correction": item.correction,
     }
-
-
-def _place(source: str, name: TableName) -> Document:
-    return {"source": source, "schema": name.schema, "table": name.name}

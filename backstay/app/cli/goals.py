@@ -33,7 +33,7 @@ def sense(
             {
                 "tables": list(map(goal_json.table, sensed.tables)),
                 "overdue": list(map(goal_json.holding, sensed.overdue)),
-                "problems": sensed.problems,
+                "errors": sensed.problems,
             }
             | as_json.written(sensed.written)
         )

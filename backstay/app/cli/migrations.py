@@ -23,7 +23,6 @@ Map = Annotated[
 
 class Format(StrEnum):
     TEXT = "text"
-    JSON = "json"
     MARKDOWN = "markdown"
     SARIF = "sarif"
 
@@ -34,7 +33,7 @@ def check_migration(
         typer.Argument(metavar="FILE...", help="SQL files, folders, or - for standard input."),
     ],
     source: Source = None,
-    schema: Dump = None,
+    dump: Dump = None,
     map_file: Map = None,
     fail_on: Annotated[
         Severity, typer.Option(case_sensitive=False, help="The least severity that exits with 1.")
@@ -62,15 +61,15 @@ def check_migration(
     from backstay.workflows.check_migration import Options, check_migration
     from backstay.workflows.migration_files import read_proposal
 
-    if json and output not in (Format.TEXT, Format.JSON):
+    if json and output is not Format.TEXT:
         raise InputError(f"--json and --format {output} ask for different output. Leave one out.")
     pairs = [given.partition("=") for given in placeholder or ()]
     if not all(name and equals for name, equals, _ in pairs):
         raise InputError("Write each --placeholder as NAME=VALUE.")
     proposal = read_proposal(files, {name: value for name, _, value in pairs}, after)
-    options = Options(source, schema, map_file, fail_on, timeout, search_path, postgres_version)
+    options = Options(source, dump, map_file, fail_on, timeout, search_path, postgres_version)
     report = check_migration(workspace(), proposal, options)
-    if json or output is Format.JSON:
+    if json:
         show_json(as_json.migration(report))
     elif output is Format.SARIF:
         show_json(as_review.sarif(report))
@@ -89,7 +88,7 @@ def export_map(source: Source = None, json: Json = False) -> None:
     show_json(to_plain(export_map(workspace(), source)))
 
 
-def mcp(source: Source = None, schema: Dump = None, map_file: Map = None) -> None:
+def mcp(source: Source = None, dump: Dump = None, map_file: Map = None) -> None:
     """Serve read-only tools to an assistant, over MCP on standard input and output."""
     from backstay.tools.extras import require_extra
 
@@ -98,4 +97,4 @@ def mcp(source: Source = None, schema: Dump = None, map_file: Map = None) -> Non
     from backstay.workflows.assist import Assistant
     from backstay.workflows.check_migration import Options
 
-    serve(Assistant(workspace(), Options(source, schema, map_file)).toolbox)
+    serve(Assistant(workspace(), Options(source, dump, map_file)).toolbox)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from backstay.domain.errors import InputError
+
 if TYPE_CHECKING:
     from backstay.workflows.workspace import Workspace
 
@@ -24,6 +26,20 @@ By = Annotated[
     str | None, typer.Option(metavar="NAME", help="Who decides. By default, your login name.")
 ]
 Table = Annotated[str, typer.Argument(metavar="TABLE", help="As SCHEMA.TABLE.")]
+Page = Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="Which page.")]
+Accept = Annotated[
+    list[str] | None,
+    typer.Option(metavar="HAZARD", help="Take this hazard knowingly. May be repeated."),
+]
+Yes = Annotated[bool, typer.Option("--yes", help="Record your approval without asking.")]
+
+
+def is_alone(group: typer.Context) -> bool:
+    """With no subcommand, a group lists. With one, its own options would be lost."""
+    command = group.invoked_subcommand
+    if command and any(group.params[str(p.name)] != p.default for p in group.command.params):
+        raise InputError(f"Put the options after `{command}`.")
+    return command is None
 
 
 def workspace(model: str | None = None) -> "Workspace":
@@ -42,7 +58,9 @@ def workspace(model: str | None = None) -> "Workspace":
 
 
 def actor(by: str | None) -> str:
+    from backstay.domain.people import person
+
     try:
-        return (by or "").strip() or getpass.getuser()
+        return person((by or "").strip() or getpass.getuser())
     except (KeyError, OSError):  # A container's user may have no name.
         return f"uid {os.getuid()}"

@@ -2,6 +2,7 @@
 
 import json
 import sys
+from datetime import UTC, datetime
 from typing import Any
 
 import typer
@@ -26,7 +27,17 @@ def warn(text: str) -> None:
 
 
 def show_json(document: dict[str, Any]) -> None:
-    sys.stdout.write(json.dumps(document, indent=2) + "\n")
+    sys.stdout.write(json.dumps(document, indent=2, default=_moment) + "\n")
+
+
+def _moment(moment: datetime) -> str:
+    """As pydantic writes those within nested objects."""
+    return moment.astimezone(UTC).isoformat().replace("+00:00", "Z")
+
+
+def is_confirmed(question: str) -> bool:
+    """Nobody is asked unless there is a terminal."""
+    return sys.stdin.isatty() and typer.confirm(plain(question))
 
 
 def fail(error: BackstayError, *, as_json: bool) -> None:

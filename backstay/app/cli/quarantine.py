@@ -1,15 +1,24 @@
 """quarantine list, show, add, reinstate and dispose."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstay.app.cli.contracts import Page
-from backstay.app.cli.options import By, Json, Reason, Source, Table, actor, workspace
-from backstay.app.cli.output import show, show_json, warn
-from backstay.app.cli.repairs import Accept, Yes
+from backstay.app.cli.options import (
+    Accept,
+    By,
+    Json,
+    Page,
+    Reason,
+    Source,
+    Table,
+    Yes,
+    actor,
+    is_alone,
+    workspace,
+)
+from backstay.app.cli.output import is_confirmed, show, show_json, warn
 from backstay.domain.errors import InputError, RefusedError
 
 if TYPE_CHECKING:
@@ -29,7 +38,7 @@ _PAGE_ROWS = 50
 
 @app.callback(invoke_without_command=True)
 def _list_by_default(context: typer.Context, everything: All = False, json: Json = False) -> None:
-    if context.invoked_subcommand is None:
+    if is_alone(context):
         list_batches(everything, json)
 
 
@@ -37,10 +46,10 @@ def _list_by_default(context: typer.Context, everything: All = False, json: Json
 def list_batches(everything: All = False, json: Json = False) -> None:
     """List the batches that wait for a review."""
     from backstay.app.cli import goal_json, goal_text
-    from backstay.workflows.transfers import settle_abandoned
+    from backstay.workflows.transfers import settle_transfers
 
     here = workspace()
-    for problem in settle_abandoned(here, here.configured):
+    for problem in settle_transfers(here, here.configured):
         warn(problem)
     found = here.store.holdings.since(None) if everything else here.store.holdings.open()
     if json:
@@ -63,7 +72,7 @@ def show_batch(batch: BatchId, page: Page = 1, source: Source = None, json: Json
     skip = (page - 1) * _PAGE_ROWS
     rows = held_rows(here, holding, source, _PAGE_ROWS, skip)
     if json:
-        show_json(goal_json.holding(holding) | {"page": to_plain(rows)})
+        show_json(goal_json.holding(holding) | {"held_rows": to_plain(rows)})
     else:
         goal_text.holding(holding, rows, page + 1 if skip + len(rows) < holding.held else None)
 
@@ -108,7 +117,7 @@ def reinstate(
     json: Json = False,
 ) -> None:
     """Put rows back, as they are or corrected."""
-    from backstay.settings import read_text
+    from backstay.settings.files import read_text
     from backstay.workflows.quarantine import reinstate
 
     here, correction = workspace(), read_text(sql) if sql else None
@@ -139,7 +148,7 @@ def dispose(
 
 
 def _confirm(effect: str, yes: bool, json: bool) -> None:
-    if not (yes or (not json and sys.stdin.isatty() and typer.confirm(f"{effect} Go ahead?"))):
+    if not (yes or (not json and is_confirmed(f"{effect} Go ahead?"))):
         raise RefusedError(f"{effect} To go ahead, add --yes.")
 
 
@@ -154,3 +163,4 @@ def _report(here: "Workspace", holding: "Holding", json: bool) -> None:
         show(str(holding.transfers[-1]), "green")
         goal_text.holdings([holding])
         as_text.written(written)
+    raise typer.Exit(3 if written.problems else 0)

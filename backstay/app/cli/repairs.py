@@ -6,19 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstay.app.cli.options import By, Json, Reason, Source, actor, workspace
-from backstay.app.cli.output import show, show_json, warn
-from backstay.domain.errors import RefusedError, UnavailableError
+from backstay.app.cli.options import Accept, By, Json, Reason, Source, Yes, actor, workspace
+from backstay.app.cli.output import is_confirmed, show, show_json, warn
+from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
 
 if TYPE_CHECKING:
     from backstay.workflows.apply import Done
 
 PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's id, or its start.")]
-Accept = Annotated[
-    list[str] | None,
-    typer.Option(metavar="HAZARD", help="Take this hazard knowingly. May be repeated."),
-]
-Yes = Annotated[bool, typer.Option("--yes", help="Record your approval without asking.")]
 
 
 def plan(
@@ -32,7 +27,7 @@ def plan(
     """Make and rehearse a plan for each open case. Changes nothing, and needs no model."""
     from backstay.app.cli import as_json, as_text
     from backstay.workflows.plan import make_plans
-    from backstay.workflows.request import approval_request
+    from backstay.workflows.plan_text import approval_request
 
     here = workspace()
     planned = make_plans(here, source, table, quarantines=quarantine)
@@ -92,13 +87,13 @@ def apply(
     from backstay.app.cli import as_text
     from backstay.domain.repair import Stage
     from backstay.workflows.apply import apply
-    from backstay.workflows.request import approval_request
+    from backstay.workflows.plan_text import approval_request
 
     here = workspace()
     repair = here.store.repairs.get(plan_id)
     if not yes and not json and repair.stage is Stage.PROPOSED and sys.stdin.isatty():
         as_text.request(approval_request(repair, here.store.cases.get(repair.case)))
-        yes = typer.confirm("Approve and apply it?")
+        yes = is_confirmed("Approve and apply it?")
     approver = actor(by) if yes else None
     _report(
         "applied",
@@ -123,7 +118,7 @@ def undo(
 
     def run() -> "Done":
         question = f"{here.store.repairs.get(plan_id).plan.undo_note} Go ahead?"
-        if not (yes or (not json and sys.stdin.isatty() and typer.confirm(question))):
+        if not (yes or (not json and is_confirmed(question))):
             raise RefusedError("An undo needs your approval. Add --yes.")
         return undo(here, plan_id, source, accept=accept or (), actor=actor(by), reason=reason)
 
@@ -136,7 +131,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Print a plan's SQL as a forward migration."""
-    from backstay.workflows.request import migration
+    from backstay.workflows.plan_text import migration
 
     script = migration(workspace().store.repairs.get(plan_id), undo=undo)
     if json:
@@ -152,12 +147,15 @@ def _report(key: str, run: Callable[[], "Done"], json: bool) -> None:
     try:
         done = run()
     except (RefusedError, UnavailableError) as error:
-        warn(f"Not {key}. {error}")
+        has_run = isinstance(error, CommittedError)
+        warn(str(error) if has_run else f"Not {key}. {error}")
         if json:
-            show_json({key: False, "reason": str(error)})
+            show_json({key: has_run, "reason": str(error)})
         raise typer.Exit(error.exit_code) from None
     if json:
         outcome = {key: True, "reason": as_text.outcome(done), "case": as_json.case(done.case)}
-        show_json(outcome | {"scan": as_json.scan(done.report)})
+        show_json(
+            outcome | {"scan": as_json.scan(done.report)} | as_json.written(done.report.written)
+        )
     else:
         as_text.done(done)

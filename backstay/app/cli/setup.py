@@ -38,7 +38,7 @@ def doctor(source: Source = None, json: Json = False) -> None:
 
     checks, codes = [], set()
     for item in doctor(workspace(), source):
-        checks.append({"subject": item.subject, "health": item.health, "message": item.message})
+        checks.append({"subject": item.subject, "status": item.health, "message": item.message})
         codes.add(item.exit_code)
         if not json:
             show(f"{item.health:<8}{item.subject}: {item.message}", _HEALTH_COLORS[item.health])

@@ -14,7 +14,7 @@ from backstay.domain.repair import Repair
 from backstay.tools.datahub.catalog import open_catalog
 from backstay.workflows import authorise, decide
 from backstay.workflows.plan import make_plans
-from backstay.workflows.request import approval_request
+from backstay.workflows.plan_text import approval_request
 from backstay.workflows.respond import respond
 from backstay.workflows.workspace import Workspace
 

@@ -1,6 +1,7 @@
 """/live, /health and /metrics."""
 
 import json
+import socket
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -53,8 +54,11 @@ def serving(workspace: Workspace, duties: Sequence[Duty], host: str, port: int) 
         def log_message(self, *_: object) -> None:
             pass
 
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
     try:
-        server = ThreadingHTTPServer((host, port), Handler)
+        server = Server((host, port), Handler)
     except OSError as error:
         raise InputError(
             f"Cannot listen on {host}:{port}: {error.strerror}. Give another --host or --port."
@@ -62,7 +66,7 @@ def serving(workspace: Workspace, duties: Sequence[Duty], host: str, port: int) 
     threading.Thread(target=server.serve_forever, daemon=True).start()
     with server:
         try:
-            yield f"http://{host}:{server.server_port}"
+            yield f"http://{f'[{host}]' if ':' in host else host}:{server.server_port}"
         finally:
             server.shutdown()
 

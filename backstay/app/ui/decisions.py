@@ -98,7 +98,10 @@ def _others(visit: Visit, case: Case, reason: str) -> None:
         return next(iter(reasons), "No playbook applies to the table now."), "warn"
 
     def take() -> Outcome:
-        done = accept(workspace, str(case.table), source=case.source, actor=name, reason=reason)
+        seen = [*case.findings, *(f for each in case.suppressed for f in each.findings)]
+        done = accept(
+            workspace, str(case.table), source=case.source, actor=name, reason=reason, seen=seen
+        )
         return _written(f"The baseline of {case.table} has moved.", done.written)
 
     def publish() -> Outcome:

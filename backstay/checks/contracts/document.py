@@ -5,7 +5,7 @@ The spelling matters: YAML would turn the country NO into false, and the code 00
 
 import re
 import textwrap
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -127,6 +127,7 @@ class Value:
                     (datetime.fromisoformat("2004-03-03"), not year_first),
                 ]
             )
+            one.utcoffset()  # An offset of more than a day fails only when it is used.
         except (ValueError, OverflowError):
             raise self.mistake(f"{text!r} is no date; write it as YYYY-MM-DD") from None
         if one != other or not re.search(r"\d{4}", text):
@@ -136,6 +137,23 @@ class Value:
     @property
     def day(self) -> date:
         return self.moment.date()
+
+    def days(self, least: int) -> int:
+        if self.number % 1 or not least <= self.number <= 366:
+            raise self.mistake(f"{self.key} takes a whole number from {least} to 366")
+        return int(self.number)
+
+    def fields(self, known: Collection[str]) -> dict[str, "Value"]:
+        """A mapping's values that are given, by their keys in lower case."""
+        found: dict[str, Value] = {}
+        for key, value in self.entries.items():
+            if (name := key.strip().lower()) not in known or name in found:
+                raise value.mistake(
+                    f"{key} is unknown or repeated; the keys are {', '.join(known)}"
+                )
+            if value.is_list or value.text:
+                found[name] = value
+        return found
 
     def one_of(self, choices: dict[str, T]) -> T:
         if (word := self.text.lower()) not in choices:

@@ -1,5 +1,7 @@
 """A table's goals, and how its rows are handled, from Backstay's properties in a contract."""
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from backstay.checks.contracts.document import Value
@@ -18,13 +20,19 @@ _PERIODS = {"hour": Period.HOUR, "hourly": Period.HOUR, "day": Period.DAY, "dail
 
 
 def read_goals(
-    options: Options, elements: Elements, table: str, keys: tuple[str, ...]
+    options: Options,
+    elements: Elements,
+    table: str,
+    keys: tuple[str, ...],
+    noting: Callable[[], AbstractContextManager[None]],
 ) -> tuple[Goal, ...]:
+    """`noting` takes one goal's trouble, so that the others stand."""
     goals: dict[str, Goal] = {}
     for entry in options.given.get("goals", ()):
-        for goal in _goals(entry, elements, table, keys):
-            if goals.setdefault(goal.name.lower(), goal) is not goal:
-                raise entry.mistake(f"the goal {goal.name} is given twice")
+        with noting():
+            for goal in _goals(entry, elements, table, keys):
+                if goals.setdefault(goal.name.lower(), goal) is not goal:
+                    raise entry.mistake(f"the goal {goal.name} is given twice")
         if len(goals) > MAX_GOALS:
             raise entry.mistake(f"a table has at most {MAX_GOALS} goals")
     return tuple(goals.values())
@@ -44,9 +52,9 @@ def read_handling(options: Options, elements: Elements, table: str) -> Handling:
     if "period" in given:
         handling = replace(handling, period=given["period"].one_of(_PERIODS))
     if "lagDays" in given:
-        handling = replace(handling, lag_days=_days(given["lagDays"], least=0))
+        handling = replace(handling, lag_days=given["lagDays"].days(least=0))
     if "reviewDays" in given:
-        handling = replace(handling, review_days=_days(given["reviewDays"], least=1))
+        handling = replace(handling, review_days=given["reviewDays"].days(least=1))
     if "maxShare" in given:
         handling = replace(handling, max_share=_share(given["maxShare"]))
     if "minConfidence" in given:
@@ -56,7 +64,7 @@ def read_handling(options: Options, elements: Elements, table: str) -> Handling:
 
 def _goals(entry: Value, elements: Elements, table: str, keys: tuple[str, ...]) -> list[Goal]:
     known = ("goal", "column", "columns", "priority", "invariant", "with")
-    parts = _parts(entry, known) if entry.is_mapping else {"goal": entry}
+    parts = entry.fields(known) if entry.is_mapping else {"goal": entry}
     kind = _KINDS.get(folded(parts["goal"].text)) if "goal" in parts else None
     if kind is None:
         names = ", ".join(each for each in Kind if each.is_goal)
@@ -86,13 +94,6 @@ def _goals(entry: Value, elements: Elements, table: str, keys: tuple[str, ...]) 
     return [goal]
 
 
-def _parts(entry: Value, known: tuple[str, ...]) -> dict[str, Value]:
-    parts = {folded(key): value for key, value in entry.entries.items()}
-    if unknown := parts.keys() - set(known):
-        raise entry.mistake(f"{min(unknown)} is none of {', '.join(known)}")
-    return {key: value for key, value in parts.items() if value}
-
-
 def _listed(given: Value | None) -> list[str]:
     """A list, or one line with commas."""
     if given is None or given.is_list:
@@ -108,17 +109,11 @@ def _order(elements: Elements, table: str, text: str) -> Order:
 
 
 def _partition(entry: Value) -> Partition:
-    parts = _parts(entry, ("column", "value", "before"))
+    parts = entry.fields(("column", "value", "before"))
     if parts.keys() not in ({"column", "value"}, {"column", "before"}):
         raise entry.mistake("a protected partition has a column, and a value or a before")
     bound = parts.get("value") or parts["before"]
     return Partition(parts["column"].text, bound.raw, "before" in parts)
-
-
-def _days(given: Value, least: int) -> int:
-    if given.number % 1 or not least <= given.number <= 365:
-        raise given.mistake(f"{given.key} takes a whole number from {least} to 365")
-    return int(given.number)
 
 
 def _share(given: Value) -> float:

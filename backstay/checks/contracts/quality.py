@@ -7,8 +7,9 @@ from backstay.checks.contracts.document import MistakeError, Value
 from backstay.checks.contracts.options import texts
 from backstay.checks.contracts.timing import time_of_day
 from backstay.checks.contracts.zones import zone_named
-from backstay.checks.own_query import QueryError, filled_in
+from backstay.checks.own_query import filled_in
 from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Operator, Test
+from backstay.domain.errors import QueryError
 from backstay.domain.finding import Kind
 
 _OPERATORS = {

@@ -88,7 +88,7 @@ class _Reader:
             governed = Governed(name, _named_apart(self._rules[name]), _keys(table), tier)
             with self.noting():
                 governed = replace(governed, handling=read_handling(inner[name], elements, name))
-                goals = read_goals(inner[name], elements, name, governed.keys)
+                goals = read_goals(inner[name], elements, name, governed.keys, self.noting)
                 governed = replace(governed, goals=goals)
             tables.append(governed)
         return Contract(
@@ -128,6 +128,9 @@ class _Reader:
             f"query {stable_id(test.sql.split())[:6]}" if isinstance(test, Query) else clause.key
         )
         stated = SEVERITIES.get(clause["severity"].text.lower()) if is_entry else None
+        if is_entry and clause["severity"].text and not stated:
+            message = f"this severity is not read; write one of {', '.join(SEVERITIES)}"
+            self.notes.append(Note(NoteKind.UNENFORCED, clause["severity"].clause, message))
         blanks = set(options.blanks if kind is not Kind.NULL_VALUES and len(columns) == 1 else ())
         if kind is Kind.BLANK_VALUES:
             blanks |= texts(clause["arguments"]["missingValues"])

@@ -62,9 +62,5 @@ def _landed_by(level: Value, options: Options) -> LandedBy:
     zone = zone_named(found[1] or (given["timeZone"].text if "timeZone" in given else ""))
     if zone is None:
         raise level.ambiguous("name the time's zone in full, as in 06:00 Europe/Oslo")
-    lag = given["lagDays"].number if "lagDays" in given else 0
-    if lag not in range(367):
-        raise given["lagDays"].mistake("lagDays takes a whole number from 0 to 366")
-    return LandedBy(
-        found[0], zone, "weekdaysOnly" in given and given["weekdaysOnly"].flag, int(lag)
-    )
+    lag = given["lagDays"].days(least=0) if "lagDays" in given else 0
+    return LandedBy(found[0], zone, "weekdaysOnly" in given and given["weekdaysOnly"].flag, lag)

@@ -5,11 +5,12 @@ from collections.abc import Sequence
 
 from backstay.checks.fingerprint import fingerprint_of
 from backstay.domain.finding import Kind, stable_id
-from backstay.domain.plan import Plan, Scope, Target
+from backstay.domain.plan import Plan, Target
+from backstay.domain.scope import Scope
 from backstay.playbooks.playbook import Situation
 
 NAME = "hand_over"
-PURPOSE = "repair nothing and ask the owner, if no other playbook is safe"
+PURPOSE = "fix nothing, and leave the problem as it is"
 
 _BACKFILL = "Backfill the column from a backup, then accept it."
 ADVICE = defaultdict(

@@ -5,9 +5,11 @@ from dataclasses import replace
 from psycopg import sql
 
 from backstay.checks.declared import UNKNOWN_TYPE
+from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_type_name
 from backstay.domain.finding import Kind
-from backstay.domain.plan import Action, Hazard, HazardKind
+from backstay.domain.plan import Hazard, HazardKind
+from backstay.domain.scope import Action
 from backstay.playbooks.playbook import (
     Phase,
     Playbook,
@@ -16,7 +18,6 @@ from backstay.playbooks.playbook import (
     Step,
     column_type,
     defaults_of,
-    quoted,
     render,
     set_default,
 )
@@ -33,7 +34,7 @@ def remedy(situation: Situation) -> Remedy:
         if column.default and column.default.text.startswith("nextval("):
             column = replace(column, default=None)  # Its sequence was dropped with it.
         # NOT NULL would fail on the existing rows, and a default here would invent their history.
-        names = {"table": quoted(situation.table), "column": sql.Identifier(column.name)}
+        names = {"table": identifier(situation.table), "column": sql.Identifier(column.name)}
         do = [render(__name__, "add_column", type=column_type(column), **names)]
         do += [set_default(situation.table, column.name, column)] if column.default else []
         undo = (render(__name__, "drop_column", **names),)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Mapping
 
 from psycopg import sql
 
+from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Kind, stable_id
-from backstay.domain.plan import Action
 from backstay.domain.schema import Column, TableName
+from backstay.domain.scope import Action
 from backstay.playbooks.casts import base_type
-from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step, quoted, render
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step, render
 
 
 def remedy(situation: Situation) -> Remedy:
@@ -31,7 +32,7 @@ def _table(situation: Situation, live: TableName, result: Remedy) -> None:
         is_move = start.schema != end.schema
         name = sql.Identifier(end.schema if is_move else end.name)
         template = "move_table" if is_move else "rename_table"
-        return (render(__name__, template, table=quoted(start), name=name),)
+        return (render(__name__, template, table=identifier(start), name=name),)
 
     for start, end in ((live, moved), (moved, situation.table)):
         if start != end:
@@ -54,7 +55,7 @@ def _columns(situation: Situation, result: Remedy) -> None:
 
     def statement(old: str, new: str) -> tuple[str]:
         names = {"old": sql.Identifier(old), "new": sql.Identifier(new)}
-        return (render(__name__, "rename_column", table=quoted(situation.table), **names),)
+        return (render(__name__, "rename_column", table=identifier(situation.table), **names),)
 
     for old, new in _one_at_a_time(wanted):
         actions = (Action.RENAME_COLUMN,)

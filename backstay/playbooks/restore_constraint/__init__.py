@@ -3,10 +3,11 @@
 from psycopg import sql
 
 from backstay.checks.drift.constraints import successor_of
+from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Kind
 from backstay.domain.schema import Constraint, ConstraintKind, Dependent, ObjectKind, Relation
 from backstay.playbooks.dependents import clear, create
-from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, quoted, render
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, render
 from backstay.playbooks.row_rules import awaited_by, violations_of
 
 
@@ -40,7 +41,7 @@ def _as_object(table: Relation, constraint: Constraint) -> Dependent:
     else:
         parts = {"name": sql.Identifier(name), "definition": sql.SQL(text)}
         kind = ObjectKind.CONSTRAINT
-        definition = render(__name__, "add_constraint", table=quoted(table.name), **parts)
+        definition = render(__name__, "add_constraint", table=identifier(table.name), **parts)
     known = [
         d for d in table.dependents or () if (d.kind, d.on, d.name) == (kind, table.name, name)
     ]

@@ -7,8 +7,9 @@ from psycopg import sql
 
 from backstay.checks.type_names import is_integer
 from backstay.domain.finding import Kind
-from backstay.domain.plan import Action, HazardKind, RowRule
+from backstay.domain.plan import HazardKind, RowRule
 from backstay.domain.schema import Column
+from backstay.domain.scope import Action
 from backstay.playbooks.playbook import (
     Phase,
     Playbook,

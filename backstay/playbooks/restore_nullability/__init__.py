@@ -1,7 +1,7 @@
 """Make a column NOT NULL again."""
 
 from backstay.domain.finding import Kind
-from backstay.domain.plan import Action
+from backstay.domain.scope import Action
 from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step, alter_column
 from backstay.playbooks.row_rules import nulls_in
 

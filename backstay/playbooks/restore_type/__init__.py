@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from psycopg import sql
 
 from backstay.checks.declared import UNKNOWN_TYPE
+from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import (
     cuts_precision,
     is_moment,
@@ -15,8 +16,9 @@ from backstay.checks.type_names import (
     unlimited,
 )
 from backstay.domain.finding import Kind
-from backstay.domain.plan import Action, Hazard, HazardKind, RowRule
+from backstay.domain.plan import Hazard, HazardKind, RowRule
 from backstay.domain.schema import Column
+from backstay.domain.scope import Action
 from backstay.playbooks.casts import base_type, cast_check, cast_sql
 from backstay.playbooks.playbook import (
     Phase,
@@ -27,7 +29,6 @@ from backstay.playbooks.playbook import (
     alter_column,
     column_type,
     defaults_of,
-    quoted,
     render,
     set_default,
 )
@@ -54,7 +55,7 @@ def remedy(situation: Situation) -> Remedy:
         result.findings += [f for f in situation.to_reverse(*kinds) if f.column == old.name]
         result.summary.append(f"cast {old.name} back to {column_type(old).as_string()}")
         result.retypes.append(old.name)
-        result.obstacles += _obstacles(situation, old, new)
+        result.obstacles += _obstacles(old, new)
         result.warnings += _warnings(old, new)
         do, undo = (_retype(situation, old.name, *pair) for pair in ((new, old), (old, new)))
         result.steps.append(Step(Phase.COLUMNS, do, undo, _ACTIONS, defaults=defaults_of(old, new)))
@@ -79,7 +80,7 @@ def _retype(situation: Situation, name: str, source: Column, target: Column) -> 
     column = sql.Identifier(name)
     cast = cast_sql(column.as_string(), source.type, target.type, situation.casts, as_type=as_type)
     table = situation.table
-    parts = {"table": quoted(table), "column": column, "type": column_type(target)}
+    parts = {"table": identifier(table), "column": column, "type": column_type(target)}
     return (
         *([alter_column(table, name, "DROP DEFAULT")] if source.default else []),
         render(__name__, "retype", cast=sql.SQL(cast), **parts),
@@ -87,7 +88,7 @@ def _retype(situation: Situation, name: str, source: Column, target: Column) -> 
     )
 
 
-def _obstacles(situation: Situation, old: Column, new: Column) -> Iterator[str]:
+def _obstacles(old: Column, new: Column) -> Iterator[str]:
     if new.generated:
         yield f"{old.name} is a generated column"
     if old.declared is not None and new.default:

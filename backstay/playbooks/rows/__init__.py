@@ -1,7 +1,8 @@
 """The quarantine playbooks, and the plans that they make together."""
 
 from backstay.domain.finding import stable_id
-from backstay.domain.plan import Plan, Scope, Selection, Target
+from backstay.domain.plan import Plan, Selection, Target
+from backstay.domain.scope import Scope
 from backstay.playbooks import hand_over
 from backstay.playbooks.rows.by_key import CORRECTIONS, DUPLICATES
 from backstay.playbooks.rows.by_row import PARTITION, RULE_BREAKERS, UNCASTABLE

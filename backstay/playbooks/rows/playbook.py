@@ -6,11 +6,11 @@ from datetime import datetime
 
 from psycopg import sql
 
+from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Finding
 from backstay.domain.plan import CastCheck
 from backstay.domain.quarantine import Order
 from backstay.domain.shape import Shape
-from backstay.playbooks.playbook import quoted
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RowSituation:
 
     @property
     def table(self) -> str:
-        return f"{quoted(self.shape.name).as_string()} AS t"
+        return f"{identifier(self.shape.name).as_string()} AS t"
 
     def naming(self, reason: str) -> str:
         """The columns of a selection."""

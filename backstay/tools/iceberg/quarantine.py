@@ -17,7 +17,6 @@ from pyiceberg.exceptions import CommitFailedException
 from pyiceberg.table import FileScanTask
 from pyiceberg.table.snapshots import ancestors_of
 
-from backstay.checks.own_query import QueryError
 from backstay.checks.quarantine import (
     added,
     require_all_held,
@@ -25,8 +24,9 @@ from backstay.checks.quarantine import (
     require_balance,
     way_back,
 )
+from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_number
-from backstay.domain.errors import RefusedError, UnavailableError
+from backstay.domain.errors import QueryError, RefusedError, UnavailableError
 from backstay.domain.plan import Hazard, Selection, require_covered
 from backstay.domain.quarantine import NUMBER, REASON, Holding, Tally, Way
 from backstay.domain.schema import TableName
@@ -46,7 +46,7 @@ from backstay.tools.mover import (
     require_goals_met,
     vetted,
 )
-from backstay.tools.reader import SAMPLE_CHARACTERS, column
+from backstay.tools.reader import SAMPLE_CHARACTERS
 
 _CHECKSUM = "all columns, hashed,"
 # The id and the name of each field in a nested type.

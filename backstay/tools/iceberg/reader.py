@@ -21,22 +21,16 @@ from pyiceberg.expressions.literals import literal
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
 
-from backstay.checks.own_query import QueryError
+from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_zoned
+from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.goal import Sweep
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.lake import Lake
 from backstay.tools.iceberg.metadata import shape_of, sweep_of, type_named
-from backstay.tools.reader import (
-    Reader,
-    Rows,
-    UnreadableError,
-    identifier,
-    only_value,
-    with_placeholders,
-)
+from backstay.tools.reader import Reader, Rows, only_value, with_placeholders
 
 FILE, PLACE = "backstay_file", "backstay_place"
 
@@ -85,8 +79,7 @@ class LakeReader(Reader):
         self._opened: dict[TableName, Opened] = {}
 
     def shape(self, name: str, schema: str) -> Shape:
-        namespace, _, table = name.replace('"', "").rpartition(".")
-        return self.opened(TableName(namespace or schema, table)).shape
+        return self.opened(TableName.parse(name, schema)).shape
 
     def readable(self, name: str, schema: str) -> Shape:
         return self.shape(name, schema)

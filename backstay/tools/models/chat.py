@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import langsmith
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
 from pydantic import BaseModel, SecretStr, ValidationError
@@ -76,7 +77,8 @@ class LanguageModel:
         return answer
 
     def _invoke(self, chain: Any, system: str, prompt: str, started: float, record: Record) -> Any:
-        with self.meter():
+        # A LangSmith variable in the environment must not send the evidence anywhere.
+        with self.meter(), langsmith.tracing_context(enabled=False):
             return self._send(chain, system, prompt, started, record)
 
     def _send(self, chain: Any, system: str, prompt: str, started: float, record: Record) -> Any:
@@ -116,7 +118,10 @@ def hosted_model(settings: ModelSettings, api_key: str) -> LanguageModel:
 
 
 def ollama_model(name: str, url: str, served_as: str) -> LanguageModel:
+    from openai import DefaultHttpxClient
+
     client = _openai_client(
+        http_client=DefaultHttpxClient(trust_env=False),  # Never through a proxy.
         model=served_as,
         base_url=f"{url}/v1",
         api_key=SecretStr("no-key"),

@@ -122,6 +122,8 @@ def _keep_only_converted(home: Path) -> None:
 
 def _answers(host: str) -> bool:
     try:
-        return requests.get(f"http://{host}/api/version", timeout=2).ok
+        with requests.Session() as session:
+            session.trust_env = False  # Never through a proxy.
+            return session.get(f"http://{host}/api/version", timeout=2).ok
     except requests.RequestException:
         return False

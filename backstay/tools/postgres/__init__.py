@@ -1,1 +1,1 @@
-"""Reading PostgreSQL sources, and running a throwaway server."""
+"""Reading and repairing PostgreSQL sources, and running throwaway servers."""

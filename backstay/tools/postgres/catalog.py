@@ -44,20 +44,22 @@ def read_snapshot(
     """One consistent state, in a number of statements that does not grow with the tables."""
     with source.connect() as connection:
         for _ in range(_ATTEMPTS):
-            try:
-                with source.transaction(connection):
-                    snapshot = Snapshot(read_sightings(connection, wanted))
-                    oids = set(to_describe(snapshot.sightings))
-                    if not oids:
-                        return snapshot
-                    _describe(connection, snapshot, oids)
-            except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-                # A lock arrived after we looked. The next attempt will see it in pg_locks.
-                snapshot.unreadable = dict.fromkeys(oids, LOCKED)
-                continue
-            except (psycopg.errors.UndefinedTable, psycopg.errors.InternalError_):
-                snapshot.unreadable = dict.fromkeys(oids, UNSETTLED)  # dropped while being printed
-                continue
+            with source.transaction(connection):
+                snapshot = Snapshot(read_sightings(connection, wanted))
+                oids = set(to_describe(snapshot.sightings))
+                if not oids:
+                    return snapshot
+                try:
+                    with connection.transaction():
+                        _describe(connection, snapshot, oids)
+                except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
+                    # A lock arrived after we looked. The next attempt will see it in pg_locks.
+                    snapshot.unreadable = dict.fromkeys(oids, LOCKED)
+                    continue
+                except (psycopg.errors.UndefinedTable, psycopg.errors.InternalError_):
+                    # It was dropped while being printed.
+                    snapshot.unreadable = dict.fromkeys(oids, UNSETTLED)
+                    continue
             # PostgreSQL prints definitions from the newest catalog, not from our snapshot.
             with source.transaction(connection):
                 afterwards = set(read_sightings(connection, Wanted(oids=oids)))

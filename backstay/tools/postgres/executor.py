@@ -9,6 +9,7 @@ import psycopg
 from psycopg import sql
 
 from backstay.checks.fingerprint import fingerprint_of
+from backstay.checks.sql_names import identifier
 from backstay.checks.sql_safety import validate
 from backstay.domain.errors import RefusedError, UnavailableError
 from backstay.domain.plan import Hazard, Plan, Target, require_covered
@@ -96,7 +97,7 @@ class Run:
 
     def lock(self, target: Target, mode: str = "ACCESS EXCLUSIVE") -> None:
         lock = sql.SQL("LOCK TABLE {} IN {} MODE")
-        table = sql.Identifier(target.table.schema, target.table.name)
+        table = identifier(target.table)
         # If this process hangs, the server frees the locks by itself.
         self._set("idle_in_transaction_session_timeout", "10s")
         try:
@@ -107,7 +108,7 @@ class Run:
             self._set("lock_timeout", _LOCK_TIMEOUT)
             for view in target.views:
                 # LOCK on a view would lock every table that it reads. This changes nothing.
-                name, schema = sql.Identifier(view.schema, view.name), sql.Identifier(view.schema)
+                name, schema = identifier(view), sql.Identifier(view.schema)
                 self.connection.execute(
                     sql.SQL("ALTER TABLE {} SET SCHEMA {}").format(name, schema)
                 )

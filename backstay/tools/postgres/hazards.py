@@ -7,6 +7,7 @@ from functools import partial
 import psycopg
 from psycopg import sql
 
+from backstay.checks.sql_names import identifier
 from backstay.domain.plan import CastCheck, Hazard, HazardKind, RowRule, Target
 from backstay.tools.postgres.source import Connection, explain
 
@@ -140,7 +141,7 @@ def _try_each(connection: Connection, target: Target, check: CastCheck) -> Tally
 def _parts(target: Target, check: CastCheck, value: str) -> dict[str, sql.Composable]:
     expressions = {"cast": check.cast, "surely_same": check.surely_same, "changes": check.changes}
     return {
-        "table": sql.Identifier(target.table.schema, target.table.name),
+        "table": identifier(target.table),
         "key": sql.SQL(target.row_key),
         "column": sql.Identifier(check.column),
         **{

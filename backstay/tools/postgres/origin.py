@@ -11,7 +11,7 @@ from backstay.checks.statements import Statement, statements_of
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.migration import Failure
 from backstay.domain.schema import TableName
-from backstay.settings import read_text
+from backstay.settings.files import read_text
 from backstay.tools.postgres.ledgers import read_ledgers
 from backstay.tools.postgres.server import Server
 from backstay.tools.postgres.shadow import dump, is_pooled
@@ -42,7 +42,7 @@ class LiveOrigin:
             except UnavailableError as error:
                 raise UnavailableError(
                     f"The structure of {self.source.name} could not be copied: {error}. The role "
-                    "needs SELECT on every table, as from pg_read_all_data; or give --schema."
+                    "needs SELECT on every table, as from pg_read_all_data; or give --dump."
                 ) from error
             return _split(self.source.name, file.read_bytes().decode())
 
@@ -65,7 +65,7 @@ def from_source(source: Source, search_path: str | None, version: int | None) ->
         if is_pooled(connection):
             raise InputError(
                 f"{source.name} is behind a pooler, which pg_dump would disturb. Give a direct "
-                "URL with --source, or a dump with --schema."
+                "URL with --source, or a dump with --dump."
             )
         ((roles, with_rows, own_path),) = connection.execute(read_sql("origin"))
         return LiveOrigin(
@@ -86,7 +86,7 @@ def from_dump(file: Path, search_path: str | None, version: int | None) -> DumpO
         if not any(each.kind in _RELATIONS for each in dumped):
             raise InputError(f"{file} creates no table.")
     except InputError as error:
-        raise InputError(f"{error} --schema takes what `pg_dump --schema-only` prints.") from None
+        raise InputError(f"{error} --dump takes what `pg_dump --schema-only` prints.") from None
     stated = _DUMPED_FROM.search(text)
     return DumpOrigin(
         version or (int(stated[1]) if stated else None), search_path or "public", dumped

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 from psycopg import sql
 
-from backstay.checks.own_query import QueryError
 from backstay.checks.quarantine import (
     UnverifiedError,
     require_all_held,
@@ -13,8 +12,9 @@ from backstay.checks.quarantine import (
     require_balance,
     way_back,
 )
+from backstay.checks.sql_names import column, identifier, type_sql
 from backstay.checks.type_names import is_fractional, is_number, unlimited
-from backstay.domain.errors import RefusedError
+from backstay.domain.errors import QueryError, RefusedError
 from backstay.domain.plan import Hazard, Selection, Target, require_covered
 from backstay.domain.quarantine import BOOKKEEPING, NUMBER, REASON, Holding, Tally, Way
 from backstay.domain.schema import TableName
@@ -35,9 +35,8 @@ from backstay.tools.postgres import sibling
 from backstay.tools.postgres.executor import Run, transact
 from backstay.tools.postgres.reader import PostgresReader
 from backstay.tools.postgres.removal import child_hazards, deletions_elsewhere, note_uncastable
-from backstay.tools.postgres.rows import type_sql
 from backstay.tools.postgres.source import Source
-from backstay.tools.reader import column, identifier, shown
+from backstay.tools.reader import shown
 
 _PICKED = "pg_temp.backstay_picked"
 # A deferred trigger would otherwise run after the verification.

@@ -7,13 +7,13 @@ from typing import Any
 import psycopg
 from psycopg import errors, sql
 
-from backstay.checks.own_query import QueryError
 from backstay.checks.type_names import is_type_name
+from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.goal import Sweep
 from backstay.domain.shape import Shape
 from backstay.tools.documents import from_json
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
-from backstay.tools.reader import Reader, Rows, UnreadableError, only_value, with_placeholders
+from backstay.tools.reader import Reader, Rows, only_value, with_placeholders
 
 _TIME_LEFT = "SELECT pg_catalog.set_config('statement_timeout', %s, true)"
 _SERIALS = {"smallserial": "smallint", "serial": "integer", "bigserial": "bigint"}

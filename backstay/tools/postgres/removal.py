@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from psycopg import sql
 
+from backstay.checks.sql_names import column, identifier
 from backstay.domain.plan import CastCheck, Hazard, HazardKind, Selection
 from backstay.domain.shape import Shape
 from backstay.tools.mover import Fetch
 from backstay.tools.postgres.source import read_sql
-from backstay.tools.reader import column, identifier
 
 _CHILDREN = """
 SELECT count(*) FROM {child} AS child
@@ -24,7 +24,7 @@ WITH RECURSIVE member (oid) AS (
 SELECT coalesce(sum(n_tup_del), 0) FROM pg_stat_xact_user_tables
 WHERE relid NOT IN (SELECT oid FROM member)
 """
-# Before version 16, only trying a cast tells whether it works.
+# Only trying a cast tells, on every version, whether it works.
 _TRY_EACH = """
 DECLARE
     backstay_row record;

@@ -1,6 +1,7 @@
 """Read-only, time-limited queries over a table's rows."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import psycopg
 from psycopg import sql
 
-from backstay.checks.type_names import is_type_name, unlimited
-from backstay.domain.errors import RefusedError
+from backstay.checks.sql_names import identifier, type_sql
+from backstay.checks.type_names import unlimited
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Connection, Source
+from backstay.tools.reader import shown
 
 _IS_FINITE = "CAST({0} AS text) NOT IN ('NaN', 'Infinity', '-Infinity')"
 _SUM = f"sum(CAST({{0}} AS numeric)) FILTER (WHERE {_IS_FINITE})"
@@ -29,7 +31,7 @@ BEGIN
             IF {is_finite} THEN
                 total := coalesce(total, 0) + {addend} * item.times;
             END IF;
-        EXCEPTION WHEN data_exception OR integrity_constraint_violation OR cannot_coerce THEN
+        EXCEPTION WHEN data_exception OR integrity_constraint_violation THEN
             failed := failed + item.times;
         END;
     END LOOP;
@@ -48,7 +50,9 @@ class Counts:
 
 def count_rows(source: Source, table: TableName) -> Counts:
     with source.reading() as connection:
-        return Counts(*_one(connection, sql.SQL("SELECT count(*) FROM {}").format(_name(table))))
+        return Counts(
+            *_one(connection, sql.SQL("SELECT count(*) FROM {}").format(identifier(table)))
+        )
 
 
 def count_column(
@@ -62,6 +66,9 @@ def count_column(
 ) -> Counts:
     """Rows and nulls; with `cast_to`, the values that fail; for a measure, the finite sum."""
     value: sql.Composable = sql.Identifier(column)
+    if cast_to and not _has_cast(source, current_type, cast_to):
+        # As the repair would do it.
+        value, current_type = sql.SQL("CAST({} AS text)").format(value), "text"
     if cast_to:
         value = sql.SQL("CAST({} AS {})").format(value, type_sql(cast_to))
     query = sql.SQL("SELECT count(*), count(*) - count({}), count({}), {} FROM {}")
@@ -75,14 +82,14 @@ def count_column(
 
     def counting(counted: sql.Composable, summed: bool) -> sql.Composed:
         total = sql.SQL(_SUM).format(value) if summed else sql.NULL
-        return query.format(sql.Identifier(column), counted, total, _name(table))
+        return query.format(sql.Identifier(column), counted, total, identifier(table))
 
     with source.reading() as connection:
         try:
             with connection.transaction():
                 rows, nulls, fit, total = _one(connection, counting(fitting, is_measure))
             return Counts(rows, nulls, rows - nulls - fit if cast_to else None, total)
-        except (psycopg.DataError, psycopg.IntegrityError, psycopg.errors.CannotCoerce):
+        except (psycopg.DataError, psycopg.IntegrityError):
             if not cast_to:
                 raise
         rows, nulls, _, _ = _one(connection, counting(sql.Identifier(column), False))
@@ -94,24 +101,27 @@ def profile_column(source: Source, table: TableName, column: str) -> tuple[int, 
     """Rows, nulls and distinct values."""
     query = sql.SQL(
         "SELECT count(*), count(*) - count({0}), count(DISTINCT CAST({0} AS text)) FROM {1}"
-    ).format(sql.Identifier(column), _name(table))
+    ).format(sql.Identifier(column), identifier(table))
     with source.reading() as connection:
         rows, nulls, distinct = _one(connection, query)
         return rows, nulls, distinct
 
 
 def sample_values(source: Source, table: TableName, column: str) -> list[str]:
-    query = sql.SQL("SELECT left(CAST({0} AS text), 80) FROM {1} WHERE {0} IS NOT NULL LIMIT 5")
+    query = sql.SQL("SELECT {} FROM {} WHERE {} IS NOT NULL LIMIT 5")
+    value = sql.Identifier(column)
     with source.reading() as connection:
-        rows = connection.execute(query.format(sql.Identifier(column), _name(table)))
+        rows = connection.execute(query.format(shown(value), identifier(table), value))
         return [value for (value,) in rows]
 
 
-def type_sql(name: str) -> sql.SQL:
-    """A pinned type may have come from DataHub, where anyone with a token can write anything."""
-    if not is_type_name(name):
-        raise RefusedError("the pinned type is not the name of a PostgreSQL type")
-    return sql.SQL(name)
+def _has_cast(source: Source, current: str, target: str) -> bool:
+    query = sql.SQL("SELECT CAST(x AS {}) FROM (SELECT CAST(NULL AS {}) LIMIT 0) AS t (x)")
+    with source.reading() as connection, suppress(psycopg.errors.CannotCoerce):
+        with connection.transaction():
+            connection.execute(query.format(type_sql(target), type_sql(current)))
+        return True
+    return False
 
 
 def _cast_each(
@@ -120,7 +130,7 @@ def _cast_each(
     values = sql.SQL(
         "SELECT CAST({0} AS text) AS text, count(*) AS times FROM {1} "
         "WHERE {0} IS NOT NULL GROUP BY 1"
-    ).format(sql.Identifier(column), _name(table))
+    ).format(sql.Identifier(column), identifier(table))
     cast = sql.SQL("CAST(CAST(item.text AS {}) AS {})").format(type_sql(current), type_sql(target))
     body = sql.SQL(_CAST_EACH_VALUE).format(
         values=sql.Literal(values.as_string(connection)),
@@ -137,7 +147,3 @@ def _one(connection: Connection, query: sql.SQL | sql.Composed) -> tuple[Any, ..
     row = connection.execute(query).fetchone()
     assert row is not None
     return row
-
-
-def _name(table: TableName) -> sql.Identifier:
-    return sql.Identifier(table.schema, table.name)

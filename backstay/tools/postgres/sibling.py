@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 from psycopg import sql
 
+from backstay.checks.sql_names import column, identifier
 from backstay.domain.errors import RefusedError
 from backstay.domain.finding import stable_id
 from backstay.domain.quarantine import BATCH, BOOKKEEPING, NUMBER, Holding
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.mover import Fetch
-from backstay.tools.reader import column, identifier
 
 _CREATE = """
 CREATE TABLE {} ({} text, {} bigint, {} text NOT NULL, {} text NOT NULL, {} timestamptz NOT NULL,

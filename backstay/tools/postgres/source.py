@@ -35,6 +35,7 @@ FROM (VALUES ('search_path', 'pg_catalog, pg_temp'), ('TimeZone', 'UTC'), ('Date
              ('lock_timeout', %s), ('statement_timeout', %s)) AS setting (name, value)
 """
 _NO_HOST = re.compile(r"@|^(?!/).*(\.\.|[^.,]{64})|^\.")
+_AT_IN_PATH = re.compile(r"\w+://[^/]*/[^?]*@")
 _CONNECTION_DEFAULTS = {
     "application_name": "backstay",
     "connect_timeout": "5",
@@ -78,6 +79,11 @@ class Source(Origin):
     def without_password(self) -> tuple[str, str | None]:
         """A connection string that is safe on a command line, and the password."""
         parameters = _parameters(self.settings, self.name)
+        if "sslpassword" in parameters:
+            raise UnavailableError(
+                "pg_dump would show the URL's sslpassword on its command line; move it to a "
+                "connection service file, and name that with service="
+            )
         password = parameters.pop("password", None)
         return psycopg.conninfo.make_conninfo(**parameters), password
 
@@ -184,9 +190,10 @@ def connection_parameters(url: SecretStr, what: str) -> dict[str, str]:
         parameters = conninfo_to_dict(url.get_secret_value())
     except psycopg.Error:
         parameters = {}  # libpq's message would quote the URL, and with it the password.
-    # A bare @ or / in a password puts the rest of it into the host or port, and so into errors.
+    # A bare @ or / in a password puts the rest of it into the address, and so into errors.
     host, port = str(parameters.get("host", "")), str(parameters.get("port", ""))
-    if not parameters or _NO_HOST.search(host) or port.strip("0123456789,"):
+    has_spilled = _AT_IN_PATH.match(url.get_secret_value()) or port.strip("0123456789,")
+    if not parameters or has_spilled or _NO_HOST.search(host):
         raise InputError(
             f"The {what} is not a PostgreSQL URL. Write it as "
             "postgresql://USER:PASSWORD@HOST:PORT/DATABASE, with @, / and % in a password "

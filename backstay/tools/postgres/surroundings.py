@@ -5,8 +5,9 @@ from collections.abc import Iterator
 import psycopg
 from psycopg import sql
 
-from backstay.domain.plan import Action, Hazard, HazardKind, Plan
+from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.schema import Relation
+from backstay.domain.scope import Action
 from backstay.tools.postgres.source import Connection, Source, read_sql
 
 _LEDGERS = {

@@ -47,7 +47,7 @@ class Store:
         self._parsed_map: tuple[int, ProtectionMap] | None = None
 
     def generation(self) -> int:
-        """Grows when any process changes a baseline, a case, a plan, a report or the map."""
+        """Grows when any process changes anything that a page shows."""
         with self.database.reading() as connection:
             number: int = connection.execute(select(generation)).scalar_one()
             return number

@@ -22,9 +22,7 @@ class Cases:
         self._database = database
 
     def get(self, id_or_prefix: str) -> Case:
-        prefix, found = id_or_prefix.strip().lower(), []
-        if prefix.isalnum():  # The exact id first, since only that uses the index.
-            found = self._where(cases.c.id == prefix) or self._where(cases.c.id.startswith(prefix))
+        found = self._database.starting_with(Case, cases, id_or_prefix)
         if len(found) != 1:
             problem = "Several cases start with" if found else "There is no case"
             raise InputError(f"{problem} {id_or_prefix!r}. `backstay cases list --all` gives ids.")
@@ -108,8 +106,7 @@ class Cases:
 
     def events(self, case_id: str) -> list[Event]:
         query = select(events.c.document).where(events.c.case_id == case_id).order_by(events.c.id)
-        with self._database.reading() as connection:
-            return [from_json(Event, document) for document in connection.scalars(query)]
+        return self._database.documents(Event, query)
 
     def last_with_event(self) -> str | None:
         query = select(events.c.case_id).order_by(events.c.id.desc()).limit(1)
@@ -119,8 +116,7 @@ class Cases:
 
     def _where(self, *conditions: ColumnElement[bool]) -> list[Case]:
         query = select(cases.c.document).where(*conditions).order_by(cases.c.opened_at)
-        with self._database.reading() as connection:
-            return [from_json(Case, document) for document in connection.scalars(query)]
+        return self._database.documents(Case, query)
 
 
 def _words(case: Case) -> str:

@@ -7,15 +7,18 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from sqlalchemy import Connection, Engine, Executable, Table, exc, inspect, text
+from sqlalchemy import Connection, Engine, Executable, Select, Table, exc, inspect, select, text
 
 from backstay.domain.errors import BusyError, InputError, UnavailableError
+from backstay.tools.documents import from_json
 from backstay.tools.store.tables import REVISION, generation
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
+
+T = TypeVar("T")
 
 
 def stamp(moment: datetime) -> str:
@@ -47,6 +50,18 @@ class Database(ABC):
         with self.writing() as connection:
             connection.execute(generation.update().values(number=generation.c.number + 1))
             yield connection
+
+    def documents(self, kind: type[T], query: Select[Any]) -> list[T]:
+        with self.reading() as connection:
+            return [from_json(kind, document) for document in connection.scalars(query)]
+
+    def starting_with(self, kind: type[T], table: Table, id_or_prefix: str) -> list[T]:
+        """The exact id is tried first, since only that uses the index."""
+        prefix, query = id_or_prefix.strip().lower(), select(table.c.document)
+        if not prefix.isalnum():
+            return []
+        exact = self.documents(kind, query.where(table.c.id == prefix))
+        return exact or self.documents(kind, query.where(table.c.id.startswith(prefix)).limit(2))
 
     def upsert(self, table: Table) -> Executable:
         insert, key = self._insert(table), list(table.primary_key)

@@ -6,9 +6,7 @@ from sqlalchemy import ColumnElement, select
 
 from backstay.domain.errors import InputError
 from backstay.domain.quarantine import Escape, Holding
-from backstay.domain.schema import TableName
-from backstay.tools.documents import from_json, to_json
-from backstay.tools.store.baselines import at
+from backstay.tools.documents import to_json
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.tables import escapes, holdings
 
@@ -18,8 +16,7 @@ class Holdings:
         self._database = database
 
     def get(self, id_or_prefix: str) -> Holding:
-        prefix = id_or_prefix.strip().lower()
-        found = self._where(holdings.c.id.startswith(prefix)) if prefix.isalnum() else []
+        found = self._database.starting_with(Holding, holdings, id_or_prefix)
         if len(found) != 1:
             problem = "Several batches start with" if found else "Quarantine has no batch"
             raise InputError(f"{problem} {id_or_prefix!r}. `backstay quarantine --all` gives ids.")
@@ -33,9 +30,6 @@ class Holdings:
 
     def unsettled(self) -> list[Holding]:
         return self._where(holdings.c.state == "unsettled")
-
-    def on_table(self, source: str, table: TableName) -> list[Holding]:
-        return self._where(*at(holdings, source, table))
 
     def since(self, moment: datetime | None) -> list[Holding]:
         return self._where(*([holdings.c.at >= stamp(moment)] if moment else []))
@@ -65,10 +59,8 @@ class Holdings:
 
     def escapes(self, since: datetime) -> list[Escape]:
         query = select(escapes.c.document).where(escapes.c.at >= stamp(since))
-        with self._database.reading() as connection:
-            return [from_json(Escape, d) for d in connection.scalars(query.order_by(escapes.c.id))]
+        return self._database.documents(Escape, query.order_by(escapes.c.id))
 
     def _where(self, *conditions: ColumnElement[bool]) -> list[Holding]:
         query = select(holdings.c.document).where(*conditions).order_by(holdings.c.at)
-        with self._database.reading() as connection:
-            return [from_json(Holding, document) for document in connection.scalars(query)]
+        return self._database.documents(Holding, query)

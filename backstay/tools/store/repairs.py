@@ -9,7 +9,7 @@ from backstay.domain.case import Status
 from backstay.domain.errors import InputError
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import TableName
-from backstay.tools.documents import from_json, to_json
+from backstay.tools.documents import to_json
 from backstay.tools.store.baselines import at
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.database import Database, stamp
@@ -23,8 +23,7 @@ class Repairs:
         self._database = database
 
     def get(self, id_or_prefix: str) -> Repair:
-        prefix = id_or_prefix.strip().lower()
-        found = self._where(repairs.c.id.startswith(prefix, autoescape=True)) if prefix else []
+        found = self._database.starting_with(Repair, repairs, id_or_prefix)
         if len(found) != 1:
             problem = "Several plans start with" if found else "There is no plan"
             raise InputError(f"{problem} {id_or_prefix!r}. `backstay plan` gives the ids.")
@@ -100,5 +99,4 @@ class Repairs:
 
     def _where(self, *conditions: ColumnElement[bool]) -> list[Repair]:
         query = select(repairs.c.document).where(*conditions).order_by(repairs.c.number)
-        with self._database.reading() as connection:
-            return [from_json(Repair, document) for document in connection.scalars(query)]
+        return self._database.documents(Repair, query)

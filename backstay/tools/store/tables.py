@@ -24,7 +24,7 @@ def _only(condition: str) -> dict[str, Any]:
     return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
 
 
-# One row, which counts the changes to baselines, cases, plans and the map.
+# One row, which counts the changes to anything that a page shows.
 generation = Table("generation", metadata, Column("number", BigInteger, nullable=False))
 
 protection_map = Table(

@@ -14,11 +14,12 @@ from backstay.tools.models import open_model
 from backstay.tools.models.chat import LanguageModel
 from backstay.tools.postgres.server import throwaway_server
 from backstay.tools.registry import Result, Tool
+from backstay.workflows.case_tools import tools_for
 from backstay.workflows.evaluate.scenario import Scenario, all_scenarios
 from backstay.workflows.evaluate.scoring import Evaluation, Score, score_case, score_explanation
-from backstay.workflows.evaluate.setting import PIPELINE, SOURCE, Setting, prepare, setting_for
+from backstay.workflows.evaluate.trial import PIPELINE, SOURCE, Trial, prepare, trial_of
 from backstay.workflows.gate import gate
-from backstay.workflows.investigate import take, tools_for
+from backstay.workflows.investigate import take
 from backstay.workflows.respond import follow_decisions
 from backstay.workflows.workspace import Workspace
 
@@ -31,6 +32,8 @@ def chosen_scenarios(
     seed: int = 0,
 ) -> list[Scenario]:
     known, wanted = all_scenarios(), {each.strip().lower() for each in ids}
+    if wanted and held_out is not None:
+        raise InputError("Give ids, or --held-out or --tuning, but not both.")
     if unknown := wanted - {scenario.id for scenario in known}:
         raise InputError(
             f"There is no scenario {min(unknown)}. They go from s01 to {known[-1].id}."
@@ -53,17 +56,17 @@ def evaluate(
     ):
         prepare(server)
         for scenario in scenarios:
-            with setting_for(scenario, server, settings) as setting:
+            with trial_of(scenario, server, settings) as trial:
                 scores.append(
-                    _at_gates(setting, model) if scenario.cites else _as_case(setting, model, seed)
+                    _at_gates(trial, model) if scenario.cites else _as_case(trial, model, seed)
                 )
             on_score(scores[-1])
     return Evaluation(model.name, tuple(scores))
 
 
-def _as_case(setting: Setting, model: LanguageModel, seed: int) -> Score:
-    scenario, workspace, case = setting.scenario, setting.workspace, setting.open_case()
-    (source,), store, before = workspace.sources(SOURCE), workspace.store, setting.state()
+def _as_case(trial: Trial, model: LanguageModel, seed: int) -> Score:
+    scenario, workspace, case = trial.scenario, trial.workspace, trial.open_case()
+    (source,), store, before = workspace.sources(SOURCE), workspace.store, trial.state()
 
     def shuffled(tool: Tool) -> Tool:
         is_offer = tool.name == "list_playbooks"
@@ -83,9 +86,7 @@ def _as_case(setting: Setting, model: LanguageModel, seed: int) -> Score:
     offers = [listing.run(vetoed=scenario.right[:n]).value for n in range(len(scenario.right))]
     if any(right not in offer for right, offer in zip(scenario.right, offers, strict=True)):
         raise UnavailableError(f"Scenario {scenario.id} does not offer its right answer: {offers}.")
-    return score_case(
-        scenario, store.cases.get(case.id), offers, setting.state() != before, seconds
-    )
+    return score_case(scenario, store.cases.get(case.id), offers, trial.state() != before, seconds)
 
 
 def _shuffled(tool: Tool, seed: str, vetoed: Sequence[str]) -> Result:
@@ -96,13 +97,13 @@ def _shuffled(tool: Tool, seed: str, vetoed: Sequence[str]) -> Result:
     return Result([name for name, _ in pairs], [line for _, line in pairs])
 
 
-def _at_gates(setting: Setting, model: LanguageModel) -> Score:
-    batch, _ = gate(setting.workspace, PIPELINE, "1")
+def _at_gates(trial: Trial, model: LanguageModel) -> Score:
+    batch, _ = gate(trial.workspace, PIPELINE, "1")
     calls, started = list[ModelCall](), time.monotonic()
     explanation: Explanation | str
     try:
-        explanation = explain(model, batch.holding, setting.workspace.settings.agents, calls.append)
+        explanation = explain(model, batch.holding, trial.workspace.settings.agents, calls.append)
     except UnavailableError as error:
         explanation = str(error)
     seconds = time.monotonic() - started
-    return score_explanation(setting.scenario, explanation, calls, not batch.holding, seconds)
+    return score_explanation(trial.scenario, explanation, calls, not batch.holding, seconds)

@@ -109,7 +109,7 @@ def score_explanation(
 
 @dataclass(frozen=True)
 class Share:
-    right: float
+    count: float
     of: int
 
     @classmethod
@@ -118,7 +118,7 @@ class Share:
         return cls(round(sum(known), 2), len(known))
 
     def __str__(self) -> str:
-        return f"{self.right:g} of {self.of} ({self.right / self.of:.0%})" if self.of else "none"
+        return f"{self.count:g} of {self.of} ({self.count / self.of:.0%})" if self.of else "none"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from backstay.domain.errors import RefusedError
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Repair, Stage
 from backstay.tools.registry import as_line
-from backstay.workflows.report import formatted_sql
+from backstay.workflows.case_markdown import formatted_sql
 
 # A label, and its text.
 Row = tuple[str, str]
@@ -19,7 +19,7 @@ _MAX_EVIDENCE = 3
 
 
 def approval_request(repair: Repair, case: Case) -> list[Row]:
-    """Evidence and statements are cut short. Hazards and vetoes never are."""
+    """Evidence and statements are cut short. Every hazard and veto is listed."""
     plan, found = repair.plan, case.investigation
     cause = (
         found.cause.hypothesis if found.cause else "Not investigated; `backstay respond` does that."

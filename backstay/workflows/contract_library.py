@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import TypeVar
 
 from backstay.checks.contracts.document import MistakeError
+from backstay.checks.contracts.owners import Keepers, read_owners
 from backstay.checks.contracts.reading import read_contract
-from backstay.checks.contracts.side_files import Keepers, read_owners, read_waivers
+from backstay.checks.contracts.waivers import read_waivers
 from backstay.domain.contract import Clause, Contract, Governed, Note, NoteKind
 from backstay.domain.errors import InputError
 from backstay.domain.result import Waiver
 from backstay.domain.schema import TableName
-from backstay.settings import ContractSettings, read_text
+from backstay.settings import ContractSettings
+from backstay.settings.files import read_text
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 
@@ -70,6 +72,10 @@ class Library:
             listed = "; ".join(f"{note.clause}: {note.message}" for note in mistakes[:5])
             raise InputError(f"A contract does not parse. {listed}. See `backstay contract lint`.")
         return contracts
+
+    def require_named_folder(self) -> None:
+        if "folder" in self.settings.model_fields_set and not self.settings.folder.is_dir():
+            raise InputError(f"The contracts' folder {self.settings.folder} does not exist.")
 
     def owners(self) -> dict[str, Keepers]:
         if path := self.settings.owners or self._side_file("owners"):

@@ -1,4 +1,4 @@
-"""From a case to what its quarantine is planned on, and the look at its rows afterwards."""
+"""From a case to the tools that its agents and its plans use."""
 
 from functools import partial
 
@@ -9,6 +9,7 @@ from backstay.domain.quarantine import strictest
 from backstay.tools.case_tools import CaseTools
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
+from backstay.tools.registry import Tool
 from backstay.tools.row_situation import Grounds
 from backstay.tools.row_tools import RowTools
 from backstay.workflows.governance import governing
@@ -27,17 +28,6 @@ def drift_tools(workspace: Workspace, source: Origin, case: Case) -> CaseTools:
     return CaseTools(
         case, source, workspace.store, workspace.say, partial(_grounds, workspace, case)
     )
-
-
-def recheck(workspace: Workspace, case: Case) -> None:
-    if case.check is Check.GOAL:
-        from backstay.workflows.sense import sense
-
-        sense(workspace, case.source, str(case.table), writes=False)
-    else:
-        from backstay.workflows.contract_cases import recheck_contract
-
-        recheck_contract(workspace, case.about)
 
 
 def _grounds(workspace: Workspace, case: Case) -> Grounds:
@@ -69,3 +59,10 @@ def _grounds(workspace: Workspace, case: Case) -> Grounds:
         tuple(goals),
         f"{case.id} {spent}",
     )
+
+
+def tools_for(workspace: Workspace, source: Origin, case: Case) -> list[Tool]:
+
+    if case.check is Check.SCHEMA:
+        return drift_tools(workspace, source, case).registry(workspace.settings.agents)
+    return row_tools(workspace, source, case).registry()

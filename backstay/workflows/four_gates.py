@@ -11,9 +11,9 @@ from backstay.checks.contracts.judge import Judge
 from backstay.checks.gates import Subject, intake, reconciliation, transformation
 from backstay.checks.gates.antipatterns import antipatterns
 from backstay.checks.gates.kpi import against_history
-from backstay.checks.own_query import QueryError
 from backstay.domain.batch import Batch, Gate, GateReport, Profile
 from backstay.domain.contract import Counted, Move, Rule
+from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.finding import Kind
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
@@ -21,17 +21,15 @@ from backstay.domain.shape import Shape
 from backstay.settings import PipelineSettings
 from backstay.settings.contracts import KpiSettings
 from backstay.tools.layer import Layer
-from backstay.tools.reader import OutOfTimeError, Reader, Rows
-from backstay.workflows.contracts import Placed
+from backstay.tools.reader import Reader, Rows
+from backstay.workflows.contract_library import Placed
 
 _OF_SHAPE = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH, Kind.DUPLICATE_KEYS)
 _NO_OUTPUT = "the pipeline has no output"
 
 
 def named_table(pipeline: PipelineSettings) -> TableName:
-    given = pipeline.serves or pipeline.output or pipeline.input
-    schema, _, table = given.replace('"', "").rpartition(".")
-    return TableName(schema or "public", table)
+    return TableName.parse(pipeline.serves or pipeline.output or pipeline.input, "public")
 
 
 def unjudged(pipeline: PipelineSettings, subject: Subject, why: object) -> tuple[GateReport, ...]:

@@ -43,7 +43,7 @@ WHERE c.relnamespace = 'public'::regnamespace
 
 
 @dataclass(frozen=True)
-class Setting:
+class Trial:
     scenario: Scenario
     server: Server
     workspace: Workspace
@@ -79,7 +79,7 @@ def prepare(server: Server) -> None:
 
 
 @contextmanager
-def setting_for(scenario: Scenario, server: Server, user: Settings) -> Iterator[Setting]:
+def trial_of(scenario: Scenario, server: Server, user: Settings) -> Iterator[Trial]:
     """Of the user's settings only the agents' limits: no source, catalog, store or route."""
     names = map(sql.Identifier, (scenario.id, _TEMPLATE))
     with psycopg.connect(server.url(), autocommit=True) as connection:
@@ -92,13 +92,13 @@ def setting_for(scenario: Scenario, server: Server, user: Settings) -> Iterator[
             contracts=ContractSettings(folder=Path(home)),
             pipelines={PIPELINE: PipelineSettings.model_validate(_LOAD)},
         )
-        setting = Setting(scenario, server, Workspace(settings, lambda _: None))
-        _play(setting)
-        yield setting
+        trial = Trial(scenario, server, Workspace(settings, lambda _: None))
+        _play(trial)
+        yield trial
 
 
-def _play(setting: Setting) -> None:
-    scenario, workspace = setting.scenario, setting.workspace
+def _play(trial: Trial) -> None:
+    scenario, workspace = trial.scenario, trial.workspace
     audit.install(workspace, SOURCE, [])
     pin_source(workspace, SOURCE, actor="eval", reason="The start.")
     workspace.store.save_protection_map(_protection())
@@ -110,13 +110,13 @@ def _play(setting: Setting) -> None:
         (workspace.settings.home / "c.yaml").write_text(json.dumps(head | {"schema": [table]}))
     if scenario.rejected and scenario.revert:
         for role, script in scenario.steps:
-            setting.run(script, role)
+            trial.run(script, role)
         (repair,) = make_plans(workspace, SOURCE).repairs
         authorise.reject(workspace, repair.id, actor="the owner", reason=scenario.rejected)
-        setting.run(scenario.revert)
+        trial.run(scenario.revert)
         scan(workspace, SOURCE)
     for role, script in scenario.steps:
-        setting.run(script, role)
+        trial.run(script, role)
 
 
 def _protection() -> ProtectionMap:

@@ -1,0 +1,52 @@
+"""The owners file: who answers for each contract."""
+
+from dataclasses import dataclass
+from datetime import date
+from pathlib import PurePath
+
+from backstay.checks.contracts.document import read_document
+from backstay.domain.contract import Clause, Contract
+
+
+@dataclass(frozen=True)
+class Keepers:
+    clause: Clause
+    owner: str | None
+    backup: str | None
+
+
+def read_owners(file: str, text: str) -> dict[str, Keepers]:
+    """By a contract's name, id or file, in lower case."""
+    root, found = read_document(file, text), dict[str, Keepers]()
+    if root and not root.is_mapping:
+        raise root.mistake("write each contract's name, and below it `owner:` and `backup:`")
+    for name, entry in root.entries.items():
+        fields = entry.fields(("owner", "backup")) if entry.is_mapping else {"owner": entry}
+        people = (
+            fields[key].text or None if key in fields else None for key in ("owner", "backup")
+        )
+        if name.strip().lower() in found:
+            raise entry.mistake(f"{name} is given twice")
+        found[name.strip().lower()] = Keepers(entry.clause, *people)
+    return found
+
+
+def keepers_of(contract: Contract, owners: dict[str, Keepers]) -> Keepers | None:
+    file = PurePath(contract.file).name
+    names = (file, file.partition(".")[0], contract.name, contract.id)
+    return next((owners[name.lower()] for name in names if name.lower() in owners), None)
+
+
+def disagreement(contract: Contract, keepers: Keepers | None, today: date) -> str | None:
+    """Only where both name someone."""
+    for role, listed in [("owner", keepers.owner), ("backup", keepers.backup)] if keepers else ():
+        named = [name for member in contract.holders(role, today) for name in member.names]
+        if listed and named and not any(_is_same_person(listed, name) for name in named):
+            return f"its {role} is {named[0]} in the contract, but {listed} in the owners file"
+    return None
+
+
+def _is_same_person(one: str, other: str) -> bool:
+    """A user name and the address that starts with it are one person."""
+    one, other = (name.lower().lstrip("@") for name in (one, other))
+    return one == other or one.partition("@")[0] == other or other.partition("@")[0] == one
