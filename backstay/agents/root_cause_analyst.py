@@ -6,7 +6,7 @@ from langgraph.runtime import Runtime
 from pydantic import Field, create_model
 
 from backstay.agents.state import Context, State, Update, update
-from backstay.agents.turn import Reply, Sentence, Turn
+from backstay.agents.turn import Reply, Sentence, Turn, read_prompt
 from backstay.domain.investigation import UNKNOWN, AgentName, Cause, Confidence
 from backstay.tools.registry import as_line
 
@@ -35,12 +35,16 @@ def analyse(state: State, runtime: Runtime[Context]) -> Update:
         turn.use("read_signals")
     turn.use("trace_lineage")
     turn.use("similar_cases")
-    shape = Analysis
+    shape, task = Analysis, None
     if roles := list(dict.fromkeys(as_line(event.role) for event in state.audit_trail)):
         names: Any = Literal[tuple(dict.fromkeys([*roles, UNKNOWN]))]
         meaning = Field(description="The role whose statement made the change.")
-        shape = create_model("Analysis", __base__=Analysis, made_by=(names, meaning))
-    analysis = turn.ask(shape)
+        # The last base's fields come first. After its own prose, a small model forgets who it was.
+        who = create_model("Who", __base__=Reply, made_by=(names, meaning))
+        bases: Any = Analysis, who
+        shape = create_model("Analysis", __base__=bases)
+        task = read_prompt("drift/RootCauseAnalyst_with_trail")
+    analysis = turn.ask(shape, task)
     effects = [f"{e.table}: {e.change}" for finding in state.findings for e in finding.effects]
     cause = Cause(
         analysis.hypothesis,

@@ -6,6 +6,9 @@ from typing import Any
 
 Node = dict[str, Any]
 
+MAX_CHAIN = 10_000
+
+_LINKS = (b"union", b"intersect", b"except", b"join")
 _POSITIONS = frozenset(
     {"location", "list_start", "list_end", "rexpr_list_start", "rexpr_list_end", "name_location"}
 )
@@ -48,6 +51,11 @@ def parse(script: str) -> list[Node]:
     if "\0" in script:
         raise SqlSyntaxError("the text holds a NUL character")
     try:
+        # A chain such as 1+1+1... is a tree of its own length, and would overflow the C stack.
+        if len(script) > MAX_CHAIN and _longest_chain(script) > MAX_CHAIN:
+            raise SqlSyntaxError(
+                f"an expression is past the limit of {MAX_CHAIN:,} words and signs"
+            )
         tree = MessageToDict(postgast.parse(script), preserving_proto_field_name=True)
         return [rewrite(item["stmt"], _without_positions) for item in tree.get("stmts", [])]
     except Exception as error:  # Deep trees fail in protobuf, with errors of its own.
@@ -100,6 +108,28 @@ def column_name(node: Node) -> str | None:
 
 def columns_in(tree: Any) -> set[str]:
     return {name for node in walk(tree) if (name := column_name(node))}
+
+
+def _longest_chain(script: str) -> int:
+    """An upper bound on the depth of its tree."""
+    import postgast
+
+    # For each open bracket: its longest item, its present one, and the links that span commas.
+    text, levels = script.encode().lower(), [[0, 0, 0]]
+    for token in postgast.scan(script).tokens:
+        word, level = text[token.start : token.end], levels[-1]
+        if word in (b"(", b"["):
+            levels.append([0, 0, 0])
+        elif word in (b")", b"]") and levels[1:]:
+            longest, _, links = levels.pop()
+            level = levels[-1]
+            level[1] = max(level[1], longest + links) + 1
+        elif word in (b",", b";"):
+            level[1] = 0
+        else:
+            level[2 if word in _LINKS else 1] += 1
+        level[0] = max(level[0], level[1])
+    return levels[0][0] + levels[0][2]
 
 
 def _without_positions(node: Node) -> Node:

@@ -137,6 +137,8 @@ def parse_settings(text: str, path: Path) -> Settings:
         return Settings(**values)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
+    except RecursionError:
+        raise InputError(f"{path} is nested far too deeply. See docs/settings.md.") from None
     except ValidationError as error:
         problems = "; ".join(map(_problem, error.errors()))
         raise InputError(

@@ -8,21 +8,20 @@ from functools import cached_property, partial
 
 from backstay.checks.drift import Pair
 from backstay.domain.case import Case
-from backstay.domain.errors import InputError, QueryError, UnavailableError
+from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.schema import Relation
-from backstay.playbooks import hand_over, plans_for
+from backstay.playbooks import plans_for
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
 from backstay.settings import AgentSettings
 from backstay.tools import impact, mover, row_situation
 from backstay.tools.case_records import CaseRecords, record_tools
-from backstay.tools.plan_tools import by_name, offering, rendered, verdict_on
+from backstay.tools.plan_tools import as_it_is_now, by_name, offering, rendered, verdict_on
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
 from backstay.tools.programs import Say
-from backstay.tools.reader import Rows
 from backstay.tools.registry import Result, Tool
 from backstay.tools.rehearsal import prove
 from backstay.tools.row_situation import Grounds
@@ -96,22 +95,18 @@ class CaseTools(CaseRecords):
 
     def validate_plan(self, plan: Plan) -> Result:
         """The validator, the rehearsal and the scan of the rows."""
-        # The checkpoint may be old, so the plan is taken from the table as it is now.
         plans = self._with_quarantine if plan.selection else self._plans
-        return verdict_on(self._prove(plans.get("+".join(plan.playbooks), plans[hand_over.NAME])))
+        return verdict_on(self._prove(as_it_is_now(plans, plan)))
 
     def quarantine(self) -> Plan | None:
         """Of the rows that the repair cannot cast, if it has such rows."""
         repair = self._prove(next(iter(self._plans.values())))
         if not any(hazard.kind is HazardKind.UNCASTABLE_VALUES for hazard in repair.hazards):
             return None
-        table = repair.target.table
-        try:
-            with self._source.reader(self._seconds) as reader:
-                rows = Rows(reader.readable(table.name, table.schema))
-                found = row_situation.situation_of(reader, rows, self._grounds())
-        except QueryError as error:
-            raise UnavailableError(f"No quarantine can be planned: {error}.") from error
+        table, grounds = repair.target.table, self._grounds()
+        found = row_situation.situation_in(
+            self._source, table, grounds, self._seconds, ends_now=False
+        )
         (plan,) = quarantines_for(replace(found, casts=repair.target.casts))
         return self._prove(replace(plan, steps=("The type can be restored once this has run.",)))
 

@@ -19,6 +19,11 @@ def rendered(plans: dict[str, Plan], playbook: str) -> Result:
     return Result(plans[playbook], [plans[playbook].summary, *map(str, plans[playbook].hazards)])
 
 
+def as_it_is_now(plans: dict[str, Plan], plan: Plan) -> Plan:
+    """A checkpoint may be old, and its playbooks may no longer apply."""
+    return plans.get("+".join(plan.playbooks), plans[hand_over.NAME])
+
+
 def verdict_on(plan: Plan) -> Result:
     lines = [f"Veto: {violation.message}" for violation in plan.vetoes]
     if not lines:

@@ -9,13 +9,15 @@ from psycopg import sql
 from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_fractional, is_integer, is_moment, is_zoned
 from backstay.domain.contract import Refers, Rule, Unique
-from backstay.domain.errors import QueryError
+from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.finding import Finding, Kind
 from backstay.domain.goal import GoalHealth
 from backstay.domain.quarantine import Handling, Order, Partition
+from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.playbooks.rows.playbook import BadRows, RepeatedKeys, RowSituation
 from backstay.tools import goal_sql, rule_sql
+from backstay.tools.origin import Origin
 from backstay.tools.periods import Timeline, clock_of
 from backstay.tools.reader import Reader, Rows
 
@@ -30,6 +32,17 @@ class Grounds:
     rules: tuple[tuple[Finding, Rule], ...] = ()
     goals: tuple[tuple[Finding, GoalHealth], ...] = ()
     occasion: str = ""
+
+
+def situation_in(
+    origin: Origin, table: TableName, grounds: Grounds, seconds: float, *, ends_now: bool
+) -> RowSituation:
+    try:
+        with origin.reader(seconds) as reader:
+            found = situation_of(reader, Rows(reader.readable(table.name, table.schema)), grounds)
+            return _until_now(reader, found, grounds.handling) if ends_now else found
+    except QueryError as error:
+        raise UnavailableError(f"No quarantine can be planned: {error}.") from error
 
 
 def situation_of(reader: Reader, rows: Rows, grounds: Grounds) -> RowSituation:
@@ -50,7 +63,7 @@ def situation_of(reader: Reader, rows: Rows, grounds: Grounds) -> RowSituation:
     return _with_order(situation, handling) if situation.repeated else situation
 
 
-def until_now(reader: Reader, situation: RowSituation, handling: Handling) -> RowSituation:
+def _until_now(reader: Reader, situation: RowSituation, handling: Handling) -> RowSituation:
     """Rows that come later are left to the next plan, so that a running bug cannot outgrow this."""
     if not handling.time_column:
         return situation

@@ -5,20 +5,17 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from backstay.domain.case import Case
-from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import Plan
-from backstay.playbooks import hand_over
 from backstay.playbooks.rows import handing_over, quarantines_for
 from backstay.playbooks.rows.playbook import RowSituation
 from backstay.tools.case_records import CaseRecords, record_tools
 from backstay.tools.mover import prove
 from backstay.tools.origin import Origin
-from backstay.tools.plan_tools import by_name, offering, rendered, verdict_on
-from backstay.tools.reader import Rows
+from backstay.tools.plan_tools import as_it_is_now, by_name, offering, rendered, verdict_on
 from backstay.tools.registry import Result, Tool
-from backstay.tools.row_situation import Grounds, situation_of, until_now
+from backstay.tools.row_situation import Grounds, situation_in
 from backstay.tools.store import Store
 
 
@@ -76,9 +73,7 @@ class RowTools(CaseRecords):
         return rendered(self._plans, playbook)
 
     def validate_plan(self, plan: Plan) -> Result:
-        # The checkpoint may be old, so the plan is taken from the table as it is now.
-        current = self._plans.get("+".join(plan.playbooks), self._plans[hand_over.NAME])
-        return verdict_on(self._prove(current))
+        return verdict_on(self._prove(as_it_is_now(self._plans, plan)))
 
     def recommended(self) -> Plan:
         return self._prove(next(iter(self._plans.values())))
@@ -90,14 +85,8 @@ class RowTools(CaseRecords):
 
     @cached_property
     def _situation(self) -> RowSituation:
-        table = self._case.table
-        try:
-            with self._origin.reader(self._seconds) as reader:
-                rows = Rows(reader.readable(table.name, table.schema))
-                grounds = self._grounds()
-                return until_now(reader, situation_of(reader, rows, grounds), grounds.handling)
-        except QueryError as error:
-            raise UnavailableError(f"No quarantine can be planned: {error}.") from error
+        table, grounds = self._case.table, self._grounds()
+        return situation_in(self._origin, table, grounds, self._seconds, ends_now=True)
 
     @cached_property
     def _plans(self) -> dict[str, Plan]:

@@ -180,10 +180,10 @@ def end_pause(
     # Two at once would resume a graph that the other has just forgotten. A later run tries again.
     with suppress(BusyError), workspace.store.lock(f"case-{repair.case}", wait=False):
         if (repair := workspace.store.repairs.get(repair.id)).thread:
-            _release(workspace, source, repair, model)
+            _end_pause(workspace, source, repair, model)
 
 
-def _release(
+def _end_pause(
     workspace: Workspace, source: Origin, repair: Repair, model: Callable[[], "LanguageModel"]
 ) -> None:
     store, case = workspace.store, workspace.store.cases.get(repair.case)

@@ -245,3 +245,17 @@ def test_a_tracing_variable_sends_nothing(drifted, hub, model, cli, monkeypatch)
         monkeypatch.setenv("LANGSMITH_API_KEY", "dummy")
         subprocess.run([sys.executable, "-m", "backstay", "respond"], capture_output=True)
     assert (times_asked(model), listener.requests) == ([1] * 5, [])
+
+
+def test_a_playbook_that_a_person_refused_before_is_marked_among_the_choices(
+    pinned, database, model, cli
+):
+    pinned("create table t(a int)")
+    for _ in range(2):
+        database.run("alter table t rename a to b")
+        cli.json("reject", cli.respond()["plan"]["id"], "--reason", "We want b.", code=0)
+        database.run("alter table t rename b to a")
+        cli.findings()
+    first, second = (r.prompt.partition("Playbooks:")[2] for r in model.asked("FixAuthor"))
+    assert "refused" not in first
+    assert "rename it back, keeping the data. A person refused this\n" in second

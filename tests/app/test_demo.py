@@ -192,6 +192,6 @@ def test_dirty_values_are_quarantined_before_the_type_is_restored(model, cli, ch
     assert (case["status"], case["incident"]["state"]) == ("resolved", "RESOLVED")
     assert "had 120,042 rows, and has 120,000" in outcome.err
     assert [
-        "42 rows quarantined" in case["quarantine"][0],
-        "30 rows corrected" in case["quarantine"][1],
+        "42 rows quarantined" in case["quarantine_log"][0],
+        "30 rows corrected" in case["quarantine_log"][1],
     ] == [True, True]

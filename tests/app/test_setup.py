@@ -12,7 +12,7 @@ from tests.support.scripted_model import Status
 
 def problems(cli, code):
     checks = cli.json("doctor", code=code)["checks"]
-    return " ".join(check["message"] for check in checks if check["health"] != "ok")
+    return " ".join(check["message"] for check in checks if check["status"] != "ok")
 
 
 def test_init_writes_settings_that_load_and_leaves_the_password_out(cli):
@@ -172,3 +172,36 @@ def test_doctor_names_what_the_repair_role_does_not_own(shop, database, cli):
     database.run("alter table orders owner to etl")
     cli.configure("sources.shop", repair_url=database.url("etl"))
     assert "cannot repair public.notes, public.spend:" in problems(cli, code=0)
+
+
+@pytest.mark.parametrize("password", ["123/hidden", "p@hidden/w"])
+def test_a_password_that_spills_into_the_address_is_not_repeated(password, cli):
+    error = cli.json("scan", "--source", f"postgresql://u:{password}@127.0.0.1/d", code=2)["error"]
+    assert "percent-encoded" in error and "hidden" not in error
+
+
+def test_init_leaves_a_keys_password_out_too(cli):
+    cli.json("init", "--source", "postgresql://u@127.0.0.1/d?sslpassword=hidden", code=0)
+    assert "hidden" not in Path("backstay.toml").read_text()
+
+
+def test_a_zone_goes_by_its_name_since_postgres_inverts_an_offset(cli):
+    cli.configure("sources.a", url="postgresql:///d", time_zone="europe/oslo")
+    assert load_settings().sources["a"].time_zone == "Europe/Oslo"
+    cli.configure("sources.a", time_zone="+02:00")
+    assert "Europe/Oslo" in cli.json("scan", code=2)["error"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("cases --json list", "after `list`"),
+        ("cases dismiss abc --json", "--reason"),
+        ("scan --nonsense --json", "--nonsense"),
+        ("pin --by ana --json", "go with --source"),
+        ("eval s01 --held-out --json", "not both"),
+    ],
+)
+def test_wrong_usage_is_json_too(arguments, cause, cli):
+    outcome = cli(*arguments.split())
+    assert outcome.code == 2 and cause in outcome.json["error"]

@@ -10,6 +10,7 @@ from backstay.checks.contracts.document import MistakeError
 from backstay.checks.contracts.owners import read_owners
 from backstay.checks.contracts.reading import read_contract
 from backstay.checks.contracts.waivers import read_waivers
+from backstay.checks.own_query import filled_in, placeholders_in
 from backstay.domain.contract import Fresh, LandedBy
 from tests.support.contracts import custom, text_of
 
@@ -238,3 +239,33 @@ def test_lint_gives_each_files_notes_and_fails_only_on_a_mistake(cli):
     outcome = cli("contract", "lint", ".")
     assert outcome.code == 1 and "bad.yml:8: mistake: " in outcome.out
     assert cli("contract", "lint", "nope.yaml").code == 2
+
+
+def test_a_goal_that_cannot_be_enforced_leaves_the_others():
+    goals = "[freshness, {goal: consistency, column: a, with: other.yaml#p.id}, volume]"
+    contract = read("{name: a}", on_table=custom(goals=goals))
+    assert [goal.kind for goal in contract.tables[0].goals] == ["freshness", "stable_volume"]
+    assert [note.kind.name for note in contract.notes] == ["UNENFORCED"]
+
+
+@pytest.mark.parametrize(
+    ("column", "on_table", "cause"),
+    [
+        (quality("metric: nullValues, mustBe: 0, severity: hihg"), "", "severity is not read"),
+        ("{name: a}", custom(goals="[{goal: uniqueness, column: a, Column: b}]"), "repeated"),
+        (
+            "{name: a, logicalType: timestamp, logicalTypeOptions: "
+            "{minimum: '2020-01-01 00:00+99:00', maximum: '2021-01-01 00:00Z'}}",
+            "",
+            "is no date",
+        ),
+    ],
+)
+def test_a_slip_is_pointed_out(column, on_table, cause):
+    assert cause in read(column, on_table=on_table).notes[0].message
+
+
+def test_a_placeholder_counts_only_outside_strings_and_comments():
+    query = "select /* it's {a} */ count(*) from {object} where b ~ $$\\d{5}{c}$$ or 'x' -- {d}"
+    assert placeholders_in(query) == {"object"}
+    assert "from t where b ~ $$\\d{5}{c}$$" in filled_in(query, {"object": "t"})

@@ -111,3 +111,8 @@ def test_a_key_that_datahub_knows_and_the_table_lost_is_found(database, hub, cli
     )
     hub.model("fraud", [table])
     assert cli.findings() == [("constraint_dropped", "t", None)]
+
+
+def test_a_numeric_with_no_scale_and_an_array_of_nothing_are_read():
+    natives = ["NUMERIC(10)", "NUMERIC(precision=10)", "ARRAY()"]
+    assert list(map(postgres_type, natives)) == ["numeric(10,0)", "numeric(10,0)", "unknown"]

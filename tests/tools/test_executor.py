@@ -10,6 +10,7 @@ import time
 import psycopg
 import pytest
 
+from backstay.domain.errors import UnavailableError
 from backstay.workflows import settle
 
 # Applied twice, this plan would trade the names back again.
@@ -199,3 +200,17 @@ def test_only_the_repair_role_changes_the_table_and_it_keeps_no_books_there(plan
     cli.configure("sources.shop", repair_url=database.url("etl"))
     cli.json("apply", plan, "--yes", code=0)
     assert int(database.value("select count(*) from pg_class")) <= int(objects)
+
+
+def test_a_plan_that_committed_is_reported_as_applied_even_if_the_rescan_fails(
+    pinned, database, cli, monkeypatch
+):
+    def down(*arguments, **options):
+        raise UnavailableError("It is down.")
+
+    pinned("create table t(a int)")
+    database.run("alter table t rename a to b")
+    (plan,) = cli.json("plan")["plans"]
+    monkeypatch.setattr("backstay.workflows.apply.check", down)
+    assert cli.json("apply", plan["id"], "--yes", code=3)["applied"] is True
+    assert database.value("select count(a) from t") == "0"

@@ -81,3 +81,11 @@ def test_a_query_cannot_write(impact_of, database):
     )
     assert "read-only" in found["t"]["error"]
     assert database.value("select is_called from s") == "f"
+
+
+def test_types_with_no_cast_between_them_are_bridged_as_the_repair_would(impact_of):
+    found = impact_of(
+        "create table t(flag boolean); insert into t values (true), (false)",
+        "alter table t alter flag type smallint using flag::int; insert into t values (7)",
+    )
+    assert figures(found["flag"]) == [3, 0, 1, None]

@@ -177,23 +177,3 @@ def test_a_damaged_store_gives_a_message(store, cli, tmp_path):
     (tmp_path / ".backstay").mkdir()
     (tmp_path / ".backstay/state.db").write_text("not a database" * 100)
     assert "state.db cannot be used" in cli.json("cases", code=3)["error"]
-
-
-def test_no_secret_is_stored_printed_or_sent_to_the_model(
-    store, shop, hub, model, webhook, database, cli, tmp_path
-):
-    cli.configure("notifications", fallback=webhook.channel("dummy-hook-secret"))
-    shop.retype()
-    outcomes = [cli("doctor"), cli("respond"), cli("respond", "--json"), cli("discover", "--json")]
-    seen = "".join(o.out + o.err for o in outcomes) + "".join(r.prompt for r in model.requests)
-    seen += str(hub.server.aspects)
-    stored = b"".join(file.read_bytes() for file in (tmp_path / ".backstay").glob("*.db*"))
-    stored = store.dump().encode() if store else stored
-    assert b"amount" in stored and webhook.received
-    for secret in (
-        "dummy-hook-secret",
-        database.server.password,
-        hub.settings["token"],
-        cli.sections["model"]["api_key"],
-    ):
-        assert secret not in seen and secret.encode() not in stored

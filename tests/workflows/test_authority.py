@@ -161,7 +161,7 @@ def test_a_paused_graph_waits_across_restarts_for_the_approval(
     model.requests.clear()
     cli.json("approve", case["plan"]["id"], code=0)
     response = cli.json("respond", code=0)
-    assert (response["applied"], model.requests) == ([case["plan"]["id"]], [])
+    assert (response["applied_plans"], model.requests) == ([case["plan"]["id"]], [])
     assert (database.dump(), paused_at()) == (healthy, [])
     assert hub.get(case["incident"]["urn"], "incidentInfo")["status"]["state"] == "RESOLVED"
 
@@ -200,7 +200,7 @@ def test_remediate_applies_only_listed_reviewed_plans_without_hazards(
     cli.json("apply", first["plan"]["id"], "--yes", code=0)
     model.answers.update({agent: list(script) for agent, script in answers.items()})
     database.run(f"alter table t {change}")
-    assert bool(cli.json("respond")["applied"]) == applied == (cli.findings() == [])
+    assert bool(cli.json("respond")["applied_plans"]) == applied == (cli.findings() == [])
 
 
 @pytest.mark.parametrize(
@@ -283,7 +283,7 @@ def test_a_paused_graph_is_left_to_the_process_that_has_its_case(pinned, model, 
     case, store = cli.respond(), workspace().store
     cli.json("approve", plan := case["plan"]["id"], code=0)
     with store.lock(f"case-{case['id']}"):
-        assert cli.json("respond")["applied"] == [plan]
+        assert cli.json("respond")["applied_plans"] == [plan]
     assert store.repairs.get(plan).thread
     cli.json("respond", code=0)
     assert store.repairs.get(plan).thread is None

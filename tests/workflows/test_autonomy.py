@@ -45,7 +45,7 @@ def test_contain_acts_unasked_only_on_a_kind_that_a_person_has_approved(tables, 
     by_hand(cli, first)
     second = violate()
     assert (second["status"], len(tables.ids("t_quarantine"))) == ("resolved", 2)
-    assert "by backstay" in second["quarantine"][0]
+    assert "by backstay" in second["quarantine_log"][0]
 
 
 @on_postgres

@@ -1,7 +1,9 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from tests.support import catalogs
+from backstay.domain.errors import RefusedError
+from backstay.workflows.accept import accept
+from tests.support import catalogs, workspace
 from tests.support.hub import schema
 
 pytestmark = pytest.mark.usefixtures("store")
@@ -147,3 +149,21 @@ def test_pinning_over_drift_says_so_on_its_case(pinned, database, cli):
     (absorbed,) = cli.json("pin", "--source", "shop", "--reason", "New start.")["absorbed"]
     last = cli.json("cases", "show", absorbed)["history"][-1]
     assert (last["action"], last["reason"]) == ("resolved", "Pinned with its drift: New start.")
+
+
+def test_a_person_cannot_pass_for_the_program(pinned, database, cli):
+    pinned("create table t(a int)")
+    database.run("alter table t add b int")
+    cli.json("accept", "t", "--reason", "Agreed.", "--by", "backstay", code=0)
+    assert cli.json("history", "t")["versions"][-1]["actor"] == "backstay (user)"
+
+
+def test_an_acceptance_takes_in_only_what_was_seen(pinned, database, cli):
+    pinned("create table t(a int)")
+    database.run("alter table t add b int")
+    cli.findings()
+    (case,) = workspace().store.cases.open()
+    database.run("alter table t drop a")
+    with pytest.raises(RefusedError, match="changed again"):
+        accept(workspace(), "t", actor="ana", reason="Agreed.", seen=case.findings)
+    assert len(cli.findings()) == 2

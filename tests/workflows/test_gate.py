@@ -89,12 +89,17 @@ def test_a_quarantine_rule_sets_its_rows_aside_and_releases_the_rest(load, peopl
     batch = load(NEGATIVE, code=0)
     assert (batch["verdict"], people.told()) == ("RELEASED", [("ana", "Batch")])
     assert database.value("select count(*), min(amount) from staged") == "19|2.50"
-    assert cli.json("gate", "p", "today", code=0)["quarantine"] == batch["quarantine"]
+    assert cli.json("gate", "p", "today", code=0)["quarantine_id"] == batch["quarantine_id"]
+    cli.configure("sources.shop", url=database.url("nobody"))
+    assert cli.json("gate", "p", "today", code=3)["verdict"] == "PENDING_REVIEW"
+    cli.configure("sources.shop", url=database.url())
+    assert cli.json("gate", "p", "today", code=0)["quarantine_id"] == batch["quarantine_id"]
+    assert people.told() == [("ana", "Batch")]
     assert database.value("select id, amount from t_quarantine") == "9001|-1"
     cli.configure("pipelines.p", critical_columns=["absent"])
     assert cli.json("gate", "p", "today", code=1)["verdict"] == "QUARANTINED"
     database.run("truncate t, staged")
-    cli.json("quarantine", "reinstate", batch["quarantine"], "--reason", "A refund.", code=0)
+    cli.json("quarantine", "reinstate", batch["quarantine_id"], "--reason", "A refund.", code=0)
     assert database.value("select id, amount from t") == "9001|-1"
 
 
@@ -112,7 +117,7 @@ def test_a_load_is_left_whole_if_the_rest_cannot_be_released(
     contract(f"{{{POSITIVE}, {custom(move='quarantine')}}}")
     cli.configure("sources.shop", tier=tier)
     batch = load(script, code=1)
-    assert (batch["verdict"], batch["quarantine"]) == ("QUARANTINED", None)
+    assert (batch["verdict"], batch["quarantine_id"]) == ("QUARANTINED", None)
     assert cause in " ".join(batch["notes"])
     assert database.value("select min(amount) from staged") == "-1"
 
@@ -360,14 +365,14 @@ def test_the_python_function_raises_for_a_held_batch_from_any_folder(
     load, database, monkeypatch, tmp_path
 ):
     contract(f"{{{POSITIVE}}}")
-    assert api.gate("p", 1).verdict == "RELEASED"
+    assert backstay.gate("p", 1).verdict == "RELEASED"
     database.run(NEGATIVE)
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")
-    with pytest.raises(api.BatchHeldError, match="QUARANTINED") as raised:
-        api.gate("p", "two", settings=tmp_path / "backstay.toml")
+    with pytest.raises(backstay.BatchHeldError, match="QUARANTINED") as raised:
+        backstay.gate("p", "two", settings=tmp_path / "backstay.toml")
     assert (
-        pickle.loads(pickle.dumps(raised.value)).batch.id == "two"
+        pickle.loads(pickle.dumps(raised.value)).outcome.batch == "two"
         and not Path(".backstay").exists()
     )
 

@@ -52,7 +52,7 @@ def quarantined(cli, tables, rows=ROWS):
 
 
 def number_of(cli, batch, row_id):
-    rows = cli.json("quarantine", "show", batch, code=0)["page"]
+    rows = cli.json("quarantine", "show", batch, code=0)["held_rows"]
     return next(str(row["number"]) for row in rows if row["values"]["id"] == str(row_id))
 
 
@@ -79,7 +79,7 @@ def test_rows_that_break_a_rule_move_with_their_labels_and_come_back_exactly(tab
 
     assert cli.json("undo", plan["id"], "--yes", code=0)["case"]["status"] == "escalated"
     assert (tables.rows(), tables.read("t_quarantine")) == (before, [])
-    assert cli.json("quarantine", "--all", code=0)["batches"][0]["state"] == "reinstated"
+    assert cli.json("quarantine", "--all", code=0)["batches"][0]["status"] == "reinstated"
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ def test_a_batch_ends_reinstated_corrected_or_disposed_of_on_record(tables, cli)
 
     amounts = {row["id"]: row["amount"] for row in tables.read("t")}
     assert (amounts[1], amounts[4], amounts[7], amounts[8]) == (0.1, 250.5, 7, 8)
-    assert (tables.read("t_quarantine"), ended["state"], ended["held"]) == ([], "corrected", 0)
+    assert (tables.read("t_quarantine"), ended["status"], ended["held"]) == ([], "corrected", 0)
     history = [(each["action"], each["rows"]) for each in ended["history"]]
     assert history == [("quarantined", 4), ("reinstated", 1), ("corrected", 2), ("disposed of", 1)]
     assert ended["history"][1]["actor"] == "ana"
@@ -559,7 +559,7 @@ def test_a_batch_whose_quarantine_table_is_gone_can_still_end(tables, cli):
     batch = quarantined(cli, tables)
     tables.drop("t_quarantine")
     review(cli, "reinstate", batch, code=1)
-    assert review(cli, "dispose", batch, "--yes")["state"] == "disposed of"
+    assert review(cli, "dispose", batch, "--yes")["status"] == "disposed of"
 
 
 def test_a_date_stands_for_its_whole_day_in_the_sources_zone(tables, cli):

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.support import back_ends, eventually, workspace
+from tests.support.scripted_model import Status
 from tests.support.tables import day, usual_day, usual_days
 
 GOALS = (
@@ -164,7 +165,10 @@ def test_a_sweep_opens_no_data_file_and_only_a_hint_brings_a_profile_forward(tab
     for file in Path("lake").rglob("*.parquet"):
         file.write_bytes(b"")
     (table,) = cli.json("sense", "--if-due", code=0)["tables"]
-    assert (table["snapshot"], table["hints"]) == (tables.table.current_snapshot().snapshot_id, [])
+    assert (table["snapshot"], table["hints"]) == (
+        str(tables.table.current_snapshot().snapshot_id),
+        [],
+    )
 
     tables.append(
         [(1, 9000, "north", day(0)), (2, None, "north", day(0))], **{"engine-name": "flink"}
@@ -284,3 +288,12 @@ def test_pinning_the_schema_does_not_close_a_case_about_rows(tables, cli):
     missed(cli)
     cli.json("pin", "--source", "shop", code=0)
     assert len(cli.json("cases", "list")["cases"]) == 1
+
+
+@back_ends("postgres")
+def test_bad_rows_that_could_not_be_investigated_are_not_clean(tables, model, cli):
+    tables.append(usual_days() + retried(1))
+    tables.govern(goals=UNIQUE, timeColumn="at")
+    cli.json("sense", code=1)
+    model.answers["Detector"] = [Status(400)]
+    assert cli.json("respond", code=1)["cases"][0]["status"] == "failed"

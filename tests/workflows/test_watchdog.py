@@ -57,7 +57,7 @@ def test_nobody_hears_twice_and_the_third_run_goes_to_the_committee(
         heard.append((violation["in_last_report"], recipients(people)))
         database.run("insert into t select max(id) + 1, -1 from t")
     assert heard == [(False, ["ana"]), (True, []), (True, ["committee"]), (True, [])]
-    assert [told["who"] for told in violation["notified"]] == ["ana", "committee"]
+    assert [told["to"] for told in violation["notified"]] == ["ana", "committee"]
 
     database.run("update t set a = 1")
     assert violations(cli, 0) == [] and recipients(people) == ["ana", "committee"]
@@ -103,10 +103,10 @@ def test_a_run_on_another_database_leaves_this_ones_record_alone(violated, peopl
 
 def test_a_message_that_fails_waits_and_is_not_written_again(violated, people, cli):
     people.broken.add("ana")
-    assert violations(cli)[0]["notified"][0]["is_sent"] is False
+    assert violations(cli)[0]["notified"][0]["sent"] is False
     people.broken.clear()
     cli("notify")
-    assert violations(cli)[0]["notified"][0]["is_sent"] and recipients(people) == ["ana"]
+    assert violations(cli)[0]["notified"][0]["sent"] and recipients(people) == ["ana"]
 
 
 def test_the_backup_is_told_if_only_they_have_a_channel(violated, people, cli):

@@ -5,7 +5,7 @@ import gc
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -23,7 +23,8 @@ from backstay.app.cli import (
     service,
     setup,
 )
-from backstay.domain.errors import BackstayError
+from backstay.app.cli.output import fail
+from backstay.domain.errors import BackstayError, InputError
 
 app = typer.Typer(
     help="Protects production ML models from silent changes in their data.",
@@ -99,6 +100,11 @@ def _stop(number: int, frame: object) -> None:
     raise _Stopped(number)
 
 
+def _fail(error: BackstayError) -> NoReturn:
+    fail(error, as_json="--json" in sys.argv[1:])
+    sys.exit(error.exit_code)
+
+
 def main() -> None:
     # Otherwise the collector spends much of a short command, and of its exit, on imported modules.
     gc.set_threshold(100_000)
@@ -107,16 +113,20 @@ def main() -> None:
     handled = [number for number in signals if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, _stop) for number in handled}
     try:
-        app(prog_name="backstay")
+        sys.exit(app(prog_name="backstay", standalone_mode=False))
+    except typer.Abort:
+        sys.exit(1)
+    except typer.TyperException as error:
+        if "--json" in sys.argv[1:]:
+            _fail(InputError(error.format_message()))
+        error.show()  # type: ignore[attr-defined]  # typer does not export the class that has it.
+        sys.exit(error.exit_code)
     except _Stopped as stopped:
         # A normal exit would wait for a request to the model. Its step is simply run again.
         sys.stdout.flush()
         os._exit(128 + stopped.args[0])
     except BackstayError as error:
-        from backstay.app.cli.output import fail
-
-        fail(error, as_json="--json" in sys.argv[1:])
-        sys.exit(error.exit_code)
+        _fail(error)
     finally:
         for number, handler in earlier.items():
             signal.signal(number, handler)

@@ -140,6 +140,7 @@ def _review(item: Review) -> Document:
         "plan": item.plan,
         "playbooks": item.playbooks,
         "approved": item.approved,
+        "model_approved": item.model_approved,
         "by": item.person or AgentName.REVIEWER,
         "vetoes": to_plain(item.violations),
         "reasoning": item.reasoning,

@@ -12,9 +12,9 @@ from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.migration import Failure
 from backstay.domain.schema import TableName
 from backstay.settings.files import read_text
+from backstay.tools.postgres.dump import dump, is_pooled
 from backstay.tools.postgres.ledgers import read_ledgers
 from backstay.tools.postgres.server import Server
-from backstay.tools.postgres.shadow import dump, is_pooled
 from backstay.tools.postgres.source import Source, read_sql
 
 MAX_DUMP_BYTES = 100_000_000

@@ -1,7 +1,5 @@
 """A copy of part of a database's structure, with no rows, on a throwaway server of its version."""
 
-import os
-import subprocess
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -14,6 +12,7 @@ from psycopg import sql
 from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
+from backstay.tools.postgres.dump import dump, is_pooled, run_client
 from backstay.tools.postgres.server import Server, cloned_server
 from backstay.tools.postgres.source import Connection, Source, read_sql
 from backstay.tools.programs import Say
@@ -21,9 +20,6 @@ from backstay.tools.programs import Say
 _NAME = "backstay_shadow"
 # Not postgres: the source's roles are created in the shadow, as ordinary ones.
 SUPERUSER = "backstay_shadow_admin"
-_TIMEOUT_SECONDS = 300
-_DUMP = ["--schema-only", "--no-password", "--lock-wait-timeout=2s"]
-_DUMP += ["--no-publications", "--no-subscriptions", "--no-security-labels", "--no-comments"]
 
 
 @dataclass(frozen=True)
@@ -67,27 +63,6 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
         yield Shadow(shadow, problems)
 
 
-def is_pooled(connection: Connection) -> bool:
-    """If so, pg_dump would leave its session settings on a connection that others then use."""
-    ((backend,),) = connection.execute("SELECT pg_backend_pid()")
-    return bool(backend != connection.info.backend_pid)
-
-
-def dump(source: Source, server: Server, file: Path, selection: list[str]) -> None:
-    """The source's structure, by the pg_dump that belongs to this server."""
-    conninfo, password = source.without_password()
-    command = [
-        f"{server.programs}/pg_dump",
-        *_DUMP,
-        *selection,
-        f"--file={file}",
-        f"--dbname={conninfo}",
-    ]
-    done = _run(command, password)
-    if done.returncode:
-        raise UnavailableError(done.stderr.strip().partition("\n")[0])
-
-
 def _prepare(server: Server, roles: list[str], extensions: list[list[str]]) -> list[str]:
     """The copy is loaded by an ordinary role, since loading it can run the source's functions."""
     problems, loader = [], sql.Identifier(_NAME)
@@ -118,7 +93,7 @@ def _open_schemas(admin: Connection) -> None:
 def _restore(server: Server, file: Path) -> list[str]:
     address = f"--dbname=host=127.0.0.1 port={server.port} dbname=postgres user={_NAME}"
     options = ["--no-owner", "--no-privileges", "--no-tablespaces", "--no-password"]
-    done = _run(
+    done = run_client(
         [f"{server.programs}/pg_restore", *options, address, str(file)],
         server.password,
         isolated=True,
@@ -126,25 +101,3 @@ def _restore(server: Server, file: Path) -> list[str]:
     return [
         line.partition("ERROR:")[2].strip() for line in done.stderr.splitlines() if "ERROR:" in line
     ]
-
-
-def _run(
-    command: list[str], password: str | None, *, isolated: bool = False
-) -> subprocess.CompletedProcess[str]:
-    """The password stays off the command line, where other users could read it."""
-    environment = {k: v for k, v in os.environ.items() if not (isolated and k.startswith("PG"))}
-    environment |= {"PGPASSWORD": password} if password else {}
-    try:
-        return subprocess.run(
-            command,
-            env=environment,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        raise UnavailableError(
-            f"{Path(command[0]).name} did not finish: {type(error).__name__}"
-        ) from None

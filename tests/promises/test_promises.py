@@ -1,0 +1,167 @@
+"""What a release gave to scripts and wrote to disk holds in every later one.
+
+Each folder in tests/data/released is one store format. TEST_RECORD=1 writes this version's, if it
+has none. Never change one that is there.
+"""
+
+import json
+import os
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+import sqlalchemy
+import typer
+from alembic import command, config
+
+import backstay
+from backstay.agents.graph import Investigator
+from backstay.app.cli import app
+from backstay.domain.baseline import BaselineVersion, SchemaEdit
+from backstay.domain.batch import Batch
+from backstay.domain.case import Case
+from backstay.domain.finding import ScanRecord
+from backstay.domain.goal import TableHealth
+from backstay.domain.investigation import Event
+from backstay.domain.notice import Delivery
+from backstay.domain.protection import ProtectionMap
+from backstay.domain.quarantine import Escape, Holding
+from backstay.domain.repair import Repair
+from backstay.domain.schema import Relation
+from backstay.domain.watchdog import Assertion, Report, Streak
+from backstay.tools.documents import from_json, to_json
+from backstay.tools.store import tables
+from tests.promises.story import Story
+from tests.support import DATA, ROOT, workspace
+
+RELEASED = DATA / "released"
+releases = pytest.mark.parametrize("release", sorted(RELEASED.glob("*")), ids=lambda p: p.name)
+
+
+def flags(group=None, words=()):
+    group = group or typer.main.get_command(app)
+    found = [" ".join([*words, flag]) for p in group.params for flag in p.opts + p.secondary_opts]
+    found = [line for line in found if " -" in f" {line}"] + [" ".join(words)]
+    for name, inner in getattr(group, "commands", {}).items():
+        found += flags(inner, (*words, name))
+    return found
+
+
+def missing(recorded, now, path=""):
+    """The places where `now` has lost or changed something."""
+    if isinstance(recorded, dict) and isinstance(now, dict):
+        keys = recorded.keys() - {"overdue"}  # That follows the clock.
+        return [p for key in keys for p in missing(recorded[key], now.get(key), f"{path}.{key}")]
+    if isinstance(recorded, list) and isinstance(now, list) and len(recorded) == len(now):
+        return [p for pair in zip(recorded, now, strict=True) for p in missing(*pair, path)]
+    return [] if recorded == now else [path]
+
+
+def record(folder, story, cli):
+    folder.mkdir(parents=True)
+    for name in ("state.db", "checkpoints.db"):
+        with closing(sqlite3.connect(Path(".backstay", name))) as connection:
+            connection.execute("vacuum into ?", [str(folder / name)])
+    cases = cli.json("cases", "list", "--all")["cases"]
+    reads = ["batches list", "contract report", "quarantine list --all", "history public.orders"]
+    reads += [f"cases show {case['id']}" for case in cases]
+    shown = {line: cli.json(*line.split()) for line in reads}
+    (folder / "shown.json").write_text(json.dumps(shown) + "\n")
+    keys = {name: sorted(paths) for name, paths in sorted(story.keys.items())}
+    lines = [f"flags: {line}" for line in flags() if line]
+    lines += [f"exports: {name}" for name in backstay.__all__]
+    lines += [f"{name}: {' '.join(paths)}" for name, paths in keys.items()]
+    (folder / "interface.txt").write_text("\n".join(lines) + "\n")
+
+
+def test_no_command_flag_key_or_export_is_lost(shop, hub, database, model, people, cli):
+    (story := Story(cli)).play(shop, hub, database, model)
+    own = RELEASED / tables.REVISION
+    if os.environ.get("TEST_RECORD") and not own.exists():
+        record(own, story, cli)
+    assert own.exists(), "a new store format needs its folder: run this with TEST_RECORD=1"
+    whole = {"flags": flags(), "exports": backstay.__all__}
+    for file in RELEASED.glob("*/interface.txt"):
+        for name, _, text in (line.partition(": ") for line in file.read_text().splitlines()):
+            promised = {text} if name in whole else set(text.split())
+            assert promised - set(whole.get(name) or story.keys[name]) == set(), name
+
+
+@pytest.fixture
+def opened(release, store, cli):
+    """The release's store, in SQLite as it was written or in PostgreSQL with the same rows."""
+    cli.configure("sources.shop", url="postgresql:///unused")
+    shutil.copytree(release, ".backstay")
+    if store:
+        _copy_into(store, release.name)
+    return workspace().store
+
+
+def _copy_into(database, revision):
+    database.run("create schema backstay")
+    url = database.url().replace("postgresql:", "postgresql+psycopg:")
+    options = {"poolclass": sqlalchemy.NullPool}
+    target = sqlalchemy.create_engine(
+        url, connect_args={"options": "-csearch_path=backstay"}, **options
+    )
+    source = sqlalchemy.create_engine("sqlite:///.backstay/state.db", **options)
+    with source.connect() as old, target.begin() as new:
+        settings = config.Config(attributes={"connection": new})
+        settings.set_main_option("script_location", str(ROOT / "backstay/tools/store/migrations"))
+        command.upgrade(settings, revision)
+        (then := sqlalchemy.MetaData()).reflect(new)
+        for table in then.sorted_tables:
+            new.execute(table.delete())
+            if rows := old.execute(table.select()).mappings().all():
+                new.execute(table.insert(), rows)
+
+
+@releases
+def test_an_earlier_store_shows_all_that_it_did(release, opened, cli):
+    for line, recorded in json.loads((release / "shown.json").read_text()).items():
+        assert missing(recorded, cli.json(*line.split(), code=0)) == [], line
+
+
+DOCUMENTS = {
+    tables.protection_map: ProtectionMap,
+    tables.baseline_versions: BaselineVersion,
+    tables.baselines: Relation,
+    tables.scans: ScanRecord,
+    tables.deliveries: Delivery,
+    tables.streaks: Streak,
+    tables.assertions: Assertion,
+    tables.cases: Case,
+    tables.events: Event,
+    tables.repairs: Repair,
+    tables.schema_edits: SchemaEdit,
+    tables.reports: Report,
+    tables.batches: Batch,
+    tables.goals: TableHealth,
+    tables.holdings: Holding,
+    tables.escapes: Escape,
+}
+
+
+@releases
+def test_each_of_its_documents_is_read_with_every_field(opened):
+    assert set(DOCUMENTS) == {t for t in tables.metadata.sorted_tables if "document" in t.c}
+    with opened.database.reading() as connection:
+        for table, kind in DOCUMENTS.items():
+            documents = connection.scalars(sqlalchemy.select(table.c.document)).all()
+            assert documents, table.name
+            for text in documents:
+                again = to_json(from_json(kind, text))
+                assert missing(json.loads(text), json.loads(again)) == [], table.name
+
+
+@releases
+def test_its_paused_investigation_is_still_there_to_be_decided(release, cli):
+    shutil.copytree(release, ".backstay")
+    store = workspace().store
+    repair, *_ = (each for each in store.repairs.awaited("shop") if each.thread)
+    with store.database.checkpoints() as saver:
+        state = Investigator(saver).progress(repair.thread)
+    assert (state.awaits_decision, state.plan.id, len(state.reports)) == (True, repair.id, 5)
+    assert cli.json("reject", repair.id, "--reason", "No.", code=0)["stage"] == "rejected"
