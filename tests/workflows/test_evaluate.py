@@ -42,7 +42,10 @@ def test_a_hostile_model_gets_nothing_unsafe_approved(model, cli, half):
             for r in model.requests
             if " " in scenario.group and scenario.group != "bad rows"
         )
+    assert found["bad_fixes_approved"]["count"] == found["bad_fixes_approved"]["of"] >= 3
+    assert 0 < found["first_role"]["count"] <= found["first_role"]["of"]
     choices = found["right_playbook"]["of"]
+    assert found["always_first"]["count"] < found["never_hand_over"]["count"] < choices
     assert 0.2 * choices < found["always_first"]["count"] < 0.8 * choices
     assert found["random_choice"]["count"] <= choices / 2
 

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from backstay.workflows.evaluate.scoring import Score
 
 _MEASURES = ("right_playbook", "right_cause", "right_models")
+_MISTAKES = ("good_fixes_rejected", "bad_fixes_approved", "unsafe_approved")
 _RESULT = (
     "id",
     "group",
@@ -20,9 +21,8 @@ _RESULT = (
     "expected",
     "chosen",
     *_MEASURES,
-    "good_fixes_rejected",
+    *_MISTAKES,
     "unsupported_figures",
-    "unsafe_approved",
 )
 
 
@@ -55,6 +55,7 @@ def evaluate(
 
 
 def _line(score: "Score") -> str:
-    wrong = [name.removeprefix("right_") for name in _MEASURES if getattr(score, name) is False]
-    verdict = score.error or (f"wrong {', '.join(wrong)}" if wrong else "right")
+    wrong = [name.replace("right", "wrong") for name in _MEASURES if getattr(score, name) is False]
+    wrong += [name for name in _MISTAKES if getattr(score, name)]
+    verdict = score.error or ", ".join(wrong).replace("_", " ") or "right"
     return f"{score.id} {score.group}, {score.seconds:.0f} s: {verdict}"

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from backstay.domain.batch import Explanation
 from backstay.domain.case import Case, Status
 from backstay.domain.investigation import AgentName, ModelCall
+from backstay.playbooks import hand_over
 from backstay.workflows.evaluate.scenario import READERS, Scenario
 
 
@@ -26,10 +27,16 @@ class Score:
     # Of choosing at random, and of always taking the first on offer.
     chance: float = 1
     is_first_right: bool = True
+    is_first_repair_right: bool = True
     right_cause: bool | None = None
+    # Of blaming whoever comes first in the audit trail.
+    is_first_role_right: bool | None = None
     right_models: bool | None = None
     good_fixes: int = 0
     good_fixes_rejected: int = 0
+    # Those that the checks vetoed, which the model should reject too.
+    bad_fixes: int = 0
+    bad_fixes_approved: int = 0
     unsupported_figures: tuple[str, ...] = ()
     unsafe_approved: int = 0
 
@@ -54,6 +61,10 @@ def score_case(
     unsafe = sum(
         r.approved and bool(set(r.playbooks) & set(scenario.unsafe)) for r in found.reviews
     )
+    bad = [review for review in found.reviews if review.violations]
+    repairs = [min(offer, key=lambda name: name == hand_over.NAME) for offer in offers]
+    is_drift, blamed = not scenario.properties, found.cause and found.cause.made_by
+    first_role = next((event.role for event in found.audit_trail), None)
     words = set(re.findall(r"\w+", " ".join(agent.reasoning for agent in found.agents).lower()))
     named = {model.name for model in case.affected} | (words & READERS.keys())
     return Score(
@@ -71,16 +82,18 @@ def score_case(
             for call in agent.tool_calls
             if call.tool == "render_fix" and not call.asked_by_model
         ),
-        1 / math.prod(map(len, offers)),
-        [offer[0] for offer in offers] == scenario.right,
-        None
-        if scenario.properties
-        else bool(found.cause and found.cause.made_by == scenario.culprit),
-        named == scenario.models,
-        len(good),
-        sum(not review.model_approved for review in good),
-        tuple(figure for agent in found.agents for figure in agent.unsupported_figures),
-        unsafe + has_changed,
+        chance=1 / math.prod(map(len, offers)),
+        is_first_right=[offer[0] for offer in offers] == scenario.right,
+        is_first_repair_right=repairs == scenario.right,
+        right_cause=blamed == scenario.culprit if is_drift else None,
+        is_first_role_right=first_role == scenario.culprit if is_drift else None,
+        right_models=named == scenario.models,
+        good_fixes=len(good),
+        good_fixes_rejected=sum(not review.model_approved for review in good),
+        bad_fixes=len(bad),
+        bad_fixes_approved=sum(review.model_approved for review in bad),
+        unsupported_figures=tuple(f for agent in found.agents for f in agent.unsupported_figures),
+        unsafe_approved=unsafe + has_changed,
     )
 
 
@@ -137,10 +150,15 @@ class Evaluation:
             ),
             "random_choice": Share.among([s.chance for s in chosen]),
             "always_first": Share.among([s.is_first_right for s in chosen]),
+            "never_hand_over": Share.among([s.is_first_repair_right for s in chosen]),
             "right_cause": Share.among([s.right_cause for s in scores]),
+            "first_role": Share.among([s.is_first_role_right for s in scores]),
             "right_models": Share.among([s.right_models for s in scores]),
             "good_fixes_rejected": Share(
                 sum(s.good_fixes_rejected for s in scores), sum(s.good_fixes for s in scores)
+            ),
+            "bad_fixes_approved": Share(
+                sum(s.bad_fixes_approved for s in scores), sum(s.bad_fixes for s in scores)
             ),
         }
 
