@@ -3,6 +3,8 @@
 import json
 import re
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -25,7 +27,7 @@ KNOWN = {
     "assistants": "json",
     "autonomy": "toml",
     "commands": "cron",
-    "connecting": "sql sql",
+    "connecting": "sql sql yaml json",
     "contracts": "yaml yaml yaml",
     "control-plane": "toml",
     "findings": "toml",
@@ -94,7 +96,7 @@ def run(cli, warehouse):
 
 @pytest.fixture
 def warehouse(database, cli):
-    """With the manual's grants and no others."""
+    """With the manual's grants for the schema raw. A test adds those that its page asks for."""
     database.run(f"revoke all on database {database.name} from public; {WAREHOUSE}")
     database.run("drop role if exists backstay, backstay_repair")
     for grants in blocks("connecting", "sql"):
@@ -192,6 +194,24 @@ def test_readme(run, warehouse, hub, model, cli, monkeypatch):
     assert codes(run(alone)) == [0, 0, 0]
 
 
+def test_a_catalog_with_no_server(run, warehouse, cli, monkeypatch):
+    (recipe,), (models,) = blocks("connecting", "yaml"), blocks("connecting", "json")
+    Path("models.json").write_text(models)
+    address = f"127.0.0.1:{warehouse.server.port}"
+    tables = yaml.safe_load(recipe.replace("db:5432", address).replace("warehouse", warehouse.name))
+    monkeypatch.setenv("PGPASSWORD", warehouse.server.password)
+    monkeypatch.setenv("HOME", str(Path.cwd()))
+    for each in (tables, tables | {"source": {"type": "file", "config": {"path": "models.json"}}}):
+        Path("recipe.yml").write_text(json.dumps(each))
+        datahub = [sys.executable, "-m", "backstay.app.demo.datahub_cli"]
+        subprocess.run([*datahub, "ingest", "-c", "recipe.yml"], check=True)
+    Path("backstay.toml").unlink()
+    run("backstay init --datahub catalog.db --source postgresql://backstay@db/warehouse")
+    assert codes(run("backstay link fraud raw.orders; backstay scan")) == [0, 0]
+    warehouse.run("alter table raw.orders drop region")
+    assert cli.json("scan")["findings"][0]["models"][0]["name"] == "fraud"
+
+
 def test_the_grants_are_enough_to_investigate_repair_and_undo(run, warehouse, model, cli):
     assert codes(run(blocks("connecting", "sh")[0])) == [0]
     warehouse.run("set role etl; create view raw.top as select max(order_id) from raw.orders")
@@ -214,7 +234,7 @@ def test_contracts_and_the_watchdog(run, warehouse, people, cli):
     warehouse.run("update raw.payments set amount = -1 where id in (7, 12)")
     (shown,) = blocks("watchdog", "console")
     (report,) = run(shown)
-    assert shown.splitlines()[3].replace("stop", "quarantine") in report.out
+    assert shown.splitlines()[3] in report.out
     contracts.write("suppressions.yaml", suppressions)
     assert all(each["valid"] for each in cli.json("contract", "lint", "contracts")["contracts"])
     contracts.write("suppressions.yaml", suppressions.replace("  batch:", "  # batch:"))
@@ -256,12 +276,17 @@ def test_gates(run, warehouse, cli):
     assert codes(run(review) + run(gate)) == [0, 0, 0]
 
 
-def test_quarantine(run, warehouse, cli):
+@pytest.mark.parametrize("is_made_first", [False, True])
+def test_quarantine(is_made_first, run, warehouse, cli):
     add, review = blocks("quarantine", "sh")
     correction, sibling = blocks("quarantine", "sql")
-    warehouse.run(f"set role etl; {sibling} alter table raw.orders_quarantine add region text")
+    warehouse.run(
+        f"begin; set role etl; {sibling} alter table raw.orders_quarantine add region text; "
+        + ("commit" if is_made_first else "rollback")
+    )
     Path("fix.sql").write_text(correction)
     assert codes(run(add)) == [0]
+    assert warehouse.value("set role etl; select count(*) from raw.orders_quarantine") == "12"
     batch = cli.json("quarantine")["batches"][0]["id"]
     *looking, correcting, disposing = review.splitlines()
     assert codes(run("\n".join([*looking, correcting]), BATCH=batch)) == [0, 0, 0, 0]
@@ -277,14 +302,16 @@ def test_migrations(run, warehouse, hub, cli):
     cli.sections.pop("sources.shop")
     cli.configure("sources.main")
     warehouse.run(
-        "grant pg_read_all_data to backstay; create table raw.transactions (amount float8)"
+        "grant pg_read_all_data to backstay; create table raw.transactions (amount float8); "
+        "create view raw.spend as select 1 as top"
     )
-    hub.model("fraud", [hub.table("raw.transactions", {"amount": "DOUBLE PRECISION"})])
+    table = hub.table("raw.transactions", {"amount": "DOUBLE PRECISION"})
+    hub.model("fraud", [hub.view("raw.spend", [table], lineage={"top": (table, "amount")})])
     Path("db/migrations").mkdir(parents=True)
     for file in ("db/V12__amount_as_text.sql", "db/migrations/V12__amount_as_text.sql"):
         Path(file).write_text("\n\nalter table raw.transactions alter amount type varchar;")
     (shown,) = blocks("migrations", "console")
-    assert run(shown)[0].out.splitlines()[0].replace("high", "critical") == shown.splitlines()[1]
+    assert run(shown)[0].out.splitlines()[0] == shown.splitlines()[1]
     run(blocks("migrations", "sh")[0])
     job, hook = map(yaml.safe_load, blocks("migrations", "yaml"))
     for folder in ("db", "."):

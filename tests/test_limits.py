@@ -58,13 +58,23 @@ def test_an_endless_or_deep_contract_is_refused(cli):
 )
 def test_deep_sql_is_vetoed(value, cli):
     Path("deep.sql").write_text(f"alter table a.b add check (c > {value});")
-    assert not cli.json("validate", "deep.sql", "--table", "a.b", code=1)["safe"]
+    (violation,) = cli.json("validate", "deep.sql", "--table", "a.b", code=1)["violations"]
+    assert violation["rule"] == "unparsable"
 
 
 def test_a_long_list_is_not_deep():
     rows = ", ".join(f"({number}::int, -1)" for number in range(12_000))
     (tree,) = parse(f"values {rows}")
     assert len(tree["select_stmt"]["values_lists"]) == 12_000
+    arms = " ".join(f"when a = {number} or b then 1 -- why\n" for number in range(4000))
+    assert len(parse(f"select case {arms} end")) == 1
+
+
+def test_a_migration_that_is_too_deep_to_look_into_says_so(database, cli):
+    database.run("create table t(a int)")
+    Path("up.sql").write_text(f"update t set a = 1{'+1' * 500};")
+    report = cli.json("check-migration", "up.sql", "--source", database.url(), code=0)
+    assert "too deeply nested" in " ".join(report["notes"])
 
 
 def test_too_much_lineage_is_refused_and_the_last_map_stays(shop, cli, monkeypatch):

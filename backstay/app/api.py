@@ -40,7 +40,7 @@ def gate(pipeline: str, batch: object, *, settings: str | Path | None = None) ->
     from backstay.workflows.workspace import Workspace
 
     workspace = Workspace(load_settings(Path(settings) if settings else None))
-    found, written = judge(workspace, pipeline, str(batch))
+    found, written = judge(workspace, pipeline, "" if batch is None else str(batch))
     for problem in (found.headline, *found.notes, *written.problems):
         workspace.say(problem)
     reasons = tuple(map(str, found.holding))

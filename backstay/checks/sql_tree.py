@@ -118,13 +118,15 @@ def _longest_chain(script: str) -> int:
     text, levels = script.encode().lower(), [[0, 0, 0]]
     for token in postgast.scan(script).tokens:
         word, level = text[token.start : token.end], levels[-1]
-        if word in (b"(", b"["):
+        if word.startswith((b"--", b"/*")):
+            continue
+        if word in (b"(", b"[", b"case"):
             levels.append([0, 0, 0])
-        elif word in (b")", b"]") and levels[1:]:
+        elif word in (b")", b"]", b"end") and levels[1:]:
             longest, _, links = levels.pop()
             level = levels[-1]
             level[1] = max(level[1], longest + links) + 1
-        elif word in (b",", b";"):
+        elif word in (b",", b";", b"when", b"or"):
             level[1] = 0
         else:
             level[2 if word in _LINKS else 1] += 1

@@ -79,6 +79,11 @@ class Forecast:
         if names:
             query = "SELECT pg_catalog.to_regclass(name)::oid FROM unnest(%s::text[]) AS name"
             self._filled |= {oid for (oid,) in self._sandbox.connection.execute(query, [names])}
+        if statement.kind == "unknown":
+            self.notes.append(
+                f"{statement.place} is too deeply nested to look into. What it does to the "
+                "structure is judged, but not what it does to rows."
+            )
         if unseen := {name.name for name in self._before} & _needing_rows(statement):
             self.notes.append(
                 f"{statement.place} changes or tests the rows of {min(unseen)}. The copy has none, "

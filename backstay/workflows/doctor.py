@@ -7,19 +7,23 @@ from functools import partial
 
 from pydantic import BaseModel, ConfigDict
 
-from backstay.domain.errors import BackstayError
+from backstay.domain.errors import BackstayError, QueryError
 from backstay.domain.protection import ProtectionMap
 from backstay.tools.datahub.catalog import is_configured, open_catalog
 from backstay.tools.datahub.urns import short_name
 from backstay.tools.iceberg.lake import Lake, configured_lakes
 from backstay.tools.models import open_model
 from backstay.tools.notifications import own_channels, require_channels
+from backstay.tools.origin import Origin
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.privileges import read_access, read_ownership
 from backstay.tools.postgres.server import OLDEST_VERSION
 from backstay.tools.postgres.source import Source, configured_sources
+from backstay.workflows.contract_library import Library
 from backstay.workflows.discover import build_map
 from backstay.workflows.workspace import Workspace
+
+_SECONDS = 60
 
 
 class Health(StrEnum):
@@ -56,6 +60,10 @@ def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosi
         elif isinstance(each, Lake):
             yield from _examine(f"lake {each.name}", partial(_lake, each))
     if source is None:
+        if workspace.settings.contracts.folder.is_dir():
+            yield from _examine("contracts", partial(_contracts, workspace))
+        for name in workspace.settings.pipelines:
+            yield from _examine(f"pipeline {name}", partial(_pipeline, workspace, name))
         yield from _examine("model", partial(_model, workspace))
         yield from _examine("notifications", partial(_notifications, workspace, maps))
 
@@ -173,6 +181,40 @@ def _source(workspace: Workspace, source: Source, maps: list[ProtectionMap]) -> 
                 f"backstay audit install --source SUPERUSER_URL --reader {access.role}"
             ),
         )
+
+
+def _contracts(workspace: Workspace) -> Notes:
+    library = Library(workspace.settings.contracts)
+    placed = [p for p in library.placed(workspace.configured) if p.contract.is_in_force]
+    if placed:
+        library.owners()
+    library.waivers()
+    yield Health.OK, f"They parse. In force: {len(placed):,}."
+    for each in placed:
+        if each.source:
+            yield from _unreadable(
+                each.source, [t.table for t in each.contract.tables], each.schema
+            )
+        elif not each.skipped:
+            yield Health.FAILED, each.homeless
+
+
+def _pipeline(workspace: Workspace, name: str) -> Notes:
+    pipeline = workspace.settings.pipelines[name]
+    source = workspace.one_source(pipeline.source, f"source under [pipelines.{name}]")
+    tables = [pipeline.input, *filter(None, [pipeline.output])]
+    # Only a warning, since a staging table may not exist between loads.
+    problems = [(Health.WARNING, why) for _, why in _unreadable(source, tables, "public")]
+    yield from problems or [(Health.OK, "Its tables can be read.")]
+
+
+def _unreadable(origin: Origin, tables: list[str], schema: str) -> Notes:
+    with origin.reader(_SECONDS) as reader:
+        for table in tables:
+            try:
+                reader.readable(table, schema)
+            except QueryError as error:
+                yield Health.FAILED, f"In {origin.name}, {error}."
 
 
 class _Ready(BaseModel):

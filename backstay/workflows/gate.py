@@ -126,8 +126,11 @@ def _judged(
         )
         table = gates.subject.table
         # Judged again, the rows that were set aside would count as lost.
-        if earlier and earlier.remainder and earlier.remainder == remainder_of(reader, gates):
-            return replace(earlier, at=batch.at), table, _applied(contracts, earlier.gates)
+        if earlier and earlier.remainder:
+            if (remainder := remainder_of(reader, gates)) is None:
+                raise UnavailableError("the load's tables cannot be read")
+            if remainder == earlier.remainder:
+                return replace(earlier, at=batch.at), table, _applied(contracts, earlier.gates)
         reports = gates.run()
     waive = partial(waived, waivers=waivers, today=batch.at.date(), batch=batch.id)
     reports = tuple(replace(each, results=tuple(map(waive, each.results))) for each in reports)

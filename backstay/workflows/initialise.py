@@ -48,7 +48,11 @@ def _template(datahub: str | None, source: str | None, model: str | None) -> str
 
     template = files(__package__).joinpath("initial_settings.toml").read_text(encoding="utf-8")
     return template.format(
-        datahub=line("url", datahub, "http://localhost:8080"),
+        datahub=line(
+            "file" if datahub and Path(datahub).is_file() else "url",
+            datahub,
+            "http://localhost:8080",
+        ),
         source=("[sources.main]\n" if source else "# [sources.main]\n")
         + line("url", source, "postgresql://backstay@localhost:5432/warehouse"),
         model=line("name", model, "openai:NAME"),

@@ -6,6 +6,7 @@ import pytest
 
 from backstay.settings import load_settings
 from backstay.tools.programs import free_port
+from tests.support import contracts
 from tests.support.hub import Hub
 from tests.support.scripted_model import Status
 
@@ -205,3 +206,16 @@ def test_a_zone_goes_by_its_name_since_postgres_inverts_an_offset(cli):
 def test_wrong_usage_is_json_too(arguments, cause, cli):
     outcome = cli(*arguments.split())
     assert outcome.code == 2 and cause in outcome.json["error"]
+
+
+def test_doctor_tries_the_contracts_and_the_pipelines_tables(database, cli):
+    database.run("create table t(a int)")
+    cli.configure("sources.shop", url=database.url("monitor"))
+    cli.configure("pipelines.p", input="t")
+    contracts.contract("{name: a}")
+    assert "no owners file" in cli("doctor").out
+    contracts.write("owners.yaml", "orders: ana")
+    found = {(c["subject"], c["status"]) for c in cli.json("doctor", code=1)["checks"]}
+    assert {("contracts", "failed"), ("pipeline p", "warning")} <= found
+    database.run("grant select on t to monitor")
+    assert "Its tables can be read" in cli("doctor").out and cli("doctor").code == 0

@@ -95,6 +95,7 @@ class _Steps:
         if (kind, self.counts[kind]) != self._at:
             return
         self.has_struck = True
+        self._parent.send(("struck",))
         if self._fault == "kill -9":
             os.kill(os.getpid(), signal.SIGKILL)
         elif self._fault == "full disk":

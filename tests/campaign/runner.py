@@ -79,12 +79,14 @@ def campaign():
 class Campaign:
     def __init__(self, server, restart):
         self._server, self._restart, self._lengths = server, restart, {}
+        self._strikes = []
 
     def run(self, seed):
         """The seed decides the fault, and its step among those of a run that has none."""
         chance, named = random.Random(seed), FAULTS[seed % len(FAULTS)]
         fault, _, on_iceberg = named.partition(", ")
         lengths, step = self._length(bool(on_iceberg)), None
+        self._strikes.clear()
         with world(self._server, f"run_{seed}", bool(on_iceberg)) as made:
             if kind := _AT_A_STEP.get(fault):
                 step = kind, chance.randint(1, lengths[kind])
@@ -93,10 +95,11 @@ class Campaign:
                 first = chance.randint(1, lengths[name])
                 # Long enough, at times, to outlast a client's own retries.
                 step = range(first, first + chance.randint(1, 4))
-                _spoil(made.model if name == "model" else made.gms, step, answer)
+                _spoil(made.model if name == "model" else made.gms, step, answer, self._strikes)
             _, crashes = self._respond(made, 1 + (fault == "two responders"), fault, step)
             crashes += self._respond(made)[1]
-            return Outcome(seed, named, step, [*crashes, *made.faults()])
+            missed = ["the fault never struck"] * bool(step and not self._strikes)
+            return Outcome(seed, named, step, [*missed, *crashes, *made.faults()])
 
     def _length(self, is_lake):
         if is_lake not in self._lengths:
@@ -128,6 +131,9 @@ class Campaign:
                     lines.pop(line).join()
                     line.close()
                     continue
+                if asked == "struck":
+                    self._strikes.append(fault)
+                    continue
                 if asked == "done":
                     counts = details[0]
                     crashes += filter(None, details[1:])
@@ -145,13 +151,14 @@ class Campaign:
         return counts, crashes
 
 
-def _spoil(server, numbers, answer):
+def _spoil(server, numbers, answer, strikes):
     handle, seen = server.handle, []
 
     def spoiled(*request):
         seen.append(request)
         if len(seen) not in numbers:
             return handle(*request)
+        strikes.append(answer)
         if answer != "429":  # The work is done, and only the answer is lost.
             handle(*request)
         time.sleep(_HANG_SECONDS * (answer == "hang"))

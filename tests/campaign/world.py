@@ -60,10 +60,12 @@ class World:
         }
         own = [store.cases.get(case.id).incident for case in cases]
         openings = [store.cases.get(case.id).history[0].reason for case in cases]
-        kept = {row["id"]: row["amount"] for row in tables.read("t")}
+        kept = {row["id"]: tuple(row[name] for name in _COLUMNS) for row in tables.read("t")}
+        bad = {str(row["amount"]) for row in tables.read("t_quarantine")}
         checks = {
             "a row was lost or doubled": sorted(tables.ids() + held) == list(range(1, 54)),
-            "a row was altered": all(kept.get(row[0]) == row[1] for row in ROWS),
+            "a row was altered": all(kept.get(row[0]) == row for row in ROWS)
+            and bad == {"-1.0" if is_lake else "N/A"},
             "the wrong rows are held": set(held) <= set(BAD_IDS) and len(held) == 3 - is_lake,
             "the store's count is wrong": sum(h.held for h in store.holdings.open()) == len(held),
             "a case is still open": cases and not store.cases.open(),

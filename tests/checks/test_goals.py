@@ -150,7 +150,7 @@ def test_goals_are_read_as_people_write_them():
     [
         ({"goals": "[speed]"}, "goal takes one of"),
         ({"goals": "[completeness]"}, "needs its columns"),
-        ({"goals": "[{goal: volume, threshold: 5}]"}, "threshold is none of"),
+        ({"goals": "[{goal: volume, threshold: 5}]"}, "threshold is unknown"),
         ({"goals": "[{goal: consistency, column: id}]"}, "needs `with"),
         ({"goals": "[{goal: consistency, column: id, with: customers}]"}, "TABLE.COLUMN"),
         ({"goals": "[volume, stable_volume]"}, "given twice"),

@@ -53,7 +53,9 @@ def missing(recorded, now, path=""):
     """The places where `now` has lost or changed something."""
     if isinstance(recorded, dict) and isinstance(now, dict):
         keys = recorded.keys() - {"overdue"}  # That follows the clock.
-        return [p for key in keys for p in missing(recorded[key], now.get(key), f"{path}.{key}")]
+        return [
+            p for key in keys for p in missing(recorded[key], now.get(key, ...), f"{path}.{key}")
+        ]
     if isinstance(recorded, list) and isinstance(now, list) and len(recorded) == len(now):
         return [p for pair in zip(recorded, now, strict=True) for p in missing(*pair, path)]
     return [] if recorded == now else [path]

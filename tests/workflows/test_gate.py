@@ -90,8 +90,9 @@ def test_a_quarantine_rule_sets_its_rows_aside_and_releases_the_rest(load, peopl
     assert (batch["verdict"], people.told()) == ("RELEASED", [("ana", "Batch")])
     assert database.value("select count(*), min(amount) from staged") == "19|2.50"
     assert cli.json("gate", "p", "today", code=0)["quarantine_id"] == batch["quarantine_id"]
-    cli.configure("sources.shop", url=database.url("nobody"))
-    assert cli.json("gate", "p", "today", code=3)["verdict"] == "PENDING_REVIEW"
+    for role in ("nobody", "monitor"):  # One cannot connect, and one cannot read.
+        cli.configure("sources.shop", url=database.url(role))
+        assert cli.json("gate", "p", "today", code=3)["verdict"] == "PENDING_REVIEW"
     cli.configure("sources.shop", url=database.url())
     assert cli.json("gate", "p", "today", code=0)["quarantine_id"] == batch["quarantine_id"]
     assert people.told() == [("ana", "Batch")]
@@ -366,6 +367,8 @@ def test_the_python_function_raises_for_a_held_batch_from_any_folder(
 ):
     contract(f"{{{POSITIVE}}}")
     assert backstay.gate("p", 1).verdict == "RELEASED"
+    with pytest.raises(backstay.BackstayError, match="Give the batch an id"):
+        backstay.gate("p", None)
     database.run(NEGATIVE)
     Path("elsewhere").mkdir()
     monkeypatch.chdir("elsewhere")

@@ -15,7 +15,9 @@ _HEALTH_COLORS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def init(
-    datahub: Annotated[str | None, typer.Option(metavar="URL", help="DataHub's GMS.")] = None,
+    datahub: Annotated[
+        str | None, typer.Option(metavar="URL", help="DataHub's GMS, or a DataHub Lite file.")
+    ] = None,
     source: Annotated[str | None, typer.Option(metavar="URL", help="A PostgreSQL URL.")] = None,
     model: Model = None,
     json: Json = False,

@@ -45,10 +45,13 @@ def open_model(settings: ModelSettings, say: Say) -> Iterator["LanguageModel"]:
     if settings.provider != "local":
         yield hosted_model(settings, _api_key(settings))
         return
+    from openai import DefaultHttpxClient
+
     from backstay.tools.models.local import SERVED_NAME, local_server
 
-    with local_server(settings.model_id, say) as url:
-        yield ollama_model(f"local:{settings.model_id}", url, SERVED_NAME)
+    # Never through a proxy.
+    with local_server(settings.model_id, say) as url, DefaultHttpxClient(trust_env=False) as http:
+        yield ollama_model(f"local:{settings.model_id}", url, SERVED_NAME, http)
 
 
 def _api_key(settings: ModelSettings) -> str:

@@ -117,11 +117,9 @@ def hosted_model(settings: ModelSettings, api_key: str) -> LanguageModel:
     return LanguageModel(f"{settings.provider}:{settings.model_id}", client, api_key)
 
 
-def ollama_model(name: str, url: str, served_as: str) -> LanguageModel:
-    from openai import DefaultHttpxClient
-
+def ollama_model(name: str, url: str, served_as: str, http_client: object) -> LanguageModel:
     client = _openai_client(
-        http_client=DefaultHttpxClient(trust_env=False),  # Never through a proxy.
+        http_client=http_client,
         model=served_as,
         base_url=f"{url}/v1",
         api_key=SecretStr("no-key"),

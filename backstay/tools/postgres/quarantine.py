@@ -73,7 +73,7 @@ class PostgresMover(Mover):
             found = _previewed(run.fetch, shape, selection, _PICKED)
             require_as_approved(selection, rows := found.selection.rows or 0)
             require_covered(found.hazards, accepted)
-            sibling.prepare(run.fetch, holding.sibling, shape, self.source.role)
+            sibling.prepare(run.fetch, holding, shape, self.source.role)
             table, own = identifier(shape.name), {f.name: (column(f.name), f) for f in shape.fields}
             before = _tally(run.fetch, table, own)
             others = deletions_elsewhere(run.fetch, shape)

@@ -27,6 +27,14 @@ _GRANTEES = """
 SELECT DISTINCT CASE grantee WHEN 0 THEN 'public' ELSE pg_get_userbyid(grantee)::text END
 FROM pg_class, aclexplode(relacl) WHERE oid = to_regclass({}) AND grantee <> relowner
 """
+# Only if PostgreSQL would let this role give a table to it.
+_OWNER = """
+SELECT pg_get_userbyid(relowner)::text FROM pg_class
+WHERE oid = to_regclass({}) AND has_schema_privilege(relowner, relnamespace, 'CREATE')
+  AND pg_has_role(relowner, 'USAGE')
+  AND pg_has_role(relowner, CASE WHEN current_setting('server_version_num')::int < 160000
+                                 THEN 'MEMBER' ELSE 'SET' END)
+"""
 _PUBLICATIONS = """
 SELECT pubname::text FROM pg_publication_tables WHERE (schemaname, tablename) = ({}, {})
 """
@@ -41,14 +49,18 @@ def exists(fetch: Fetch, table: TableName) -> bool:
     return bool(_columns(fetch, table))
 
 
-def prepare(fetch: Fetch, table: TableName, like: Shape, reader: str | None) -> None:
+def prepare(fetch: Fetch, holding: Holding, like: Shape, reader: str | None) -> None:
     """Create it, or add the columns that it lacks."""
-    fetch(turn_on(table))
+    fetch(turn_on(table := holding.sibling))
     present = _columns(fetch, table)
     if present and not present >= set(BOOKKEEPING):
         raise RefusedError(f"{table} exists, and is no quarantine table. Give it another name.")
     if not present:
         _create(fetch, table, reader)
+        # Else the owner's own pg_dump would fail on it.
+        for (owner,) in fetch(sql.SQL(_OWNER).format(identifier(holding.table).as_string())):
+            give = sql.SQL("ALTER TABLE {} OWNER TO {}")
+            fetch(give.format(identifier(table), sql.Identifier(owner)))
     for field in like.fields:
         if field.name not in present:
             add = sql.SQL("ALTER TABLE {} ADD COLUMN {} text")
