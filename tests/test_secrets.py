@@ -1,4 +1,7 @@
-"""A secret is planted in every setting that takes one, and sought wherever text comes out."""
+"""Secrets are planted in the settings, and sought wherever text comes out.
+
+Those of Slack and of sign-in are sought in the tests of those two.
+"""
 
 from pathlib import Path
 
@@ -7,9 +10,11 @@ from playwright.sync_api import expect
 from backstay.tools.programs import free_port
 from tests.support import eventually, workspace
 from tests.support.browser import open_page
+from tests.support.http_server import LoopbackServer
 from tests.support.scripted_model import Status
 
 HOOK, WRONG, LITERAL = "planted-in-a-hook", "planted-in-a-url", "planted-in-ddl"
+MAIL, TOKEN = "planted-in-mail", "planted-in-a-lake"
 PAGES = ["", "queue", "history", "case?id={}", "live?id={}"]
 
 
@@ -18,7 +23,10 @@ def test_no_secret_reaches_a_log_prompt_record_page_or_message(
 ):
     password, key = database.server.password, cli.sections["model"]["api_key"]
     cli.json("audit", "install", "--source", database.url(), "--reader", "monitor", code=0)
-    cli.configure("notifications", fallback=webhook.channel(HOOK))
+    hub.put(shop.ana, corpUserInfo={"active": True, "email": "ana@example.com"})
+    cli.json("discover")
+    mail = f"mailto://backstay:{MAIL}@127.0.0.1:{free_port()}?from=backstay@example.com"
+    cli.configure("notifications", fallback=webhook.channel(HOOK), email=mail)
     cli.configure("sources.shop", repair_url=database.url())
     cli.configure("sources.locked", url=database.url("etl").replace(password, WRONG))
     cli.configure("watch", quiet_seconds=0.1, retry_seconds=0.1)
@@ -53,5 +61,22 @@ def test_no_secret_reaches_a_log_prompt_record_page_or_message(
     )
     for place, text in places.items():
         assert "orders" in text, place
-        for secret in (HOOK, WRONG, LITERAL, password, key, hub.settings["token"]):
+        for secret in (HOOK, WRONG, LITERAL, MAIL, password, key, hub.settings["token"]):
             assert secret not in text, f"{secret} is in {place}"
+
+
+class RefusingCatalog(LoopbackServer):
+    def handle(self, method, path, headers, body):
+        said = f"Refused {headers['Authorization']}"
+        return 401, {"error": {"message": said, "type": "NotAuthorized", "code": 401}}
+
+
+def test_no_secret_of_a_lake_is_quoted(database, cli):
+    uri = database.url().replace(database.server.password, WRONG)
+    with RefusingCatalog() as catalog:
+        cli.configure("lakes.rest.catalog", type="rest", uri=catalog.url, token=TOKEN)
+        cli.configure("lakes.sql.catalog", type="sql", uri=uri.replace(":", "+psycopg:", 1))
+        outcome = cli("doctor")
+    said = outcome.out + outcome.err
+    assert "Refused Bearer" in said and "password authentication" in said
+    assert TOKEN not in said and WRONG not in said

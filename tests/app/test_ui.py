@@ -22,7 +22,7 @@ from tests.support.identity import CLIENT, IdentityProvider
 from tests.support.scripted_model import approve, choose
 from tests.support.tables import day, usual_days
 
-SIGN_IN = {"client_id": CLIENT, "client_secret": "dummy", "cookie_secret": "dummy" * 8}
+SIGN_IN = {"client_id": CLIENT, "client_secret": "planted", "cookie_secret": "planted" * 5}
 
 
 @pytest.fixture
@@ -174,7 +174,7 @@ def test_only_listed_people_see_and_only_approvers_act(pinned, database, cli, br
     with IdentityProvider() as provider:
         cli.configure("ui", url=f"http://127.0.0.1:{port}", **people)
         cli.configure("ui.sign_in", server_metadata_url=f"{provider.url}/metadata", **SIGN_IN)
-        start("ui", "--port", port)
+        ui = start("ui", "--port", port)
 
         def as_(email):
             provider.claims = {"email": email, "email_verified": True}
@@ -190,7 +190,10 @@ def test_only_listed_people_see_and_only_approvers_act(pinned, database, cli, br
         expect(stranger.get_by_text("not a verified address among")).to_be_visible()
         expect(stranger.get_by_text("public.t")).to_have_count(0)
         expect(as_("ben@example.com").get_by_role("button", name="Approve")).to_be_disabled()
-        press(as_("ana@example.com"), "Approve")
+        press(page := as_("ana@example.com"), "Approve")
+        process = psutil.Process(ui.process.pid)
+        commands = [each.cmdline() for each in (process, *process.children(recursive=True))]
+        assert "planted" not in ui.output + page.content() + str(commands)
         (decision,) = eventually(lambda: workspace().store.repairs.get(plan["id"]).decisions)
     assert (decision.actor, decision.approved) == ("ana@example.com", True)
 

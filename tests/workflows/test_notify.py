@@ -163,6 +163,10 @@ def test_slack_goes_to_the_channel_that_datahub_names(shop, hub, model, services
         ("hooks.slack.com", "#data-team"),
         ("fallback", None),
     ]
+    services.broken.add("hooks.slack.com")
+    shop.revert()
+    said = "".join(each.out + each.err for each in (cli("scan"), cli("notify"), cli("doctor")))
+    assert "answered 500" in said and "dummydummy" not in said + str(services.received)
 
 
 def test_pagerduty_resolves_the_alert_that_it_raised(services, cli):
