@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from backstay.domain.quarantine import Way
 from backstay.settings import load_settings
 from backstay.workflows.discover import discover
 from backstay.workflows.scan import scan
@@ -59,7 +60,10 @@ class World:
             if "incidentInfo" in aspects
         }
         own = [store.cases.get(case.id).incident for case in cases]
-        openings = [store.cases.get(case.id).history[0].reason for case in cases]
+        # The reinstated row still breaks the rule, so a check after that rightly opens a case.
+        back = [t.at for h in store.holdings.open() for t in h.transfers if t.way is Way.REINSTATED]
+        firsts = [store.cases.get(case.id).history[0] for case in cases]
+        openings = [first.reason for first in firsts if all(first.at < at for at in back)]
         kept = {row["id"]: tuple(row[name] for name in _COLUMNS) for row in tables.read("t")}
         bad = {str(row["amount"]) for row in tables.read("t_quarantine")}
         checks = {
