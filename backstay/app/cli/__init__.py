@@ -1,7 +1,5 @@
 """The command line. Commands import their workflow when they run, which keeps start-up short."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
@@ -23,6 +21,7 @@ from backstay.app.cli import (
     service,
     setup,
 )
+from backstay.app.cli.garbage import collected_by_the_clock
 from backstay.app.cli.output import fail
 from backstay.domain.errors import BackstayError, InputError
 
@@ -106,14 +105,12 @@ def _fail(error: BackstayError) -> NoReturn:
 
 
 def main() -> None:
-    # Otherwise the collector spends much of a short command, and of its exit, on imported modules.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handled = [number for number in signals if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, _stop) for number in handled}
     try:
-        sys.exit(app(prog_name="backstay", standalone_mode=False))
+        with collected_by_the_clock():
+            sys.exit(app(prog_name="backstay", standalone_mode=False))
     except typer.Abort:
         sys.exit(1)
     except typer.TyperException as error:

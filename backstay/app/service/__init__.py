@@ -1,10 +1,8 @@
 """A long-running process: its log, its endpoint and its signals."""
 
-import gc
 import logging
 import os
 import signal
-import threading
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NoReturn
@@ -15,8 +13,6 @@ from backstay.app.service.endpoint import serving
 from backstay.workflows.duty import Duty, log
 from backstay.workflows.watch import on_duty
 from backstay.workflows.workspace import Workspace
-
-_COLLECT_SECONDS = 60
 
 
 def log_as_json() -> None:
@@ -34,19 +30,13 @@ def log_as_json() -> None:
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-def collect_garbage_until(stopping: threading.Event, seconds: float = _COLLECT_SECONDS) -> None:
-    """To start fast, commands collect so rarely that the cases' cycles would pile up."""
-    while not stopping.wait(seconds):
-        gc.collect()
-
-
 def run(workspace: Workspace, duties: Sequence[Duty], host: str, port: int | None) -> NoReturn:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: workspace.stopping.set())
     endpoint = nullcontext() if port is None else serving(workspace, duties, host, port)
     with endpoint as url, on_duty(workspace, duties):
         log.info("Started", extra={"duties": [duty.name for duty in duties], "endpoint": url})
-        collect_garbage_until(workspace.stopping)
+        workspace.stopping.wait()
         log.info("Stopping")
     log.info("Stopped")
     # A normal exit would wait for a request to the model. Its step is simply run again.
