@@ -500,6 +500,20 @@ def test_the_rules_find_the_same_rows_on_both_back_ends(tables, cli):
     ]
 
 
+def test_a_mistaken_uri_creates_no_catalog(cli, database):
+    Path("other.db").touch()
+    for uri, cause in {
+        "sqlite:///mistyped.db": "there is no file",
+        "sqlite:///other.db": "holds no Iceberg catalog",
+        database.url().replace("postgresql:", "postgresql+psycopg:"): "holds no Iceberg catalog",
+    }.items():
+        cli.configure("lakes.shop.catalog", uri=uri, warehouse="file:///lake")
+        examined = cli("doctor", "--source", "shop")
+        assert (examined.code, cause in " ".join(examined.out.split())) == (3, True)
+    assert (Path("mistyped.db").exists(), Path("other.db").stat().st_size) == (False, 0)
+    assert database.value("select count(*) from pg_class where relname ~ '^iceberg'") == "0"
+
+
 def test_a_lake_that_cannot_be_reached_is_unchecked_and_keeps_its_secret(cli):
     from backstay.tools.programs import free_port
     from tests.support.tables import IcebergTables

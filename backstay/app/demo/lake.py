@@ -4,7 +4,9 @@ from datetime import UTC, datetime, time, timedelta
 
 import numpy as np
 import pyarrow as pa
-from pyiceberg.catalog import Catalog
+from pyiceberg.catalog import Catalog, load_catalog
+
+from backstay.tools.iceberg.lake import Lake
 
 TABLE = "sales.orders"
 DAYS = 70
@@ -13,6 +15,12 @@ KIOSK = "kiosk"
 
 _RETRIED = 0.05
 _KIOSK_ORDERS = 3
+
+
+def loader_catalog(lake: Lake) -> Catalog:
+    """Unlike Backstay, a loader creates the catalog if there is none."""
+    properties = {key: value.get_secret_value() for key, value in lake.settings.catalog.items()}
+    return load_catalog(lake.name, **properties)
 
 
 def load(catalog: Catalog) -> int:

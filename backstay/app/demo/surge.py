@@ -53,7 +53,7 @@ def _learn(workspace: Workspace, origin: Lake) -> None:
     from backstay.app.demo import lake
 
     chapter("An Iceberg table")
-    with origin.catalog() as opened:
+    with lake.loader_catalog(origin) as opened:
         show(f"Loaded {lake.load(opened):,} generated orders into {lake.TABLE}, a day a partition.")
     with open_catalog(workspace.settings.datahub) as datahub:
         catalog.register_lake_models(datahub, lake.TABLE)
@@ -70,7 +70,7 @@ def _retry(workspace: Workspace, origin: Lake) -> None:
     from backstay.app.demo import lake
 
     chapter("A new loader retries")
-    with origin.catalog() as opened:
+    with lake.loader_catalog(origin) as opened:
         rows, twice = lake.load_with_retries(opened)
     show(f"The night brings {rows:,} rows, as many as ever. {twice:,} of them were sent twice.")
     show("No profile is due, but a sweep of the metadata finds a reason for one.")

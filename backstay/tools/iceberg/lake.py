@@ -1,8 +1,10 @@
 """An Iceberg catalog. Nothing here needs the extra until it is used."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from backstay.domain.errors import BackstayError, UnavailableError
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
 _PLAIN_PROPERTIES = ("type", "warehouse")
 # Those that the libraries raise about a catalog, its files or its network.
 _FOREIGN = ("pyiceberg", "pyarrow", "requests", "sqlalchemy", "botocore", "pydantic", "_duckdb")
+_NO_CATALOG = re.compile(r'no such table: iceberg_|relation "iceberg_\w+" does not exist')
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,9 @@ class Lake(Origin):
         from pyiceberg.catalog import load_catalog
 
         properties = {key: value.get_secret_value() for key, value in self.settings.catalog.items()}
+        self._require_file(properties.get("uri", ""))
+        # Else a mistaken uri would have pyiceberg create a catalog's tables in that database.
+        properties["init_catalog_tables"] = "false"
         try:
             with load_catalog(self.name, **properties) as catalog:
                 yield catalog
@@ -60,8 +66,19 @@ class Lake(Origin):
         for module in ("pyiceberg", "duckdb"):
             require_extra("iceberg", module, f"The lake {self.name}")
 
+    def _require_file(self, uri: str) -> None:
+        """SQLite would create it."""
+        from sqlalchemy import make_url
+
+        if not uri.startswith("sqlite:///") or uri.startswith("sqlite:///file:"):
+            return
+        if not (file := Path(make_url(uri).database or "").absolute()).is_file():
+            raise UnavailableError(f"Lake {self.name}: there is no file {file}. Check its uri.")
+
     def _explain(self, error: Exception) -> str:
         text = next(iter(str(error).strip().splitlines()), "")
+        if _NO_CATALOG.search(text):
+            return "its database holds no Iceberg catalog. Check its uri."
         for key, value in self.settings.catalog.items():
             if key not in _PLAIN_PROPERTIES and len(value.get_secret_value()) > 5:
                 text = text.replace(value.get_secret_value(), f"<{key}>")
