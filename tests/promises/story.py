@@ -93,7 +93,7 @@ class Story:
         self.run("quarantine show", plan["id"])
         self.run("quarantine dispose", plan["id"], "--rows", "1", "--yes", *_WHY)
         added = self.run("quarantine add", "public.t", "--partition", "id=9", "--yes", *_WHY)
-        self.run("quarantine reinstate", added["id"], *_WHY)
+        self.run("quarantine reinstate", added["id"], "--yes", *_WHY)
         database.run("insert into t select id, -9, current_date - 1 from t where id > 150")
         (table,) = self.run("sense")["tables"]
         self.run("cases resolve", table["case"], *_WHY)

@@ -103,7 +103,7 @@ def test_nothing_runs_unasked_that_the_reviewer_rejected(tables, cli, violate, m
 def test_a_reversal_ends_the_trust_and_its_reason_reaches_the_agents(tables, cli, violate, model):
     cli.configure(tables.section, tier="contain")
     batch = by_hand(cli, violate())
-    cli.json("quarantine", "reinstate", batch, "--reason", "Refunds are negative.", code=0)
+    cli.json("quarantine", "reinstate", batch, "--yes", "--reason", "Refunds are negative.", code=0)
     assert "rejected or reversed the last one" in why_it_waits(violate())
     for agent in ("RootCauseAnalyst", "FixAuthor"):
         assert "Refunds are negative." in model.asked(agent)[-1].prompt

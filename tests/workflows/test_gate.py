@@ -100,7 +100,9 @@ def test_a_quarantine_rule_sets_its_rows_aside_and_releases_the_rest(load, peopl
     cli.configure("pipelines.p", critical_columns=["absent"])
     assert cli.json("gate", "p", "today", code=1)["verdict"] == "QUARANTINED"
     database.run("truncate t, staged")
-    cli.json("quarantine", "reinstate", batch["quarantine_id"], "--reason", "A refund.", code=0)
+    cli.json(
+        "quarantine", "reinstate", batch["quarantine_id"], "--yes", "--reason", "A refund.", code=0
+    )
     assert database.value("select id, amount from t") == "9001|-1"
 
 

@@ -57,7 +57,7 @@ def number_of(cli, batch, row_id):
 
 
 def review(cli, verb, batch, *options, code=0):
-    return cli.json("quarantine", verb, batch, "--reason", "Looked at it.", *options, code=code)
+    return cli.json("quarantine", verb, batch, "--reason", "Seen.", "--yes", *options, code=code)
 
 
 @every_back_end
@@ -177,8 +177,9 @@ def test_a_batch_ends_reinstated_corrected_or_disposed_of_on_record(tables, cli)
     cents = f"{number_of(cli, batch, 7)}, {number_of(cli, batch, 8)}"
     review(cli, "reinstate", batch, "--rows", cents, "--sql", "fix.sql")
     assert "Only 0 of those" in review(cli, "reinstate", batch, "--rows", cents, code=1)["error"]
-    assert "--yes" in review(cli, "dispose", batch, code=1)["error"]
-    ended = review(cli, "dispose", batch, "--yes")
+    for verb in ("reinstate", "dispose"):
+        assert "--yes" in cli.json("quarantine", verb, batch, "--reason", "Seen.", code=1)["error"]
+    ended = review(cli, "dispose", batch)
 
     amounts = {row["id"]: row["amount"] for row in tables.read("t")}
     assert (amounts[1], amounts[4], amounts[7], amounts[8]) == (0.1, 250.5, 7, 8)
@@ -232,7 +233,14 @@ def test_an_overdue_batch_alerts_its_owner_once(tables, cli, people):
 @pytest.mark.parametrize("saves", [2, 3], ids=["before publishing", "after publishing"])
 def test_a_crash_loses_no_row_and_doubles_none(tables, cli, monkeypatch, verb, saves):
     if verb == "reinstate":
-        command = ("quarantine", "reinstate", quarantined(cli, tables), "--reason", "Fine.")
+        command = (
+            "quarantine",
+            "reinstate",
+            quarantined(cli, tables),
+            "--reason",
+            "Fine.",
+            "--yes",
+        )
     else:
         tables.append(ROWS)
         tables.govern(POSITIVE)

@@ -132,7 +132,7 @@ def test_rows_that_a_person_put_back_open_no_new_case(tables, cli):
     missed(cli)
     batch = cli.json("plan")["plans"][0]["id"]
     cli.json("apply", batch, "--yes", code=0)
-    cli.json("quarantine", "reinstate", batch, "--reason", "They are real.", code=0)
+    cli.json("quarantine", "reinstate", batch, "--yes", "--reason", "They are real.", code=0)
     standings(cli, code=0)
 
 
@@ -231,7 +231,7 @@ def test_a_decision_answers_only_for_the_rows_that_were_there(tables, cli, invar
     case = cli.json("sense", code=1)["tables"][0]["case"]
     if decision == "reinstate":
         cli.json("apply", batch := cli.json("plan")["plans"][0]["id"], "--yes", code=0)
-        cli.json("quarantine", "reinstate", batch, "--reason", "Real.", code=0)
+        cli.json("quarantine", "reinstate", batch, "--yes", "--reason", "Real.", code=0)
     else:
         cli.json("cases", "dismiss", case, "--reason", "Real.", code=0)
     standings(cli, code=0)

@@ -112,6 +112,7 @@ def reinstate(
     sql: Annotated[
         Path | None, typer.Option(metavar="FILE", help="UPDATEs that correct the rows first.")
     ] = None,
+    yes: Yes = False,
     source: Source = None,
     by: By = None,
     json: Json = False,
@@ -121,6 +122,8 @@ def reinstate(
     from backstay.workflows.quarantine import reinstate
 
     here, correction = workspace(), read_text(sql) if sql else None
+    holding, how = here.store.holdings.get(batch), ", corrected" * (correction is not None)
+    _confirm(f"{_named(holding, rows)} would go back into {holding.table}{how}.", yes, json)
     done = reinstate(
         here, batch, source, rows=rows, correction=correction, actor=actor(by), reason=reason
     )
@@ -142,9 +145,13 @@ def dispose(
 
     here = workspace()
     holding = here.store.holdings.get(batch)
-    which = f"Rows {rows}" if rows else f"All {holding.held:,} rows"
-    _confirm(f"{which} of batch {holding.id} would be deleted for good.", yes, json)
+    _confirm(f"{_named(holding, rows)} would be deleted for good.", yes, json)
     _report(here, dispose(here, batch, source, rows=rows, actor=actor(by), reason=reason), json)
+
+
+def _named(holding: "Holding", rows: str | None) -> str:
+    which = f"Rows {rows}" if rows else f"All {holding.held:,} rows"
+    return f"{which} of batch {holding.id}"
 
 
 def _confirm(effect: str, yes: bool, json: bool) -> None:
