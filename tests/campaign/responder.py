@@ -24,6 +24,7 @@ from backstay.workflows.watchdog import watchdog
 from backstay.workflows.workspace import Workspace
 
 ROUNDS = 8
+STORE_ROLE = "keeper"
 OPERATOR = {"actor": "operator", "reason": "The campaign."}
 
 
@@ -73,15 +74,19 @@ class _Steps:
 
     def __init__(self, parent, fault, at):
         self._parent, self._fault, self._at = parent, fault, at
-        self._numbers = {kind: itertools.count(1) for kind in ("any", "source", "repair")}
+        self._numbers = {kind: itertools.count(1) for kind in ("any", "source", "repair", "store")}
         self.counts, self.is_repairing, self.has_struck = {}, False, False
         wait = psycopg.Connection.wait
 
         def waiting(connection, *arguments, **options):
             # The fault comes once the server has done the work, and before Backstay hears of it.
             result = wait(connection, *arguments, **options)
-            if not connection.closed and connection.info.user in ("monitor", "etl"):
-                self._step("any", connection)
+            if connection.closed:
+                return result
+            self._step("any", connection)
+            if connection.info.user == STORE_ROLE:
+                self._step("store", connection)
+            else:
                 self._step("source", connection)
                 if self.is_repairing:
                     self._step("repair", connection)
@@ -100,7 +105,7 @@ class _Steps:
             os.kill(os.getpid(), signal.SIGKILL)
         elif self._fault == "full disk":
             resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
-        elif self._fault == "cut connection":
+        elif self._fault in ("cut connection", "cut store connection"):
             with socket.socket(fileno=os.dup(connection.fileno())) as line:
                 line.shutdown(socket.SHUT_RDWR)
             connection.pgconn.exec_(b"")

@@ -28,6 +28,8 @@ _AT_A_STEP = {
     "cut connection": "source",
     "restarted database": "source",
     "DDL in mid-repair": "repair",
+    "cut store connection": "store",
+    "restarted store": "store",
 }
 _ANSWERS = {
     "429": (429, {"error": {"message": "slow down"}}),
@@ -37,7 +39,8 @@ _ANSWERS = {
 }
 _SERVERS = [f"{server} {answer}" for server in ("model", "DataHub") for answer in _ANSWERS]
 FAULTS = [*_AT_A_STEP, *_SERVERS, "two responders"]
-FAULTS += [f"{fault}, on Iceberg" for fault in ("kill -9", "full disk", "two responders")]
+_ON_ICEBERG = ("kill -9", "full disk", "two responders", "cut store connection")
+FAULTS += [f"{fault}, on Iceberg" for fault in _ON_ICEBERG]
 _HANG_SECONDS = 2.5
 
 _processes = multiprocessing.get_context("forkserver")
@@ -71,7 +74,7 @@ def campaign():
 
         restart()
         with psycopg.connect(server.url(), autocommit=True) as connection:
-            for role in ("monitor", "etl"):
+            for role in ("monitor", "etl", responder.STORE_ROLE):
                 connection.execute(f"create role {role} login password '{server.password}'")
         yield Campaign(server, restart)
 
@@ -85,9 +88,10 @@ class Campaign:
         """The seed decides the fault, and its step among those of a run that has none."""
         chance, named = random.Random(seed), FAULTS[seed % len(FAULTS)]
         fault, _, on_iceberg = named.partition(", ")
-        lengths, step = self._length(bool(on_iceberg)), None
+        is_shared = _has_shared_store(fault, seed // len(FAULTS))
+        lengths, step = self._length(bool(on_iceberg), is_shared), None
         self._strikes.clear()
-        with world(self._server, f"run_{seed}", bool(on_iceberg)) as made:
+        with world(self._server, f"run_{seed}", bool(on_iceberg), is_shared) as made:
             if kind := _AT_A_STEP.get(fault):
                 step = kind, chance.randint(1, lengths[kind])
             elif fault in _SERVERS:
@@ -99,11 +103,12 @@ class Campaign:
             _, crashes = self._respond(made, 1 + (fault == "two responders"), fault, step)
             crashes += self._respond(made)[1]
             missed = ["the fault never struck"] * bool(step and not self._strikes)
+            named += ", PostgreSQL store" * is_shared
             return Outcome(seed, named, step, [*missed, *crashes, *made.faults()])
 
-    def _length(self, is_lake):
-        if is_lake not in self._lengths:
-            with world(self._server, "calm", is_lake) as made:
+    def _length(self, *setting):
+        if setting not in self._lengths:
+            with world(self._server, "calm", *setting) as made:
                 before = len(made.gms.requests)
                 counts, crashes = self._respond(made)
                 asked = {
@@ -111,8 +116,8 @@ class Campaign:
                     "DataHub": len(made.gms.requests) - before,
                 }
                 assert crashes + made.faults() == []
-            self._lengths[is_lake] = counts | asked
-        return self._lengths[is_lake]
+            self._lengths[setting] = counts | asked
+        return self._lengths[setting]
 
     def _respond(self, made, copies=1, fault=None, step=None):
         counts, crashes, lines, meanwhile = {}, [], {}, []
@@ -138,7 +143,7 @@ class Campaign:
                     counts = details[0]
                     crashes += filter(None, details[1:])
                     continue
-                if asked == "restarted database":
+                if asked in ("restarted database", "restarted store"):
                     self._restart()
                 else:  # It may have to wait for the repair's lock.
                     ddl = "alter table raw.t add extra text"
@@ -149,6 +154,11 @@ class Campaign:
         for thread in meanwhile:
             thread.join()
         return counts, crashes
+
+
+def _has_shared_store(fault, lap):
+    """The stores take turns, unless the fault can strike only one of them."""
+    return _AT_A_STEP.get(fault) == "store" or (fault != "full disk" and lap % 2 == 1)
 
 
 def _spoil(server, numbers, answer, strikes):

@@ -6,11 +6,12 @@ from tests.campaign.runner import FAULTS, campaign
 from tests.campaign.world import world
 
 QUICK = ("kill -9", "full disk", "cut connection", "model garbage", "DataHub 500", "two responders")
+QUICK += ("kill -9, on Iceberg", "cut store connection, on Iceberg")
 
 
 def test_after_each_fault_the_story_ends_as_if_there_had_been_none():
     with campaign() as played:
-        outcomes = [played.run(FAULTS.index(fault)) for fault in (*QUICK, "kill -9, on Iceberg")]
+        outcomes = [played.run(FAULTS.index(fault)) for fault in QUICK]
     assert [str(outcome) for outcome in outcomes if outcome.problems] == []
 
 

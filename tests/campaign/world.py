@@ -10,6 +10,7 @@ from backstay.settings import load_settings
 from backstay.workflows.discover import discover
 from backstay.workflows.scan import scan
 from backstay.workflows.workspace import Workspace
+from tests.campaign.responder import STORE_ROLE
 from tests.support import contracts
 from tests.support.command import SettingsFile
 from tests.support.database import Database
@@ -87,7 +88,7 @@ class World:
 
 
 @contextmanager
-def world(server, name, is_lake):
+def world(server, name, is_lake, is_shared=False):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="backstay-campaign-")))
         gms, model = stack.enter_context(FakeGms()), stack.enter_context(ScriptedModel())
@@ -99,6 +100,11 @@ def world(server, name, is_lake):
         url = f"{model.url}/v1"
         settings.configure("model", name="m", base_url=url, api_key=API_KEY, timeout_seconds=2)
         settings.configure("agents", max_tool_calls=0)
+        if is_shared:
+            store = Database(server, f"{name}_store").create()
+            stack.callback(store.drop)
+            store.run(f"create schema backstay authorization {STORE_ROLE}")
+            settings.configure("store", url=store.url(STORE_ROLE))
         if is_lake:
             tables = IcebergTables(sql_catalog(folder), settings)
             stack.enter_context(tables.catalog)
