@@ -39,9 +39,8 @@ def prove(source: Source, situation: Situation, plan: Plan, say: Say) -> Plan:
         with shadow_of(source.for_repairs, _relations(situation, plan), say) as shadow:
             failure = _rehearse(shadow, situation, plan)
     except UnavailableError as error:
-        hazard = Hazard(
-            HazardKind.UNREHEARSED, f"No shadow could be built: {str(error).rstrip('.')}."
-        )
+        why = f"No shadow could be built: {str(error).rstrip('.')}. `backstay plan` tries again."
+        hazard = Hazard(HazardKind.UNREHEARSED, why)
         return replace(plan, hazards=(*plan.hazards, hazard), rehearsal="Not rehearsed.")
     if failure:
         violation = Violation("rehearsal", f"The rehearsal failed: {failure}.")

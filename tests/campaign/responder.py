@@ -15,6 +15,7 @@ import backstay.agents.graph
 import backstay.tools.iceberg.quarantine  # noqa: F401
 from backstay.domain.case import Status
 from backstay.domain.errors import BackstayError
+from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Stage
 from backstay.settings import load_settings
 from backstay.workflows import authorise, quarantine
@@ -53,7 +54,8 @@ def _operate(workspace, steps):
     steps.is_repairing = False
     for case in store.cases.open():
         plan, repair = case.investigation.plan, None
-        if case.status is Status.ESCALATED or case.setback:
+        is_unrehearsed = plan and any(h.kind is HazardKind.UNREHEARSED for h in plan.hazards)
+        if case.status is Status.ESCALATED or case.setback or is_unrehearsed:
             repair = next(iter(make_plans(workspace, quarantines=True).repairs), None)
         elif case.status is Status.REVIEWED and not plan.is_manual:
             repair = store.repairs.get(plan.id)
@@ -70,7 +72,7 @@ def _operate(workspace, steps):
 
 
 class _Steps:
-    """A step is a round trip to PostgreSQL, or a commit to the store or the lake's catalog."""
+    """A step is a round trip to any PostgreSQL, or a commit to the store or the lake's catalog."""
 
     def __init__(self, parent, fault, at):
         self._parent, self._fault, self._at = parent, fault, at

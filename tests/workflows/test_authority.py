@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from backstay.agents.graph import Investigator
+from backstay.tools.postgres import catalog
 from tests.support import workspace
 from tests.support.scripted_model import choose, reject
 
@@ -138,6 +139,24 @@ def test_rows_that_cannot_be_read_are_not_taken_for_safe(pinned, database, cli):
     database.run("alter table t alter a type text")
     hazards = {hazard["kind"] for hazard in cli.json("plan")["plans"][0]["hazards"]}
     assert hazards == {"rows_unchecked", "unrehearsed"}
+
+
+def test_a_rehearsal_that_loses_its_connection_says_so_and_can_be_repeated(
+    renamed, cli, monkeypatch
+):
+    add_dependents = catalog._add_dependents
+
+    def cut_in_the_shadow(connection, relations):
+        if connection.info.user == "backstay_shadow":
+            connection.execute("select pg_terminate_backend(pg_backend_pid())")
+        add_dependents(connection, relations)
+
+    with monkeypatch.context() as patched:
+        patched.setattr(catalog, "_add_dependents", cut_in_the_shadow)
+        (hazard,) = cli.json("plan")["plans"][0]["hazards"]
+    assert (hazard["kind"], "terminating connection" in hazard["message"]) == ("unrehearsed", True)
+    assert "`backstay plan` tries again" in cli.json("apply", renamed, "--yes", code=1)["reason"]
+    assert cli.json("plan")["plans"][0]["hazards"] == []
 
 
 def test_drift_that_returns_after_a_repair_escalates(renamed, database, model, cli):

@@ -1,7 +1,6 @@
 """The live schema: cheap fingerprints for all relations, full descriptions for a few."""
 
 from collections.abc import Callable, Collection
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -131,8 +130,12 @@ def _describe(connection: Connection, snapshot: Snapshot, oids: set[int]) -> Non
         snapshot.unreadable.setdefault(oid, UNSETTLED)
     # Printing a view waits for every table that it reads. That must not fail the scan of this one.
     unreadable = (psycopg.OperationalError, psycopg.InternalError, psycopg.errors.UndefinedTable)
-    with suppress(*unreadable, ValueError), connection.transaction():
-        _add_dependents(connection, snapshot.relations)
+    try:
+        with connection.transaction():
+            _add_dependents(connection, snapshot.relations)
+    except (*unreadable, ValueError):
+        if connection.broken:
+            raise
 
 
 def _add_dependents(connection: Connection, relations: dict[int, Relation]) -> None:
