@@ -1,10 +1,14 @@
-"""When the command line collects garbage."""
+"""When the command line collects garbage, and how the freed memory is used again."""
 
 import atexit
+import ctypes
 import gc
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_M_ARENA_MAX = -8
 
 
 @contextmanager
@@ -24,3 +28,10 @@ def collected_by_the_clock(seconds: float = 60) -> Iterator[None]:
         yield
     finally:
         done.set()
+
+
+def share_heap_between_threads() -> None:
+    # glibc gives each new thread a heap of its own, and each heap keeps the most it ever held.
+    # A service scans on one thread after another, so it would grow with no object leaked.
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from backstay.app.cli.garbage import share_heap_between_threads
 from backstay.app.cli.options import Json, Model, Port, workspace
 from backstay.app.cli.output import show, show_json, warn
 
@@ -27,6 +28,7 @@ def watch(
     from backstay.app import service
     from backstay.workflows.watch import watch_duties
 
+    share_heap_between_threads()
     here = _logging_workspace(model)
     service.run(here, watch_duties(here, works=not no_work), host, port)
 
@@ -38,6 +40,7 @@ def worker(
     from backstay.app import service
     from backstay.workflows.watch import worker_duties
 
+    share_heap_between_threads()
     here = _logging_workspace(model)
     service.run(here, worker_duties(here), host, port)
 
