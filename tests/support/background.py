@@ -1,13 +1,23 @@
 """A long-running `backstay` command in a process of its own."""
 
 import json
+import os
 import subprocess
 import sys
 
+import psutil
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import eventually
+
+
+def signal_through_thread(process, number):
+    """The kernel may hand a signal to any thread. Linux prefers the one whose id it is sent to."""
+    service = psutil.Process(process.pid)
+    eventually(lambda: service.status() == psutil.STATUS_SLEEPING)
+    others = [thread.id for thread in service.threads() if thread.id != process.pid]
+    os.kill(others[0] if sys.platform == "linux" else process.pid, number)
 
 
 class Background:

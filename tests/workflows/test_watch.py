@@ -1,5 +1,6 @@
 """The service, as real processes."""
 
+import signal
 import threading
 from contextlib import ExitStack
 
@@ -12,6 +13,7 @@ from backstay.tools.programs import free_port
 from backstay.workflows.duty import Duty, Rest
 from backstay.workflows.watch import on_duty, watch_duties
 from tests.support import eventually, stores, workspace
+from tests.support.background import signal_through_thread
 from tests.support.database import Database
 from tests.support.pooler import pgbouncer
 from tests.support.scripted_model import approve, choose
@@ -204,6 +206,14 @@ def test_the_store_and_its_queue_work_through_a_session_pooler(database, model, 
         only(cli, "reviewed")
         assert service.stop() == 0
     assert state.value("select count(*) from pg_tables where schemaname = 'public'") == "0"
+
+
+@pytest.mark.parametrize(("name", "code"), [("SIGTERM", 0), ("SIGINT", 0), ("SIGHUP", 129)])
+def test_a_signal_stops_it_whichever_thread_receives_it(name, code, pinned, model, watch):
+    pinned("create table t(a int)")
+    service = watch()
+    signal_through_thread(service.process, signal.Signals[name])
+    assert service.process.wait(60) == code
 
 
 def test_sigterm_in_mid_case_stops_cleanly_and_the_next_start_goes_on(

@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import time
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import NoReturn
@@ -31,12 +32,16 @@ def log_as_json() -> None:
 
 
 def run(workspace: Workspace, duties: Sequence[Duty], host: str, port: int | None) -> NoReturn:
+    # Not an Event: a handler that takes a lock may have interrupted the holder of that lock.
+    received: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: workspace.stopping.set())
+        signal.signal(number, lambda given, _: received.append(given))
     endpoint = nullcontext() if port is None else serving(workspace, duties, host, port)
     with endpoint as url, on_duty(workspace, duties):
         log.info("Started", extra={"duties": [duty.name for duty in duties], "endpoint": url})
-        workspace.stopping.wait()
+        # Any thread may receive a signal, and its handler runs only once this one is awake.
+        while not received:
+            time.sleep(0.1)
         log.info("Stopping")
     log.info("Stopped")
     # A normal exit would wait for a request to the model. Its step is simply run again.
