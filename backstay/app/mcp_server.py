@@ -1,6 +1,7 @@
 """An assistant's toolbox, over MCP on standard input and output."""
 
 import asyncio
+from concurrent.futures import ThreadPoolExecutor, wait
 from importlib.metadata import version
 
 import mcp_types as types
@@ -18,6 +19,8 @@ _INSTRUCTIONS = (
 
 
 def serve(toolbox: Toolbox) -> None:
+    calls = ThreadPoolExecutor()
+
     async def list_tools(context: object, request: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(map(_offer, toolbox.offered_to_model)))
 
@@ -25,7 +28,8 @@ def serve(toolbox: Toolbox) -> None:
         context: object, request: types.CallToolRequestParams
     ) -> types.CallToolResult:
         given = {k: value for k, value in (request.arguments or {}).items() if value is not None}
-        result = await asyncio.to_thread(toolbox.call_for_model, request.name, given)
+        call = calls.submit(toolbox.call_for_model, request.name, given)
+        result = await asyncio.wrap_future(call)
         return types.CallToolResult(
             content=[types.TextContent(text="\n".join(result.lines))],
             is_error=result.outcome in (Outcome.ERROR, Outcome.REFUSED),
@@ -44,7 +48,14 @@ def serve(toolbox: Toolbox) -> None:
         async with stdio_server() as (incoming, outgoing):
             await server.run(incoming, outgoing, server.create_initialization_options())
 
-    asyncio.run(run())
+    # A signal raises on the main thread. Inside a task, that ends in a traceback or a hang.
+    serving = ThreadPoolExecutor(1).submit(asyncio.run, run())
+    # A call that is under way ends first, and takes its database server along.
+    with calls:
+        # Any thread may receive a signal, and its handler runs only once this one is awake.
+        while not wait([serving], timeout=0.1).done:
+            pass
+    serving.result()
 
 
 def _offer(tool: Tool) -> types.Tool:

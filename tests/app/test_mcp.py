@@ -1,13 +1,18 @@
 """`backstay mcp` as a process of its own, with the real client."""
 
 import asyncio
+import json
 import os
+import signal
+import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.conftest import RETYPE
+from tests.support.background import signal_through_thread
 
 
 def converse(*calls, options=()):
@@ -99,3 +104,26 @@ def test_a_checkout_with_a_dump_and_a_map_judges_migrations_and_claims_no_cases(
     )
     assert judged[1].startswith("Blocked") and "V2__amount.sql:3" in judged[1]
     assert listed[0] and "no state store" in listed[1] and not Path(".backstay").exists()
+
+
+@pytest.mark.parametrize(
+    ("end", "code"),
+    [
+        pytest.param(lambda server: server.stdin.close(), 0, id="input closed"),
+        pytest.param(lambda server: server.terminate(), 143, id="SIGTERM"),
+        pytest.param(lambda server: signal_through_thread(server, signal.SIGINT), 130, id="SIGINT"),
+    ],
+)
+def test_it_ends_with_its_input_or_on_a_signal(end, code):
+    command, pipe = [sys.executable, "-m", "backstay", "mcp"], subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as server:
+        try:
+            # Enough to keep it busy when the end comes.
+            for number in range(200):
+                ping = {"jsonrpc": "2.0", "id": number, "method": "ping"}
+                print(json.dumps(ping), file=server.stdin, flush=True)
+            assert "result" in json.loads(server.stdout.readline())
+            end(server)
+            assert server.wait(60) == code
+        finally:
+            server.kill()
