@@ -21,9 +21,9 @@ _MAX_EVIDENCE = 3
 def approval_request(repair: Repair, case: Case) -> list[Row]:
     """Evidence and statements are cut short. Every hazard and veto is listed."""
     plan, found = repair.plan, case.investigation
-    cause = (
-        found.cause.hypothesis if found.cause else "Not investigated; `backstay respond` does that."
-    )
+    since = " since rows were quarantined" if case.quarantines else ""
+    unknown = f"Not investigated{since}; `backstay respond` does that."
+    cause = found.cause.hypothesis if found.cause else unknown
     evidence = [finding.summary for finding in repair.findings] + list(
         map(str, found.audit_trail[-1:])
     )

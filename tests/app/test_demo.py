@@ -191,6 +191,7 @@ def test_dirty_values_are_quarantined_before_the_type_is_restored(model, cli, ch
     (case,) = outcome.json["cases"]
     assert (case["status"], case["incident"]["state"]) == ("resolved", "RESOLVED")
     assert "had 120,042 rows, and has 120,000" in outcome.err
+    assert outcome.err.count("Not investigated since rows were quarantined") == 1
     assert [
         "42 rows quarantined" in case["quarantine_log"][0],
         "30 rows corrected" in case["quarantine_log"][1],
