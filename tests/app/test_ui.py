@@ -1,6 +1,7 @@
 """The control plane, in a real Chromium."""
 
 import re
+import signal
 import socket
 import threading
 import time
@@ -299,3 +300,10 @@ def test_a_missed_goal_is_contained_and_its_rows_are_reviewed_as_text(tables, cl
     page.get_by_role("link", name="Goals").click()
     expect(page.locator(".tile").first).to_contain_text("27")
     assert not [url for url in page.requested if url.endswith("/leak")]
+
+
+def test_a_hangup_shuts_it_down_in_order(browser, start, port):
+    ui = start("ui", "--port", port)
+    open_page(browser, port)
+    ui.process.send_signal(signal.SIGHUP)
+    assert ui.process.wait(60) == 143 and "Traceback" not in ui.output

@@ -1,5 +1,6 @@
 """Streamlit, configured so that it tells nobody anything and serves only this page."""
 
+import signal
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -66,6 +67,9 @@ def run(
     address = f"[{host}]" if ":" in host else host
     workspace.say(f"The control plane is at http://{address}:{port}. Ctrl-C stops it.")
     app = st.App(page, secrets=_secrets(settings), middleware=[Middleware(_with_policy)])
+    # uvicorn shuts down in order on SIGTERM. An exception raised inside its loop may be swallowed.
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
     app.run(config=_OPTIONS | options)
 
 
