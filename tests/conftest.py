@@ -1,6 +1,7 @@
 import itertools
 import os
 import secrets
+import signal
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -47,6 +48,13 @@ create view spend as select max(amount) as top from orders;
 grant select on spend to monitor;
 """
 REVERT = RETYPE.replace("type varchar", "type float8 using amount::float8")
+
+
+def pytest_configure():
+    # Under `&` or nohup these are ignored. Children would inherit that, but not a handler.
+    for number in (signal.SIGINT, signal.SIGHUP):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 def pytest_collection_modifyitems(items):

@@ -1,8 +1,12 @@
 """An assistant's toolbox, over MCP on standard input and output."""
 
 import asyncio
+import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from importlib.metadata import version
+from pathlib import Path
 
 import mcp_types as types
 from mcp.server.lowlevel import Server
@@ -19,8 +23,6 @@ _INSTRUCTIONS = (
 
 
 def serve(toolbox: Toolbox) -> None:
-    calls = ThreadPoolExecutor()
-
     async def list_tools(context: object, request: object) -> types.ListToolsResult:
         return types.ListToolsResult(tools=list(map(_offer, toolbox.offered_to_model)))
 
@@ -28,8 +30,7 @@ def serve(toolbox: Toolbox) -> None:
         context: object, request: types.CallToolRequestParams
     ) -> types.CallToolResult:
         given = {k: value for k, value in (request.arguments or {}).items() if value is not None}
-        call = calls.submit(toolbox.call_for_model, request.name, given)
-        result = await asyncio.wrap_future(call)
+        result = await asyncio.to_thread(toolbox.call_for_model, request.name, given)
         return types.CallToolResult(
             content=[types.TextContent(text="\n".join(result.lines))],
             is_error=result.outcome in (Outcome.ERROR, Outcome.REFUSED),
@@ -45,17 +46,31 @@ def serve(toolbox: Toolbox) -> None:
     server.middleware.clear()  # It holds OpenTelemetry's tracing.
 
     async def run() -> None:
-        async with stdio_server() as (incoming, outgoing):
-            await server.run(incoming, outgoing, server.create_initialization_options())
+        try:
+            async with stdio_server() as (incoming, outgoing):
+                await server.run(incoming, outgoing, server.create_initialization_options())
+        except* BrokenPipeError:
+            pass  # The client has gone.
 
-    # A signal raises on the main thread. Inside a task, that ends in a traceback or a hang.
-    serving = ThreadPoolExecutor(1).submit(asyncio.run, run())
-    # A call that is under way ends first, and takes its database server along.
-    with calls:
+    with _own_temporary_folder():
+        # A signal raises on the main thread. Inside a task, that ends in a traceback or a hang.
+        serving = ThreadPoolExecutor(1).submit(asyncio.run, run())
         # Any thread may receive a signal, and its handler runs only once this one is awake.
         while not wait([serving], timeout=0.1).done:
             pass
     serving.result()
+
+
+@contextmanager
+def _own_temporary_folder() -> Iterator[None]:
+    """Clients stop the server in mid-call, and that call never gets to remove its files."""
+    with tempfile.TemporaryDirectory(prefix="backstay-mcp-", ignore_cleanup_errors=True) as folder:
+        Path(folder).chmod(0o711)  # Under root, PostgreSQL runs as another user.
+        earlier, tempfile.tempdir = tempfile.tempdir, folder
+        try:
+            yield
+        finally:
+            tempfile.tempdir = earlier
 
 
 def _offer(tool: Tool) -> types.Tool:

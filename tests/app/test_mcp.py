@@ -6,13 +6,20 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 from mcp import Client, StdioServerParameters
 
+from backstay.tools.postgres.server import server_folder
 from tests.conftest import RETYPE
+from tests.support import eventually
 from tests.support.background import signal_through_thread
+
+# Enough to keep the server busy when its end comes.
+PINGS = [{"id": number, "method": "ping"} for number in range(80)]
 
 
 def converse(*calls, options=()):
@@ -106,6 +113,41 @@ def test_a_checkout_with_a_dump_and_a_map_judges_migrations_and_claims_no_cases(
     assert listed[0] and "no state store" in listed[1] and not Path(".backstay").exists()
 
 
+@pytest.fixture
+def server():
+    """Greeted, on bare pipes. It must leave no traceback and no file."""
+    command, pipe = [sys.executable, "-m", "backstay", "mcp"], subprocess.PIPE
+    with (
+        server_folder() as scratch,
+        Path("mcp.log").open("w") as log,
+        psutil.Popen(
+            command,
+            stdin=pipe,
+            stdout=pipe,
+            stderr=log,
+            text=True,
+            env=os.environ | {"TMPDIR": str(scratch)},
+        ) as process,
+    ):
+        try:
+            client = {"name": "test", "version": "1"}
+            hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": client}
+            send(process, {"id": "hello", "method": "initialize", "params": hello})
+            assert "result" in json.loads(process.stdout.readline())
+            send(process, {"method": "notifications/initialized"})
+            yield process
+        finally:
+            if process.poll() is None:
+                process.kill()
+        assert "Traceback" not in Path("mcp.log").read_text()
+        assert list(scratch.iterdir()) == []
+
+
+def send(server, *messages):
+    server.stdin.write("".join(json.dumps({"jsonrpc": "2.0", **m}) + "\n" for m in messages))
+    server.stdin.flush()
+
+
 @pytest.mark.parametrize(
     ("end", "code"),
     [
@@ -114,16 +156,35 @@ def test_a_checkout_with_a_dump_and_a_map_judges_migrations_and_claims_no_cases(
         pytest.param(lambda server: signal_through_thread(server, signal.SIGINT), 130, id="SIGINT"),
     ],
 )
-def test_it_ends_with_its_input_or_on_a_signal(end, code):
-    command, pipe = [sys.executable, "-m", "backstay", "mcp"], subprocess.PIPE
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as server:
-        try:
-            # Enough to keep it busy when the end comes.
-            for number in range(200):
-                ping = {"jsonrpc": "2.0", "id": number, "method": "ping"}
-                print(json.dumps(ping), file=server.stdin, flush=True)
-            assert "result" in json.loads(server.stdout.readline())
-            end(server)
-            assert server.wait(60) == code
-        finally:
-            server.kill()
+def test_it_ends_with_its_input_or_on_a_signal(end, code, server):
+    send(server, *PINGS)
+    assert "result" in json.loads(server.stdout.readline())
+    end(server)
+    assert server.wait(60) == code
+
+
+def test_a_client_that_has_gone_is_no_error(server):
+    server.stdout.close()
+    send(server, *PINGS)
+    server.stdin.close()
+    assert server.wait(60) == 0
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux ends children with their parent")
+def test_a_client_that_quits_in_mid_call_leaves_no_database_server(shop, server):
+    call = {"name": "check_migration", "arguments": {"sql": "select pg_sleep(600)"}}
+    send(server, {"id": 1, "method": "tools/call", "params": call})
+
+    def sleeping():
+        with suppress(psutil.NoSuchProcess):
+            started = server.children(recursive=True)
+            return (
+                any(" ".join(p.cmdline()).strip().endswith("SELECT") for p in started) and started
+            )
+
+    started = eventually(sleeping)
+    server.stdin.close()
+    server.terminate()
+    assert server.wait(60) == 143
+    _, alive = psutil.wait_procs(started, timeout=10)
+    assert [process for process in alive if process.status() != "zombie"] == []

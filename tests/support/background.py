@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import psutil
 import requests
@@ -16,8 +17,11 @@ def signal_through_thread(process, number):
     """The kernel may hand a signal to any thread. Linux prefers the one whose id it is sent to."""
     service = psutil.Process(process.pid)
     eventually(lambda: service.status() == psutil.STATUS_SLEEPING)
-    others = [thread.id for thread in service.threads() if thread.id != process.pid]
-    os.kill(others[0] if sys.platform == "linux" else process.pid, number)
+    if sys.platform != "linux":
+        return process.send_signal(number)
+    # Listed oldest first: the main thread, and then one that lasts as long.
+    _, second, *_ = Path(f"/proc/{process.pid}/task").iterdir()
+    return os.kill(int(second.name), number)
 
 
 class Background:
