@@ -2,8 +2,9 @@
 
 import asyncio
 import tempfile
+import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -56,8 +57,8 @@ def serve(toolbox: Toolbox) -> None:
         # A signal raises on the main thread. Inside a task, that ends in a traceback or a hang.
         serving = ThreadPoolExecutor(1).submit(asyncio.run, run())
         # Any thread may receive a signal, and its handler runs only once this one is awake.
-        while not wait([serving], timeout=0.1).done:
-            pass
+        while not serving.done():
+            time.sleep(0.1)
     serving.result()
 
 
