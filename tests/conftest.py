@@ -177,6 +177,17 @@ def model(cli):
         yield server
 
 
+@pytest.fixture(params=["chat/completions", "responses", "messages"])
+def api(request, model, cli, monkeypatch):
+    """The scripted model as a compatible server, as OpenAI itself, and as Anthropic."""
+    if request.param == "responses":
+        monkeypatch.setattr("backstay.tools.models.clients._OPENAI_HOST", "127.0.0.1")
+    elif request.param == "messages":
+        cli.configure("model", name="anthropic:scripted", base_url=model.url)
+    yield request.param
+    assert {each.path for each in model.requests} == {f"/v1/{request.param}"}
+
+
 @pytest.fixture
 def hub(request, database, cli, tmp_path):
     """The newest stand-in, unless a test asks for others through `catalogs`."""

@@ -3,7 +3,6 @@
 import hmac
 import secrets
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model
@@ -42,12 +41,17 @@ def explain(
     )
     prompt = f"Evidence:\n{evidence}\n\n{read_prompt('Explainer')}"
     for _ in range(settings.max_attempts):
-        with suppress(MalformedAnswerError):
+        try:
             answer = model.answer(read_prompt("gate"), prompt, shape, record).model_dump()
-            text, used = answer["explanation"], dict.fromkeys(answer["evidence"])
-            lines = tuple(f"{label}: {cited[label]}" for label in used)
-            return Explanation(model.name, text, lines, unsupported_figures(text, evidence))
-    raise UnavailableError(f"The model {model.name} gave no answer that cites the evidence.")
+        except MalformedAnswerError as error:
+            problem = as_line(str(error))
+            continue
+        text, used = answer["explanation"], dict.fromkeys(answer["evidence"])
+        lines = tuple(f"{label}: {cited[label]}" for label in used)
+        return Explanation(model.name, text, lines, unsupported_figures(text, evidence))
+    raise UnavailableError(
+        f"The model {model.name} gave no answer that cites the evidence ({problem})."
+    )
 
 
 def _rows(result: Result, secret: bytes, settings: AgentSettings) -> Iterator[str]:

@@ -229,6 +229,27 @@ def _model(workspace: Workspace) -> Notes:
     with open_model(workspace.settings.model, workspace.say) as model:
         model.answer("Reply in JSON.", "ready: true or false.", _Ready, lambda call: None)
         yield Health.OK, f"{model.name} answers in structured output."
+        if not (model.calls_tools and workspace.settings.agents.max_tool_calls):
+            return
+        tool = {"name": "ping", "description": "Checks the connection."}
+        errors: list[str | None] = []
+        calls = model.choose_tools(
+            "Use the tools that you are given.",
+            "Call ping.",
+            [tool | {"parameters": {"type": "object", "properties": {}}}],
+            lambda call: errors.append(call.error),
+        )
+        if any(name == tool["name"] for name, _ in calls):
+            yield Health.OK, f"{model.name} calls tools."
+            return
+        yield (
+            Health.WARNING,
+            (
+                f"Asked to call a tool, {errors[-1] or 'it called none'}. The agents will have "
+                "only the evidence that their code gathers. Set another model, or set "
+                "max_tool_calls = 0 under [agents] to stop asking."
+            ),
+        )
 
 
 def _notifications(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from tests.support.scripted_model import API_KEY, Status, approve, choose, reject
+from tests.support.scripted_model import API_KEY, Status, Unfinished, approve, choose, reject
 
 AGENTS = ["Detector", "RootCauseAnalyst", "ImpactAssessor", "FixAuthor", "Reviewer"]
 PATIENCE = 60
@@ -24,10 +24,8 @@ def times_asked(model):
     return [len(model.asked(agent)) for agent in AGENTS]
 
 
-@pytest.mark.parametrize("provider", ["openai", "anthropic"])
-def test_five_agents_take_a_drift_to_a_reviewed_fix(provider, drifted, model, cli):
-    base_url = model.url if provider == "anthropic" else f"{model.url}/v1"
-    cli.configure("model", name=f"{provider}:scripted", base_url=base_url)
+def test_five_agents_take_a_drift_to_a_reviewed_fix(api, drifted, model, cli):
+    provider = "anthropic" if api == "messages" else "openai"
     cli.configure("agents", max_tool_calls=1)
     model.tool_calls["Detector"] = [[("describe_table", {})]]
     case = cli.respond()
@@ -41,6 +39,10 @@ def test_five_agents_take_a_drift_to_a_reviewed_fix(provider, drifted, model, cl
     assert "amount character varying" in model.asked("Detector")[0].prompt
     assert {request.key for request in model.requests} == {API_KEY}
     assert not any("temperature" in request.body for request in model.requests)
+    assert report_of(case, "Detector")["tool_calls"][-1]["asked_by_model"]
+    # Only the Responses API stores by default, and other servers may not know the key.
+    stores = {request.body.get("store") for request in model.requests}
+    assert stores == {False if api == "responses" else None}
 
 
 def test_a_clean_scan_costs_no_model_call(shop, model, cli):
@@ -124,7 +126,24 @@ def test_a_server_that_takes_no_tools_still_serves(drifted, model, cli):
     cli.configure("agents", max_tool_calls=3)
     for agent in AGENTS:
         model.tool_calls[agent] = [Status(400, "does not support tools")]
-    assert cli.respond()["status"] == "reviewed"
+    outcome = cli("respond", "--json")
+    (case,) = outcome.json["cases"]
+    error = report_of(case, "Detector")["model_calls"][0]["error"]
+    assert error.startswith("it could not call tools") and "does not support tools" in error
+    assert case["status"] == "reviewed" and error in outcome.err
+
+
+def test_a_refusal_fails_the_case_in_the_models_words_and_is_not_asked_again(drifted, model, cli):
+    model.answers["Reviewer"] = [Unfinished("refusal", "Not this.")] * 3
+    case = cli.respond()
+    assert (case["status"], len(model.asked("Reviewer"))) == ("failed", 1)
+    assert "the model refused: Not this." in str(case["history"][-1])
+
+
+def test_replies_that_are_all_cut_off_fail_the_case_and_say_so(drifted, model, cli):
+    model.answers["Reviewer"] = [Unfinished("length")] * 3
+    case = cli.respond()
+    assert case["status"] == "failed" and "cut off by the token limit" in str(case["history"][-1])
 
 
 @pytest.mark.parametrize("allowed", [False, True])
@@ -145,11 +164,8 @@ def test_figures_come_from_the_queries_and_invented_ones_are_marked(drifted, hub
     assert "9,999" not in hub.get(case["incident"]["urn"], "incidentInfo")["description"]
 
 
-@pytest.mark.parametrize("provider", ["openai", "anthropic"])
 @pytest.mark.parametrize("malformed", ["not json", "", "[]", choose("drop_table"), {"reason": " "}])
-def test_malformed_output_is_asked_for_again(malformed, provider, drifted, model, cli):
-    base_url = model.url if provider == "anthropic" else f"{model.url}/v1"
-    cli.configure("model", name=f"{provider}:scripted", base_url=base_url)
+def test_malformed_output_is_asked_for_again(malformed, api, drifted, model, cli):
     model.answers["FixAuthor"] = [malformed]
     case = cli.respond()
     assert case["status"] == "reviewed"

@@ -18,6 +18,7 @@ class Request:
     tools: list[str]
     body: dict
     key: str
+    path: str
 
     @property
     def offered(self):
@@ -29,6 +30,15 @@ class Request:
 class Status:
     code: int
     message: str = "scripted failure"
+
+
+@dataclass
+class Unfinished:
+    """A reply that ends in "length", "refusal" or "filter"."""
+
+    ending: str
+    text: str = ""
+    calls: tuple = ()
 
 
 def approve(reason="It restores the schema."):
@@ -67,7 +77,7 @@ _DEFAULTS = {
 class ScriptedModel(LoopbackServer):
     """`answers[agent]` is used up in order, then the default holds.
 
-    An answer is a dict, raw text, a Status, or a function from the request to one of those.
+    An answer is a dict, raw text, a Status, an Unfinished, or a function from the request to one.
     `tool_calls[agent]` holds lists of (name, arguments), one list for each offer of tools.
     """
 
@@ -80,65 +90,115 @@ class ScriptedModel(LoopbackServer):
         return [r for r in self.requests if r.agent == agent and r.schema]
 
     def handle(self, method, path, headers, body):
-        is_anthropic = path.split("?")[0].endswith("/messages")
-        request = _read(body, headers)
+        request = _read(path, body, headers)
         self.requests.append(request)
         if request.schema:
             script = self.answers[request.agent]
             answer, calls = script.pop(0) if script else _DEFAULTS[request.agent], []
         else:
             script = self.tool_calls[request.agent]
-            calls = script.pop(0) if script else []
-            answer = calls if isinstance(calls, Status) else {}
+            # `doctor` is no agent, and asks for its one tool.
+            usual = [] if request.agent else [(request.tools[0], {})]
+            calls = script.pop(0) if script else usual
+            answer = calls if isinstance(calls, Status | Unfinished) else {}
         answer = answer(request) if callable(answer) else answer
         if isinstance(answer, Status):
             return answer.code, {"error": {"type": "error", "message": answer.message}}
-        text = answer if isinstance(answer, str) else json.dumps(answer)
-        return 200, (_anthropic if is_anthropic else _openai)(text, calls)
+        reply = _REPLIES[request.path.rpartition("/")[2]]
+        if isinstance(answer, Unfinished):
+            return 200, reply(answer.text, answer.calls, answer.ending)
+        return 200, reply(_as_text(answer), calls, None)
 
 
-def _read(body, headers):
-    prompt = body["messages"][-1]["content"]
+def _as_text(value):
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def _read(path, body, headers):
+    prompt = (body.get("messages") or body["input"])[-1]["content"]
     agent = re.search(r"^You are the (\w+)", prompt, re.MULTILINE)
     shape = body.get("response_format", {}).get("json_schema")
-    shape = shape or body.get("output_config", {}).get("format") or {}
+    shape = shape or body.get("output_config", body.get("text", {})).get("format") or {}
     tools = [tool.get("function", tool)["name"] for tool in body.get("tools", ())]
     key = headers.get("x-api-key") or headers.get("Authorization", "").removeprefix("Bearer ")
-    return Request(agent and agent[1], prompt, shape.get("schema"), tools, body, key)
+    path = path.partition("?")[0]
+    return Request(agent and agent[1], prompt, shape.get("schema"), tools, body, key, path)
 
 
-def _openai(text, calls):
+def _chat_completion(text, calls, ending):
     message = {"role": "assistant", "content": text}
+    if ending == "refusal":
+        message |= {"content": None, "refusal": text}
     if calls:
         message["tool_calls"] = [
             {
                 "id": f"c{n}",
                 "type": "function",
-                "function": {"name": name, "arguments": json.dumps(given)},
+                "function": {"name": name, "arguments": _as_text(given)},
             }
             for n, (name, given) in enumerate(calls)
         ]
+    reason = {"length": "length", "filter": "content_filter"}.get(ending, "stop")
     return {
         "id": "1",
         "object": "chat.completion",
         "created": 0,
         "model": "scripted",
-        "choices": [{"index": 0, "message": message, "finish_reason": "stop"}],
+        "choices": [{"index": 0, "message": message, "finish_reason": reason}],
         "usage": {"prompt_tokens": 70, "completion_tokens": 9, "total_tokens": 79},
     }
 
 
-def _anthropic(text, calls):
+def _response(text, calls, ending):
+    part = {"type": "output_text", "text": text, "annotations": []}
+    if ending == "refusal":
+        part = {"type": "refusal", "refusal": text}
+    reason = {"length": "max_output_tokens", "filter": "content_filter"}.get(ending)
+    status = "incomplete" if reason else "completed"
+    said = {"type": "message", "id": "m", "role": "assistant", "status": status, "content": [part]}
+    uses = [
+        {"type": "function_call", "call_id": f"c{n}", "name": name, "arguments": _as_text(given)}
+        for n, (name, given) in enumerate(calls)
+    ]
+    return {
+        "id": "1",
+        "object": "response",
+        "created_at": 0,
+        "model": "scripted",
+        "status": status,
+        "incomplete_details": reason and {"reason": reason},
+        "output": [{"type": "reasoning", "id": "r", "summary": []}, *(uses or [said] * bool(text))],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": {
+            "input_tokens": 70,
+            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            "output_tokens": 9,
+            "output_tokens_details": {"reasoning_tokens": 4},
+            "total_tokens": 79,
+        },
+    }
+
+
+def _message(text, calls, ending):
     uses = [
         {"type": "tool_use", "id": f"c{n}", "name": name, "input": given}
         for n, (name, given) in enumerate(calls)
     ]
+    thought = {"type": "thinking", "thinking": "Let me see.", "signature": "s"}
+    is_refused = ending == "refusal"
+    said = [{"type": "text", "text": text}] if text and not is_refused else []
     return {
         "id": "1",
         "type": "message",
         "role": "assistant",
         "model": "scripted",
-        "content": [{"type": "text", "text": text}, *uses],
-        "stop_reason": "end_turn",
+        "content": [thought, *said, *uses],
+        "stop_reason": {None: "end_turn", "length": "max_tokens", "refusal": "refusal"}[ending],
+        "stop_details": {"type": "refusal", "explanation": text} if is_refused else None,
         "usage": {"input_tokens": 70, "output_tokens": 9},
     }
+
+
+_REPLIES = {"completions": _chat_completion, "responses": _response, "messages": _message}

@@ -177,7 +177,8 @@ def event_printer() -> Callable[[Case, Event], None]:
         if event.kind is EventKind.STARTED:
             return
         head, _, details = plain(event.text).partition("\n")
-        is_aside = event.kind in (EventKind.THINKING, EventKind.MODEL_CALL)
+        has_failed = bool(event.model_call and event.model_call.error)
+        is_aside = event.kind in (EventKind.THINKING, EventKind.MODEL_CALL) and not has_failed
         line = typer.style(f"{event.agent:<17}", fg=_AGENT_COLORS[event.agent], bold=True)
         line += typer.style(f"{_EVENT_LABELS[event.kind]} {head}", dim=is_aside)
         with printing:

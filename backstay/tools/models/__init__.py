@@ -40,7 +40,7 @@ def require_model(settings: ModelSettings) -> None:
 @contextmanager
 def open_model(settings: ModelSettings, say: Say) -> Iterator["LanguageModel"]:
     require_model(settings)
-    from backstay.tools.models.chat import hosted_model, ollama_model
+    from backstay.tools.models.clients import hosted_model, ollama_model
 
     if settings.provider != "local":
         yield hosted_model(settings, _api_key(settings))

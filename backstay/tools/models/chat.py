@@ -3,34 +3,36 @@
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 import langsmith
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
-from pydantic import BaseModel, SecretStr, ValidationError
+from openai import ContentFilterFinishReasonError, LengthFinishReasonError
+from pydantic import BaseModel, ValidationError
 
 from backstay.domain.errors import NoAnswerError, UnavailableError
 from backstay.domain.investigation import ModelCall
-from backstay.settings import ModelSettings
 
 Answer = TypeVar("Answer", bound=BaseModel)
 Record = Callable[[ModelCall], None]
 
-# A small model may never close a string. The limit cuts mid-sentence, so it is only a backstop.
-_LOCAL_MAX_CHARACTERS = 240
-_LOCAL_MAX_TOKENS = 600
-_LOCAL_TIMEOUT_SECONDS = 900
-_HOSTED_MAX_TOKENS = 4096
+_CUT_OFF = "the reply was cut off by the token limit"
+_FILTERED = "the provider's content filter stopped the reply"
+_MAX_PROBLEM = 300
 
 
 class MalformedAnswerError(UnavailableError):
-    pass
+    """Asking again may help."""
 
 
-class RequestRefusedError(NoAnswerError):
-    pass
+class ModelRefusedError(UnavailableError):
+    """The model, or its provider's filter, would not answer. Asking again is unlikely to help."""
+
+
+class RequestRejectedError(NoAnswerError):
+    """The server takes no such request."""
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,19 @@ class LanguageModel:
     def choose_tools(
         self, system: str, prompt: str, tools: Sequence[dict[str, Any]], record: Record
     ) -> list[tuple[str, Mapping[str, Any]]]:
-        started = time.monotonic()
+        """A failure is recorded and gives no calls: the essential evidence needs none."""
+
+        def record_as_tool_use(call: ModelCall) -> None:
+            record(replace(call, error=call.error and f"it could not call tools: {call.error}"))
+
+        started, asking = time.monotonic(), self.client.bind_tools(tools)
         try:
-            reply = self._invoke(self.client.bind_tools(tools), system, prompt, started, record)
-        except (RequestRefusedError, MalformedAnswerError):
-            return []  # Many servers take no tools. The essential evidence is there without them.
-        record(_usage(reply, started))
+            reply = self._invoke(asking, system, prompt, started, record_as_tool_use)
+            self._require_whole(reply, started, record_as_tool_use)
+        except (RequestRejectedError, MalformedAnswerError, ModelRefusedError):
+            return []
+        problem = "a call's arguments were not JSON" if reply.invalid_tool_calls else None
+        record_as_tool_use(_usage(reply, started, problem))
         return [(call["name"], call["args"]) for call in reply.tool_calls]
 
     def answer(self, system: str, prompt: str, shape: type[Answer], record: Record) -> Answer:
@@ -64,10 +73,9 @@ class LanguageModel:
         )
         started = time.monotonic()
         reply = self._invoke(asking, system, prompt, started, record)
+        self._require_whole(reply["raw"], started, record)
         try:
-            # An unparsable reply arrives as None. One that was cut off arrives mended, but is not.
-            was_cut = reply["raw"].response_metadata.get("stop_reason") == "max_tokens"
-            answer = shape.model_validate(None if was_cut else reply["parsed"])
+            answer = shape.model_validate(reply["parsed"])  # None, if it could not be parsed.
         except ValidationError as error:
             first = error.errors()[0]
             problem = f"{first['loc'][0]}: {first['msg']}" if first["loc"] else "not a JSON object"
@@ -85,57 +93,49 @@ class LanguageModel:
         try:
             return chain.invoke([SystemMessage(system), HumanMessage(prompt)])
         except Exception as error:  # Each provider's client has a family of errors of its own.
-            problem = f"{type(error).__name__}: {error}"
-            problem = (problem.replace(self.api_key, "***") if self.api_key else problem)[:300]
+            problem, failure = self._failure(error)
             usage = getattr(getattr(error, "completion", None), "usage", None)
             read, wrote = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
             record(ModelCall(read, wrote, round(time.monotonic() - started, 3), problem))
-            if usage or isinstance(error, ValueError | TypeError | LookupError | AttributeError):
-                raise MalformedAnswerError("the reply was cut off or unreadable") from error
-            refused = getattr(error, "status_code", None) in (400, 422)
-            failure = RequestRefusedError if refused else NoAnswerError
-            raise failure(
-                f"The model {self.name} did not answer ({problem}). `backstay doctor` tests it."
-            ) from error
+            raise failure from error
 
+    def _failure(self, error: Exception) -> tuple[str, UnavailableError]:
+        # Structured output on Chat Completions raises these two. Elsewhere the reply says so.
+        if isinstance(error, LengthFinishReasonError):
+            return _CUT_OFF, MalformedAnswerError(_CUT_OFF)
+        if isinstance(error, ContentFilterFinishReasonError):
+            return _FILTERED, self._refusal(_FILTERED)
+        problem = self._quoted(f"{type(error).__name__}: {error}")
+        if isinstance(error, ValueError | TypeError | LookupError | AttributeError):
+            return problem, MalformedAnswerError("the reply was unreadable")
+        is_rejected = getattr(error, "status_code", None) in (400, 422)
+        return problem, (RequestRejectedError if is_rejected else NoAnswerError)(
+            f"The model {self.name} did not answer ({problem}). `backstay doctor` tests it."
+        )
 
-def hosted_model(settings: ModelSettings, api_key: str) -> LanguageModel:
-    # No temperature is sent: the newest hosted models refuse one.
-    options: dict[str, Any] = {
-        "model": settings.model_id,
-        "api_key": SecretStr(api_key),
-        "timeout": settings.timeout_seconds,
-        "max_retries": 2,
-    } | ({"base_url": settings.base_url} if settings.base_url else {})
-    client: BaseChatModel
-    if settings.provider == "anthropic":
-        from langchain_anthropic import ChatAnthropic
+    def _require_whole(self, reply: AIMessage, started: float, record: Record) -> None:
+        """The parser mends JSON that was cut off, so a reply may look whole and not be."""
+        ending = reply.response_metadata.get("normalized_finish_reason")
+        if ending in ("length", "context_exceeded"):
+            record(_usage(reply, started, _CUT_OFF))
+            raise MalformedAnswerError(_CUT_OFF)
+        if ending in ("refusal", "content_filter"):
+            blocks = (block for block in reply.content_blocks if block["type"] == "refusal")
+            said = " ".join(block.get("refusal") or "" for block in blocks).strip()
+            refused = f"the model refused: {said}" if said else "the model refused, with no reason"
+            problem = self._quoted(refused) if ending == "refusal" else _FILTERED
+            record(_usage(reply, started, problem))
+            raise self._refusal(problem)
 
-        client = ChatAnthropic(**options, max_tokens_to_sample=_HOSTED_MAX_TOKENS)
-    else:
-        client = _openai_client(**options)
-    return LanguageModel(f"{settings.provider}:{settings.model_id}", client, api_key)
+    def _refusal(self, problem: str) -> ModelRefusedError:
+        return ModelRefusedError(
+            f"The model {self.name} would not answer ({problem}). Set another model, or run "
+            "`backstay plan`, which needs none."
+        )
 
-
-def ollama_model(name: str, url: str, served_as: str, http_client: object) -> LanguageModel:
-    client = _openai_client(
-        http_client=http_client,
-        model=served_as,
-        base_url=f"{url}/v1",
-        api_key=SecretStr("no-key"),
-        temperature=0,
-        timeout=_LOCAL_TIMEOUT_SECONDS,
-        max_retries=0,
-        extra_body={"max_tokens": _LOCAL_MAX_TOKENS},
-    )
-    return LanguageModel(name, client, calls_tools=False, max_characters=_LOCAL_MAX_CHARACTERS)
-
-
-def _openai_client(**options: Any) -> BaseChatModel:
-    from langchain_openai import ChatOpenAI
-
-    # Gateways and local servers have no Responses endpoint, or ignore schemas on it.
-    return ChatOpenAI(use_responses_api=False, **options)
+    def _quoted(self, text: str) -> str:
+        text = text.replace(self.api_key, "***") if self.api_key else text
+        return " ".join(text.split())[:_MAX_PROBLEM]
 
 
 def _usage(reply: AIMessage, started: float, error: str | None = None) -> ModelCall:
