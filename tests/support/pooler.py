@@ -20,7 +20,7 @@ def answers(url):
 
 
 @contextmanager
-def pgbouncer(server, mode="transaction", size=1):
+def pgbouncer(server, mode="transaction", size=1, round_robin=False):
     program = shutil.which("pgbouncer") or shutil.which("/usr/sbin/pgbouncer")
     if program is None:
         pytest.skip("needs pgbouncer on PATH")
@@ -34,6 +34,7 @@ def pgbouncer(server, mode="transaction", size=1):
             f"listen_addr = 127.0.0.1\nlisten_port = {pooler.port}\nunix_socket_dir =\n"
             "auth_type = scram-sha-256\nauth_file = users\n"
             f"pool_mode = {mode}\ndefault_pool_size = {size}\n"
+            f"server_round_robin = {round_robin:d}\n"
         )
         with running(
             [program, "pgbouncer.ini"],

@@ -116,16 +116,17 @@ def test_a_content_filter_is_named(api, model):
 )
 def test_a_failure_to_call_tools_is_recorded_with_its_cause(reply, cause, api, model):
     model.tool_calls[None] = [reply]
-    assert choose_tools(calls := []) == []
+    chosen = choose_tools(calls := [])
     (call,) = calls
+    assert chosen == []
     assert call.error.startswith("it could not call tools: ") and cause in call.error
 
 
 @OPENAI_APIS
 def test_a_garbled_tool_call_is_recorded_and_spoils_no_other(api, model):
     model.tool_calls[None] = [[("ping", "not json"), ("ping", {})]]
-    assert choose_tools(calls := []) == [("ping", {})]
-    assert "arguments were not JSON" in calls[0].error
+    chosen = choose_tools(calls := [])
+    assert chosen == [("ping", {})] and "arguments were not JSON" in calls[0].error
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from backstay.domain.errors import UnavailableError
 from backstay.tools.postgres.server import Server
-from backstay.tools.postgres.source import Connection, Source
+from backstay.tools.postgres.source import Source
 
 _TIMEOUT_SECONDS = 300
 
@@ -20,12 +20,6 @@ _DUMP = [
     "--no-security-labels",
     "--no-comments",
 ]
-
-
-def is_pooled(connection: Connection) -> bool:
-    """If so, pg_dump would leave its session settings on a connection that others then use."""
-    ((backend,),) = connection.execute("SELECT pg_backend_pid()")
-    return bool(backend != connection.info.backend_pid)
 
 
 def dump(source: Source, server: Server, file: Path, selection: list[str]) -> None:

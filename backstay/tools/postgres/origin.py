@@ -12,8 +12,9 @@ from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.migration import Failure
 from backstay.domain.schema import TableName
 from backstay.settings.files import read_text
-from backstay.tools.postgres.dump import dump, is_pooled
+from backstay.tools.postgres.dump import dump
 from backstay.tools.postgres.ledgers import read_ledgers
+from backstay.tools.postgres.pooler import is_behind_transaction_pooler
 from backstay.tools.postgres.server import Server
 from backstay.tools.postgres.source import Source, read_sql
 
@@ -61,12 +62,12 @@ Origin = LiveOrigin | DumpOrigin
 
 
 def from_source(source: Source, search_path: str | None, version: int | None) -> LiveOrigin:
+    if is_behind_transaction_pooler(source):
+        raise InputError(
+            f"{source.name} is behind a pooler in transaction mode, which pg_dump would disturb. "
+            "Give a direct or session-mode URL with --source, or a dump with --dump."
+        )
     with source.reading() as connection:
-        if is_pooled(connection):
-            raise InputError(
-                f"{source.name} is behind a pooler, which pg_dump would disturb. Give a direct "
-                "URL with --source, or a dump with --dump."
-            )
         ((roles, with_rows, own_path),) = connection.execute(read_sql("origin"))
         return LiveOrigin(
             source,

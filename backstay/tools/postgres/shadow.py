@@ -12,7 +12,8 @@ from psycopg import sql
 from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
-from backstay.tools.postgres.dump import dump, is_pooled, run_client
+from backstay.tools.postgres.dump import dump, run_client
+from backstay.tools.postgres.pooler import is_behind_transaction_pooler
 from backstay.tools.postgres.server import Server, cloned_server
 from backstay.tools.postgres.source import Connection, Source, read_sql
 from backstay.tools.programs import Say
@@ -33,11 +34,12 @@ class Shadow:
 def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Iterator[Shadow]:
     """Holds the relations, what they need, and the database's schemas, types and functions."""
     names = {"schemas": [r.schema for r in relations], "names": [r.name for r in relations]}
+    if is_behind_transaction_pooler(source):
+        raise UnavailableError(
+            "the source is behind a pooler in transaction mode; set repair_url to a direct or "
+            "session-mode connection"
+        )
     with source.reading() as connection:
-        if is_pooled(connection):
-            raise UnavailableError(
-                "the source is behind a pooler; set repair_url to a direct connection"
-            )
         ((needed, roles, extensions),) = connection.execute(read_sql("shadow_parts"), names)
         version = connection.info.server_version // 10_000
     with (
