@@ -105,16 +105,18 @@ class ColumnFigures:
 
 @dataclass(frozen=True)
 class Sweep:
-    """What a table's metadata says. No row was read for it."""
+    """What a table's metadata says. No row was read for it, except for `row_versions`."""
 
-    # Differs after any write.
-    position: str
+    # Differs after any write. None if the metadata counts no writes, as on a read replica.
+    position: str | None
     # By Iceberg's field id, or PostgreSQL's column number.
     columns: dict[int, ColumnFigures]
     rows: int | None = None
     writers: tuple[str, ...] = ()
     written_at: datetime | None = None
     snapshot: int | None = None
+    # Stands in for a missing position. The last profile read it.
+    row_versions: str | None = None
 
 
 class Mark(StrEnum):

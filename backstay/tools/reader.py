@@ -91,6 +91,10 @@ class Reader(ABC):
     def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
         """From metadata alone."""
 
+    def row_versions(self, shape: Shape) -> str | None:
+        """Differs after any write, but reads every row. None if the rows do not tell."""
+        return None
+
     def only_since(self, shape: Shape, name: str, moment: datetime) -> None:  # noqa: B027
         """No later query wants rows that are older, so files of them may be skipped."""
 

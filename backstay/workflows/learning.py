@@ -17,6 +17,7 @@ from backstay.tools.reader import Reader
 _LONG_WINDOW = {Period.DAY: timedelta(weeks=26), Period.HOUR: timedelta(weeks=12)}
 # So many finished periods are measured and judged again each time, for rows that come late.
 _RECENT = {Period.DAY: 2, Period.HOUR: 24}
+_UNDATED = "neither its statistics nor its rows show when it was written; give it a timeColumn"
 
 
 @dataclass(frozen=True)
@@ -88,6 +89,8 @@ class Study:
                 )
         segments = dict(series.segments)
         profiler = Profiler(self.reader, self.shape, clock, timeline, horizon, since, now, segments)
+        if not (timeline or newest):
+            profiler.problems |= {g.name: _UNDATED for g in goals if g.kind is Kind.FRESHNESS}
         points = self._merged(series.points, profiler.points(goals, newest), since, horizon)
         covered = self.covered_from and clock.start_of(self.covered_from)
         unfinished = current if timeline else None

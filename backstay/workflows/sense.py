@@ -6,11 +6,14 @@ from datetime import UTC, datetime, timedelta
 from backstay.checks.goals.hints import hints_from
 from backstay.domain.contract import Governed
 from backstay.domain.errors import InputError, QueryError, UnavailableError
+from backstay.domain.finding import Kind
 from backstay.domain.goal import GoalHealth, Sweep, TableHealth
 from backstay.domain.quarantine import Holding
 from backstay.domain.schema import TableName
+from backstay.domain.shape import Shape
 from backstay.tools.origin import Origin
 from backstay.tools.periods import clock_of
+from backstay.tools.reader import Reader
 from backstay.workflows import goal_cases, settle, transfers
 from backstay.workflows.contract_library import Library
 from backstay.workflows.quarantine import alert_overdue
@@ -119,6 +122,7 @@ def _sense(workspace: Workspace, watched: _Watched, if_due: bool) -> TableHealth
                 from backstay.workflows.learning import Study
 
                 workspace.say(f"Profiling {shape.name}")
+                health = _dated_by_rows(reader, shape, watched.governed, health, now)
                 cases = store.cases.on_table(origin.name, shape.name)
                 covered = min((c.opened_at for c in cases if c.status.is_open), default=None)
                 clock = clock_of(origin, watched.governed.handling)
@@ -138,9 +142,25 @@ def _sense(workspace: Workspace, watched: _Watched, if_due: bool) -> TableHealth
 def _swept(workspace: Workspace, health: TableHealth, sweep: Sweep, now: datetime) -> TableHealth:
     earlier, hints = health.sweep, [h for h in health.hints if h.at > now - _HINTS_LAST]
     if not sweep.written_at:  # PostgreSQL only counts writes, and does not date them.
-        is_still = earlier and earlier.position == sweep.position
+        is_still = earlier and sweep.position in (earlier.position, None)
         sweep = replace(sweep, written_at=earlier.written_at if earlier and is_still else now)
+    if earlier and sweep.position is None:
+        sweep = replace(sweep, row_versions=earlier.row_versions)
     if earlier and earlier != sweep:
         points = workspace.store.goals.series(health.source, health.table).points
         hints += hints_from(earlier, sweep, max((p.rows for p in points), default=None), now)
     return replace(health, sweep=sweep, hints=tuple(hints[-_MAX_HINTS:]))
+
+
+def _dated_by_rows(
+    reader: Reader, shape: Shape, governed: Governed, health: TableHealth, now: datetime
+) -> TableHealth:
+    """Freshness with no time column needs the last write, also where the metadata shows none."""
+    is_needed = any(goal.kind is Kind.FRESHNESS for goal in governed.goals)
+    sweep = health.sweep
+    if not (sweep and sweep.position is None and is_needed) or governed.handling.time_column:
+        return health
+    versions = reader.row_versions(shape)
+    is_still = sweep.written_at and sweep.row_versions in (versions, None)
+    written_at = None if versions is None else sweep.written_at if is_still else now
+    return replace(health, sweep=replace(sweep, row_versions=versions, written_at=written_at))

@@ -1,25 +1,18 @@
 """Scans over time, and under the conditions of a production database."""
 
-import subprocess
-from contextlib import contextmanager
-from dataclasses import replace
-
 import psycopg
 import pytest
 
 from backstay.settings import load_settings
 from backstay.tools.postgres.server import (
     OLDEST_VERSION,
-    server_folder,
-    serving,
     throwaway_server,
-    unprivileged,
 )
-from backstay.tools.programs import free_port
 from backstay.workflows.scan import scan
 from backstay.workflows.workspace import Workspace
 from tests.support.database import Database
 from tests.support.pooler import pgbouncer
+from tests.support.replica import replica_of
 
 RICH_SCHEMA = """
 create type mood as enum ('ok', 'held');
@@ -39,16 +32,6 @@ create view w as select v.id, (select max(x) from ev where x > v.id) from v join
 create view x as with k as (select id from u) select id from k union select id from t order by 1;
 create materialized view m as select count(*) from w;
 """
-
-
-@contextmanager
-def replica_of(server):
-    replica = replace(server, port=free_port())
-    with server_folder() as folder:
-        backup = [server.programs / "pg_basebackup", "-RD", "data", "-c", "fast", "--no-sync"]
-        subprocess.run([*backup, "-d", server.url()], cwd=folder, check=True, **unprivileged())
-        with serving(replica, folder):
-            yield replica
 
 
 def test_a_scan_works_through_pgbouncer_and_leaves_its_session_alone(pinned, database, cli):

@@ -7,6 +7,7 @@ from typing import Any
 import psycopg
 from psycopg import errors, sql
 
+from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_type_name
 from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.goal import Sweep
@@ -16,6 +17,9 @@ from backstay.tools.postgres.source import Connection, Source, explain, read_sql
 from backstay.tools.reader import Reader, Rows, only_value, with_placeholders
 
 _TIME_LEFT = "SELECT pg_catalog.set_config('statement_timeout', %s, true)"
+_HOLDS_ROWS = "SELECT relkind IN ('r', 'p', 'm') FROM pg_class WHERE oid = {}::oid"
+# xmin is the transaction that wrote a row. A replica has it too, and VACUUM leaves it as it is.
+_ROW_VERSIONS = "SELECT count(*), sum(xmin::text::bigint) FROM {}"
 _SERIALS = {"smallserial": "smallint", "serial": "integer", "bigserial": "bigint"}
 
 
@@ -81,6 +85,17 @@ class PostgresReader(Reader):
         with self._attempt():
             ((document,),) = self._connection.execute(read_sql("sweep"), {"table": shape.identity})
         return from_json(Sweep, document)
+
+    def row_versions(self, shape: Shape) -> str | None:
+        try:
+            if not self.fetch(sql.SQL(_HOLDS_ROWS).format(shape.identity))[0][0]:
+                return None
+            ((rows, writers),) = self.fetch(sql.SQL(_ROW_VERSIONS).format(identifier(shape.name)))
+        except UnreadableError:
+            raise
+        except QueryError:  # A role with grants on single columns may not read xmin.
+            return None
+        return f"{rows} {writers}"
 
     @contextmanager
     def _attempt(self) -> Iterator[None]:

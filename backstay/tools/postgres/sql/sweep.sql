@@ -1,13 +1,23 @@
--- What the statistics say about a table and its partitions. No row is read.
-WITH member AS (
-    SELECT %(table)s::oid AS oid UNION SELECT relid::oid FROM pg_partition_tree(%(table)s::oid)
+-- What the statistics say about a table, its partitions and its children. No row is read.
+WITH RECURSIVE member (oid) AS (
+    SELECT %(table)s::oid UNION SELECT i.inhrelid FROM pg_inherits i JOIN member m ON m.oid = i.inhparent
 ),
-counted AS (
+totals AS (
     SELECT concat_ws(' ', sum(n_tup_ins), sum(n_tup_upd), sum(n_tup_del),
                      -- TRUNCATE counts as none of those, but gives the table a new file.
                      sum(pg_relation_filenode(relid)::bigint)) AS position,
-           sum(n_live_tup) AS rows
-    FROM pg_stat_all_tables WHERE relid IN (SELECT oid FROM member)
+           sum(n_live_tup) AS rows,
+           -- The last VACUUM or ANALYZE left this in the catalog, which a replica has too.
+           sum(reltuples::bigint) FILTER (WHERE reltuples >= 0 AND relkind <> 'p') AS estimate,
+           NOT pg_is_in_recovery() AND current_setting('track_counts')::boolean AS is_counting,
+           -- Not after a reset or a crash, and never for a view or a foreign table.
+           sum(n_tup_ins + n_tup_upd + n_tup_del) > 0 AS has_counted
+    FROM pg_stat_all_tables JOIN pg_class c ON c.oid = relid WHERE relid IN (SELECT oid FROM member)
+),
+counted AS (
+    SELECT CASE WHEN is_counting AND has_counted THEN position END AS position,
+           CASE WHEN NOT is_counting THEN estimate WHEN has_counted THEN rows END AS rows
+    FROM totals
 ),
 described AS (
     SELECT DISTINCT ON (a.attnum) a.attnum, json_build_object(
