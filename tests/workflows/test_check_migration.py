@@ -276,3 +276,8 @@ def test_sarif_has_each_finding_and_the_failure_on_its_line(pinned, cli):
         ("column_dropped", "error", "a%20b.sql", 2),
     ]
     assert {rule["id"] for rule in run["tool"]["driver"]["rules"]} == {rule for rule, *_ in found}
+    added, dropped, failed = run["tool"]["driver"]["rules"]
+    assert "is added" in added["fullDescription"]["text"]
+    assert "is dropped" in dropped["fullDescription"]["text"]
+    assert "backstay accept" in dropped["help"]["text"]
+    assert failed["fullDescription"]["text"] and "Correct the statement" in failed["help"]["text"]

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from backstay.app.cli import sarif_rules
 from backstay.domain.finding import Severity
 from backstay.domain.migration import MigrationReport, Place
 from backstay.workflows.case_markdown import as_markdown
@@ -15,7 +16,6 @@ from backstay.workflows.case_markdown import as_markdown
 _MAX_COMMENT = 60_000
 _MAX_LINE = 1_000
 _MAX_DETAILS = 12
-_FAILURE = "migration_failed"
 
 
 def markdown(report: MigrationReport) -> str:
@@ -30,17 +30,14 @@ def markdown(report: MigrationReport) -> str:
 def sarif(report: MigrationReport) -> dict[str, Any]:
     results = []
     if failure := report.failure:
-        results.append(_result(_FAILURE, "error", str(failure), failure.place))
+        results.append(_result(sarif_rules.FAILURE, "error", str(failure), failure.place))
     for item in report.predictions:
         finding = item.finding
         mild = "note" if finding.severity is Severity.LOW else "warning"
         text = "\n".join([f"{finding.summary} ({finding.severity})", *item.details])
         result = _result(finding.kind, "error" if report.blocks(item) else mild, text, item.place)
         results.append(result | {"partialFingerprints": {"backstayFinding/v1": finding.id}})
-    rules = [
-        {"id": rule, "shortDescription": {"text": rule.replace("_", " ").capitalize()}}
-        for rule in sorted({result["ruleId"] for result in results})
-    ]
+    rules = list(map(sarif_rules.described, sorted({result["ruleId"] for result in results})))
     said = [("error", line) for line in report.gaps] + [("note", line) for line in report.remarks]
     invocation = {
         "executionSuccessful": not (report.unchecked or (failure and not failure.is_certain)),
