@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 # Whoever edits a profile in DataHub writes these, so each must be one address and nothing more.
 _EMAIL = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
-_SLACK = re.compile(r"[#@]?[\w.-]+", re.ASCII)
+# apprise takes no longer name, and none with a dot.
+_SLACK_NAME = re.compile(r"[#@]?[\w-]{1,32}", re.ASCII)
+# Of a member or a channel. The digit tells it from a name in capitals.
+_SLACK_ID = re.compile(r"[#@]?((?=.*\d)[UWCGD][A-Z\d]{8,31})", re.ASCII)
 # apprise escapes a body for its channel, but not a title, which Teams reads as Markdown.
 _MARKUP = re.compile(r"[<>\[\]*`~|\\]")
 _TIMEOUT_SECONDS = 30
@@ -46,10 +49,9 @@ def own_channels(settings: NotificationSettings, owner: Owner) -> list[str]:
     for name in (owner.urn, short_name(owner.urn), owner.email or ""):
         if urls := settings.routes.get(name.lower()):
             return [url.get_secret_value().strip() for url in urls]
-    handle, email = (owner.slack or "").strip(), (owner.email or "").strip()
-    if settings.slack and _SLACK.fullmatch(handle):
-        sign = "" if handle[0] in "#@" else "#" if entity_type(owner.urn) == "corpGroup" else "@"
-        return [_with(settings.slack.get_secret_value(), to=sign + handle)]
+    if settings.slack and (target := _slack_target(settings.slack.get_secret_value(), owner)):
+        return [_with(settings.slack.get_secret_value(), to=target)]
+    email = (owner.email or "").strip()
     if settings.email and _EMAIL.fullmatch(email):
         return [_with(settings.email.get_secret_value(), to=email)]
     return []
@@ -91,6 +93,21 @@ def send(url: str, message: Message) -> None:
         status = re.search(r"error=(\d{3})\b", said)
         silent = "it could not be reached, or refused the message"
         raise UnavailableError(f"it answered {status[1]}" if status else silent)
+
+
+def _slack_target(url: str, owner: Owner) -> str | None:
+    """As apprise spells it. None if Slack cannot reach them."""
+    name, email = (owner.slack or "").strip(), (owner.email or "").strip()
+    is_channel = name.startswith("#") or (name[:1] != "@" and entity_type(owner.urn) == "corpGroup")
+    if found := _SLACK_ID.fullmatch(name):
+        return f"+{found[1]}"
+    if _SLACK_NAME.fullmatch(name):
+        return ("#" if is_channel else "@") + name.lstrip("#@")
+    if name and not is_channel and _EMAIL.fullmatch(email):
+        # Only a bot can find a member by their address.
+        is_bot = any(getattr(server, "mode", None) == "bot" for server in _client(url.strip()))
+        return email if is_bot else None
+    return None
 
 
 def _client(url: str) -> "Apprise":

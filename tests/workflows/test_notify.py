@@ -1,4 +1,5 @@
 import json
+import re
 from dataclasses import replace
 from urllib.parse import urlsplit
 
@@ -8,12 +9,17 @@ from markdown_it import MarkdownIt
 
 from backstay.domain.case import Status
 from backstay.domain.finding import Severity
+from backstay.domain.protection import Owner
+from backstay.settings import NotificationSettings
+from backstay.tools.notifications import Message, Tone, own_channels, send
 from backstay.workflows.notify import notify
-from tests.support import crowd, workspace
+from tests.support import ROOT, crowd, workspace
 from tests.support.channels import MailServer
 from tests.support.scripted_model import reject
 
 HOSTILE = "<!channel> <at>all</at> ![x](http://127.0.0.1/a.png) <img src=x>\r\nBcc: x@example.com"
+SLACK_BOT, SLACK_HOOK = "slack://xoxb-1-dummy", "slack://T0000000A/B0000000B/dummydummydummydummy"
+HELLO = Message("Hello", "A test.", Tone.INFO, "test")
 
 
 def reviewed(*cases):
@@ -26,13 +32,14 @@ def reviewed(*cases):
 @pytest.fixture
 def services(webhook, monkeypatch):
     """Slack, Teams and PagerDuty have fixed addresses, so requests are led to loopback."""
-    send = requests.Session.send
+    really_send, webhook.addresses = requests.Session.send, []
 
     def redirected(session, request, **options):
         address = urlsplit(request.url)
+        webhook.addresses.append(address)
         if address.hostname != "127.0.0.1":
             request.url = f"{webhook.url}/{address.hostname}"
-        return send(session, request, **options | {"proxies": {}})
+        return really_send(session, request, **options | {"proxies": {}})
 
     monkeypatch.setattr(requests.Session, "send", redirected)
     return webhook
@@ -167,6 +174,55 @@ def test_slack_goes_to_the_channel_that_datahub_names(shop, hub, model, services
     shop.revert()
     said = "".join(each.out + each.err for each in (cli("scan"), cli("notify"), cli("doctor")))
     assert "answered 500" in said and "dummydummy" not in said + str(services.received)
+
+
+@pytest.mark.parametrize(
+    ("kind", "given", "channel"),
+    [
+        ("corpuser", "U012AB3CD", "U012AB3CD"),
+        ("corpuser", "@W012AB3CD45", "W012AB3CD45"),
+        ("corpGroup", "C012AB3CD", "C012AB3CD"),
+        ("corpGroup", "DATAPLATFORM", "#DATAPLATFORM"),
+        ("corpGroup", "@ana", "@ana"),
+        ("corpuser", "ana", "@ana"),
+        ("corpuser", "ana.silva", "U0FOUND00"),
+        ("corpuser", "@ana.silva", "U0FOUND00"),
+    ],
+)
+def test_slack_is_given_an_id_as_it_is_and_finds_a_dotted_name_by_address(
+    kind, given, channel, services
+):
+    def slack(method, path, headers, body):
+        services.received.append(body)
+        return 200, {"ok": True, "user": {"id": "U0FOUND00"}}
+
+    services.handle = slack
+    settings = NotificationSettings(fallback=services.channel("fallback"), slack=SLACK_BOT)
+    (url,) = own_channels(settings, Owner(f"urn:li:{kind}:a", "A", "ana@example.com", given))
+    send(url, HELLO)
+    lookups = [a.query for a in services.addresses if a.path.endswith("lookupByEmail")]
+    assert services.received[-1]["channel"] == channel
+    assert lookups == ["email=ana%40example.com"] * ("." in given)
+
+
+@pytest.mark.parametrize(
+    ("slack", "given"), [(SLACK_HOOK, "ana.silva"), (SLACK_BOT, "#" + "a" * 33)]
+)
+def test_whom_slack_cannot_reach_gets_mail(slack, given):
+    mail = "mailto://127.0.0.1?from=backstay@example.com"
+    settings = NotificationSettings(fallback="json://127.0.0.1", slack=slack, email=mail)
+    owner = Owner("urn:li:corpuser:ana", "Ana", "ana@example.com", given)
+    assert own_channels(settings, owner) == [f"{mail}&to=ana%40example.com"]
+
+
+def test_the_teams_example_posts_to_the_address_that_teams_gave(services):
+    (url,) = re.findall(
+        r'# Microsoft Teams\n.* = "(.*)"', (ROOT / "docs/notifications.md").read_text()
+    )
+    send(url, HELLO)
+    (address,) = services.addresses
+    assert address.path == urlsplit(url).path and address.path.startswith("/powerautomate/")
+    assert {"api-version=1", "sig=SIGNATURE"} <= set(address.query.split("&"))
 
 
 def test_pagerduty_resolves_the_alert_that_it_raised(services, cli):
