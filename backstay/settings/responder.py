@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, Secret, SecretStr, field_validator, model_validator
 
 from backstay.checks.contracts.zones import zone_named
 from backstay.domain.finding import Kind
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier
 from backstay.settings.fields import AnyCase, HttpUrl, Seconds, Section
+from backstay.settings.iceberg_properties import dotted_properties, nested
 
 PROVIDERS = ("openai", "anthropic", "local")
 
@@ -104,25 +105,20 @@ class OriginSettings(Section):
 
 
 class LakeSettings(OriginSettings):
-    # pyiceberg's own. Any of them may be a secret.
-    catalog: dict[str, SecretStr] = Field(min_length=1)
+    # pyiceberg's own, by their dotted names. Any of them may be a secret.
+    catalog: dict[str, Secret[Any]] = Field(min_length=1)
     memory_megabytes: int = Field(default=512, ge=128)
     publish_attempts: int = Field(default=3, ge=1, le=100)
 
     @field_validator("catalog", mode="before")
     @classmethod
-    def _as_pyiceberg_takes_them(cls, given: Any) -> Any:
-        """TOML reads `s3.region` as a table within a table, and a variable cannot hold a dash."""
-        if not isinstance(given, dict):
-            return given
-        flat: dict[str, Any] = {}
-        for key, value in given.items():
-            name = key.replace("_", "-")
-            if isinstance(value, dict):
-                flat |= {f"{name}.{k}": v for k, v in cls._as_pyiceberg_takes_them(value).items()}
-            else:
-                flat[name] = str(value).lower() if isinstance(value, bool | int) else value
-        return flat
+    def _as_pyiceberg_names_them(cls, given: Any) -> Any:
+        return dotted_properties(given) if isinstance(given, dict) else given
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """For pyiceberg's `load_catalog`."""
+        return nested({name: value.get_secret_value() for name, value in self.catalog.items()})
 
 
 class SourceSettings(OriginSettings):

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from backstay.domain.errors import BackstayError, UnavailableError
+from backstay.domain.errors import BackstayError, InputError, UnavailableError
 from backstay.settings import LakeSettings, Settings
 from backstay.tools.extras import require_extra
 from backstay.tools.origin import Origin
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from backstay.tools.iceberg.reader import LakeReader
     from backstay.tools.mover import Mover
 
-_PLAIN_PROPERTIES = ("type", "warehouse")
+_PLAIN_PROPERTIES = ("type", "warehouse", "auth.type", "auth.impl")
 # Those that the libraries raise about a catalog, its files or its network.
 _FOREIGN = ("pyiceberg", "pyarrow", "requests", "sqlalchemy", "botocore", "pydantic", "_duckdb")
 _NO_CATALOG = re.compile(r'no such table: iceberg_|relation "iceberg_\w+" does not exist')
@@ -31,14 +31,12 @@ class Lake(Origin):
     @contextmanager
     def catalog(self) -> Iterator["Catalog"]:
         self._require_extra()
-        from pyiceberg.catalog import load_catalog
-
-        properties = {key: value.get_secret_value() for key, value in self.settings.catalog.items()}
+        properties = self.settings.properties
         self._require_file(properties.get("uri", ""))
         # Else a mistaken uri would have pyiceberg create a catalog's tables in that database.
         properties["init_catalog_tables"] = "false"
         try:
-            with load_catalog(self.name, **properties) as catalog:
+            with self._load(properties) as catalog:
                 yield catalog
         except BackstayError:
             raise
@@ -62,6 +60,20 @@ class Lake(Origin):
 
         return IcebergMover(self, seconds)
 
+    def _load(self, properties: dict[str, Any]) -> "Catalog":
+        from pyiceberg.catalog import load_catalog
+
+        try:
+            return load_catalog(self.name, **properties)
+        except TypeError as error:
+            if "auth" not in properties:
+                raise
+            # pyiceberg passes these keys to a class, unchecked.
+            raise InputError(
+                f"Lake {self.name}: the keys under auth do not fit its type "
+                f"({self._explain(error)}). docs/settings.md has an example."
+            ) from None
+
     def _require_extra(self) -> None:
         for module in ("pyiceberg", "duckdb"):
             require_extra("iceberg", module, f"The lake {self.name}")
@@ -80,8 +92,8 @@ class Lake(Origin):
         if _NO_CATALOG.search(text):
             return "its database holds no Iceberg catalog. Check its uri."
         for key, value in self.settings.catalog.items():
-            if key not in _PLAIN_PROPERTIES and len(value.get_secret_value()) > 5:
-                text = text.replace(value.get_secret_value(), f"<{key}>")
+            if key not in _PLAIN_PROPERTIES and len(secret := str(value.get_secret_value())) > 5:
+                text = text.replace(secret, f"<{key}>")
         return f"{type(error).__name__}: {text[:300]}"
 
 
