@@ -18,6 +18,7 @@ from tests.support.command import Command
 from tests.support.database import Database
 from tests.support.gms import GENERATIONS, TOKEN, FakeGms
 from tests.support.hub import Hub, owned_by
+from tests.support.model_hub import NOT_SERVED
 from tests.support.scripted_model import API_KEY, ScriptedModel
 
 NEEDS_LIVE_GMS = "needs a live GMS: set TEST_DATAHUB_URL and TEST_DATAHUB_TOKEN"
@@ -68,7 +69,8 @@ def pytest_collection_modifyitems(items):
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield
-    if report.skipped and os.environ.get("CI") and NEEDS_LIVE_GMS not in str(report.longrepr):
+    is_allowed = NEEDS_LIVE_GMS in str(report.longrepr) or NOT_SERVED.search(str(report.longrepr))
+    if report.skipped and os.environ.get("CI") and not is_allowed:
         report.outcome = "failed"
         report.longrepr = f"CI allows no such skip: {report.longrepr}"
     return report

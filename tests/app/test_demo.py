@@ -17,6 +17,7 @@ from backstay.settings import DataHubSettings
 from backstay.tools.datahub.catalog import open_catalog
 from backstay.tools.postgres.server import throwaway_server
 from tests.support import ROOT
+from tests.support.model_hub import skip_if_not_served
 from tests.support.scripted_model import Status, choose, reject
 from tests.support.tables import sql_catalog
 
@@ -32,6 +33,7 @@ def children():
 def test_the_whole_graph_runs_on_a_real_model_and_leaves_no_process(cli):
     before = children()
     outcome = cli("demo", "--model", SMALL_MODEL, "--json")
+    skip_if_not_served(outcome.out + outcome.err)
     assert outcome.code == 0, outcome.err
     (case,) = outcome.json["cases"]
     # So small a model proves the plumbing. Either verdict is honest.

@@ -92,9 +92,21 @@ def _download(model: str, target: Path, say: Say) -> Path:
             ignore_patterns=["*/*"],
         )
     except Exception as error:  # The hub's client also lets its HTTP library's errors through.
+        if (status := _status_behind(error)) in (403, 404):
+            raise UnavailableError(
+                f"The hub does not serve {model}: it answered {status}. {_OTHER_MODEL}"
+            ) from error
         cause = str(error).strip().splitlines()[0]
         raise UnavailableError(f"Could not download {model}: {cause} {_OTHER_MODEL}") from error
     return target
+
+
+def _status_behind(error: BaseException | None) -> int | None:
+    """The hub's client wraps most answers in an error that blames the network."""
+    if error is None:
+        return None
+    status: int | None = getattr(getattr(error, "response", None), "status_code", None)
+    return status or _status_behind(error.__cause__)
 
 
 def _import(program: str | Path, weights: Path, scratch: Path, environment: dict[str, str]) -> None:
