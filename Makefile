@@ -1,6 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
+DBT := .venv/dbt/installed
+COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
 POSTGRES_VERSIONS ?= 14 15 16 17 18
 
@@ -15,7 +17,7 @@ demo: $(INSTALLED)
 demo-ui: $(INSTALLED)
 	$(BIN)/backstay demo --ui
 
-test: $(INSTALLED)
+test: $(INSTALLED) $(DBT)
 	$(PYTEST)
 
 lint: $(INSTALLED)
@@ -24,7 +26,7 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-matrix: $(INSTALLED)
+matrix: $(INSTALLED) $(DBT)
 	for version in $(POSTGRES_VERSIONS); do \
 	  echo "PostgreSQL $$version"; \
 	  TEST_POSTGRES_VERSION=$$version $(PYTEST) -q -m "postgres and not local_model and not browser" || exit 1; \
@@ -37,8 +39,8 @@ benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks
 
 lock:
-	uv pip compile --quiet --universal --python-version 3.11 --extra dev --no-header \
-	  --no-annotate pyproject.toml --output-file requirements.lock
+	$(COMPILE) --extra dev pyproject.toml --output-file requirements.lock
+	printf 'dbt-core~=1.10.0\ndbt-postgres\n' | $(COMPILE) - --output-file tests/dbt.lock
 
 $(INSTALLED): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Backstay needs Python 3.11 or later. Name one with: make PYTHON=python3.12")'
@@ -46,4 +48,10 @@ $(INSTALLED): pyproject.toml requirements.lock
 	@echo "Installing dependencies into .venv; this takes a minute or two, once."
 	$(BIN)/pip install --quiet --quiet --no-deps --no-compile --requirement requirements.lock
 	$(BIN)/pip install --quiet --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+# dbt and DataHub's SDK need different versions of sqlparse, so dbt has an environment of its own.
+$(DBT): tests/dbt.lock | $(INSTALLED)
+	$(PYTHON) -m venv .venv/dbt
+	.venv/dbt/bin/pip install --quiet --quiet --no-deps --no-compile --requirement tests/dbt.lock
 	touch $@
