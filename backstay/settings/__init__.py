@@ -17,6 +17,7 @@ from backstay.settings.responder import (
     DataHubSettings,
     DiscoverySettings,
     LakeSettings,
+    MlflowSettings,
     ModelSettings,
     OriginSettings,
     SourceSettings,
@@ -34,6 +35,7 @@ __all__ = [
     "DataHubSettings",
     "DiscoverySettings",
     "LakeSettings",
+    "MlflowSettings",
     "ModelSettings",
     "NotificationSettings",
     "OriginSettings",
@@ -60,6 +62,7 @@ class Settings(BaseSettings):
 
     home: Path = Path(".backstay")
     datahub: DataHubSettings = DataHubSettings()
+    mlflow: MlflowSettings = MlflowSettings()
     discovery: DiscoverySettings = DiscoverySettings()
     sources: dict[str, SourceSettings] = {}
     lakes: dict[str, LakeSettings] = {}

@@ -56,6 +56,12 @@ class DataHubSettings(Section):
         return self
 
 
+class MlflowSettings(Section):
+    # A database's URI may hold a password.
+    uri: SecretStr | None = None
+    timeout_seconds: Seconds = 300
+
+
 class DiscoverySettings(Section):
     platforms: tuple[str, ...] = ("mlflow",)
     environments: tuple[Environment, ...] = ("PROD",)
@@ -126,6 +132,7 @@ class SourceSettings(OriginSettings):
     database: str | None = None
     lock_timeout_seconds: Seconds = 1
     query_timeout_seconds: Seconds = 60
+    dbt_manifest: Path | None = None
     swapped_tables: tuple[str, ...] = ()
     suppressions: tuple[SuppressionSettings, ...] = ()
     repair_url: SecretStr | None = None

@@ -19,7 +19,7 @@ from backstay.tools.datahub import datasets
 from backstay.tools.datahub.catalog import Catalog, open_catalog
 from backstay.tools.datahub.columns import columns_used
 from backstay.tools.datahub.lineage import Lineage, read_lineage
-from backstay.tools.datahub.models import owner_urns, production_models, read_owners
+from backstay.tools.datahub.models import owner_urns, read_models, read_owners
 from backstay.tools.datahub.urns import entity_type, is_iceberg, is_postgres, key, short_name
 from backstay.tools.iceberg.lake import Lake, configured_lakes
 from backstay.tools.postgres.source import Source, configured_sources
@@ -50,7 +50,7 @@ def build_map(
     protected: set[str],
     lakes: Sequence[Lake] = (),
 ) -> ProtectionMap:
-    urns = production_models(catalog, settings)
+    urns = [each.urn for each in read_models(catalog, settings).versions if each.in_production]
     lineage = read_lineage(catalog, urns)
     owned = [
         entity

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from backstay.domain.protection import Owner
+from backstay.domain.registry import ModelVersion, Registry
 from backstay.settings import DiscoverySettings
 from backstay.tools.datahub.catalog import Catalog, Entity
 from backstay.tools.datahub.urns import entity_type, key, short_name, tag_urn
@@ -14,8 +15,11 @@ _PROFILES = {
 }
 
 
-def production_models(catalog: Catalog, settings: DiscoverySettings) -> list[str]:
-    """Marks are read from the aspects: the search index lags, and omits MLflow's version tags."""
+def read_models(catalog: Catalog, settings: DiscoverySettings) -> Registry:
+    """Every version that is not soft-deleted.
+
+    Marks are read from the aspects: the search index lags, and omits MLflow's version tags.
+    """
     candidates = [
         urn
         for urn in catalog.search("mlModel", settings.platforms)
@@ -23,7 +27,13 @@ def production_models(catalog: Catalog, settings: DiscoverySettings) -> list[str
     ]
     aspects = ["status", "globalTags", "mlModelProperties", "versionProperties"]
     entities = catalog.read(candidates, aspects)
-    return sorted(urn for urn in candidates if _is_in_production(entities.get(urn, {}), settings))
+    return Registry(
+        tuple(
+            ModelVersion(short_name(urn), None, urn, _is_in_production(entity, settings))
+            for urn in sorted(candidates)
+            if not (entity := entities.get(urn, {})).get("status", {}).get("removed")
+        )
+    )
 
 
 def owner_urns(entity: Entity) -> list[str]:
@@ -50,8 +60,6 @@ def read_owners(catalog: Catalog, urns: Iterable[str]) -> dict[str, Owner]:
 
 
 def _is_in_production(model: Entity, settings: DiscoverySettings) -> bool:
-    if model.get("status", {}).get("removed"):
-        return False
     if not settings.tags and not settings.aliases:
         return True
     tags = [item["tag"] for item in model.get("globalTags", {}).get("tags", ())]
