@@ -32,6 +32,7 @@ _FOREIGN = (
     "PG",
     "AWS_",
     "PYICEBERG_",
+    "MLFLOW_",
 )
 
 SHOP = """
@@ -237,6 +238,13 @@ def shop(database, hub, cli):
         retype=lambda: database.send(RETYPE),
         revert=lambda: database.send(REVERT),
     )
+
+
+@pytest.fixture
+def mlflow(tmp_path_factory):
+    from tests.support.registry import MlflowRegistry
+
+    return MlflowRegistry(tmp_path_factory.mktemp("mlflow"))
 
 
 @pytest.fixture(scope="session")

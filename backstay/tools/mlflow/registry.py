@@ -1,0 +1,99 @@
+"""The registered models, read by a child process.
+
+MLflow's client takes much memory, and has calls that cannot be interrupted. A child gives the
+memory back, and can be ended when its time is up.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.registry import Registry
+from backstay.settings import DiscoverySettings, MlflowSettings
+from backstay.tools.documents import from_json, to_json
+from backstay.tools.extras import require_extra
+from backstay.tools.mlflow.credentials import quotable, without_credentials
+
+ANSWER_FILE = "answer.json"
+TELEMETRY_OFF = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
+
+
+@dataclass(frozen=True)
+class Request:
+    uri: str
+    discovery: DiscoverySettings
+    # When the child will be ended, in seconds since 1970.
+    deadline: float
+    # For downloads and the answer.
+    scratch: Path
+
+
+@dataclass(frozen=True)
+class Answer:
+    registry: Registry | None = None
+    error: str = ""
+    is_input_error: bool = False
+
+
+def address(settings: MlflowSettings) -> str:
+    """The URI without any password, for messages."""
+    return without_credentials(settings.uri.get_secret_value()) if settings.uri else ""
+
+
+def read_registry(settings: MlflowSettings, discovery: DiscoverySettings) -> Registry:
+    """Each production version in full, and one bare version for a model that has none."""
+    uri = settings.uri.get_secret_value().strip() if settings.uri else ""
+    if not uri:
+        raise InputError("No MLflow registry is named. Set mlflow.uri to its tracking URI.")
+    require_extra("mlflow", "mlflow", "Reading an MLflow registry")
+    seconds = settings.timeout_seconds
+    with tempfile.TemporaryDirectory(prefix="backstay-mlflow-") as scratch:
+        try:
+            answer = _ask(Request(uri, discovery, time.time() + seconds, Path(scratch)), seconds)
+        except subprocess.TimeoutExpired:
+            raise UnavailableError(
+                f"MLflow at {address(settings)} could not be read in {seconds:g} seconds. "
+                "Check that it answers, or raise mlflow.timeout_seconds."
+            ) from None
+    if answer.registry is None:
+        raise (InputError if answer.is_input_error else UnavailableError)(answer.error)
+    return answer.registry
+
+
+def _ask(request: Request, seconds: float) -> Answer:
+    log = request.scratch / "output.log"
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(
+            # -P keeps a folder called mlflow in the working directory from being imported.
+            [sys.executable, "-P", "-m", "backstay.tools.mlflow.child"],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            bufsize=0,
+            env={**os.environ, **TELEMETRY_OFF},
+            start_new_session=True,
+        ) as child,
+    ):
+        try:
+            assert child.stdin
+            # The pipe stays open: the child ends when it closes, however this process ended.
+            with suppress(BrokenPipeError):
+                child.stdin.write(f"{to_json(request)}\n".encode())
+            code = child.wait(seconds)
+        finally:
+            child.kill()
+    if code == 0:
+        return from_json(Answer, (request.scratch / ANSWER_FILE).read_text("utf-8"))
+    last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+    raise UnavailableError(
+        f"The process that reads MLflow ended with code {code}: "
+        f"{quotable(last_line, request.uri) or 'it gave no reason'}. "
+        "Check that it has enough memory, and that the extra `mlflow` is installed in full."
+    )

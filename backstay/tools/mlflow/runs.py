@@ -1,0 +1,158 @@
+"""The run that trained each version, and the place where it left the model's files."""
+
+# Much of MLflow has no annotations.
+# mypy: allow-untyped-calls
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, TypeVar
+
+from mlflow import MlflowClient
+from mlflow.entities import DatasetInput, LoggedModel, Run, ViewType
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+from mlflow.store.entities import PagedList
+
+from backstay.tools.mlflow.paging import every
+
+T = TypeVar("T")
+
+# MLflow 3 registers a logged model. MLflow 2 registered a path within a run.
+_LOGGED_MODEL = re.compile(r"models:/(m-\w+)/?")
+_RUN_PATH = re.compile(r"runs:/+([^/]+)/?(.*?)/?")
+# An id is whatever text the version was created with, and goes into a filter.
+_PLAIN_ID = re.compile(r"[a-z0-9-]*[a-z][a-z0-9-]*")
+_IDS_A_SEARCH = 200
+_EXPERIMENTS_A_SEARCH = 1_000
+# These are about one record. Any other status is the server's failure, and ends the read.
+_NOT_TO_BE_HAD = (400, 403, 404)
+
+
+@dataclass(frozen=True)
+class Training:
+    location: str | None = None
+    inputs: Sequence[DatasetInput] = ()
+    user: str | None = None
+    problem: str | None = None
+
+
+def read_trainings(client: MlflowClient, versions: Sequence[ModelVersion]) -> list[Training]:
+    """One for each version, in their order."""
+    tracking = _Tracking(client)
+    models = tracking.logged_models(_logged_model_id(version) for version in versions)
+    sources = [_source(client, version, models) for version in versions]
+    paths = [found for source in sources if (found := _RUN_PATH.fullmatch(source))]
+    run_ids = [_run_id(*each, models) for each in zip(versions, sources, strict=True)]
+    runs = tracking.runs([*run_ids, *(path[1] for path in paths)])
+    models |= tracking.logged_models(
+        model_id for path in paths for model_id in _outputs(runs.get(path[1]))
+    )
+    return [
+        _training(_location(source, runs, models), run_id, runs.get(run_id))
+        for source, run_id in zip(sources, run_ids, strict=True)
+    ]
+
+
+class _Tracking:
+    """Finds records by their ids, many in one request."""
+
+    def __init__(self, client: MlflowClient) -> None:
+        self._client = client
+
+    def runs(self, ids: Iterable[str]) -> dict[str, Run]:
+        # A deleted run keeps its inputs until `mlflow gc`.
+        search = partial(self._client.search_runs, run_view_type=ViewType.ALL)
+        wanted = set(filter(None, ids))
+        found = {run.info.run_id: run for run in self._search(search, "run_id", wanted)}
+        return found | _one_by_one(self._client.get_run, wanted - found.keys())
+
+    def logged_models(self, ids: Iterable[str]) -> dict[str, LoggedModel]:
+        wanted = set(filter(None, ids))
+        search = self._search(self._client.search_logged_models, "model_id", wanted)
+        # A registry may be newer than the tracking server, which then has no such search.
+        return _if_available(lambda: {model.model_id: model for model in search}) or {}
+
+    def _search(self, search: Callable[..., PagedList[T]], key: str, ids: set[str]) -> Iterator[T]:
+        for some in _batches(sorted(filter(_PLAIN_ID.fullmatch, ids)), _IDS_A_SEARCH):
+            for experiments in _batches(self._experiments, _EXPERIMENTS_A_SEARCH):
+                yield from every(
+                    search,
+                    experiment_ids=experiments,
+                    filter_string=f"attributes.{key} IN ({', '.join(map(repr, some))})",
+                    max_results=_IDS_A_SEARCH,
+                )
+
+    @cached_property
+    def _experiments(self) -> list[str]:
+        """A search must name its experiments, and a version does not know its own."""
+        found = every(self._client.search_experiments, view_type=ViewType.ALL)
+        return [experiment.experiment_id for experiment in found]
+
+
+def _batches(items: list[str], size: int) -> list[list[str]]:
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def _one_by_one(get: Callable[[str], T], ids: set[str]) -> dict[str, T]:
+    """For the few that a search does not show."""
+    return {each: found for each in ids if (found := _if_available(get, each))}
+
+
+def _if_available(get: Callable[..., T], *arguments: Any) -> T | None:
+    try:
+        return get(*arguments)
+    except MlflowException as error:
+        if error.get_http_status_code() not in _NOT_TO_BE_HAD:
+            raise
+        return None
+
+
+def _logged_model_id(version: ModelVersion) -> str:
+    found = _LOGGED_MODEL.fullmatch(version.source or "")
+    return found[1] if found else ""
+
+
+def _source(client: MlflowClient, version: ModelVersion, models: dict[str, LoggedModel]) -> str:
+    if model := models.get(_logged_model_id(version)):
+        return str(model.artifact_location)
+    if (version.source or "").startswith("models:"):
+        # A copy of another version, or its logged model is gone. The registry kept the place.
+        get = client.get_model_version_download_uri
+        return _if_available(get, version.name, version.version) or ""
+    return version.source or ""
+
+
+def _run_id(version: ModelVersion, source: str, models: dict[str, LoggedModel]) -> str:
+    model, path = models.get(_logged_model_id(version)), _RUN_PATH.fullmatch(source)
+    return str(version.run_id or (model and model.source_run_id) or (path and path[1]) or "")
+
+
+def _outputs(run: Run | None) -> list[str]:
+    """The ids of the models that it logged, by step."""
+    outputs = run.outputs.model_outputs if run and run.outputs else []
+    return [output.model_id for output in sorted(outputs, key=lambda output: output.step)]
+
+
+def _location(source: str, runs: dict[str, Run], models: dict[str, LoggedModel]) -> str | None:
+    if not (found := _RUN_PATH.fullmatch(source)):
+        return source or None
+    run, path = runs.get(found[1]), found[2]
+    # MLflow 3 still takes a path within a run, and means the logged model of that name.
+    for model_id in reversed(_outputs(run)):
+        if model_id in models and models[model_id].name == path:
+            return str(models[model_id].artifact_location)
+    return f"{run.info.artifact_uri.rstrip('/')}/{path}".rstrip("/") if run else None
+
+
+def _training(location: str | None, run_id: str, run: Run | None) -> Training:
+    if run:
+        user = run.data.tags.get("mlflow.user") or run.info.user_id
+        return Training(location, run.inputs.dataset_inputs if run.inputs else (), user)
+    why = (
+        f"its run {run_id} was deleted or is hidden from this account"
+        if run_id
+        else "it was registered without a run"
+    )
+    return Training(location, problem=f"Its training data is not known, because {why}.")
