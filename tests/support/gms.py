@@ -30,9 +30,16 @@ GENERATIONS = {
     "shows": Generation("v1.7.1", True, True),
 }
 
+_SINCE_1_0 = """
+extend input SearchFlags { filterNonLatestVersions: Boolean }
+extend input ScrollAcrossEntitiesInput { sortInput: SearchSortInput }
+"""
+_SYSTEM_ACTOR = "urn:li:corpuser:__datahub_system"
+
+# By aspect: its plain outputs, its edges, and the type of relationship that those edges get.
 _OUTPUTS = {
-    "dataJobInputOutput": ("outputDatasets", "outputDatasetEdges"),
-    "dataProcessInstanceOutput": ("outputs", "outputEdges"),
+    "dataJobInputOutput": ("outputDatasets", "outputDatasetEdges", "Produces"),
+    "dataProcessInstanceOutput": ("outputs", "outputEdges", "DataProcessInstanceProduces"),
 }
 
 
@@ -41,14 +48,21 @@ class RejectedError(Exception):
 
 
 class FakeGms(LoopbackServer):
-    def __init__(self, generation="shows", page_size=5000):
+    def __init__(self, generation="shows", page_size=5000, before_1_0=False):
         self.generation = GENERATIONS[generation]
         self.page_size = page_size
         self.aspects = defaultdict(dict)
         self.versions = defaultdict(int)
         self.requests = []
         self.writes = []
+        self.before_1_0 = before_1_0
+        # DataHub's quickstart has it off.
+        self.authenticates = True
         self.privileges = ["EDIT_ENTITY"]
+        # The types of resource that the policy covers, or None for all.
+        self.policy_types = None
+        # Elasticsearch neither counts nor pages beyond this.
+        self.result_window = 10_000
         # Called before each request; a status and a document from it stand in for the answer.
         self.interfere = lambda path, body: None
         self._lock = threading.RLock()
@@ -56,6 +70,8 @@ class FakeGms(LoopbackServer):
         sdl = files(__package__).joinpath("gms.graphql").read_text()
         if self.generation.shows_model_incidents:
             sdl += "extend type MLModel { incidents: String }"
+        if not before_1_0:
+            sdl += _SINCE_1_0
         self._schema = graphql.build_schema(sdl)
 
     def handle(self, method, path, headers, body):
@@ -66,7 +82,7 @@ class FakeGms(LoopbackServer):
         if route == "/config":
             versions = {"acryldata/datahub": {"version": self.generation.version}}
             return 200, {"noCode": "true", "versions": versions, "datahub": {"serverEnv": "core"}}
-        if headers.get("Authorization") != f"Bearer {TOKEN}":
+        if self.authenticates and headers.get("Authorization") != f"Bearer {TOKEN}":
             return 401, {"message": "Unauthorized"}
         with self._lock:
             if route == "/api/graphql":
@@ -89,12 +105,11 @@ class FakeGms(LoopbackServer):
         with self._lock:
             self.aspects[urn][name] = value
             self.versions[urn, name] += 1
-            plain, edges = _OUTPUTS.get(name, ("", ""))
-            for output in [
-                *value.get(plain, ()),
-                *(e["destinationUrn"] for e in value.get(edges, ())),
-            ]:
-                self._producers[output].add(urn)
+            plain, edges, edge_type = _OUTPUTS.get(name, ("", "", ""))
+            for output in value.get(plain, ()):
+                self._producers[output, "Produces"].add(urn)
+            for edge in value.get(edges, ()):
+                self._producers[edge["destinationUrn"], edge_type].add(urn)
 
     def _stored(self, urn, names):
         return {
@@ -166,25 +181,63 @@ def _entity(urn):
     return {"urn": urn, "__typename": names.get(urn.split(":")[2], "OtherEntity")}
 
 
+def _indexed(urn, aspects, field):
+    """What the search index holds in a field. It has none for a run's outputEdges."""
+    job = aspects.get("dataJobInputOutput", {})
+    match field:
+        case "urn":
+            return [urn]
+        case "platform.keyword":
+            return [urn.partition("(")[2].partition(",")[0]]
+        case "removed":
+            return [str(aspects.get("status", {}).get("removed", False)).lower()]
+        case "outputs":
+            run = aspects.get("dataProcessInstanceOutput", {})
+            return [*job.get("outputDatasets", ()), *run.get("outputs", ())]
+        case "outputDatasetEdges":
+            return [edge["destinationUrn"] for edge in job.get(field, ())]
+        case "parentTemplate":
+            return [aspects.get("dataProcessInstanceRelationships", {}).get(field)]
+        case "created":
+            return [aspects.get("dataProcessInstanceProperties", {}).get(field, {}).get("time", 0)]
+    raise ValueError(f"The stand-in does not index {field}.")
+
+
+def _superseded(entities):
+    """The versions that are not the latest of their set."""
+    sets = defaultdict(list)
+    for urn, aspects in entities.items():
+        if version := aspects.get("versionProperties"):
+            sets[version["versionSet"]].append((version["sortId"], urn))
+    return {urn for versions in sets.values() for _, urn in sorted(versions)[:-1]}
+
+
 class _Resolvers:
     def __init__(self, gms):
         self.gms = gms
-        self.me = {"corpUser": {"urn": "urn:li:corpuser:backstay"}}
+        actor = "urn:li:corpuser:backstay" if gms.authenticates else _SYSTEM_ACTOR
+        self.me = {"corpUser": {"urn": actor}}
 
     def scrollAcrossEntities(self, _, input):  # noqa: N802
-        def matches(urn, rule):
-            is_removed = self.gms.aspects[urn].get("status", {}).get("removed", False)
-            return {
-                "platform.keyword": any(f"({platform}," in urn for platform in rule["values"]),
-                "removed": not is_removed,
-            }[rule["field"]]
+        def indexed(urn, field):
+            return _indexed(urn, entities[urn], field)
 
+        def matches(urn, rule):
+            is_among = any(value in rule["values"] for value in indexed(urn, rule["field"]))
+            return is_among != rule.get("negated", False)
+
+        types, flags = {name.replace("_", "") for name in input["types"]}, input["searchFlags"]
+        entities = {u: a for u, a in self.gms.aspects.items() if u.split(":")[2].upper() in types}
+        hides = not self.gms.before_1_0 and flags.get("filterNonLatestVersions", True)
         found = sorted(
             urn
-            for urn in self.gms.aspects
-            if urn.split(":")[2].upper() in input["types"]
-            and any(all(matches(urn, rule) for rule in one["and"]) for one in input["orFilters"])
+            for urn in entities.keys() - (_superseded(entities) if hides else ())
+            if flags.get("includeSoftDeleted") or indexed(urn, "removed") == ["false"]
+            if any(all(matches(urn, rule) for rule in one["and"]) for one in input["orFilters"])
         )
+        for order in input.get("sortInput", {}).get("sortCriteria", ()):
+            is_descending = order["sortOrder"] == "DESCENDING"
+            found.sort(key=lambda urn, o=order: indexed(urn, o["field"]), reverse=is_descending)
         start = int(input.get("scrollId") or 0)
         end = start + min(input["count"], self.gms.page_size)
         return {
@@ -195,10 +248,13 @@ class _Resolvers:
     def entities(self, _, urns):
         def relationships(urn):
             def page(_, input):
-                jobs = sorted(self.gms._producers.get(urn, ()))
-                shown = jobs[input["start"] : input["start"] + input["count"]]
+                jobs = sorted(j for t in input["types"] for j in self.gms._producers[urn, t])
+                end = input["start"] + input["count"]
+                if end > self.gms.result_window:
+                    raise ValueError("Result window is too large.")
+                shown = jobs[input["start"] : end]
                 return {
-                    "total": len(jobs),
+                    "total": min(len(jobs), self.gms.result_window),
                     "relationships": [{"entity": _entity(j)} for j in shown],
                 }
 
@@ -207,7 +263,11 @@ class _Resolvers:
         return [{**_entity(urn), "relationships": relationships(urn)} for urn in urns]
 
     def getGrantedPrivileges(self, _, input):  # noqa: N802
-        return {"privileges": self.gms.privileges}
+        types = self.gms.policy_types
+        is_covered = types is None or input["resourceSpec"]["resourceType"] in types
+        # Only policies are consulted here, and none names the system's actor.
+        is_named = input["actorUrn"] != _SYSTEM_ACTOR
+        return {"privileges": self.gms.privileges if is_covered and is_named else []}
 
     def addTag(self, _, input):  # noqa: N802
         for urn in input.values():

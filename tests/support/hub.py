@@ -2,9 +2,11 @@
 
 import secrets
 import time
+from contextlib import contextmanager
 
 from backstay.settings import DataHubSettings
 from backstay.tools.datahub.catalog import open_catalog
+from tests.support.gms import TOKEN, FakeGms
 
 # A live server's search and graph indexes lag behind its writes.
 _INDEX_LAG_SECONDS = 10
@@ -80,6 +82,17 @@ class Hub:
         if reads:
             aspects["mlModelTrainingData"] = {"trainingData": [{"dataset": urn} for urn in reads]}
         return self.put(self.urn("mlModel", name), **aspects)
+
+
+@contextmanager
+def plain_hub(kind, folder):
+    """With no database behind it: "lite", "server", or an "old server" from before DataHub 1.0."""
+    if kind == "lite":
+        (folder / "lite.db").touch()
+        yield Hub({"file": str(folder / "lite.db")}, "shop")
+        return
+    with FakeGms(before_1_0=kind == "old server") as server:
+        yield Hub({"url": server.url, "token": TOKEN}, "shop", server)
 
 
 def schema(name, columns):

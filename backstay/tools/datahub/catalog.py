@@ -24,7 +24,7 @@ class Catalog(Protocol):
         """Entities of one type. One that has none of the aspects is left out."""
 
     def producers(self, datasets: Collection[str]) -> dict[str, list[str]]:
-        """The jobs and runs that write each dataset."""
+        """The jobs and runs that write each dataset. Runs that repeat another may be left out."""
 
     def update(self, urn: str, aspect: str, merge: Merge) -> None:
         """Read, merge and write one aspect, without losing a concurrent edit."""
@@ -37,7 +37,7 @@ class Catalog(Protocol):
     def shows_incidents_on_models(self) -> bool: ...
 
     def privileges(self, urn: str) -> set[str] | None:
-        """What Backstay may do to an entity, or None where the catalog does not say."""
+        """What Backstay may do to an entity, or None where no policy applies or is known."""
 
     def close(self) -> None: ...
 

@@ -8,28 +8,34 @@ from typing import Any
 
 import requests
 from datahub.configuration.common import ConfigurationError, GraphError, OperationalError
-from datahub.ingestion.graph.client import DataHubGraph
+from datahub.ingestion.graph.client import DataHubGraph, entity_type_to_graphql
 from datahub.ingestion.graph.config import DatahubClientConfig
 from datahub.metadata.schema_classes import GenericAspectClass, MetadataChangeProposalClass
 
 from backstay.domain.errors import UnavailableError
 from backstay.settings import DataHubSettings
 from backstay.tools.datahub.catalog import Aspect, Entity, Merge
-from backstay.tools.datahub.urns import entity_type
+from backstay.tools.datahub.producers import Edges, Filter, find_producers, rule
+from backstay.tools.datahub.urns import entity_type, platform_urn
 
 BATCH_SIZE = 200
 PAGE_SIZE = 500
 _WRITE_ATTEMPTS = 4
-_RESOURCE_TYPES = {"dataset": "DATASET", "mlModel": "MLMODEL", "incident": "INCIDENT"}
+# The actor on a server without authentication. No policy names it, and it may do everything.
+_SYSTEM_ACTOR = "urn:li:corpuser:__datahub_system"
 
+# The SDK's own search cannot ask for the versions of a model that are not its latest.
+_SCROLL = """
+query scroll($input: ScrollAcrossEntitiesInput!) {
+  scrollAcrossEntities(input: $input) { nextScrollId searchResults { entity { urn } } }
+}"""
 # One request for a whole batch, and from the graph index, which is not cached as lineage search is.
-_PRODUCERS = """
-query producers($urns: [String!]!, $start: Int!, $count: Int!) {
+_INCOMING = """
+query incoming($urns: [String!]!, $types: [String!]!, $start: Int!, $count: Int!) {
   entities(urns: $urns) {
     urn
     ... on Dataset {
-      relationships(input: {types: ["Produces", "DataProcessInstanceProduces"],
-                            direction: INCOMING, start: $start, count: $count}) {
+      relationships(input: {types: $types, direction: INCOMING, start: $start, count: $count}) {
         total
         relationships { entity { urn } }
       }
@@ -49,6 +55,7 @@ class Gms:
     def __init__(self, settings: DataHubSettings) -> None:
         assert settings.url
         self._url = settings.url
+        self._is_before_1_0 = False
         self._token = settings.token.get_secret_value().strip() if settings.token else None
         with self._translated():
             self._graph = DataHubGraph(
@@ -69,15 +76,12 @@ class Gms:
         return f"DataHub {version} at {self._url}"
 
     def search(self, entity_type: str, platforms: Sequence[str]) -> list[str]:
-        with self._translated():
-            found = self._graph.get_urns_by_filter(
-                entity_types=[entity_type],
-                platform=list(platforms) or None,
-                batch_size=PAGE_SIZE * 10,
-                skip_cache=True,
-                sort_by="urn",
-            )
-            return list(found)
+        rules = [rule("removed", ["true"], negated=True)]
+        if platforms:
+            rules.append(rule("platform.keyword", [platform_urn(name) for name in platforms]))
+        order = {"field": "urn", "sortOrder": "ASCENDING"}
+        pages = self._scroll(entity_type, [rules], order, PAGE_SIZE * 10)
+        return [urn for page in pages for urn in page]
 
     def read(self, urns: Collection[str], aspects: Sequence[str]) -> dict[str, Entity]:
         entities = {}
@@ -91,20 +95,33 @@ class Gms:
         return entities
 
     def producers(self, datasets: Collection[str]) -> dict[str, list[str]]:
-        producers: dict[str, list[str]] = {}
+        producers = {}
         for batch in _batches(datasets):
-            start = 0
-            while batch:
-                variables = {"urns": batch, "start": start, "count": PAGE_SIZE}
-                with self._translated():
-                    entities = self._graph.execute_graphql(_PRODUCERS, variables)["entities"]
-                    pages = {e["urn"]: e["relationships"] for e in entities if e}
-                    for urn, page in pages.items():
-                        edges = [edge["entity"] for edge in page["relationships"]]
-                        producers.setdefault(urn, []).extend(e["urn"] for e in edges if e)
-                    start += PAGE_SIZE
-                    batch = [urn for urn, page in pages.items() if page["total"] > start]
+            producers.update(find_producers(self, batch))
         return producers
+
+    def incoming(self, datasets: list[str], types: Sequence[str], limit: int) -> dict[str, Edges]:
+        """What points to each dataset: how many in all, and the first `limit` of them."""
+        found: dict[str, Edges] = {}
+        start = 0
+        while datasets and start < limit:
+            count = min(PAGE_SIZE, limit - start)
+            variables = {"urns": datasets, "types": types, "start": start, "count": count}
+            with self._translated():
+                entities = self._graph.execute_graphql(_INCOMING, variables)["entities"]
+                pages = {e["urn"]: e["relationships"] for e in entities if e}
+                for urn, page in pages.items():
+                    edges = [edge["entity"] for edge in page["relationships"]]
+                    urns = found.setdefault(urn, Edges(page["total"], [])).urns
+                    urns.extend(e["urn"] for e in edges if e)
+                start += count
+                datasets = [urn for urn, page in pages.items() if page["total"] > start]
+        return found
+
+    def scroll_producers(self, entity_type: str, matching: Filter) -> Iterator[list[str]]:
+        """Jobs, or runs with the latest first, in pages that take one request to read."""
+        order = {"field": "urn" if entity_type == "dataJob" else "created"}
+        return self._scroll(entity_type, matching, order | {"sortOrder": "DESCENDING"}, BATCH_SIZE)
 
     def update(self, urn: str, aspect: str, merge: Merge) -> None:
         stored, version = self._read_raw(urn, aspect)
@@ -145,10 +162,12 @@ class Gms:
             return any(field["name"] == "incidents" for field in answer["__type"]["fields"])
 
     def privileges(self, urn: str) -> set[str] | None:
-        resource = {"resourceType": _RESOURCE_TYPES[entity_type(urn)], "resourceUrn": urn}
+        resource = {"resourceType": entity_type_to_graphql(entity_type(urn)), "resourceUrn": urn}
         with self._translated():
             try:
                 me = self._graph.execute_graphql("{ me { corpUser { urn } } }")["me"]["corpUser"]
+                if me["urn"] == _SYSTEM_ACTOR:
+                    return None
                 variables = {"input": {"actorUrn": me["urn"], "resourceSpec": resource}}
                 granted = self._graph.execute_graphql(_PRIVILEGES, variables)
             except GraphError:
@@ -157,6 +176,43 @@ class Gms:
 
     def close(self) -> None:
         self._graph.close()
+
+    def _scroll(
+        self, kind: str, matching: Filter, order: dict[str, str], count: int
+    ) -> Iterator[list[str]]:
+        """Finds what is soft-deleted too, unless a rule leaves it out."""
+        request: dict[str, Any] = {
+            "types": [entity_type_to_graphql(kind)],
+            "query": "*",
+            "orFilters": [{"and": rules} for rules in matching],
+            "count": count,
+        }
+        while True:
+            with self._translated():
+                page = self._scroll_page(request, order)
+                urns = [result["entity"]["urn"] for result in page["searchResults"]]
+                request["scrollId"] = page["nextScrollId"]
+            yield urns
+            if not request["scrollId"]:
+                return
+
+    def _scroll_page(self, request: dict[str, Any], order: dict[str, str]) -> Any:
+        flags = dict.fromkeys(
+            ("skipCache", "skipHighlighting", "skipAggregates", "includeSoftDeleted"), True
+        )
+        sent = {**request, "searchFlags": flags}
+        if not self._is_before_1_0:
+            flags["filterNonLatestVersions"] = False
+            sent["sortInput"] = {"sortCriteria": [order]}
+        try:
+            return self._graph.execute_graphql(_SCROLL, {"input": sent})["scrollAcrossEntities"]
+        except GraphError as error:
+            # An older server knows neither field, and hides no versions.
+            is_unknown = "filterNonLatestVersions" in str(error) or "sortInput" in str(error)
+            if self._is_before_1_0 or not is_unknown:
+                raise
+            self._is_before_1_0 = True
+            return self._scroll_page(request, order)
 
     def _read_raw(self, urn: str, aspect: str) -> tuple[Aspect | None, str | None]:
         """Untyped, so that fields newer than the SDK survive the write that follows."""

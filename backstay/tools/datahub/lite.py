@@ -15,11 +15,17 @@ from datahub.lite.sqlite_lite import SqliteLite
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.tools.datahub import urns
 from backstay.tools.datahub.catalog import Aspect, Entity, Merge
+from backstay.tools.datahub.producers import outputs_of
 
-_OUTPUTS = {
-    "dataJob": ("dataJobInputOutput", "outputDatasets", "outputDatasetEdges"),
-    "dataProcessInstance": ("dataProcessInstanceOutput", "outputs", "outputEdges"),
-}
+# One of all the runs that read and write the same. Lite's own interface would load each in turn.
+_DISTINCT_RUNS = """
+SELECT min(writes.urn)
+FROM metadata_aspect_v2 AS writes
+LEFT JOIN metadata_aspect_v2 AS reads
+  ON reads.urn = writes.urn AND reads.aspect_name = 'dataProcessInstanceInput' AND reads.version = 0
+WHERE writes.aspect_name = 'dataProcessInstanceOutput' AND writes.version = 0
+GROUP BY writes.metadata, reads.metadata
+"""
 
 
 class Lite:
@@ -84,13 +90,15 @@ class Lite:
 
     @cached_property
     def _producers(self) -> dict[str, list[str]]:
-        """Lite keeps no lineage edges, so they are gathered from every job and run."""
+        """Lite keeps no lineage edges, so they are gathered from the jobs and runs."""
+        with self._translated():
+            runs = [urn for (urn,) in self._lite.sqlite_client.execute(_DISTINCT_RUNS)]
+        entities = self.read(self.search("dataJob", ()), ["dataJobInputOutput"])
+        entities |= self.read(runs, ["dataProcessInstanceOutput"])
         producers: dict[str, list[str]] = {}
-        for entity_type, (aspect, plain, edges) in _OUTPUTS.items():
-            for urn, entity in self.read(self.search(entity_type, ()), [aspect]).items():
-                outputs = [edge["destinationUrn"] for edge in entity[aspect].get(edges) or ()]
-                for output in [*outputs, *(entity[aspect].get(plain) or ())]:
-                    producers.setdefault(output, []).append(urn)
+        for urn, entity in entities.items():
+            for output in outputs_of(entity):
+                producers.setdefault(output, []).append(urn)
         return producers
 
     @contextmanager

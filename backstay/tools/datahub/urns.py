@@ -43,6 +43,10 @@ def tag_urn(name: str) -> str:
     return name if name.startswith("urn:li:tag:") else f"urn:li:tag:{name}"
 
 
+def platform_urn(name: str) -> str:
+    return name if name.startswith("urn:li:dataPlatform:") else f"urn:li:dataPlatform:{name}"
+
+
 def field_of(urn: str) -> tuple[str, str]:
     """A schemaField's dataset and column."""
     dataset, _, path = urn.partition("(")[2].removesuffix(")").partition("),")
