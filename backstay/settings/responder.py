@@ -14,6 +14,8 @@ from backstay.settings.fields import AnyCase, HttpUrl, Seconds, Section
 from backstay.settings.iceberg_properties import dotted_properties, nested
 
 PROVIDERS = ("openai", "anthropic", "local")
+# A model behind a SageMaker or Vertex AI endpoint counts as having this tag.
+DEPLOYED_TAG = "deployed"
 
 
 def _with_schema(table: str) -> str:
@@ -63,9 +65,9 @@ class MlflowSettings(Section):
 
 
 class DiscoverySettings(Section):
-    platforms: tuple[str, ...] = ("mlflow",)
+    platforms: tuple[str, ...] = ("mlflow", "sagemaker", "vertexai", "databricks")
     environments: tuple[Environment, ...] = ("PROD",)
-    tags: tuple[str, ...] = ("mlflow_production",)
+    tags: tuple[str, ...] = ("mlflow_production", DEPLOYED_TAG)
     aliases: tuple[str, ...] = ("champion", "production")
 
 

@@ -92,7 +92,7 @@ def test_only_production_models_are_protected(hub, cli):
     hub.model("deleted", [table], status={"removed": True})
     tagged = {"tags": [{"tag": f"urn:li:tag:{tag}"}]}
     hub.put(hub.urn("mlModel", "dev").replace("PROD", "DEV"), globalTags=tagged)
-    hub.put(hub.urn("mlModel", "other").replace("mlflow", "sagemaker"), globalTags=tagged)
+    hub.put(hub.urn("mlModel", "other").replace("mlflow", "science"), globalTags=tagged)
 
     assert {model["urn"] for model in cli.json("discover")["models"]} == expected
 

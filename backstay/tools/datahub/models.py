@@ -1,13 +1,17 @@
 """Production ML models, and the people who own things."""
 
+import json
 from collections.abc import Iterable
+from contextlib import suppress
 
 from backstay.domain.protection import Owner
-from backstay.domain.registry import ModelVersion, Registry
+from backstay.domain.registry import READS_TAG, ModelVersion, Registry, listed
 from backstay.settings import DiscoverySettings
-from backstay.tools.datahub.catalog import Catalog, Entity
-from backstay.tools.datahub.urns import entity_type, key, short_name, tag_urn
+from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
+from backstay.tools.datahub.production import find_production, find_unclear
+from backstay.tools.datahub.urns import entity_type, key, short_name
 
+_GROUP_PROPERTIES = "mlModelGroupProperties"
 # A profile that a person edited comes first.
 _PROFILES = {
     "corpuser": ("corpUserEditableInfo", "corpUserInfo"),
@@ -16,10 +20,7 @@ _PROFILES = {
 
 
 def read_models(catalog: Catalog, settings: DiscoverySettings) -> Registry:
-    """Every version that is not soft-deleted.
-
-    Marks are read from the aspects: the search index lags, and omits MLflow's version tags.
-    """
+    """Every version that is not soft-deleted."""
     candidates = [
         urn
         for urn in catalog.search("mlModel", settings.platforms)
@@ -27,13 +28,18 @@ def read_models(catalog: Catalog, settings: DiscoverySettings) -> Registry:
     ]
     aspects = ["status", "globalTags", "mlModelProperties", "versionProperties"]
     entities = catalog.read(candidates, aspects)
-    return Registry(
-        tuple(
-            ModelVersion(short_name(urn), None, urn, _is_in_production(entity, settings))
-            for urn in sorted(candidates)
-            if not (entity := entities.get(urn, {})).get("status", {}).get("removed")
-        )
+    models = {
+        urn: model
+        for urn in sorted(candidates)
+        if not (model := entities.get(urn, {})).get("status", {}).get("removed")
+    }
+    groups = catalog.read(set(filter(None, map(_group, models.values()))), [_GROUP_PROPERTIES])
+    production = find_production(catalog, models, settings)
+    versions = tuple(
+        _version(urn, model, groups, in_production=urn in production)
+        for urn, model in models.items()
     )
+    return Registry(versions, tuple(find_unclear(catalog, models, versions, settings)))
 
 
 def owner_urns(entity: Entity) -> list[str]:
@@ -59,14 +65,53 @@ def read_owners(catalog: Catalog, urns: Iterable[str]) -> dict[str, Owner]:
     return owners
 
 
-def _is_in_production(model: Entity, settings: DiscoverySettings) -> bool:
-    if not settings.tags and not settings.aliases:
-        return True
-    tags = [item["tag"] for item in model.get("globalTags", {}).get("tags", ())]
-    tags += map(tag_urn, model.get("mlModelProperties", {}).get("tags", ()))
-    aliases = [a.get("versionTag") for a in model.get("versionProperties", {}).get("aliases", ())]
-    return _overlap(tags, map(tag_urn, settings.tags)) or _overlap(aliases, settings.aliases)
+def _group(model: Entity) -> str | None:
+    """SageMaker's connector adds every group that uses the same image. None of those names it."""
+    groups = set(model.get("mlModelProperties", {}).get("groups") or ())
+    return groups.pop() if len(groups) == 1 else None
 
 
-def _overlap(found: Iterable[str | None], wanted: Iterable[str]) -> bool:
-    return bool({name.casefold() for name in found if name} & {name.casefold() for name in wanted})
+def _version(
+    urn: str, model: Entity, groups: dict[str, Entity], *, in_production: bool
+) -> ModelVersion:
+    own = model.get("mlModelProperties", {})
+    numbered = model.get("versionProperties", {}).get("version") or own.get("version") or {}
+    name, version, shared = short_name(urn), numbered.get("versionTag"), {}
+    if group := _group(model):
+        shared = groups.get(group, {}).get(_GROUP_PROPERTIES, {})
+        # SageMaker's models have no number, only a name of their own.
+        name, version = short_name(group), version or name
+        if key(group).platform == "vertexai":  # Its URNs hold only an id.
+            name = shared.get("name") or name
+    signature = _signature(own)
+    return ModelVersion(
+        name,
+        version,
+        urn,
+        in_production,
+        signature=signature or (),
+        reads=_reads(urn, own) or listed(_property(shared, READS_TAG)),
+        problems=("Its signature in DataHub cannot be read.",) if signature is None else (),
+    )
+
+
+def _property(properties: Aspect, name: str) -> str:
+    return str((properties.get("customProperties") or {}).get(name, ""))
+
+
+def _reads(urn: str, properties: Aspect) -> tuple[str, ...]:
+    text = _property(properties, READS_TAG)
+    # Unity Catalog's connector gives the tags of the training run instead, each as JSON.
+    if key(urn).platform == "databricks" and text.startswith('"'):
+        with suppress(ValueError):
+            text = json.loads(text)
+    return listed(text)
+
+
+def _signature(properties: Aspect) -> tuple[str, ...] | None:
+    """Only Unity Catalog's connector records one. None if it is malformed."""
+    try:
+        inputs = json.loads(_property(properties, "signature.inputs") or "[]")
+        return tuple(str(column["name"]) for column in inputs if column.get("name"))
+    except (ValueError, TypeError, AttributeError):
+        return None
