@@ -268,6 +268,7 @@ def test_results_become_assertions_and_a_violation_an_incident(shop, hub, databa
     assert case["models"][0]["urn"] == shop.churn and "private-note" not in str(incident)
     hub.wait_for_indexes()
     urn = eventually(assertions)["invalid values (enum)"]
+    assert hub.get(urn, "dataPlatformInstance") == {"platform": "urn:li:dataPlatform:backstay"}
     if hub.server or "file" in hub.settings:  # A server keeps time series apart.
         result = hub.get(urn, "assertionRunEvent")["result"]
         assert (result["type"], result["unexpectedCount"], result["rowCount"]) == (

@@ -6,6 +6,7 @@ from backstay.domain.schema import TableName
 from backstay.domain.watchdog import Assertion
 from backstay.tools.datahub.catalog import Aspect, Catalog
 from backstay.tools.datahub.datasets import urn_of
+from backstay.tools.datahub.urns import platform_urn
 from backstay.tools.origin import Origin
 
 _RESULTS = {True: "SUCCESS", False: "FAILURE", None: "ERROR"}
@@ -43,6 +44,10 @@ def write_assertion(catalog: Catalog, assertion: Assertion, dataset: str) -> Non
         "source": {"type": "EXTERNAL"},
     }
     catalog.update(urn, "assertionInfo", lambda stored: {**(stored or {}), **info})
+    # The tool that ran the check. Without it, DataHub shows the platform as unknown.
+    catalog.update(
+        urn, "dataPlatformInstance", lambda stored: stored or {"platform": platform_urn("backstay")}
+    )
     counts = {"rowCount": result.total, "unexpectedCount": result.rows}
     details = {"measured": finding.note, "move": result.move, "suppression": result.waiver}
     event = {
