@@ -7,7 +7,18 @@ import tempfile
 from contextlib import chdir
 
 from backstay.tools.postgres.server import throwaway_server
-from benchmarks import case, contracts, discovery, goals, migration, repair, scan, service, soak
+from benchmarks import (
+    case,
+    contracts,
+    discovery,
+    goals,
+    migration,
+    registry,
+    repair,
+    scan,
+    service,
+    soak,
+)
 
 # The hazard scan has its fast path from version 16.
 _VERSION = 17
@@ -17,6 +28,7 @@ BENCHMARKS = {
     "rescan": scan.in_process,
     "peers": scan.beside_peers,
     "discovery": discovery.requests_by_size,
+    "registry": registry.two_thousand_models,
     "case": case.overhead,
     "hazards": repair.hazard_scan,
     "lock": repair.waiting_for_a_lock,
