@@ -13,6 +13,8 @@ import mlflow.sklearn
 import pandas as pd
 from mlflow import MlflowClient
 from mlflow.data.spark_dataset_source import SparkDatasetSource
+from mlflow.models import Model, ModelSignature
+from mlflow.types import ColSpec, Schema
 from sklearn.linear_model import LogisticRegression
 
 
@@ -60,6 +62,12 @@ class MlflowRegistry:
         if alias:
             self.client.set_registered_model_alias(name, alias, version)
         return version
+
+
+def model_file(*columns):
+    """The text of an MLmodel file."""
+    inputs = Schema([ColSpec("double", column) for column in columns])
+    return Model(signature=ModelSignature(inputs)).to_yaml()
 
 
 def _dataset(rows, name, query):

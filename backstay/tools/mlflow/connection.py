@@ -18,7 +18,6 @@ from alembic.script import ScriptDirectory
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.store.db.db_types import DATABASE_ENGINES
-from mlflow.tracking.registry import UnsupportedModelRegistryStoreURIException
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.file_utils import local_file_uri_to_path
 from mlflow.utils.rest_utils import http_request
@@ -48,14 +47,15 @@ def connect(uri: str) -> Iterator[MlflowClient]:
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
     with _explained(uri):
-        tracking = _checked(uri)
+        mlflow.set_tracking_uri(uri)
+        registry_uri = mlflow.get_registry_uri()
+        tracking = registry = _checked(uri, is_registry=registry_uri == uri)
+    if registry_uri != uri:
+        with _explained(registry_uri):
+            registry = _checked(registry_uri, is_registry=True)
+    with _explained(*dict.fromkeys([uri, registry_uri])):
         mlflow.set_tracking_uri(tracking)
-        registry = mlflow.get_registry_uri()
-    if registry != tracking:
-        with _explained(registry):
-            registry = _checked(registry)
-    mlflow.set_registry_uri(registry)
-    with _explained(*dict.fromkeys([tracking, registry])):
+        mlflow.set_registry_uri(registry)
         # Older clients make a folder mlruns wherever they open a database.
         with tempfile.TemporaryDirectory() as elsewhere, chdir(elsewhere):
             client = MlflowClient(tracking, registry)
@@ -69,7 +69,7 @@ def root_cause(error: BaseException) -> BaseException:
     return error
 
 
-def _checked(uri: str) -> str:
+def _checked(uri: str, *, is_registry: bool) -> str:
     """The URI with any path made absolute, once it is known to lead to MLflow's data."""
     scheme = uri.partition(":")[0].partition("+")[0].lower() if ":" in uri else ""
     if uri.startswith(("databricks-uc", "uc:")):
@@ -80,13 +80,14 @@ def _checked(uri: str) -> str:
     if scheme in DATABASE_ENGINES:
         return _checked_database(uri)
     if scheme in ("http", "https"):
-        _check_server(uri)
+        check_server(uri)
     elif scheme in ("", "file") and uri != "databricks":
-        return _checked_folder(uri)
+        return _checked_folder(uri, is_registry)
     return uri
 
 
-def _check_server(uri: str) -> None:
+def check_server(uri: str) -> None:
+    """One small request, whose status says more than the errors of MLflow's client do."""
     shown = without_credentials(uri)
     if not _names_a_host(uri):
         raise _malformed(shown)
@@ -123,7 +124,7 @@ def _names_a_host(uri: str) -> bool:
         return False
 
 
-def _checked_folder(uri: str) -> str:
+def _checked_folder(uri: str, is_registry: bool) -> str:
     folder = Path(local_file_uri_to_path(uri)).absolute()
     if not folder.is_dir():
         raise InputError(
@@ -131,7 +132,7 @@ def _checked_folder(uri: str) -> str:
             f"or give a tracking URI, {_EXAMPLES}."
         )
     # MLflow would create these.
-    for name in ("models", ".trash"):
+    for name in ("models", ".trash") if is_registry else (".trash",):
         if not (folder / name).is_dir():
             raise InputError(
                 f"{folder} is not an MLflow registry: it has no folder {name}. Name the mlruns "
@@ -187,12 +188,13 @@ def _explained(*uris: str) -> Iterator[None]:
         yield
     except BackstayError:
         raise
-    except UnsupportedModelRegistryStoreURIException:
-        raise InputError(
-            f"MLflow does not know what kind of address {shown} is. Give a tracking URI, "
-            f"{_EXAMPLES}, or install the MLflow plugin for that kind."
-        ) from None
     except Exception as error:  # noqa: BLE001  (MLflow lets its drivers' and plugins' through.)
+        # The class of this error differs between releases.
+        if "got unsupported URI" in str(error):
+            raise InputError(
+                f"MLflow does not know what kind of address {shown} is. Give a tracking URI, "
+                f"{_EXAMPLES}, or install the MLflow plugin for that kind."
+            ) from None
         status = error.get_http_status_code() if isinstance(error, MlflowException) else None
         if status in (401, 403):
             raise _refused(shown, status) from None

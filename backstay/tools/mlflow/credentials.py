@@ -5,7 +5,7 @@ import re
 from urllib.parse import unquote
 
 # Up to the last @, since people paste passwords without escaping them. Not an @ in a path.
-_USER = re.compile(r"^([\w+.-]+://|(?![\w+.-]+:/))(?![^/@:]*(?::\d+)?/)(.*)@", re.DOTALL)
+_USER = re.compile(r"^([\w+.-]+://|(?![\w+.-]+:/))(?![^/@:]*/)(.*)@", re.DOTALL)
 _PARAMETERS = re.compile(r"\?[\w.-]+=.*", re.DOTALL)
 _SECRET_PARAMETER = re.compile(r"(?:pass|pwd|token|secret|sig|key)\w*=([^&;]+)", re.IGNORECASE)
 _SECRET_VARIABLE = re.compile("(PASSWORD|TOKEN|SECRET|SECRET_ACCESS_KEY)$")

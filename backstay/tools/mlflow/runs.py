@@ -1,21 +1,17 @@
 """The run that trained each version, and the place where it left the model's files."""
 
-# Much of MLflow has no annotations.
-# mypy: allow-untyped-calls
-
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from mlflow import MlflowClient
 from mlflow.entities import DatasetInput, LoggedModel, Run, ViewType
 from mlflow.entities.model_registry import ModelVersion
-from mlflow.exceptions import MlflowException
 from mlflow.store.entities import PagedList
 
-from backstay.tools.mlflow.paging import every
+from backstay.tools.mlflow.lookups import every, if_available
 
 T = TypeVar("T")
 
@@ -26,8 +22,6 @@ _RUN_PATH = re.compile(r"runs:/+([^/]+)/?(.*?)/?")
 _PLAIN_ID = re.compile(r"[a-z0-9-]*[a-z][a-z0-9-]*")
 _IDS_A_SEARCH = 200
 _EXPERIMENTS_A_SEARCH = 1_000
-# These are about one record. Any other status is the server's failure, and ends the read.
-_NOT_TO_BE_HAD = (400, 403, 404)
 
 
 @dataclass(frozen=True)
@@ -72,7 +66,7 @@ class _Tracking:
         wanted = set(filter(None, ids))
         search = self._search(self._client.search_logged_models, "model_id", wanted)
         # A registry may be newer than the tracking server, which then has no such search.
-        return _if_available(lambda: {model.model_id: model for model in search}) or {}
+        return if_available(lambda: {model.model_id: model for model in search}) or {}
 
     def _search(self, search: Callable[..., PagedList[T]], key: str, ids: set[str]) -> Iterator[T]:
         for some in _batches(sorted(filter(_PLAIN_ID.fullmatch, ids)), _IDS_A_SEARCH):
@@ -97,16 +91,7 @@ def _batches(items: list[str], size: int) -> list[list[str]]:
 
 def _one_by_one(get: Callable[[str], T], ids: set[str]) -> dict[str, T]:
     """For the few that a search does not show."""
-    return {each: found for each in ids if (found := _if_available(get, each))}
-
-
-def _if_available(get: Callable[..., T], *arguments: Any) -> T | None:
-    try:
-        return get(*arguments)
-    except MlflowException as error:
-        if error.get_http_status_code() not in _NOT_TO_BE_HAD:
-            raise
-        return None
+    return {each: found for each in ids if (found := if_available(get, each))}
 
 
 def _logged_model_id(version: ModelVersion) -> str:
@@ -120,7 +105,7 @@ def _source(client: MlflowClient, version: ModelVersion, models: dict[str, Logge
     if (version.source or "").startswith("models:"):
         # A copy of another version, or its logged model is gone. The registry kept the place.
         get = client.get_model_version_download_uri
-        return _if_available(get, version.name, version.version) or ""
+        return if_available(get, version.name, version.version) or ""
     return version.source or ""
 
 

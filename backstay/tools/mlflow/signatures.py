@@ -22,7 +22,7 @@ from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepositor
 from mlflow.utils.credentials import get_default_host_creds
 from mlflow.utils.rest_utils import MlflowHostCreds, http_request
 
-from backstay.tools.mlflow.connection import root_cause
+from backstay.tools.mlflow.connection import check_server, root_cause
 from backstay.tools.mlflow.credentials import quotable, without_credentials
 
 _STORES_AT_ONCE = 8
@@ -31,8 +31,8 @@ _FILES_AT_ONCE = 4
 _PATIENCE_SECONDS = 15
 # Signatures only help to suggest tables, so they must not use up the time for the answer.
 _SHARE_OF_TIME_LEFT = 0.8
-# From a tracking server, these are its own trouble. 500 and 504 are that of the store behind it.
-_SERVER_IS_BUSY = (429, 502, 503)
+# Not 500, which is how older servers say that a file is missing.
+_WORTH_A_RETRY = (429, 502, 503)
 _STORE = re.compile(r"[\w+.-]+:(//[^/]*)?|")
 # MLflow passes on the errors of each store's own library, as text.
 _MISSING = re.compile(r"\b404\b|not ?found|no ?such ?(file|key|artifact)", re.IGNORECASE)
@@ -137,20 +137,22 @@ def _over_http(url: str, tracking_uri: str) -> bytes:
         )
     try:
         response = http_request(
-            credentials, "/MLmodel", "GET", retry_codes=_SERVER_IS_BUSY, raise_on_status=False
+            credentials, "/MLmodel", "GET", retry_codes=_WORTH_A_RETRY, raise_on_status=False
         )
     except MlflowException as error:
-        if is_tracking_server and not isinstance(root_cause(error), TimeoutError):
-            raise
+        if is_tracking_server:
+            check_server(tracking_uri)
         raise _StoreError(quotable(root_cause(error), url)) from None
     status = response.status_code
     if status == 200:
         return bytes(response.content)
-    if is_tracking_server and status in (401, *_SERVER_IS_BUSY):
-        response.raise_for_status()
+    # The trouble may be the server's own, or only that of the store behind it.
+    if is_tracking_server and status in (401, *_WORTH_A_RETRY):
+        check_server(tracking_uri)
     if status == 404:
         raise _FileError("there is no MLmodel file")
-    raise (_FileError if status < 500 else _StoreError)(f"the server answered with HTTP {status}")
+    kind = _StoreError if status >= 500 or status in _WORTH_A_RETRY else _FileError
+    raise kind(f"the server answered with HTTP {status}")
 
 
 def _host(url: str) -> tuple[str, str]:

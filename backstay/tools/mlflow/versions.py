@@ -1,7 +1,8 @@
 """Which versions are in production, and what MLflow knows about each."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from functools import partial
 
 from mlflow import MlflowClient
 from mlflow.entities.model_registry import ModelVersion as MlflowVersion
@@ -11,14 +12,14 @@ from backstay.domain.registry import READS_TAG, ModelVersion, Registry, listed
 from backstay.settings import DiscoverySettings
 from backstay.tools.mlflow.credentials import without_credentials
 from backstay.tools.mlflow.datasets import training_datasets
-from backstay.tools.mlflow.paging import every
+from backstay.tools.mlflow.lookups import every, if_available
 from backstay.tools.mlflow.runs import Training, read_trainings
 from backstay.tools.mlflow.signatures import Signature, read_signatures
 
 _PROMPT_TAG = "mlflow.prompt.is_prompt"
 # Unless a filter mentions that tag, the client adds one on it. A server from before prompts
 # takes that to mean that the tag must exist, and lists no models at all.
-_ALL_MODELS = f"name != '{_PROMPT_TAG}'"
+_MODELS_AND_PROMPTS = f"name != '{_PROMPT_TAG}'"
 _MODELS_A_PAGE = 1_000
 _VERSIONS_A_PAGE = 10_000
 _NO_FILES = "Its signature could not be read, because MLflow no longer knows where its files are."
@@ -26,7 +27,7 @@ _NO_FILES = "Its signature could not be read, because MLflow no longer knows whe
 
 def read_versions(client: MlflowClient, discovery: DiscoverySettings, deadline: float) -> Registry:
     models = _registered_models(client)
-    versions = _versions_by_model(client)
+    versions = _versions_by_model(client, models.values())
     production = [
         version
         for name, model in models.items()
@@ -45,21 +46,25 @@ def read_versions(client: MlflowClient, discovery: DiscoverySettings, deadline: 
 
 
 def _registered_models(client: MlflowClient) -> dict[str, RegisteredModel]:
-    models = every(
-        client.search_registered_models, filter_string=_ALL_MODELS, max_results=_MODELS_A_PAGE
-    )
-    return {
-        model.name: model
-        for model in sorted(models, key=lambda model: model.name)
-        if model.tags.get(_PROMPT_TAG, "").lower() != "true"
-    }
+    search = partial(every, client.search_registered_models, max_results=_MODELS_A_PAGE)
+    models = {model.name: model for model in search(filter_string=_MODELS_AND_PROMPTS)}
+    # The client hides that tag, so only a search can tell.
+    prompts = {model.name for model in search(filter_string=f"tag.`{_PROMPT_TAG}` = 'true'")}
+    return {name: models[name] for name in sorted(models.keys() - prompts)}
 
 
-def _versions_by_model(client: MlflowClient) -> dict[str, list[MlflowVersion]]:
+def _versions_by_model(
+    client: MlflowClient, models: Iterable[RegisteredModel]
+) -> dict[str, list[MlflowVersion]]:
     """Oldest first. No search filters by alias or stage, so all of them are read."""
     # In the default order, a version that is promoted meanwhile jumps to a page already read.
     versions = every(client.search_model_versions, max_results=_VERSIONS_A_PAGE, order_by=["name"])
     once_each = {(version.name, int(version.version)): version for version in versions}
+    # A deletion between two pages still makes the search skip a version.
+    aliased = {(model.name, int(to)) for model in models for to in model.aliases.values()}
+    for name, number in aliased - once_each.keys():
+        if version := if_available(client.get_model_version, name, str(number)):
+            once_each[name, number] = version
     by_model = defaultdict(list)
     for name, number in sorted(once_each):
         by_model[name].append(once_each[name, number])
