@@ -34,4 +34,4 @@ def quotable(said: object, *uris: str) -> str:
             secrets.update([password, unquote(password), *re.split("[@/:?#]", password)])
     for secret in sorted(filter(None, secrets), key=len, reverse=True):
         text = re.sub(rf"(?<![^\W_]){re.escape(secret)}(?![^\W_])", "***", text, flags=re.I)
-    return " ".join(text.split())[:_MAX_CHARACTERS].rstrip(".")
+    return " ".join(text.split())[:_MAX_CHARACTERS].rstrip(".?")

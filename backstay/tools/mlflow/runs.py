@@ -35,16 +35,19 @@ class Training:
 def read_trainings(client: MlflowClient, versions: Sequence[ModelVersion]) -> list[Training]:
     """One for each version, in their order."""
     tracking = _Tracking(client)
-    models = tracking.logged_models(_logged_model_id(version) for version in versions)
+    models = tracking.logged_models("model_id", map(_logged_model_id, versions))
     sources = [_source(client, version, models) for version in versions]
     paths = [found for source in sources if (found := _RUN_PATH.fullmatch(source))]
     run_ids = [_run_id(*each, models) for each in zip(versions, sources, strict=True)]
     runs = tracking.runs([*run_ids, *(path[1] for path in paths)])
-    models |= tracking.logged_models(
-        model_id for path in paths for model_id in _outputs(runs.get(path[1]))
-    )
+    # MLflow 3 still takes a path within a run, and means its last logged model of that name.
+    of_runs = tracking.logged_models("source_run_id", (path[1] for path in paths)).values()
+    by_path = {
+        (model.source_run_id, model.name): model
+        for model in sorted(of_runs, key=lambda model: model.creation_timestamp)
+    }
     return [
-        _training(_location(source, runs, models), run_id, runs.get(run_id))
+        _training(_location(source, runs, by_path), run_id, runs.get(run_id))
         for source, run_id in zip(sources, run_ids, strict=True)
     ]
 
@@ -62,10 +65,10 @@ class _Tracking:
         found = {run.info.run_id: run for run in self._search(search, "run_id", wanted)}
         return found | _one_by_one(self._client.get_run, wanted - found.keys())
 
-    def logged_models(self, ids: Iterable[str]) -> dict[str, LoggedModel]:
+    def logged_models(self, key: str, ids: Iterable[str]) -> dict[str, LoggedModel]:
         wanted = set(filter(None, ids))
-        search = self._search(self._client.search_logged_models, "model_id", wanted)
-        # A registry may be newer than the tracking server, which then has no such search.
+        search = self._search(self._client.search_logged_models, key, wanted)
+        # MLflow 2 has no such search.
         return if_available(lambda: {model.model_id: model for model in search}) or {}
 
     def _search(self, search: Callable[..., PagedList[T]], key: str, ids: set[str]) -> Iterator[T]:
@@ -114,20 +117,14 @@ def _run_id(version: ModelVersion, source: str, models: dict[str, LoggedModel]) 
     return str(version.run_id or (model and model.source_run_id) or (path and path[1]) or "")
 
 
-def _outputs(run: Run | None) -> list[str]:
-    """The ids of the models that it logged, by step."""
-    outputs = run.outputs.model_outputs if run and run.outputs else []
-    return [output.model_id for output in sorted(outputs, key=lambda output: output.step)]
-
-
-def _location(source: str, runs: dict[str, Run], models: dict[str, LoggedModel]) -> str | None:
+def _location(
+    source: str, runs: dict[str, Run], by_path: dict[tuple[str | None, str], LoggedModel]
+) -> str | None:
     if not (found := _RUN_PATH.fullmatch(source)):
         return source or None
     run, path = runs.get(found[1]), found[2]
-    # MLflow 3 still takes a path within a run, and means the logged model of that name.
-    for model_id in reversed(_outputs(run)):
-        if model_id in models and models[model_id].name == path:
-            return str(models[model_id].artifact_location)
+    if model := by_path.get((found[1], path)):
+        return str(model.artifact_location)
     return f"{run.info.artifact_uri.rstrip('/')}/{path}".rstrip("/") if run else None
 
 
