@@ -9,8 +9,8 @@ from pydantic import BaseModel, ConfigDict
 
 from backstay.domain.errors import BackstayError, QueryError
 from backstay.domain.protection import ProtectionMap
-from backstay.tools.datahub.catalog import is_configured, open_catalog
-from backstay.tools.datahub.urns import short_name
+from backstay.tools.datahub.catalog import Catalog, is_configured, open_catalog
+from backstay.tools.datahub.urns import short_name, tag_urn
 from backstay.tools.iceberg.lake import Lake, configured_lakes
 from backstay.tools.models import open_model
 from backstay.tools.notifications import own_channels, require_channels
@@ -121,21 +121,32 @@ def _datahub(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
                 Health.WARNING,
                 f"Models with gaps: {len(uncovered)}. `backstay discover` says why.",
             )
-        needs = [
-            ("urn:li:incident:backstay", "Edit Entity", "write incidents", set()),
-            (found.models[0].urn, "Edit Tags", "tag models", {"EDIT_ENTITY_TAGS"}),
-            *((t.urn, "Edit Entity", "update an accepted schema", set()) for t in found.tables[:1]),
-        ]
-        for urn, privilege, purpose, narrower in needs:
-            granted = catalog.privileges(urn)
-            if granted is not None and not granted & {"EDIT_ENTITY", *narrower}:
-                yield (
-                    Health.FAILED,
-                    (
-                        f"The token may not {purpose} (tried {short_name(urn)}). "
-                        f"Grant it {privilege} in a DataHub policy."
-                    ),
-                )
+        yield from _datahub_privileges(catalog, found, tag_urn(settings.datahub.tag))
+
+
+def _datahub_privileges(catalog: Catalog, found: ProtectionMap, tag: str) -> Notes:
+    def lacks(urn: str, *narrower: str) -> bool:
+        granted = catalog.privileges(urn)
+        return granted is not None and not granted & {"EDIT_ENTITY", *narrower}
+
+    def denied(purpose: str, grant: str) -> str:
+        return f"The token may not {purpose}. In a DataHub policy, grant it {grant}."
+
+    # What does not exist yet has no owner or domain that a narrower policy could match.
+    everywhere = "Edit Entity on all resources"
+    if lacks("urn:li:incident:backstay"):
+        yield Health.FAILED, denied("write incidents", everywhere)
+    if lacks(tag) and not catalog.read([tag], ["tagProperties"]):
+        yield Health.FAILED, denied(f"create the tag {short_name(tag)}", everywhere)
+    if lacks("urn:li:assertion:backstay"):
+        yield Health.WARNING, denied("write assertions, which only contracts need", everywhere)
+    for model in found.models[:1]:
+        if lacks(model.urn, "EDIT_ENTITY_TAGS"):
+            yield Health.FAILED, denied(f"tag models (tried {short_name(model.urn)})", "Edit Tags")
+    for table in found.tables[:1]:
+        if lacks(table.urn):
+            purpose = f"update an accepted schema (tried {short_name(table.urn)})"
+            yield Health.FAILED, denied(purpose, "Edit Entity")
 
 
 def _source(workspace: Workspace, source: Source, maps: list[ProtectionMap]) -> Notes:

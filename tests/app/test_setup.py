@@ -139,6 +139,22 @@ def test_doctor_reports_every_problem_not_only_the_first(shop, hub, model, cli):
     assert "tag models" not in found
 
 
+def test_doctor_accepts_a_datahub_without_authentication(shop, hub, model, cli):
+    hub.server.authenticates = False
+    del cli.sections["datahub"]["token"]
+    cli.configure("datahub")
+    assert "token" not in problems(cli, code=0)
+
+
+def test_doctor_asks_for_the_right_to_create_the_tag_and_assertions(shop, hub, model, cli):
+    hub.server.policy_types = ["DATASET", "MLMODEL", "INCIDENT"]
+    found = problems(cli, code=1)
+    assert "may not create the tag backstay_at_risk" in found and "on all resources" in found
+    hub.put("urn:li:tag:backstay_at_risk", tagProperties={"name": "backstay_at_risk"})
+    found = problems(cli, code=0)
+    assert "may not write assertions" in found and "create the tag" not in found
+
+
 def test_a_renamed_source_does_not_lose_its_baselines_unnoticed(shop, cli):
     shop.retype()
     cli.json("scan", code=1)
