@@ -6,7 +6,7 @@ import time
 from backstay.settings import Settings
 from backstay.tools.datahub.gms import BATCH_SIZE
 from backstay.tools.postgres.server import Server
-from backstay.workflows.discover import discover
+from backstay.workflows.lineage.discover import discover
 from backstay.workflows.workspace import Workspace
 from benchmarks.timing import row
 from tests.support.gms import TOKEN, FakeGms

@@ -10,7 +10,7 @@ RUN apt-get update \
 COPY pyproject.toml README.md requirements.lock /opt/backstay/
 COPY backstay /opt/backstay/backstay
 RUN pip install --no-cache-dir --constraint /opt/backstay/requirements.lock \
-    "/opt/backstay[anthropic,iceberg,team,ui]"
+    "/opt/backstay[anthropic,demo,iceberg,mlflow,team,ui]"
 
 USER 10001
 WORKDIR /home/backstay

@@ -247,6 +247,16 @@ def mlflow(tmp_path_factory):
     return MlflowRegistry(tmp_path_factory.mktemp("mlflow"))
 
 
+@pytest.fixture
+def dbt(database, tmp_path):
+    """A project that has been run once."""
+    from tests.support.dbt import DbtProject
+
+    project = DbtProject(database, tmp_path / "airline")
+    project.run()
+    return project
+
+
 @pytest.fixture(scope="session")
 def rest_server(tmp_path_factory):
     from tests.support.tables import RestServer

@@ -18,8 +18,8 @@ from backstay.playbooks.rows import ROW_PLAYBOOKS
 from backstay.settings import Settings, load_settings
 from backstay.tools.notifications import require_channels
 from tests.support import ROOT, catalogs, contracts
+from tests.support.manual import PAGES, blocks, fenced
 
-PAGES = {path.stem: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
 # These serve until they are stopped, or take minutes. Their own tests run them.
 ONLY_PARSED = ("watch", "worker", "ui", "demo")
 # How many blocks of each language the tests below know of, besides shell lines and diagrams.
@@ -30,6 +30,8 @@ KNOWN = {
     "connecting": "sql sql yaml json",
     "contracts": "yaml yaml yaml",
     "control-plane": "toml",
+    "dbt": "yaml yaml",
+    "discovery": "python",
     "findings": "toml",
     "gates": "toml python",
     "goals": "yaml",
@@ -51,14 +53,6 @@ create table staging.landed as table raw.payments;
 create table staging.priced as select *, amount * 0.02 as fee from staging.landed;
 alter table raw.payments add fee numeric;
 """
-
-
-def fenced(page):
-    return re.findall(r"^```(\w*)\n(.*?)^```", PAGES[page].read_text(), re.MULTILINE | re.DOTALL)
-
-
-def blocks(page, language):
-    return [text for found, text in fenced(page) if found == language]
 
 
 def commands(script):
@@ -168,28 +162,21 @@ def test_its_settings_load(page, monkeypatch):
     assert re.search(r"^\[+(\w+)", text)[1] in settings.model_fields_set
 
 
-def test_readme(run, warehouse, hub, model, cli, monkeypatch):
-    *_, connected, alone, migration = blocks("README", "sh")
-    for key, value in cli.sections["model"].items():
-        monkeypatch.setenv(f"BACKSTAY_MODEL__{key.upper()}", value)
-    monkeypatch.setenv("BACKSTAY_DATAHUB__TOKEN", hub.settings["token"])
+def test_readme_and_discovery(run, warehouse, mlflow, cli, monkeypatch):
+    connected, *_, alone, migration = blocks("README", "sh")
     monkeypatch.setenv("PGPASSWORD", warehouse.server.password)
-    orders = hub.table("raw.orders", {"order_id": "INTEGER", "amount": "TEXT", "region": "TEXT"})
-    hub.model("fraud", [orders], globalTags={"tags": [{"tag": "urn:li:tag:mlflow_production"}]})
+    mlflow.register("fraud", ["amount"], logging=blocks("discovery", "python")[0])
+    mlflow.register("my_model", ["order_id"])
     Path("backstay.toml").unlink()
-    *_, discovered = done = run(connected, **{"http://localhost:8080": hub.settings["url"]})
-    assert codes(done) == [0, 0, 0] and "fraud" in discovered.out
+    _, discovered = done = run(connected, **{"http://localhost:5000": mlflow.uri})
+    assert codes(done) == [0, 0] and "reads raw.orders in main (raw: amount)" in discovered.out
     Path("db/migrations").mkdir(parents=True)
     Path("db/migrations/V1__drop.sql").write_text("alter table raw.orders drop amount;")
     warehouse.run("grant pg_read_all_data to backstay")
     (checked,) = run(migration)
     assert checked.code == 1 and "fraud" in checked.out
-    (linked,) = run(
-        blocks("datahub", "sh")[0],
-        my_model_3=hub.model("b"),
-        **{"warehouse.raw.orders": f"{warehouse.name}.raw.orders"},
-    )
-    assert "Linked" in linked.out
+    linked, unlinked = run(blocks("discovery", "sh")[0])
+    assert "(raw: order_id)" in linked.out and "(raw: order_id)" not in unlinked.out
     monkeypatch.chdir("db")
     assert codes(run(alone)) == [0, 0, 0]
 

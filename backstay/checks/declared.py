@@ -63,7 +63,7 @@ def postgres_type(native: str) -> str:
 
 def agrees(native: str, live: Column) -> bool:
     declared = postgres_type(native)
-    if declared in (UNKNOWN_TYPE, live.type, _QUALIFIER.sub("", live.type)):
+    if native == live.type or declared in (UNKNOWN_TYPE, live.type, _QUALIFIER.sub("", live.type)):
         return True
     # What follows is lost by some ingestion versions, so its absence is no disagreement.
     brackets = "[]" if live.type.endswith("[]") else ""

@@ -1,6 +1,6 @@
 """How to make a change without breaking those who read the table."""
 
-from backstay.checks.drift.views import DROPPED
+from backstay.checks.drift.views import VIEW_DROPPED
 from backstay.domain.finding import Finding, Kind, Severity
 
 _NEW_COLUMN = (
@@ -62,5 +62,5 @@ def safer_way(finding: Finding) -> str | None:
     else:
         way = _ASK_FIRST.format(why=_REASONS.get(finding.kind, "they may rely on how it is now"))
     way = way.format(table=finding.table, column=finding.column, after=finding.after)
-    lost = [str(effect.table) for effect in finding.effects if effect.change == f"view {DROPPED}"]
+    lost = [str(effect.table) for effect in finding.effects if effect.change == VIEW_DROPPED]
     return way + (f" Keep {', '.join(lost)}, which this drops." if lost else "")

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 
-from backstay.domain.finding import Finding, Scan, Severity, Suppressed
+from backstay.domain.finding import Finding, Kind, Scan, Severity, Suppressed
 from backstay.domain.suppression import Suppression, SuppressionState
 
 
@@ -35,10 +35,9 @@ def _named(suppression: Suppression, findings: Sequence[Finding]) -> list[Findin
             return name in (given, given.replace('"', ""))
         return name in (given, given.lower())
 
-    return [
-        finding
-        for finding in findings
-        if finding.kind == suppression.kind
-        and fits(suppression.table, str(finding.table))
-        and fits(suppression.column, finding.column)
-    ]
+    def is_named(finding: Finding) -> bool:
+        if suppression.kind is Kind.VIEW_CHANGED:  # Whatever the edit does to the view's columns.
+            return finding.kind is Kind.VIEW_CHANGED or finding.diff is not None
+        return finding.kind == suppression.kind and fits(suppression.column, finding.column)
+
+    return [f for f in findings if fits(suppression.table, str(f.table)) and is_named(f)]

@@ -1,5 +1,6 @@
 """The open findings on one table, and all that was said and done about them."""
 
+import shlex
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -60,6 +61,17 @@ class Entry:
 
 
 @dataclass(frozen=True)
+class Rebuild:
+    """A table or view downstream that is still wrong, though the case's own table is right."""
+
+    table: TableName
+    # The dbt model that builds it, if one does.
+    dbt: str | None = None
+    # For bad rows: it counts as rebuilt once PostgreSQL gives its storage a higher number.
+    storage: int | None = None
+
+
+@dataclass(frozen=True)
 class Case:
     id: str
     source: str
@@ -86,6 +98,8 @@ class Case:
     about: str = ""
     # What has been done with rows in quarantine.
     moves: tuple[str, ...] = ()
+    # While there are any, the case stays open. Each comes after those that it is built from.
+    rebuilds: tuple[Rebuild, ...] = ()
 
     @property
     def signature(self) -> str:
@@ -100,6 +114,11 @@ class Case:
         worst = max(self.findings, key=lambda finding: finding.severity.rank)
         others = len(self.findings) - 1
         return worst.headline + (f", and {others} more" if others else "")
+
+    @property
+    def diffs(self) -> tuple[str, ...]:
+        """The findings of one edit of a view share theirs."""
+        return tuple(dict.fromkeys(finding.diff for finding in self.findings if finding.diff))
 
     @property
     def affected(self) -> tuple[AffectedModel, ...]:
@@ -121,6 +140,11 @@ class Case:
         return tuple({owner.urn: owner for owner in owners}.values())
 
     @property
+    def is_public(self) -> bool:
+        """A reviewed case may only now have come onto a lineage path."""
+        return bool(self.incident or (self.status is Status.REVIEWED and self.dataset))
+
+    @property
     def last_move(self) -> Entry:
         """The entry that gave the case its status."""
         return next(e for e in reversed(self.history) if e.action in (self.status, OPENED))
@@ -137,7 +161,9 @@ class Case:
 
     @property
     def way_out(self) -> str:
-        """For a case that is not about drift."""
+        """For a case that is not about drift, or that waits for a rebuild."""
+        if self.rebuilds:
+            return self._what_to_rebuild()
         if self.check is Check.GATE:
             return f"Correct or review the batch {self.about}. The case closes once it is released."
         if self.check is Check.GOAL:
@@ -146,6 +172,26 @@ class Case:
                 "dismiss it, and Backstay learns that."
             )
         return f"Correct the rows or {self.about}. The case closes once a run finds the rules kept."
+
+    def _what_to_rebuild(self) -> str:
+        tables = ", then ".join(str(each.table) for each in self.rebuilds)
+        harm = (
+            "still has the drift" if self.check is Check.SCHEMA else "may still hold the bad rows"
+        )
+        text = f"{self.table} is right again, but what was built from it {harm}. Rebuild {tables}"
+        if models := [f"{each.dbt}+" for each in self.rebuilds if each.dbt]:
+            text += f", with: {shlex.join(['dbt', 'run', '--full-refresh', '--select', *models])}"
+        text += ". The next scan then resolves the case."
+        if self.check is not Check.SCHEMA:
+            text += f" If you correct them in place, run `backstay cases resolve {self.id}`."
+        return text
+
+    def awaiting(self, rebuilds: tuple[Rebuild, ...]) -> "Case":
+        """People are told once, and the incident follows as the list shrinks."""
+        case = replace(self, rebuilds=rebuilds)
+        if not self.rebuilds:
+            return case.moved(Status.ESCALATED, BACKSTAY, case.way_out)
+        return case.published() if case.incident and case != self else case
 
     def is_worth_agents(self, least: Severity) -> bool:
         """One that has become milder still needs them, to keep its incident true."""
@@ -158,7 +204,9 @@ class Case:
     def moved(self, status: Status, actor: str, reason: str) -> "Case":
         """Change the status. A published incident then waits to be brought up to date."""
         incident = self.incident and replace(self.incident, pending=True)
-        return replace(self, status=status, incident=incident).noting(actor, status, reason)
+        rebuilds = self.rebuilds if status is Status.ESCALATED else ()
+        case = replace(self, status=status, incident=incident, rebuilds=rebuilds)
+        return case.noting(actor, status, reason)
 
     def published(self) -> "Case":
         incident = self.incident or Incident(f"urn:li:incident:backstay-{self.id}")

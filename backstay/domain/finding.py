@@ -125,6 +125,13 @@ class Effect:
 
     table: TableName
     change: str
+    # Of a derived table.
+    column: str | None = None
+    # Its own columns are as they were, and hold the same values.
+    absorbs: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.table}{f'.{self.column}' if self.column else ''}, {self.change}"
 
 
 @dataclass(frozen=True)
@@ -140,6 +147,8 @@ class Finding:
     source: str = ""
     effects: tuple[Effect, ...] = ()
     models: tuple[AffectedModel, ...] = ()
+    # For an edit of a view: the lines of its definition that changed, and those around them.
+    diff: str | None = None
 
     @property
     def id(self) -> str:
@@ -177,6 +186,8 @@ class Unchecked:
     source: str
     table: TableName
     reason: str
+    # Set while a dbt run is taken to be rebuilding it, which is routine.
+    rebuilding_since: datetime | None = None
 
 
 @dataclass(frozen=True)

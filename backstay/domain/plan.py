@@ -20,6 +20,7 @@ class HazardKind(StrEnum):
     LONG_LOCK = "long_lock"
     REPLICATED = "replicated"
     MANAGED_BY_MIGRATIONS = "managed_by_migrations"
+    MANAGED_BY_DBT = "managed_by_dbt"
     ACCESS_WIDENS = "access_widens"
     SEQUENCE_BEHIND = "sequence_behind"
     UNREHEARSED = "unrehearsed"

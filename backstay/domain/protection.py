@@ -1,10 +1,12 @@
 """The protection map: which tables feed which production models, and who owns them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
+from enum import StrEnum
 from functools import cached_property
+from graphlib import TopologicalSorter
 
-from backstay.domain.schema import DeclaredColumn, TableName
+from backstay.domain.schema import DeclaredColumn, TableName, Use
 
 
 @dataclass(frozen=True)
@@ -15,28 +17,71 @@ class Owner:
     slack: str | None = None
 
     def __str__(self) -> str:
-        contacts = ", ".join(contact for contact in (self.email, self.slack) if contact)
+        contacts = ", ".join(c for c in (self.email, self.slack) if c and c != self.name)
         return f"{self.name} ({contacts})" if contacts else self.name
+
+    @classmethod
+    def called(cls, name: str) -> "Owner":
+        """From a route's name, an e-mail address, or a Slack channel or handle."""
+        is_slack = name.startswith(("#", "@"))
+        email = name if "@" in name and not is_slack else None
+        return cls(f"urn:li:corpuser:{name.lower()}", name, email, name if is_slack else None)
+
+
+class FoundBy(StrEnum):
+    """What says which tables a model reads. The first that leads to a table counts."""
+
+    LINEAGE = "DataHub's lineage"
+    LOGGED_DATASET = "the run's logged dataset"
+    TAG = "the tag backstay.reads"
+    # It counts beside any of the others.
+    LINK = "a link"
 
 
 @dataclass(frozen=True)
 class Model:
+    """A registered model, in a version that is in production."""
+
+    # Of that version, so it changes with a promotion. The name does not.
     urn: str
     name: str
     owners: tuple[Owner, ...] = ()
+    version: str | None = None
+    signature: tuple[str, ...] = ()
+    artifact_uri: str | None = None
+    found_by: tuple[FoundBy, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.name} version {self.version}" if self.version else self.name
 
 
 @dataclass(frozen=True)
 class Route:
-    """How one table reaches one model.
-
-    `columns` are those that column lineage carries to the model. Lineage leaves out columns that
-    only filter or join, so the list never proves another column unused.
-    """
+    """How one table reaches one model."""
 
     model: str
     path: tuple[str, ...]
+    # The columns whose values lineage carries into the model's inputs.
     columns: tuple[str, ...] = ()
+    # Those and all that filter, join or group on the way, so that the model provably ignores the
+    # rest. None where that cannot be proved.
+    needs: tuple[str, ...] | None = None
+    # The model reads the table itself, and not only through other tables and views.
+    is_direct: bool = False
+    # The tables and views that read it on the way. Empty unless there is no other way.
+    through: tuple[TableName, ...] = ()
+
+
+@dataclass(frozen=True)
+class DbtModel:
+    name: str
+    file: str
+    materialization: str
+
+    def __str__(self) -> str:
+        return f"the dbt model {self.name} ({self.file})"
 
 
 @dataclass(frozen=True)
@@ -48,8 +93,21 @@ class ProtectedTable:
     routes: tuple[Route, ...]
     owners: tuple[Owner, ...] = ()
     declared: tuple[DeclaredColumn, ...] = ()
-    # For a view: the raw sources upstream of it in the same database.
+    # The nearest watched tables and views upstream of it in the same database.
     fed_by: tuple[TableName, ...] = ()
+    # A table that is built from other tables.
+    is_derived: bool = False
+    # What builds it, if dbt does.
+    dbt: DbtModel | None = None
+    # For a derived table: each column whose origin is known, and what it is computed from.
+    computed_from: tuple[tuple[str, tuple[Use, ...]], ...] = ()
+
+    @property
+    def kind(self) -> str:
+        return "view" if self.is_view else "derived" if self.is_derived else "raw"
+
+    def route_to(self, model: str) -> Route | None:
+        return next((route for route in self.routes if route.model == model), None)
 
 
 @dataclass(frozen=True)
@@ -62,6 +120,34 @@ class Uncovered:
 
 
 @dataclass(frozen=True)
+class Suggestion:
+    """A table whose columns fit a model's signature. It counts only once a person links it."""
+
+    model: str
+    source: str
+    table: TableName
+    urn: str
+    # How many of the model's inputs it has as columns, and of how many.
+    matches: int
+    inputs: int
+
+
+@dataclass(frozen=True)
+class LostCover:
+    """A model that was protected, and that discovery can no longer trace to any table."""
+
+    model: str
+    reason: str
+    since: datetime
+
+    def __str__(self) -> str:
+        return (
+            f"The model {self.model} has lost its cover: {self.reason}. The tables that it read "
+            "before are still watched. If it is retired, run `backstay discover --forget-lost`."
+        )
+
+
+@dataclass(frozen=True)
 class ProtectionMap:
     discovered_at: datetime
     models: tuple[Model, ...] = ()
@@ -71,6 +157,11 @@ class ProtectionMap:
     made_with: str = ""
     # Iceberg tables. No scan watches them, but their cases name the models.
     lake_tables: tuple[ProtectedTable, ...] = ()
+    # Best first.
+    suggestions: tuple[Suggestion, ...] = ()
+    lost: tuple[LostCover, ...] = ()
+    # What discovery could not tell, and the setting that would let it.
+    notes: tuple[str, ...] = ()
 
     @cached_property
     def _models(self) -> dict[str, Model]:
@@ -80,6 +171,14 @@ class ProtectionMap:
     def _tables(self) -> dict[tuple[str, TableName], ProtectedTable]:
         return {(table.source, table.name): table for table in (*self.tables, *self.lake_tables)}
 
+    @cached_property
+    def _by_model(self) -> dict[str, list[tuple[ProtectedTable, Route]]]:
+        found: dict[str, list[tuple[ProtectedTable, Route]]] = {}
+        for table in self._tables.values():
+            for route in table.routes:
+                found.setdefault(route.model, []).append((table, route))
+        return found
+
     def model(self, urn: str) -> Model:
         return self._models[urn]
 
@@ -88,3 +187,30 @@ class ProtectionMap:
 
     def tables_in(self, source: str) -> dict[TableName, ProtectedTable]:
         return {table.name: table for table in self.tables if table.source == source}
+
+    def tables_of(self, model: str) -> list[tuple[ProtectedTable, Route]]:
+        return self._by_model.get(model, [])
+
+    def downstream(self, source: str, name: TableName) -> list[ProtectedTable]:
+        """The tables and views that are built from this one, each after those that it reads."""
+        tables = self.tables_in(source)
+        found = [name]
+        for upstream in found:
+            found += [
+                t.name for t in tables.values() if upstream in t.fed_by and t.name not in found
+            ]
+        order = TopologicalSorter({each: tables[each].fed_by for each in found[1:]})
+        return [tables[each] for each in order.static_order() if each in found[1:]]
+
+    def without_proofs_through(self, source: str, edited: set[TableName]) -> "ProtectionMap":
+        """Once a definition is accepted, a model may need columns that it provably did not."""
+        models = {r.model for n in edited if (t := self.table(source, n)) for r in t.routes}
+
+        def doubted(route: Route) -> Route:
+            return replace(route, needs=None) if route.model in models else route
+
+        tables = (
+            t if t.name in edited else replace(t, routes=tuple(map(doubted, t.routes)))
+            for t in self.tables
+        )
+        return replace(self, tables=tuple(tables))

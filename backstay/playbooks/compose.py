@@ -14,6 +14,7 @@ from backstay.domain.plan import HazardKind, Plan, Target
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Action, Scope
 from backstay.playbooks import hand_over
+from backstay.playbooks.dbt_hazards import dbt_hazards, rebuild_warnings
 from backstay.playbooks.dependents import rebuild
 from backstay.playbooks.playbook import Remedy, Situation, Step
 from backstay.playbooks.row_rules import row_key
@@ -66,12 +67,19 @@ def compose(situation: Situation, remedies: Mapping[str, Remedy]) -> tuple[Plan 
         accepts=accepts,
         statements=statements,
         recreates=_all(part.recreates for part in parts),
-        warnings=(*[_WRITERS] * reverses, *_all(part.warnings for part in parts)),
+        warnings=(
+            *[_WRITERS] * reverses,
+            *_all(part.warnings for part in parts),
+            *(rebuild_warnings(situation) if statements else ()),
+        ),
         steps=(
             *([hand_over.other_choice(situation)] if statements else []),
             *(f"Left open: {f.summary}. {hand_over.ADVICE[f.kind]}" for f in left),
         ),
-        hazards=_all(part.hazards for part in parts),
+        hazards=(
+            *_all(part.hazards for part in parts),
+            *(dbt_hazards(situation) if statements else ()),
+        ),
     )
     return replace(plan, undo=_undo(situation, plan, parts, steps)), []
 

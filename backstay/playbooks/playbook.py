@@ -12,7 +12,7 @@ from psycopg import sql
 from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.plan import CastCheck, Hazard, RowRule
-from backstay.domain.protection import Owner
+from backstay.domain.protection import Owner, ProtectedTable
 from backstay.domain.schema import Column, Dependent, Relation, TableName, Use
 from backstay.domain.scope import Action, ScopedObject
 
@@ -27,6 +27,11 @@ class Situation:
     # Tells this plan from an equal one in another case, or from one that was undone.
     occasion: str = ""
     owners: tuple[Owner, ...] = ()
+    # The table on the protection map, and the tables and views that are built from it.
+    protected: ProtectedTable | None = None
+    downstream: tuple[ProtectedTable, ...] = ()
+    # Those of them that have a finding of their own.
+    drifted_downstream: frozenset[TableName] = frozenset()
     # Dependent views that have a baseline of their own, as it holds them.
     pinned_views: Mapping[TableName, Dependent] = field(default_factory=dict)
     # The pairs of types, from and to, between which PostgreSQL has a cast.
@@ -50,7 +55,15 @@ class Situation:
         return {f.column: f.after for f in renamed if f.column and f.after}
 
     def to_reverse(self, *kinds: Kind) -> list[Finding]:
-        """A low finding is harmless, so it is accepted instead."""
+        """A low finding is harmless, so it is accepted instead.
+
+        A view has one definition, so whatever an edit did to its columns is reversed together.
+        """
+        if self.pinned.view:
+            renames = [f for f in self.findings if f.kind is Kind.TABLE_RENAMED]
+            if renames or all(f.severity is Severity.LOW for f in self.findings):
+                return renames if Kind.TABLE_RENAMED in kinds else []
+            return list(self.findings) if Kind.VIEW_CHANGED in kinds else []
         return [f for f in self.findings if f.kind in kinds and f.severity is not Severity.LOW]
 
     def columns(self, *kinds: Kind) -> list[tuple[Finding, Column, Column]]:

@@ -13,6 +13,7 @@ from backstay.domain.investigation import Outcome
 from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.schema import Relation
 from backstay.playbooks import plans_for
+from backstay.playbooks.dbt_hazards import with_dbt_hazard
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
 from backstay.settings import AgentSettings
@@ -113,7 +114,9 @@ class CaseTools(CaseRecords):
     def _prove(self, plan: Plan) -> Plan:
         if plan.id not in self._proven:
             self._proven[plan.id] = (
-                mover.prove(self._source.mover(self._seconds), plan)
+                with_dbt_hazard(
+                    mover.prove(self._source.mover(self._seconds), plan), self._case.dataset
+                )
                 if plan.selection
                 else prove(self._source, self._situation, plan, self._say)
             )

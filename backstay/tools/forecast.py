@@ -120,7 +120,7 @@ class Forecast:
             name: Pair(
                 self._before[name],
                 self._with_rows(self._described[sighting]) if sighting else None,
-                self._protected[name].fed_by if name in self._protected else (),
+                self._protected.get(name),
             )
             for name, sighting in moved.items()
         }

@@ -8,6 +8,7 @@ from backstay.domain.case import Case
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import Plan
+from backstay.playbooks.dbt_hazards import with_dbt_hazard
 from backstay.playbooks.rows import handing_over, quarantines_for
 from backstay.playbooks.rows.playbook import RowSituation
 from backstay.tools.case_records import CaseRecords, record_tools
@@ -80,7 +81,8 @@ class RowTools(CaseRecords):
 
     def _prove(self, plan: Plan) -> Plan:
         if plan.id not in self._proven:
-            self._proven[plan.id] = prove(self._origin.mover(self._seconds), plan)
+            proven = prove(self._origin.mover(self._seconds), plan)
+            self._proven[plan.id] = with_dbt_hazard(proven, self._case.dataset)
         return self._proven[plan.id]
 
     @cached_property

@@ -14,14 +14,16 @@ from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
+from backstay.tools.dbt_runs import awaited_views
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
 from backstay.tools.postgres.source import Source
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Marker, Pin
 
-_RETIRED = "its removal was accepted, but DataHub still lists it upstream of a model"
-_VIEW_MISSING = "DataHub lists this view, but the database has none by that name"
+_RETIRED = "its removal was accepted, but the lineage still has it upstream of a model"
+_VIEW_MISSING = "the lineage has this view, but the database has none by that name"
+_REBUILDING = "a dbt run seems to be under way, and has yet to create it again"
 _VIEW_WAITS = "the view will be pinned once the drift upstream of it is settled"
 
 
@@ -39,7 +41,7 @@ class RepeatedScans:
         self._store = store
         self._clean: dict[str, tuple[object, Scan]] = {}
 
-    def scan(self, source: Source, protection: ProtectionMap | None) -> Scan:
+    def scan(self, source: Source, protection: ProtectionMap | None, is_patient: bool) -> Scan:
         state: object = None
         # Read before the scan, so that a change during it is seen the next time. A process that
         # scans only once never pays for it.
@@ -50,12 +52,14 @@ class RepeatedScans:
             earlier, scan = self._clean[source.name]
             if state and state == earlier:
                 return scan
-        scan = inspect_source(source, self._store, protection).scan
+        scan = inspect_source(source, self._store, protection, is_patient=is_patient).scan
         self._clean[source.name] = None if scan.findings or scan.unchecked else state, scan
         return scan
 
 
-def inspect_source(source: Source, store: Store, protection: ProtectionMap | None) -> Inspection:
+def inspect_source(
+    source: Source, store: Store, protection: ProtectionMap | None, *, is_patient: bool = False
+) -> Inspection:
     """Compare every watched relation. One that is new to Backstay gets its baseline first."""
     protected = protection.tables_in(source.name) if protection else {}
     markers = watched_markers(store, source.name, protected)
@@ -64,18 +68,23 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
         return Inspection()
 
     moved: dict[TableName, Sighting | None] = {}
+    as_pinned: set[TableName] = set()
 
     def to_describe(sightings: list[Sighting]) -> list[int]:
         moved.clear()
         moved.update(locate_moved(watched, markers, sightings))
+        # One that has kept its shape may have absorbed the drift of a table that it is built from.
+        built = {n for n, t in protected.items() if t.is_derived and moved.keys() & t.fed_by}
+        as_pinned.clear()
+        as_pinned.update(built - moved.keys())
+        moved.update({each.name: each for each in sightings if each.name in as_pinned})
         return [sighting.oid for sighting in moved.values() if sighting]
 
     oids = [marker.oid for marker in markers.values() if marker.oid]
     try:
         snapshot = read_snapshot(source, Wanted(watched, oids), to_describe)
     except UnavailableError as error:
-        unchecked = tuple(Unchecked(source.name, name, str(error)) for name in sorted(watched))
-        return Inspection(Scan(unchecked=unchecked))
+        return _nothing_checked(source, watched, error)
 
     pinned = store.baselines.relations(source.name, moved)
     pairs, reasons = {}, {}
@@ -85,14 +94,22 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
         if sighting and not live:
             reasons[name] = snapshot.unreadable[sighting.oid]
         elif name in pinned:
-            pairs[name] = Pair(pinned[name], live, table.fed_by if table else ())
+            pairs[name] = Pair(pinned[name], live, table)
         elif live is None and name in markers:
             reasons[name] = _RETIRED
         elif table and (table.is_view or (live and live.view)):
-            pairs[name] = Pair(None, live, table.fed_by)
+            pairs[name] = Pair(None, live, table)
         elif table:
-            pairs[name] = Pair(starting_baseline(name, table.declared, live), live)
-    _hold_back_views(pairs, reasons)
+            pairs[name] = Pair(starting_baseline(name, table.declared, live), live, table)
+    try:
+        rebuilding = awaited_views(source, store, pairs, is_patient=is_patient)
+    except UnavailableError as error:
+        return _nothing_checked(source, watched, error)
+    for name in rebuilding:
+        del pairs[name]
+        reasons[name] = _REBUILDING
+    _hold_back(pairs, reasons, rebuilding)
+    reasons = {name: reason for name, reason in reasons.items() if name not in as_pinned}
 
     comparison = compare(pairs, source.expects_swaps)
     for name, pair in pairs.items():
@@ -116,7 +133,10 @@ def inspect_source(source: Source, store: Store, protection: ProtectionMap | Non
     findings.sort(key=lambda finding: (-finding.severity.rank, finding.table))
     scan = Scan(
         tuple(findings),
-        tuple(Unchecked(source.name, name, reasons[name]) for name in sorted(reasons)),
+        tuple(
+            Unchecked(source.name, name, reasons[name], rebuilding.get(name))
+            for name in sorted(reasons)
+        ),
         frozenset((source.name, name) for name in watched - reasons.keys()),
     )
     scan = apply_suppressions(scan, source.suppressions, datetime.now(UTC).date())
@@ -158,8 +178,19 @@ def locate_moved(
     return moved
 
 
-def _hold_back_views(pairs: dict[TableName, Pair], reasons: dict[TableName, str]) -> None:
-    """A changed view cannot be judged while something that might explain it is unchecked."""
+def _nothing_checked(
+    source: Source, watched: Collection[TableName], error: UnavailableError
+) -> Inspection:
+    unchecked = tuple(Unchecked(source.name, name, str(error)) for name in sorted(watched))
+    return Inspection(Scan(unchecked=unchecked))
+
+
+def _hold_back(
+    pairs: dict[TableName, Pair],
+    reasons: dict[TableName, str],
+    rebuilding: dict[TableName, datetime],
+) -> None:
+    """A change cannot be judged while something upstream that might explain it is unchecked."""
     while waiting := {
         name: blockers[0]
         for name, pair in pairs.items()
@@ -168,6 +199,8 @@ def _hold_back_views(pairs: dict[TableName, Pair], reasons: dict[TableName, str]
         for name, blocker in waiting.items():
             del pairs[name]
             reasons[name] = f"it depends on {blocker}, which could not be checked"
+            if blocker in rebuilding:
+                rebuilding[name] = rebuilding[blocker]
 
 
 def _store(
@@ -182,7 +215,7 @@ def _store(
     new = [pin for pin in pins if pin.name not in already_pinned]
     tables = [pin for pin in new if not protected[pin.name].is_view]
     views = [pin for pin in new if protected[pin.name].is_view]
-    store.baselines.start(source.name, tables, actor=BACKSTAY, reason="started from DataHub")
+    store.baselines.start(source.name, tables, actor=BACKSTAY, reason="started from discovery")
     store.baselines.start(source.name, views, actor=BACKSTAY, reason="first seen on a lineage path")
 
 

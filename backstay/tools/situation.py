@@ -25,6 +25,7 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
     version = store.baselines.markers(source.name)[case.table].version
     sides = (pair.pinned, pair.live)
     views = {d.on for side in sides if side for d in side.dependents or () if d.kind.is_view}
+    protection = store.protection_map()
     situation = Situation(
         case.findings,
         pair.pinned,
@@ -32,6 +33,9 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
         suppressed=tuple(f for item in case.suppressed for f in item.findings),
         occasion=f"{case.id} {version} {len(spent)}",
         owners=case.dataset.owners if case.dataset else (),
+        protected=pair.table,
+        downstream=tuple(protection.downstream(source.name, case.table) if protection else ()),
+        drifted_downstream=frozenset(finding.table for finding in inspection.scan.findings),
         pinned_views=_pinned_views(store, source, views),
         retyped_elsewhere=frozenset(
             Use(finding.table, finding.column)

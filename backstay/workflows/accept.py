@@ -13,6 +13,7 @@ from backstay.domain.people import require_reason
 from backstay.domain.schema import Column, Relation, TableName
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema_watch import Inspection, inspect_source
+from backstay.tools.store import Store
 from backstay.tools.store.baselines import Pin
 from backstay.workflows.drift_cases import reconcile
 from backstay.workflows.workspace import Workspace
@@ -44,6 +45,15 @@ class Acceptance:
         dataset = protection and protection.table(source, name)
         if dataset and self.edits:
             store.outbox.add_schema_edit(SchemaEdit(dataset.urn, self.edits))
+        doubt_column_needs(store, source, self.pins)
+
+
+def doubt_column_needs(store: Store, source: str, pins: Sequence[Pin]) -> None:
+    """What a model provably ignores was worked out from definitions that have just moved."""
+    if protection := store.protection_map():
+        doubted = protection.without_proofs_through(source, {pin.name for pin in pins})
+        if doubted != protection:
+            store.save_protection_map(doubted)
 
 
 def accept(
@@ -70,6 +80,10 @@ def accept(
         raise RefusedError(f"{name} has changed again. Look at it once the next scan has run.")
     if unknown := set(columns) - {finding.column for finding in findings}:
         raise InputError(f"No finding on {name} names the column {', '.join(sorted(unknown))}.")
+    if columns and any(finding.diff for finding in findings):
+        raise InputError(
+            f"{name} is a view, whose definition is accepted whole. Leave out --column."
+        )
     taken = [finding for finding in findings if not columns or finding.column in columns]
     acceptance = acceptance_of(inspection, name, taken)
     with store.transaction():

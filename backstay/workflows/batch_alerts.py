@@ -50,7 +50,7 @@ def with_alerts(
     people = people or letters.committee(workspace)
     lines = [f"{result} ({result.move})" for result in loud]
     if batch.holding:
-        people += map(letters.person, workspace.settings.pipelines[batch.pipeline].waiting)
+        people += map(Owner.called, workspace.settings.pipelines[batch.pipeline].waiting)
         lines.insert(0, "It has not been published. The last good data keeps serving.")
     letter = Letter(
         batch.headline.rstrip(".") + ("" if batch.holding else ", with warnings"),

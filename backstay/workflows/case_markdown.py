@@ -103,10 +103,12 @@ def _formatted(statement: str) -> str:
 def _facts(case: Case) -> Iterator[str]:
     found = case.investigation
     yield from ["## What changed" if case.check is Check.SCHEMA else "## What was found", ""]
-    effects = [f"With it: {e.table}, {e.change}" for f in case.findings for e in f.effects]
+    effects = [f"With it: {e}" for f in case.findings for e in f.effects]
     drift = [f"{finding.summary} ({finding.severity})" for finding in case.findings]
     suppressed = [line for item in case.suppressed for line in item.lines]
     yield from _items([*drift, *dict.fromkeys(effects), *suppressed])
+    for diff in case.diffs:
+        yield from _code(diff, "diff")
     if case.affected:
         yield from ["## Models", "", *_items(_models(case))]
     if found.cause:
@@ -132,6 +134,9 @@ def _facts(case: Case) -> Iterator[str]:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
     yield from _items(case.moves)
+    if case.rebuilds:
+        yield from [as_markdown(case.way_out), ""]
+        return
     if case.moves and not (case.status.is_open or (found.plan and not found.plan.is_manual)):
         return  # A person's own plan has overtaken whatever the agents concluded.
     if case.check is not Check.SCHEMA and not found.reviews:
@@ -152,7 +157,7 @@ def _models(case: Case) -> Iterator[str]:
     paths = {r.model: " → ".join(r.path) for r in (case.dataset.routes if case.dataset else ())}
     for model in case.affected:
         line = f"{model.name}: {model.certainty.adverb} affected."
-        line += f" Owner: {owners.get(model.urn) or 'none in DataHub'}."
+        line += f" Owner: {owners.get(model.urn) or 'none on record'}."
         yield line + (f" Path: {paths[model.urn]}" if model.urn in paths else "")
 
 
@@ -164,9 +169,12 @@ def _fix(plan: Plan, case: Case) -> Iterator[str]:
         facts.append(f"It has not been run. To let Backstay run it: backstay approve {plan.id}")
     yield from _items([*facts, *plan.steps])
     if plan.statements:
-        script = formatted_sql(plan)
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", script))])
-        yield from [f"{fence}sql", script, fence, ""]
+        yield from _code(formatted_sql(plan), "sql")
+
+
+def _code(text: str, language: str) -> list[str]:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return [f"{fence}{language}", text, fence, ""]
 
 
 def _items(texts: Iterable[str]) -> list[str]:

@@ -15,7 +15,6 @@ from backstay.domain.migration import MigrationReport, Place, Prediction, Reach
 from backstay.domain.protection import Owner, ProtectionMap
 from backstay.domain.schema import Relation, TableName
 from backstay.settings import SourceSettings
-from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.forecast import Forecast, Outlook
 from backstay.tools.map_file import MapFile, part_for, read_map
 from backstay.tools.postgres.origin import from_dump, from_source
@@ -99,7 +98,9 @@ def check_migration(workspace: Workspace, proposal: Proposal, options: Options) 
 def export_map(workspace: Workspace, source: str | None) -> MapFile:
     name, protection = workspace.one_source(source).name, current_map(workspace)
     if protection is None:
-        raise InputError("There is no protection map. Set a DataHub, and run `backstay discover`.")
+        raise InputError(
+            "There is no protection map. Set MLflow or DataHub, and run `backstay discover`."
+        )
     return part_for(name, protection)
 
 
@@ -120,7 +121,7 @@ def _scope(workspace: Workspace, source: Source, options: Options) -> _Scope:
         return _Scope(file.source, file.protection, file.protection.tables_in(file.source), (note,))
     protection, watched, notes = None, set[TableName](), []
     # A check in someone's checkout is not to leave a store behind.
-    if workspace.has_store or is_configured(workspace.settings.datahub):
+    if workspace.has_store or workspace.has_catalog:
         try:
             protection = current_map(workspace)
         except UnavailableError as error:

@@ -10,7 +10,7 @@ from backstay.domain.contract import Move
 from backstay.domain.finding import Finding
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import MatterKind
-from backstay.workflows import data_cases
+from backstay.workflows import data_cases, rebuilds
 from backstay.workflows.contract_library import Library
 from backstay.workflows.contract_run import Run, run_contracts
 from backstay.workflows.workspace import Workspace
@@ -30,8 +30,7 @@ def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
         if suppressed & {finding.id for finding in case.findings}:
             data_cases.close(store, case, Status.DISMISSED, BACKSTAY, "What remains is suppressed.")
         else:
-            reason = f"A run found no rule of {key} broken."
-            data_cases.close(store, case, Status.RESOLVED, BACKSTAY, reason)
+            rebuilds.resolve_or_await(workspace, case, f"A run found no rule of {key} broken.")
     reason = f"The contract {key} is violated. Its owner is {run.keepers and run.keepers.owner}."
     movable = {r.finding.id for r in results if r.is_violation and r.move is Move.QUARANTINE}
     case_of: dict[str, str] = {}

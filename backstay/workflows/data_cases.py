@@ -38,8 +38,8 @@ def keep_open(
     if known:
         case = replace(known, findings=reached)
         is_new = case.signature != known.signature or known.status is Status.APPLIED
-        if is_new and (can_move_rows or known.status is not Status.ESCALATED):
-            case = replace(case, investigation=Investigation())
+        if known.rebuilds or (is_new and (can_move_rows or known.status is not Status.ESCALATED)):
+            case = replace(case, investigation=Investigation(), rebuilds=())
             status = Status.INVESTIGATING if can_move_rows else Status.ESCALATED
             case = case.moved(
                 status, BACKSTAY, f"Now it is: {case.title}." if can_move_rows else reason

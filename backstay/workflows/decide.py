@@ -5,7 +5,6 @@ from collections.abc import Callable
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import RefusedError
 from backstay.domain.people import require_reason
-from backstay.tools.datahub.catalog import is_configured
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -16,9 +15,9 @@ def publish(
     """Raise the incident without the Reviewer's approval. The rejected fix stays out of it."""
 
     def change(case: Case) -> Case:
-        if case.dataset is None or not is_configured(workspace.settings.datahub):
+        if case.dataset is None or not workspace.has_catalog:
             raise RefusedError(
-                f"{case.table} is on no lineage path in DataHub, so there is no dataset to raise "
+                f"{case.table} is on no model's lineage path, so there is no dataset to raise "
                 "an incident on. Add it with `backstay link`, then run `backstay scan`."
             )
         return case.noting(actor, "published", reason).published()

@@ -9,18 +9,20 @@ from pydantic import BaseModel, ConfigDict
 
 from backstay.domain.errors import BackstayError, QueryError
 from backstay.domain.protection import ProtectionMap
-from backstay.tools.datahub.catalog import Catalog, is_configured, open_catalog
+from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.urns import short_name, tag_urn
-from backstay.tools.iceberg.lake import Lake, configured_lakes
+from backstay.tools.iceberg.lake import Lake
+from backstay.tools.mlflow.registry import address
 from backstay.tools.models import open_model
 from backstay.tools.notifications import own_channels, require_channels
 from backstay.tools.origin import Origin
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.privileges import read_access, read_ownership
 from backstay.tools.postgres.server import OLDEST_VERSION
-from backstay.tools.postgres.source import Source, configured_sources
+from backstay.tools.postgres.source import Source
 from backstay.workflows.contract_library import Library
-from backstay.workflows.discover import build_map
+from backstay.workflows.lineage.discover import preview
+from backstay.workflows.lineage.estate import open_estate
 from backstay.workflows.workspace import Workspace
 
 _SECONDS = 60
@@ -44,11 +46,11 @@ Notes = Iterator[tuple[Health, str]]
 
 
 def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosis]:
-    """Writes nothing to a database or to DataHub, and makes one small model call."""
+    """Writes nothing to a database or to DataHub, and makes two small model calls."""
     maps: list[ProtectionMap] = []
     yield from _examine("store", partial(_store, workspace))
     if source is None:
-        yield from _examine("DataHub", partial(_datahub, workspace, maps))
+        yield from _catalog(workspace, maps)
     try:
         sources = workspace.origins(source)
     except BackstayError as error:
@@ -90,38 +92,56 @@ def _lake(lake: Lake) -> Notes:
             yield Health.WARNING, "It is empty. Check its uri, and that its writers use this name."
 
 
-def _datahub(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
-    settings = workspace.settings
-    if not is_configured(settings.datahub):
-        yield Health.WARNING, "None is set, so no model is protected. Set url under [datahub]."
+def _catalog(workspace: Workspace, maps: list[ProtectionMap]) -> Iterator[Diagnosis]:
+    reached = list(_examine("DataHub", partial(_datahub, workspace)))
+    yield from reached
+    if workspace.has_catalog and not any(each.exit_code for each in reached):
+        yield from _examine("discovery", partial(_discovery, workspace, maps))
+    if workspace.has_datahub and maps and maps[0].models:
+        yield from _examine("DataHub", partial(_may_write, workspace, maps[0]))
+
+
+def _datahub(workspace: Workspace) -> Notes:
+    if not workspace.has_catalog:
+        yield (
+            Health.WARNING,
+            "None is set, and no MLflow either, so no model is protected. Set url under [datahub] "
+            "or uri under [mlflow].",
+        )
         return
-    with open_catalog(settings.datahub) as catalog:
+    with workspace.catalog() as catalog:
+        if not workspace.has_datahub:
+            yield Health.OK, f"None is set, so incidents go into {catalog.describe()}."
+            return
         yield Health.OK, f"Reached {catalog.describe()}."
         if catalog.shows_incidents_on_models():
             yield Health.OK, "Incidents will show on datasets and on ML models."
         else:
             yield Health.OK, "It shows no incidents on ML models, so models will only be tagged."
-        found = build_map(
-            catalog,
-            settings.discovery,
-            configured_sources(settings),
-            set(),
-            configured_lakes(settings),
-        )
-        maps.append(found)
-        if not found.models:
-            yield Health.WARNING, "No production model matches. Check [discovery] in the settings."
-            return
-        yield (
-            Health.OK,
-            f"Production models: {len(found.models)}; tables and views: {len(found.tables)}.",
-        )
-        if uncovered := {gap.model for gap in found.uncovered}:
-            yield (
-                Health.WARNING,
-                f"Models with gaps: {len(uncovered)}. `backstay discover` says why.",
-            )
-        yield from _datahub_privileges(catalog, found, tag_urn(settings.datahub.tag))
+
+
+def _discovery(workspace: Workspace, maps: list[ProtectionMap]) -> Notes:
+    with open_estate(workspace) as estate:
+        found, _ = preview(workspace, estate)
+    maps.append(found)
+    if workspace.settings.mlflow.uri:
+        yield Health.OK, f"Reached MLflow at {address(workspace.settings.mlflow)}."
+    yield from ((Health.FAILED, str(each)) for each in found.lost)
+    yield from ((Health.WARNING, note) for note in found.notes)
+    if not found.models:
+        yield Health.WARNING, "No production model matches. Check [discovery] in the settings."
+        return
+    yield (
+        Health.OK,
+        f"Production models: {len(found.models)}; tables and views: {len(found.tables)}.",
+    )
+    if uncovered := {gap.model for gap in found.uncovered}:
+        yield Health.WARNING, f"Models with gaps: {len(uncovered)}. `backstay discover` says why."
+
+
+def _may_write(workspace: Workspace, found: ProtectionMap) -> Notes:
+    with workspace.catalog() as catalog:
+        yield from _datahub_privileges(catalog, found, tag_urn(workspace.settings.datahub.tag))
 
 
 def _datahub_privileges(catalog: Catalog, found: ProtectionMap, tag: str) -> Notes:

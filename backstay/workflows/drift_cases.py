@@ -2,11 +2,12 @@
 
 import secrets
 from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import BACKSTAY, OPENED, Case, Status
-from backstay.domain.finding import Finding, Kind, Scan, ScanRecord, Suppressed
+from backstay.domain.case import BACKSTAY, OPENED, Case, Rebuild, Status
+from backstay.domain.finding import Finding, Kind, Scan, ScanRecord, Severity, Suppressed
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
@@ -39,18 +40,26 @@ def reconcile(
             return []
         # What the scan saw of a table under repair may be from before the commit or after it.
         repaired = {repair.table for repair in store.repairs.running_since(source, started)}
+        unchecked = {item.table for item in found.unchecked}
         for table in sorted(current.keys() - by_table.keys() - repaired):
             earlier = current[table]
             is_young = patience and earlier.last_move.at > started - patience
             if (source, table) not in found.checked or (is_young and earlier.status.awaits_agents):
                 continue
-            case = _without_drift(earlier, found.suppressed_on(table))
+            if earlier.status.is_open and _effects_on(earlier) & unchecked:
+                continue  # It is not known yet whether what was built from the table is right.
+            if protection and (stale := _still_wrong(earlier, protection, by_table, current)):
+                case = earlier.awaiting(stale)
+            else:
+                case = _without_drift(earlier, found.suppressed_on(table))
             if case != earlier:
                 store.cases.save(case)
                 if earlier.status.is_open and case.status is Status.RESOLVED:
                     resolved.append(case)
         for table in sorted(by_table.keys() - repaired):
             findings, known = by_table[table], current.get(table)
+            if not findings:
+                continue
             if known and not known.status.is_open:
                 if {f.signature for f in findings} <= {f.signature for f in known.findings}:
                     continue  # A person has closed the case on exactly this drift.
@@ -75,9 +84,52 @@ def _record_if_latest(store: Store, source: str, found: Scan, started: datetime)
     return True
 
 
+def _effects_on(case: Case) -> set[TableName]:
+    return {effect.table for finding in case.findings for effect in finding.effects}
+
+
+def _still_wrong(
+    case: Case,
+    protection: ProtectionMap,
+    by_table: dict[TableName, list[Finding]],
+    current: Mapping[TableName, Case],
+) -> tuple[Rebuild, ...]:
+    """The tables and views downstream that have kept the drift which the case's table had.
+
+    A derived table's findings are taken out of `by_table`, since this case answers for them. A
+    view keeps its own, so that it can be given a plan.
+    """
+    if not case.status.is_open:
+        return ()
+    places = {(e.table, e.column) for finding in case.findings for e in finding.effects}
+    types = {finding.after for finding in case.findings if finding.kind is Kind.TYPE_CHANGED}
+    rebuilds, followers = [], set[TableName]()
+    for table in protection.downstream(case.source, case.table):
+        kept = [
+            finding
+            for finding in by_table.get(table.name, ())
+            if (table.name, finding.column) in places
+            # A view's effect names no column. An edit of its rows or values is a change of its own.
+            or (
+                (table.name, None) in places
+                and not (finding.diff and finding.kind is Kind.VIEW_CHANGED)
+            )
+            or (finding.kind is Kind.TYPE_CHANGED and finding.after in types)
+        ]
+        if any(finding.severity is not Severity.LOW for finding in kept):
+            followers |= {table.name, *(e.table for finding in kept for e in finding.effects)}
+            if not table.is_view and table.name not in current:
+                by_table[table.name] = [f for f in by_table[table.name] if f not in kept]
+        if table.name in followers:
+            rebuilds.append(Rebuild(table.name, table.dbt.name if table.dbt else None))
+    return tuple(rebuilds)
+
+
 def _without_drift(case: Case, suppressed: tuple[Suppressed, ...]) -> Case:
     if not case.status.is_open:
         return replace(case, current=False)
+    if case.rebuilds and case.data_lost:
+        return replace(case, rebuilds=()).moved(Status.ESCALATED, BACKSTAY, _LOST)
     if case.data_lost:
         waits = case.status in (Status.APPLIED, Status.ESCALATED)
         return case if waits else case.moved(Status.ESCALATED, BACKSTAY, _LOST)
@@ -106,21 +158,27 @@ def _with_findings(
     # A recreated column lacks these until a person has backfilled it.
     is_bare = all(f.kind in (Kind.NULLABILITY_CHANGED, Kind.CONSTRAINT_DROPPED) for f in findings)
     awaits_backfill = before.status is Status.APPLIED and before.data_lost and is_bare
-    if case.signature != before.signature and not awaits_backfill:
+    if (case.signature != before.signature or before.rebuilds) and not awaits_backfill:
         case = replace(case, investigation=Investigation())
         return case.moved(Status.INVESTIGATING, BACKSTAY, f"The drift changed: {case.title}.")
-    # A reviewed case may only now have come onto a lineage path.
-    is_public = case.incident or (case.status is Status.REVIEWED and case.dataset)
-    return case.published() if is_public and case != before else case
+    return case.published() if case.is_public and case != before else case
 
 
 def _escalated_if_returned(store: Store, case: Case, known: Case | None) -> Case:
     """Someone wants the change, and repairing it again would start a fight with them."""
-    new = {finding.id for finding in case.findings}
-    if known and known.status is not Status.APPLIED:
-        new -= {finding.id for finding in known.findings}
+
+    def drift(findings: Iterable[Finding]) -> set[str]:
+        # All edits of a view's rows have one id, so only the same edit counts as the same drift.
+        return {f.signature if f.kind is Kind.VIEW_CHANGED else f.id for f in findings}
+
+    new = drift(case.findings)
+    if known and known.status is not Status.APPLIED and not known.rebuilds:
+        new -= drift(known.findings)
     for repair in store.repairs.applied_on(case.source, case.table) if new else ():
-        if not repair.plan.selection and new & set(repair.plan.findings) - set(repair.plan.accepts):
+        reversed_ids = set(repair.plan.findings) - set(repair.plan.accepts)
+        if not repair.plan.selection and new & drift(
+            f for f in repair.findings if f.id in reversed_ids
+        ):
             reason = f"The drift has returned after plan {repair.id} repaired it."
             case = replace(case, returned=True).moved(Status.ESCALATED, BACKSTAY, reason)
             return case.published() if case.dataset else case

@@ -9,7 +9,7 @@ from backstay.domain.finding import Severity
 from backstay.domain.goal import Mark, Series, TableHealth
 from backstay.domain.notice import Letter
 from backstay.domain.schema import TableName
-from backstay.workflows import data_cases, letters
+from backstay.workflows import data_cases, letters, rebuilds
 from backstay.workflows.governance import keepers
 from backstay.workflows.workspace import Workspace
 
@@ -61,9 +61,7 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
                     _letter(case),
                 )
         elif case and case.status.is_open:
-            data_cases.close(
-                store, case, Status.RESOLVED, BACKSTAY, "A profile found the goals met."
-            )
+            rebuilds.resolve_or_await(workspace, case, "A profile found the goals met.")
         health = replace(health, case=case.id if case and findings else None)
         store.goals.save(health, series)
     return health

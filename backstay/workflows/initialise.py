@@ -1,6 +1,7 @@
 """Write a first settings file."""
 
 import json
+from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
 
@@ -8,29 +9,47 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from backstay.domain.errors import InputError, RefusedError
 from backstay.settings import parse_settings
+from backstay.tools.mlflow.registry import address
 from backstay.tools.postgres.source import configured_sources
 
 _PLACES = {"password": "~/.pgpass or PGPASSWORD", "sslpassword": "a connection service file"}
+_DBT_MANIFEST = Path("target/manifest.json")
 
 
-def initialise(
-    path: Path, *, datahub: str | None = None, source: str | None = None, model: str | None = None
-) -> list[str]:
+@dataclass(frozen=True)
+class Given:
+    datahub: str | None = None
+    mlflow: str | None = None
+    source: str | None = None
+    dbt: Path | None = None
+    model: str | None = None
+
+
+def initialise(path: Path, given: Given) -> list[str]:
     """Gives what the user still has to do."""
-    text = _template(datahub, source, model)
-    settings = parse_settings(text, path)
+    given = replace(
+        given, mlflow=given.mlflow and _from_anywhere(given.mlflow), dbt=_manifest(given)
+    )
+    settings = parse_settings(_template(given), path)
     configured_sources(settings)
-    to_do = [
-        f"Set {what} in {path}."
-        for what, given in [("the DataHub", datahub), ("a source", source), ("a model", model)]
-        if given is None
+    needed = [
+        ("MLflow or DataHub", given.mlflow or given.datahub),
+        ("a source", given.source),
+        ("a language model, which `watch` and `respond` need,", given.model),
     ]
-    parameters = conninfo_to_dict(source or "")
+    to_do = [f"Set {what} in {path}." for what, value in needed if value is None]
+    parameters = conninfo_to_dict(given.source or "")
     if secrets := [key for key in _PLACES if parameters.pop(key, None)]:
-        text = _template(datahub, make_conninfo("", **parameters), model)
+        given = replace(given, source=make_conninfo("", **parameters))
         to_do += [
             f"The {key} was left out of the file. Put it in {_PLACES[key]}." for key in secrets
         ]
+    if given.mlflow and (public := address(settings.mlflow)) != given.mlflow.strip():
+        given = replace(given, mlflow=public)
+        to_do.append(
+            "MLflow's password was left out of the file. Put the whole URI in BACKSTAY_MLFLOW__URI."
+        )
+    text = _template(given)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
@@ -41,7 +60,27 @@ def initialise(
     return [*to_do, "Run `backstay doctor`, then `backstay discover`."]
 
 
-def _template(datahub: str | None, source: str | None, model: str | None) -> str:
+def _from_anywhere(uri: str) -> str:
+    """MLflow reads a relative path from the working directory, which a service seldom shares."""
+    scheme = "sqlite:///" if uri.startswith("sqlite:///") else ""
+    is_path = scheme or (":" not in uri and Path(uri).is_dir())
+    return f"{scheme}{Path(uri.removeprefix(scheme)).absolute()}" if is_path else uri
+
+
+def _manifest(given: Given) -> Path | None:
+    if given.dbt is None:
+        return _DBT_MANIFEST.absolute() if given.source and _DBT_MANIFEST.is_file() else None
+    file = given.dbt / _DBT_MANIFEST if given.dbt.is_dir() else given.dbt
+    if not given.source:
+        raise InputError("--dbt describes the tables of a source. Give that with --source.")
+    if not file.is_file():
+        raise InputError(f"{file} does not exist. Run `dbt run` or `dbt compile` to write it.")
+    return file.absolute()
+
+
+def _template(given: Given) -> str:
+    datahub, source = given.datahub, given.source
+
     def line(key: str, value: str | None, example: str) -> str:
         # A JSON string is also a TOML string.
         return f"{'' if value else '# '}{key} = {json.dumps(value or example, ensure_ascii=False)}"
@@ -55,5 +94,7 @@ def _template(datahub: str | None, source: str | None, model: str | None) -> str
         ),
         source=("[sources.main]\n" if source else "# [sources.main]\n")
         + line("url", source, "postgresql://backstay@localhost:5432/warehouse"),
-        model=line("name", model, "openai:NAME"),
+        mlflow=line("uri", given.mlflow, "http://localhost:5000"),
+        dbt=line("dbt_manifest", str(given.dbt or ""), str(_DBT_MANIFEST)),
+        model=line("name", given.model, "openai:NAME"),
     )

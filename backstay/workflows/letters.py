@@ -11,22 +11,15 @@ from backstay.workflows.notify import way_of
 from backstay.workflows.workspace import Workspace
 
 
-def person(name: str) -> Owner:
-    """A route's name, an e-mail address, or a Slack channel or handle."""
-    is_slack = name.startswith(("#", "@"))
-    email = name if "@" in name and not is_slack else None
-    return Owner(f"urn:li:corpuser:{name.lower()}", name, email, name if is_slack else None)
-
-
 def committee(workspace: Workspace) -> list[Owner]:
-    return list(map(person, workspace.settings.contracts.committee or ["committee"]))
+    return list(map(Owner.called, workspace.settings.contracts.committee or ["committee"]))
 
 
 def keeper(workspace: Workspace, keepers: Keepers | None) -> Owner | None:
     """The owner, or the backup if only the backup has a channel."""
     if not (keepers and keepers.owner):
         return None
-    people = [person(name) for name in (keepers.owner, keepers.backup) if name]
+    people = [Owner.called(name) for name in (keepers.owner, keepers.backup) if name]
     settings = workspace.settings.notifications
     return next((each for each in people if own_channels(settings, each)), people[0])
 

@@ -65,7 +65,7 @@ def _facts(case: Case) -> Iterator[str]:
     yield from _some([finding.summary for finding in case.findings])
     yield from _some([f"{m.name} is {m.certainty.adverb} affected." for m in case.affected])
     yield from _some([line for item in case.suppressed for line in item.lines])
-    yield f"Owners: {', '.join(owner.name for owner in case.owners) or 'none in DataHub'}."
+    yield f"Owners: {', '.join(owner.name for owner in case.owners) or 'none on record'}."
 
 
 def _outcome(case: Case, occasion: Occasion, entry: Entry) -> Iterator[str]:
@@ -75,6 +75,9 @@ def _outcome(case: Case, occasion: Occasion, entry: Entry) -> Iterator[str]:
         return
     if occasion is Occasion.NOT_APPLIED:
         yield f"The approved fix has not taken effect. {entry.reason}"
+        return
+    if case.rebuilds:
+        yield case.way_out
         return
     if cause := found.cause:
         yield f"The model's hypothesis ({cause.confidence} confidence): {cause.hypothesis}"

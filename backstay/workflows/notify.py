@@ -84,7 +84,9 @@ def _address(workspace: Workspace) -> None:
                 continue
             if occasion is Occasion.RESOLUTION:
                 closed.append((case, entry))
-            elif case.check is not Check.SCHEMA and not case.investigation.agents:
+            elif case.check is not Check.SCHEMA and not (
+                case.investigation.agents or case.rebuilds
+            ):
                 continue  # Its check has written its own letters.
             elif case.severity.rank < settings.min_severity.rank and not was_told:
                 _add(workspace, case, Manner.DIGEST)

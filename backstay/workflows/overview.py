@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from backstay.domain.finding import ScanRecord
-from backstay.domain.protection import Model, ProtectedTable, ProtectionMap
+from backstay.domain.protection import Model, ProtectedTable, ProtectionMap, Suggestion
 from backstay.tools.datahub.urns import short_name
 from backstay.tools.store.listings import Exposure
 from backstay.workflows.workspace import Workspace
@@ -39,6 +39,8 @@ class Overview:
     # None for a source that was never scanned.
     scans: dict[str, ScanRecord | None]
     open_cases: int
+    suggestions: tuple[Suggestion, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def count(self, standing: Standing) -> int:
         return sum(model.standing is standing for model in self.models)
@@ -74,7 +76,12 @@ def overview(workspace: Workspace) -> Overview:
         reasons = tuple(dict.fromkeys(gaps[model.urn]))
         models.append(ModelStanding(model, standing, exposure, reasons, tables[model.urn]))
     return Overview(
-        tuple(sorted(models, key=_urgency)), protection.discovered_at, scans, open_cases
+        tuple(sorted(models, key=_urgency)),
+        protection.discovered_at,
+        scans,
+        open_cases,
+        protection.suggestions,
+        protection.notes,
     )
 
 
@@ -83,6 +90,9 @@ def _gaps(
 ) -> dict[str, list[str]]:
     """By model. What could not be checked, or not lately, is never healthy."""
     gaps: dict[str, list[str]] = defaultdict(list)
+    lost = {each.model: str(each) for each in protection.lost}
+    for model in protection.models:
+        gaps[model.urn] += [lost[model.name]] if model.name in lost else []
     for gap in protection.uncovered:
         gaps[gap.model].append(
             f"{short_name(gap.dataset)}: {gap.reason}" if gap.dataset else gap.reason

@@ -8,6 +8,7 @@ from backstay.domain.people import require_reason
 from backstay.tools.postgres.catalog import Wanted, read_snapshot
 from backstay.tools.schema_watch import inspect_source
 from backstay.tools.store.baselines import Pin
+from backstay.workflows.accept import doubt_column_needs
 from backstay.workflows.scan import current_map
 from backstay.workflows.workspace import Workspace
 
@@ -42,6 +43,7 @@ def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: st
     store, moved = workspace.store, {pin.name for pin in pins}
     with store.transaction():
         baselines.move(source.name, pins, actor=actor, reason=reason, by_hand=True)
+        doubt_column_needs(store, source.name, [pin for pin in pins if pin.name in markers])
         drifts = (case for case in store.cases.open() if case.check is Check.SCHEMA)
         cases = [case for case in drifts if case.source == source.name and case.table in moved]
         for case in cases:

@@ -3,14 +3,14 @@
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import Case
+from backstay.domain.case import Case, Status
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Scan, Unchecked
-from backstay.domain.protection import ProtectionMap, Uncovered
-from backstay.tools.datahub.catalog import is_configured
+from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, is_address
 from backstay.workflows.drift_cases import reconcile
+from backstay.workflows.rebuilds import follow_rebuilds
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -23,6 +23,9 @@ class ScanReport:
     written: WriteBack = field(default_factory=WriteBack)
     # There was no schema to look at, and none was expected.
     is_skipped: bool = False
+    # The cases that wait for a table downstream to be rebuilt.
+    awaiting: tuple[Case, ...] = ()
+    lost: tuple[LostCover, ...] = ()
 
     @property
     def status(self) -> str:
@@ -63,18 +66,30 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
         pinned = ", ".join(workspace.store.baselines.sources())
         raise InputError(
             f"Nothing is watched in {', '.join(source.name for source in sources)}. Run "
-            "`backstay pin --source URL`, or set a DataHub and run `backstay discover`."
+            "`backstay pin --source URL`, or set MLflow or DataHub and run `backstay discover`."
             + (f" Baselines exist for: {pinned}." if pinned else "")
         )
     uncovered = protection.uncovered if protection and discovers else ()
-    return ScanReport(total, uncovered, tuple(resolved), datahub)
+    escalated, names = (
+        workspace.store.cases.with_status([Status.ESCALATED]),
+        {s.name for s in sources},
+    )
+    awaiting = tuple(case for case in escalated if case.rebuilds and case.source in names)
+    return ScanReport(
+        total,
+        uncovered,
+        tuple(resolved),
+        datahub,
+        awaiting=awaiting,
+        lost=protection.lost if protection and discovers else (),
+    )
 
 
 def check_drift(workspace: Workspace, origins: list[Origin], *, discovers: bool) -> ScanReport:
     """For work that may be about rows alone, so that having no baseline is no mistake."""
     sources = [origin for origin in origins if isinstance(origin, Source)]
     is_pinned = set(workspace.store.baselines.sources()) & {source.name for source in sources}
-    has_map = discovers and is_configured(workspace.settings.datahub)
+    has_map = discovers and workspace.has_catalog
     has_contracts = workspace.settings.contracts.folder.is_dir()
     if sources and (is_pinned or has_map or not has_contracts):
         return check(workspace, sources, discovers=discovers)
@@ -92,8 +107,10 @@ def check_source(
 
         settle_plans(workspace, source)
     started = datetime.now(UTC)
-    found = workspace.scans.scan(source, protection)
+    found = workspace.scans.scan(source, protection, is_patient=bool(patience))
     resolved = reconcile(workspace.store, source.name, found, protection, started, patience)
+    if protection:
+        resolved += follow_rebuilds(workspace, source)
     return ScanReport(found, resolved=tuple(resolved))
 
 
@@ -117,9 +134,11 @@ def current_map(workspace: Workspace) -> ProtectionMap | None:
     """The stored map. Discovery runs by itself if there is none for these settings."""
     stored = workspace.store.protection_map()
     is_current = stored and stored.made_with == workspace.map_settings
-    if is_current or not is_configured(workspace.settings.datahub):
+    if is_current or not workspace.has_catalog:
         return stored
-    from backstay.workflows.discover import discover
+    from backstay.workflows.lineage.discover import discover
 
-    workspace.say("Discovering models in DataHub" + (", as the settings changed" if stored else ""))
+    workspace.say(
+        "Discovering the production models" + (", as the settings changed" if stored else "")
+    )
     return discover(workspace)

@@ -136,7 +136,7 @@ def _after(case: Case, repair: Repair, is_displaced: bool) -> Case:
     if is_displaced:
         return case.noting(actor, Stage.UNDONE, reason)
     # What it answered is back, and its own case answers for it.
-    return replace(case, current=True, findings=repair.findings).moved(
+    return replace(case, current=True, findings=repair.findings, rebuilds=()).moved(
         Status.ESCALATED, actor, reason
     )
 

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING
 
 from backstay.domain.errors import BackstayError, InputError, StoppedError, UnavailableError
 from backstay.domain.schema import TableName
-from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.models import require_model
 from backstay.tools.notifications import require_channels
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.source import Source
 from backstay.workflows.attend import Agenda, attend, give_up
-from backstay.workflows.discover import discover
 from backstay.workflows.duty import Duty, Rest, Steps, log, unexpected
+from backstay.workflows.lineage.discover import discover
 from backstay.workflows.notify import notify
 from backstay.workflows.scan import check_source, left_behind
 from backstay.workflows.workspace import Workspace
@@ -49,7 +48,7 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
     duties += [
         Duty(f"audit {s.name}", partial(_listen, workspace, s, scans[s.name])) for s in sources
     ]
-    if is_configured(settings.datahub):
+    if workspace.has_catalog:
         duties.append(Duty("discovery", partial(_discover, workspace, [*scans.values()])))
         duties.append(Duty("datahub", partial(_write_to_datahub, workspace)))
     if settings.notifications.fallback:
@@ -101,8 +100,9 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         left_behind(workspace, protection)
         report = check_source(workspace, source, protection, patience)
         found, seconds = report.scan, time.monotonic() - started
-        if found.unchecked and not found.checked:
-            raise UnavailableError(f"Nothing could be checked. {found.unchecked[0].reason}")
+        unchecked = [item for item in found.unchecked if not item.rebuilding_since]
+        if unchecked and not found.checked:
+            raise UnavailableError(f"Nothing could be checked. {unchecked[0].reason}")
         for finding in found.findings:
             if finding.signature not in known:
                 log.info(f"Drift: {finding.summary}", extra={"severity": finding.severity})
@@ -112,10 +112,10 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         if seconds > 1:  # Steady DDL must not keep a large source busy with scans.
             workspace.stopping.wait(min(seconds, settings.scan_seconds))
         # Missed once is routine, since any migration locks its table.
-        lasting = [item for item in found.unchecked if item.table in missed]
-        missed = {item.table for item in found.unchecked}
+        lasting = [item for item in unchecked if item.table in missed]
+        missed = {item.table for item in unchecked}
         problem = f"{lasting[0].table} is unchecked: {lasting[0].reason}" if lasting else None
-        if not (found.checked or workspace.store.goals.all()):
+        if not (found.checked or found.unchecked or workspace.store.goals.all()):
             problem = f"Nothing is watched in {source.name}: no model reads it, nothing is pinned."
         soon = min(settings.scan_seconds, settings.retry_seconds)
         yield Rest(soon if found.unchecked else settings.scan_seconds, problem)
@@ -161,12 +161,16 @@ def _discover(workspace: Workspace, scans: Sequence[Duty]) -> Steps:
         stored = workspace.store.protection_map()
         is_usable = stored and stored.made_with == workspace.map_settings
         age = (datetime.now(UTC) - stored.discovered_at).total_seconds() if stored else 0
-        if not (is_usable and 0 <= age < interval):
-            found, age = discover(workspace), 0
-            log.info("Discovered", extra={"models": len(found.models), "tables": len(found.tables)})
+        if not (stored and is_usable and 0 <= age < interval):
+            stored, age = discover(workspace), 0
+            log.info(
+                "Discovered", extra={"models": len(stored.models), "tables": len(stored.tables)}
+            )
             for scan in scans:
                 scan.wake.set()
-        yield Rest(interval - age)
+        # Another process may find a loss of cover, or end one, long before the next discovery.
+        pause = min(interval - age, workspace.settings.watch.scan_seconds)
+        yield Rest(pause, next(map(str, stored.lost), None))
 
 
 def _write_to_datahub(workspace: Workspace) -> Steps:

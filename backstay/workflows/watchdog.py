@@ -25,7 +25,6 @@ from backstay.domain.watchdog import (
     Streak,
     Violation,
 )
-from backstay.tools.datahub.catalog import is_configured
 from backstay.tools.notifications import require_channels
 from backstay.workflows import letters
 from backstay.workflows.contract_cases import in_doubt, keep_cases
@@ -202,7 +201,7 @@ def _record(workspace: Workspace, entry: _Entry, report: Report) -> None:
             streak = entry.streaks[name]
             entry.streaks[name] = replace(streak, deliveries=(*streak.deliveries, *numbers))
     store.reports.keep_streaks(entry.run.memory, entry.streaks)
-    if is_configured(workspace.settings.datahub) and not entry.run.skipped:
+    if workspace.has_datahub and not entry.run.skipped:
         bare = (replace(result, samples=(), query=None) for result in entry.run.results)
         latest = [Assertion(stable_id(key, r.finding.id), report.id, report.at, r) for r in bare]
         store.reports.queue_assertions(entry.run.memory, report.id, latest)

@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
@@ -13,12 +14,16 @@ from backstay.domain.quarantine import Holding
 from backstay.domain.repair import Repair
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
+from backstay.tools.datahub.catalog import Catalog, open_catalog
 from backstay.tools.iceberg.lake import configured_lakes
+from backstay.tools.mlflow.registry import address
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, configured_sources, find_source
 from backstay.tools.registry import as_line
 from backstay.tools.schema_watch import RepeatedScans
 from backstay.tools.store import Store
+
+EMBEDDED_CATALOG = "datahub.db"
 
 Place = TypeVar("Place", bound=Origin)
 
@@ -50,6 +55,33 @@ class Workspace:
         """Opening the store would create it."""
         return bool(self.settings.store.url) or self.settings.home.exists()
 
+    @property
+    def has_datahub(self) -> bool:
+        return bool(self.settings.datahub.url or self.settings.datahub.file)
+
+    @property
+    def has_catalog(self) -> bool:
+        """With MLflow and no DataHub, that is the embedded one."""
+        return self.has_datahub or bool(self.settings.mlflow.uri)
+
+    def require_catalog(self) -> None:
+        if not self.has_catalog:
+            raise InputError(
+                "Neither MLflow nor DataHub is set. Run `backstay init`, and set uri under "
+                "[mlflow] or url under [datahub] in backstay.toml. To watch a database without "
+                "either, run `backstay pin --source URL`."
+            )
+
+    def catalog(self) -> AbstractContextManager[Catalog]:
+        self.require_catalog()
+        datahub = self.settings.datahub
+        if not self.has_datahub:
+            self.store.generation()  # Says what is wrong, if the folder cannot be written.
+            self.settings.home.mkdir(parents=True, exist_ok=True)
+            (file := self.settings.home / EMBEDDED_CATALOG).touch()
+            datahub = datahub.model_copy(update={"file": file})
+        return open_catalog(datahub)
+
     @cached_property
     def scans(self) -> RepeatedScans:
         return RepeatedScans(self.store)
@@ -67,7 +99,10 @@ class Workspace:
             for name, lake in self.settings.lakes.items()
         ]
         catalog = str(self.settings.datahub.url or self.settings.datahub.file)
-        return stable_id(catalog, self.settings.discovery.model_dump(), sorted(places))
+        registry = self.settings.mlflow.uri and address(self.settings.mlflow)
+        manifests = [given.dbt_manifest is not None for given in self.settings.sources.values()]
+        discovery = self.settings.discovery.model_dump()
+        return stable_id(catalog, registry, discovery, sorted(places), manifests)
 
     @property
     def configured(self) -> list[Origin]:

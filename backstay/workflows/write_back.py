@@ -7,9 +7,9 @@ from dataclasses import dataclass, field, replace
 from backstay.domain.case import Case
 from backstay.domain.errors import BackstayError, UnavailableError
 from backstay.domain.incident import Incident
-from backstay.tools.datahub.catalog import Catalog, is_configured, open_catalog
+from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.incidents import read_state, write_incident
-from backstay.tools.datahub.urns import short_name, tag_urn
+from backstay.tools.datahub.urns import escape, key, short_name, tag_urn
 from backstay.workflows.notify import Notified, notify
 from backstay.workflows.workspace import Workspace
 
@@ -54,12 +54,12 @@ def has_pending_writes(workspace: Workspace) -> bool:
 def update_datahub(workspace: Workspace) -> WriteBack:
     store, result = workspace.store, WriteBack()
     has_work = has_pending_writes(workspace) or store.outbox.tagged()
-    if not has_work or not is_configured(workspace.settings.datahub):
+    if not has_work or not workspace.has_catalog:
         return result
     with (
         store.lock("datahub"),
         result.attempting(),
-        open_catalog(workspace.settings.datahub) as catalog,
+        workspace.catalog() as catalog,
     ):
         on_models = catalog.shows_incidents_on_models()
         _schema_edits(workspace, catalog, result)
@@ -120,7 +120,7 @@ def _tags(
     """Runs every time, because an MLflow ingestion replaces all of a model's tags."""
     outbox = workspace.store.outbox
     remembered = outbox.tagged()
-    models = catalog.read({model for model, _ in remembered}, ["globalTags"])
+    models = catalog.read({model for model, _ in remembered}, ["globalTags", "mlModelProperties"])
     for model, tag in sorted(remembered):
         is_wanted = (model, tag) in wanted
         tags = models.get(model, {}).get("globalTags", {}).get("tags", ())
@@ -128,6 +128,8 @@ def _tags(
             if is_wanted != any(item["tag"] == tag for item in tags):
                 if is_wanted:
                     _create_tag(catalog, tag)
+                    if model not in models:
+                        _create_version(workspace, catalog, model)
                 catalog.set_tag(model, tag, present=is_wanted)
                 action = "Tagged {} with {}." if is_wanted else "Took the tag {1} off {0}."
                 result.done.append(action.format(short_name(model), short_name(tag)))
@@ -140,6 +142,16 @@ def _create_tag(catalog: Catalog, tag: str) -> None:
     catalog.update(tag, "tagProperties", lambda stored: stored or properties)
 
 
+def _create_version(workspace: Workspace, catalog: Catalog, urn: str) -> None:
+    """DataHub tags only what exists, and may not have ingested a new version yet."""
+    protection = workspace.store.protection_map()
+    models = protection.models if protection else ()
+    if name := next((each.name for each in models if each.urn == urn and each.version), None):
+        platform, _, environment = key(urn)
+        group = f"urn:li:mlModelGroup:(urn:li:dataPlatform:{platform},{escape(name)},{environment})"
+        catalog.update(urn, "mlModelProperties", lambda stored: stored or {"groups": [group]})
+
+
 def _schema_edits(workspace: Workspace, catalog: Catalog, result: WriteBack) -> None:
     from backstay.tools.datahub.datasets import write_schema_edit
 
@@ -148,7 +160,8 @@ def _schema_edits(workspace: Workspace, catalog: Catalog, result: WriteBack) -> 
         for number, edit in workspace.store.outbox.schema_edits().items():
             write_schema_edit(catalog, edit)
             workspace.store.outbox.remove_schema_edit(number)
-            result.done.append(f"Updated the schema of {short_name(edit.dataset)} in DataHub.")
+            if workspace.has_datahub:  # The embedded catalog holds no schemas.
+                result.done.append(f"Updated the schema of {short_name(edit.dataset)} in DataHub.")
 
 
 def _assertions(workspace: Workspace, catalog: Catalog, result: WriteBack) -> None:

@@ -71,13 +71,15 @@ def test_the_wheel_tells_the_story_from_outside_the_checkout(model, tmp_path):
         "amount",
         2,
     )
-    assert [(m["name"], m["certainty"]) for m in case["models"]] == [
-        ("fraud_detector_3", "certain"),
-        ("churn_predictor_7", "possible"),
-    ]
+    assert [(m["name"], m["certainty"]) for m in case["models"]] == [("fraud_detector", "certain")]
     assert case["impact"][0]["rows"] >= 100_000 and "Role etl" in case["cause"]["evidence"][0]
     assert (case["plan"]["playbooks"], case["incident"]["state"]) == (["restore_type"], "RESOLVED")
-    for told in (b"DATA_SCHEMA, ACTIVE", b"Passed on a shadow", b"approves as its own operator"):
+    for told in (
+        b"1 is @champion",
+        b"DATA_SCHEMA, ACTIVE",
+        b"Passed on a shadow",
+        b"approves as its own operator",
+    ):
         assert told in done.stderr
 
 

@@ -78,7 +78,7 @@ def test_a_bad_setting_is_named_and_its_value_is_not(content, message, cli):
         (["validate", "missing.sql", "--table", "public.t"], "Cannot read missing.sql"),
         (["validate", "empty.sql", "--table", "public.t"], "holds no SQL"),
         (["validate", "empty.sql", "--table", "t"], "SCHEMA.TABLE"),
-        (["discover"], "No DataHub is set"),
+        (["discover"], "Neither MLflow nor DataHub is set"),
         (["respond", "--model", "openai:x"], "OPENAI_API_KEY"),
         (["scan", "--source", "postgresql://127.0.0.1:1/x"], "backstay pin"),
     ],

@@ -59,7 +59,7 @@ def test_in_the_demo_one_injects_a_drift_watches_approves_and_sees_it_resolve(
     expect(page.locator(".model .lead")).to_have_text(["healthy", "healthy"])
 
     press(page, "Retype amount to varchar")
-    expect(page.locator(".model .lead")).to_have_text(["at risk", "at risk"])
+    expect(page.locator(".model .lead")).to_have_text(["at risk", "healthy"])
     page.get_by_role("link", name="Live").click()
     lit = page.locator(".agent.working")
     expect(lit).to_contain_text(["ImpactAssessor", "FixAuthor"])
@@ -74,7 +74,7 @@ def test_in_the_demo_one_injects_a_drift_watches_approves_and_sees_it_resolve(
     page.get_by_role("link", name="Decide on it").click()
     expect(heading(page)).to_contain_text("incident ACTIVE")
     expect(page.locator(".schema .changed td")).to_contain_text(["double precision", "varying"])
-    expect(page.locator(".lineage")).to_contain_text("fraud_detector_3 is certainly affected")
+    expect(page.locator(".lineage")).to_contain_text("fraud_detector is certainly affected")
     expect(page.locator(".verdict .badge")).to_have_text(["passed", "approved", "none"])
     expect(page.get_by_text("5 model calls: 350 tokens in")).to_be_visible()
     press(page, "Approve")
@@ -90,6 +90,30 @@ def test_in_the_demo_one_injects_a_drift_watches_approves_and_sees_it_resolve(
     demo.stop()
     assert started and psutil.wait_procs(started, timeout=30)[1] == []
     assert "Traceback" not in demo.output
+
+
+def test_a_suggestion_is_confirmed_in_a_click_and_a_views_edit_shows_as_a_diff(
+    mlflow, database, cli, visit
+):
+    database.run("""create table t(temp float8, wind float8, rain float8);
+        create view weather as select temp, wind from t""")
+    mlflow.register("<b>storms<b>", ["temp", "wind"])
+    cli.configure("mlflow", uri=mlflow.uri)
+    cli.configure("sources.shop", url=database.url())
+    cli.json("discover", code=0)
+    page = visit()
+    expect(page.locator(".model .lead")).to_have_text(["uncovered"])
+    expect(page.get_by_text("may read").first).to_contain_text(
+        "<b>storms<b> may read public.weather"
+    )
+    page.get_by_role("button", name="Link").first.click()
+    expect(page.locator(".outcome")).to_contain_text("is linked to public.weather")
+    expect(page.get_by_text("may read")).to_have_count(0)
+    cli.json("scan", code=0)
+    database.run("create or replace view weather as select temp * 2 as temp, wind from t")
+    cli.json("scan", code=1)
+    page.get_by_role("link", name="view changed").click()
+    expect(page.locator(".diff .new")).to_contain_text("AS temp")
 
 
 def test_scan_reject_plan_approve_apply_and_undo(pinned, model, database, cli, start, visit):

@@ -40,16 +40,21 @@ class MlflowRegistry:
             MlflowClient(f"sqlite:///{cls._empty}").search_experiments()
         return cls._empty
 
-    def register(self, name, columns, dataset=None, query=None, alias="champion"):
-        """Trains and logs a model. Gives its version, as a string."""
-        rows = pd.DataFrame(dict.fromkeys(columns, (0.0, 1.0, 2.0, 3.0)))
+    def register(
+        self, name, columns, dataset=None, query=None, alias="champion", rows=None, logging=""
+    ):
+        """Trains and logs a model. Gives its version, as a string. The label comes last in rows."""
+        if rows is None:
+            rows = pd.DataFrame(dict.fromkeys(columns, (0.0, 1.0, 2.0, 3.0))).assign(y=[0, 0, 1, 1])
+        rows, labels = rows[columns], rows.iloc[:, -1]
         mlflow.set_tracking_uri(self.uri)
         try:
             with mlflow.start_run(experiment_id=self.experiment):
+                exec(logging, {"mlflow": mlflow, "rows": rows})  # An example from the manual.
                 if dataset or query:
                     mlflow.log_input(_dataset(rows, dataset, query), "training")
                 logged = mlflow.sklearn.log_model(
-                    LogisticRegression().fit(rows, [0, 0, 1, 1]),
+                    LogisticRegression().fit(rows, labels),
                     name="model",
                     signature=mlflow.models.infer_signature(rows),
                     registered_model_name=name,

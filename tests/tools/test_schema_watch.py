@@ -163,7 +163,7 @@ def test_the_settings_accept_only_swaps_that_keep_the_shape_and_rows(
 
 def test_a_model_that_leaves_the_map_gives_no_finding(shop, hub, cli):
     hub.put(shop.fraud, globalTags={"tags": []})
-    assert len(cli.json("discover")["models"]) == 1
+    assert len(cli.json("discover", "--forget-lost", code=0)["models"]) == 1
     report = cli.json("scan", code=0)
     assert (report["checked"], report["findings"]) == (2, [])
 

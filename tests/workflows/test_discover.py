@@ -103,7 +103,7 @@ def test_raw_means_no_postgres_upstream_whatever_else_feeds_it(hub, cli):
     stream = hub.put(hub.dataset("stream", "kafka"), upstreamLineage=upstream_lineage([raw]))
     derived = hub.table("mart.daily", upstreams=[stream])
     hub.model("fraud", [hub.view("mart.features", [derived])])
-    assert watched(cli) == {"events": "raw", "features": "view"}
+    assert watched(cli) == {"events": "raw", "daily": "derived", "features": "view"}
 
 
 @everywhere
@@ -127,7 +127,7 @@ def test_dbt_siblings_and_lower_cased_urns_lead_to_the_ingested_table(hub, cli):
     hub.table("mart.spend", siblings={"siblings": [model], "primary": False})
     hub.model("fraud", [built])
 
-    assert watched(cli) == {"Orders": "raw"}
+    assert watched(cli) == {"Orders": "raw", "spend": "derived"}
     assert columns(cli, "Orders") == {"fraud": ["Amount"]}
     assert reasons(cli) == ""
 

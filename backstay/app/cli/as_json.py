@@ -8,7 +8,7 @@ from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecke
 from backstay.domain.investigation import AgentName, Review
 from backstay.domain.migration import MigrationReport, Prediction
 from backstay.domain.plan import Plan
-from backstay.domain.protection import ProtectionMap, Uncovered
+from backstay.domain.protection import Uncovered
 from backstay.domain.repair import Repair
 from backstay.domain.schema import TableName
 from backstay.tools.documents import to_plain
@@ -33,9 +33,16 @@ def finding(item: Finding) -> Document:
         "before": item.before,
         "after": item.after,
         "note": item.note,
+        "diff": item.diff,
         "effects": [
-            {"schema": effect.table.schema, "table": effect.table.name, "change": effect.change}
-            for effect in item.effects
+            {
+                "schema": e.table.schema,
+                "table": e.table.name,
+                "column": e.column,
+                "change": e.change,
+                "absorbs": e.absorbs,
+            }
+            for e in item.effects
         ],
         "models": list(map(_model, item.models)),
     }
@@ -55,7 +62,8 @@ def scan(report: ScanReport) -> Document:
         "findings": list(map(finding, report.scan.findings)),
         "unchecked": list(map(unchecked, report.scan.unchecked)),
         "suppressions": list(map(_suppressed, report.scan.suppressed)),
-        "uncovered": list(map(_uncovered, report.uncovered)),
+        "uncovered": list(map(uncovered, report.uncovered)),
+        "lost": to_plain(report.lost),
         "resolved": [item.id for item in report.resolved],
     }
 
@@ -109,25 +117,9 @@ def case(item: Case) -> Document:
             "on_models": incident.on_models,
         },
         "quarantine_log": item.moves,
+        "rebuild": [str(each.table) for each in item.rebuilds],
         "data_lost": item.data_lost,
         "history": to_plain(item.history),
-    }
-
-
-def protection_map(found: ProtectionMap) -> Document:
-    return {
-        "models": to_plain(found.models),
-        "tables": [
-            {
-                **place(table.source, table.name),
-                "urn": table.urn,
-                "kind": "view" if table.is_view else "raw",
-                "owners": to_plain(table.owners),
-                "routes": to_plain(table.routes),
-            }
-            for table in (*found.tables, *found.lake_tables)
-        ],
-        "uncovered": list(map(_uncovered, found.uncovered)),
     }
 
 
@@ -158,7 +150,7 @@ def _suppressed(item: Suppressed) -> Document:
     return {**to_plain(item.suppression), "state": item.state, "findings": findings}
 
 
-def _uncovered(item: Uncovered) -> Document:
+def uncovered(item: Uncovered) -> Document:
     return {"model": item.model, "dataset": item.dataset, "reason": item.reason}
 
 

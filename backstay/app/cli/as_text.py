@@ -12,8 +12,6 @@ from backstay.domain.case import Case, Check, Status
 from backstay.domain.finding import Finding, Severity, Unchecked
 from backstay.domain.investigation import AgentName, Event, EventKind
 from backstay.domain.migration import MigrationReport
-from backstay.domain.protection import ProtectionMap, Uncovered
-from backstay.tools.datahub.urns import short_name
 from backstay.workflows.scan import ScanReport
 from backstay.workflows.write_back import WriteBack
 
@@ -22,6 +20,7 @@ if TYPE_CHECKING:
 
 _REQUEST_COLORS = {"Veto": "red", "Hazards": "yellow", "SQL": "cyan"}
 _SEVERITY_COLORS = {Severity.CRITICAL: "red", Severity.HIGH: "red", Severity.MEDIUM: "yellow"}
+_DIFF_COLORS = {"-": "red", "+": "green"}
 _AGENT_COLORS = dict(zip(AgentName, ("cyan", "magenta", "yellow", "green", "blue"), strict=True))
 _EVENT_LABELS = {
     EventKind.TOOL_CALL: "calls",
@@ -34,10 +33,15 @@ _EVENT_LABELS = {
 
 
 def findings(items: Iterable[Finding]) -> None:
+    shown: set[str] = set()
     for item in items:
         show(f"{item.severity:<8} {item.summary}", _SEVERITY_COLORS.get(item.severity))
+        if item.diff and item.diff not in shown:
+            shown.add(item.diff)
+            for line in item.diff.splitlines():
+                show(f"         {line}", _DIFF_COLORS.get(line[:1]))
         for effect in item.effects:
-            show(f"         with it: {effect.table}, {effect.change}")
+            show(f"         with it: {effect}")
         for model in item.models:
             show(f"         {model.certainty.adverb} affects {model.name}")
 
@@ -60,12 +64,16 @@ def scan(report: ScanReport) -> None:
         show("\n".join(suppressed.lines), None if suppressed.findings else "yellow")
     for item in report.resolved:
         show(f"resolved case {item.id}: {item.title}", "green")
+    for item in report.awaiting:
+        show(f"case {item.id} stays open: {item.way_out}", "yellow")
     totals = [f"{len(report.scan.checked):,} checked", count(len(report.scan.findings), "finding")]
     if report.scan.unchecked:
         totals.append(f"{len(report.scan.unchecked):,} unchecked")
     if hidden := len(report.scan.all_findings) - len(report.scan.findings):
         totals.append(f"{hidden:,} suppressed")
     show(f"{report.status.capitalize()}: {', '.join(totals)}.", bold=True)
+    for each in report.lost:
+        show(str(each), "red")
     if models := {gap.model for gap in report.uncovered}:
         show(f"{count(len(models), 'model')} not fully covered; `backstay discover` says why.")
     elif not report.scan.checked and not report.scan.unchecked:
@@ -106,8 +114,8 @@ def case_outcome(case: Case) -> None:
         if not plan.is_manual:
             show(f"  Plan {plan.id} is {plan.status}. To see and approve it: backstay plan")
         if case.incident is None:
-            show("  No incident: the table is on no model's lineage path in DataHub.")
-    elif case.check is not Check.SCHEMA and case.status is not Status.FAILED:
+            show("  No incident: the table is on no model's lineage path.")
+    elif case.rebuilds or (case.check is not Check.SCHEMA and case.status is not Status.FAILED):
         show(f"  {case.way_out}")
     elif case.status is Status.ESCALATED and case.incident is None:
         show(f"  {case.history[-1].reason}")
@@ -133,6 +141,8 @@ def outcome(done: "Done") -> str:
         text += f" {case.moves[-1]}"
     if case.data_lost and case.status is Status.APPLIED:
         text += " Data was lost, so it stays open until you run `backstay cases resolve`."
+    if case.rebuilds and repair.plan.selection:  # After a change of schema, the rescan says it.
+        text += f" {case.way_out}"
     return text
 
 
@@ -140,33 +150,6 @@ def done(result: "Done") -> None:
     show(outcome(result), "green")
     scan(result.report)
     written(result.report.written)
-
-
-def protection_map(found: ProtectionMap) -> None:
-    reads: dict[str, list[str]] = {}
-    for table in (*found.tables, *found.lake_tables):
-        for route in table.routes:
-            detail = "view" if table.is_view else ", ".join(route.columns) or "columns unknown"
-            reads.setdefault(route.model, []).append(f"{table.name} in {table.source} ({detail})")
-    gaps: dict[str, list[Uncovered]] = {}
-    for gap in found.uncovered:
-        gaps.setdefault(gap.model, []).append(gap)
-    for model in found.models:
-        show(f"{model.name}, owned by {', '.join(map(str, model.owners)) or 'nobody'}", bold=True)
-        for line in reads.get(model.urn, ()):
-            show(f"  {line}")
-        for gap in gaps.get(model.urn, ()):
-            dataset = f" {short_name(gap.dataset)}" if gap.dataset else ""
-            show(f"  uncovered{dataset}: {gap.reason}", "yellow")
-    raw = sum(not table.is_view for table in found.tables)
-    show(
-        f"{count(len(found.models), 'production model')}, {len(gaps)} with gaps. Watching "
-        f"{count(raw, 'raw source')} and {count(len(found.tables) - raw, 'view')}."
-    )
-    if found.lake_tables:
-        show(f"Only a contract watches an Iceberg table. Models read {len(found.lake_tables):,}.")
-    if not found.models:
-        show("Check platforms, environments, tags and aliases under [discovery] in the settings.")
 
 
 def event_printer() -> Callable[[Case, Event], None]:

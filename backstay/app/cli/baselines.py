@@ -17,7 +17,7 @@ def pin(
     """Set baselines.
 
     With --source, every table and view becomes the baseline as it is now. Without, each table on
-    the protection map that has no baseline gets its first, from DataHub.
+    the protection map that has no baseline gets its first, as discovery found it.
     """
     from backstay.app.cli import as_json, as_text
     from backstay.workflows.pin import pin_protected, pin_source
@@ -25,7 +25,7 @@ def pin(
     if source is None:
         if by or reason != _AS_IT_WAS:
             raise InputError(
-                "--reason and --by go with --source. Without it, DataHub is the source."
+                "--reason and --by go with --source. Without it, no baseline is moved."
             )
         pinned = pin_protected(workspace())
     else:

@@ -94,7 +94,6 @@ def demo_load(
     from pydantic import SecretStr
 
     from backstay.app.demo import database, stage
-    from backstay.tools.datahub.catalog import is_configured
     from backstay.tools.postgres.source import connection_parameters
 
     connection_parameters(SecretStr(server), "value of --server")
@@ -103,7 +102,7 @@ def demo_load(
         show(database.migrate(cluster, drift).strip())
         return
     here = workspace()
-    if not is_configured(here.settings.datahub):
+    if not here.has_datahub:
         raise InputError("No DataHub is set to load into. Set url under [datahub].")
     stage.load(here, cluster)
     show("DataHub's search takes a moment to list the models. Then run `backstay discover`.")

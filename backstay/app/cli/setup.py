@@ -1,11 +1,16 @@
 """init, doctor, discover, link and audit."""
 
-from typing import Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from backstay.app.cli.options import Json, Model, Source, workspace
 from backstay.app.cli.output import show, show_json, warn
+
+if TYPE_CHECKING:
+    from backstay.domain.protection import ProtectionMap
+    from backstay.workflows.workspace import Workspace
 
 audit = typer.Typer(
     help="Install or remove the DDL audit trail.", no_args_is_help=True, rich_markup_mode=None
@@ -15,19 +20,26 @@ _HEALTH_COLORS = {"ok": "green", "warning": "yellow", "failed": "red"}
 
 
 def init(
+    mlflow: Annotated[
+        str | None, typer.Option(metavar="URI", help="MLflow's tracking URI.")
+    ] = None,
     datahub: Annotated[
         str | None, typer.Option(metavar="URL", help="DataHub's GMS, or a DataHub Lite file.")
     ] = None,
     source: Annotated[str | None, typer.Option(metavar="URL", help="A PostgreSQL URL.")] = None,
+    dbt: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="The source's dbt project, or its manifest.json."),
+    ] = None,
     model: Model = None,
     json: Json = False,
 ) -> None:
     """Write backstay.toml."""
     from backstay.settings import settings_path
-    from backstay.workflows.initialise import initialise
+    from backstay.workflows.initialise import Given, initialise
 
     path = settings_path()
-    steps = initialise(path, datahub=datahub, source=source, model=model)
+    steps = initialise(path, Given(datahub, mlflow, source, dbt, model))
     if json:
         show_json({"file": str(path), "next": steps})
     else:
@@ -49,37 +61,59 @@ def doctor(source: Source = None, json: Json = False) -> None:
     raise typer.Exit(next((code for code in (2, 1, 3) if code in codes), 0))
 
 
-def discover(json: Json = False) -> None:
-    """Find the production models in DataHub, and the tables behind them."""
-    from backstay.app.cli import as_json, as_text
-    from backstay.workflows.discover import discover
+def discover(
+    forget_lost: Annotated[
+        bool,
+        typer.Option(
+            "--forget-lost", help="Stop protecting the models that have lost their cover."
+        ),
+    ] = False,
+    json: Json = False,
+) -> None:
+    """Find the production models in MLflow and DataHub, and the tables behind them."""
+    from backstay.workflows.lineage.discover import discover
 
-    found = discover(workspace())
-    if json:
-        show_json(as_json.protection_map(found))
-    else:
-        as_text.protection_map(found)
+    here = workspace()
+    found = discover(here, forget_lost=forget_lost)
+    _show_map(here, found, {}, json)
+    raise typer.Exit(1 if found.lost else 0)
 
 
 def link(
-    model: Annotated[str, typer.Argument(metavar="MODEL", help="Its name or URN.")],
+    model: Annotated[
+        str, typer.Argument(metavar="MODEL", help="A registered model's name, or a URN.")
+    ],
     table: Annotated[
         str, typer.Argument(metavar="TABLE", help="[DATABASE.]SCHEMA.TABLE, or a URN.")
     ],
+    remove: Annotated[bool, typer.Option("--remove", help="Take the link away again.")] = False,
     json: Json = False,
 ) -> None:
-    """Record in DataHub that a model reads a table, and discover again."""
-    from backstay.app.cli import as_json, as_text
-    from backstay.workflows.link import link
+    """Record that a model reads a table, in every version, and discover again."""
+    from backstay.tools.datahub.urns import short_name
+    from backstay.workflows.lineage.link import link
 
-    model_urn, table_urn, found = link(workspace(), model, table)
-    if json:
-        show_json({"model": model_urn, "dataset": table_urn} | as_json.protection_map(found))
-    else:
-        show(f"Linked {model_urn} to {table_urn}.", "green")
-        as_text.protection_map(found)
-    if model_urn not in {each.urn for each in found.models}:
+    here = workspace()
+    done = link(here, model, table, remove=remove)
+    if not json:
+        words = "Removed the link from" if remove else "Linked"
+        show(f"{words} {done.model.name} to {short_name(done.dataset)}.", "green")
+    _show_map(here, done.protection, {"model": done.model.urn, "dataset": done.dataset}, json)
+    if done.model.name not in {each.name for each in done.protection.models}:
         warn("The model is not protected: it does not match [discovery] in the settings.")
+
+
+def _show_map(here: "Workspace", found: "ProtectionMap", more: dict[str, str], json: bool) -> None:
+    """Tags and messages that the new map calls for go out first."""
+    from backstay.app.cli import as_json, as_text, protection_map
+    from backstay.workflows.write_back import write_back
+
+    written = write_back(here)
+    if json:
+        show_json(more | protection_map.as_json(found) | as_json.written(written))
+    else:
+        protection_map.as_text(found)
+        as_text.written(written)
 
 
 @audit.command()

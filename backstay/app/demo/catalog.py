@@ -1,25 +1,30 @@
-"""The demo's DataHub: a real ingestion, and the models as MLflow's connector would record them."""
+"""The demo's MLflow and DataHub, filled by a real training run and by DataHub's own connectors."""
 
 import json
 import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from backstay.app.demo.database import DATABASE, MONITOR_ROLE, Cluster
 from backstay.domain.errors import UnavailableError
 from backstay.settings import DataHubSettings
 from backstay.tools.datahub.catalog import Aspect, Catalog
+from backstay.tools.mlflow.registry import TELEMETRY_OFF
 
-_MODELS = {
-    "fraud_detector_3": ("fraud_features", "risk-ml"),
-    "churn_predictor_7": ("churn_features", "growth-ml"),
-}
 _LAKE_MODELS = {"demand_forecast_12": "supply-ml", "lifetime_value_4": "growth-ml"}
 _TABLE_OWNER = "data-platform"
 
 
-def ingest(cluster: Cluster, datahub: DataHubSettings, scratch: Path) -> None:
+def train(cluster: Cluster, registry: str, folder: Path, *, with_stage: bool) -> list[str]:
+    """Gives a line for each model. Their files go into the folder."""
+    variables = {"MLFLOW_TRACKING_URI": registry, "DEMO_SOURCE": cluster.url(MONITOR_ROLE)}
+    said = _run("Training", ["training", *["--stage"] * with_stage], folder, variables)
+    return [line for line in said.splitlines() if line.startswith("Trained")]
+
+
+def ingest_postgres(cluster: Cluster, datahub: DataHubSettings, scratch: Path) -> None:
     source = {
         "host_port": "{host}:{port}".format(**cluster.parameters),
         "database": DATABASE,
@@ -27,32 +32,44 @@ def ingest(cluster: Cluster, datahub: DataHubSettings, scratch: Path) -> None:
         "password": "${DEMO_PASSWORD}",
         "schema_pattern": {"allow": ["raw", "features"]},
     }
-    recipe = {"source": {"type": "postgres", "config": source}, "sink": _sink(datahub)}
-    (scratch / "recipe.yml").write_text(json.dumps(recipe))
-    # Its own home and none of the user's DATAHUB_* variables, so it finds no other DataHub.
-    inherited = {k: v for k, v in os.environ.items() if not k.startswith(("DATAHUB_", "SENTRY_"))}
-    own = {
-        "HOME": str(scratch),
-        "PYTHONPATH": os.pathsep.join(sys.path),
-        "DEMO_PASSWORD": cluster.parameters["password"],
-        "DEMO_TOKEN": datahub.token.get_secret_value() if datahub.token else "",
+    owners = {"owner_urns": [f"urn:li:corpGroup:{_TABLE_OWNER}"], "ownership_type": "DATAOWNER"}
+    recipe = {
+        "source": {"type": "postgres", "config": source},
+        "transformers": [{"type": "simple_add_dataset_ownership", "config": owners}],
     }
+    ingest(recipe, datahub, scratch, {"DEMO_PASSWORD": cluster.parameters["password"]})
+
+
+def ingest_mlflow(registry: str, datahub: DataHubSettings, scratch: Path) -> None:
+    source = {"type": "mlflow", "config": {"tracking_uri": registry}}
+    ingest({"source": source}, datahub, scratch, {})
+
+
+def ingest(
+    recipe: dict[str, Any], datahub: DataHubSettings, scratch: Path, variables: dict[str, str]
+) -> None:
+    (scratch / "recipe.yml").write_text(json.dumps({**recipe, "sink": _sink(datahub)}))
+    token = {"DEMO_TOKEN": datahub.token.get_secret_value() if datahub.token else ""}
+    command = ["datahub_cli", "ingest", "-c", "recipe.yml"]
+    _run("`datahub ingest`", command, scratch, variables | token)
+
+
+def _run(what: str, command: list[str], folder: Path, variables: dict[str, str]) -> str:
+    # Its own home and none of the user's variables for these, so it finds no other server.
+    foreign = ("DATAHUB_", "DATABRICKS_", "MLFLOW_", "SENTRY_")
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
+    own = {"HOME": str(folder), "PYTHONPATH": os.pathsep.join(sys.path), **TELEMETRY_OFF}
     done = subprocess.run(
-        [sys.executable, "-m", "backstay.app.demo.datahub_cli", "ingest", "-c", "recipe.yml"],
-        cwd=scratch,
-        env=inherited | own,
+        [sys.executable, "-m", f"{__package__}.{command[0]}", *command[1:]],
+        cwd=folder,
+        env=inherited | own | variables,
         capture_output=True,
         text=True,
         check=False,
     )
     if done.returncode:
-        raise UnavailableError(f"`datahub ingest` failed: {(done.stdout + done.stderr)[-1500:]}")
-
-
-def register_models(catalog: Catalog) -> None:
-    for name, (view, team) in _MODELS.items():
-        _register(catalog, name, _dataset(f"features.{view}"), team)
-    _own(catalog, _dataset("raw.payments"), _TABLE_OWNER)
+        raise UnavailableError(f"{what} failed: {(done.stdout + done.stderr)[-1500:]}")
+    return done.stdout
 
 
 def register_lake_models(catalog: Catalog, table: str) -> None:
@@ -89,7 +106,3 @@ def _sink(datahub: DataHubSettings) -> dict[str, object]:
         return {"type": "datahub-lite", "config": lite}
     token = {"token": "${DEMO_TOKEN}"} if datahub.token else {}
     return {"type": "datahub-rest", "config": {"server": datahub.url, "mode": "SYNC", **token}}
-
-
-def _dataset(name: str) -> str:
-    return f"urn:li:dataset:(urn:li:dataPlatform:postgres,{DATABASE}.{name},PROD)"

@@ -19,8 +19,7 @@ _KIOSK_ORDERS = 3
 
 def loader_catalog(lake: Lake) -> Catalog:
     """Unlike Backstay, a loader creates the catalog if there is none."""
-    properties = {key: value.get_secret_value() for key, value in lake.settings.catalog.items()}
-    return load_catalog(lake.name, **properties)
+    return load_catalog(lake.name, **lake.settings.properties)
 
 
 def load(catalog: Catalog) -> int:

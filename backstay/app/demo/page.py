@@ -16,7 +16,7 @@ from backstay.workflows.watch import on_duty, watch_duties
 _HOST = "127.0.0.1"
 _LABELS = {
     Drift.RETYPE: "Retype amount to varchar",
-    Drift.RENAME: "Rename country",
+    Drift.RENAME: "Rename country under its view",
     Drift.NULLABLE: "Allow a null category",
     Drift.ADD: "Add a harmless column",
 }

@@ -2,12 +2,13 @@
 
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
 import psycopg
 
-from backstay.app.cli import as_text
+from backstay.app.cli import as_text, protection_map
 from backstay.app.cli.output import progress, show
 from backstay.app.demo import catalog, database
 from backstay.app.demo.database import Cluster
@@ -15,17 +16,18 @@ from backstay.domain.errors import InputError, UnavailableError
 from backstay.settings import (
     ContractSettings,
     DataHubSettings,
+    MlflowSettings,
     ModelSettings,
     Settings,
     SourceSettings,
     WatchSettings,
 )
-from backstay.tools.datahub.catalog import open_catalog
+from backstay.tools.extras import require_extra
 from backstay.tools.models import require_model
 from backstay.tools.postgres.server import throwaway_server
 from backstay.tools.postgres.source import explain
 from backstay.workflows import audit
-from backstay.workflows.discover import discover
+from backstay.workflows.lineage.discover import discover
 from backstay.workflows.scan import scan
 from backstay.workflows.workspace import Workspace
 
@@ -56,6 +58,7 @@ def demo_settings(
 def stage(
     user_settings: Settings, keep: Path | None, *, needs_model: bool = True
 ) -> Iterator[tuple[Workspace, Cluster]]:
+    _require_extra()
     with (
         demo_settings(user_settings, keep, needs_model=needs_model) as settings,
         throwaway_server(progress) as server,
@@ -65,18 +68,22 @@ def stage(
             "url": cluster.url(database.MONITOR_ROLE),
             "repair_url": cluster.url(database.ETL_ROLE),
         }
-        sources = {"sources": {database.DATABASE: SourceSettings.model_validate(urls)}}
-        workspace = Workspace(settings.model_copy(update=sources), progress)
+        estate = {
+            "sources": {database.DATABASE: SourceSettings.model_validate(urls)},
+            "mlflow": MlflowSettings.model_validate({"uri": _registry_in(settings.home)}),
+        }
+        workspace = Workspace(settings.model_copy(update=estate), progress)
         workspace.store.generation()  # Creates the folder that the catalog goes into.
-        load(workspace, cluster)
+        load(workspace, cluster, settings.home)
         chapter("Discovery")
-        as_text.protection_map(discover(workspace))
+        protection_map.as_text(discover(workspace))
         as_text.scan(scan(workspace))
         yield workspace, cluster
 
 
-def load(workspace: Workspace, cluster: Cluster) -> None:
+def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = None) -> None:
     """The pipeline, into this server and the workspace's DataHub. Safe to run again."""
+    _require_extra()
     datahub = workspace.settings.datahub
     chapter("A payments database")
     try:
@@ -88,13 +95,29 @@ def load(workspace: Workspace, cluster: Cluster) -> None:
         ) from None
     audit.install(workspace, cluster.url(), [database.MONITOR_ROLE])
     show("Installed the DDL audit trail. Backstay watches with a read-only role.")
-    chapter("DataHub")
-    show(f"Running `datahub ingest` into {datahub.url or 'the embedded catalog (DataHub Lite)'}.")
     with tempfile.TemporaryDirectory(prefix="backstay-ingest-") as scratch:
-        catalog.ingest(cluster, datahub, Path(scratch))
-    with open_catalog(datahub) as opened:
-        catalog.register_models(opened)
-    show("Registered a fraud model, a churn model, and their owners.")
+        # A registry that is not kept leaves DataHub to tell what is in production, by the stage.
+        folder = mlflow_folder or Path(scratch)
+        registry = _registry_in(folder)
+        with ThreadPoolExecutor() as beside:
+            tables = beside.submit(catalog.ingest_postgres, cluster, datahub, Path(scratch))
+            chapter("MLflow")
+            show("Training two scikit-learn models, and registering them in MLflow.")
+            show("\n".join(catalog.train(cluster, registry, folder, with_stage=not mlflow_folder)))
+            chapter("DataHub")
+            where = datahub.url or "the embedded catalog (DataHub Lite)"
+            show(f"Running `datahub ingest` for PostgreSQL and for MLflow, into {where}.")
+            tables.result()
+        catalog.ingest_mlflow(registry, datahub, Path(scratch))
+
+
+def _registry_in(folder: Path) -> str:
+    return f"sqlite:///{folder / 'mlflow.db'}"
+
+
+def _require_extra() -> None:
+    for module in ("mlflow", "pandas", "sklearn"):
+        require_extra("demo", module, "The demo, which trains real models,")
 
 
 def chapter(title: str) -> None:

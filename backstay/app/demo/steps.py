@@ -11,7 +11,6 @@ from backstay.domain.case import Case, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.incident import IncidentState
 from backstay.domain.repair import Repair
-from backstay.tools.datahub.catalog import open_catalog
 from backstay.workflows import authorise, decide
 from backstay.workflows.plan import make_plans
 from backstay.workflows.plan_text import approval_request
@@ -49,7 +48,7 @@ def require_incident(case: Case, state: IncidentState) -> str:
 
 def show_incident(workspace: Workspace, case: Case, state: IncidentState) -> None:
     urn = require_incident(case, state)
-    with open_catalog(workspace.settings.datahub) as datahub:
+    with workspace.catalog() as datahub:
         incident = datahub.read([urn], ["incidentInfo"])[urn]["incidentInfo"]
     assignees = ", ".join(item["actor"] for item in incident["assignees"])
     show(f"\nAs DataHub holds it: {incident['title']}", bold=True)

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from backstay.app.cli import as_text, goal_text
+from backstay.app.cli import as_text, goal_text, protection_map
 from backstay.app.cli.output import progress, show
 from backstay.app.demo import catalog, steps
 from backstay.app.demo.stage import chapter, demo_settings
@@ -11,12 +11,11 @@ from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
 from backstay.domain.incident import IncidentState
 from backstay.settings import LakeSettings, Settings
-from backstay.tools.datahub.catalog import open_catalog
 from backstay.tools.extras import require_extra
 from backstay.tools.iceberg.lake import Lake
 from backstay.workflows import quarantine
 from backstay.workflows.apply import apply
-from backstay.workflows.discover import discover
+from backstay.workflows.lineage.discover import discover
 from backstay.workflows.sense import sense
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import write_back
@@ -55,9 +54,9 @@ def _learn(workspace: Workspace, origin: Lake) -> None:
     chapter("An Iceberg table")
     with lake.loader_catalog(origin) as opened:
         show(f"Loaded {lake.load(opened):,} generated orders into {lake.TABLE}, a day a partition.")
-    with open_catalog(workspace.settings.datahub) as datahub:
+    with workspace.catalog() as datahub:
         catalog.register_lake_models(datahub, lake.TABLE)
-    as_text.protection_map(discover(workspace))
+    protection_map.as_text(discover(workspace))
     chapter("Backstay learns what is normal")
     folder = workspace.settings.contracts.folder
     shutil.copytree(Path(__file__).with_name("lake_contracts"), folder)

@@ -1,13 +1,20 @@
 """Each model as healthy, at risk or uncovered."""
 
+from collections.abc import Sequence
+from functools import partial
+
 import streamlit as st
 
 from backstay.app.cli.output import count
 from backstay.app.ui.parts import Outcome, Visit, pager, render
+from backstay.domain.finding import stable_id
+from backstay.domain.protection import Suggestion
 from backstay.tools.store.listings import PAGE_SIZE
-from backstay.workflows.discover import discover
+from backstay.workflows.lineage.discover import discover
+from backstay.workflows.lineage.link import link
 from backstay.workflows.overview import Standing, overview
 from backstay.workflows.scan import scan
+from backstay.workflows.write_back import write_back
 
 
 def page(visit: Visit) -> None:
@@ -27,11 +34,31 @@ def page(visit: Visit) -> None:
     with rows:
         shown = models[start : start + PAGE_SIZE]
         render("models", models=shown, overview=found, website=visit.website)
+    _suggestions(visit, found.suggestions)
+
+
+def _suggestions(visit: Visit, suggestions: Sequence[Suggestion]) -> None:
+    if not suggestions:
+        return
+    st.subheader("Suggested links", anchor=False)
+    rows = st.container()
+    start = (pager(len(suggestions), "suggestions") - 1) * PAGE_SIZE
+    for each in suggestions[start : start + PAGE_SIZE]:
+        with rows, st.container(horizontal=True, vertical_alignment="center"):
+            render("suggestion", suggestion=each)
+            visit.button("Link", partial(_link, visit, each), key=stable_id(each.model, each.urn))
+
+
+def _link(visit: Visit, suggestion: Suggestion) -> Outcome:
+    link(visit.workspace, suggestion.model, suggestion.urn)
+    return f"{suggestion.model} is linked to {suggestion.table}.", "good"
 
 
 def _rediscover(visit: Visit) -> Outcome:
     found = discover(visit.workspace)
-    return f"Found {count(len(found.models), 'production model')} in DataHub.", "good"
+    problems = [*map(str, found.lost), *write_back(visit.workspace).problems]
+    text = f"Found {count(len(found.models), 'production model')}."
+    return " ".join([text, *problems]), "warn" if problems else "good"
 
 
 def _scan(visit: Visit) -> Outcome:

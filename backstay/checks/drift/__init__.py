@@ -5,9 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from backstay.checks.drift.constraints import referenced_columns
+from backstay.checks.drift.derived import explained, is_routine_swap
+from backstay.checks.drift.ripples import Ripple, ripples_of
 from backstay.checks.drift.tables import compare_table, with_known_dependents
-from backstay.checks.drift.views import Ripple, compare_view, felt_by, ripples_of
-from backstay.domain.finding import Effect, Finding, Kind
+from backstay.checks.drift.view_edits import shape_changes
+from backstay.checks.drift.views import Judged, compare_view, felt_by
+from backstay.domain.finding import Effect, Finding, Kind, Severity
+from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName
 
 
@@ -16,13 +20,19 @@ class Pair:
     # None for a view that is seen for the first time.
     pinned: Relation | None
     live: Relation | None
-    # Raw sources that lineage places upstream, perhaps through tables that are not watched.
-    fed_by: tuple[TableName, ...] = ()
+    # What the protection map knows of it.
+    table: ProtectedTable | None = None
 
     @property
     def inputs(self) -> list[TableName]:
         reads = [table for side in (self.pinned, self.live) if side for table in side.reads]
-        return list(dict.fromkeys([*reads, *self.fed_by]))
+        return list(dict.fromkeys([*reads, *(self.table.fed_by if self.table else ())]))
+
+    @property
+    def is_built(self) -> bool:
+        """From other tables, so that it is dropped and created again as a matter of routine."""
+        is_view = self.pinned is None or self.pinned.view is not None
+        return is_view or bool(self.table and self.table.kind != "raw")
 
 
 @dataclass
@@ -41,42 +51,43 @@ def compare(
     pinned_tables = {
         p.live.name: name for name, p in pairs.items() if p.live and p.live.name != name
     }
-    replaced = set()
-    for name, pair in pairs.items():
-        if pair.pinned is None or pair.pinned.view:
-            continue
-        findings, result.anchored[name] = compare_table(
-            pair.pinned, pair.live, pinned_tables=pinned_tables, swaps_expected=swaps_expected(name)
-        )
-        result.findings += findings
-        ripples[name] = ripples_of(findings, pair.pinned, pair.live)
-        if not findings:
-            result.unchanged.add(name)
-        if pair.live and pair.live.oid != pair.pinned.oid:
-            replaced.add(name)
-
+    replaced = {
+        name
+        for name, p in pairs.items()
+        if p.pinned and p.live and not p.pinned.view and p.live.oid != p.pinned.oid
+    }
     effects: dict[str, list[Effect]] = defaultdict(list)
-    for name in _views_upstream_first(pairs):
+    severities: dict[str, Severity] = {}
+    for name in _upstream_first(pairs):
         pair = pairs[name]
+        pinned, live = pair.pinned, pair.live
         upstream = [ripple for table in pair.inputs for ripple in ripples.get(table, ())]
-        if pair.pinned is None:
+        if pinned is None:
             # Pinned now, a view over drifted columns would keep the drift as its baseline.
-            felt = felt_by([r for r in upstream if r.kind is not Kind.COLUMN_ADDED], pair.live)
-            ripples[name] = [Ripple(ripple.finding, Kind.TABLE_REPLACED) for ripple in felt]
-            if pair.live and not felt:
-                result.anchored[name] = pair.live
+            felt = felt_by([r for r in upstream if r.kind is not Kind.COLUMN_ADDED], live)
+            ripples[name] = [Ripple(ripple.finding, name, Kind.TABLE_REPLACED) for ripple in felt]
+            if live and not felt:
+                result.anchored[name] = live
                 result.unchanged.add(name)
             continue
-        view = compare_view(
-            pair.pinned, pair.live, upstream, pinned_tables=pinned_tables, replaced=replaced
-        )
-        ripples[name] = view.ripples
-        for cause in view.causes:
-            effects[cause].append(Effect(name, f"view {view.change}"))
-        if view.finding:
-            result.findings.append(view.finding)
-        elif pair.live and not view.causes:
-            result.anchored[name] = with_known_dependents(pair.live, pair.pinned)
+        if pinned.view and (live is None or live.view):
+            judged = compare_view(
+                pinned, live, upstream, pinned_tables=pinned_tables, replaced=replaced
+            )
+        else:
+            findings = _table_findings(pair, pinned_tables, swaps_expected(name), result)
+            judged = Judged(findings, ripples=ripples_of(findings, pinned, live))
+            if live and pair.is_built:
+                sources = {table: pairs[table].live for table in pair.inputs if table in pairs}
+                judged = explained(judged, pinned, live, pair.table, upstream, severities, sources)
+        result.findings += judged.findings
+        severities |= {finding.id: finding.severity for finding in judged.findings}
+        ripples[name] = judged.ripples
+        for cause, effect in judged.effects:
+            effects[cause].append(effect)
+        has_followed = any(pinned.view or not effect.absorbs for _, effect in judged.effects)
+        if live and not (judged.findings or has_followed):
+            result.anchored[name] = with_known_dependents(live, pinned)
             result.unchanged.add(name)
 
     own = []
@@ -98,9 +109,29 @@ def compare(
     return result
 
 
-def _views_upstream_first(pairs: Mapping[TableName, Pair]) -> list[TableName]:
-    waiting = {name: pair for name, pair in pairs.items() if not pair.pinned or pair.pinned.view}
-    ordered = []
+def _table_findings(
+    pair: Pair,
+    pinned_tables: Mapping[TableName, TableName],
+    swaps_expected: bool,
+    result: Comparison,
+) -> list[Finding]:
+    pinned, live = pair.pinned, pair.live
+    assert pinned
+    if live and pair.is_built and (pinned.view or live.view):
+        return shape_changes(pinned, live)  # It is only materialised in another way.
+    if live and pair.is_built and live.oid != pinned.oid:
+        # Every value has been computed afresh, whatever happened to the old ones.
+        fresh = (replace(each, replaced=False, rewritten_by=None) for each in pinned.columns)
+        pinned = replace(pinned, columns=tuple(fresh))
+    findings, result.anchored[pinned.name] = compare_table(
+        pinned, live, pinned_tables=pinned_tables, swaps_expected=swaps_expected or pair.is_built
+    )
+    return [] if is_routine_swap(findings, pinned, pair.table) else findings
+
+
+def _upstream_first(pairs: Mapping[TableName, Pair]) -> list[TableName]:
+    waiting = {name: pair for name, pair in pairs.items() if pair.is_built}
+    ordered = [name for name in pairs if name not in waiting]
     while waiting:
         ready = [name for name, pair in waiting.items() if not waiting.keys() & pair.inputs]
         # Pinned and live definitions together can form a cycle; any order will do for those.

@@ -58,12 +58,18 @@ def same_meaning(
 
 
 def meaning(statement: str, allowances: Allowances, *, is_live: bool) -> Any:
+    tree = allowed_tree(statement, allowances, is_live=is_live)
+    return rewrite(tree, partial(_with_common_targets, allowances.one_sided))
+
+
+def allowed_tree(statement: str, allowances: Allowances, *, is_live: bool) -> Any:
+    """The parse tree, with the names and types of before the known changes."""
     tree = rewrite(parse(statement), _as_any_version_prints_it)
     if is_live:
         tree = rewrite(tree, partial(_with_pinned_names, allowances))
     if allowances.ignore_casts or allowances.retyped & columns_in(tree):
         tree = rewrite(tree, partial(_without_incidental_casts, allowances.retyped))
-    return rewrite(tree, partial(_with_common_targets, allowances.one_sided))
+    return tree
 
 
 def _as_any_version_prints_it(node: Node) -> Node:

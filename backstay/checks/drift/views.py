@@ -4,60 +4,28 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from backstay.checks.drift.columns import renamed_labels
 from backstay.checks.drift.meaning import Allowances, same_meaning, same_stamp
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.checks.drift.ripples import DISPLACING, Ripple, passed_on, ripples_of
+from backstay.checks.drift.view_edits import lineage_of, shape_changes, view_edits
+from backstay.checks.query_lineage import type_key
+from backstay.checks.sql_tree import parse_expression
+from backstay.checks.type_names import is_type_name
+from backstay.domain.finding import Effect, Finding, Kind, Severity
 from backstay.domain.schema import Relation, TableName
 
-# Changes that PostgreSQL allows only once the views on top are dropped.
-_DISPLACING = {
-    Kind.TYPE_CHANGED,
-    Kind.COLLATION_CHANGED,
-    Kind.ENUM_CHANGED,
-    Kind.COLUMN_DROPPED,
-    Kind.COLUMN_REPLACED,
-    Kind.COLUMN_REWRITTEN,
-    Kind.TABLE_DROPPED,
-    Kind.TABLE_REPLACED,
-}
-_SEEN_BY_VIEWS = _DISPLACING | {Kind.COLUMN_ADDED, Kind.COLUMN_RENAMED, Kind.TABLE_RENAMED}
-
 DROPPED = "dropped"
+VIEW_DROPPED = f"view {DROPPED}"
+VIEW_FOLLOWS = "view follows"
 
 
 @dataclass(frozen=True)
-class Ripple:
-    """A finding as it appears to the views that read a relation."""
+class Judged:
+    """What became of a view or a derived table."""
 
-    finding: str
-    kind: Kind
-    column: str | None = None
-    renamed_to: str | None = None
-    labels: tuple[tuple[str, str], ...] = ()
-
-
-@dataclass(frozen=True)
-class ViewComparison:
-    finding: Finding | None = None
-    # The upstream findings that explain the change, and what the change is.
-    causes: frozenset[str] = frozenset()
-    change: str = ""
-    ripples: tuple[Ripple, ...] = ()
-
-
-def ripples_of(
-    findings: Sequence[Finding], pinned: Relation, live: Relation | None
-) -> list[Ripple]:
-    ripples = []
-    for finding in findings:
-        if finding.kind not in _SEEN_BY_VIEWS:
-            continue
-        renamed_to = finding.after if finding.kind is Kind.COLUMN_RENAMED else None
-        old = pinned.column(finding.column or "")
-        new = live and live.column(finding.column or "")
-        labels = tuple(renamed_labels(old, new).items()) if old and new else ()
-        ripples.append(Ripple(finding.id, finding.kind, finding.column, renamed_to, labels))
-    return ripples
+    findings: Sequence[Finding] = ()
+    # Each with the id of the finding upstream that explains it.
+    effects: Sequence[tuple[str, Effect]] = ()
+    ripples: Sequence[Ripple] = ()
 
 
 def felt_by(ripples: Sequence[Ripple], *views: Relation | None) -> list[Ripple]:
@@ -78,39 +46,87 @@ def compare_view(
     *,
     pinned_tables: dict[TableName, TableName],
     replaced: set[TableName],
-) -> ViewComparison:
+) -> Judged:
     assert pinned.view
-    felt = felt_by(upstream, pinned, live)
-    changed = Finding(Kind.VIEW_CHANGED, Severity.MEDIUM, pinned.name)
+    name, felt = pinned.name, felt_by(upstream, pinned, live)
+    changed = Finding(Kind.VIEW_CHANGED, Severity.HIGH, name)
     if live is None:
-        causes = frozenset(ripple.finding for ripple in felt if ripple.kind in _DISPLACING)
-        finding = None if causes else replace(changed, severity=Severity.HIGH, after=DROPPED)
-        ripples = tuple(Ripple(cause, Kind.TABLE_DROPPED) for cause in causes or [changed.id])
-        return ViewComparison(finding, causes, DROPPED, ripples)
-    if live.name != pinned.name:
-        before, after = str(pinned.name), str(live.name)
-        renamed = Finding(Kind.TABLE_RENAMED, Severity.HIGH, pinned.name, None, before, after)
-        return ViewComparison(renamed, ripples=(Ripple(renamed.id, Kind.TABLE_RENAMED),))
-    if live.view is None:
-        return ViewComparison(replace(changed, before="view", after="table"))
+        causes = sorted({ripple.finding for ripple in felt if ripple.kind in DISPLACING})
+        return Judged(
+            [] if causes else [replace(changed, after=DROPPED)],
+            [(cause, Effect(name, VIEW_DROPPED)) for cause in causes],
+            [Ripple(cause, name, Kind.TABLE_DROPPED) for cause in causes or [changed.id]],
+        )
+    if live.name != name:
+        renamed = Finding(Kind.TABLE_RENAMED, Severity.HIGH, name, None, str(name), str(live.name))
+        return Judged([renamed], ripples=ripples_of([renamed], pinned, live))
+    assert live.view
     if left_behind := sorted((replaced & set(pinned.reads)) - set(live.reads)):
         note = f"it no longer reads {left_behind[0]}, which was swapped for a new table"
-        after = ", ".join(map(str, live.reads))
-        return ViewComparison(replace(changed, severity=Severity.HIGH, after=after, note=note))
+        return Judged([replace(changed, after=", ".join(map(str, live.reads)), note=note)])
 
     same_types = [c.type for c in pinned.columns] == [c.type for c in live.columns]
     unchanged = pinned.view.text == live.view.text or same_meaning(
         pinned.view, live.view, Allowances(), "{}"
     )
-    if unchanged and same_types:
-        return ViewComparison()
+    # The same words can mean something else once they apply to another type.
+    if unchanged and same_types and not any(ripple.restorable_as for ripple in felt):
+        return Judged()
     allowances = _allowances(felt, pinned_tables, pinned.database == live.database)
     if unchanged or same_meaning(pinned.view, live.view, allowances, "{}"):
-        causes = frozenset(ripple.finding for ripple in felt)
-        change = "follows" if same_stamp(pinned.view, live.view, allowances) else "recreated"
-        return ViewComparison(None, causes, change, _passed_on(pinned, live, causes))
-    finding = replace(changed, before=_one_line(pinned.view.text), after=_one_line(live.view.text))
-    return ViewComparison(finding, ripples=_passed_on(pinned, live, frozenset([finding.id])))
+        # With nothing to explain them, new types have come from a table that is not watched.
+        findings = [] if felt else shape_changes(pinned, live)
+    else:
+        findings = view_edits(pinned, live, allowances)
+    change = VIEW_FOLLOWS if same_stamp(pinned.view, live.view, allowances) else "view recreated"
+    own = {finding.column for finding in findings if finding.kind is not Kind.VIEW_CHANGED}
+    causes = sorted({ripple.finding for ripple in felt})
+    ripples = [
+        ripple
+        for ripple in passed_on(pinned, live, frozenset(causes))
+        if ripple.column is None or ripple.column not in own
+    ]
+    ripples += ripples_of(findings, pinned, live)
+    if findings and pinned.oid != live.oid:
+        worst = max(findings, key=lambda finding: finding.severity.rank)
+        ripples.append(Ripple(worst.id, name, Kind.TABLE_REPLACED))
+    absorbed = _absorbed(pinned, live, felt, findings)
+    effects = [(cause, Effect(name, change, absorbs=cause in absorbed)) for cause in causes]
+    return Judged(findings, effects, ripples)
+
+
+def _absorbed(
+    pinned: Relation, live: Relation, felt: Sequence[Ripple], edits: Sequence[Finding]
+) -> set[str]:
+    """The findings upstream that stop here, since the view gives what it gave before."""
+    if any(edit.severity is not Severity.LOW for edit in edits):
+        return set()
+    now = {column.name: column.type for column in live.columns}
+    renames = {r.column: r.renamed_to for r in felt if r.renamed_to}
+
+    def stops(ripple: Ripple) -> bool:
+        if ripple.kind is Kind.COLUMN_RENAMED:
+            return all(column.name in now for column in pinned.columns)
+        if ripple.kind is not Kind.TYPE_CHANGED:
+            return False
+        old_type = ripple.restorable_as
+        if not (old_type and is_type_name(old_type)):
+            return False
+        # Any use without a cast, such as max() or a comparison, now works on the new type.
+        before = _casts(pinned, ripple.table, ripple.column)
+        after = _casts(live, ripple.table, renames.get(ripple.column) or ripple.column)
+        cast_back = type_key(parse_expression(f"NULL::{old_type}"))
+        return after is not None and after <= ((before or set()) | {cast_back}) - {None}
+
+    in_columns = [ripple for ripple in felt if ripple.column]
+    return {r.finding for r in in_columns} - {r.finding for r in in_columns if not stops(r)}
+
+
+def _casts(view: Relation, table: TableName, column: str | None) -> set[str | None] | None:
+    lineage = lineage_of(view, Allowances(), is_live=False)
+    if lineage is None:
+        return None
+    return {r.cast for r in lineage.reads if (r.use.table, r.use.column) == (table, column)}
 
 
 def _allowances(
@@ -127,26 +143,3 @@ def _allowances(
         retyped=columns(Kind.TYPE_CHANGED, Kind.COLUMN_REPLACED),
         one_sided=columns(Kind.COLUMN_DROPPED, Kind.COLUMN_ADDED),
     )
-
-
-def _passed_on(pinned: Relation, live: Relation, causes: frozenset[str]) -> tuple[Ripple, ...]:
-    """How this view's own columns changed, for the views that read it."""
-    before = {column.name: column.type for column in pinned.columns}
-    after = {column.name: column.type for column in live.columns}
-    changes: list[tuple[Kind, str | None, str | None]] = [(Kind.TABLE_REPLACED, None, None)]
-    changes += [
-        (Kind.TYPE_CHANGED, n, None) for n in before if after.get(n, before[n]) != before[n]
-    ]
-    if len(before) == len(after):
-        moved = zip(before, after, strict=True)
-        changes += [(Kind.COLUMN_RENAMED, old, new) for old, new in moved if old not in after]
-    else:
-        changes += [(Kind.COLUMN_DROPPED, name, None) for name in before if name not in after]
-        changes += [(Kind.COLUMN_ADDED, name, None) for name in after if name not in before]
-    if pinned.oid == live.oid:
-        changes.pop(0)  # It was never dropped, so it displaced nothing.
-    return tuple(Ripple(cause, *change) for cause in sorted(causes) for change in changes)
-
-
-def _one_line(definition: str) -> str:
-    return " ".join(definition.split())

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.domain.finding import Kind, stable_id
+from backstay.domain.finding import Finding, Kind, stable_id
 from backstay.domain.plan import Plan, Target
 from backstay.domain.scope import Scope
 from backstay.playbooks.playbook import Situation
@@ -38,7 +38,9 @@ def plan(situation: Situation, obstacles: Sequence[str]) -> Plan:
     steps = [f"Ask {_owners(situation)} whether the change was meant."]
     if obstacles:
         steps.append(f"In the way of a repair: {'; '.join(obstacles)}.")
-    steps += [f"If it was not, for {f.headline}: {ADVICE[f.kind]}" for f in situation.findings]
+    steps += [
+        f"If it was not, for {f.headline}: {_advice(situation, f)}" for f in situation.findings
+    ]
     steps.append(f"If it was, adapt the models, then run: {situation.accept_command()}")
     target = Target(situation.table, fingerprint_of(situation.live))
     return Plan(
@@ -59,5 +61,12 @@ def other_choice(situation: Situation) -> str:
     )
 
 
+def _advice(situation: Situation, finding: Finding) -> str:
+    dbt = situation.protected and situation.protected.dbt
+    if dbt:
+        return f"Revert the change to {dbt}, and run dbt."
+    return ADVICE[Kind.VIEW_CHANGED if situation.pinned.view else finding.kind]
+
+
 def _owners(situation: Situation) -> str:
-    return ", ".join(map(str, situation.owners)) or "the table's owner (DataHub names none)"
+    return ", ".join(map(str, situation.owners)) or "the table's owner (none is on record)"

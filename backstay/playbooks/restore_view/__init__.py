@@ -12,6 +12,8 @@ def remedy(situation: Situation) -> Remedy:
     result.summary.append(f"restore the definition of {situation.table}")
     if situation.live and situation.live.view is None:
         result.obstacles.append("a table has taken the view's name, and Backstay drops no table")
+    if situation.suppressed:
+        result.obstacles.append("a part of the edit is suppressed, and would be undone too")
     if situation.pinned.dependents is None:
         result.obstacles.append("the view's owner and grants were never read")
     return result

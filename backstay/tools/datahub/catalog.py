@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any, Protocol
 
-from backstay.domain.errors import InputError
 from backstay.settings import DataHubSettings
 
 Aspect = dict[str, Any]
@@ -42,10 +41,6 @@ class Catalog(Protocol):
     def close(self) -> None: ...
 
 
-def is_configured(settings: DataHubSettings) -> bool:
-    return bool(settings.url or settings.file)
-
-
 @contextmanager
 def open_catalog(settings: DataHubSettings) -> Iterator[Catalog]:
     catalog: Catalog
@@ -53,14 +48,10 @@ def open_catalog(settings: DataHubSettings) -> Iterator[Catalog]:
         from backstay.tools.datahub.gms import Gms
 
         catalog = Gms(settings)
-    elif settings.file:
+    else:
         from backstay.tools.datahub.lite import Lite
 
+        assert settings.file
         catalog = Lite(settings.file)
-    else:
-        raise InputError(
-            "No DataHub is set. Run `backstay init`, and set url under [datahub] in backstay.toml. "
-            "To watch a database without DataHub, run `backstay pin --source URL`."
-        )
     with closing(catalog):
         yield catalog

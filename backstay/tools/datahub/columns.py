@@ -1,7 +1,7 @@
 """The columns that lineage proves a model to use."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from backstay.tools.datahub.lineage import Lineage
 from backstay.tools.datahub.urns import column_of, entity_type, field_of, is_postgres, short_name
@@ -10,9 +10,9 @@ from backstay.tools.datahub.urns import column_of, entity_type, field_of, is_pos
 Use = tuple[str, str | None]
 
 
-def columns_used(lineage: Lineage, model: str) -> dict[str, set[str]]:
+def columns_used(lineage: Lineage, inputs: Iterable[Use]) -> dict[str, set[str]]:
     """Lower-cased column names by dataset, since connectors disagree on letter case."""
-    queue = list(_direct_inputs(lineage, model))
+    queue = list(inputs)
     seen = set(queue)
     for dataset, column in queue:
         for use in _sources_of(lineage, dataset, column):
@@ -26,7 +26,7 @@ def columns_used(lineage: Lineage, model: str) -> dict[str, set[str]]:
     return used
 
 
-def _direct_inputs(lineage: Lineage, model: str) -> Iterator[Use]:
+def direct_inputs(lineage: Lineage, model: str) -> Iterator[Use]:
     """The first datasets upstream of the model, behind its features, jobs and runs."""
     queue, seen = [model], {model}
     for urn in queue:

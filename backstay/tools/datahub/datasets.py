@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from backstay.checks.declared import agrees
 from backstay.checks.type_names import is_fractional, is_integer
 from backstay.domain.baseline import SchemaEdit
+from backstay.domain.protection import DbtModel
 from backstay.domain.schema import Column, DeclaredColumn, TableName
 from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
 from backstay.tools.datahub.urns import column_of, escape, key, unescape
@@ -79,6 +80,16 @@ def is_view(entity: Entity) -> bool:
     return "viewProperties" in entity or any("view" in kind.lower() for kind in kinds)
 
 
+def dbt_model(node: Entity) -> DbtModel | None:
+    """None for a source, which dbt only reads."""
+    properties = node.get("datasetProperties", {})
+    custom = properties.get("customProperties", {})
+    if custom.get("node_type", "source") == "source":
+        return None
+    file, materialization = custom.get("dbt_file_path"), custom.get("materialization", "")
+    return DbtModel(properties.get("name", ""), file or "its file is unknown", materialization)
+
+
 def declared_columns(entity: Entity) -> tuple[DeclaredColumn, ...]:
     return tuple(
         DeclaredColumn(
@@ -87,7 +98,7 @@ def declared_columns(entity: Entity) -> tuple[DeclaredColumn, ...]:
             field.get("nullable", False),
             field.get("isPartOfKey", False),
         )
-        for field in entity["schemaMetadata"]["fields"]
+        for field in entity.get("schemaMetadata", {}).get("fields", ())
     )
 
 

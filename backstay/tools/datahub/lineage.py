@@ -4,14 +4,17 @@ Lineage search is not used: it lags behind writes and is cached for a day.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from backstay.domain.errors import RefusedError
 from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
-from backstay.tools.datahub.urns import entity_type, field_of, is_postgres
+from backstay.tools.datahub.names import TableNames
+from backstay.tools.datahub.urns import entity_type, field_of, is_on, is_postgres
 
 MAX_ENTITIES = 500_000
+# Marks the training data that `backstay link` wrote.
+LINKED = "Linked with `backstay link`."
 
 # For each type of entity: its aspects, and in each the fields that point upstream.
 _UPSTREAM_FIELDS: dict[str, dict[str, tuple[str, ...]]] = {
@@ -21,7 +24,7 @@ _UPSTREAM_FIELDS: dict[str, dict[str, tuple[str, ...]]] = {
         "mlModelTrainingData": ("trainingData",),
         "ownership": (),
     },
-    "mlModelGroup": {"mlModelGroupProperties": ("trainingJobs",)},
+    "mlModelGroup": {"mlModelGroupProperties": ("trainingJobs",), "ownership": ()},
     "mlFeature": {"mlFeatureProperties": ("sources",)},
     "dataProcessInstance": {"dataProcessInstanceInput": ("inputs", "inputEdges")},
     "dataJob": {
@@ -56,14 +59,18 @@ class Lineage:
     columns: dict[str, dict[str, list[Field]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
-    # A lower-cased URN that only lineage mentions -> the ingested dataset that it means
-    aliases: dict[str, str] = field(default_factory=dict)
+    # A table -> its dbt nodes and its URN in lower case, to which no edge leads any more.
+    merged: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def aspect(self, urn: str, name: str) -> Aspect:
         return self.entities.get(urn, {}).get(name, {})
 
     def is_removed(self, urn: str) -> bool:
         return bool(self.aspect(urn, "status").get("removed"))
+
+    def links(self, model: str) -> list[str]:
+        entries = self.aspect(model, "mlModelTrainingData").get("trainingData", ())
+        return [entry["dataset"] for entry in entries if entry.get("motivation") == LINKED]
 
     def walk(self, start: str) -> dict[str, str]:
         """Every entity upstream, each with the next one on a shortest way back to `start`."""
@@ -76,27 +83,85 @@ class Lineage:
         return way_back
 
 
-def read_lineage(catalog: Catalog, models: Collection[str]) -> Lineage:
-    lineage = Lineage()
-    ingested: dict[str, list[str]] | None = None
-    level = set(models)
-    while level:
-        if len(lineage.upstreams) + len(level) > MAX_ENTITIES:
-            raise RefusedError(
-                f"The lineage holds more than {MAX_ENTITIES:,} entities. "
-                "Narrow the models under [discovery] in the settings."
-            )
-        for kind, aspects in _UPSTREAM_FIELDS.items():
-            if urns := [urn for urn in level if entity_type(urn) == kind]:
-                lineage.entities |= catalog.read(urns, [*aspects, "status"])
-        producers = catalog.producers([urn for urn in level if entity_type(urn) == "dataset"])
-        for urn in level:
-            lineage.upstreams[urn] = sorted({*_record(lineage, urn), *producers.get(urn, ())})
-            if is_postgres(urn) and not lineage.aspect(urn, "schemaMetadata"):
-                ingested = _by_lower_case(catalog) if ingested is None else ingested
-                _find_alias(lineage, urn, ingested.get(urn.lower(), []))
-        level = {up for urn in level for up in lineage.upstreams[urn]} - lineage.upstreams.keys()
-    return lineage
+class LineageReader:
+    def __init__(
+        self, catalog: Catalog, names: TableNames, more_upstreams: Callable[[str], Iterable[str]]
+    ) -> None:
+        """`more_upstreams` gives what is known of a table from outside the catalog."""
+        self._catalog, self._names, self._more_upstreams = catalog, names, more_upstreams
+        self._merged_into: dict[str, str] = {}
+        self.lineage = Lineage()
+
+    def read_from(self, urns: Collection[str]) -> None:
+        """Adds all that is upstream of these."""
+        lineage = self.lineage
+        level = set(urns) - lineage.upstreams.keys()
+        while level:
+            if len(lineage.upstreams) + len(level) > MAX_ENTITIES:
+                raise RefusedError(
+                    f"The lineage holds more than {MAX_ENTITIES:,} entities. "
+                    "Narrow the models under [discovery] in the settings."
+                )
+            for kind, aspects in _UPSTREAM_FIELDS.items():
+                if of_kind := [urn for urn in level if entity_type(urn) == kind]:
+                    lineage.entities |= self._catalog.read(of_kind, [*aspects, "status"])
+            producers = self._catalog.producers([u for u in level if entity_type(u) == "dataset"])
+            following = set()
+            for urn in level:
+                found = {
+                    *_record(lineage, urn),
+                    *producers.get(urn, ()),
+                    *self._more_upstreams(urn),
+                }
+                lineage.upstreams[urn] = sorted(found)
+                following |= found.union(self._other_entities(urn))
+            level = following - lineage.upstreams.keys()
+        self._merge()
+
+    def table_of(self, urn: str) -> str:
+        """The entity that stands for this one in the lineage."""
+        return self._merged_into.get(urn, urn)
+
+    def _other_entities(self, urn: str) -> list[str]:
+        """Those that may describe the same table."""
+        if is_on(urn, "dbt"):
+            return self._names.tables_of(urn)
+        if not is_postgres(urn):
+            return []
+        is_ingested = self.lineage.aspect(urn, "schemaMetadata")
+        return self._names.dbt_nodes_of(urn) + ([] if is_ingested else self._names.spellings(urn))
+
+    def _merge(self) -> None:
+        """Leaves one entity for each table, with the edges of them all."""
+        lineage = self.lineage
+        for urn in sorted(lineage.upstreams, key=lambda urn: not is_postgres(urn)):
+            if urn not in self._merged_into and (table := self._same_table(urn)):
+                self._merged_into[urn] = table
+                if not (is_on(urn, "dbt") and lineage.is_removed(urn)):
+                    lineage.merged[table].append(urn)
+                    lineage.upstreams[table] += lineage.upstreams[urn]
+                    for column, sources in lineage.columns.pop(urn, {}).items():
+                        lineage.columns[table][column] += sources
+        for edges in (lineage.upstreams, lineage.twins):
+            for urn, upstreams in edges.items():
+                edges[urn] = sorted(set(map(self.table_of, upstreams)) - {urn})
+        for columns in lineage.columns.values():
+            for column, sources in columns.items():
+                columns[column] = [(self.table_of(urn), name) for urn, name in sources]
+
+    def _same_table(self, urn: str) -> str | None:
+        lineage = self.lineage
+        if is_on(urn, "dbt"):
+            siblings = filter(is_postgres, lineage.aspect(urn, "siblings").get("siblings", ()))
+            others = [*siblings] or self._names.tables_of(urn)
+        elif is_postgres(urn) and not lineage.aspect(urn, "schemaMetadata"):
+            others = self._names.spellings(urn)
+        else:
+            return None
+        tables = set(map(self.table_of, others)) - {urn}
+        if is_postgres(urn) and urn in others:  # Only an ingested one can be the better spelling.
+            tables = {table for table in tables if lineage.aspect(table, "schemaMetadata")}
+        return tables.pop() if len(tables) == 1 else None
 
 
 def _record(lineage: Lineage, urn: str) -> Iterator[str]:
@@ -107,6 +172,8 @@ def _record(lineage: Lineage, urn: str) -> Iterator[str]:
             for item in aspect.get(name) or ():
                 if isinstance(item, str):
                     upstream, is_copy = item, name == "siblings"
+                elif item.get("motivation") == LINKED:
+                    continue
                 else:
                     upstream = item.get("dataset") or item["destinationUrn"]
                     is_copy = item.get("type") == "COPY"
@@ -122,19 +189,3 @@ def _record(lineage: Lineage, urn: str) -> Iterator[str]:
 
 def _fields(urns: list[str] | None) -> list[Field]:
     return [field_of(urn) for urn in urns or () if entity_type(urn) == "schemaField"]
-
-
-def _by_lower_case(catalog: Catalog) -> dict[str, list[str]]:
-    ingested = defaultdict(list)
-    for urn in catalog.search("dataset", ["postgres"]):
-        ingested[urn.lower()].append(urn)
-    return ingested
-
-
-def _find_alias(lineage: Lineage, urn: str, candidates: list[str]) -> None:
-    """dbt lower-cases the URNs that it points to; the postgres connector does not."""
-    others = [candidate for candidate in candidates if candidate != urn]
-    if len(others) == 1 and lineage.aliases.get(others[0]) != urn:
-        lineage.aliases[urn] = others[0]
-        lineage.upstreams[urn].append(others[0])
-        lineage.twins[urn].append(others[0])

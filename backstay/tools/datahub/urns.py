@@ -26,11 +26,15 @@ def key(urn: str) -> Key:
 
 
 def is_postgres(urn: str) -> bool:
-    return urn.startswith("urn:li:dataset:(urn:li:dataPlatform:postgres,")
+    return is_on(urn, "postgres")
 
 
 def is_iceberg(urn: str) -> bool:
-    return urn.startswith("urn:li:dataset:(urn:li:dataPlatform:iceberg,")
+    return is_on(urn, "iceberg")
+
+
+def is_on(urn: str, platform: str) -> bool:
+    return urn.startswith(f"urn:li:dataset:(urn:li:dataPlatform:{platform},")
 
 
 def short_name(urn: str) -> str:

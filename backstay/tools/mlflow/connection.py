@@ -1,7 +1,6 @@
 """Opens MLflow's client without letting it create anything, and explains its failures."""
 
 # Much of MLflow has no annotations.
-# mypy: allow-untyped-calls
 
 import os
 import tempfile

@@ -1,7 +1,6 @@
 """A model's input columns, from its MLmodel file. The model itself is never fetched."""
 
 # Much of MLflow has no annotations.
-# mypy: allow-untyped-calls
 
 import json
 import re

@@ -16,6 +16,7 @@ from backstay.tools.store.database import Database
 from backstay.tools.store.deliveries import Deliveries
 from backstay.tools.store.goals import Goals
 from backstay.tools.store.holdings import Holdings
+from backstay.tools.store.links import Links
 from backstay.tools.store.listings import Listings
 from backstay.tools.store.outbox import Outbox
 from backstay.tools.store.repairs import Repairs
@@ -33,6 +34,7 @@ class Store:
             self.database = PostgresDatabase(url)
         else:
             self.database = SqliteDatabase(home)
+        self.links = Links(self.database)
         self.baselines = Baselines(self.database)
         self.cases = Cases(self.database)
         self.listings = Listings(self.database)

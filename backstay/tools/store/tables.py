@@ -15,7 +15,7 @@ from sqlalchemy import (
 )
 
 # The migration that these tables match.
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData()
 
@@ -32,6 +32,13 @@ protection_map = Table(
     metadata,
     Column("id", Integer, primary_key=True),
     Column("document", Text, nullable=False),
+)
+
+links = Table(
+    "links",
+    metadata,
+    Column("model", Text, primary_key=True),
+    Column("dataset", Text, primary_key=True),
 )
 
 baselines = Table(

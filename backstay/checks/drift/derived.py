@@ -1,0 +1,95 @@
+"""Drift in a table that is built from other tables, and whether drift upstream explains it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from backstay.checks.drift.ripples import Ripple
+from backstay.checks.drift.views import Judged
+from backstay.domain.finding import Effect, Finding, Kind, Severity
+from backstay.domain.protection import ProtectedTable
+from backstay.domain.schema import Relation, TableName, Use
+
+_RETYPES = {Kind.TYPE_CHANGED, Kind.COLUMN_REPLACED}
+# For each kind of drift in a derived table: the kinds upstream that can cause it.
+_CAUSES = {
+    Kind.TYPE_CHANGED: _RETYPES,
+    # An incremental model that follows a new type does so by replacing its column.
+    Kind.COLUMN_REPLACED: _RETYPES,
+    Kind.COLLATION_CHANGED: {Kind.COLLATION_CHANGED},
+    Kind.ENUM_CHANGED: {Kind.ENUM_CHANGED},
+    Kind.COLUMN_DROPPED: {Kind.COLUMN_DROPPED, Kind.COLUMN_RENAMED},
+    Kind.COLUMN_ADDED: {Kind.COLUMN_ADDED, Kind.COLUMN_RENAMED},
+}
+_TRANSACTION_IDS = 2**32
+
+
+def is_routine_swap(
+    findings: Sequence[Finding], pinned: Relation, table: ProtectedTable | None
+) -> bool:
+    """A feature table with no known lineage, which CREATE TABLE AS has made again in its shape."""
+    is_feature_table = table is not None and any(route.is_direct for route in table.routes)
+    is_bare = not pinned.constraints and not any(column.default for column in pinned.columns)
+    changes = [(finding.kind, finding.severity) for finding in findings]
+    return is_feature_table and is_bare and changes == [(Kind.TABLE_REPLACED, Severity.LOW)]
+
+
+def explained(
+    judged: Judged,
+    pinned: Relation,
+    live: Relation,
+    table: ProtectedTable | None,
+    upstream: Sequence[Ripple],
+    severities: Mapping[str, Severity],
+    sources: Mapping[TableName, Relation | None],
+) -> Judged:
+    """Moves the findings that drift upstream explains into that drift's effects."""
+    origins = dict(table.computed_from if table else ())
+    findings, effects, causes_of = [], [], {}
+    for finding in judged.findings:
+        causes = sorted(
+            {
+                ripple.finding
+                for ripple in upstream
+                if _explains(ripple, finding, origins.get(finding.column or ""))
+                # Or a serious change would hide behind a harmless one.
+                if severities[ripple.finding].rank >= finding.severity.rank
+            }
+        )
+        effect = Effect(pinned.name, finding.kind.replace("_", " "), finding.column)
+        effects += [(cause, effect) for cause in causes]
+        findings += [] if causes else [finding]
+        causes_of[finding.id] = causes or [finding.id]
+    ripples = [
+        replace(ripple, finding=cause, restorable_as=None)
+        for ripple in judged.ripples
+        for cause in causes_of[ripple.finding]
+    ]
+    if not judged.findings:
+        effects += [
+            (ripple.finding, Effect(pinned.name, "rebuilt", absorbs=True))
+            for ripple in upstream
+            if _is_built_since(live, sources.get(ripple.table), ripple.renamed_to)
+        ]
+    return Judged(findings, effects, ripples)
+
+
+def _explains(ripple: Ripple, finding: Finding, origins: Sequence[Use] | None) -> bool:
+    """Without column lineage, only a column of the same name is taken to be the same."""
+    if ripple.kind not in _CAUSES.get(finding.kind, ()):
+        return False
+    if finding.kind is Kind.COLUMN_ADDED:
+        return finding.column == (ripple.renamed_to or ripple.column)
+    if origins is None:
+        return finding.column == ripple.column
+    names = {name.lower() for name in (ripple.column, ripple.renamed_to) if name}
+    return any(use.table == ripple.table and (use.column or "").lower() in names for use in origins)
+
+
+def _is_built_since(table: Relation, source: Relation | None, renamed_to: str | None) -> bool:
+    """A table that was created after a rename, with its old columns, has absorbed it."""
+    renamed = source and renamed_to and source.column(renamed_to)
+    if not (renamed and renamed.written_by and table.columns):
+        return False
+    # Transaction ids go round in a circle.
+    ages = (int(column.written_by or 0) - int(renamed.written_by) for column in table.columns)
+    return all(0 < age % _TRANSACTION_IDS < _TRANSACTION_IDS // 2 for age in ages)

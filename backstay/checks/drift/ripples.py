@@ -1,0 +1,83 @@
+"""A finding as it appears to the views and tables that are built from its table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from backstay.checks.drift.columns import renamed_labels
+from backstay.checks.type_names import is_safe_widening, is_text, length_limit
+from backstay.domain.finding import Finding, Kind
+from backstay.domain.schema import Relation, TableName
+
+# Changes that PostgreSQL allows only once the views on top are dropped.
+DISPLACING = {
+    Kind.TYPE_CHANGED,
+    Kind.COLLATION_CHANGED,
+    Kind.ENUM_CHANGED,
+    Kind.COLUMN_DROPPED,
+    Kind.COLUMN_REPLACED,
+    Kind.COLUMN_REWRITTEN,
+    Kind.TABLE_DROPPED,
+    Kind.TABLE_REPLACED,
+}
+_SEEN_DOWNSTREAM = DISPLACING | {Kind.COLUMN_ADDED, Kind.COLUMN_RENAMED, Kind.TABLE_RENAMED}
+
+
+@dataclass(frozen=True)
+class Ripple:
+    finding: str
+    # The relation in which it shows.
+    table: TableName
+    kind: Kind
+    column: str | None = None
+    renamed_to: str | None = None
+    labels: tuple[tuple[str, str], ...] = ()
+    # The column's old type, if a cast to it gives every old value back.
+    restorable_as: str | None = None
+
+
+def ripples_of(
+    findings: Sequence[Finding], pinned: Relation, live: Relation | None
+) -> list[Ripple]:
+    ripples = []
+    for finding in findings:
+        if finding.kind not in _SEEN_DOWNSTREAM:
+            continue
+        renamed_to = finding.after if finding.kind is Kind.COLUMN_RENAMED else None
+        old = pinned.column(finding.column or "")
+        new = live and live.column(finding.column or "")
+        labels = tuple(renamed_labels(old, new).items()) if old and new else ()
+        is_retyped = finding.kind is Kind.TYPE_CHANGED
+        old_type = (
+            old.type if is_retyped and old and _keeps_values(old.type, finding.after) else None
+        )
+        ripples.append(
+            Ripple(
+                finding.id, pinned.name, finding.kind, finding.column, renamed_to, labels, old_type
+            )
+        )
+    return ripples
+
+
+def passed_on(pinned: Relation, live: Relation, causes: frozenset[str]) -> list[Ripple]:
+    """How a relation's own columns changed because of these findings upstream."""
+    before = {column.name: column.type for column in pinned.columns}
+    after = {column.name: column.type for column in live.columns}
+    changes: list[tuple[Kind, str | None, str | None]] = []
+    if pinned.oid != live.oid:  # Dropping it took the views on top with it.
+        changes.append((Kind.TABLE_REPLACED, None, None))
+    changes += [
+        (Kind.TYPE_CHANGED, n, None) for n in before if after.get(n, before[n]) != before[n]
+    ]
+    if len(before) == len(after):
+        moved = zip(before, after, strict=True)
+        changes += [(Kind.COLUMN_RENAMED, old, new) for old, new in moved if old not in after]
+    else:
+        changes += [(Kind.COLUMN_DROPPED, name, None) for name in before if name not in after]
+        changes += [(Kind.COLUMN_ADDED, name, None) for name in after if name not in before]
+    return [Ripple(cause, pinned.name, *change) for cause in sorted(causes) for change in changes]
+
+
+def _keeps_values(before: str, after: str | None) -> bool:
+    if after is None:
+        return False
+    return is_safe_widening(before, after) or (is_text(after) and not length_limit(after))

@@ -1,0 +1,38 @@
+"""What a database holds, for discovery."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from backstay.domain.schema import DeclaredColumn, TableName
+from backstay.tools.postgres.catalog import Wanted, read_snapshot
+from backstay.tools.postgres.source import Source, read_sql
+
+
+@dataclass(frozen=True)
+class Listed:
+    is_view: bool
+    columns: tuple[DeclaredColumn, ...] = ()
+    reads: tuple[TableName, ...] = ()
+    is_partition: bool = False
+
+
+def read_inventory(source: Source) -> dict[TableName, Listed]:
+    with source.reading() as connection:
+        rows = connection.execute(read_sql("inventory")).fetchall()
+    return {
+        TableName(schema, name): Listed(
+            is_view,
+            tuple(DeclaredColumn(*column) for column in columns),
+            tuple(TableName(*table) for table in reads),
+            is_partition,
+        )
+        for schema, name, is_view, is_partition, columns, reads in rows
+    }
+
+
+def read_view_definitions(source: Source, views: Collection[TableName]) -> dict[TableName, str]:
+    """Leaves out those that are locked just now."""
+    if not views:
+        return {}
+    snapshot = read_snapshot(source, Wanted(views), lambda found: [each.oid for each in found])
+    return {each.name: each.view.text for each in snapshot.relations.values() if each.view}

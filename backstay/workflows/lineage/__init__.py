@@ -1,0 +1,1 @@
+"""Find the production models, and the tables behind them."""

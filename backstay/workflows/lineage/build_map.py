@@ -1,0 +1,229 @@
+"""Trace each production model to its tables. Nothing is written."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cache
+
+from backstay.domain.protection import (
+    Model,
+    Owner,
+    ProtectedTable,
+    ProtectionMap,
+    Route,
+    Suggestion,
+    Uncovered,
+)
+from backstay.tools.datahub.columns import columns_used, direct_inputs
+from backstay.tools.datahub.lineage import LineageReader
+from backstay.tools.datahub.models import owner_urns, read_owners
+from backstay.tools.datahub.urns import entity_type, escape, is_on, is_postgres, key, short_name
+from backstay.workflows.lineage.column_needs import column_needs, first_columns
+from backstay.workflows.lineage.estate import MLFLOW, Estate
+from backstay.workflows.lineage.model_inputs import ModelInputs, find_inputs
+from backstay.workflows.lineage.tables import Tables
+
+_LINK = "add a table with `backstay link`"
+
+
+class MapBuilder:
+    def __init__(
+        self, estate: Estate, links: Mapping[str, Sequence[str]], protected: Collection[str]
+    ) -> None:
+        """`protected` holds the URNs of the tables that were on the last map."""
+        self._estate, self._warehouse = estate, estate.warehouse
+        self._reader = LineageReader(estate.catalog, estate.names, estate.warehouse.upstreams)
+        self._lineage = self._reader.lineage
+        self._tables = Tables(estate, self._lineage, protected)
+        self._definition = cache(self._warehouse.definition)
+        self._versions = [each for each in estate.registry.versions if each.in_production]
+        self._reader.read_from([each.urn for each in self._versions])
+        # With those that are only in DataHub, on one version.
+        self.links = {name: list(urns) for name, urns in links.items()}
+        for version in self._versions:
+            own = self.links.setdefault(version.name, [])
+            own += [urn for urn in self._lineage.links(version.urn) if urn not in own]
+
+    def build(self) -> ProtectionMap:
+        inputs = [
+            find_inputs(
+                self._estate, self._lineage, each, self.links[each.name], self._tables.is_watched
+            )
+            for each in self._versions
+        ]
+        self._join(inputs)
+        routes: dict[str, list[Route]] = defaultdict(list)
+        uncovered, suggestions = list[Uncovered](), list[Suggestion]()
+        for each in inputs:
+            found = dict(self._routes(each))
+            for urn, route in found.items():
+                routes[urn].append(route)
+            uncovered += self._gaps(each, is_covered=bool(found))
+            if not found:
+                suggestions += self._warehouse.suggestions(
+                    each.version.name, each.version.signature
+                )
+        owners = self._owners(routes.keys())
+        places: dict[object, ProtectedTable] = {}
+        for urn in routes:
+            table = replace(
+                self._tables.described(urn), routes=tuple(routes[urn]), owners=owners[urn]
+            )
+            places.setdefault((table.source, table.name), table)
+        tables = sorted(places.values(), key=lambda table: (table.source, table.name))
+        return ProtectionMap(
+            datetime.now(UTC),
+            tuple(_model(each, owners[each.version.urn]) for each in inputs),
+            tuple(table for table in tables if is_postgres(table.urn)),
+            tuple(uncovered),
+            lake_tables=tuple(table for table in tables if not is_postgres(table.urn)),
+            suggestions=tuple(
+                sorted(dict.fromkeys(suggestions), key=lambda s: -s.matches / s.inputs)
+            ),
+            notes=(*(note for _, note in self._estate.registry.unclear), *self._warehouse.notes),
+        )
+
+    def _join(self, inputs: Sequence[ModelInputs]) -> None:
+        """Adds the edges that DataHub lacks, and the column lineage that the SQL itself gives."""
+        lineage = self._lineage
+        self._reader.read_from([urn for each in inputs for urn in each.datasets])
+        for each in inputs:
+            each.tables = list(map(self._reader.table_of, each.tables))
+            copies = [urn for urn in lineage.walk(each.version.urn) if is_on(urn, MLFLOW)]
+            lineage.upstreams[each.version.urn] += map(self._reader.table_of, each.datasets)
+            for copy in copies:
+                # It lists the columns that were taken. A connector's own edge from it is a guess.
+                named = set(self._estate.tables_called(short_name(copy))) & set(each.tables)
+                if len(named) == 1:
+                    lineage.upstreams[copy] = lineage.twins[copy] = list(named)
+        self._warehouse.read_definitions(lineage.upstreams.keys())
+        for urn in lineage.upstreams:
+            if definition := self._definition(urn):
+                for column, fields in definition.columns.items():
+                    lineage.columns[urn][column] += sorted(fields)
+
+    def _routes(self, inputs: ModelInputs) -> Iterator[tuple[str, Route]]:
+        model, tables = inputs.version.urn, self._tables
+        way_back, direct = self._lineage.walk(model), tables.inputs(model)
+        first = first_columns(
+            inputs, direct, self._warehouse, self._read_plainly(inputs).__contains__
+        )
+        needs = column_needs(first.needs, tables.inputs, self._definition)
+        # A table that is read whole gives the model all its columns, unless a signature says which.
+        queried = {urn for *_, urns in inputs.queries for urn in urns}
+        uses = [
+            (urn, column)
+            for urn, column in direct_inputs(self._lineage, model)
+            if column or not (inputs.version.signature or urn in queried)
+        ]
+        used = columns_used(self._lineage, [*uses, *first.features])
+        watched = list(filter(tables.is_watched, way_back))
+        readers = defaultdict(list)
+        for urn in watched:
+            for upstream in tables.inputs(urn):
+                readers[upstream].append(tables.described(urn))
+        for urn in watched:
+            table, path, needed = tables.described(urn), [urn], needs.get(urn)
+            while path[-1] != model:
+                path.append(way_back[path[-1]])
+            certain = used[urn] if needed is None else used[urn] & needed
+            is_only_way = urn not in direct and all(
+                reader.source == table.source and table.name in reader.fed_by
+                for reader in readers[urn]
+            )
+            yield (
+                urn,
+                Route(
+                    model,
+                    tuple(map(short_name, path)),
+                    tuple(name for name in tables.column_names(urn) if name.lower() in certain),
+                    None if needed is None else tuple(sorted(needed)),
+                    urn in direct,
+                    tuple(reader.name for reader in readers[urn]) if is_only_way else (),
+                ),
+            )
+
+    def _read_plainly(self, inputs: ModelInputs) -> set[str]:
+        """The tables with nothing between them and the model that could rename a column."""
+        queried = {urn for *_, urns in inputs.queries for urn in urns} - set(inputs.tables)
+        queue, found = [inputs.version.urn], set()
+        for urn in queue:
+            for upstream in self._lineage.upstreams.get(urn, ()):
+                if entity_type(upstream) == "dataset" and not is_on(upstream, MLFLOW):
+                    found.add(upstream)
+                elif upstream not in queue and entity_type(upstream) != "mlModel":
+                    queue.append(upstream)
+        return found - queried
+
+    def _gaps(self, inputs: ModelInputs, *, is_covered: bool) -> list[Uncovered]:
+        model, gaps = inputs.version.urn, list(inputs.gaps)
+        upstream = self._lineage.walk(model)
+        for urn in upstream:
+            table = self._tables.located(urn)
+            if isinstance(table, str):
+                gaps.append(Uncovered(model, table, urn))
+            elif table and table.is_view and self._lacks_lineage(urn):
+                reason = "DataHub has no lineage for this view; add its tables with `backstay link`"
+                gaps.append(Uncovered(model, reason, urn))
+        if is_covered or gaps:
+            return gaps
+        ends = [key(urn) for urn in upstream if entity_type(urn) == "dataset"]
+        if any(end.platform == "unknown" for end in ends):
+            why = "its features come from a source that Feast's connector records as unknown"
+        elif ends and ends[-1].platform != MLFLOW:
+            platform, name, _ = ends[-1]
+            why = f"its lineage ends at {name} on {platform} without reaching PostgreSQL"
+        elif inputs.unplaced:
+            logged = ", ".join(inputs.unplaced)
+            why = f"its run logged {logged}, and no source has a table of that name"
+        else:
+            why = "there is no lineage from it to a table, and its run logged no dataset"
+        return [Uncovered(model, f"{why}; {_LINK}")]
+
+    def _lacks_lineage(self, view: str) -> bool:
+        upstream = self._lineage.walk(view).keys() - {view}
+        return view not in self._warehouse.tables and not any(map(is_postgres, upstream))
+
+    def _owners(self, tables: Collection[str]) -> dict[str, tuple[Owner, ...]]:
+        """By model or table: from its entities in DataHub, then as MLflow and dbt name them."""
+        lineage, named = self._lineage, {each.urn: each.owners for each in self._versions}
+        for urn in tables:
+            known = self._warehouse.tables.get(urn)
+            named[urn] = known.node.owners if known and known.node else ()
+        urns, given = {}, dict[str, Owner]()
+        for urn, names in named.items():
+            groups = lineage.aspect(urn, "mlModelProperties").get("groups") or ()
+            entities = [lineage.entities.get(e, {}) for e in (urn, *groups, *lineage.merged[urn])]
+            people = {escape(each.urn): each for each in map(Owner.called, names)}
+            urns[urn] = [*(owner for entity in entities for owner in owner_urns(entity)), *people]
+            given |= people
+        profiles = read_owners(self._estate.catalog, {u for found in urns.values() for u in found})
+
+        def reachable(owner: Owner) -> Owner:
+            """Without a profile, the name itself may be an address."""
+            plain = given.get(owner.urn) or Owner.called(short_name(owner.urn))
+            return replace(
+                owner, email=owner.email or plain.email, slack=owner.slack or plain.slack
+            )
+
+        return {
+            urn: tuple(
+                reachable(profiles[each]) for each in dict.fromkeys(found) if each in profiles
+            )
+            for urn, found in urns.items()
+        }
+
+
+def _model(inputs: ModelInputs, owners: tuple[Owner, ...]) -> Model:
+    version = inputs.version
+    return Model(
+        version.urn,
+        version.name,
+        owners,
+        version.version,
+        version.signature,
+        version.artifact_uri,
+        tuple(inputs.found_by),
+        (*version.problems, *inputs.notes),
+    )

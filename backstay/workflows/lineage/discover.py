@@ -1,0 +1,81 @@
+"""Make the protection map, store it, and bring the open cases into line with it."""
+
+from dataclasses import replace
+
+from backstay.checks.reach import with_reach
+from backstay.domain.notice import Letter
+from backstay.domain.protection import ProtectionMap
+from backstay.workflows import letters
+from backstay.workflows.lineage.build_map import MapBuilder
+from backstay.workflows.lineage.estate import Estate, open_estate
+from backstay.workflows.lineage.lost_cover import with_lost_cover
+from backstay.workflows.workspace import Workspace
+
+# So that a slow discovery cannot store a map that lacks a newer link.
+DISCOVERY_LOCK = "discovery"
+
+
+def discover(workspace: Workspace, *, forget_lost: bool = False) -> ProtectionMap:
+    """Replace the stored map. Baselines stay as they are."""
+    workspace.require_catalog()
+    with workspace.store.lock(DISCOVERY_LOCK), open_estate(workspace) as estate:
+        return discover_in(workspace, estate, forget_lost=forget_lost)
+
+
+def discover_in(
+    workspace: Workspace, estate: Estate, *, forget_lost: bool = False
+) -> ProtectionMap:
+    store = workspace.store
+    before = store.protection_map()
+    found, links = preview(workspace, estate, forget_lost=forget_lost)
+    with store.transaction():
+        for model, datasets in links.items():
+            for dataset in datasets:
+                store.links.add(model, dataset)
+        store.save_protection_map(found)
+        _follow_promotions(workspace, found)
+        _raise_alarm(workspace, found, before)
+    return found
+
+
+def preview(
+    workspace: Workspace, estate: Estate, *, forget_lost: bool = False
+) -> tuple[ProtectionMap, dict[str, list[str]]]:
+    """The map as it would be now, and every link."""
+    before = workspace.store.protection_map()
+    protected = {table.urn for table in before.tables} if before else set()
+    builder = MapBuilder(estate, workspace.store.links.all(), protected)
+    found = replace(builder.build(), made_with=workspace.map_settings)
+    if before and not forget_lost:
+        found = with_lost_cover(found, before, estate)
+    return found, builder.links
+
+
+def _follow_promotions(workspace: Workspace, found: ProtectionMap) -> None:
+    """An open case names the versions that are in production now, and so their tags move."""
+    for case in workspace.store.cases.open():
+        findings = tuple(replace(f, models=with_reach(f, found).models) for f in case.findings)
+        now = replace(case, findings=findings)
+        now = replace(
+            now,
+            models=tuple(found.model(model.urn) for model in now.affected),
+            dataset=found.table(case.source, case.table) or case.dataset,
+        )
+        if now.affected != case.affected:
+            workspace.store.cases.save(now.published() if now.is_public else now)
+
+
+def _raise_alarm(workspace: Workspace, found: ProtectionMap, before: ProtectionMap | None) -> None:
+    known = {each.model for each in before.lost} if before else set()
+    fresh = {each.model: each for each in found.lost if each.model not in known}
+    if not (fresh and before):
+        return
+    # One message, since a wrong address or an empty registry loses every model at once.
+    models = [model for model in (*found.models, *before.models) if model.name in fresh]
+    owners = list({owner.urn: owner for model in models for owner in model.owners}.values())
+    if not 0 < len(owners) <= workspace.settings.notifications.max_people:
+        owners = letters.committee(workspace)
+    subject = f"The model {min(fresh)} has" if len(fresh) == 1 else f"{len(fresh):,} models have"
+    lines = tuple(map(str, fresh.values()))
+    letter = Letter(f"{subject} lost Backstay's cover", lines, True, "", "backstay discover")
+    letters.post(workspace, "lost cover", owners, letter)

@@ -1,0 +1,75 @@
+"""Everything that discovery starts from: the catalog, the registries and the databases."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from backstay.domain.registry import ModelVersion, Registry
+from backstay.tools.datahub import datasets
+from backstay.tools.datahub.catalog import Catalog
+from backstay.tools.datahub.models import read_models
+from backstay.tools.datahub.names import TableNames
+from backstay.tools.datahub.urns import escape, key
+from backstay.tools.iceberg.lake import Lake, configured_lakes
+from backstay.tools.mlflow.registry import read_registry
+from backstay.tools.postgres.source import Source, configured_sources
+from backstay.workflows.lineage.warehouse import Warehouse
+from backstay.workflows.workspace import Workspace
+
+MLFLOW = "mlflow"
+
+
+@dataclass(frozen=True)
+class Estate:
+    catalog: Catalog
+    registry: Registry
+    names: TableNames
+    warehouse: Warehouse
+    sources: list[Source]
+    lakes: list[Lake]
+
+    def tables_called(self, text: str) -> list[str]:
+        """Where the name fits several, those in the settings' sources come first."""
+        urns = self.names.called(text)
+        return [urn for urn in urns if datasets.locate(urn, {}, self.sources)] or urns
+
+
+@contextmanager
+def open_estate(workspace: Workspace) -> Iterator[Estate]:
+    settings, sources = workspace.settings, configured_sources(workspace.settings)
+    with workspace.catalog() as catalog:
+        registry, names = _registry(workspace, catalog), TableNames(catalog)
+        # DataHub alone needs no database, so that a machine which reaches none can discover.
+        read = [each for each in sources if settings.mlflow.uri or each.settings.dbt_manifest]
+        warehouse = Warehouse(read, workspace.store, names)
+        yield Estate(catalog, registry, names, warehouse, sources, configured_lakes(settings))
+
+
+def _registry(workspace: Workspace, catalog: Catalog) -> Registry:
+    """MLflow has the last word on its own models. DataHub adds those that it does not have."""
+    settings = workspace.settings
+    ingested = read_models(catalog, settings.discovery) if workspace.has_datahub else Registry()
+    if not settings.mlflow.uri:
+        return ingested
+    of_mlflow = [each for each in ingested.versions if key(each.urn).platform == MLFLOW]
+    urns = {(each.name, each.version): each.urn for each in of_mlflow}
+    environment = next(iter(settings.discovery.environments), "PROD")
+
+    def with_urn(version: ModelVersion) -> ModelVersion:
+        """Until DataHub has ingested it, the URN that the connector's defaults will give it."""
+        name = escape(f"{version.name}_{version.version}")
+        expected = f"urn:li:mlModel:(urn:li:dataPlatform:{MLFLOW},{name},{environment})"
+        return replace(version, urn=urns.get((version.name, version.version), expected))
+
+    own = list(map(with_urn, read_registry(settings.mlflow, settings.discovery).versions))
+    names, own_urns = {each.name for each in own}, {each.urn for each in own}
+    others = [
+        replace(each, in_production=False)
+        if key(each.urn).platform == MLFLOW and each.name in names
+        else each
+        for each in ingested.versions
+        if each.urn not in own_urns
+    ]
+    settled = {MLFLOW, "feast"} if own else {MLFLOW}
+    unclear = tuple(note for note in ingested.unclear if note[0] not in settled)
+    return Registry((*own, *others), unclear)

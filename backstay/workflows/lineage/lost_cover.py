@@ -1,0 +1,72 @@
+"""A model that was protected does not drop off the map unnoticed."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from backstay.domain.protection import LostCover, Model, ProtectedTable, ProtectionMap, Uncovered
+from backstay.workflows.lineage.estate import Estate
+
+_STILL_WATCHED = "it has lost its cover, and only the tables that it read before are watched"
+
+
+def with_lost_cover(found: ProtectionMap, before: ProtectionMap, estate: Estate) -> ProtectionMap:
+    """Each such model keeps its earlier tables, so that its open cases stay as they are."""
+    earlier = {each.model: each for each in before.lost}
+    left = _no_longer_covered(found, before, estate)
+    if before.made_with != found.made_with:  # A person has changed what is to be protected.
+        dropped = sorted({model.name for model in left} - earlier.keys())
+        note = f"The changed settings leave these models unprotected: {', '.join(dropped)}."
+        found = replace(found, notes=(*found.notes, *[note] * bool(dropped)))
+        left = [model for model in left if model.name in earlier]
+    origins = {origin.name for origin in (*estate.sources, *estate.lakes)}
+    for model in left:
+        successor = next((each for each in found.models if each.name == model.name), None)
+        if successor:
+            gap = next(gap for gap in found.uncovered if gap.model == successor.urn)
+            reason = f"{successor.label} is in production, but {gap.reason}"
+        elif any(each.name == model.name for each in estate.registry.versions):
+            reason = "no version of it is marked as in production any more"
+        else:
+            reason = "the registry no longer lists it"
+        since = earlier[model.name].since if model.name in earlier else found.discovered_at
+        found = _keeping(found, before, model, successor or model, origins)
+        lost = {each.model: each for each in (*found.lost, LostCover(model.name, reason, since))}
+        found = replace(found, lost=tuple(lost.values()))
+    return found
+
+
+def _no_longer_covered(found: ProtectionMap, before: ProtectionMap, estate: Estate) -> list[Model]:
+    covered = [model for model in found.models if found.tables_of(model.urn)]
+    known = {name for model in covered for name in (model.name, model.urn)}
+    left = [m for m in before.models if before.tables_of(m.urn) and not {m.name, m.urn} & known]
+    # Deleting a model in DataHub is how people retire it there.
+    registered = {each.name for each in estate.registry.versions}
+    statuses = estate.catalog.read([m.urn for m in left if m.name not in registered], ["status"])
+    return [m for m in left if not statuses.get(m.urn, {}).get("status", {}).get("removed")]
+
+
+def _keeping(
+    found: ProtectionMap, before: ProtectionMap, old: Model, new: Model, origins: Collection[str]
+) -> ProtectionMap:
+    def with_routes(
+        now: tuple[ProtectedTable, ...], earlier: tuple[ProtectedTable, ...]
+    ) -> tuple[ProtectedTable, ...]:
+        tables = {(table.source, table.name): table for table in now}
+        for table in earlier:
+            if (route := table.route_to(old.urn)) and table.source in origins:
+                kept = tables.get((table.source, table.name)) or replace(table, routes=())
+                routes = [each for each in kept.routes if each.model != new.urn]
+                routes.append(replace(route, model=new.urn, needs=None))
+                tables[table.source, table.name] = replace(kept, routes=tuple(routes))
+        return tuple(tables[place] for place in sorted(tables))
+
+    is_listed = new in found.models
+    return replace(
+        found,
+        models=found.models if is_listed else (*found.models, new),
+        uncovered=found.uncovered
+        if is_listed
+        else (*found.uncovered, Uncovered(new.urn, _STILL_WATCHED)),
+        tables=with_routes(found.tables, before.tables),
+        lake_tables=with_routes(found.lake_tables, before.lake_tables),
+    )

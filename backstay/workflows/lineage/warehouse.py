@@ -1,0 +1,197 @@
+"""The sources' tables and how they are built, from the databases themselves and from dbt."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from backstay.checks.query_lineage import QueryLineage, query_lineage
+from backstay.checks.sql_tree import Node, SqlSyntaxError, parse, walk
+from backstay.domain.errors import InputError
+from backstay.domain.protection import Suggestion
+from backstay.domain.quarantine import BOOKKEEPING
+from backstay.domain.schema import DeclaredColumn, Relation, TableName, Use
+from backstay.tools.datahub.datasets import urn_of
+from backstay.tools.datahub.lineage import Field
+from backstay.tools.datahub.names import TableNames
+from backstay.tools.dbt_manifest import DbtNode, read_manifest
+from backstay.tools.postgres.inventory import Listed, read_inventory, read_view_definitions
+from backstay.tools.postgres.source import Source
+from backstay.tools.store import Store
+
+_SUGGESTIONS_PER_MODEL = 3
+
+
+@dataclass
+class KnownTable:
+    """Findings name things as the baseline does, so that counts beside what is live."""
+
+    source: Source
+    name: TableName
+    live: Listed | None
+    pinned: Relation | None
+    node: DbtNode | None
+    live_definition: str | None = None
+
+    @property
+    def is_view(self) -> bool:
+        if self.live:
+            return self.live.is_view
+        if self.pinned:
+            return self.pinned.view is not None
+        return bool(self.node and self.node.model and "view" in self.node.model.materialization)
+
+    @property
+    def declared(self) -> tuple[DeclaredColumn, ...]:
+        pinned = self.pinned.columns if self.pinned else ()
+        own = tuple(DeclaredColumn(each.name, each.type, each.nullable) for each in pinned)
+        return self.live.columns if self.live else own
+
+    @cached_property
+    def columns(self) -> list[str]:
+        pinned = [column.name for column in self.pinned.columns] if self.pinned else []
+        return list(dict.fromkeys([*(column.name for column in self.declared), *pinned]))
+
+    @property
+    def definitions(self) -> list[str]:
+        """Empty unless it is known what builds it now."""
+        pinned = self.pinned.view.text if self.pinned and self.pinned.view else None
+        of_dbt = self.node.sql if self.node else None
+        now = (self.live_definition or pinned) if self.is_view else of_dbt
+        return list(dict.fromkeys(filter(None, [now, pinned]))) if now else []
+
+
+@dataclass
+class Definition:
+    """A query's column lineage between datasets. Column names are in lower case."""
+
+    tables: set[str] = field(default_factory=set)
+    columns: dict[str, set[Field]] = field(default_factory=lambda: defaultdict(set))
+    # The columns that filter, join or group.
+    rows: set[Field] = field(default_factory=set)
+    # Nothing else can bear on the result.
+    is_complete: bool = True
+
+
+class Warehouse:
+    def __init__(self, sources: Sequence[Source], store: Store, names: TableNames) -> None:
+        self.tables: dict[str, KnownTable] = {}
+        self.notes: list[str] = []
+        self._urns: dict[tuple[str, TableName], str] = {}
+        for source in sources:
+            self._read(source, store, names)
+        names.add(self.tables)
+
+    def upstreams(self, urn: str) -> list[str]:
+        if not (table := self.tables.get(urn)):
+            return []
+        reads = [t for side in (table.live, table.pinned, table.node) if side for t in side.reads]
+        # A dbt model may name a table outright, without ref() or source().
+        reads += tables_in(statement_of(table.node.sql)) if table.node else []
+        found = (self._urns.get((table.source.name, name)) for name in reads)
+        return [each for each in found if each]
+
+    def read_definitions(self, urns: Collection[str]) -> None:
+        views: dict[str, list[KnownTable]] = defaultdict(list)
+        for table in (self.tables[urn] for urn in urns if urn in self.tables):
+            views[table.source.name] += [table] if table.live and table.is_view else []
+        for tables in filter(None, views.values()):
+            found = read_view_definitions(tables[0].source, [table.name for table in tables])
+            for table in tables:
+                table.live_definition = found.get(table.name)
+
+    def definition(self, urn: str) -> Definition | None:
+        table = self.tables.get(urn)
+        if not (table and table.definitions):
+            return None
+        found = self.traced(table.source.name, list(map(statement_of, table.definitions)))
+        if found and table.node and table.node.row_keys:
+            columns = ((u, c.lower()) for u in {urn, *found.tables} for c in self.tables[u].columns)
+            found.rows |= {each for each in columns if each[1] in table.node.row_keys}
+        return found
+
+    def traced(self, source: str, statements: Sequence[Node]) -> Definition | None:
+        def columns_of(name: TableName) -> list[str] | None:
+            urn = self._urns.get((source, name))
+            return (self.tables[urn].columns or None) if urn else None
+
+        def fields(uses: set[Use]) -> set[Field]:
+            found = ((self._urns.get((source, use.table)), use.column) for use in uses)
+            return {(urn, column.lower()) for urn, column in found if urn and column}
+
+        result = Definition()
+        for statement in statements:
+            query: QueryLineage | None = query_lineage(statement, columns_of)
+            if query is None:
+                return None
+            urns = (self._urns.get((source, name)) for name in tables_in(statement))
+            result.tables.update(filter(None, urns))
+            result.rows |= fields(query.rows.uses)
+            result.is_complete &= not query.has_own_function
+            for name, value in query.columns:
+                result.columns[name.lower()] |= fields(value.uses)
+        return result
+
+    def suggestions(self, model: str, signature: Sequence[str]) -> Iterator[Suggestion]:
+        """Those that have most of its inputs. Of two that have as many, the narrower is better."""
+        inputs = {name.lower() for name in signature}
+        matches = Counter(urn for name in inputs for urn in self._by_column.get(name, ()))
+        fitting = [urn for urn, count in matches.items() if 2 * count > len(inputs)]
+        fitting.sort(key=lambda urn: (-matches[urn], len(self.tables[urn].declared), urn))
+        for urn in fitting[:_SUGGESTIONS_PER_MODEL]:
+            table = self.tables[urn]
+            yield Suggestion(model, table.source.name, table.name, urn, matches[urn], len(inputs))
+
+    @cached_property
+    def _by_column(self) -> dict[str, list[str]]:
+        index = defaultdict(list)
+        for urn, table in self.tables.items():
+            columns = {column.name.lower() for column in table.declared}
+            is_passing = "__dbt_" in table.name.name or columns >= set(BOOKKEEPING)
+            if table.live and not (table.live.is_partition or is_passing):
+                for column in columns:
+                    index[column].append(urn)
+        return index
+
+    def _read(self, source: Source, store: Store, names: TableNames) -> None:
+        live, manifest = read_inventory(source), source.settings.dbt_manifest
+        pinned = store.baselines.relations(source.name, store.baselines.markers(source.name))
+        nodes = read_manifest(manifest) if manifest else {}
+        if manifest and not any(node.model and name in live for name, node in nodes.items()):
+            self.notes.append(
+                f"No model in {manifest} is a table of the source {source.name}. Set dbt_manifest "
+                "to the manifest of a run against this database, and not of another dbt target."
+            )
+            nodes = {}
+        own = {name: urn_of(source, name) for name in sorted({*live, *pinned, *nodes})}
+        taken = set(own.values())
+        for name, urn in own.items():
+            # An ingestion may have lower-cased it.
+            if urn not in (ingested := names.spellings(urn)):
+                urn = next((each for each in ingested if each not in taken), urn)
+                taken.add(urn)
+            if other := self.tables.get(urn):
+                raise InputError(
+                    f"The sources {other.source.name} and {source.name} both have a database "
+                    f"{source.database} with {name}. Give each its own platform_instance."
+                )
+            self._urns[source.name, name] = urn
+            self.tables[urn] = KnownTable(
+                source, name, live.get(name), pinned.get(name), nodes.get(name)
+            )
+
+
+def statement_of(sql: str | None) -> Node:
+    """Empty unless the text is one statement that PostgreSQL can parse."""
+    try:
+        statements = parse(sql) if sql else []
+    except SqlSyntaxError:
+        return {}
+    return statements[0] if len(statements) == 1 else {}
+
+
+def tables_in(statement: Node) -> list[TableName]:
+    named = (node["range_var"] for node in walk(statement) if "range_var" in node)
+    return [
+        TableName(each["schemaname"], each["relname"]) for each in named if "schemaname" in each
+    ]

@@ -1,0 +1,1 @@
+select origin, time_hour, temp from {{ source('raw', 'weather') }}
