@@ -16,7 +16,8 @@ from backstay.settings import DiscoverySettings, MlflowSettings
 from backstay.tools.mlflow.registry import TELEMETRY_OFF, read_registry
 from backstay.tools.postgres.server import Server
 from backstay.tools.programs import cache_folder, free_port, running
-from benchmarks.timing import Process, medians, row
+from benchmarks.timing import BACKSTAY, Process, medians, row
+from benchmarks.warehouse import warehouse
 
 MODELS, VERSIONS_EACH, CHAMPION = 2_000, 10, 7
 COLUMNS = tuple(f"feature_{number}" for number in range(30))
@@ -43,6 +44,7 @@ def two_thousand_models(server: Server) -> None:
     """2,000 production models among 20,000 versions; the target is a minute."""
     database, artifacts = _build(Path("registry").absolute())
     _measure("SQLite", f"sqlite:///{database}")
+    _discover(server, f"sqlite:///{database}")
     _proxy_artifacts(database, artifacts)
     with _mlflow_server(database, artifacts) as url:
         _measure("mlflow server, proxied artifacts", url)
@@ -60,6 +62,24 @@ def _measure(label: str, uri: str) -> None:
     ours, paging = medians(read, floor, runs=3)
     assert f"found {MODELS}\nfound {MODELS * VERSIONS_EACH}\n" in floor.output
     row(label, f"{ours:.1f} s", f"MLflow's client, only paging {paging:.1f} s")
+
+
+def _discover(server: Server, uri: str) -> None:
+    """The whole command. Each model reads a view of its own, over a table of its own."""
+    columns = ", ".join(f"{name} float8" for name in (*COLUMNS, "unused"))
+    with warehouse(server, 0) as database:
+        database.run(
+            "create schema marts;"
+            + "".join(
+                f"create table t{n} ({columns}); create view marts.model_{n} as table t{n};"
+                for n in range(1, MODELS + 1)
+            )
+        )
+        settings = {"BACKSTAY_MLFLOW__URI": uri, "BACKSTAY_SOURCES__MAIN__URL": database.url()}
+        discover = Process([BACKSTAY, "discover"], environment=settings)
+        (seconds,) = medians(discover, runs=3)
+    assert f"{MODELS:,} production models, 0 with gaps" in discover.output
+    row(f"discover from SQLite, with {2 * MODELS:,} tables and views", f"{seconds:.1f} s")
 
 
 def _build(folder: Path) -> tuple[Path, Path]:

@@ -203,14 +203,11 @@ class ProtectionMap:
         return [tables[each] for each in order.static_order() if each in found[1:]]
 
     def without_proofs_through(self, source: str, edited: set[TableName]) -> "ProtectionMap":
-        """Once a definition is accepted, a model may need columns that it provably did not."""
+        """Once a change is accepted, a model may need other columns, or them under other names."""
         models = {r.model for n in edited if (t := self.table(source, n)) for r in t.routes}
 
         def doubted(route: Route) -> Route:
             return replace(route, needs=None) if route.model in models else route
 
-        tables = (
-            t if t.name in edited else replace(t, routes=tuple(map(doubted, t.routes)))
-            for t in self.tables
-        )
+        tables = (replace(t, routes=tuple(map(doubted, t.routes))) for t in self.tables)
         return replace(self, tables=tuple(tables))

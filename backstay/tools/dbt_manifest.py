@@ -12,6 +12,7 @@ from backstay.domain.protection import DbtModel
 from backstay.domain.registry import listed
 from backstay.domain.schema import TableName
 from backstay.settings.files import read_text
+from backstay.tools.documents import first_problem
 
 MAX_MANIFEST_BYTES = 500_000_000
 
@@ -70,8 +71,7 @@ def read_manifest(file: Path) -> dict[TableName, DbtNode]:
     except InputError as error:
         raise InputError(f"{error} dbt_manifest names the file that `dbt run` writes.") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = " ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        cause = first_problem(error)
         raise InputError(
             f"{file} is not a whole dbt manifest ({cause}). Set dbt_manifest to the project's "
             "target/manifest.json, or try again if dbt is writing it just now."

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 T = TypeVar("T")
 
@@ -17,6 +17,11 @@ def to_json(value: object) -> str:
 def from_json(kind: type[T], document: str) -> T:
     value: T = _adapter(kind).validate_json(document)
     return value
+
+
+def first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return " ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
 
 
 def to_plain(value: object) -> Any:

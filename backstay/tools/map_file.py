@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from backstay.domain.errors import InputError
 from backstay.domain.protection import ProtectionMap
 from backstay.settings.files import read_text
-from backstay.tools.documents import from_json
+from backstay.tools.documents import first_problem, from_json
 
 MAX_MAP_BYTES = 100_000_000
 
@@ -41,8 +41,7 @@ def read_map(file: Path) -> MapFile:
     try:
         return from_json(MapFile, read_text(file, MAX_MAP_BYTES))
     except ValidationError as error:
-        first = error.errors()[0]
-        cause = " ".join(filter(None, [".".join(map(str, first["loc"])), first["msg"]]))
+        cause = first_problem(error)
         raise InputError(
             f"{file} is not a protection map that this Backstay reads ({cause}). "
             "Write it again with `backstay export-map`."

@@ -124,6 +124,15 @@ def test_an_accepted_definition_ends_the_proof_that_rested_on_the_old_one(estate
     assert findings(cli) == [("default_changed", "amount", "medium", {"churn": "possible"})]
 
 
+def test_a_feature_is_not_ruled_out_under_its_accepted_new_name(estate, database, cli):
+    estate.register("churn", ["items", "minutes"], dataset="marts.visits")
+    assert findings(cli) == []
+    database.run("alter table raw.payments rename minutes to duration")
+    cli.json("accept", "raw.payments", "--reason", "Meant.", code=0)
+    database.run("alter table raw.payments alter duration set default 0")
+    assert findings(cli) == [("default_changed", "duration", "medium", {"churn": "possible"})]
+
+
 def test_a_discovery_during_drift_lowers_nothing(estate, database, cli):
     estate.register("fraud", ["amount", "items"], dataset="marts.spend")
     assert findings(cli) == []

@@ -1,7 +1,5 @@
 """Opens MLflow's client without letting it create anything, and explains its failures."""
 
-# Much of MLflow has no annotations.
-
 import os
 import tempfile
 from collections.abc import Iterator
