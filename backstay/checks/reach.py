@@ -44,11 +44,20 @@ def with_reach(finding: Finding, protection: ProtectionMap | None) -> Finding:
     routes = own.routes if own else ()
     ignoring = {route.model for route in routes if _is_ignored(finding, route)}
     shielded = {r.model for r in routes if own and _is_absorbed(finding, own, r.model, protection)}
+    # A column that has changed in a derived table outweighs any reasoning about the way there.
+    hit = {
+        route.model
+        for effect in finding.effects
+        if effect.column and (table := protection.table(finding.source, effect.table))
+        for route in table.routes
+        if route.needs is None or effect.column.lower() in route.needs
+    }
+    spared = (ignoring | shielded) - hit
     certainties: dict[str, Certainty] = {}
     for name in (finding.table, *(effect.table for effect in finding.effects)):
         table = protection.table(finding.source, name)
         for route in table.routes if table else ():
-            if name not in lost_views and route.model in ignoring | shielded:
+            if name not in lost_views and route.model in spared:
                 continue
             if name in lost_views or (name == finding.table and _is_certain(finding, route)):
                 certainties[route.model] = Certainty.CERTAIN

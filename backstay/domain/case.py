@@ -67,7 +67,7 @@ class Rebuild:
     table: TableName
     # The dbt model that builds it, if one does.
     dbt: str | None = None
-    # For bad rows: it counts as rebuilt once PostgreSQL gives its storage a higher number.
+    # Where its rows are wrong: it counts as rebuilt once its storage has a higher number.
     storage: int | None = None
 
 
@@ -100,6 +100,8 @@ class Case:
     moves: tuple[str, ...] = ()
     # While there are any, the case stays open. Each comes after those that it is built from.
     rebuilds: tuple[Rebuild, ...] = ()
+    # The transaction that made the drift, for a table that others are built from.
+    drifted_in: str | None = None
 
     @property
     def signature(self) -> str:
@@ -175,15 +177,14 @@ class Case:
 
     def _what_to_rebuild(self) -> str:
         tables = ", then ".join(str(each.table) for each in self.rebuilds)
-        harm = (
-            "still has the drift" if self.check is Check.SCHEMA else "may still hold the bad rows"
+        text = (
+            f"{self.table} is right again, but what was built from it may not be. Rebuild {tables}"
         )
-        text = f"{self.table} is right again, but what was built from it {harm}. Rebuild {tables}"
         if models := [f"{each.dbt}+" for each in self.rebuilds if each.dbt]:
             text += f", with: {shlex.join(['dbt', 'run', '--full-refresh', '--select', *models])}"
         text += ". The next scan then resolves the case."
-        if self.check is not Check.SCHEMA:
-            text += f" If you correct them in place, run `backstay cases resolve {self.id}`."
+        if any(each.storage for each in self.rebuilds):
+            text += f" If their rows are right already, run `backstay cases resolve {self.id}`."
         return text
 
     def awaiting(self, rebuilds: tuple[Rebuild, ...]) -> "Case":

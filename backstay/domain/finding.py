@@ -2,12 +2,15 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
 from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression, SuppressionState
+
+# What became of a view, in place of its new definition.
+DROPPED = "dropped"
 
 
 def stable_id(*parts: object) -> str:
@@ -149,6 +152,8 @@ class Finding:
     models: tuple[AffectedModel, ...] = ()
     # For an edit of a view: the lines of its definition that changed, and those around them.
     diff: str | None = None
+    # It shows in the SQL of the dbt model that fills the table, and not in the table itself.
+    is_in_sql: bool = False
 
     @property
     def id(self) -> str:
@@ -162,12 +167,18 @@ class Finding:
         """Differs when the same place drifts again in another way."""
         return stable_id(self.id, self.after)
 
+    def unabsorbed(self) -> "Finding":
+        """For a new type whose values were computed anew: no cast gives the old ones back."""
+        return replace(self, effects=tuple(replace(each, absorbs=False) for each in self.effects))
+
     @property
     def place(self) -> str:
         return f"{self.table}.{self.column}" if self.column else str(self.table)
 
     @property
     def headline(self) -> str:
+        if (self.kind, self.after) == (Kind.VIEW_CHANGED, DROPPED):
+            return f"{self.place}: view dropped"
         return f"{self.place}: {self.kind.replace('_', ' ')}{' missed' * self.kind.is_goal}"
 
     @property
@@ -177,7 +188,7 @@ class Finding:
         elif self.before:
             change = f" (was {self.before})"
         else:
-            change = f" ({self.after})" if self.after else ""
+            change = f" ({self.after})" if self.after not in (None, "", DROPPED) else ""
         return self.headline + change + (f"; {self.note}" if self.note else "")
 
 

@@ -161,6 +161,8 @@ class Relation:
     parents: tuple[TableName, ...] = ()
     view: Expression | None = None
     reads: tuple[TableName, ...] = ()
+    # For an incremental dbt model: the columns that its SQL gives. None where that is not known.
+    selected: tuple[Column, ...] | None = None
     # No part of the table's meaning. In a baseline they are as they were before any open drift,
     # or None if the drift came first.
     dependents: tuple[Dependent, ...] | None = None

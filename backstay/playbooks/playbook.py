@@ -64,7 +64,8 @@ class Situation:
             if renames or all(f.severity is Severity.LOW for f in self.findings):
                 return renames if Kind.TABLE_RENAMED in kinds else []
             return list(self.findings) if Kind.VIEW_CHANGED in kinds else []
-        return [f for f in self.findings if f.kind in kinds and f.severity is not Severity.LOW]
+        in_table = (f for f in self.findings if not f.is_in_sql)
+        return [f for f in in_table if f.kind in kinds and f.severity is not Severity.LOW]
 
     def columns(self, *kinds: Kind) -> list[tuple[Finding, Column, Column]]:
         """Findings to reverse, each with its column as pinned and as it is now."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
 from backstay.domain.errors import InputError
 from backstay.domain.protection import DbtModel
@@ -27,7 +27,7 @@ class DbtNode:
     owners: tuple[str, ...]
     # The query whose result is the table, where there is one.
     sql: str | None = None
-    # Words that may name the columns by which an incremental model picks and replaces its rows.
+    # Words that may name the columns by which its hooks, or an incremental run, pick rows.
     row_keys: frozenset[str] = frozenset()
 
 
@@ -37,6 +37,9 @@ class _Config(BaseModel):
     group: str | None = None
     unique_key: Any = None
     event_time: Any = None
+    incremental_predicates: Any = None
+    pre_hook: list[dict[str, Any]] | None = Field(default=None, alias="pre-hook")
+    post_hook: list[dict[str, Any]] | None = Field(default=None, alias="post-hook")
 
 
 class _Node(BaseModel):
@@ -69,7 +72,9 @@ def read_manifest(file: Path) -> dict[TableName, DbtNode]:
     try:
         manifest = _Manifest.model_validate_json(read_text(file, MAX_MANIFEST_BYTES))
     except InputError as error:
-        raise InputError(f"{error} dbt_manifest names the file that `dbt run` writes.") from None
+        raise InputError(
+            f"{error} Run `dbt compile` to write it, or correct dbt_manifest."
+        ) from None
     except ValidationError as error:
         cause = first_problem(error)
         raise InputError(
@@ -134,8 +139,10 @@ def _sql(node: _Node, target: Path) -> str | None:
 
 def _row_keys(node: _Node) -> frozenset[str]:
     """The SQL of a full refresh lacks the incremental filter, so that is read from its Jinja."""
-    if node.config.materialized != "incremental":
-        return frozenset()
-    filters = re.findall(r"is_incremental\(\)(.*?)endif", node.raw_code, re.DOTALL)
-    text = " ".join([*filters, str(node.config.unique_key), str(node.config.event_time)])
-    return frozenset(re.findall(r"\w+", text.lower()))
+    config = node.config
+    texts = re.findall(r"is_incremental\(\)(.*?)endif", node.raw_code, re.DOTALL)
+    texts += [hook.get("sql", "") for hook in (*(config.pre_hook or ()), *(config.post_hook or ()))]
+    texts += [
+        str(k) for k in (config.unique_key, config.event_time, config.incremental_predicates) if k
+    ]
+    return frozenset(re.findall(r"\w+", " ".join(texts).lower()))

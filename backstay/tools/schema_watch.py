@@ -6,16 +6,17 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from backstay.checks.declared import starting_baseline
-from backstay.checks.drift import Comparison, Pair, compare
+from backstay.checks.drift import Pair, compare
 from backstay.checks.reach import with_reach
 from backstay.checks.suppress import apply_suppressions
 from backstay.domain.case import BACKSTAY
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
+from backstay.domain.finding import Scan, Unchecked
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
+from backstay.tools.audited_findings import audited
+from backstay.tools.dbt_project import manifest_stamp, removed_views, selected_columns
 from backstay.tools.dbt_runs import awaited_views
-from backstay.tools.postgres import audit
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
 from backstay.tools.postgres.source import Source
 from backstay.tools.store import Store
@@ -48,7 +49,8 @@ class RepeatedScans:
         if source.name in self._clean:
             with suppress(UnavailableError):
                 today = datetime.now(UTC).date()
-                state = read_digest(source), self._store.generation(), source, protection, today
+                catalog = read_digest(source), manifest_stamp(source)
+                state = catalog, self._store.generation(), source, protection, today
             earlier, scan = self._clean[source.name]
             if state and state == earlier:
                 return scan
@@ -76,12 +78,13 @@ def inspect_source(
         # One that has kept its shape may have absorbed the drift of a table that it is built from.
         built = {n for n, t in protected.items() if t.is_derived and moved.keys() & t.fed_by}
         as_pinned.clear()
-        as_pinned.update(built - moved.keys())
+        as_pinned.update((built | selected.changed) - moved.keys())
         moved.update({each.name: each for each in sightings if each.name in as_pinned})
         return [sighting.oid for sighting in moved.values() if sighting]
 
     oids = [marker.oid for marker in markers.values() if marker.oid]
     try:
+        selected = selected_columns(source, store, protected)
         snapshot = read_snapshot(source, Wanted(watched, oids), to_describe)
     except UnavailableError as error:
         return _nothing_checked(source, watched, error)
@@ -90,6 +93,8 @@ def inspect_source(
     pairs, reasons = {}, {}
     for name, sighting in moved.items():
         live = snapshot.relations.get(sighting.oid) if sighting else None
+        if live and name in selected.columns and not live.view:
+            live = replace(live, selected=selected.columns[name])
         table = protected.get(name)
         if sighting and not live:
             reasons[name] = snapshot.unreadable[sighting.oid]
@@ -101,6 +106,8 @@ def inspect_source(
             pairs[name] = Pair(None, live, table)
         elif table:
             pairs[name] = Pair(starting_baseline(name, table.declared, live), live, table)
+    for name in removed_views(source, store, pairs):
+        del pairs[name]
     try:
         rebuilding = awaited_views(source, store, pairs, is_patient=is_patient)
     except UnavailableError as error:
@@ -110,6 +117,7 @@ def inspect_source(
         reasons[name] = _REBUILDING
     _hold_back(pairs, reasons, rebuilding)
     reasons = {name: reason for name, reason in reasons.items() if name not in as_pinned}
+    reasons = selected.unchecked | reasons
 
     comparison = compare(pairs, source.expects_swaps)
     for name, pair in pairs.items():
@@ -128,7 +136,7 @@ def inspect_source(
     ]
     _store(source, store, pins, pinned.keys(), markers, protected)
 
-    findings = _confirm_rewrites(source, comparison)
+    findings = audited(source, comparison, pairs)
     findings = [with_reach(replace(f, source=source.name), protection) for f in findings]
     findings.sort(key=lambda finding: (-finding.severity.rank, finding.table))
     scan = Scan(
@@ -217,26 +225,3 @@ def _store(
     views = [pin for pin in new if protected[pin.name].is_view]
     store.baselines.start(source.name, tables, actor=BACKSTAY, reason="started from discovery")
     store.baselines.start(source.name, views, actor=BACKSTAY, reason="first seen on a lineage path")
-
-
-def _confirm_rewrites(source: Source, comparison: Comparison) -> list[Finding]:
-    writers = {
-        finding: column.rewritten_by
-        for finding in comparison.findings
-        if finding.kind is Kind.COLUMN_REWRITTEN
-        and (column := comparison.anchored[finding.table].column(finding.column or ""))
-        and column.rewritten_by
-    }
-    if not writers:
-        return comparison.findings
-    try:
-        with source.reading() as connection:
-            confirmed = audit.confirmed_rewrites(connection, writers.values())
-    except UnavailableError:
-        return comparison.findings  # They stay suspected.
-    return [
-        replace(finding, severity=Severity.HIGH, note="confirmed by the audit trail")
-        if writers.get(finding) in confirmed
-        else finding
-        for finding in comparison.findings
-    ]

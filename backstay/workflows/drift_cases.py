@@ -23,6 +23,7 @@ def reconcile(
     protection: ProtectionMap | None,
     started: datetime,
     patience: timedelta = timedelta(0),
+    built_during_drift: Mapping[str, tuple[Rebuild, ...] | None] | None = None,
 ) -> list[Case]:
     """Gives the cases that this scan, begun at `started`, resolved.
 
@@ -46,9 +47,11 @@ def reconcile(
             is_young = patience and earlier.last_move.at > started - patience
             if (source, table) not in found.checked or (is_young and earlier.status.awaits_agents):
                 continue
-            if earlier.status.is_open and _effects_on(earlier) & unchecked:
+            built = (built_during_drift or {}).get(earlier.id, None if earlier.drifted_in else ())
+            if earlier.status.is_open and (built is None or _effects_on(earlier) & unchecked):
                 continue  # It is not known yet whether what was built from the table is right.
-            if protection and (stale := _still_wrong(earlier, protection, by_table, current)):
+            stale = protection and _still_wrong(earlier, protection, by_table, current, built or ())
+            if stale:
                 case = earlier.awaiting(stale)
             else:
                 case = _without_drift(earlier, found.suppressed_on(table))
@@ -93,8 +96,9 @@ def _still_wrong(
     protection: ProtectionMap,
     by_table: dict[TableName, list[Finding]],
     current: Mapping[TableName, Case],
+    with_wrong_rows: tuple[Rebuild, ...],
 ) -> tuple[Rebuild, ...]:
-    """The tables and views downstream that have kept the drift which the case's table had.
+    """The tables and views downstream that have kept the drift, or rows from that time.
 
     A derived table's findings are taken out of `by_table`, since this case answers for them. A
     view keeps its own, so that it can be given a plan.
@@ -120,7 +124,9 @@ def _still_wrong(
             followers |= {table.name, *(e.table for finding in kept for e in finding.effects)}
             if not table.is_view and table.name not in current:
                 by_table[table.name] = [f for f in by_table[table.name] if f not in kept]
-        if table.name in followers:
+        if own := [each for each in with_wrong_rows if each.table == table.name]:
+            rebuilds += own
+        elif table.name in followers:
             rebuilds.append(Rebuild(table.name, table.dbt.name if table.dbt else None))
     return tuple(rebuilds)
 

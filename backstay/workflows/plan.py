@@ -79,7 +79,9 @@ def record(store: Store, case: Case, plan: Plan, thread: str | None = None) -> R
         ):
             repair = replace(repair, stage=Stage.PROPOSED)
         store.repairs.save(repair)
-        if any(hazard.kind is HazardKind.DATA_NOT_RECOVERABLE for hazard in plan.hazards):
+        # What dbt builds, it can build again.
+        is_rebuilt = case.dataset and case.dataset.dbt
+        if not is_rebuilt and any(h.kind is HazardKind.DATA_NOT_RECOVERABLE for h in plan.hazards):
             store.cases.update(case.id, lambda now: replace(now, data_lost=True))
         return repair
 

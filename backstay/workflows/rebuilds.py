@@ -1,15 +1,17 @@
-"""Keep a case about bad rows open until the tables that were built from them are rebuilt."""
+"""Keep a case open until the tables that were built from its wrong values are rebuilt."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from backstay.domain.case import BACKSTAY, Case, Check, Rebuild, Status
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Kind
+from backstay.domain.finding import Kind, Scan, Severity
 from backstay.domain.protection import ProtectedTable
+from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Source
-from backstay.tools.postgres.storage import read_storage
+from backstay.tools.postgres.storage import last_change, read_storage, was_written_between
 from backstay.workflows import data_cases
 from backstay.workflows.workspace import Workspace
 
@@ -25,23 +27,90 @@ _BAD_ROWS = {
     Kind.UNIQUENESS,
     Kind.CONSISTENCY,
 }
+_WRONG_VALUES = {
+    Kind.TYPE_CHANGED,
+    Kind.COLUMN_DROPPED,
+    Kind.COLUMN_RENAMED,
+    Kind.COLUMN_REPLACED,
+    Kind.COLUMN_REWRITTEN,
+    Kind.GENERATION_CHANGED,
+    Kind.VIEW_CHANGED,
+}
+
+
+def note_drift(workspace: Workspace, source: Source, found: Scan) -> None:
+    """Remember when each case's drift began. Its repair erases that from the catalog."""
+    store = workspace.store
+    harmful = {
+        f.table
+        for f in found.findings
+        if f.kind in _WRONG_VALUES and f.severity is not Severity.LOW
+    }
+    for case in store.cases.current(source.name).values() if harmful else ():
+        if (
+            case.table in harmful
+            and not case.drifted_in
+            and _between_it_and_its_models(workspace, case)
+        ):
+            with suppress(UnavailableError):  # The next scan tries again.
+                began = last_change(source, case.table)
+                store.cases.update(case.id, partial(replace, drifted_in=began))
+
+
+def built_during_drift(
+    workspace: Workspace, source: Source, found: Scan
+) -> dict[str, tuple[Rebuild, ...] | None]:
+    """For each case whose drift has ended: the tables that hold rows from that time.
+
+    An incremental model keeps its column's type, so its schema shows nothing. None if unknown.
+    """
+    drifted = {finding.table for finding in found.all_findings}
+    waiting: dict[str, tuple[Rebuild, ...] | None] = {}
+    for case in workspace.store.cases.current(source.name).values():
+        if case.drifted_in and case.status.is_open and case.table not in drifted:
+            waiting[case.id] = None
+            with suppress(UnavailableError):
+                waiting[case.id] = tuple(
+                    _not_rebuilt(workspace, source, case)
+                    if case.rebuilds
+                    else _written_during_drift(workspace, source, case, case.drifted_in)
+                )
+    return waiting
+
+
+def _written_during_drift(
+    workspace: Workspace, source: Source, case: Case, began: str
+) -> Iterator[Rebuild]:
+    tables, ended = _between_it_and_its_models(workspace, case), last_change(source, case.table)
+    storage, wrong = read_storage(source, tables), set[TableName]()
+    for table in tables if ended else ():
+        if wrong.intersection(table.fed_by) or (
+            table.name in storage and was_written_between(source, table.name, began, ended or "")
+        ):
+            wrong.add(table.name)
+    return _as_rebuilds((table for table in tables if table.name in wrong), storage)
+
+
+def _as_rebuilds(
+    tables: Iterable[ProtectedTable], storage: dict[TableName, int]
+) -> Iterator[Rebuild]:
+    for table in (each for each in tables if each.name in storage):
+        yield Rebuild(table.name, table.dbt.name if table.dbt else None, storage[table.name])
 
 
 def resolve_or_await(workspace: Workspace, case: Case, reason: str) -> None:
-    """For a case whose own table has just been found right."""
+    """For a case about rows whose own table has just been found right."""
     if case.rebuilds:
         return
     rebuilds: tuple[Rebuild, ...] = ()
-    if tables := _between_it_and_its_models(workspace, case):
+    had_bad_rows = case.quarantines or any(finding.kind in _BAD_ROWS for finding in case.findings)
+    if had_bad_rows and (tables := _between_it_and_its_models(workspace, case)):
         try:
-            storage = read_storage(workspace.one_source(case.source), tables)
+            rebuilds = tuple(
+                _as_rebuilds(tables, read_storage(workspace.one_source(case.source), tables))
+            )
         except UnavailableError:
             return  # The next check tries again.
-        rebuilds = tuple(
-            Rebuild(table.name, table.dbt.name if table.dbt else None, storage[table.name])
-            for table in tables
-            if table.name in storage
-        )
     if rebuilds:
         workspace.store.cases.save(case.awaiting(rebuilds))
     else:
@@ -49,7 +118,7 @@ def resolve_or_await(workspace: Workspace, case: Case, reason: str) -> None:
 
 
 def follow_rebuilds(workspace: Workspace, source: Source) -> list[Case]:
-    """Gives the cases that it resolved. A scan judges those about drift by the schemas."""
+    """Gives the cases that it resolved. Those about drift are left to `reconcile`."""
     store, resolved = workspace.store, []
     for case in store.cases.with_status([Status.ESCALATED]):
         if case.rebuilds and case.source == source.name and case.check is not Check.SCHEMA:
@@ -69,8 +138,7 @@ def follow_rebuilds(workspace: Workspace, source: Source) -> list[Case]:
 
 def _between_it_and_its_models(workspace: Workspace, case: Case) -> list[ProtectedTable]:
     protection, models = workspace.store.protection_map(), {model.urn for model in case.affected}
-    had_bad_rows = case.quarantines or any(finding.kind in _BAD_ROWS for finding in case.findings)
-    if not (protection and case.status.is_open and had_bad_rows):
+    if not (protection and case.status.is_open):
         return []
     tables = protection.downstream(case.source, case.table)
     return [table for table in tables if any(route.model in models for route in table.routes)]
@@ -81,7 +149,7 @@ def _not_rebuilt(workspace: Workspace, source: Source, case: Case) -> Iterator[R
     protection = workspace.store.protection_map()
     if protection is None:
         return
-    waiting = {each.table: each for each in case.rebuilds}
+    waiting = {each.table: each for each in case.rebuilds if each.storage}
     tables = [t for t in protection.downstream(case.source, case.table) if t.name in waiting]
     storage = read_storage(source, tables)
     blocked = set()

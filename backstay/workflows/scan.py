@@ -10,7 +10,7 @@ from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, is_address
 from backstay.workflows.drift_cases import reconcile
-from backstay.workflows.rebuilds import follow_rebuilds
+from backstay.workflows.rebuilds import built_during_drift, follow_rebuilds, note_drift
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -108,8 +108,10 @@ def check_source(
         settle_plans(workspace, source)
     started = datetime.now(UTC)
     found = workspace.scans.scan(source, protection, is_patient=bool(patience))
-    resolved = reconcile(workspace.store, source.name, found, protection, started, patience)
+    built = built_during_drift(workspace, source, found) if protection else {}
+    resolved = reconcile(workspace.store, source.name, found, protection, started, patience, built)
     if protection:
+        note_drift(workspace, source, found)
         resolved += follow_rebuilds(workspace, source)
     return ScanReport(found, resolved=tuple(resolved))
 

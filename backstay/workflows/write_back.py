@@ -108,7 +108,7 @@ def _incident(workspace: Workspace, catalog: Catalog, case: Case, on_models: boo
     where = f"on the dataset {short_name(case.dataset.urn)}"
     if case.affected and on_models:
         where += f" and on {', '.join(model.name for model in case.affected)}"
-    elif case.affected:
+    elif case.affected and workspace.has_datahub:
         where += " only, since this DataHub does not show incidents on ML models"
     edited = "" if state is content.state else " A person set that state, and Backstay left it."
     return f"Incident {urn} reads back as {state}, {where}.{edited}"

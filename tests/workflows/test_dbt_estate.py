@@ -134,6 +134,51 @@ def test_routine_runs_are_silent_and_an_edit_of_a_feature_is_not(airline, cli):
     assert "flight_features (models/marts/flight_features.sql)" in hazard["message"]
 
 
+def test_an_incremental_model_cannot_hide_a_change_behind_its_old_table(airline, cli):
+    columns = "id, time_hour, origin, tailnum, dep_delay::int, distance as km, arr_delay, temp"
+    airline.edit("fct_flights", "select *", f"select {columns}")
+    airline.edit("fct_flights", "unique_key", "on_schema_change='append_new_columns', unique_key")
+    airline.run()
+    assert found(cli) == [
+        ("type_changed", "fct_flights", "dep_delay", "critical"),
+        ("column_dropped", "fct_flights", "distance", "critical"),
+        ("column_added", "fct_flights", "km", "low"),
+    ]
+    (plan,) = cli.json("plan")["plans"]
+    assert plan["status"] == "manual" and "models/marts/fct_flights.sql" in " ".join(plan["steps"])
+    assert len(cli.json("accept", "fct_flights", "--reason", "Meant.")["accepted"]) == 3
+    assert found(cli) == []
+    airline.manifest.unlink()
+    assert [each["table"] for each in cli.json("scan", code=3)["unchecked"]] == ["fct_flights"]
+
+
+def test_dbts_own_housekeeping_is_no_alarm(airline, database, cli):
+    limit = "drop view analytics.stg_flights cascade; alter table raw.flights alter origin type {}"
+    database.run(limit.format("varchar(3)"))
+    airline.edit(
+        "flight_features",
+        "'table'",
+        "'table', post_hook='delete from {{ this }} where tailnum is null'",
+    )
+    airline.run("--full-refresh")
+    cli.json("pin", "--source", "shop", code=0)
+    tables = {table["table"]: table for table in cli.json("discover")["tables"]}
+    assert "tailnum" in tables["flights"]["routes"][0]["needs"]
+
+    # dbt widens an incremental model's column by replacing it.
+    assert found(cli) == []
+    database.run(limit.format("varchar(9)"))
+    airline.run()
+    assert found(cli) == [("type_changed", "flights", "origin", "low")]
+    cli.json("accept", "raw.flights", "--reason", "Meant.", code=0)
+
+    model = airline.folder / "models/staging/int_flights.sql"
+    model.rename(model.with_stem("int_joined"))
+    airline.edit("fct_flights", "int_flights", "int_joined")
+    airline.run()
+    assert found(cli) == []
+
+
 def test_an_edit_of_a_view_is_judged_by_its_columns(airline, cli):
     airline.edit("stg_weather", "temp from", "temp, humid from")
     airline.run()

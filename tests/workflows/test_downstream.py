@@ -1,6 +1,7 @@
 """What drift does on its way to a model, with lineage from DataHub and no dbt."""
 
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 
@@ -56,6 +57,55 @@ def test_a_new_type_is_absorbed_only_where_the_old_values_come_back(
     database.run(f"drop view v; alter table t alter amount type {new_type}")
     database.run(f"create view v as select {after}")
     assert found(cli)[0] == ("type_changed", "t", severity)
+
+
+@pytest.mark.parametrize(("using", "severity"), [("amount::text", "low"), ("amount * 100", "high")])
+def test_a_cast_back_does_not_absorb_values_that_were_computed_anew(
+    using, severity, raw, hub, database, cli
+):
+    database.run("create view v as select amount from t")
+    hub.model("fraud", [hub.view("public.v", [raw])])
+    cli.json("audit", "install", "--source", database.url(), "--reader", "monitor", code=0)
+    assert found(cli) == []
+    migration = f"""drop view v; alter table t alter amount type text using {using};
+        create view v as select amount::float8 from t;"""
+    Path("change.sql").write_text(migration)
+    predicted = cli.json("check-migration", "change.sql", "--source", database.url())["findings"]
+    database.send(migration)
+    assert found(cli) == [("type_changed", "t", severity)]
+    assert [finding["severity"] for finding in predicted] == [severity]
+
+
+@pytest.mark.parametrize("new_type", ["bigint", "float8"])
+def test_a_rename_is_not_absorbed_if_another_column_takes_the_name(
+    new_type, raw, hub, database, cli
+):
+    view = "drop view if exists v; create view v as select amount from t"
+    database.run(view)
+    hub.model("fraud", [hub.view("public.v", [raw])])
+    assert found(cli) == []
+    database.run(f"alter table t rename amount to old; alter table t add amount {new_type}")
+    assert found(cli)[0] == ("column_renamed", "t", "high")
+    database.run(view)
+    assert found(cli)[0] == ("column_renamed", "t", "high")
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_a_case_waits_for_a_mart_only_if_it_was_loaded_during_the_drift(
+    is_loaded, raw, hub, database, cli
+):
+    database.run(f"{BUILD.format('*')}; grant select on mart to monitor")
+    hub.model("fraud", [hub.table("public.mart", COLUMNS, upstreams=[raw])])
+    assert found(cli) == []
+    database.run("alter table t alter amount type bigint using amount * 100")
+    assert len(found(cli)) == 1
+    database.run(f"insert into mart select * from t where {is_loaded}")
+    database.run("alter table t alter amount type float8 using amount / 100.0")
+    database.run("insert into mart table t")
+    assert found(cli) == found(cli) == []
+    assert statuses(cli) == [("t", "escalated" if is_loaded else "resolved")]
+    database.run("truncate mart; insert into mart table t")
+    assert (found(cli), statuses(cli)) == ([], [("t", "resolved")])
 
 
 def test_a_rename_is_absorbed_by_a_table_only_once_that_is_rebuilt(raw, hub, database, cli):

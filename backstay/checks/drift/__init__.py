@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from backstay.checks.drift.constraints import referenced_columns
-from backstay.checks.drift.derived import explained, is_routine_swap
+from backstay.checks.drift.derived import explained, is_routine_swap, selection_changes
 from backstay.checks.drift.ripples import Ripple, ripples_of
 from backstay.checks.drift.tables import compare_table, with_known_dependents
 from backstay.checks.drift.view_edits import shape_changes
@@ -76,7 +76,11 @@ def compare(
             )
         else:
             findings = _table_findings(pair, pinned_tables, swaps_expected(name), result)
-            judged = Judged(findings, ripples=ripples_of(findings, pinned, live))
+            ripples_here = ripples_of(findings, pinned, live)
+            if live and (in_sql := list(selection_changes(pinned, live, findings))):
+                findings += in_sql
+                result.anchored[name] = replace(result.anchored[name], selected=pinned.selected)
+            judged = Judged(findings, ripples=ripples_here)
             if live and pair.is_built:
                 sources = {table: pairs[table].live for table in pair.inputs if table in pairs}
                 judged = explained(judged, pinned, live, pair.table, upstream, severities, sources)
@@ -123,6 +127,10 @@ def _table_findings(
         # Every value has been computed afresh, whatever happened to the old ones.
         fresh = (replace(each, replaced=False, rewritten_by=None) for each in pinned.columns)
         pinned = replace(pinned, columns=tuple(fresh))
+    if pair.table and pair.table.dbt:
+        # dbt changes an incremental model's column by adding a new one and dropping the old.
+        by_name = (replace(each, number=None, written_by=None) for each in pinned.columns)
+        pinned = replace(pinned, columns=tuple(by_name))
     findings, result.anchored[pinned.name] = compare_table(
         pinned, live, pinned_tables=pinned_tables, swaps_expected=swaps_expected or pair.is_built
     )

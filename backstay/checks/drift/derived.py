@@ -1,9 +1,10 @@
 """Drift in a table that is built from other tables, and whether drift upstream explains it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from backstay.checks.drift.ripples import Ripple
+from backstay.checks.drift.view_edits import shape_changes
 from backstay.checks.drift.views import Judged
 from backstay.domain.finding import Effect, Finding, Kind, Severity
 from backstay.domain.protection import ProtectedTable
@@ -13,7 +14,6 @@ _RETYPES = {Kind.TYPE_CHANGED, Kind.COLUMN_REPLACED}
 # For each kind of drift in a derived table: the kinds upstream that can cause it.
 _CAUSES = {
     Kind.TYPE_CHANGED: _RETYPES,
-    # An incremental model that follows a new type does so by replacing its column.
     Kind.COLUMN_REPLACED: _RETYPES,
     Kind.COLLATION_CHANGED: {Kind.COLLATION_CHANGED},
     Kind.ENUM_CHANGED: {Kind.ENUM_CHANGED},
@@ -31,6 +31,20 @@ def is_routine_swap(
     is_bare = not pinned.constraints and not any(column.default for column in pinned.columns)
     changes = [(finding.kind, finding.severity) for finding in findings]
     return is_feature_table and is_bare and changes == [(Kind.TABLE_REPLACED, Severity.LOW)]
+
+
+def selection_changes(
+    pinned: Relation, live: Relation, found: Sequence[Finding]
+) -> Iterator[Finding]:
+    """An incremental table keeps its columns when its model's SQL changes, and hides the change."""
+    if pinned.selected is None or live.selected is None:
+        return
+    before, after = (replace(side, columns=side.selected or ()) for side in (pinned, live))
+    reported = {finding.column for finding in found}
+    for finding in shape_changes(before, after):
+        if finding.kind is not Kind.COLUMN_ADDED and finding.column not in reported:
+            note = "this is in the SQL of its dbt model, while the table keeps the old column"
+            yield replace(finding, note=note, is_in_sql=True)
 
 
 def explained(
@@ -68,6 +82,7 @@ def explained(
         effects += [
             (ripple.finding, Effect(pinned.name, "rebuilt", absorbs=True))
             for ripple in upstream
+            if not ripple.is_name_taken
             if _is_built_since(live, sources.get(ripple.table), ripple.renamed_to)
         ]
     return Judged(findings, effects, ripples)

@@ -33,6 +33,8 @@ class Ripple:
     labels: tuple[tuple[str, str], ...] = ()
     # The column's old type, if a cast to it gives every old value back.
     restorable_as: str | None = None
+    # Another column has taken the old name, so SQL that still uses it reads other values.
+    is_name_taken: bool = False
 
 
 def ripples_of(
@@ -50,11 +52,9 @@ def ripples_of(
         old_type = (
             old.type if is_retyped and old and _keeps_values(old.type, finding.after) else None
         )
-        ripples.append(
-            Ripple(
-                finding.id, pinned.name, finding.kind, finding.column, renamed_to, labels, old_type
-            )
-        )
+        is_name_taken = bool(renamed_to and new)
+        change = finding.kind, finding.column, renamed_to, labels, old_type, is_name_taken
+        ripples.append(Ripple(finding.id, pinned.name, *change))
     return ripples
 
 

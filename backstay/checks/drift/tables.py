@@ -71,7 +71,9 @@ def compare_table(
 
 
 def with_known_dependents(live: Relation, pinned: Relation) -> Relation:
-    """A lock may have kept the live ones from being read."""
+    """A lock may have kept the live ones from being read. The same goes for dbt's SQL."""
+    if live.selected is None and not live.view:
+        live = replace(live, selected=pinned.selected)
     return replace(live, dependents=pinned.dependents) if live.dependents is None else live
 
 

@@ -10,10 +10,9 @@ from backstay.checks.drift.view_edits import lineage_of, shape_changes, view_edi
 from backstay.checks.query_lineage import type_key
 from backstay.checks.sql_tree import parse_expression
 from backstay.checks.type_names import is_type_name
-from backstay.domain.finding import Effect, Finding, Kind, Severity
+from backstay.domain.finding import DROPPED, Effect, Finding, Kind, Severity
 from backstay.domain.schema import Relation, TableName
 
-DROPPED = "dropped"
 VIEW_DROPPED = f"view {DROPPED}"
 VIEW_FOLLOWS = "view follows"
 
@@ -86,6 +85,8 @@ def compare_view(
         for ripple in passed_on(pinned, live, frozenset(causes))
         if ripple.column is None or ripple.column not in own
     ]
+    taken = {ripple.finding for ripple in felt if ripple.is_name_taken}
+    ripples = [replace(ripple, is_name_taken=ripple.finding in taken) for ripple in ripples]
     ripples += ripples_of(findings, pinned, live)
     if findings and pinned.oid != live.oid:
         worst = max(findings, key=lambda finding: finding.severity.rank)
@@ -106,7 +107,7 @@ def _absorbed(
 
     def stops(ripple: Ripple) -> bool:
         if ripple.kind is Kind.COLUMN_RENAMED:
-            return all(column.name in now for column in pinned.columns)
+            return not ripple.is_name_taken and all(each.name in now for each in pinned.columns)
         if ripple.kind is not Kind.TYPE_CHANGED:
             return False
         old_type = ripple.restorable_as

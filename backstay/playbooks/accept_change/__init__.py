@@ -12,7 +12,8 @@ def remedy(situation: Situation, *, new_columns: bool) -> Remedy:
         for finding in situation.findings
         if finding.severity is Severity.LOW and (finding.kind is Kind.COLUMN_ADDED) == new_columns
     ]
-    harmless = [f for f in harmless if f not in situation.to_reverse(Kind.VIEW_CHANGED)]
+    reversed_too = situation.to_reverse(Kind.VIEW_CHANGED)
+    harmless = [f for f in harmless if f not in reversed_too]
     listed = ", ".join(finding.headline.removeprefix(f"{finding.table}.") for finding in harmless)
     return Remedy(harmless, [f"accept into the baseline ({listed})"], accepts=True)
 

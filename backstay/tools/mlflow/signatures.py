@@ -1,7 +1,5 @@
 """A model's input columns, from its MLmodel file. The model itself is never fetched."""
 
-# Much of MLflow has no annotations.
-
 import json
 import re
 import tempfile

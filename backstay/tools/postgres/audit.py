@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
 
 import psycopg
 from psycopg import sql
 
+from backstay.checks.retypes import retypes
+from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.evidence import DdlEvent
 from backstay.domain.schema import TableName
@@ -118,6 +121,23 @@ def confirmed_rewrites(connection: Connection, transactions: Collection[str]) ->
         [list(transactions)],
     )
     return {transaction for (transaction,) in rows}
+
+
+def computed_columns(connection: Connection, transaction: str, table: TableName) -> set[str]:
+    """Those of the table to which this transaction gave a new type by more than a cast."""
+    if state(connection) is not AuditState.READY:
+        return set()
+    messages = connection.execute(
+        "SELECT DISTINCT statement FROM backstay_audit.ddl_log "
+        "WHERE (schema_name, object_name, transaction) = (%s, %s, %s)",
+        [table.schema, table.name, transaction],
+    )
+    found = set()
+    for text in (text for (message,) in messages for text in _STATEMENT.findall(message or "")):
+        with suppress(SqlSyntaxError):  # The log may have cut it short.
+            for ((kind, fields),) in (statement.items() for statement in parse(text)):
+                found |= {name for name, is_cast in retypes(kind, fields).items() if not is_cast}
+    return found
 
 
 def _about(table: TableName, messages: list[str | None]) -> tuple[str, ...]:

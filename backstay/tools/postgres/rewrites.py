@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from backstay.checks.drift import Pair
-from backstay.checks.sql_tree import Node, column_name, names
+from backstay.checks.retypes import retypes
 from backstay.checks.statements import Statement, quoted
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import TableName
@@ -33,7 +33,7 @@ class Rewrites:
         self, statement: Statement, findings: list[Finding], pairs: Mapping[TableName, Pair]
     ) -> list[Finding]:
         """The findings after a statement, with each rewrite so far as a high one."""
-        for name, is_cast in _retypes(statement).items():
+        for name, is_cast in retypes(statement.kind, statement.fields).items():
             table = quoted(statement.fields["relation"])
             for oid, number, writer in self._connection.execute(_WRITER, [table, name]):
                 # A cast back to the first type may have lost something on the way.
@@ -46,6 +46,7 @@ class Rewrites:
             writers = (c.written_by for c in (live.columns if live else ()) if c.number == key[1])
             self._computed |= {(key, writer) for writer in writers if writer} - self._only_cast
         standing = {key for key, writer in self._computed if self._stands(writer)}
+        findings = [f.unabsorbed() if _key(f, pairs) in standing else f for f in findings]
         standing -= {
             _key(finding, pairs)
             for finding in findings
@@ -74,23 +75,3 @@ def _key(finding: Finding, pairs: Mapping[TableName, Pair]) -> Key:
     assert pinned
     column = pinned.column(finding.column or "")
     return pinned.oid, column.number if column else None
-
-
-def _retypes(statement: Statement) -> dict[str, bool]:
-    """Each column whose type it sets, and whether that is by a mere cast."""
-    commands = statement.fields.get("cmds", ()) if statement.kind == "alter_table_stmt" else ()
-    return {
-        command["name"]: _is_cast(command["def"]["column_def"].get("raw_default"), command["name"])
-        for command in (each["alter_table_cmd"] for each in commands)
-        if command["subtype"] == "AT_AlterColumnType"
-    }
-
-
-def _is_cast(using: Node | None, column: str) -> bool:
-    using = using and using.get("type_cast", {}).get("arg", using)
-    # On the way, only text keeps every value: `a::int::float8` rounds.
-    if using and (inner := using.get("type_cast")):
-        kind = inner["type_name"]
-        is_text = names(kind["names"])[-1] in ("text", "varchar") and "typmods" not in kind
-        using = inner["arg"] if is_text else using
-    return using is None or column_name(using) == column

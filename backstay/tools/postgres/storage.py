@@ -1,7 +1,11 @@
-"""In which order tables were last built from scratch, read from the catalog alone."""
+"""When tables were changed, written to and built from scratch, by PostgreSQL's own counters."""
 
 from collections.abc import Sequence
 
+import psycopg
+from psycopg import sql
+
+from backstay.checks.sql_names import identifier
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Source
@@ -13,6 +17,36 @@ JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'm')
   AND (n.nspname::text, c.relname::text) IN (SELECT * FROM unnest(%s::text[], %s::text[]))
 """
+_LAST_CHANGE = """
+WITH relation AS (SELECT to_regclass(format('%%I.%%I', %s::text, %s::text)) AS oid)
+SELECT written::text
+FROM (SELECT a.xmin FROM pg_attribute a, relation r WHERE a.attrelid = r.oid AND a.attnum > 0
+      UNION ALL
+      SELECT w.xmin FROM pg_rewrite w, relation r WHERE w.ev_class = r.oid) AS part (written)
+ORDER BY age(written) LIMIT 1
+"""
+_WRITTEN_BETWEEN = """
+SELECT EXISTS (SELECT FROM {} WHERE age(xmin) <= age({}::xid) AND age(xmin) > age({}::xid))
+"""
+
+
+def last_change(source: Source, table: TableName) -> str | None:
+    """The transaction that last changed its columns or its definition."""
+    with source.reading() as connection:
+        row = connection.execute(_LAST_CHANGE, [table.schema, table.name]).fetchone()
+    return row[0] if row else None
+
+
+def was_written_between(source: Source, table: TableName, first: str, last: str) -> bool:
+    """Whether it holds a row from between two transactions. True if the role may not look."""
+    with source.reading() as connection:
+        try:
+            with connection.transaction():
+                query = sql.SQL(_WRITTEN_BETWEEN).format(identifier(table), first, last)
+                ((found,),) = connection.execute(query)
+        except (psycopg.errors.InsufficientPrivilege, psycopg.errors.QueryCanceled):
+            return True
+    return bool(found)
 
 
 def read_storage(source: Source, tables: Sequence[ProtectedTable]) -> dict[TableName, int]:
