@@ -8,7 +8,7 @@ from backstay.checks.drift import Pair, compare
 from backstay.checks.sql_safety import validate
 from backstay.checks.sql_tree import parse, walk
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Finding
+from backstay.domain.finding import Finding, Kind
 from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.schema import Relation, TableName
 from backstay.domain.scope import Violation
@@ -123,7 +123,9 @@ def _is_like(live: Relation | None, copy: Relation | None) -> bool:
 
 
 def _drift(pinned: Relation, copy: Relation | None) -> list[Finding]:
-    return compare({pinned.name: Pair(pinned, copy)}).findings
+    found = compare({pinned.name: Pair(pinned, copy)}).findings
+    # An unedited view has the types of its tables, whose drift has a plan of its own.
+    return [f for f in found if f.diff or not (pinned.view and f.kind is Kind.TYPE_CHANGED)]
 
 
 def _is_of_recreated(finding: Finding, pinned: Relation, plan: Plan) -> bool:

@@ -158,7 +158,7 @@ def test_hostile_names_and_model_output_stay_text(shop, hub, model, database, cl
     model.answers["Reviewer"] = [approve(hostile)]
     page = visit()
     press(page, "Rediscover")
-    expect(page.locator(".outcome")).to_have_text("Found 2 production models in DataHub.")
+    expect(page.locator(".outcome")).to_have_text("Found 2 production models.")
     database.run(f'alter table orders add "0{hostile}" text')
     case = cli.respond()["id"]
     for path in ("", f"case?id={case}", f"live?id={case}", f"case?id={hostile}"):

@@ -2,7 +2,8 @@ import pytest
 
 from backstay.domain.errors import RefusedError
 from backstay.tools.datahub import gms, producers
-from backstay.tools.datahub.lineage import read_lineage
+from backstay.tools.datahub.lineage import LineageReader
+from backstay.tools.datahub.names import TableNames
 from tests.support.hub import edges, plain_hub
 
 servers = pytest.mark.parametrize("hub", ["server"], indirect=True)
@@ -40,7 +41,9 @@ def add_job(hub, name, reads, **outputs):
 
 def upstream(hub):
     with hub.catalog() as catalog:
-        return set(read_lineage(catalog, [hub.fraud]).walk(hub.fraud))
+        reader = LineageReader(catalog, TableNames(catalog), lambda urn: ())
+        reader.read_from([hub.fraud])
+        return set(reader.lineage.walk(hub.fraud))
 
 
 def test_a_long_history_hides_no_other_producer(hub):
