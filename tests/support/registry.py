@@ -46,7 +46,7 @@ class MlflowRegistry:
         """Trains and logs a model. Gives its version, as a string. The label comes last in rows."""
         if rows is None:
             rows = pd.DataFrame(dict.fromkeys(columns, (0.0, 1.0, 2.0, 3.0))).assign(y=[0, 0, 1, 1])
-        rows, labels = rows[columns], rows.iloc[:, -1]
+        rows, labels = rows[list(columns)], rows.iloc[:, -1]
         mlflow.set_tracking_uri(self.uri)
         try:
             with mlflow.start_run(experiment_id=self.experiment):
