@@ -69,6 +69,14 @@ class Rebuild:
     dbt: str | None = None
     # Where its rows are wrong: it counts as rebuilt once its storage has a higher number.
     storage: int | None = None
+    # It holds history, which no rebuild could give back.
+    is_snapshot: bool = False
+
+    @classmethod
+    def of(cls, table: ProtectedTable, storage: int | None = None) -> "Rebuild":
+        if table.dbt and table.dbt.materialization == "snapshot":
+            return cls(table.name, None, storage, is_snapshot=True)
+        return cls(table.name, table.dbt.name if table.dbt else None, storage)
 
 
 @dataclass(frozen=True)
@@ -176,16 +184,21 @@ class Case:
         return f"Correct the rows or {self.about}. The case closes once a run finds the rules kept."
 
     def _what_to_rebuild(self) -> str:
-        tables = ", then ".join(str(each.table) for each in self.rebuilds)
-        text = (
-            f"{self.table} is right again, but what was built from it may not be. Rebuild {tables}"
-        )
-        if models := [f"{each.dbt}+" for each in self.rebuilds if each.dbt]:
-            text += f", with: {shlex.join(['dbt', 'run', '--full-refresh', '--select', *models])}"
-        text += ". The next scan then resolves the case."
-        if any(each.storage for each in self.rebuilds):
-            text += f" If their rows are right already, run `backstay cases resolve {self.id}`."
-        return text
+        text = f"{self.table} is right again, but what was built from it may not be."
+        if self.rebuilds[0].table == self.table:
+            text = f"The SQL of {self.table} is right again, but its rows may not be."
+        if snapshots := ", ".join(str(each.table) for each in self.rebuilds if each.is_snapshot):
+            text += f" A snapshot cannot be rebuilt, so check and correct the rows of {snapshots}."
+        if tables := [str(each.table) for each in self.rebuilds if not each.is_snapshot]:
+            models = [f"{each.dbt}+" for each in self.rebuilds if each.dbt]
+            command = shlex.join(["dbt", "run", "--full-refresh", "--select", *models])
+            text += f" Rebuild {', then '.join(tables)}{f', with: {command}' if models else ''}."
+        by_hand = f"run `backstay cases resolve {self.id}`."
+        if snapshots:
+            return f"{text} Then {by_hand}"
+        text += " The next scan then resolves the case."
+        has_rows = any(each.storage for each in self.rebuilds)
+        return f"{text} If the rows are right already, {by_hand}" if has_rows else text
 
     def awaiting(self, rebuilds: tuple[Rebuild, ...]) -> "Case":
         """People are told once, and the incident follows as the list shrinks."""

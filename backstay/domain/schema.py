@@ -151,6 +151,21 @@ class Dependent:
 
 
 @dataclass(frozen=True)
+class ModelOutput:
+    """The columns that an incremental dbt model's SQL gives. Its table may hold others."""
+
+    # Of its source. One source compiles differently for a full refresh, which is no change.
+    checksum: str
+    columns: tuple[Column, ...]
+    # A person has accepted it, so the table may follow.
+    is_accepted: bool = False
+
+    @property
+    def identity(self) -> tuple[str, ...]:
+        return self.checksum, *(column.name for column in self.columns)
+
+
+@dataclass(frozen=True)
 class Relation:
     name: TableName
     columns: tuple[Column, ...] = ()
@@ -161,8 +176,7 @@ class Relation:
     parents: tuple[TableName, ...] = ()
     view: Expression | None = None
     reads: tuple[TableName, ...] = ()
-    # For an incremental dbt model: the columns that its SQL gives. None where that is not known.
-    selected: tuple[Column, ...] | None = None
+    selected: ModelOutput | None = None
     # No part of the table's meaning. In a baseline they are as they were before any open drift,
     # or None if the drift came first.
     dependents: tuple[Dependent, ...] | None = None

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 
 from backstay.domain.errors import InputError
+from backstay.domain.finding import stable_id
 from backstay.domain.protection import DbtModel
 from backstay.domain.registry import listed
 from backstay.domain.schema import TableName
@@ -29,6 +30,8 @@ class DbtNode:
     sql: str | None = None
     # Words that may name the columns by which its hooks, or an incremental run, pick rows.
     row_keys: frozenset[str] = frozenset()
+    # Of its source, and that of the ephemeral models within it.
+    checksum: str = ""
 
 
 class _Config(BaseModel):
@@ -84,25 +87,24 @@ def read_manifest(file: Path) -> dict[TableName, DbtNode]:
     built = {k: node for k, node in manifest.nodes.items() if node.resource_type in _BUILDS_A_TABLE}
     nodes = manifest.sources | built
 
-    def inputs(node: _Node) -> list[TableName]:
+    def upstream(node: _Node) -> list[_Node]:
         """An ephemeral model is no table, but a part of those that use it."""
-        found, keys = [], list(node.depends_on.get("nodes", ()))
+        keys = [key for key in node.depends_on.get("nodes", ()) if key in nodes]
         for key in keys:
-            if key in nodes and (table := _table_of(nodes[key])):
-                found.append(table)
-            elif key in nodes:
-                keys += [k for k in nodes[key].depends_on.get("nodes", ()) if k not in keys]
-        return found
+            inner = () if _table_of(nodes[key]) else nodes[key].depends_on.get("nodes", ())
+            keys += [each for each in inner if each in nodes and each not in keys]
+        return [nodes[key] for key in keys]
 
     return {
         table: DbtNode(
             DbtModel(node.name, node.original_file_path, node.config.materialized)
             if key in built
             else None,
-            tuple(inputs(node)),
+            tuple(filter(None, map(_table_of, upstream(node)))),
             _owners(node, manifest),
             _sql(node, file.parent),
             _row_keys(node),
+            stable_id(node.raw_code, [n.raw_code for n in upstream(node) if not _table_of(n)]),
         )
         for key, node in nodes.items()
         if (table := _table_of(node))

@@ -8,7 +8,7 @@ from pathlib import Path
 from backstay.checks.drift import Pair
 from backstay.domain.errors import InputError
 from backstay.domain.protection import ProtectedTable
-from backstay.domain.schema import Column, TableName
+from backstay.domain.schema import ModelOutput, TableName
 from backstay.tools.dbt_manifest import DbtNode, read_manifest
 from backstay.tools.postgres.describe import result_columns
 from backstay.tools.postgres.source import Source
@@ -20,9 +20,7 @@ Stamp = tuple[int, int] | None
 
 @dataclass
 class Selected:
-    columns: dict[TableName, tuple[Column, ...]] = field(default_factory=dict)
-    # Those whose baselines have other columns than these.
-    changed: set[TableName] = field(default_factory=set)
+    outputs: dict[TableName, ModelOutput] = field(default_factory=dict)
     unchecked: dict[TableName, str] = field(default_factory=dict)
 
 
@@ -34,7 +32,7 @@ def manifest_stamp(source: Source) -> Stamp:
 def selected_columns(
     source: Source, store: Store, protected: Mapping[TableName, ProtectedTable]
 ) -> Selected:
-    """The columns that each incremental model's SQL gives."""
+    """The columns that each incremental model's SQL gives, where the baseline has others."""
     names = [n for n, t in protected.items() if t.dbt and t.dbt.materialization == "incremental"]
     if not (names and source.settings.dbt_manifest):
         return Selected()
@@ -42,6 +40,8 @@ def selected_columns(
         nodes = _nodes(source.settings.dbt_manifest, manifest_stamp(source))
     except InputError as error:
         return Selected(unchecked=dict.fromkeys(names, str(error)))
+    pinned = store.baselines.relations(source.name, names)
+    known = {name: each.selected.identity for name, each in pinned.items() if each.selected}
     queries = {
         name: node.sql
         for name in names
@@ -51,12 +51,11 @@ def selected_columns(
     found = Selected()
     for name, columns in result_columns(source, queries).items():
         if not isinstance(columns, str):
-            found.columns[name] = columns
+            output = ModelOutput(nodes[name].checksum, columns)
+            found.outputs |= {name: output} if output.identity != known.get(name) else {}
         # SQL that fails makes dbt fail too, and that is no silent change. But it closes no case.
         elif name in store.cases.current(source.name):
             found.unchecked[name] = f"the SQL of its dbt model does not run: {columns}"
-    pinned = store.baselines.relations(source.name, found.columns)
-    found.changed = {name for name in pinned if pinned[name].selected != found.columns[name]}
     return found
 
 

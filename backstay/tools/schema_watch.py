@@ -78,7 +78,7 @@ def inspect_source(
         # One that has kept its shape may have absorbed the drift of a table that it is built from.
         built = {n for n, t in protected.items() if t.is_derived and moved.keys() & t.fed_by}
         as_pinned.clear()
-        as_pinned.update((built | selected.changed) - moved.keys())
+        as_pinned.update((built | selected.outputs.keys()) - moved.keys())
         moved.update({each.name: each for each in sightings if each.name in as_pinned})
         return [sighting.oid for sighting in moved.values() if sighting]
 
@@ -93,8 +93,8 @@ def inspect_source(
     pairs, reasons = {}, {}
     for name, sighting in moved.items():
         live = snapshot.relations.get(sighting.oid) if sighting else None
-        if live and name in selected.columns and not live.view:
-            live = replace(live, selected=selected.columns[name])
+        if live and name in selected.outputs and not live.view:
+            live = replace(live, selected=selected.outputs[name])
         table = protected.get(name)
         if sighting and not live:
             reasons[name] = snapshot.unreadable[sighting.oid]

@@ -111,12 +111,14 @@ def acceptance_of(inspection: Inspection, name: TableName, taken: list[Finding])
     findings = [finding for finding in inspection.scan.all_findings if finding.table == name]
     pinned, live = inspection.pairs[name].pinned, inspection.pairs[name].live
     assert pinned
+    if live and live.selected and any(finding.is_in_sql for finding in taken):
+        live = replace(live, selected=replace(live.selected, is_accepted=True))
     edits = _column_edits([f for f in taken if not f.is_in_sql], findings, live) if live else []
     summaries = tuple(finding.summary for finding in taken)
     if live and len(taken) < len(findings):
         partly = _with_columns(pinned, live, edits)
         if all(finding in taken for finding in findings if finding.is_in_sql):
-            partly = replace(partly, selected=live.selected)
+            partly = replace(partly, selected=live.selected or pinned.selected)
         added = [successor_of(f, live) for f in taken if f.kind is Kind.CONSTRAINT_ADDED]
         partly = replace(partly, constraints=(*partly.constraints, *filter(None, added)))
         pins = [Pin(name, partly, accepted=summaries)]

@@ -107,7 +107,8 @@ def _still_wrong(
         return ()
     places = {(e.table, e.column) for finding in case.findings for e in finding.effects}
     types = {finding.after for finding in case.findings if finding.kind is Kind.TYPE_CHANGED}
-    rebuilds, followers = [], set[TableName]()
+    rebuilds = [each for each in with_wrong_rows if each.table == case.table]
+    followers = set[TableName]()
     for table in protection.downstream(case.source, case.table):
         kept = [
             finding
@@ -127,7 +128,7 @@ def _still_wrong(
         if own := [each for each in with_wrong_rows if each.table == table.name]:
             rebuilds += own
         elif table.name in followers:
-            rebuilds.append(Rebuild(table.name, table.dbt.name if table.dbt else None))
+            rebuilds.append(Rebuild.of(table))
     return tuple(rebuilds)
 
 

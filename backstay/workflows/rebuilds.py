@@ -5,13 +5,14 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from backstay.checks.transactions import TRANSACTION_IDS, is_later
 from backstay.domain.case import BACKSTAY, Case, Check, Rebuild, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Kind, Scan, Severity
-from backstay.domain.protection import ProtectedTable
+from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Source
-from backstay.tools.postgres.storage import last_change, read_storage, was_written_between
+from backstay.tools.postgres.storage import read_changes, read_storage, was_written_between
 from backstay.workflows import data_cases
 from backstay.workflows.workspace import Workspace
 
@@ -53,8 +54,16 @@ def note_drift(workspace: Workspace, source: Source, found: Scan) -> None:
             and _between_it_and_its_models(workspace, case)
         ):
             with suppress(UnavailableError):  # The next scan tries again.
-                began = last_change(source, case.table)
+                began = _start_of_drift(workspace, source, case)
                 store.cases.update(case.id, partial(replace, drifted_in=began))
+
+
+def _start_of_drift(workspace: Workspace, source: Source, case: Case) -> str | None:
+    pinned = workspace.store.baselines.relations(source.name, [case.table]).get(case.table)
+    # dbt may have created it again several times since, so only the last clean scan is safe.
+    if case.dataset and case.dataset.dbt and pinned and pinned.seen_at:
+        return str(int(pinned.seen_at) % TRANSACTION_IDS)
+    return next(iter(read_changes(source, case.table)), None)
 
 
 def built_during_drift(
@@ -81,11 +90,20 @@ def built_during_drift(
 def _written_during_drift(
     workspace: Workspace, source: Source, case: Case, began: str
 ) -> Iterator[Rebuild]:
-    tables, ended = _between_it_and_its_models(workspace, case), last_change(source, case.table)
+    tables, changes = _between_it_and_its_models(workspace, case), read_changes(source, case.table)
+    if not changes:
+        return iter(())
+    ended: str | None = changes[0]
+    # Reverting a model's SQL leaves no trace in the catalog, unless its table was created anew.
+    if any(finding.is_in_sql for finding in case.findings):
+        if not is_later(began, changes[-1]):
+            tables = [table for table in tables if table.name != case.table]
+        else:
+            ended = None
     storage, wrong = read_storage(source, tables), set[TableName]()
-    for table in tables if ended else ():
+    for table in tables:
         if wrong.intersection(table.fed_by) or (
-            table.name in storage and was_written_between(source, table.name, began, ended or "")
+            table.name in storage and was_written_between(source, table.name, began, ended)
         ):
             wrong.add(table.name)
     return _as_rebuilds((table for table in tables if table.name in wrong), storage)
@@ -95,7 +113,7 @@ def _as_rebuilds(
     tables: Iterable[ProtectedTable], storage: dict[TableName, int]
 ) -> Iterator[Rebuild]:
     for table in (each for each in tables if each.name in storage):
-        yield Rebuild(table.name, table.dbt.name if table.dbt else None, storage[table.name])
+        yield Rebuild.of(table, storage[table.name])
 
 
 def resolve_or_await(workspace: Workspace, case: Case, reason: str) -> None:
@@ -140,8 +158,15 @@ def _between_it_and_its_models(workspace: Workspace, case: Case) -> list[Protect
     protection, models = workspace.store.protection_map(), {model.urn for model in case.affected}
     if not (protection and case.status.is_open):
         return []
-    tables = protection.downstream(case.source, case.table)
+    tables = _filled_by(case, protection)
     return [table for table in tables if any(route.model in models for route in table.routes)]
+
+
+def _filled_by(case: Case, protection: ProtectionMap) -> list[ProtectedTable]:
+    """The tables downstream. Drift in an incremental model's SQL fills its own table too."""
+    own = protection.table(case.source, case.table)
+    is_filled = any(finding.is_in_sql for finding in case.findings)
+    return [*([own] if own and is_filled else []), *protection.downstream(case.source, case.table)]
 
 
 def _not_rebuilt(workspace: Workspace, source: Source, case: Case) -> Iterator[Rebuild]:
@@ -150,7 +175,7 @@ def _not_rebuilt(workspace: Workspace, source: Source, case: Case) -> Iterator[R
     if protection is None:
         return
     waiting = {each.table: each for each in case.rebuilds if each.storage}
-    tables = [t for t in protection.downstream(case.source, case.table) if t.name in waiting]
+    tables = [table for table in _filled_by(case, protection) if table.name in waiting]
     storage = read_storage(source, tables)
     blocked = set()
     for table in tables:

@@ -22,6 +22,7 @@ FEATURES = ["dep_delay", "distance", "temp"]
 RETYPE = """drop view analytics.stg_flights cascade;
 alter table raw.flights alter dep_delay type varchar"""
 RENAME = "alter table raw.flights rename distance to distance_miles"
+COLUMNS = "id, time_hour, origin, tailnum, dep_delay, distance, arr_delay, temp"
 REBUILD = "dbt run --full-refresh --select fct_flights+ flight_features+"
 
 
@@ -148,8 +149,53 @@ def test_an_incremental_model_cannot_hide_a_change_behind_its_old_table(airline,
     assert plan["status"] == "manual" and "models/marts/fct_flights.sql" in " ".join(plan["steps"])
     assert len(cli.json("accept", "fct_flights", "--reason", "Meant.")["accepted"]) == 3
     assert found(cli) == []
+    airline.edit("flight_features", "distance", "km as distance")
+    airline.run("--full-refresh", "--select", "fct_flights")
+    assert found(cli) == []
     airline.manifest.unlink()
     assert [each["table"] for each in cli.json("scan", code=3)["unchecked"]] == ["fct_flights"]
+
+
+@pytest.mark.parametrize(
+    ("model", "right", "wrong"),
+    [
+        ("stg_flights", "dep_delay,", "dep_delay * 60 as dep_delay,"),
+        ("fct_flights", "*", COLUMNS.replace("dep_delay", "(dep_delay * 60)::int as dep_delay")),
+    ],
+    ids=["view", "incremental"],
+)
+def test_a_reverted_edit_waits_for_the_rows_that_it_left(
+    model, right, wrong, airline, database, cli
+):
+    airline.edit(model, right, wrong)
+    database.run("insert into raw.flights values (10000, '2014-01-01', 'JFK', 'N1', 100, 1, 0)")
+    airline.run()
+    airline.run()
+    assert len(found(cli)) == 1
+    airline.edit(model, wrong, right)
+    airline.run()
+    assert REBUILD in cli("scan").out and airline.features().dep_delay.max() == 6000
+    airline.run(*REBUILD.split()[2:])
+    assert len(cli.json("scan", code=0)["resolved"]) == 1
+    assert airline.features().dep_delay.max() < 6000
+
+
+def test_a_column_that_a_star_brought_in_is_reported_when_it_goes(airline, cli):
+    airline.edit("int_flights", "w.temp", "w.temp, 1 as one")
+    airline.run("--full-refresh")
+    cli.json("accept", "int_flights", "--reason", "Meant.", code=0)
+    assert found(cli) == []
+    airline.edit("fct_flights", "*", COLUMNS)
+    airline.run(command="compile")
+    assert found(cli) == [("column_dropped", "fct_flights", "one", "low")]
+
+
+def test_a_model_that_compiles_to_other_types_when_incremental_is_no_drift(airline, cli):
+    either = "dep_delay{% if is_incremental() %}::numeric{% endif %}"
+    airline.edit("fct_flights", "*", COLUMNS.replace("dep_delay", either))
+    for options in (["--full-refresh"], []):
+        airline.run(*options)
+        assert found(cli) == []
 
 
 def test_dbts_own_housekeeping_is_no_alarm(airline, database, cli):

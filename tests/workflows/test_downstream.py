@@ -1,10 +1,13 @@
 """What drift does on its way to a model, with lineage from DataHub and no dbt."""
 
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 
+from backstay.domain.case import Case, Rebuild
+from backstay.domain.protection import DbtModel, ProtectedTable
+from backstay.domain.schema import TableName
 from backstay.tools import dbt_runs
 from backstay.tools.datahub.lineage import LINKED
 from backstay.workflows.scan import check_source
@@ -197,3 +200,16 @@ def test_a_link_that_only_datahub_holds_is_kept_across_a_promotion(raw, hub, cli
     second = version(2)
     (table,) = cli.json("discover", code=0)["tables"]
     assert [route["model"] for route in table["routes"]] == [second]
+
+
+def test_the_advice_never_tells_anyone_to_rebuild_a_snapshot(hub):
+    def table(name, materialization):
+        built = DbtModel(name, f"{name}.sql", materialization)
+        return ProtectedTable("shop", TableName("s", name), "", False, (), dbt=built)
+
+    rebuilds = Rebuild.of(table("history", "snapshot"), 1), Rebuild.of(table("mart", "table"), 2)
+    case = Case("abc", "shop", TableName("s", "raw"), datetime.now(UTC), (), rebuilds=rebuilds)
+    assert case.way_out.endswith(
+        "check and correct the rows of s.history. Rebuild s.mart, with: dbt run --full-refresh "
+        "--select mart+. Then run `backstay cases resolve abc`."
+    )

@@ -5,7 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from backstay.checks.drift.constraints import referenced_columns
-from backstay.checks.drift.derived import explained, is_routine_swap, selection_changes
+from backstay.checks.drift.derived import (
+    explained,
+    has_caught_up,
+    is_routine_swap,
+    selection_changes,
+)
 from backstay.checks.drift.ripples import Ripple, ripples_of
 from backstay.checks.drift.tables import compare_table, with_known_dependents
 from backstay.checks.drift.view_edits import shape_changes
@@ -79,7 +84,9 @@ def compare(
             ripples_here = ripples_of(findings, pinned, live)
             if live and (in_sql := list(selection_changes(pinned, live, findings))):
                 findings += in_sql
-                result.anchored[name] = replace(result.anchored[name], selected=pinned.selected)
+                result.anchored[name] = replace(
+                    result.anchored[name], selected=pinned.selected, seen_at=pinned.seen_at
+                )
             judged = Judged(findings, ripples=ripples_here)
             if live and pair.is_built:
                 sources = {table: pairs[table].live for table in pair.inputs if table in pairs}
@@ -134,6 +141,7 @@ def _table_findings(
     findings, result.anchored[pinned.name] = compare_table(
         pinned, live, pinned_tables=pinned_tables, swaps_expected=swaps_expected or pair.is_built
     )
+    findings = [finding for finding in findings if not has_caught_up(finding, pinned)]
     return [] if is_routine_swap(findings, pinned, pair.table) else findings
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 from backstay.checks.drift.ripples import Ripple
 from backstay.checks.drift.view_edits import shape_changes
 from backstay.checks.drift.views import Judged
+from backstay.checks.transactions import is_later
 from backstay.domain.finding import Effect, Finding, Kind, Severity
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName, Use
@@ -20,7 +21,6 @@ _CAUSES = {
     Kind.COLUMN_DROPPED: {Kind.COLUMN_DROPPED, Kind.COLUMN_RENAMED},
     Kind.COLUMN_ADDED: {Kind.COLUMN_ADDED, Kind.COLUMN_RENAMED},
 }
-_TRANSACTION_IDS = 2**32
 
 
 def is_routine_swap(
@@ -39,12 +39,23 @@ def selection_changes(
     """An incremental table keeps its columns when its model's SQL changes, and hides the change."""
     if pinned.selected is None or live.selected is None:
         return
-    before, after = (replace(side, columns=side.selected or ()) for side in (pinned, live))
+    before = replace(pinned, columns=pinned.selected.columns)
     reported = {finding.column for finding in found}
-    for finding in shape_changes(before, after):
-        if finding.kind is not Kind.COLUMN_ADDED and finding.column not in reported:
+    for finding in shape_changes(before, replace(live, columns=live.selected.columns)):
+        held = live.column(finding.column or "")
+        is_hidden = held and held.type != finding.after and finding.column not in reported
+        if is_hidden and finding.severity is not Severity.LOW:
             note = "this is in the SQL of its dbt model, while the table keeps the old column"
             yield replace(finding, note=note, is_in_sql=True)
+
+
+def has_caught_up(finding: Finding, pinned: Relation) -> bool:
+    """An incremental table has taken on a change of its SQL that was accepted before."""
+    is_of_shape = finding.kind in (Kind.COLUMN_DROPPED, Kind.TYPE_CHANGED)
+    if not (is_of_shape and pinned.selected and pinned.selected.is_accepted):
+        return False
+    accepted = {column.name: column.type for column in pinned.selected.columns}
+    return accepted.get(finding.column or "") == finding.after
 
 
 def explained(
@@ -105,6 +116,4 @@ def _is_built_since(table: Relation, source: Relation | None, renamed_to: str | 
     renamed = source and renamed_to and source.column(renamed_to)
     if not (renamed and renamed.written_by and table.columns):
         return False
-    # Transaction ids go round in a circle.
-    ages = (int(column.written_by or 0) - int(renamed.written_by) for column in table.columns)
-    return all(0 < age % _TRANSACTION_IDS < _TRANSACTION_IDS // 2 for age in ages)
+    return all(is_later(each.written_by or "0", renamed.written_by) for each in table.columns)

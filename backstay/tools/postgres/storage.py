@@ -17,28 +17,31 @@ JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE c.relkind IN ('r', 'p', 'm')
   AND (n.nspname::text, c.relname::text) IN (SELECT * FROM unnest(%s::text[], %s::text[]))
 """
-_LAST_CHANGE = """
+_CHANGES = """
 WITH relation AS (SELECT to_regclass(format('%%I.%%I', %s::text, %s::text)) AS oid)
 SELECT written::text
 FROM (SELECT a.xmin FROM pg_attribute a, relation r WHERE a.attrelid = r.oid AND a.attnum > 0
       UNION ALL
       SELECT w.xmin FROM pg_rewrite w, relation r WHERE w.ev_class = r.oid) AS part (written)
-ORDER BY age(written) LIMIT 1
+ORDER BY age(written)
 """
 _WRITTEN_BETWEEN = """
-SELECT EXISTS (SELECT FROM {} WHERE age(xmin) <= age({}::xid) AND age(xmin) > age({}::xid))
+SELECT EXISTS (SELECT FROM {}
+               WHERE age(xmin) <= age({}::xid) AND age(xmin) > coalesce(age({}::xid), -1))
 """
 
 
-def last_change(source: Source, table: TableName) -> str | None:
-    """The transaction that last changed its columns or its definition."""
+def read_changes(source: Source, table: TableName) -> list[str]:
+    """The transactions that wrote its columns and its definition as they are now, newest first."""
     with source.reading() as connection:
-        row = connection.execute(_LAST_CHANGE, [table.schema, table.name]).fetchone()
-    return row[0] if row else None
+        return [each for (each,) in connection.execute(_CHANGES, [table.schema, table.name])]
 
 
-def was_written_between(source: Source, table: TableName, first: str, last: str) -> bool:
-    """Whether it holds a row from between two transactions. True if the role may not look."""
+def was_written_between(source: Source, table: TableName, first: str, last: str | None) -> bool:
+    """Whether it holds a row from between two transactions, or since the first.
+
+    True if the role may not look.
+    """
     with source.reading() as connection:
         try:
             with connection.transaction():
