@@ -187,7 +187,7 @@ def test_a_column_that_a_star_brought_in_is_reported_when_it_goes(airline, cli):
     assert found(cli) == []
     airline.edit("fct_flights", "*", COLUMNS)
     airline.run(command="compile")
-    assert found(cli) == [("column_dropped", "fct_flights", "one", "low")]
+    assert found(cli) == [("column_dropped", "fct_flights", "one", "high")]
 
 
 def test_a_model_that_compiles_to_other_types_when_incremental_is_no_drift(airline, cli):
