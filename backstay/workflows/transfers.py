@@ -67,14 +67,23 @@ def take_out(
     holding_id: str,
     transfer: Transfer,
     corrections: Sequence[str] = (),
+    seen: str | None = None,
 ) -> Holding:
-    """Reinstate rows, or dispose of them. Raises unless it took effect."""
+    """Reinstate rows, or dispose of them. Raises unless it took effect.
+
+    `seen` is the id of the batch's last transfer when the person decided.
+    """
     holdings = workspace.store.holdings
     with rows_lock(workspace, origin.name, table := holdings.get(holding_id).table):
         _settle_table(workspace, origin, table)
         holding = holdings.get(holding_id)
         if not holding.held:
             raise RefusedError(f"Batch {holding.id} is already {holding.state}.")
+        if seen not in (None, (last := holding.transfers[-1]).id):
+            raise RefusedError(
+                f"Batch {holding.id} has changed since you looked, so nothing was done. {last} "
+                "Look at its rows again, and decide anew."
+            )
         holding = replace(holding, transfers=(*holding.transfers, transfer))
 
         def act(mover: Mover, record: Record) -> None:
