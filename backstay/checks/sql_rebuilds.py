@@ -1,6 +1,7 @@
 """The validator's rules for statements that drop a dependent object and create it again."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 from backstay.checks.sql_tree import Node, names, parse
 from backstay.domain.schema import ObjectKind, TableName
@@ -26,9 +27,28 @@ _CREATES = (
 )
 _VIEW_ALTERATIONS = ("AT_ChangeOwner", "AT_SetRelOptions", "AT_ColumnDefault")
 _TRIGGER_STATES = ("AT_DisableTrig", "AT_EnableReplicaTrig", "AT_EnableAlwaysTrig")
+_INDEX_ROLES = ("AT_ReplicaIdentity", "AT_ClusterOn")
 
 
-def is_rebuild(statement: Node, scope: Scope) -> bool:
+@dataclass(frozen=True)
+class Allowed:
+    """A scope's objects and definitions, parsed once for a whole script."""
+
+    addresses: frozenset[tuple[str, ...]]
+    definitions: frozenset[str]
+    views: frozenset[tuple[str, ...]]
+
+    @classmethod
+    def by(cls, scope: Scope) -> "Allowed":
+        definitions = [parse(text) for text in scope.definitions]
+        return cls(
+            frozenset((what, *name) for what, name in _addresses(scope)),
+            frozenset(map(repr, definitions)),
+            frozenset(name for parsed in definitions for name in _views(parsed[0], *_CREATES)),
+        )
+
+
+def is_rebuild(statement: Node, allowed: Allowed) -> bool:
     """Whether these rules judge the statement. They allow nothing in a scope with no objects."""
     ((kind, fields),) = statement.items()
     if kind != "alter_table_stmt":
@@ -43,48 +63,48 @@ def is_rebuild(statement: Node, scope: Scope) -> bool:
     named = command.get("def", {}).get("constraint", {}).get("conname") or command.get("name")
     return not others and (
         _KINDS.get(fields["objtype"]) == "view"
-        or command["subtype"] in ("AT_DropConstraint", *_TRIGGER_STATES)
+        or command["subtype"] in ("AT_DropConstraint", *_TRIGGER_STATES, *_INDEX_ROLES)
         or (
             command["subtype"] == "AT_AddConstraint"
-            and ("constraint", [*name_of(fields["relation"]), named]) in _addresses(scope)
+            and ("constraint", *name_of(fields["relation"]), named) in allowed.addresses
         )
     )
 
 
-def check(statement: Node, scope: Scope) -> Iterator[Violation]:
+def check(statement: Node, allowed: Allowed) -> Iterator[Violation]:
     ((kind, fields),) = statement.items()
     touched = _touched(kind, fields)
     if isinstance(touched, str):
         yield not_allowed(touched)
         return
-    outside = [name for what, name in touched if (what, name) not in _addresses(scope)]
+    outside = [name for what, name in touched if (what, *name) not in allowed.addresses]
     for name in outside:
         yield Violation("out_of_scope", f"{'.'.join(name)} is not among what this fix rebuilds.")
     holds_expressions = kind in _CREATES or any(
         command["alter_table_cmd"]["subtype"] in ("AT_AddConstraint", "AT_ColumnDefault")
         for command in fields.get("cmds", ())
     )
-    if holds_expressions and not outside and [statement] not in map(parse, scope.definitions):
+    if holds_expressions and not outside and repr([statement]) not in allowed.definitions:
         subject = ".".join(touched[0][1])
         yield Violation(
             "definition", f"{subject} differs from the definition that the catalog gave."
         )
 
 
-def views_left_dropped(statements: list[Node], scope: Scope) -> Iterator[Violation]:
+def views_left_dropped(statements: list[Node], allowed: Allowed) -> Iterator[Violation]:
     """A view may stay dropped only by an undo, which then holds no definition of it."""
-
-    def views(statement: Node, *kinds: str) -> set[tuple[str, ...]]:
-        ((kind, fields),) = statement.items()
-        touched = _touched(kind, fields) if kind in kinds else []
-        return set() if isinstance(touched, str) else {tuple(n) for k, n in touched if k == "view"}
-
-    defined = {name for text in scope.definitions for name in views(parse(text)[0], *_CREATES)}
     dropped: set[tuple[str, ...]] = set()
     for statement in statements:
-        dropped = (dropped | views(statement, "drop_stmt")) - views(statement, *_CREATES)
-    for name in sorted(dropped & defined):
+        dropped |= _views(statement, "drop_stmt")
+        dropped -= _views(statement, *_CREATES)
+    for name in sorted(dropped & allowed.views):
         yield Violation("view_not_rebuilt", f"{'.'.join(name)} is dropped and not created again.")
+
+
+def _views(statement: Node, *kinds: str) -> set[tuple[str, ...]]:
+    ((kind, fields),) = statement.items()
+    touched = _touched(kind, fields) if kind in kinds else []
+    return set() if isinstance(touched, str) else {tuple(n) for k, n in touched if k == "view"}
 
 
 def _touched(kind: str, fields: Node) -> list[Address] | str:
@@ -125,6 +145,9 @@ def _touched(kind: str, fields: Node) -> list[Address] | str:
 
 def _altered(fields: Node) -> list[Address] | str:
     relation, command = name_of(fields["relation"]), fields["cmds"][0]["alter_table_cmd"]
+    if command["subtype"] in _INDEX_ROLES:
+        index = command.get("def", {}).get("replica_identity_stmt", command).get("name")
+        return [("index of", [*relation, index])] if index else "this REPLICA IDENTITY"
     if fields["objtype"] == "OBJECT_TABLE":
         what = "trigger" if command["subtype"] in _TRIGGER_STATES else "constraint"
         return [(what, [*relation, command.get("name") or command["def"]["constraint"]["conname"]])]
@@ -143,6 +166,8 @@ def _addresses(scope: Scope) -> list[Address]:
             addresses.append(("index", [item.on.schema, item.name]))
         else:
             addresses.append((item.kind, [*parts(item.on), item.name]))
+        if item.kind in (ObjectKind.INDEX, ObjectKind.CONSTRAINT):
+            addresses.append(("index of", [*parts(item.on), item.name]))
     return addresses
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 
 from backstay.checks import sql_rebuilds as rebuilds
 from backstay.checks.sql_rebuilds import name_of, not_allowed, object_kind, parts
@@ -14,12 +15,18 @@ from backstay.checks.sql_tree import (
     parse_expression,
     walk,
 )
+from backstay.checks.wrappings import unwraps, wraps
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Action, Scope, Violation
 
 Violations = Iterator[Violation]
 
-_PLAYBOOKS_ONLY = (Action.SET_TIME_ZONE, Action.RENAME_TABLE, Action.DROP_COLUMN)
+_PLAYBOOKS_ONLY = (
+    Action.SET_TIME_ZONE,
+    Action.RENAME_TABLE,
+    Action.DROP_COLUMN,
+    Action.WRAP_VALUES,
+)
 _TIMEOUTS = ("lock_timeout", "statement_timeout")
 _POSITIVE_DURATION = re.compile(r"[1-9]\d*\s*(ms|s|min|h)?")
 _SERIAL_TYPES = {"smallserial", "serial", "bigserial", "serial2", "serial4", "serial8"}
@@ -43,14 +50,15 @@ def table_scope(table: TableName) -> Scope:
 def validate(script: str, scope: Scope) -> tuple[Violation, ...]:
     try:
         statements = parse(script)
+        allowed = rebuilds.Allowed.by(scope)
         violations = [
             Violation(violation.rule, f"Statement {number}: {violation.message}")
             for number, statement in _inside_one_transaction(statements)
-            for violation in _statement(statement, scope)
+            for violation in _statement(statement, scope, allowed)
         ]
     except SqlSyntaxError as error:
         return (Violation("unparsable", f"PostgreSQL's parser refuses the script: {error}."),)
-    return (*violations, *rebuilds.views_left_dropped(statements, scope))
+    return (*violations, *rebuilds.views_left_dropped(statements, allowed))
 
 
 def _inside_one_transaction(statements: list[Node]) -> list[tuple[int, Node]]:
@@ -60,10 +68,10 @@ def _inside_one_transaction(statements: list[Node]) -> list[tuple[int, Node]]:
     return numbered[1:-1] if is_enclosed else numbered
 
 
-def _statement(statement: Node, scope: Scope) -> Violations:
+def _statement(statement: Node, scope: Scope, allowed: rebuilds.Allowed) -> Violations:
     ((kind, fields),) = statement.items()
-    if rebuilds.is_rebuild(statement, scope):
-        yield from rebuilds.check(statement, scope)
+    if rebuilds.is_rebuild(statement, allowed):
+        yield from rebuilds.check(statement, allowed)
     elif check := _STATEMENTS.get(kind):
         yield from check(fields, scope)
     else:
@@ -89,7 +97,9 @@ def _alter_table(fields: Node, scope: Scope) -> Violations:
     if fields["objtype"] != "OBJECT_TABLE":
         yield not_allowed(f"ALTER {object_kind(fields['objtype'])}")
         return
-    yield from _on_table(fields["relation"], scope)
+    sets_defaults = all(command["subtype"] == "AT_ColumnDefault" for command in commands)
+    if not (sets_defaults and name_of(fields["relation"]) in map(parts, scope.children)):
+        yield from _on_table(fields["relation"], scope)
     for command in commands:
         if command["subtype"] not in _ALTERATIONS:
             words = re.findall("[A-Z][a-z]+", command["subtype"])
@@ -109,7 +119,10 @@ def _retype(command: Node, scope: Scope) -> Violations:
     harmless = (names(definition["type_name"]["names"])[-1], "text")
     while "type_cast" in value and names(value["type_cast"]["type_name"]["names"])[-1] in harmless:
         value = value["type_cast"]["arg"]
-    if column_name(value) != command["name"] or len(value["column_ref"]["fields"]) > 1:
+    name = command["name"]
+    if Action.WRAP_VALUES in scope.actions and (wraps(value, name) or unwraps(value, name)):
+        return
+    if column_name(value) != name or len(value["column_ref"]["fields"]) > 1:
         yield Violation(
             "using", "USING may only cast the column itself to its new type, directly or via text."
         )
@@ -131,8 +144,13 @@ def _add_column(command: Node, scope: Scope) -> Violations:
 
 def _set_default(command: Node, scope: Scope) -> Violations:
     value = command.get("def")
-    if value and value not in [parse_expression(pinned) for pinned in scope.defaults]:
+    if value and repr(value) not in _parsed_defaults(scope.defaults):
         yield from _plain_expression(value)
+
+
+@lru_cache(maxsize=4)
+def _parsed_defaults(defaults: tuple[str, ...]) -> frozenset[str]:
+    return frozenset(repr(parse_expression(text)) for text in defaults)
 
 
 def _add_constraint(command: Node, scope: Scope) -> Violations:

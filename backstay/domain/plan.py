@@ -23,6 +23,7 @@ class HazardKind(StrEnum):
     MANAGED_BY_DBT = "managed_by_dbt"
     ACCESS_WIDENS = "access_widens"
     SEQUENCE_BEHIND = "sequence_behind"
+    SIDE_EFFECTS = "side_effects"
     UNREHEARSED = "unrehearsed"
     ROWS_UNCHECKED = "rows_unchecked"
     CHILD_ROWS = "child_rows"
@@ -42,6 +43,8 @@ class Hazard:
     rows: int | None = None
     # Of the first ten such rows. They are row values, so they go into no prompt and no incident.
     keys: tuple[str, ...] = ()
+    # The drift did this, not the plan. Rows that arrive later add nothing to it.
+    is_past: bool = False
 
     def __str__(self) -> str:
         rows = "" if self.rows is None else f" ({self.rows:,} row{'s' * (self.rows != 1)})"
@@ -52,8 +55,10 @@ def unaccepted(found: Sequence[Hazard], accepted: Sequence[Hazard]) -> list[Haza
     """The hazards that are new, or hold more rows than when they were accepted."""
 
     def covers(earlier: Hazard, now: Hazard) -> bool:
-        is_same = earlier.kind is now.kind and (now.rows is None or earlier.message == now.message)
-        return is_same and not now.kind.blocks and (earlier.rows or 0) >= (now.rows or 0)
+        is_exact = now.rows is not None or now.kind is HazardKind.SIDE_EFFECTS
+        is_same = earlier.kind is now.kind and (not is_exact or earlier.message == now.message)
+        has_grown = (now.rows or 0) > (earlier.rows or 0) and not now.is_past
+        return is_same and not (now.kind.blocks or has_grown)
 
     return [now for now in found if not any(covers(earlier, now) for earlier in accepted)]
 
@@ -90,6 +95,7 @@ class RowRule:
     kind: HazardKind
     message: str
     query: str
+    is_past: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ class Action(StrEnum):
     # Only a playbook may ask for these.
     SET_TIME_ZONE = "set the time zone"
     RENAME_TABLE = "rename or move the table"
+    WRAP_VALUES = "take values out of JSON, bytes or an array, or put them back"
     DROP_COLUMN = "drop a column"
 
 
@@ -47,6 +48,8 @@ class Scope:
     definitions: tuple[str, ...] = ()
     defaults: tuple[str, ...] = ()
     enums: tuple[str, ...] = ()
+    # Partitions and inheritance children whose defaults may be set one by one.
+    children: tuple[TableName, ...] = ()
 
 
 @dataclass(frozen=True)

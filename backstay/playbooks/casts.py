@@ -1,6 +1,7 @@
 """What a cast between two types can do to a value, as SQL that counts it."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from backstay.checks.type_names import (
     FLOAT_DIGITS,
@@ -10,6 +11,7 @@ from backstay.checks.type_names import (
     is_text,
     unlimited,
 )
+from backstay.checks.wrappings import Wrapping
 from backstay.domain.plan import CastCheck
 from backstay.domain.schema import Column
 
@@ -28,6 +30,27 @@ def cast_sql(value: str, source: str, target: str, casts: Casts, *, as_type: str
     """Any type can be printed and parsed, so text bridges types that have no cast."""
     bridge = "" if (source, target) in casts else "::text"
     return f"{value}{bridge}::{as_type or target}"
+
+
+def cast_back(old: Column, new: Column, casts: Casts, wrapping: Wrapping | None) -> CastCheck:
+    """From the drifted type to the pinned one."""
+    if wrapping is None:
+        return cast_check(new.name, new, old, casts)
+    check = cast_check(new.name, Column(new.name, "text"), old, {("text", old.type)})
+    cast, changes, surely_same = (
+        text.replace(CastCheck.VALUE, wrapping.unwrap)
+        for text in (check.cast, check.changes, check.surely_same)
+    )
+    return replace(check, cast=cast, changes=changes, surely_same=surely_same, parses_as=None)
+
+
+def cast_forward(old: Column, new: Column, casts: Casts, wrapping: Wrapping | None) -> CastCheck:
+    """From the pinned type to the drifted one, as an undo does."""
+    if wrapping is None:
+        return cast_check(old.name, old, new, casts)
+    cast = f"{wrapping.wrap}::{new.type}"
+    back = cast_back(old, new, casts, wrapping).cast.replace(CastCheck.VALUE, f"({cast})")
+    return CastCheck(old.name, new.type, cast, f"{CastCheck.VALUE}::text <> {back}::text")
 
 
 def cast_check(name: str, source: Column, target: Column, casts: Casts) -> CastCheck:

@@ -30,7 +30,8 @@ def compose(situation: Situation, remedies: Mapping[str, Remedy]) -> tuple[Plan 
     """The plan, or what stands in the way of one."""
     parts = list(remedies.values())
     answered = _all(part.findings for part in parts)
-    left = [finding for finding in situation.findings if finding not in answered]
+    answered_ids = {finding.id for finding in answered}
+    left = [finding for finding in situation.findings if finding.id not in answered_ids]
     # A plan that leaves the worst drift open would pass for a fix of it.
     if _worst(left) > _worst(answered):
         return None, []
@@ -128,6 +129,7 @@ def _scope(situation: Situation, steps: list[Step], definitions: tuple[str, ...]
         definitions=definitions,
         defaults=_all(step.defaults for step in steps),
         enums=_all(step.enums for step in steps),
+        children=_all(step.children for step in steps),
     )
 
 

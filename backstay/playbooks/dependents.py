@@ -1,5 +1,6 @@
 """Drop what hangs on a repaired column or view, and create it again afterwards."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
@@ -195,12 +196,17 @@ def _closure(
     candidates: Iterable[Dependent], is_root: Callable[[Dependent], bool]
 ) -> list[Dependent]:
     """The roots, and all that would go with the views among them."""
-    candidates = list(candidates)
-    found = [item for item in candidates if is_root(item)]
+    readers: dict[TableName, list[Dependent]] = defaultdict(list)
+    found = []
+    for item in candidates:
+        found += [item] * is_root(item)
+        for table in dict.fromkeys(use.table for use in item.uses):
+            readers[table].append(item)
+    seen = set(found)
     for item in found:
-        if item.kind.is_view:
-            on_top = (c for c in candidates if any(use.table == item.on for use in c.uses))
-            found += [other for other in on_top if other not in found]
+        on_top = [d for d in readers[item.on] if d not in seen] if item.kind.is_view else []
+        found += on_top
+        seen.update(on_top)
     return found
 
 

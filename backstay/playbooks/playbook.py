@@ -9,7 +9,9 @@ from importlib.resources import files
 
 from psycopg import sql
 
+from backstay.checks.retypes import Using
 from backstay.checks.sql_names import identifier
+from backstay.checks.wrappings import Wrapping
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.plan import CastCheck, Hazard, RowRule
 from backstay.domain.protection import Owner, ProtectedTable
@@ -36,6 +38,12 @@ class Situation:
     pinned_views: Mapping[TableName, Dependent] = field(default_factory=dict)
     # The pairs of types, from and to, between which PostgreSQL has a cast.
     casts: frozenset[tuple[str, str]] = frozenset()
+    # By pinned column: how the drift changed its type, where the audit trail shows that, and what
+    # its values are wrapped in.
+    usings: Mapping[str, Using] = field(default_factory=dict)
+    wrappings: Mapping[str, Wrapping] = field(default_factory=dict)
+    # By live column: the default that each partition and inheritance child has for it.
+    child_defaults: Mapping[str, Mapping[TableName, str | None]] = field(default_factory=dict)
     # Columns of other tables whose type has drifted too.
     retyped_elsewhere: frozenset[Use] = frozenset()
     # The roles that default privileges would give a new view to.
@@ -53,6 +61,10 @@ class Situation:
         """Each renamed column's pinned name, and its name now."""
         renamed = self.to_reverse(Kind.COLUMN_RENAMED)
         return {f.column: f.after for f in renamed if f.column and f.after}
+
+    @cached_property
+    def _lost_columns(self) -> set[str | None]:
+        return {f.column for f in self.to_reverse(Kind.COLUMN_DROPPED, Kind.COLUMN_REPLACED)}
 
     def to_reverse(self, *kinds: Kind) -> list[Finding]:
         """A low finding is harmless, so it is accepted instead.
@@ -77,8 +89,7 @@ class Situation:
 
     def now(self, pinned_name: str) -> Column | None:
         """The live column that a pinned one has become."""
-        lost = self.to_reverse(Kind.COLUMN_DROPPED, Kind.COLUMN_REPLACED)
-        if self.live is None or any(finding.column == pinned_name for finding in lost):
+        if self.live is None or pinned_name in self._lost_columns:
             return None
         return self.live.column(self.renames.get(pinned_name, pinned_name))
 
@@ -111,6 +122,7 @@ class Step:
     defaults: tuple[str, ...] = ()
     aliases: tuple[TableName, ...] = ()
     enums: tuple[str, ...] = ()
+    children: tuple[TableName, ...] = ()
 
 
 @dataclass
@@ -154,14 +166,18 @@ def column_type(column: Column) -> sql.SQL:
     return sql.SQL(f"{column.type} COLLATE {column.collation}" if column.collation else column.type)
 
 
-def alter_column(table: TableName, column: str, change: str) -> str:
-    statement = sql.SQL("ALTER TABLE {} ALTER COLUMN {} {}")
-    return statement.format(identifier(table), sql.Identifier(column), sql.SQL(change)).as_string()
+def alter_columns(table: TableName, changes: Mapping[str, str], *, only: bool = False) -> str:
+    """One statement, so that PostgreSQL rewrites the table once however many columns change."""
+    clauses = (
+        sql.SQL("ALTER COLUMN {} {}").format(sql.Identifier(column), sql.SQL(change))
+        for column, change in changes.items()
+    )
+    statement = sql.SQL("ALTER TABLE ONLY {} {}" if only else "ALTER TABLE {} {}")
+    return statement.format(identifier(table), sql.SQL(", ").join(clauses)).as_string()
 
 
-def set_default(table: TableName, column: str, like: Column) -> str:
-    change = f"SET DEFAULT {like.default.text}" if like.default else "DROP DEFAULT"
-    return alter_column(table, column, change)
+def default_like(column: Column) -> str:
+    return f"SET DEFAULT {column.default.text}" if column.default else "DROP DEFAULT"
 
 
 def defaults_of(*columns: Column) -> tuple[str, ...]:

@@ -11,9 +11,9 @@ from backstay.checks.drift.constraints import parse_constraint, referenced_colum
 from backstay.checks.sql_names import identifier
 from backstay.checks.sql_tree import Node, names, parse, print_expression
 from backstay.domain.finding import Kind
-from backstay.domain.plan import HazardKind, RowRule
+from backstay.domain.plan import CastCheck, HazardKind, RowRule
 from backstay.domain.schema import Constraint, ConstraintKind, Relation, Use
-from backstay.playbooks.casts import cast_sql
+from backstay.playbooks.casts import cast_back
 from backstay.playbooks.playbook import Situation
 
 _SELECT = "SELECT backstay_key FROM {rows} WHERE "
@@ -85,14 +85,15 @@ def violations_of(situation: Situation, constraint: Constraint) -> Iterator[RowR
 
 def _as_pinned(situation: Situation, columns: Collection[str], alias: str = "r") -> sql.Composed:
     assert situation.live
-    retyped = {old.name for _, old, _ in situation.columns(Kind.TYPE_CHANGED)}
+    retyped = {finding.column for finding in situation.to_reverse(Kind.TYPE_CHANGED)}
     values = [sql.SQL("{} AS backstay_key").format(sql.SQL(row_key(situation.live)))]
     for name in columns:
         old, new = situation.pinned.column(name), situation.now(name)
         assert old and new
         value = sql.Identifier(new.name).as_string()
         if name in retyped:
-            value = cast_sql(value, new.type, old.type, situation.casts)
+            cast = cast_back(old, new, situation.casts, situation.wrappings.get(name)).cast
+            value = cast.replace(CastCheck.VALUE, value)
         collation = f" COLLATE {old.collation}" if old.collation else ""
         values.append(sql.SQL("{} AS {}").format(sql.SQL(value + collation), sql.Identifier(name)))
     return sql.SQL("(SELECT {} FROM {}) AS {}").format(

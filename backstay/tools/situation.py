@@ -5,14 +5,18 @@ from dataclasses import replace
 import psycopg
 from psycopg import sql
 
-from backstay.checks.sql_names import type_sql
+from backstay.checks.retypes import Using
+from backstay.checks.sql_names import identifier, type_sql
+from backstay.checks.type_names import is_text
+from backstay.checks.wrappings import BYTES, VALUE, Wrapping, wrapping_between
 from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.schema import Dependent, TableName, Use
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.restore_type import retyped
-from backstay.tools.postgres.source import Source
+from backstay.tools.postgres import audit
+from backstay.tools.postgres.source import Source, read_sql
 from backstay.tools.schema_watch import Inspection
 from backstay.tools.store import Store
 
@@ -48,7 +52,75 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
     )
     types = {(old.type, new.type) for old, new in retyped(situation)}
     types |= {(new, old) for old, new in types}
-    return replace(situation, casts=_direct_casts(source, types))
+    usings = _usings(source, situation) if types else {}
+    return replace(
+        situation,
+        casts=_direct_casts(source, types),
+        usings=usings,
+        wrappings=_wrappings(source, situation, usings),
+        child_defaults=_child_defaults(source, situation),
+    )
+
+
+def _usings(source: Source, situation: Situation) -> dict[str, Using]:
+    live, since = situation.live, situation.pinned.seen_at
+    if not (live and since and live.database == situation.pinned.database):
+        return {}
+    with source.reading() as connection:
+        found = audit.retypes_since(connection, live.name, since)
+    return {
+        old.name: using
+        for old, new in retyped(situation)
+        if (using := found.get(new.name) or found.get(old.name))
+    }
+
+
+def _wrappings(
+    source: Source, situation: Situation, usings: dict[str, Using]
+) -> dict[str, Wrapping]:
+    """Text can also be read as JSON, bytes or an array. Then the trail or the rows must tell."""
+    found = {}
+    for old, new in retyped(situation):
+        if not (situation.live and (wrapping := wrapping_between(old, new))):
+            continue
+        using = usings.get(old.name)
+        if using is Using.CASTS and wrapping is not BYTES and is_text(old.base_type):
+            continue
+        is_known = using is Using.WRAPS or not is_text(old.base_type)
+        if is_known or _looks_wrapped(source, situation.live.name, new.name, wrapping):
+            found[old.name] = wrapping
+    return found
+
+
+def _looks_wrapped(source: Source, table: TableName, column: str, wrapping: Wrapping) -> bool:
+    query = sql.SQL(
+        "SELECT coalesce(avg((({}) IS TRUE)::int), 1) >= 0.5 "
+        "FROM (SELECT {} AS value FROM {} WHERE {} IS NOT NULL LIMIT 1000) AS first_rows"
+    )
+    name, is_wrapped = sql.Identifier(column), sql.SQL(wrapping.is_wrapped.replace(VALUE, "value"))
+    with source.reading() as connection:
+        try:
+            with connection.transaction():
+                ((most,),) = connection.execute(
+                    query.format(is_wrapped, name, identifier(table), name)
+                )
+        except psycopg.DataError:
+            return False
+        except psycopg.errors.InsufficientPrivilege:
+            return True  # The count of the hazards will say that the rows cannot be read.
+    return bool(most)
+
+
+def _child_defaults(source: Source, situation: Situation) -> dict[str, dict[TableName, str | None]]:
+    columns = [new.name for _, _, new in situation.columns(Kind.DEFAULT_CHANGED)]
+    found: dict[str, dict[TableName, str | None]] = {column: {} for column in columns}
+    if columns and situation.live:
+        with source.reading() as connection:
+            parameters = {"table": situation.live.oid, "columns": columns}
+            rows = connection.execute(read_sql("child_defaults"), parameters)
+            for column, schema, name, default in rows:
+                found[column][TableName(schema, name)] = default
+    return found
 
 
 def _pinned_views(

@@ -146,6 +146,19 @@ def test_both_sides_of_a_foreign_key_are_repaired_in_turn(pinned, database, cli)
     assert (database.dump(), cli.json("cases")["cases"]) == (healthy, [])
 
 
-def test_text_that_was_a_number_meanwhile_comes_with_a_warning(plan_after):
-    plan = plan_after("create table t(zip text)", "alter table t alter zip type int using zip::int")
-    assert any("leading zeros" in warning for warning in plan["warnings"])
+def test_a_retype_warns_of_adapted_writers_and_of_older_snapshots(plan_after):
+    plan = plan_after("create table t(a int)", "alter table t alter a type varchar")
+    warnings = " ".join(plan["warnings"])
+    assert "adapted to character varying may then fail on every insert" in warnings
+    assert "REPEATABLE READ" in warnings
+
+
+def test_rows_that_arrive_later_do_not_void_an_accepted_loss(plan_after, database, cli):
+    plan = plan_after(
+        "create table t(a numeric(6,3)); insert into t values (1.234)",
+        "alter table t alter a type numeric(6,1)",
+    )
+    cli.json("approve", plan["id"], "--accept", "data_not_recoverable", code=0)
+    database.run("insert into t values (2.5)")
+    assert cli.json("plan")["plans"][0]["hazards"][0]["rows"] == 2
+    cli.json("apply", plan["id"], code=0)

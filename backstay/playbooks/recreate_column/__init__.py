@@ -16,10 +16,11 @@ from backstay.playbooks.playbook import (
     Remedy,
     Situation,
     Step,
+    alter_columns,
     column_type,
+    default_like,
     defaults_of,
     render,
-    set_default,
 )
 from backstay.playbooks.row_rules import row_key, rows_where
 
@@ -36,7 +37,8 @@ def remedy(situation: Situation) -> Remedy:
         # NOT NULL would fail on the existing rows, and a default here would invent their history.
         names = {"table": identifier(situation.table), "column": sql.Identifier(column.name)}
         do = [render(__name__, "add_column", type=column_type(column), **names)]
-        do += [set_default(situation.table, column.name, column)] if column.default else []
+        if column.default:
+            do.append(alter_columns(situation.table, {column.name: default_like(column)}))
         undo = (render(__name__, "drop_column", **names),)
         actions = (Action.ADD_COLUMN, Action.SET_DEFAULT)
         result.steps.append(

@@ -16,8 +16,9 @@ from backstay.playbooks.playbook import (
     Remedy,
     Situation,
     Step,
+    alter_columns,
+    default_like,
     defaults_of,
-    set_default,
 )
 from backstay.playbooks.restore_type import retyped
 from backstay.playbooks.row_rules import row_key, rows_where
@@ -29,20 +30,29 @@ def remedy(situation: Situation) -> Remedy:
     cast = {old.name for old, _ in retyped(situation)}
     for finding, old, new in situation.columns(Kind.DEFAULT_CHANGED):
         if old.name not in cast:
-            do, undo = (set_default(situation.table, old.name, like) for like in (old, new))
             result.findings.append(finding)
             result.summary.append(f"restore the default of {old.name}")
-            result.steps.append(
-                Step(
-                    Phase.VALUES,
-                    (do,),
-                    (undo,),
-                    (Action.SET_DEFAULT,),
-                    defaults=defaults_of(old, new),
-                )
-            )
+            result.steps.append(_step(situation, old, new))
             result.rules += _rows_ahead_of_sequence(situation, old, new)
     return result
+
+
+def _step(situation: Situation, old: Column, new: Column) -> Step:
+    """A child that does not share the drifted default has one of its own, and keeps it."""
+    children = situation.child_defaults.get(new.name, {})
+    drifted = new.default.text if new.default else None
+    sharing = tuple(child for child, default in children.items() if default == drifted)
+    only = len(sharing) < len(children)
+    named = sharing if only else ()
+    do, undo = (
+        tuple(
+            alter_columns(table, {old.name: default_like(like)}, only=only)
+            for table in (situation.table, *named)
+        )
+        for like in (old, new)
+    )
+    defaults = defaults_of(old, new)
+    return Step(Phase.VALUES, do, undo, (Action.SET_DEFAULT,), defaults=defaults, children=named)
 
 
 def _rows_ahead_of_sequence(situation: Situation, old: Column, new: Column) -> Iterator[RowRule]:

@@ -2,7 +2,7 @@
 
 from backstay.domain.finding import Kind
 from backstay.domain.scope import Action
-from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step, alter_column
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step, alter_columns
 from backstay.playbooks.row_rules import nulls_in
 
 
@@ -10,7 +10,7 @@ def remedy(situation: Situation) -> Remedy:
     result = Remedy(reverses=True)
     for finding, column, _ in situation.columns(Kind.NULLABILITY_CHANGED):
         do, undo = (
-            alter_column(situation.table, column.name, f"{verb} NOT NULL")
+            alter_columns(situation.table, {column.name: f"{verb} NOT NULL"})
             for verb in ("SET", "DROP")
         )
         result.findings.append(finding)

@@ -1,37 +1,30 @@
 """Cast a retyped column back, or give it its collation back."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from psycopg import sql
 
 from backstay.checks.declared import UNKNOWN_TYPE
-from backstay.checks.sql_names import identifier
-from backstay.checks.type_names import (
-    cuts_precision,
-    is_moment,
-    is_text,
-    is_type_name,
-    is_zoned,
-    length_limit,
-    unlimited,
-)
+from backstay.checks.type_names import is_moment, is_text, is_type_name, is_zoned, unlimited
+from backstay.checks.wrappings import VALUE
 from backstay.domain.finding import Kind
 from backstay.domain.plan import Hazard, HazardKind, RowRule
 from backstay.domain.schema import Column
 from backstay.domain.scope import Action
-from backstay.playbooks.casts import base_type, cast_check, cast_sql
+from backstay.playbooks.casts import base_type, cast_back, cast_forward, cast_sql
 from backstay.playbooks.playbook import (
     Phase,
     Playbook,
     Remedy,
     Situation,
     Step,
-    alter_column,
+    alter_columns,
     column_type,
+    default_like,
     defaults_of,
-    render,
-    set_default,
 )
+from backstay.playbooks.restore_type.losses import loss_in
 from backstay.playbooks.row_rules import awaited_by, row_key, rows_where, violations_of
 
 _ACTIONS = (Action.RETYPE_COLUMN, Action.SET_DEFAULT, Action.ANALYZE, Action.SET_TIME_ZONE)
@@ -49,43 +42,64 @@ def retyped(situation: Situation) -> list[tuple[Column, Column]]:
 
 
 def remedy(situation: Situation) -> Remedy:
-    result = Remedy(reverses=True)
-    for old, new in retyped(situation):
-        kinds = (Kind.TYPE_CHANGED, Kind.COLLATION_CHANGED, Kind.DEFAULT_CHANGED)
-        result.findings += [f for f in situation.to_reverse(*kinds) if f.column == old.name]
+    result, columns = Remedy(reverses=True), retyped(situation)
+    result.retypes = [old.name for old, _ in columns]
+    kinds = (Kind.TYPE_CHANGED, Kind.COLLATION_CHANGED, Kind.DEFAULT_CHANGED)
+    result.findings = [f for f in situation.to_reverse(*kinds) if f.column in result.retypes]
+    if not columns:
+        return result
+    for old, new in columns:
         result.summary.append(f"cast {old.name} back to {column_type(old).as_string()}")
-        result.retypes.append(old.name)
         result.obstacles += _obstacles(old, new)
-        result.warnings += _warnings(old, new)
-        do, undo = (_retype(situation, old.name, *pair) for pair in ((new, old), (old, new)))
-        result.steps.append(Step(Phase.COLUMNS, do, undo, _ACTIONS, defaults=defaults_of(old, new)))
         if old.type != new.type:
-            result.casts.append(cast_check(new.name, new, old, situation.casts))
-            result.undo_casts.append(cast_check(old.name, old, new, situation.casts))
+            wrapping = situation.wrappings.get(old.name)
+            result.casts.append(cast_back(old, new, situation.casts, wrapping))
+            result.undo_casts.append(cast_forward(old, new, situation.casts, wrapping))
             result.hazards += _hazards(situation, old, new)
             result.rules += _row_hazards(situation, old, new)
+    do, undo = _retype(situation, columns, back=True), _retype(situation, columns, back=False)
+    actions = (*_ACTIONS, *[Action.WRAP_VALUES] * bool(situation.wrappings))
+    defaults = defaults_of(*(column for pair in columns for column in pair))
+    result.steps.append(Step(Phase.COLUMNS, do, undo, actions, defaults=defaults))
     for constraint in situation.pinned.constraints:
         if set(constraint.columns) & set(result.retypes):
             result.rules += violations_of(situation, constraint)
             result.obstacles += awaited_by(situation, constraint)
-    if result.findings:
-        result.warnings.append("Connection pools with prepared statements may need recycling.")
+    result.rules += _rows_against_invalid_indexes(situation, columns)
+    result.warnings += _warnings(columns)
     return result
 
 
-def _retype(situation: Situation, name: str, source: Column, target: Column) -> tuple[str, ...]:
-    # `::varchar(3)` cuts a long value short, where the column alone would refuse it. So the cast
-    # names a length only when such values were counted, and a person has to accept that.
-    as_type = target.type if situation.truncates else unlimited(target.type)
-    column = sql.Identifier(name)
-    cast = cast_sql(column.as_string(), source.type, target.type, situation.casts, as_type=as_type)
-    table = situation.table
-    parts = {"table": identifier(table), "column": column, "type": column_type(target)}
-    return (
-        *([alter_column(table, name, "DROP DEFAULT")] if source.default else []),
-        render(__name__, "retype", cast=sql.SQL(cast), **parts),
-        *([set_default(table, name, target)] if target.default else []),
-    )
+def _retype(
+    situation: Situation, columns: Sequence[tuple[Column, Column]], *, back: bool
+) -> tuple[str, ...]:
+    drops, types, defaults = {}, {}, {}
+    for old, new in columns:
+        source, target = (new, old) if back else (old, new)
+        # `::varchar(3)` cuts a long value short, where the column alone would refuse it. So the
+        # cast names a length only when such values were counted, and a person has to accept that.
+        as_type = target.type if situation.truncates else unlimited(target.type)
+        if wrapping := situation.wrappings.get(old.name):
+            cast = f"{wrapping.unwrap if back else wrapping.wrap}::{as_type}"
+        else:
+            cast = cast_sql(VALUE, source.type, target.type, situation.casts, as_type=as_type)
+        cast = cast.replace(VALUE, sql.Identifier(old.name).as_string())
+        types[old.name] = f"TYPE {column_type(target).as_string()} USING {cast}"
+        drops |= {old.name: "DROP DEFAULT"} if source.default else {}
+        defaults |= {old.name: default_like(target)} if target.default else {}
+    return tuple(alter_columns(situation.table, each) for each in (drops, types, defaults) if each)
+
+
+def _rows_against_invalid_indexes(
+    situation: Situation, columns: Sequence[tuple[Column, Column]]
+) -> Iterator[RowRule]:
+    """A unique index whose build failed is built again when the table is rewritten."""
+    assert situation.live
+    is_rewritten = any(old.type != new.type for old, new in columns)
+    for index in situation.live.constraints if is_rewritten else ():
+        is_known = all(map(situation.pinned.column, index.columns))
+        if index.is_key and not index.valid and is_known:
+            yield from violations_of(situation, replace(index, valid=True))
 
 
 def _obstacles(old: Column, new: Column) -> Iterator[str]:
@@ -95,41 +109,32 @@ def _obstacles(old: Column, new: Column) -> Iterator[str]:
         yield f"the old default of {old.name} is not known: the drift is older than the pin"
 
 
-def _warnings(old: Column, new: Column) -> Iterator[str]:
-    before, after = base_type(old), base_type(new)
-    # Whether anything was lost cannot be told from what is left.
-    if (is_text(before) or before == "json") and not is_text(after):
-        yield (
-            f"{old.name} comes back as {new.type} prints it. Whatever the drift took from its "
-            "spelling, such as leading zeros, is gone."
-        )
-    if new.has_own_storage:
-        yield f"The cast resets the STORAGE and COMPRESSION of {old.name}."
+def _warnings(columns: Sequence[tuple[Column, Column]]) -> Iterator[str]:
+    if types := dict.fromkeys(new.type for old, new in columns if old.type != new.type):
+        yield f"A writer that has adapted to {' or '.join(types)} may then fail on every insert."
+        yield "A REPEATABLE READ transaction that began before the repair will see an empty table."
+    yield "Connection pools with prepared statements may need recycling."
 
 
 def _hazards(situation: Situation, old: Column, new: Column) -> Iterator[Hazard]:
-    assert situation.live
     before, after = base_type(old), base_type(new)
     if is_moment(before) and is_moment(after) and is_zoned(before) != is_zoned(after):
         yield Hazard(HazardKind.TIME_ZONE_ASSUMED, _in_zone(situation, old))
-    if situation.live.has_rows and cuts_precision(before, after):
-        message = f"The change to {new.type} already cut precision from {old.name}."
-        yield Hazard(HazardKind.DATA_NOT_RECOVERABLE, message)
 
 
 def _row_hazards(situation: Situation, old: Column, new: Column) -> Iterator[RowRule]:
     live, column = situation.live, sql.Identifier(new.name)
     assert live
-    before, after = base_type(old), base_type(new)
-    if is_text(after) and is_zoned(before):
+    wrapping, key = situation.wrappings.get(old.name), row_key(live)
+    if is_zoned(base_type(old)) and (is_text(after := base_type(new)) or after.startswith("json")):
         zoneless = sql.SQL("CAST({} AS text) !~* {}").format(column, _NAMES_A_ZONE)
         message = _in_zone(situation, old)
-        yield rows_where(live, row_key(live), HazardKind.TIME_ZONE_ASSUMED, message, zoneless)
-    limit = length_limit(new.type)
-    if limit and limit < (length_limit(old.type) or limit + 1):
-        is_full = sql.SQL("length({}) = {}").format(column, limit)
-        message = f"{old.name} fills its new limit, so the drift may have cut it short."
-        yield rows_where(live, row_key(live), HazardKind.DATA_NOT_RECOVERABLE, message, is_full)
+        yield rows_where(live, key, HazardKind.TIME_ZONE_ASSUMED, message, zoneless)
+    if loss := loss_in(old, new, wrapping, situation.usings.get(old.name)):
+        where = sql.SQL(loss.of(column.as_string()).where)
+        message = f"{old.name} {loss.why}. Compare it with a backup."
+        rule = rows_where(live, key, HazardKind.DATA_NOT_RECOVERABLE, message, where)
+        yield replace(rule, is_past=True)
 
 
 def _in_zone(situation: Situation, column: Column) -> str:

@@ -1,7 +1,7 @@
 """The optional DDL audit trail. It says who and when; the catalog says what."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -9,7 +9,7 @@ from enum import StrEnum
 import psycopg
 from psycopg import sql
 
-from backstay.checks.retypes import retypes
+from backstay.checks.retypes import Using, retypes
 from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.evidence import DdlEvent
@@ -132,12 +132,30 @@ def computed_columns(connection: Connection, transaction: str, table: TableName)
         "WHERE (schema_name, object_name, transaction) = (%s, %s, %s)",
         [table.schema, table.name, transaction],
     )
-    found = set()
+    return {name for name, using in _retypes_in(messages) if using is not Using.CASTS}
+
+
+def retypes_since(connection: Connection, table: TableName, seen_at: str) -> dict[str, Using]:
+    """How each column's type was changed since that transaction, as far as the trail shows."""
+    if state(connection) is not AuditState.READY:
+        return {}
+    messages = connection.execute(
+        "SELECT DISTINCT statement FROM backstay_audit.ddl_log "
+        "WHERE (schema_name, object_name) = (%s, %s) "
+        "AND age(transaction::xid) BETWEEN 0 AND age(%s::xid8::xid)",
+        [table.schema, table.name, seen_at],
+    )
+    found: dict[str, Using] = {}
+    for name, using in _retypes_in(messages):
+        found[name] = using if found.get(name, using) is using else Using.COMPUTES
+    return found
+
+
+def _retypes_in(messages: Iterable[tuple[str | None, ...]]) -> Iterator[tuple[str, Using]]:
     for text in (text for (message,) in messages for text in _STATEMENT.findall(message or "")):
         with suppress(SqlSyntaxError):  # The log may have cut it short.
             for ((kind, fields),) in (statement.items() for statement in parse(text)):
-                found |= {name for name, is_cast in retypes(kind, fields).items() if not is_cast}
-    return found
+                yield from retypes(kind, fields).items()
 
 
 def _about(table: TableName, messages: list[str | None]) -> tuple[str, ...]:

@@ -140,7 +140,9 @@ def _describe(connection: Connection, snapshot: Snapshot, oids: set[int]) -> Non
 
 def _add_dependents(connection: Connection, relations: dict[int, Relation]) -> None:
     found: dict[int, list[Dependent]] = {oid: [] for oid in relations}
-    for oid, document in connection.execute(read_sql("dependents"), {"oids": list(relations)}):
-        found[oid].append(from_json(Dependent, document))
+    for oids, document in connection.execute(read_sql("dependents"), {"oids": list(relations)}):
+        dependent = from_json(Dependent, document)
+        for oid in oids:
+            found[oid].append(dependent)
     for oid, dependents in found.items():
         relations[oid] = replace(relations[oid], dependents=tuple(dependents))

@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import psycopg
@@ -26,6 +27,7 @@ _LOCK_TIMEOUT = "200ms"
 # Autovacuum gives way only after deadlock_timeout, which is a second by default.
 _MAINTENANCE_TIMEOUT = "2s"
 _PAUSE_SECONDS = (0.3, 1.0)
+_SEEN_BY_QUERIES = ["row_security", "search_path", "TimeZone", "DateStyle", "IntervalStyle"]
 _BUSY = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
 
 
@@ -140,15 +142,37 @@ def _carry_out(run: Run, plan: Plan, accepted: Sequence[Hazard]) -> None:
     live = read_relation(connection, target.table)
     if fingerprint_of(live) != target.fingerprint:
         raise RefusedError(STALE)
-    found = count_hazards(connection, target, run.limit_time)
+    rules = tuple(rule for rule in target.rules if not rule.is_past)
+    found = count_hazards(connection, replace(target, rules=rules), run.limit_time)
     run.limit_time()
     if live:
         found += surrounding_hazards(run.source, connection, plan, live, None)
     require_covered(found, accepted)
     for statement in plan.statements:
-        # In binary mode the server refuses a text that holds a second statement.
-        connection.execute(statement.encode(), binary=True)
+        if statement.startswith("REFRESH "):
+            _refresh(connection, statement)
+        else:
+            # In binary mode the server refuses a text that holds a second statement.
+            connection.execute(statement.encode(), binary=True)
         run.limit_time()
+
+
+def _refresh(connection: Connection, statement: str) -> None:
+    """With the session's own settings, so that the view gets the rows of an ordinary refresh."""
+    query = "SELECT name, setting, reset_val FROM pg_settings WHERE name = ANY (%s)"
+    settings = connection.execute(query, [_SEEN_BY_QUERIES]).fetchall()
+    change = "SELECT pg_catalog.set_config(%s, %s, true)"
+    for name, _, usual in settings:
+        connection.execute(change, [name, usual])
+    try:
+        connection.execute(statement.encode(), binary=True)
+    except psycopg.errors.InsufficientPrivilege as error:
+        raise RefusedError(
+            f"It was rolled back, because {statement} failed: {explain(error)}. A refresh runs as "
+            "the view's owner. Give that role what the view reads, and try again."
+        ) from error
+    for name, pinned, _ in settings:
+        connection.execute(change, [name, pinned])
 
 
 def _why(source: Source, error: psycopg.Error) -> str:

@@ -63,13 +63,15 @@ def count_hazards(
     for cast in target.casts:
         before_each()
         hazards += _attempt(connection, partial(_cast_hazards, connection, target, cast), _BLIND)
+    kinds = {hazard.kind for hazard in hazards}
     # The rules read the rows through the casts.
-    if not any(
-        h.kind in (HazardKind.UNCASTABLE_VALUES, HazardKind.ROWS_UNCHECKED) for h in hazards
-    ):
+    if kinds.isdisjoint((HazardKind.UNCASTABLE_VALUES, HazardKind.ROWS_UNCHECKED)):
         for rule in target.rules:
             before_each()
-            hazards += _attempt(connection, partial(_rule_hazards, connection, rule))
+            risk = f" {rule.message}" * rule.is_past
+            hazards += _attempt(connection, partial(_rule_hazards, connection, rule), risk)
+    elif HazardKind.ROWS_UNCHECKED in kinds:
+        hazards += [Hazard(r.kind, r.message, is_past=True) for r in target.rules if r.is_past]
     return list(dict.fromkeys(hazards))
 
 
@@ -90,7 +92,10 @@ def _rule_hazards(connection: Connection, rule: RowRule) -> list[Hazard]:
     tally = _tally(
         connection, sql.SQL("SELECT *, 1 FROM ({}) AS found").format(sql.SQL(rule.query))
     )
-    return [Hazard(rule.kind, rule.message, rows, tuple(keys)) for rows, keys in tally.values()]
+    return [
+        Hazard(rule.kind, rule.message, rows, tuple(keys), rule.is_past)
+        for rows, keys in tally.values()
+    ]
 
 
 def _cast_hazards(connection: Connection, target: Target, check: CastCheck) -> list[Hazard]:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from backstay.checks.drift import Pair
-from backstay.checks.retypes import retypes
+from backstay.checks.retypes import Using, retypes
 from backstay.checks.statements import Statement, quoted
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import TableName
@@ -33,8 +33,8 @@ class Rewrites:
         self, statement: Statement, findings: list[Finding], pairs: Mapping[TableName, Pair]
     ) -> list[Finding]:
         """The findings after a statement, with each rewrite so far as a high one."""
-        for name, is_cast in retypes(statement.kind, statement.fields).items():
-            table = quoted(statement.fields["relation"])
+        for name, using in retypes(statement.kind, statement.fields).items():
+            table, is_cast = quoted(statement.fields["relation"]), using is Using.CASTS
             for oid, number, writer in self._connection.execute(_WRITER, [table, name]):
                 # A cast back to the first type may have lost something on the way.
                 if not (is_cast and (oid, number) in self._retyped):

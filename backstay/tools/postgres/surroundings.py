@@ -5,11 +5,12 @@ from collections.abc import Iterator
 import psycopg
 from psycopg import sql
 
+from backstay.checks.held_tables import tables_held_by
 from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.schema import Relation
-from backstay.domain.scope import Action
 from backstay.tools.postgres.source import Connection, Source, read_sql
 
+_NAMED = 5
 _LEDGERS = {
     "flyway_schema_history": "Flyway",
     "alembic_version": "Alembic",
@@ -22,19 +23,23 @@ def surrounding_hazards(
     source: Source, connection: Connection, plan: Plan, live: Relation, pinned: Relation | None
 ) -> Iterator[Hazard]:
     """`pinned` dates the drift. Without it, as for an undo, the ledgers are not consulted."""
+    others, reads_rows = tables_held_by(plan.script)
     parameters = {
         "table": live.oid,
+        "schemas": [other.schema for other in others],
+        "names": [other.name for other in others],
         "seen_at": pinned and pinned.seen_at,
         "ledgers": list(_LEDGERS),
     }
-    ((size, publications, ledgers, drift_age),) = connection.execute(
+    ((size, largest, publications, ledgers, drift_age),) = connection.execute(
         read_sql("surroundings"), parameters
     )
-    target = plan.target
-    reads_every_row = Action.RETYPE_COLUMN in plan.scope.actions or target.rules
-    if reads_every_row and size / 1e6 > source.settings.long_lock_megabytes:
-        message = f"Readers and writers wait while all {size / 1e6:,.0f} MB are read or rewritten."
-        yield Hazard(HazardKind.LONG_LOCK, message)
+    if (reads_rows or plan.target.rules) and size / 1e6 > source.settings.long_lock_megabytes:
+        yield Hazard(
+            HazardKind.LONG_LOCK,
+            f"Readers and writers wait while {size / 1e6:,.0f} MB are read or rewritten, "
+            f"in {', '.join(largest[:_NAMED])}{' and others' * (len(largest) > _NAMED)}.",
+        )
     if publications:
         message = f"It is published in {', '.join(publications)}, and subscribers get no DDL."
         yield Hazard(HazardKind.REPLICATED, message)

@@ -1,6 +1,7 @@
--- For each given relation, what hangs on its columns, directly or through views, as JSON in the
+-- What hangs on the given relations, directly or through views: their oids, and JSON in the
 -- shape of backstay.domain.schema.Dependent. A view lists itself too. Left out is what PostgreSQL
--- rebuilds correctly by itself: keys, plain indexes, statistics, and copies on partitions.
+-- rebuilds correctly by itself: keys, plain indexes, statistics, and copies on partitions. A key
+-- that has more to it than its definition is listed as using nothing, so that it can be restored.
 WITH RECURSIVE family (root, oid) AS (
     SELECT oid, oid FROM unnest(%(oids)s::oid[]) AS oid
     UNION
@@ -57,14 +58,45 @@ named AS NOT MATERIALIZED (
     FROM pg_class c
     JOIN pg_namespace n ON n.oid = c.relnamespace
 ),
-object AS (
+hanging AS (
     SELECT l.root, l.classid, l.objid, l.objsubid, bool_or(l.on_view) AS on_view,
            jsonb_agg(DISTINCT jsonb_build_object('table', n.name, 'column', l.attname)) AS uses
     FROM link l
     JOIN named n ON n.oid = l.used
     GROUP BY 1, 2, 3, 4
+    UNION ALL
+    SELECT i.indrelid, known.classid, known.objid, 0, false, '[]'
+    FROM pg_index i
+    LEFT JOIN pg_constraint k
+           ON (k.conrelid, k.conindid) = (i.indrelid, i.indexrelid) AND k.contype IN ('p', 'u'),
+    LATERAL (SELECT CASE WHEN k.oid IS NULL THEN 'pg_class' ELSE 'pg_constraint' END::regclass::oid,
+                    coalesce(k.oid, i.indexrelid)) known (classid, objid)
+    WHERE i.indrelid = ANY (%(oids)s::oid[]) AND i.indisunique
+      AND (i.indisreplident OR i.indisclustered OR EXISTS (
+          SELECT FROM pg_description WHERE (classoid, objoid) = (known.classid, known.objid)))
+      AND (known.classid, known.objid) NOT IN (SELECT classid, objid FROM link)
+),
+-- Described once, though each view in a chain has all those above it as its dependents.
+object AS (
+    SELECT array_agg(root) AS roots, min(root::bigint)::oid AS root, classid, objid, objsubid,
+           on_view, uses
+    FROM hanging h
+    -- What Backstay cannot rebuild is listed as lying on the root itself.
+    GROUP BY classid, objid, objsubid, on_view, uses, CASE WHEN NOT EXISTS (
+        SELECT FROM pg_rewrite w JOIN pg_class c ON c.oid = w.ev_class AND c.relkind = 'v'
+        WHERE h.classid = 'pg_rewrite'::regclass AND w.oid = h.objid AND w.rulename = '_RETURN')
+        THEN root END
+),
+index_role (oid, statements) AS NOT MATERIALIZED (
+    SELECT i.indexrelid, ARRAY[
+        CASE WHEN i.indisreplident THEN format('ALTER TABLE %%s REPLICA IDENTITY USING INDEX %%I',
+                                               i.indrelid::regclass, x.relname) END,
+        CASE WHEN i.indisclustered THEN format('ALTER TABLE %%s CLUSTER ON %%I',
+                                               i.indrelid::regclass, x.relname) END]
+    FROM pg_index i
+    JOIN pg_class x ON x.oid = i.indexrelid
 )
-SELECT o.root, json_build_object(
+SELECT o.roots, json_build_object(
     'kind', coalesce(known.kind, 'other'),
     'on', (SELECT name FROM named WHERE oid = coalesce(known.relation, o.root)),
     'name', coalesce(known.name, pg_describe_object(o.classid, o.objid, o.objsubid)),
@@ -116,21 +148,26 @@ LEFT JOIN LATERAL (
     JOIN pg_class c ON c.oid = w.ev_class AND c.reltablespace = 0,
     LATERAL (SELECT CASE c.relkind WHEN 'm' THEN 'MATERIALIZED VIEW' ELSE 'VIEW' END) k (word)
     WHERE o.classid = 'pg_rewrite'::regclass AND w.oid = o.objid AND w.rulename = '_RETURN'
+      -- A rehearsal could not show that a security label is lost.
+      AND NOT EXISTS (SELECT FROM pg_seclabel
+                      WHERE (classoid, objoid) = ('pg_class'::regclass, c.oid))
     UNION ALL
     -- ON ONLY would leave a partitioned table's index invalid.
     SELECT 'index', i.indrelid, x.relname::text,
         replace(pg_get_indexdef(x.oid), quote_ident(x.relname) || ' ON ONLY ',
                 quote_ident(x.relname) || ' ON '),
-        'INDEX ' || x.oid::regclass, '{}'
+        'INDEX ' || x.oid::regclass, (SELECT statements FROM index_role WHERE oid = x.oid)
     FROM pg_index i
     JOIN pg_class x ON x.oid = i.indexrelid
     WHERE o.classid = 'pg_class'::regclass AND x.oid = o.objid
-      AND x.reltablespace = 0 AND NOT i.indisclustered AND NOT i.indisreplident
+      AND x.reltablespace = 0
     UNION ALL
     SELECT 'constraint', conrelid, conname::text,
         format('ALTER TABLE %%s ADD CONSTRAINT %%I ', conrelid::regclass, conname)
             || pg_get_constraintdef(oid),
-        format('CONSTRAINT %%I ON %%s', conname, conrelid::regclass), '{}'
+        format('CONSTRAINT %%I ON %%s', conname, conrelid::regclass),
+        coalesce((SELECT statements FROM index_role r WHERE r.oid = conindid AND contype <> 'f'),
+                 '{}')
     FROM pg_constraint
     WHERE o.classid = 'pg_constraint'::regclass AND oid = o.objid AND conrelid <> 0
     UNION ALL
@@ -163,4 +200,4 @@ LEFT JOIN LATERAL (
     JOIN pg_attribute a ON (a.attrelid, a.attnum) = (d.adrelid, d.adnum)
     WHERE o.classid = 'pg_attrdef'::regclass AND d.oid = o.objid AND o.on_view
 ) known (kind, relation, name, definition, label, trimmings) ON true
-ORDER BY o.root, known.kind, known.relation::regclass::text, known.name, o.objid, o.objsubid
+ORDER BY known.kind, known.relation::regclass::text, known.name, o.objid, o.objsubid

@@ -1,1 +1,0 @@
-ALTER TABLE {table} ALTER COLUMN {column} TYPE {type} USING {cast}
