@@ -36,6 +36,11 @@ def test_a_plan_restores_accepts_or_holds(case, pinned, database, cli):
             (hazard,) = (h for h in plan["hazards"] if h["kind"] == case["hazard"])
             assert hazard["rows"] == case.get("rows")
             assert hazard["keys"] == case.get("keys", hazard["keys"])
+        if case.get("accepted"):
+            cli.json("apply", plan["id"], "--yes", "--accept", case["hazard"], code=0)
+            assert state() == healthy
+            cli.json("undo", plan["id"], "--yes", code=0)
+            assert database.dump() == drifted
         return
 
     assert cli.json("plan", code=0)["plans"] == []

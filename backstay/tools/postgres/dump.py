@@ -18,17 +18,21 @@ _DUMP = [
     "--no-publications",
     "--no-subscriptions",
     "--no-security-labels",
-    "--no-comments",
+    # Else the names on the command line would be read in the database's own encoding.
+    "--encoding=UTF8",
 ]
 
 
-def dump(source: Source, server: Server, file: Path, selection: list[str]) -> None:
+def dump(
+    source: Source, server: Server, file: Path, selection: list[str], *, comments: bool = False
+) -> None:
     """The source's structure, by the pg_dump that belongs to this server."""
     conninfo, password = source.without_password()
     command = [
         f"{server.programs}/pg_dump",
         *_DUMP,
         *selection,
+        *["--no-comments"] * (not comments),
         f"--file={file}",
         f"--dbname={conninfo}",
     ]

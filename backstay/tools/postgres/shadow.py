@@ -1,5 +1,6 @@
 """A copy of part of a database's structure, with no rows, on a throwaway server of its version."""
 
+import re
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
@@ -9,13 +10,14 @@ from pathlib import Path
 import psycopg
 from psycopg import sql
 
+from backstay.checks.side_effects import statements_of
 from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
 from backstay.tools.postgres.dump import dump, run_client
 from backstay.tools.postgres.pooler import is_behind_transaction_pooler
 from backstay.tools.postgres.server import Server, cloned_server
-from backstay.tools.postgres.source import Connection, Source, read_sql
+from backstay.tools.postgres.source import Connection, Source, explain, read_sql
 from backstay.tools.programs import Say
 
 _NAME = "backstay_shadow"
@@ -28,6 +30,17 @@ class Shadow:
     source: Source
     # Why parts of it are missing. That matters only if a repair needs them.
     problems: list[str]
+    server: Server
+    folder: Path
+    # The source's role that would run the repair, as SQL. The copy's own role stands in for it.
+    repairer: str
+
+    def dump(self) -> list[str]:
+        """All that pg_dump says of the copy, statement by statement."""
+        file = self.folder / "state.sql"
+        dump(_source(self.server.url()), self.server, file, [], comments=True)
+        text = file.read_text(encoding="utf-8")
+        return statements_of(text.replace(f" OWNER TO {_NAME};", f" OWNER TO {self.repairer};"))
 
 
 @contextmanager
@@ -40,7 +53,8 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
             "session-mode connection"
         )
     with source.reading() as connection:
-        ((needed, roles, extensions),) = connection.execute(read_sql("shadow_parts"), names)
+        parts = connection.execute(read_sql("shadow_parts"), names)
+        ((needed, roles, extensions, left_out, repairer),) = parts
         version = connection.info.server_version // 10_000
     with (
         cloned_server(say, version, SUPERUSER) as server,
@@ -50,19 +64,55 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
         dump(source, server, rest, ["--format=custom", "--exclude-table=*.*"])
         if needed:
             selection = [f"--table={name}" for name in needed]
-            dump(source, server, tables, ["--format=custom", *selection])
-        problems = _prepare(server, roles, extensions)
-        url = server.url(role=_NAME)
-        shadow = Source("shadow", SourceSettings.model_validate({"url": url}))
-        # Functions and tables can need each other. A second pass adds what failed in the first.
-        for _ in range(2):
-            failures = _restore(server, rest), (_restore(server, tables) if needed else [])
-            problems += failures[1]
-            if not failures[1]:
-                break
+            dump(source, server, tables, ["--format=custom", *selection], comments=True)
+        try:
+            problems = _prepare(server, roles, extensions)
+            problems += _load(server, rest, tables if needed else None)
+        except psycopg.Error as error:
+            raise UnavailableError(f"the copy could not be loaded: {explain(error)}") from error
+        shadow = _source(server.url(role=_NAME))
+        problems += _add(shadow, left_out)
+        yield Shadow(shadow, problems, server, Path(scratch), repairer)
+
+
+def _source(url: str) -> Source:
+    return Source("shadow", SourceSettings.model_validate({"url": url}))
+
+
+def _load(server: Server, rest: Path, tables: Path | None) -> list[str]:
+    problems: list[str] = []
+    # Functions and tables can need each other. A second pass adds what failed in the first.
+    for _ in range(2):
+        _restore(server, rest, _NAME, "--no-owner", "--no-privileges")
         with psycopg.connect(server.url(), autocommit=True) as admin:
             _open_schemas(admin)
-        yield Shadow(shadow, problems)
+        failures = _restore(server, tables, _NAME, "--no-privileges") if tables else []
+        problems += failures
+        if not failures:
+            break
+    return problems + (_grant(server, tables) if tables else [])
+
+
+def _grant(server: Server, tables: Path) -> list[str]:
+    """Only a superuser can grant in another role's name. No function of the source runs for it."""
+    contents = run_client([f"{server.programs}/pg_restore", "--list", str(tables)], None).stdout
+    if not (grants := re.findall(r"^\d+;(?= 0 0 ACL )", contents, re.MULTILINE)):
+        return []
+    chosen = tables.with_name("grants")
+    chosen.write_text("\n".join(grants))
+    return _restore(server, tables, SUPERUSER, f"--use-list={chosen}")
+
+
+def _add(shadow: Source, statements: list[str]) -> list[str]:
+    problems = []
+    with shadow.connect(read_only=False) as connection, shadow.transaction(connection):
+        for statement in statements:
+            try:
+                with connection.transaction():
+                    connection.execute(statement.encode(), binary=True)
+            except psycopg.ProgrammingError as error:
+                problems.append(explain(error))
+    return problems
 
 
 def _prepare(server: Server, roles: list[str], extensions: list[list[str]]) -> list[str]:
@@ -92,14 +142,10 @@ def _open_schemas(admin: Connection) -> None:
     admin.execute(sql.SQL("GRANT ALL ON SCHEMA {} TO PUBLIC").format(listed))
 
 
-def _restore(server: Server, file: Path) -> list[str]:
-    address = f"--dbname=host=127.0.0.1 port={server.port} dbname=postgres user={_NAME}"
-    options = ["--no-owner", "--no-privileges", "--no-tablespaces", "--no-password"]
-    done = run_client(
-        [f"{server.programs}/pg_restore", *options, address, str(file)],
-        server.password,
-        isolated=True,
-    )
+def _restore(server: Server, file: Path, role: str, *options: str) -> list[str]:
+    address = f"--dbname=host=127.0.0.1 port={server.port} dbname=postgres user={role}"
+    command = [f"{server.programs}/pg_restore", "--no-tablespaces", "--no-password", *options]
+    done = run_client([*command, address, str(file)], server.password, isolated=True)
     return [
         line.partition("ERROR:")[2].strip() for line in done.stderr.splitlines() if "ERROR:" in line
     ]
