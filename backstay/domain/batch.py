@@ -122,6 +122,10 @@ class Batch:
     # The batch in quarantine that has its bad rows, and a digest of the rows that were left.
     quarantine: str | None = None
     remainder: str | None = None
+    # The batches in quarantine that earlier runs made.
+    earlier_quarantines: tuple[str, ...] = ()
+    # Set while the gates cannot run: their last answer, which holds again once they can.
+    last_judged: "Batch | None" = None
 
     @property
     def name(self) -> str:

@@ -22,6 +22,7 @@ from backstay.domain.schema import TableName
 BACKSTAY = "backstay"
 OPENED = "opened"
 APPROVED = "approved"
+OVERRULED = "overruled"
 NOT_APPLIED = "not applied"
 
 
@@ -58,6 +59,9 @@ class Entry:
     actor: str
     action: str
     reason: str
+
+    def __str__(self) -> str:
+        return f"{self.action.capitalize()} by {self.actor}: {self.reason.rstrip('.')}."
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from backstay.domain.finding import Finding
+from backstay.domain.finding import Finding, stable_id
 from backstay.domain.plan import Hazard, Plan
 from backstay.domain.schema import Relation, TableName
 
@@ -49,6 +49,8 @@ class Decision:
     approved: bool
     # As they were counted then. More such rows need a new approval.
     hazards: tuple[Hazard, ...] = ()
+    # The rejection that this approval overruled: who gave it, and why.
+    overruled: str | None = None
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,12 @@ class Repair:
     @property
     def table(self) -> TableName:
         return self.pinned.name
+
+    @property
+    def signature(self) -> str:
+        """Differs if anything does that a person would have weighed."""
+        hazards = list(map(str, self.plan.hazards))
+        return stable_id(self.id, self.stage, len(self.decisions), self.plan.rows_moved, hazards)
 
     @property
     def is_open(self) -> bool:

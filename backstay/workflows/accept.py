@@ -16,6 +16,7 @@ from backstay.tools.schema_watch import Inspection, inspect_source
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Pin
 from backstay.workflows.drift_cases import reconcile
+from backstay.workflows.seen import Seen, require_as_seen
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
@@ -65,16 +66,18 @@ def accept(
     actor: str,
     reason: str,
     seen: Sequence[Finding] | None = None,
+    case_seen: Seen | None = None,
 ) -> Accepted:
     """Take the table's drift, or only that of some columns, into the pin and DataHub's schema.
 
-    `seen` is the drift that the person looked at.
+    `seen` is the drift that the person looked at, and `case_seen` is its case as it was then.
     """
     require_reason(reason)
     found_in, name = workspace.pinned_table(table, source)
     store = workspace.store
     inspection, findings = inspect_table(workspace, found_in, name)
     if not findings:
+        require_as_seen(store, case_seen)  # It names whoever accepted or repaired it first.
         raise RefusedError(f"{name} has no drift of its own to accept. `backstay scan` lists it.")
     if seen is not None and {f.signature for f in findings} - {f.signature for f in seen}:
         raise RefusedError(f"{name} has changed again. Look at it once the next scan has run.")
@@ -87,6 +90,7 @@ def accept(
     taken = [finding for finding in findings if not columns or finding.column in columns]
     acceptance = acceptance_of(inspection, name, taken)
     with store.transaction():
+        require_as_seen(store, case_seen)
         acceptance.record(workspace, found_in.name, name, actor=actor, reason=reason)
         if case := store.cases.current(found_in.name).get(name):
             store.cases.save(_after_accepting(case, actor, reason, whole=taken == findings))
@@ -95,6 +99,13 @@ def accept(
     reconcile(store, found_in.name, after, protection, started)
     remaining = tuple(finding for finding in after.findings if finding.table == name)
     return Accepted(tuple(taken), remaining, write_back(workspace))
+
+
+def effect_of_accepting(table: TableName, findings: Sequence[Finding]) -> str:
+    return (
+        f"The baseline of {table} would take in {len(findings):,} "
+        f"finding{'s' * (len(findings) != 1)}, which Backstay would then neither report nor repair."
+    )
 
 
 def inspect_table(

@@ -1,6 +1,6 @@
 """Run an approved plan, or undo one, exactly once."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -9,7 +9,7 @@ from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case, Check, Status
 from backstay.domain.errors import BackstayError, CommittedError, RefusedError, UnavailableError
 from backstay.domain.finding import Scan
 from backstay.domain.people import require_reason
-from backstay.domain.plan import Hazard, Plan
+from backstay.domain.plan import Hazard, Plan, unaccepted
 from backstay.domain.quarantine import Way
 from backstay.domain.repair import Commit, Decision, Repair, Stage
 from backstay.domain.schema import Relation
@@ -20,6 +20,7 @@ from backstay.tools.postgres.source import Source
 from backstay.tools.rehearsal import live_hazards
 from backstay.workflows import authorise
 from backstay.workflows.scan import ScanReport, check
+from backstay.workflows.seen import Seen, require_as_seen
 from backstay.workflows.settle import finish, settle
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import write_back
@@ -41,12 +42,13 @@ def apply(
     approver: str | None = None,
     accept: Collection[str] = (),
     reason: str = "",
+    seen: Seen | None = None,
 ) -> Done:
     """With `approver`, their approval is recorded first. Raises unless the plan took effect."""
     authorise.hazard_kinds(accept)
     repair = workspace.store.repairs.get(plan_id)
     return apply_to(
-        workspace, workspace.source_of(repair, source), repair.id, approver, accept, reason
+        workspace, workspace.source_of(repair, source), repair.id, approver, accept, reason, seen
     )
 
 
@@ -57,24 +59,21 @@ def apply_to(
     approver: str | None = None,
     accept: Collection[str] = (),
     reason: str = "",
+    seen: Seen | None = None,
 ) -> Done:
     store = workspace.store
     with store.lock(f"plan-{plan_id}"):
         before = store.repairs.get(plan_id)
         repair = settle(workspace, source, before)
         if not (before.stage is Stage.APPLYING and repair.stage is Stage.APPLIED):
-            if approver and repair.stage is not Stage.APPROVED:
-                authorise.approve(
-                    workspace,
-                    plan_id,
-                    accept=accept,
-                    actor=approver,
-                    reason=reason,
-                    overrules=False,
-                )
-            _carry_out(
-                workspace, source, store.repairs.update(plan_id, lambda now: _start(workspace, now))
-            )
+            with store.transaction():
+                require_as_seen(store, seen)
+                if approver and store.repairs.get(plan_id).stage is not Stage.APPROVED:
+                    authorise.approve(
+                        workspace, plan_id, accept=accept, actor=approver, reason=reason
+                    )
+                repair = store.repairs.update(plan_id, lambda now: _start(workspace, now))
+            _carry_out(workspace, source, repair)
     return _verify(workspace, source, plan_id)
 
 
@@ -86,11 +85,15 @@ def undo(
     accept: Collection[str] = (),
     actor: str,
     reason: str,
+    seen: Seen | None = None,
+    shown: Sequence[Hazard] | None = None,
 ) -> Done:
+    """`shown` holds the hazards as they were counted for the person."""
     require_reason(reason)
     store, kinds = workspace.store, authorise.hazard_kinds(accept)
     plan_id = store.repairs.get(plan_id).id
     with store.lock(f"plan-{plan_id}"):
+        require_as_seen(store, seen)
         before = store.repairs.get(plan_id)
         found_in = workspace.source_of(before, source)
         repair = settle(workspace, found_in, before)
@@ -101,12 +104,32 @@ def undo(
                 )
             authorise.require_tier(workspace, repair)
             hazards = [] if repair.plan.selection else _undo_hazards(workspace, found_in, repair)
+            if shown is not None and (more := unaccepted(hazards, shown)):
+                raise RefusedError(
+                    f"The undo would do more than you confirmed, so nothing was done. {more[0]}"
+                )
             authorise.require_accepted(hazards, kinds)
             decision = Decision(datetime.now(UTC), actor, reason, True, tuple(hazards))
             repair = replace(repair, stage=Stage.UNDOING, undo_decision=decision, undo_commit=None)
             store.repairs.save(repair)
             _carry_out(workspace, found_in, repair)
     return _verify(workspace, found_in, plan_id)
+
+
+def effect_of_undo(
+    workspace: Workspace, repair: Repair, source: str | None = None
+) -> tuple[str, list[Hazard]]:
+    """What an undo would do, in words with their counts, and its hazards. Changes nothing."""
+    note = repair.plan.undo_note
+    if repair.stage is not Stage.APPLIED:
+        return note, []
+    if repair.plan.selection:
+        from backstay.workflows.quarantine import choose
+
+        holding = workspace.store.holdings.get(repair.id)
+        return choose(workspace, holding, source, None).reinstating(is_corrected=False), []
+    hazards = _undo_hazards(workspace, workspace.source_of(repair, source), repair)
+    return " ".join([note, *map(str, hazards)]), hazards
 
 
 def note_setback(workspace: Workspace, plan_id: str, failure: BackstayError) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import OVERRULED, Case, Status
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.finding import Kind
 from backstay.domain.people import require_reason
@@ -12,6 +12,7 @@ from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Decision, Repair, Stage, Tier
 from backstay.domain.schema import TableName
 from backstay.tools.origin import Origin
+from backstay.workflows.seen import Seen, require_as_seen
 from backstay.workflows.workspace import Workspace
 
 
@@ -22,31 +23,34 @@ def approve(
     accept: Collection[str] = (),
     actor: str,
     reason: str,
-    overrules: bool = True,
+    overrules: bool = False,
+    seen: Seen | None = None,
 ) -> Repair:
     """With `overrules`, this replaces an earlier rejection. Nothing replaces a veto."""
     require_reason(reason)
     kinds, store = hazard_kinds(accept), workspace.store
     with store.transaction():
+        require_as_seen(store, seen)
         repair = store.repairs.get(plan_id)
         case = store.cases.get(repair.case)
         require_runnable(workspace, repair, case)
-        if not overrules and (rejection := _rejection(workspace, repair, case)):
+        if (rejected := rejection(workspace, repair, case)) and not overrules:
             raise RefusedError(
-                f"{rejection.rstrip('.')}. Only `backstay approve` can overrule that."
+                f"{rejected} To overrule that, run `backstay approve {repair.id} --reason TEXT`."
             )
         require_accepted(repair.plan.hazards, kinds)
-        decision = Decision(datetime.now(UTC), actor, reason, True, repair.plan.hazards)
+        decision = Decision(datetime.now(UTC), actor, reason, True, repair.plan.hazards, rejected)
         return _record(workspace, repair, case, decision)
 
 
-def reject(workspace: Workspace, plan_id: str, *, actor: str, reason: str) -> Repair:
+def reject(
+    workspace: Workspace, plan_id: str, *, actor: str, reason: str, seen: Seen | None = None
+) -> Repair:
     require_reason(reason)
     store = workspace.store
     with store.transaction():
-        repair = store.repairs.get(plan_id)
-        if not repair.is_open:
-            raise RefusedError(f"Plan {repair.id} is already {repair.stage}.")
+        require_as_seen(store, seen)
+        _require_open(repair := store.repairs.get(plan_id))
         case = store.cases.get(repair.case)
         if repair.thread and case.status is Status.REVIEWED:
             case = case.moved(
@@ -58,15 +62,14 @@ def reject(workspace: Workspace, plan_id: str, *, actor: str, reason: str) -> Re
 def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
     """What no person and no flag can override."""
     plan = repair.plan
-    if not repair.is_open:
-        raise RefusedError(f"Plan {plan.id} is already {repair.stage}.")
+    _require_open(repair)
     require_tier(workspace, repair)
     if plan.vetoes:
         raise RefusedError(f"Plan {plan.id} is vetoed. {plan.vetoes[0].message}")
     if plan.is_manual:
         raise RefusedError(f"Plan {plan.id} is for a person to carry out. {' '.join(plan.steps)}")
     if not case.status.is_open:
-        raise RefusedError(f"The plan's case {case.id} is {case.status}.")
+        raise RefusedError(f"The plan's case {case.id} is closed. {case.last_move}")
     if has_baseline_moved(workspace, repair) or set(plan.findings) - {f.id for f in case.findings}:
         what = "What the case is about" if plan.selection else "The drift or its baseline"
         raise RefusedError(
@@ -132,27 +135,45 @@ def hazard_kinds(names: Collection[str]) -> set[HazardKind]:
         raise InputError(f"--accept takes one of these at a time: {known}.") from None
 
 
-def _rejection(workspace: Workspace, repair: Repair, case: Case) -> str | None:
-    """It covers every plan that would repair the same finding, until a person approves one."""
+def rejection(workspace: Workspace, repair: Repair, case: Case) -> str | None:
+    """It covers every plan that would repair the same finding, until a person approves one.
+
+    A plan's own rejection stands until that very plan is approved.
+    """
     repaired = set(repair.plan.findings) - set(repair.plan.accepts)
     related = [
         other
         for other in workspace.store.repairs.of_case(case.id)
-        if other.id == repair.id or repaired & set(other.plan.findings)
+        if other.id == repair.id
+        or (repair.stage is not Stage.REJECTED and repaired & set(other.plan.findings))
     ]
-    if decisions := [decision for other in related for decision in other.decisions]:
-        last = max(decisions, key=lambda decision: decision.at)
-        return None if last.approved else f"{last.actor} rejected the plan: {last.reason}"
+    if decisions := [(decision, other) for other in related for decision in other.decisions]:
+        last, other = max(decisions, key=lambda pair: pair[0].at)
+        which = "the plan" if other.id == repair.id else f"plan {other.id}, for the same finding"
+        if not last.approved:
+            return f"{last.actor} rejected {which}: {last.reason.rstrip('.')}."
     reviews = [review for review in case.investigation.reviews if review.plan == repair.id]
-    if reviews and not reviews[-1].model_approved:
-        return f"The Reviewer rejected the plan: {reviews[-1].reasoning}"
+    if reviews and not reviews[-1].model_approved and not repair.decisions:
+        return f"The Reviewer rejected the plan: {reviews[-1].reasoning.rstrip('.')}."
     return None
+
+
+def _require_open(repair: Repair) -> None:
+    if not repair.is_open:
+        is_undo = repair.stage in (Stage.UNDOING, Stage.UNDONE)
+        decision = (is_undo and repair.undo_decision) or repair.decisions[-1]
+        raise RefusedError(
+            f"Plan {repair.id} is already {repair.stage}, as {decision.actor} decided: "
+            f"{decision.reason}"
+        )
 
 
 def _record(workspace: Workspace, repair: Repair, case: Case, decision: Decision) -> Repair:
     stage = Stage.APPROVED if decision.approved else Stage.REJECTED
     repair = replace(repair, stage=stage, decisions=(*repair.decisions, decision))
     workspace.store.repairs.save(repair)
+    if decision.overruled:
+        case = case.noting(decision.actor, OVERRULED, decision.overruled)
     accepted = "".join(dict.fromkeys(f" Accepted: {hazard.kind}." for hazard in decision.hazards))
     workspace.store.cases.save(
         case.noting(decision.actor, stage, f"Plan {repair.id}: {decision.reason}{accepted}")

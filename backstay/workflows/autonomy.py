@@ -11,6 +11,7 @@ from backstay.domain.result import percent
 from backstay.tools.origin import Origin
 from backstay.tools.store import Store
 from backstay.workflows import authorise
+from backstay.workflows.seen import Seen
 from backstay.workflows.workspace import Workspace
 
 _WAITS = "waits for a person"
@@ -41,7 +42,11 @@ def approve_by_tier(workspace: Workspace, origin: Origin, repair: Repair) -> Rep
     else:
         return repair
     if not obstacles:
-        return authorise.approve(workspace, plan.id, actor=BACKSTAY, reason=reason, overrules=False)
+        with store.transaction():
+            # The bounds were checked on this plan, and a person's decision since then comes first.
+            if Seen(case, repair).changes(store):
+                return store.repairs.get(plan.id)
+            return authorise.approve(workspace, plan.id, actor=BACKSTAY, reason=reason)
     why = f"Plan {plan.id}: {'; '.join(obstacles)}."
     if not (repair.decisions or any(entry.reason == why for entry in case.history)):
         store.cases.update(case.id, lambda now: now.noting(BACKSTAY, _WAITS, why))

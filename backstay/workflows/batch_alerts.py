@@ -15,6 +15,8 @@ from backstay.workflows import data_cases, letters
 from backstay.workflows.contract_library import Library, Placed
 from backstay.workflows.workspace import Workspace
 
+_UNCHECKED = ", as it could not be checked"
+
 
 def with_case(workspace: Workspace, batch: Batch, place: tuple[str, TableName]) -> Batch:
     if not batch.holding:
@@ -52,8 +54,10 @@ def with_alerts(
     if batch.holding:
         people += map(Owner.called, workspace.settings.pipelines[batch.pipeline].waiting)
         lines.insert(0, "It has not been published. The last good data keeps serving.")
+    is_unchecked = batch.exit_code == 3
+    ending = _UNCHECKED if is_unchecked else "" if batch.holding else ", with warnings"
     letter = Letter(
-        batch.headline.rstrip(".") + ("" if batch.holding else ", with warnings"),
+        batch.headline.rstrip(".") + ending,
         tuple(lines),
         batch.verdict is Verdict.QUARANTINED,
         f"batch?{batch.query}",
@@ -62,7 +66,13 @@ def with_alerts(
     topic, earlier = stable_id(batch.name), list(batch.deliveries)
     if batch.holding and batch.case:
         # That it is held is news, also to someone who has had a warning about it.
-        topic, earlier = batch.case, list(workspace.store.deliveries.of_case(batch.case))
+        # So is an outage to someone who knows of bad rows, and the other way round.
+        topic = batch.case
+        earlier = [
+            number
+            for number, each in workspace.store.deliveries.of_case(topic).items()
+            if bool(each.letter and each.letter.title.endswith(_UNCHECKED)) == is_unchecked
+        ]
     numbers = letters.post(
         workspace, topic, letters.not_yet_told(workspace, people, earlier), letter
     )

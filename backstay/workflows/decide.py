@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case, Check, Status
 from backstay.domain.errors import RefusedError
 from backstay.domain.people import require_reason
+from backstay.workflows.seen import Seen, require_as_seen
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
 
 
 def publish(
-    workspace: Workspace, case_id: str, *, actor: str, reason: str
+    workspace: Workspace, case_id: str, *, actor: str, reason: str, seen: Seen | None = None
 ) -> tuple[Case, WriteBack]:
     """Raise the incident without the Reviewer's approval. The rejected fix stays out of it."""
 
@@ -22,22 +23,42 @@ def publish(
             )
         return case.noting(actor, "published", reason).published()
 
-    return _decide(workspace, case_id, reason, change)
+    return _decide(workspace, case_id, reason, seen, change)
 
 
 def close(
-    workspace: Workspace, case_id: str, status: Status, *, actor: str, reason: str
+    workspace: Workspace,
+    case_id: str,
+    status: Status,
+    *,
+    actor: str,
+    reason: str,
+    seen: Seen | None = None,
 ) -> tuple[Case, WriteBack]:
     """The baseline stays. A scan still reports the drift, but opens no new case on it."""
-    return _decide(workspace, case_id, reason, lambda case: case.moved(status, actor, reason))
+    return _decide(workspace, case_id, reason, seen, lambda case: case.moved(status, actor, reason))
+
+
+def effect_of_closing(case: Case, status: Status) -> str:
+    findings = f"{len(case.findings):,} finding{'s' * (len(case.findings) != 1)}"
+    learns = case.check is Check.GOAL and status is Status.DISMISSED
+    return (
+        f"Case {case.id}, with {findings} on {case.table}, would be {status}, and cannot be "
+        f"reopened.{' Backstay would learn that this is normal.' * learns}"
+    )
 
 
 def _decide(
-    workspace: Workspace, case_id: str, reason: str, change: Callable[[Case], Case]
+    workspace: Workspace,
+    case_id: str,
+    reason: str,
+    seen: Seen | None,
+    change: Callable[[Case], Case],
 ) -> tuple[Case, WriteBack]:
     def if_open(case: Case) -> Case:
+        require_as_seen(workspace.store, seen)
         if not case.status.is_open:
-            raise RefusedError(f"Case {case.id} is already {case.status}.")
+            raise RefusedError(f"Case {case.id} is already {case.status}. {case.last_move}")
         return change(case)
 
     require_reason(reason)

@@ -8,7 +8,7 @@ from backstay.domain.errors import RefusedError
 from backstay.domain.investigation import AgentName, ModelCall, Review, Transcript, transcripts
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Repair, Stage
-from backstay.workflows.authorise import require_runnable
+from backstay.workflows.authorise import rejection, require_runnable
 from backstay.workflows.workspace import Workspace
 
 
@@ -55,6 +55,8 @@ class Dossier:
     repair: Repair | None
     # Why nobody can approve the repair, where that is so.
     obstacle: str | None
+    # Who rejected it and why, if an approval would overrule them.
+    rejection: str | None
 
     @property
     def case(self) -> Case:
@@ -98,9 +100,9 @@ def dossier(workspace: Workspace, case_id: str) -> Dossier:
             require_runnable(workspace, repair, case)
         except RefusedError as error:
             obstacle = str(error)
-    return Dossier(
-        run, tuple(columns), repair.plan if repair else case.investigation.plan, repair, obstacle
-    )
+    plan = repair.plan if repair else case.investigation.plan
+    rejected = rejection(workspace, repair, case) if repair and repair.is_open else None
+    return Dossier(run, tuple(columns), plan, repair, obstacle, rejected)
 
 
 def _latest_repair(workspace: Workspace, case: Case) -> Repair | None:

@@ -1,6 +1,7 @@
 """Pass a batch through the gates, keep its record, and tell those who wait for it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
@@ -25,6 +26,7 @@ from backstay.workflows import letters
 from backstay.workflows.batch_alerts import close_cases, with_alerts, with_case
 from backstay.workflows.contract_library import Library, Placed
 from backstay.workflows.four_gates import Gates, named_table, unjudged
+from backstay.workflows.governance import governing
 from backstay.workflows.load_quarantine import remainder_of, without_bad_rows
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
@@ -49,14 +51,16 @@ def gate(workspace: Workspace, name: str, batch_id: str) -> tuple[Batch, WriteBa
     with store.lock(f"batch-{stable_id(name, batch_id)}"):
         now, earlier = datetime.now(UTC), store.batches.find(name, batch_id)
         batch = Batch(name, batch_id, earlier.first_at if earlier else now, now, ())
+        judged = earlier and (earlier.last_judged or earlier)
         try:
-            batch, table, applied = _judged(workspace, batch, earlier, source, library)
+            batch, table, applied = _judged(workspace, batch, judged, source, library)
         except (InputError, UnavailableError) as error:
             # So that an advisory pipeline still stops nothing, and an enforced one tells people.
             subject, applied = Subject(source.name, table := named_table(pipeline)), []
-            batch = replace(batch, gates=unjudged(pipeline, subject, error))
-            if earlier and earlier.remainder:  # Only that record knows of the rows that were moved.
-                return batch, WriteBack()
+            batch = replace(batch, gates=unjudged(pipeline, subject, error), last_judged=judged)
+            batch = replace(batch, quarantine=judged.quarantine if judged else None)
+            with suppress(InputError):  # Without the contracts, the committee is told.
+                applied = [placed for placed, _ in governing(workspace, source.name, table)]
         batch = _after(earlier, batch)
         with store.transaction():
             batch = with_case(workspace, batch, (source.name, table))
@@ -83,20 +87,32 @@ def release(
     store = workspace.store
     batch = store.batches.get(name, batch_id)
     with store.lock(f"batch-{stable_id(batch.pipeline, batch.id)}"), store.transaction():
-        batch = store.batches.get(name, batch_id)
-        if batch.verdict is Verdict.QUARANTINED:
-            raise RefusedError(
-                f"Batch {batch.name} is QUARANTINED, which no review overrules. Correct its rows "
-                "or add a suppression, and run the gates again."
-            )
-        if batch.verdict is Verdict.RELEASED:
-            raise RefusedError(f"Batch {batch.name} is already RELEASED.")
+        _require_pending(batch := store.batches.get(name, batch_id))
         if seen not in (None, batch.signature):
             raise RefusedError(f"Batch {batch.name} has run again. Look at its new results first.")
         batch = replace(batch, release=Entry(datetime.now(UTC), actor, "released", reason))
         close_cases(workspace, batch, actor)
         store.batches.save(batch)
     return batch, write_back(workspace)
+
+
+def effect_of_release(batch: Batch) -> str:
+    _require_pending(batch)
+    results = f"{len(batch.holding):,} result{'s' * (len(batch.holding) != 1)}"
+    return (
+        f"Batch {batch.name} would be released in spite of {results}, and that cannot be taken "
+        f"back: {'; '.join(map(str, batch.holding))}."
+    )
+
+
+def _require_pending(batch: Batch) -> None:
+    if batch.verdict is Verdict.QUARANTINED:
+        raise RefusedError(
+            f"Batch {batch.name} is QUARANTINED, which no review overrules. Correct its rows "
+            "or add a suppression, and run the gates again."
+        )
+    if batch.verdict is Verdict.RELEASED:
+        raise RefusedError(f"Batch {batch.name} is already RELEASED. {batch.release or ''}".strip())
 
 
 def _judged(
@@ -136,8 +152,13 @@ def _judged(
     reports = tuple(replace(each, results=tuple(map(waive, each.results))) for each in reports)
     applied = _applied(contracts, reports)
     notes = _notes(applied, pipeline)
-    if earlier and earlier.quarantine:
-        notes += (f"An earlier run's rows are still in batch {earlier.quarantine} of quarantine.",)
+    if earlier:
+        made = (*earlier.earlier_quarantines, *filter(None, [earlier.quarantine]))
+        batch = replace(batch, earlier_quarantines=made)
+        held = (each for each in map(store.holdings.find, made) if each and each.held)
+        notes += tuple(
+            f"An earlier run's rows are still in batch {each.id} of quarantine." for each in held
+        )
     batch = replace(batch, gates=reports, profile=gates.profile, notes=notes, kpis=gates.kpis)
     return without_bad_rows(workspace, batch, source, gates), table, applied
 
@@ -162,12 +183,14 @@ def _scripts(paths: Sequence[Path]) -> dict[str, str]:
 def _after(earlier: Batch | None, batch: Batch) -> Batch:
     if earlier is None:
         return batch
-    is_same = batch.signature == earlier.signature
+    # An outage in between does not cost a person's release.
+    runs = filter(None, [earlier, earlier.last_judged])
+    same = next((run for run in runs if run.signature == batch.signature), None)
     return replace(
         batch,
         runs=earlier.runs + 1,
-        release=earlier.release if is_same and batch.verdict is Verdict.PENDING_REVIEW else None,
-        explanation=earlier.explanation if is_same else None,
+        release=same.release if same and batch.verdict is Verdict.PENDING_REVIEW else None,
+        explanation=same.explanation if same else None,
         deliveries=earlier.deliveries,
         case=earlier.case,
     )

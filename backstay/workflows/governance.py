@@ -10,6 +10,8 @@ from backstay.domain.quarantine import Handling, strictest
 from backstay.domain.repair import Tier
 from backstay.domain.schema import TableName
 from backstay.tools.origin import Origin
+from backstay.tools.postgres.catalog import Wanted, read_sightings
+from backstay.tools.postgres.source import Source
 from backstay.workflows import letters
 from backstay.workflows.contract_library import Library, Placed
 from backstay.workflows.workspace import Workspace
@@ -39,8 +41,23 @@ def tiers_of(workspace: Workspace, origin: Origin, table: TableName) -> list[Tie
 
 
 def require_changeable(workspace: Workspace, origin: Origin, table: TableName) -> None:
-    if Tier.OBSERVE in tiers_of(workspace, origin, table):
-        raise RefusedError(f"The tier of {table} is observe, so Backstay changes nothing there.")
+    # A URL that spells the host another way must not escape the settings.
+    is_url = isinstance(origin, Source) and origin.name not in workspace.settings.sources
+    for each in [origin, *(workspace.configured if is_url else ())]:
+        if Tier.OBSERVE in tiers_of(workspace, each, table) and (
+            each is origin or _database_of(each, table) & _database_of(origin, table)
+        ):
+            raise RefusedError(
+                f"The tier of {table} is observe, so Backstay changes nothing there."
+            )
+
+
+def _database_of(origin: Origin, table: TableName) -> set[str]:
+    """As its server identifies it. Empty if it does not have the table."""
+    if not isinstance(origin, Source):
+        return set()
+    with origin.reading() as connection:
+        return {each.database for each in read_sightings(connection, Wanted([table]))}
 
 
 def keepers(workspace: Workspace, source: str, table: TableName) -> list[Owner]:

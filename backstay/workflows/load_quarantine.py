@@ -11,7 +11,7 @@ from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, QueryError, RefusedError
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import Plan
-from backstay.domain.quarantine import Handling, Holding, strictest
+from backstay.domain.quarantine import Handling, Holding, Way, strictest
 from backstay.domain.result import Result, percent
 from backstay.playbooks.rows import quarantines_for
 from backstay.tools.layer import Layer
@@ -60,6 +60,8 @@ def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates)
     names = dict.fromkeys([home, last.rows.shape.name])
     for name in names:
         require_changeable(workspace, source, name)
+    if last.rows.shape.name == home:
+        _require_none_reinstated(workspace, batch)
     handling = strictest(
         [g.handling for n in names for _, g in governing(workspace, source.name, n)]
     )
@@ -73,9 +75,29 @@ def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates)
             f"They are {percent(plan.rows_moved, last.profile.rows)} of the load, and the "
             f"contract's maxShare is {percent(handling.max_share, 1)}."
         )
-    reason = f"They broke a rule in the load {batch.name}."
-    holding = transfers.new_holding(source, home, plan, handling, BACKSTAY, reason)
+    holding = transfers.new_holding(source, home, plan, handling, BACKSTAY, _authority(batch))
     return transfers.set_aside(workspace, source, replace(holding, found_at=batch.at), plan, ())
+
+
+def _require_none_reinstated(workspace: Workspace, batch: Batch) -> None:
+    """They went back into the very table that is judged, and a gate must not overrule that."""
+    for holding in filter(None, map(workspace.store.holdings.find, batch.earlier_quarantines)):
+        for transfer in holding.transfers:
+            if transfer.way is Way.REINSTATED:
+                raise RefusedError(
+                    f"{transfer.actor} reinstated rows of this load, from batch {holding.id}. "
+                    "Correct them, or add a suppression for the rule."
+                )
+
+
+def _authority(batch: Batch) -> str:
+    """The lines that a person wrote to allow the move, since nobody is asked."""
+    gates = [g.gate for g in batch.gates if any(result in batch.holding for result in g.results)]
+    rules = dict.fromkeys(str(result.clause) for result in batch.holding)
+    return (
+        f"They broke a rule in the load {batch.name}. The move is quarantine at "
+        f"{', '.join(rules)}, and [pipelines.{batch.pipeline}] enforces {' and '.join(gates)}."
+    )
 
 
 def _plan(reader: Reader, batch: Batch, last: Layer, handling: Handling) -> Plan:

@@ -3,16 +3,19 @@
 import re
 import secrets
 from collections.abc import Collection
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from psycopg import sql
+
 from backstay.checks.own_query import corrections_in
+from backstay.checks.sql_names import column
 from backstay.domain.errors import InputError, QueryError, RefusedError
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.notice import Letter
 from backstay.domain.people import require_reason
 from backstay.domain.plan import Plan
-from backstay.domain.quarantine import NUMBER, Holding, Partition, Transfer, Way
+from backstay.domain.quarantine import BATCH, NUMBER, Holding, Partition, Transfer, Way
 from backstay.playbooks.rows import quarantines_for
 from backstay.playbooks.rows.playbook import BadRows
 from backstay.settings.files import MAX_FILE_BYTES
@@ -25,6 +28,36 @@ from backstay.workflows.governance import handling_of, keepers, require_changeab
 from backstay.workflows.workspace import Workspace
 
 MAX_ROWS_NAMED = 100_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    """The rows that a decision would take out of quarantine, for the person to confirm."""
+
+    holding: Holding
+    rows: int
+    held: int
+    # Why the counts are those on record, and not those of the quarantine table.
+    uncounted: str | None = None
+
+    @property
+    def seen(self) -> str:
+        return self.holding.transfers[-1].id
+
+    def reinstating(self, *, is_corrected: bool) -> str:
+        return self._would(f"go back into {self.holding.table}{', corrected' * is_corrected}")
+
+    def disposing(self) -> str:
+        return self._would("be deleted for good")
+
+    def _would(self, fate: str) -> str:
+        which = f"{self.rows:,} of the {self.held:,} rows"
+        if self.rows == self.held:
+            which = "The only row" if self.held == 1 else f"All {self.held:,} rows"
+        text = f"{which} of batch {self.holding.id} would {fate}."
+        return (
+            f"{text} That count is from the record: {self.uncounted}." if self.uncounted else text
+        )
 
 
 def plan_partition(workspace: Workspace, origin: Origin, table: str, partition: Partition) -> Plan:
@@ -65,6 +98,35 @@ def set_aside(
     return transfers.set_aside(workspace, origin, holding, plan, plan.hazards)
 
 
+def choose(workspace: Workspace, holding: Holding, source: str | None, rows: str | None) -> Choice:
+    """Counts those rows, or all, in the quarantine table itself."""
+    numbers = None if rows is None else sorted(_row_numbers(rows))
+    origin = workspace.source_of(holding, source)
+    require_changeable(workspace, origin, holding.table)
+    transfers.settle_table(workspace, origin, holding.table)
+    holding = workspace.store.holdings.get(holding.id)
+    if not holding.held:
+        raise RefusedError(f"Batch {holding.id} is already {holding.state}.")
+    is_named: sql.Composable = sql.SQL("true")
+    if numbers:
+        listed = sql.SQL(", ").join(map(sql.Literal, numbers))
+        is_named = sql.SQL("{} IN ({})").format(column(NUMBER), listed)
+    query = sql.SQL("SELECT count(*) FILTER (WHERE {}), count(*) FROM {}")
+    try:
+        with origin.reader(workspace.settings.contracts.timeout_seconds) as reader:
+            shape = reader.readable(holding.sibling.name, holding.sibling.schema)
+            batch = Rows(shape, (BATCH, holding.id))
+            ((named, held),) = reader.fetch(query.format(is_named, batch.source))
+    except QueryError as error:  # A batch whose quarantine table is gone must still be able to end.
+        return Choice(holding, len(numbers) if numbers else holding.held, holding.held, str(error))
+    if numbers and named != len(numbers):
+        raise RefusedError(
+            f"Only {named:,} of those {len(numbers):,} rows are in the batch. "
+            f"`backstay quarantine show {holding.id}` lists its rows."
+        )
+    return Choice(holding, named, held)
+
+
 def reinstate(
     workspace: Workspace,
     batch: str,
@@ -74,6 +136,7 @@ def reinstate(
     correction: str | None = None,
     actor: str,
     reason: str,
+    seen: str | None = None,
 ) -> Holding:
     """`correction` holds UPDATEs, which run on a copy of those rows first."""
     holding, updates = workspace.store.holdings.get(batch), []
@@ -86,7 +149,7 @@ def reinstate(
             raise InputError(f"The correction was not run: {error}.") from None
     transfer = transfers.new_transfer(Way.CORRECTED if updates else Way.REINSTATED, actor, reason)
     transfer = replace(transfer, correction=correction)
-    return _take_out(workspace, holding, source, transfer, rows, updates)
+    return _take_out(workspace, holding, source, transfer, rows, updates, seen)
 
 
 def dispose(
@@ -97,9 +160,11 @@ def dispose(
     rows: str | None = None,
     actor: str,
     reason: str,
+    seen: str | None = None,
 ) -> Holding:
+    holding = workspace.store.holdings.get(batch)
     transfer = transfers.new_transfer(Way.DISPOSED, actor, reason)
-    return _take_out(workspace, workspace.store.holdings.get(batch), source, transfer, rows, [])
+    return _take_out(workspace, holding, source, transfer, rows, [], seen)
 
 
 def held_rows(
@@ -145,13 +210,14 @@ def _take_out(
     transfer: Transfer,
     rows: str | None,
     corrections: list[str],
+    seen: str | None,
 ) -> Holding:
     require_reason(transfer.reason)
     origin = workspace.source_of(holding, source)
     require_changeable(workspace, origin, holding.table)
     if rows is not None:
         transfer = replace(transfer, numbers=tuple(sorted(_row_numbers(rows))))
-    return transfers.take_out(workspace, origin, holding.id, transfer, corrections)
+    return transfers.take_out(workspace, origin, holding.id, transfer, corrections, seen)
 
 
 def _row_numbers(text: str) -> set[int]:

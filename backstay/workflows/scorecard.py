@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
-from backstay.domain.case import BACKSTAY, Status
+from backstay.domain.case import BACKSTAY, OVERRULED, Status
 from backstay.domain.errors import InputError
 from backstay.domain.goal import TableHealth
 from backstay.domain.investigation import AgentName
@@ -128,7 +128,8 @@ def _records(store: Store, since: datetime, holdings: list[Holding]) -> Iterator
 
 def _supervision(store: Store, since: datetime, days: int) -> Supervision:
     # An approval is one decision, though the history also credits its effects to the approver.
-    effects, machines = {Status.APPLIED, Status.INVESTIGATING, *Way}, {BACKSTAY, *AgentName}
+    effects = {Status.APPLIED, Status.INVESTIGATING, OVERRULED, *Way}
+    machines = {BACKSTAY, *AgentName}
     entries = [entry for case in store.cases.moved_since(since) for entry in case.history]
     moments = [e.at for e in entries if e.actor not in machines and e.action not in effects]
     moments += [

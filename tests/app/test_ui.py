@@ -136,13 +136,16 @@ def test_scan_reject_plan_approve_apply_and_undo(pinned, model, database, cli, s
     expect(page.locator(".history li").first).to_contain_text(re.compile("rejected.*Writers need"))
 
     page.get_by_text("I accept the hazard").click()
-    press(page, "Approve")
+    type_in(page, "Reason", "They have moved on.")
+    press(page, "Overrule the rejection")
+    press(page, "Yes, overrule it")
     press(page, "Apply now")
     expect(page.locator(".outcome")).to_contain_text("is applied")
     assert database.value("table t") == "123"
 
     type_in(page, "Reason", "Too soon.")
     press(page, "Undo")
+    page.get_by_role("button", name=re.compile("Yes, .*undo it")).click()
     expect(heading(page)).to_contain_text("escalated")
     assert cli.findings() == [("type_changed", "t", "code")]
     press(page, "Make a plan")
@@ -294,6 +297,7 @@ def test_contracts_reports_and_batches_are_shown_as_text_and_a_review_is_answere
     expect(heading(page)).to_contain_text("PENDING_REVIEW")
     type_in(page, "Reason", "Not needed.")
     press(page, "Release")
+    press(page, "Yes, release it")
     expect(heading(page)).to_contain_text("RELEASED")
     assert cli.json("gate", "p", hostile, code=0)["release"]["reason"] == "Not needed."
     assert not [url for url in page.requested if url.endswith("/leak")]
@@ -320,6 +324,7 @@ def test_a_missed_goal_is_contained_and_its_rows_are_reviewed_as_text(tables, cl
     type_in(page, "Rows", "1-3")
     type_in(page, "Reason", "Free samples.")
     press(page, "Reinstate")
+    press(page, "Yes, reinstate 3 rows")
     expect(heading(page)).to_contain_text("27 in raw.t_quarantine")
     page.get_by_role("link", name="Goals").click()
     expect(page.locator(".tile").first).to_contain_text("27")

@@ -28,7 +28,32 @@ def open_browser():
         yield browser
 
 
-def open_page(browser, port, path="", width=1360, height=900, **options):
+class SlowLine:
+    """While it is `held`, the page hears nothing, as on a slow network. Its clicks still arrive."""
+
+    def __init__(self):
+        self._waiting, self._is_held = [], False
+
+    def connect(self, route):
+        self._route = route
+        route.connect_to_server().on_message(self._pass_on)
+
+    @contextmanager
+    def held(self):
+        self._is_held = True
+        yield
+        while self._waiting:
+            self._route.send(self._waiting.pop(0))
+        self._is_held = False
+
+    def has(self, text):
+        return any(text.encode() in message for message in self._waiting)
+
+    def _pass_on(self, message):
+        (self._waiting.append if self._is_held else self._route.send)(message)
+
+
+def open_page(browser, port, path="", width=1360, height=900, line=None, **options):
     """Its `requested` lists every address that it has asked for."""
 
     def is_listening():
@@ -42,6 +67,8 @@ def open_page(browser, port, path="", width=1360, height=900, **options):
     page.set_default_timeout(_PATIENCE_MS)
     page.requested = []
     page.on("request", lambda request: page.requested.append(request.url))
+    if line:
+        page.route_web_socket("**/_stcore/stream", line.connect)
     page.goto(f"/{path}")
     return page
 

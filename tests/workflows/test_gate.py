@@ -12,6 +12,7 @@ from backstay.checks.gates.antipatterns import antipatterns
 from backstay.domain.schema import TableName
 from tests.support.contracts import contract, custom, text_of, write
 from tests.support.scripted_model import Status
+from tests.support.terminal import at_terminal
 
 GATES = ["intake", "transformation", "reconciliation", "kpi"]
 LOAD = """
@@ -94,8 +95,14 @@ def test_a_quarantine_rule_sets_its_rows_aside_and_releases_the_rest(load, peopl
         cli.configure("sources.shop", url=database.url(role))
         assert cli.json("gate", "p", "today", code=3)["verdict"] == "PENDING_REVIEW"
     cli.configure("sources.shop", url=database.url())
+    assert [name for name, _ in people.received] == ["ana", "ana", "cy"]
+    assert "could not be checked" in people.received[1][1]["title"]
+    assert cli.json("batches", "show", "p", "today")["verdict"] == "PENDING_REVIEW"
     assert cli.json("gate", "p", "today", code=0)["quarantine_id"] == batch["quarantine_id"]
-    assert people.told() == [("ana", "Batch")]
+    assert sorted(people.told()[3:]) == [("ana", "Closed"), ("cy", "Closed")]
+    assert cli.json("cases")["cases"] == []
+    (moved,) = cli.json("quarantine", "show", batch["quarantine_id"])["history"]
+    assert "orders.yaml:8, and [pipelines.p] enforces kpi" in moved["reason"]
     assert database.value("select id, amount from t_quarantine") == "9001|-1"
     cli.configure("pipelines.p", critical_columns=["absent"])
     assert cli.json("gate", "p", "today", code=1)["verdict"] == "QUARANTINED"
@@ -133,6 +140,41 @@ def test_only_the_batchs_own_rows_leave_a_shared_staging_table(database, governe
     cli.configure("pipelines.p", enforce=GATES, input="t", batch_column="load")
     cli.json("gate", "p", "1", code=0)
     assert database.value("select load, amount from t where amount < 0") == "0|-1"
+
+
+def test_a_gate_does_not_move_again_what_a_person_has_reinstated(database, governed, cli):
+    database.run("create table t as select n - 2 as amount from generate_series(1, 40) n")
+    contract(f"{{{POSITIVE}, {custom(move='quarantine')}}}")
+    cli.configure("pipelines.p", enforce=GATES, input="t")
+    held = cli.json("gate", "p", "1", code=0)["quarantine_id"]
+    cli.json("quarantine", "reinstate", held, "--yes", "--by", "ana", "--reason", "Real.", code=0)
+    for _ in range(2):
+        assert "ana reinstated rows" in cli.json("gate", "p", "1", code=1)["notes"][-1]
+    assert database.value("select min(amount) from t") == "-1"
+
+
+def test_an_outage_is_news_once_and_costs_no_release(load, people, cli, database, monkeypatch):
+    late = "update staged set at = at - 1"
+
+    def run_without_the_source():
+        cli.configure("sources.shop", url=database.url("nobody"))
+        cli.json("gate", "p", "today", code=3)
+        cli.configure("sources.shop", url=database.url())
+
+    for _ in range(2):
+        load(late, code=1)
+        run_without_the_source()
+    titles = [body["title"] for name, body in people.received if name == "cy"]
+    assert ["could not be checked" in title for title in titles] == [False, True]
+    load(late, code=1)
+    asked = at_terminal(monkeypatch)
+    assert (
+        cli("batches", "release", "p", "today", "--reason", "A holiday.", "--by", "ana").code == 0
+    )
+    assert "in spite of 1 result" in asked[0]
+    assert "Released by ana" in cli("batches", "release", "p", "today", "--reason", "Too.").err
+    run_without_the_source()
+    assert load(late, code=0)["release"]["actor"] == "ana"
 
 
 FAULTS = {

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from backstay.app.cli.confirm import confirm
 from backstay.app.cli.options import (
     Accept,
     By,
@@ -18,8 +19,8 @@ from backstay.app.cli.options import (
     is_alone,
     workspace,
 )
-from backstay.app.cli.output import is_confirmed, show, show_json, warn
-from backstay.domain.errors import InputError, RefusedError
+from backstay.app.cli.output import show, show_json, warn
+from backstay.domain.errors import InputError
 
 if TYPE_CHECKING:
     from backstay.domain.quarantine import Holding
@@ -30,7 +31,8 @@ app = typer.Typer(help="Review the rows that were set aside.", rich_markup_mode=
 BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="A batch's id, or its start.")]
 All = Annotated[bool, typer.Option("--all", help="Include the batches that have ended.")]
 Rows = Annotated[
-    str | None, typer.Option(metavar="NUMBERS", help="Only these rows, as in 1,4,7-9.")
+    str | None,
+    typer.Option(metavar="NUMBERS", help="Only these rows, as in 1,4,7-9. By default, all."),
 ]
 
 _PAGE_ROWS = 50
@@ -98,8 +100,8 @@ def add(
         raise InputError("Write --partition as COLUMN=VALUE.")
     origin = only_one(here.origins(source))
     plan = plan_partition(here, origin, table, Partition(column.strip(), value.strip()))
-    if not plan.vetoes:
-        _confirm(" ".join([plan.rehearsal or "", *map(str, plan.hazards)]), yes, json)
+    if not (yes or plan.vetoes):
+        confirm(" ".join([plan.rehearsal or "", *map(str, plan.hazards)]), json)
     done = set_aside(here, origin, plan, accept=accept or (), actor=actor(by), reason=reason)
     _report(here, done, json)
 
@@ -119,13 +121,23 @@ def reinstate(
 ) -> None:
     """Put rows back, as they are or corrected."""
     from backstay.settings.files import read_text
-    from backstay.workflows.quarantine import reinstate
+    from backstay.workflows.quarantine import choose, reinstate
 
     here, correction = workspace(), read_text(sql) if sql else None
-    holding, how = here.store.holdings.get(batch), ", corrected" * (correction is not None)
-    _confirm(f"{_named(holding, rows)} would go back into {holding.table}{how}.", yes, json)
+    seen = None
+    if not yes:
+        choice = choose(here, here.store.holdings.get(batch), source, rows)
+        confirm(choice.reinstating(is_corrected=correction is not None), json)
+        seen = choice.seen
     done = reinstate(
-        here, batch, source, rows=rows, correction=correction, actor=actor(by), reason=reason
+        here,
+        batch,
+        source,
+        rows=rows,
+        correction=correction,
+        actor=actor(by),
+        reason=reason,
+        seen=seen,
     )
     _report(here, done, json)
 
@@ -141,22 +153,15 @@ def dispose(
     json: Json = False,
 ) -> None:
     """Delete rows from quarantine for good."""
-    from backstay.workflows.quarantine import dispose
+    from backstay.workflows.quarantine import choose, dispose
 
-    here = workspace()
-    holding = here.store.holdings.get(batch)
-    _confirm(f"{_named(holding, rows)} would be deleted for good.", yes, json)
-    _report(here, dispose(here, batch, source, rows=rows, actor=actor(by), reason=reason), json)
-
-
-def _named(holding: "Holding", rows: str | None) -> str:
-    which = f"Rows {rows}" if rows else f"All {holding.held:,} rows"
-    return f"{which} of batch {holding.id}"
-
-
-def _confirm(effect: str, yes: bool, json: bool) -> None:
-    if not (yes or (not json and is_confirmed(f"{effect} Go ahead?"))):
-        raise RefusedError(f"{effect} To go ahead, add --yes.")
+    here, seen = workspace(), None
+    if not yes:
+        choice = choose(here, here.store.holdings.get(batch), source, rows)
+        confirm(choice.disposing(), json)
+        seen = choice.seen
+    done = dispose(here, batch, source, rows=rows, actor=actor(by), reason=reason, seen=seen)
+    _report(here, done, json)
 
 
 def _report(here: "Workspace", holding: "Holding", json: bool) -> None:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from backstay.app.cli.confirm import can_ask, confirm
 from backstay.app.cli.options import Accept, By, Json, Reason, Source, Yes, actor, workspace
 from backstay.app.cli.output import is_confirmed, show, show_json, warn
 from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
@@ -50,11 +51,15 @@ def approve(
     by: By = None,
     json: Json = False,
 ) -> None:
-    """Approve a plan. `watch` or the next `respond` applies it, or `apply` does now."""
+    """Approve a plan, even a rejected one. `watch`, the next `respond` or `apply` applies it."""
     from backstay.app.cli import as_json
     from backstay.workflows.authorise import approve
 
-    repair = approve(workspace(), plan_id, accept=accept or (), actor=actor(by), reason=reason)
+    repair = approve(
+        workspace(), plan_id, accept=accept or (), actor=actor(by), reason=reason, overrules=True
+    )
+    if overruled := repair.decisions[-1].overruled:
+        warn(f"This overrules a rejection, and that is on record. {overruled}")
     if json:
         show_json(as_json.repair(repair))
     else:
@@ -88,16 +93,20 @@ def apply(
     from backstay.domain.repair import Stage
     from backstay.workflows.apply import apply
     from backstay.workflows.plan_text import approval_request
+    from backstay.workflows.seen import Seen
 
-    here = workspace()
+    here, seen = workspace(), None
     repair = here.store.repairs.get(plan_id)
-    if not yes and not json and repair.stage is Stage.PROPOSED and sys.stdin.isatty():
-        as_text.request(approval_request(repair, here.store.cases.get(repair.case)))
+    if can_ask(yes, json) and repair.stage is Stage.PROPOSED:
+        seen = Seen(here.store.cases.get(repair.case), repair)
+        as_text.request(approval_request(repair, seen.case))
         yes = is_confirmed("Approve and apply it?")
     approver = actor(by) if yes else None
     _report(
         "applied",
-        lambda: apply(here, plan_id, source, approver=approver, accept=accept or (), reason=reason),
+        lambda: apply(
+            here, plan_id, source, approver=approver, accept=accept or (), reason=reason, seen=seen
+        ),
         json,
     )
 
@@ -112,15 +121,29 @@ def undo(
     json: Json = False,
 ) -> None:
     """Reverse an applied plan, which brings the drift and its case back."""
-    from backstay.workflows.apply import undo
+    from backstay.workflows.apply import effect_of_undo, undo
+    from backstay.workflows.seen import Seen
 
     here = workspace()
 
     def run() -> "Done":
-        question = f"{here.store.repairs.get(plan_id).plan.undo_note} Go ahead?"
-        if not (yes or (not json and is_confirmed(question))):
+        repair, seen, shown = here.store.repairs.get(plan_id), None, None
+        if can_ask(yes, json):
+            seen = Seen(here.store.cases.get(repair.case), repair)
+            effect, shown = effect_of_undo(here, repair, source)
+            confirm(effect)
+        elif not yes:
             raise RefusedError("An undo needs your approval. Add --yes.")
-        return undo(here, plan_id, source, accept=accept or (), actor=actor(by), reason=reason)
+        return undo(
+            here,
+            plan_id,
+            source,
+            accept=accept or (),
+            actor=actor(by),
+            reason=reason,
+            seen=seen,
+            shown=shown,
+        )
 
     _report("undone", run, json)
 

@@ -36,7 +36,7 @@ def open_page(user_settings: Settings, keep: Path | None, port: int) -> None:
 def _toolbar(cluster: Cluster) -> None:
     import streamlit as st
 
-    from backstay.app.ui.parts import Outcome, act
+    from backstay.app.ui.clicks import Outcome, act
 
     def inject(drift: Drift) -> Outcome:
         statement = database.migrate(cluster, drift).strip().splitlines()[-1]

@@ -74,5 +74,10 @@ def approved_plan(workspace: Workspace, case: Case, *, quarantines: bool = False
         return None
     hazards = [hazard.kind for hazard in repair.plan.hazards]
     return authorise.approve(
-        workspace, repair.id, accept=hazards, actor=OPERATOR, reason="Approved in the demo."
+        workspace,
+        repair.id,
+        accept=hazards,
+        actor=OPERATOR,
+        reason="Approved in the demo.",
+        overrules=True,
     )

@@ -2,9 +2,12 @@
 
 import streamlit as st
 
-from backstay.app.ui.parts import Outcome, Visit, notice, pager, render
+from backstay.app.ui.clicks import Outcome
+from backstay.app.ui.form import Form, Question
+from backstay.app.ui.parts import Visit, notice, pager, render
 from backstay.domain.batch import Verdict
-from backstay.workflows.gate import release
+from backstay.domain.people import require_reason
+from backstay.workflows.gate import effect_of_release, release
 
 
 def contracts(visit: Visit) -> None:
@@ -41,16 +44,22 @@ def batch(visit: Visit) -> None:
     render("batch", batch=found)
     if found.verdict is not Verdict.PENDING_REVIEW:
         return
+    workspace, place, name = visit.workspace, (found.pipeline, found.id), visit.visitor.name
+    form = Form(
+        visit, found.name, found.signature, lambda: workspace.store.batches.get(*place).headline
+    )
+
+    def let_through() -> Outcome:
+        release(workspace, *place, actor=name, reason=reason, seen=found.signature)
+        return "Released. The next run of its gates lets it through.", "good"
+
+    def ask() -> Question:
+        require_reason(reason)
+        return Question(effect_of_release(found), "Yes, release it", let_through)
+
     with st.container(border=True, key="decision"):
         if not visit.visitor.may_act:
             notice("Only the approvers named in the settings can decide.", "info")
-        reason = st.text_input(
-            "Reason", placeholder="It goes on record.", disabled=not visit.visitor.may_act
-        )
-
-        def let_through() -> Outcome:
-            place, name = (found.pipeline, found.id), visit.visitor.name
-            release(visit.workspace, *place, actor=name, reason=reason, seen=found.signature)
-            return "Released. The next run of its gates lets it through.", "good"
-
-        visit.button("Release", let_through, type="primary", key=f"release {found.signature}")
+        reason = form.field(st.text_input, "Reason", placeholder="It goes on record.")
+        form.asking_button("Release", ask, type="primary")
+        form.question()

@@ -1,4 +1,4 @@
-"""The buttons on a case. Each key holds what its button acts on, so a stale click does nothing."""
+"""The buttons on a case. Each is bound to the case and the plan as they were drawn."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,16 +6,21 @@ from functools import partial
 import streamlit as st
 
 from backstay.app.cli.as_text import outcome
-from backstay.app.ui.parts import Outcome, Visit, notice
-from backstay.domain.case import Case, Check, Status
+from backstay.app.cli.output import count
+from backstay.app.ui.clicks import Outcome
+from backstay.app.ui.form import Form, Question
+from backstay.app.ui.parts import Visit, notice
+from backstay.domain.case import Check, Status
 from backstay.domain.finding import stable_id
-from backstay.domain.plan import HazardKind
+from backstay.domain.people import require_reason
+from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Repair, Stage
 from backstay.workflows import authorise, decide
-from backstay.workflows.accept import accept
-from backstay.workflows.apply import Done, apply, undo
+from backstay.workflows.accept import accept, effect_of_accepting
+from backstay.workflows.apply import Done, apply, effect_of_undo, undo
 from backstay.workflows.dossier import Dossier
 from backstay.workflows.plan import make_plans
+from backstay.workflows.seen import Seen
 from backstay.workflows.write_back import WriteBack
 
 _QUARANTINE = "Counts the rows that a quarantine would move, without the agents."
@@ -27,68 +32,102 @@ def draw(visit: Visit, found: Dossier) -> None:
     has_drift = case.current and case.check is Check.SCHEMA
     if not (case.status.is_open or has_drift or can_undo):
         return
+    seen = Seen(case, repair)
+    form = Form(visit, case.id, seen.signature, partial(seen.changes, visit.workspace.store))
     with st.container(border=True, key="decision"):
         if not visit.visitor.may_act:
             notice("Only the approvers named in the settings can decide.", "info")
-        reason = st.text_input(
-            "Reason",
-            placeholder="It goes on record. Only an approval needs none.",
-            key=f"reason {case.id} {repair and repair.stage}",
-            disabled=not visit.visitor.may_act,
-        )
+        hint = "It goes on record. Only an approval needs none."
+        reason = form.field(st.text_input, "Reason", placeholder=hint)
         if repair and can_undo:
-            _undo(visit, repair, reason)
+            form.asking_button("Undo", partial(_ask_to_undo, visit, seen, repair, reason))
         elif repair and repair.is_open:
-            _plan(visit, found, repair, reason)
+            _plan(visit, form, found, repair, reason)
         if case.status.is_open or has_drift:
             has_choice = can_undo or (repair and repair.is_open) or case.status.awaits_agents
             with st.expander("Other choices", expanded=not has_choice):
-                _others(visit, case, reason)
+                _others(visit, form, seen, reason)
+        form.question()
 
 
-def _plan(visit: Visit, found: Dossier, repair: Repair, reason: str) -> None:
-    workspace, name, hazards = visit.workspace, visit.visitor.name, repair.plan.hazards
-    shown = stable_id(repair.id, repair.plan.rows_moved, *map(str, hazards))
+def _plan(visit: Visit, form: Form, found: Dossier, repair: Repair, reason: str) -> None:
+    workspace, name, seen = visit.workspace, visit.visitor.name, Seen(found.case, repair)
     can_approve = repair.stage is not Stage.APPROVED and not found.obstacle
-    kinds = dict.fromkeys(hazard.kind for hazard in hazards if can_approve)
-    taken = [k for k in kinds if st.checkbox(f"I accept the hazard `{k}`", key=f"{k} {shown}")]
+    hazards = repair.plan.hazards if can_approve else ()
+    kinds = dict.fromkeys(hazard.kind for hazard in hazards)
+    taken = [kind for kind in kinds if _is_accepted(repair, kind, hazards)]
+    is_ready = len(taken) == len(kinds)
 
-    def approve() -> Outcome:
-        why = reason.strip() or "Approved."
-        authorise.approve(workspace, repair.id, accept=taken, actor=name, reason=why)
-        return f"Approved plan {repair.id}.", "good"
+    def approve(why: str, *, overrules: bool = False) -> Outcome:
+        authorise.approve(
+            workspace,
+            repair.id,
+            accept=taken,
+            actor=name,
+            reason=why,
+            overrules=overrules,
+            seen=seen,
+        )
+        return f"Approved plan {repair.id}{', overruling its rejection' * overrules}.", "good"
 
     def reject() -> Outcome:
-        authorise.reject(workspace, repair.id, actor=name, reason=reason)
+        authorise.reject(workspace, repair.id, actor=name, reason=reason, seen=seen)
         return f"Rejected plan {repair.id}.", "good"
 
+    def ask_to_overrule() -> Question:
+        require_reason(reason)
+        effect = f"{found.rejection} Your approval would overrule that, and the plan would run."
+        return Question(effect, "Yes, overrule it", partial(approve, reason, overrules=True))
+
     with st.container(horizontal=True):
-        if can_approve:
-            is_ready = len(taken) == len(kinds)
-            visit.button("Approve", approve, type="primary", disabled=not is_ready, key=shown)
+        if can_approve and found.rejection:
+            form.asking_button("Overrule the rejection", ask_to_overrule, disabled=not is_ready)
+        elif can_approve:
+            action = partial(approve, reason.strip() or "Approved.")
+            form.button("Approve", action, type="primary", disabled=not is_ready)
         elif not found.obstacle:
-            visit.button(
-                "Apply now", lambda: _done(apply(workspace, repair.id)), key=f"apply {shown}"
-            )
+            run = partial(apply, workspace, repair.id, seen=seen)
+            form.button("Apply now", lambda: _done(run()), empties=False)
         if repair.stage is not Stage.REJECTED:
-            visit.button("Reject", reject, key=f"reject {shown}")
+            form.button("Reject", reject)
 
 
-def _undo(visit: Visit, repair: Repair, reason: str) -> None:
-    taken = st.multiselect(
-        "Hazards to accept",
-        [kind.value for kind in HazardKind if not kind.blocks],
-        placeholder="None, unless a refusal names them",
-        key=f"undo hazards {repair.id}",
+def _is_accepted(repair: Repair, kind: HazardKind, hazards: tuple[Hazard, ...]) -> bool:
+    """A tick is for the hazard as it was counted, and lasts as long as that count."""
+    own = [hazard for hazard in hazards if hazard.kind is kind]
+    counts = ", ".join(count(hazard.rows, "row") for hazard in own if hazard.rows is not None)
+    return st.checkbox(
+        f"I accept the hazard `{kind}`{f' ({counts})' if counts else ''}",
+        key=stable_id(repair.id, *map(str, own)),
+        persist_state="page",
     )
-    run = partial(
-        undo, visit.workspace, repair.id, accept=taken, actor=visit.visitor.name, reason=reason
-    )
-    visit.button("Undo", lambda: _done(run()), key=f"undo {repair.id}")
 
 
-def _others(visit: Visit, case: Case, reason: str) -> None:
-    workspace, name = visit.workspace, visit.visitor.name
+def _ask_to_undo(visit: Visit, seen: Seen, repair: Repair, reason: str) -> Question:
+    require_reason(reason)
+    effect, hazards = effect_of_undo(visit.workspace, repair)
+    kinds, name = [hazard.kind for hazard in hazards], visit.visitor.name
+    authorise.require_accepted(hazards, kinds)  # Some, nobody can accept.
+
+    def run() -> Outcome:
+        return _done(
+            undo(
+                visit.workspace,
+                repair.id,
+                accept=kinds,
+                actor=name,
+                reason=reason,
+                seen=seen,
+                shown=hazards,
+            )
+        )
+
+    return Question(effect, "Yes, accept the hazards and undo it" if kinds else "Yes, undo it", run)
+
+
+def _others(visit: Visit, form: Form, seen: Seen, reason: str) -> None:
+    workspace, name, case = visit.workspace, visit.visitor.name, seen.case
+    drift = [*case.findings, *(f for each in case.suppressed for f in each.findings)]
 
     def plan() -> Outcome:
         planned = make_plans(workspace, case.source, str(case.table), quarantines=True)
@@ -98,26 +137,56 @@ def _others(visit: Visit, case: Case, reason: str) -> None:
         return next(iter(reasons), "No playbook applies to the table now."), "warn"
 
     def take() -> Outcome:
-        seen = [*case.findings, *(f for each in case.suppressed for f in each.findings)]
         done = accept(
-            workspace, str(case.table), source=case.source, actor=name, reason=reason, seen=seen
+            workspace,
+            str(case.table),
+            source=case.source,
+            actor=name,
+            reason=reason,
+            seen=drift,
+            case_seen=seen,
         )
         return _written(f"The baseline of {case.table} has moved.", done.written)
 
     def publish() -> Outcome:
-        _, written = decide.publish(workspace, case.id, actor=name, reason=reason)
+        _, written = decide.publish(workspace, case.id, actor=name, reason=reason, seen=seen)
         return _written("The incident is raised.", written)
 
     def close(status: Status) -> Outcome:
-        _, written = decide.close(workspace, case.id, status, actor=name, reason=reason)
+        _, written = decide.close(workspace, case.id, status, actor=name, reason=reason, seen=seen)
         return _written(f"The case is {status}.", written)
 
-    choices: dict[str, tuple[Callable[[], Outcome], str]] = {
-        "Make a plan": (plan, "Rehearses the recommended repair now, without the agents."),
-        "Accept the change": (take, "Moves the baseline. The table stays as it is."),
-        "Raise the incident": (publish, "Writes it to DataHub with no approved fix."),
-        "Resolve": (partial(close, Status.RESOLVED), "It was dealt with. The baseline stays."),
-        "Dismiss": (partial(close, Status.DISMISSED), "It needs no action. The baseline stays."),
+    def asking(effect: str, answer: str, action: Callable[[], Outcome]) -> Callable[..., None]:
+        def ask() -> Question:
+            require_reason(reason)
+            return Question(effect, answer, action)
+
+        return partial(form.asking_button, ask=ask)
+
+    def closing(status: Status, answer: str) -> Callable[..., None]:
+        return asking(decide.effect_of_closing(case, status), answer, partial(close, status))
+
+    choices: dict[str, tuple[Callable[..., None], str]] = {
+        "Make a plan": (
+            partial(form.button, action=plan, empties=False),
+            "Rehearses the recommended repair now, without the agents.",
+        ),
+        "Accept the change": (
+            asking(effect_of_accepting(case.table, drift), "Yes, accept it", take),
+            "Moves the baseline. The table stays as it is.",
+        ),
+        "Raise the incident": (
+            partial(form.button, action=publish),
+            "Writes it to DataHub with no approved fix.",
+        ),
+        "Resolve": (
+            closing(Status.RESOLVED, "Yes, resolve it"),
+            "It was dealt with. The baseline stays.",
+        ),
+        "Dismiss": (
+            closing(Status.DISMISSED, "Yes, dismiss it"),
+            "It needs no action. The baseline stays.",
+        ),
     }
     if case.check is not Check.SCHEMA:
         meanings = {
@@ -137,9 +206,9 @@ def _others(visit: Visit, case: Case, reason: str) -> None:
         choices = {"Accept the change": choices["Accept the change"]}
     elif case.incident or not case.dataset:
         del choices["Raise the incident"]
-    for label, (action, meaning) in choices.items():
+    for label, (button, meaning) in choices.items():
         with st.container(horizontal=True, vertical_alignment="center"):
-            visit.button(label, action, width=160, key=f"{label} {case.id} {case.signature}")
+            button(label, width=160)
             st.caption(meaning)
 
 

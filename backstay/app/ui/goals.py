@@ -1,11 +1,15 @@
 """Goal health with the record of Backstay's actions, and the batches in quarantine."""
 
-from collections.abc import Callable
 from datetime import UTC, datetime
 
 import streamlit as st
 
-from backstay.app.ui.parts import Outcome, Visit, errors_shown, notice, pager, render
+from backstay.app.cli.output import count
+from backstay.app.ui.clicks import Outcome
+from backstay.app.ui.form import Form, Question
+from backstay.app.ui.parts import Visit, errors_shown, notice, pager, render
+from backstay.domain.errors import InputError
+from backstay.domain.people import require_reason
 from backstay.domain.quarantine import Holding
 from backstay.tools.store.listings import PAGE_SIZE
 from backstay.workflows import quarantine
@@ -20,15 +24,16 @@ def goals(visit: Visit) -> None:
     render("scorecard", card=scorecard(workspace))
     names = [origin.name for origin in workspace.configured]
     with st.expander("Record an escaped incident"):
-        source = st.selectbox("Source", names) if names[1:] else None
-        table = st.text_input("Table", placeholder="SCHEMA.TABLE")
-        reason = st.text_input("What reached whom")
+        form = Form(visit, "escape")
+        source = form.field(st.selectbox, "Source", options=names) if names[1:] else None
+        table = form.field(st.text_input, "Table", placeholder="SCHEMA.TABLE")
+        reason = form.field(st.text_input, "What reached whom")
 
         def record() -> Outcome:
             record_escape(workspace, table, source, actor=visit.visitor.name, reason=reason)
             return "It is on record.", "good"
 
-        visit.button("Record", record)
+        form.button("Record", record)
 
 
 def backlog(visit: Visit) -> None:
@@ -53,7 +58,9 @@ def held(visit: Visit) -> None:
     if not visit.visitor.may_act:
         notice("Only the approvers named in the settings can see the rows, and decide.", "info")
         return
-    table, number = st.container(), pager(holding.held, f"rows {holding.held}")
+    # The pager comes and goes inside a container, since fields that shift lose what is being typed.
+    with st.container():
+        table, number = st.container(), pager(holding.held, "rows")
     with table, errors_shown():
         rows = quarantine.held_rows(
             visit.workspace, holding, None, PAGE_SIZE, (number - 1) * PAGE_SIZE
@@ -64,29 +71,62 @@ def held(visit: Visit) -> None:
 
 
 def _review(visit: Visit, holding: Holding) -> None:
-    """Each key holds the batch's last transfer, so a stale click does nothing."""
-    workspace, seen = visit.workspace, holding.transfers[-1].id
-    rows = st.text_input("Rows", placeholder="As in 1,4,7-9. Empty means all.", key=f"rows {seen}")
-    reason = st.text_input("Reason", placeholder="It goes on record.", key=f"reason {seen}")
-    correction = st.text_area(
-        "Correction", placeholder="Optional: UPDATEs, to run on a copy first.", key=f"sql {seen}"
-    )
-    is_sure = st.checkbox("Rows that I dispose of are deleted for good", key=f"sure {seen}")
-    chosen, name = rows.strip() or None, visit.visitor.name
+    workspace, name = visit.workspace, visit.visitor.name
+    done = [each for each in holding.transfers if each.is_done]
+    seen = done[-1].id
 
-    def reinstate() -> Holding:
-        sql = correction.strip() or None
-        return quarantine.reinstate(
-            workspace, holding.id, rows=chosen, correction=sql, actor=name, reason=reason
+    def changes() -> str:
+        later = workspace.store.holdings.get(holding.id).transfers[len(done) :]
+        return " ".join(str(each) for each in later if each.is_done)
+
+    form = Form(visit, holding.id, seen, changes)
+    named = form.field(st.text_input, "Rows", placeholder="Their numbers, as in 1,4,7-9.").strip()
+    is_all = form.field(st.checkbox, "All the rows of the batch")
+    reason = form.field(st.text_input, "Reason", placeholder="It goes on record.")
+    hint = "Optional: UPDATEs, to run on a copy first."
+    correction = form.field(st.text_area, "Correction", placeholder=hint).strip() or None
+    rows = None if is_all else named
+
+    def choose() -> quarantine.Choice:
+        if is_all == bool(named):
+            raise InputError('Either name the rows, or tick "All the rows of the batch".')
+        require_reason(reason)
+        return quarantine.choose(workspace, holding, None, rows)
+
+    def reinstate() -> Outcome:
+        return told(
+            quarantine.reinstate(
+                workspace,
+                holding.id,
+                rows=rows,
+                correction=correction,
+                actor=name,
+                reason=reason,
+                seen=seen,
+            )
         )
 
-    def dispose() -> Holding:
-        return quarantine.dispose(workspace, holding.id, rows=chosen, actor=name, reason=reason)
+    def dispose() -> Outcome:
+        return told(
+            quarantine.dispose(
+                workspace, holding.id, rows=rows, actor=name, reason=reason, seen=seen
+            )
+        )
 
-    def told(action: Callable[[], Holding]) -> Outcome:
-        done, problems = action().transfers[-1], write_back(workspace).problems
-        return " ".join([str(done), *problems]), "warn" if problems else "good"
+    def told(after: Holding) -> Outcome:
+        problems = write_back(workspace).problems
+        return " ".join([str(after.transfers[-1]), *problems]), "warn" if problems else "good"
+
+    def ask_to_reinstate() -> Question:
+        choice = choose()
+        effect = choice.reinstating(is_corrected=correction is not None)
+        return Question(effect, f"Yes, reinstate {count(choice.rows, 'row')}", reinstate)
+
+    def ask_to_dispose() -> Question:
+        choice = choose()
+        return Question(choice.disposing(), f"Yes, delete {count(choice.rows, 'row')}", dispose)
 
     with st.container(horizontal=True):
-        visit.button("Reinstate", lambda: told(reinstate), type="primary", key=f"back {seen}")
-        visit.button("Dispose of", lambda: told(dispose), disabled=not is_sure, key=f"end {seen}")
+        form.asking_button("Reinstate", ask_to_reinstate, type="primary")
+        form.asking_button("Dispose of", ask_to_dispose)
+    form.question()

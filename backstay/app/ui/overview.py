@@ -6,7 +6,8 @@ from functools import partial
 import streamlit as st
 
 from backstay.app.cli.output import count
-from backstay.app.ui.parts import Outcome, Visit, pager, render
+from backstay.app.ui.clicks import Outcome
+from backstay.app.ui.parts import Visit, pager, render
 from backstay.domain.finding import stable_id
 from backstay.domain.protection import Suggestion
 from backstay.tools.store.listings import PAGE_SIZE
@@ -28,7 +29,9 @@ def page(visit: Visit) -> None:
     text = ""
     if len(found.models) > PAGE_SIZE:
         hint = "Find a model, an owner or a state"
-        text = st.text_input(hint, placeholder=hint, label_visibility="collapsed", key="model")
+        text = st.text_input(
+            hint, placeholder=hint, label_visibility="collapsed", key="model", persist_state="page"
+        )
     models, rows = found.matching(text), st.container()
     start = (pager(len(models), f"models {text}") - 1) * PAGE_SIZE
     with rows:

@@ -7,7 +7,7 @@ other text goes through `render`, whose templates escape it.
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -16,15 +16,11 @@ import streamlit as st
 
 from backstay.app.cli.output import count, duration
 from backstay.app.ui.access import Visitor
+from backstay.app.ui.clicks import Outcome, Tone, act, is_pressed, tab
 from backstay.domain.errors import BackstayError
 from backstay.tools.datahub.urns import page_of
 from backstay.tools.store.listings import PAGE_SIZE
 from backstay.workflows.workspace import Workspace
-
-Tone = Literal["good", "warn", "bad", "info"]
-Outcome = tuple[str, Tone]
-
-_OUTCOME = "outcome"
 
 
 def _ago(moment: datetime) -> str:
@@ -49,16 +45,29 @@ _templates.filters |= {"ago": _ago, "counted": count, "duration": duration, "pag
 class Visit:
     workspace: Workspace
     visitor: Visitor
+    # The keys of the buttons that this run has drawn.
+    drawn: set[str] = field(default_factory=set)
 
     @property
     def website(self) -> str | None:
         return self.workspace.settings.datahub.website
 
-    def button(self, label: str, action: Callable[[], Outcome], **options: Any) -> None:
-        """The only way from the page to a workflow that changes something."""
-        may_act = self.visitor.may_act
-        options["disabled"] = options.get("disabled") or not may_act
-        if st.button(label, **options) and may_act:
+    def button(
+        self,
+        label: str,
+        action: Callable[[], Outcome | None],
+        *,
+        key: str | None = None,
+        changes: Callable[[], str] = str,
+        **options: Any,
+    ) -> None:
+        """The only way from the page to a workflow that changes something.
+
+        `changes` tells a person whose click came too late what has happened since.
+        """
+        options["disabled"] = options.get("disabled") or not self.visitor.may_act
+        self.drawn.add(key := key or label)
+        if is_pressed(label, key, changes, **options):
             act(action)
 
     def refresh_on_change(self) -> None:
@@ -83,25 +92,15 @@ class Visit:
             poll()
 
 
-def act(action: Callable[[], Outcome]) -> None:
-    """Run it, and draw the page again with what came of it."""
-    with st.spinner("Working"):
-        try:
-            text, tone = action()
-        except BackstayError as error:
-            text, tone = str(error), "bad"
-        st.session_state[_OUTCOME] = text, tone, st.context.url, datetime.now(UTC)
-    st.rerun()
-
-
 def show_outcome() -> None:
     """It outlasts the refreshes that the action itself sets off."""
-    if outcome := st.session_state.get(_OUTCOME):
-        text, tone, url, at = outcome
+    here = tab()
+    if here.outcome:
+        (text, tone), url, at = here.outcome
         if url == st.context.url and (datetime.now(UTC) - at).total_seconds() < 60:
             render("outcome", text=text, tone=tone, at=at)
         else:
-            del st.session_state[_OUTCOME]
+            here.outcome = None
 
 
 def render(

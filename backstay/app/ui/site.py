@@ -8,6 +8,7 @@ import streamlit as st
 from backstay.app.cli.options import actor
 from backstay.app.ui import case, contracts, goals, lists, live, overview
 from backstay.app.ui.access import Visitor, is_recent, signed_in
+from backstay.app.ui.clicks import answer_stale_click
 from backstay.app.ui.parts import Visit, errors_shown, notice, render, show_outcome
 from backstay.workflows.workspace import Workspace
 
@@ -25,12 +26,14 @@ def draw(workspace: Workspace, toolbar: Callable[[], None] | None) -> None:
             if not (visitor and visitor.may_view):
                 _door(visitor)
                 return
+            visit = Visit(workspace, visitor)
             with errors_shown():
                 with st.container(key="toolbar"):
                     if toolbar:
                         toolbar()
                     show_outcome()
-                content(Visit(workspace, visitor))
+                content(visit)
+            answer_stale_click(visit.drawn)
             if workspace.settings.ui.sign_in:
                 with st.container(horizontal=True, vertical_alignment="center"):
                     render("visitor", width="content", visitor=visitor)

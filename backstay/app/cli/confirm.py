@@ -1,0 +1,20 @@
+"""The question before a decision that cannot be taken back."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from backstay.app.cli.output import is_confirmed
+from backstay.domain.errors import RefusedError
+
+NoQuestion = Annotated[bool, typer.Option("--yes", help="Do not ask at the terminal first.")]
+
+
+def can_ask(yes: bool, json: bool) -> bool:
+    return not (yes or json) and sys.stdin.isatty()
+
+
+def confirm(effect: str, json: bool = False) -> None:
+    if json or not is_confirmed(f"{effect} Go ahead?"):
+        raise RefusedError(f"{effect} Nothing was done. To go ahead, add --yes.")
