@@ -140,24 +140,20 @@ def test_a_tier_gives_way_to_a_person_who_decides_while_it_weighs_the_plan(
 def test_the_terminal_asks_first_and_an_answer_is_for_the_state_that_was_shown(
     plan, cli, monkeypatch
 ):
-    case, why = look(plan).case.id, ("--reason", "Fine.")
-    commands = {
-        ("apply", plan): "Approve and apply it?",
-        ("cases", "dismiss", case, *why): "with 1 finding on public.t, would be dismissed",
-        ("cases", "resolve", case, *why): "with 1 finding on public.t, would be resolved",
-        ("accept", "t", *why): "would take in 1 finding",
-    }
-    for command, question in (commands | {("pin", "--source", "shop"): "1 open case"}).items():
-        asked = at_terminal(monkeypatch, answer=False)
-        assert (cli(*command).code, question in asked[0]) == (1, True)
+    asked = at_terminal(monkeypatch, answer=False)
+    assert (cli("apply", plan).code, "Approve and apply it?" in asked[0]) == (1, True)
     at_terminal(monkeypatch, meanwhile=lambda: authorise.reject(workspace(), plan, **ANA))
-    for command in commands:
-        outcome = cli(*command)
-        assert (outcome.code, "Rejected by ana" in outcome.err) == (1, True)
-    assert look(plan).case.status.is_open
-    asked = at_terminal(monkeypatch)
-    assert (cli("cases", "dismiss", case, *why, "--yes").code, asked) == (0, [])
-    assert (cli("accept", "t", *why).code, cli.findings()) == (0, [])
+    outcome = cli("apply", plan)
+    assert (outcome.code, "Rejected by ana" in outcome.err) == (1, True)
+
+
+@stores("sqlite")
+def test_a_script_at_a_terminal_is_not_stopped_by_a_command_that_touches_no_rows(
+    plan, cli, monkeypatch
+):
+    asked, why = at_terminal(monkeypatch, answer=False), ("--reason", "Fine.")
+    assert cli("cases", "dismiss", look(plan).case.id, *why).code == 0
+    assert (cli("accept", "t", *why).code, cli.findings(), asked) == (0, [], [])
 
 
 def test_an_undo_shows_the_rows_that_it_would_lose_and_loses_no_more(

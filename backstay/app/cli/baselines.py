@@ -1,26 +1,18 @@
 """pin, accept and history."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from backstay.app.cli.confirm import NoQuestion, can_ask, confirm
 from backstay.app.cli.options import By, Json, Reason, Source, Table, actor, workspace
 from backstay.app.cli.output import count, show, show_json
 from backstay.domain.errors import InputError
-
-if TYPE_CHECKING:
-    from backstay.workflows.workspace import Workspace
 
 _AS_IT_WAS = "pinned as it was"
 
 
 def pin(
-    source: Source = None,
-    reason: Reason = _AS_IT_WAS,
-    yes: NoQuestion = False,
-    by: By = None,
-    json: Json = False,
+    source: Source = None, reason: Reason = _AS_IT_WAS, by: By = None, json: Json = False
 ) -> None:
     """Set baselines.
 
@@ -37,10 +29,7 @@ def pin(
             )
         pinned = pin_protected(workspace())
     else:
-        here = workspace()
-        if can_ask(yes, json) and (cases := _open_drift(here, source)):
-            confirm(f"The baselines would take in the drift of {count(cases, 'open case')}.")
-        pinned = pin_source(here, source, actor=actor(by), reason=reason)
+        pinned = pin_source(workspace(), source, actor=actor(by), reason=reason)
     if json:
         unchecked = list(map(as_json.unchecked, pinned.unchecked))
         absorbed = [case.id for case in pinned.absorbed]
@@ -53,44 +42,22 @@ def pin(
     raise typer.Exit(3 if pinned.unchecked else 0)
 
 
-def _open_drift(here: "Workspace", source: str) -> int:
-    cases = here.store.cases.current(here.one_source(source).name)
-    return sum(case.status.is_open for case in cases.values())
-
-
 def accept(
     table: Table,
     reason: Reason,
     column: Annotated[
         list[str] | None, typer.Option(help="Accept only this column's drift. May be repeated.")
     ] = None,
-    yes: NoQuestion = False,
     source: Source = None,
     by: By = None,
     json: Json = False,
 ) -> None:
     """Take a table's drift into its baseline, and into its schema in DataHub."""
     from backstay.app.cli import as_json, as_text
-    from backstay.workflows.accept import accept, effect_of_accepting, inspect_table
-    from backstay.workflows.seen import Seen
+    from backstay.workflows.accept import accept
 
-    here, drift, case = workspace(), None, None
-    if can_ask(yes, json):
-        found_in, name = here.pinned_table(table, source)
-        case = here.store.cases.current(found_in.name).get(name)
-        _, drift = inspect_table(here, found_in, name)
-        if taken := [finding for finding in drift if not column or finding.column in column]:
-            as_text.findings(taken)
-            confirm(effect_of_accepting(name, taken))
     result = accept(
-        here,
-        table,
-        columns=column or (),
-        source=source,
-        actor=actor(by),
-        reason=reason,
-        seen=drift,
-        case_seen=Seen(case) if case else None,
+        workspace(), table, columns=column or (), source=source, actor=actor(by), reason=reason
     )
     if json:
         show_json(

@@ -4,12 +4,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstay.app.cli.confirm import NoQuestion, can_ask, confirm
 from backstay.app.cli.options import By, Json, Reason, actor, is_alone, workspace
 from backstay.app.cli.output import show, show_json
 
 if TYPE_CHECKING:
-    from backstay.domain.case import Case, Status
+    from backstay.domain.case import Case
     from backstay.workflows.write_back import WriteBack
 
 app = typer.Typer(help="List and read cases, and decide on them.", rich_markup_mode=None)
@@ -76,36 +75,21 @@ def publish(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 
 
 @app.command()
-def dismiss(
-    case_id: CaseId, reason: Reason, yes: NoQuestion = False, by: By = None, json: Json = False
-) -> None:
+def dismiss(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
     """Close a case that needs no action. The baseline does not move."""
     from backstay.domain.case import Status
+    from backstay.workflows.decide import close
 
-    _close(case_id, Status.DISMISSED, reason, yes, by, json)
+    _report(*close(workspace(), case_id, Status.DISMISSED, actor=actor(by), reason=reason), json)
 
 
 @app.command()
-def resolve(
-    case_id: CaseId, reason: Reason, yes: NoQuestion = False, by: By = None, json: Json = False
-) -> None:
+def resolve(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
     """Close a case that has been dealt with. The baseline does not move."""
     from backstay.domain.case import Status
+    from backstay.workflows.decide import close
 
-    _close(case_id, Status.RESOLVED, reason, yes, by, json)
-
-
-def _close(
-    case_id: str, status: "Status", reason: str, yes: bool, by: str | None, json: bool
-) -> None:
-    from backstay.workflows.decide import close, effect_of_closing
-    from backstay.workflows.seen import Seen
-
-    here, seen = workspace(), None
-    if can_ask(yes, json) and (case := here.store.cases.get(case_id)).status.is_open:
-        confirm(effect_of_closing(case, status))
-        seen = Seen(case)
-    _report(*close(here, case_id, status, actor=actor(by), reason=reason, seen=seen), json)
+    _report(*close(workspace(), case_id, Status.RESOLVED, actor=actor(by), reason=reason), json)
 
 
 def _report(case: "Case", written: "WriteBack", json: bool) -> None:

@@ -1,14 +1,9 @@
 """The question before a decision that cannot be taken back."""
 
 import sys
-from typing import Annotated
-
-import typer
 
 from backstay.app.cli.output import is_confirmed
 from backstay.domain.errors import RefusedError
-
-NoQuestion = Annotated[bool, typer.Option("--yes", help="Do not ask at the terminal first.")]
 
 
 def can_ask(yes: bool, json: bool) -> bool:

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstay.app.cli.confirm import NoQuestion, can_ask, confirm
 from backstay.app.cli.options import (
     By,
     Json,
@@ -125,22 +124,12 @@ def show_batch(pipeline: Pipeline, batch: BatchId, json: Json = False) -> None:
 
 @batches.command()
 def release(
-    pipeline: Pipeline,
-    batch: BatchId,
-    reason: Reason,
-    yes: NoQuestion = False,
-    by: By = None,
-    json: Json = False,
+    pipeline: Pipeline, batch: BatchId, reason: Reason, by: By = None, json: Json = False
 ) -> None:
     """Release a batch that is PENDING_REVIEW. The next run of its gates lets it through."""
-    from backstay.workflows.gate import effect_of_release, release
+    from backstay.workflows.gate import release
 
-    here, seen = workspace(), None
-    if can_ask(yes, json):
-        found = here.store.batches.get(pipeline, batch)
-        confirm(effect_of_release(found))
-        seen = found.signature
-    found, written = release(here, pipeline, batch, actor=actor(by), reason=reason, seen=seen)
+    found, written = release(workspace(), pipeline, batch, actor=actor(by), reason=reason)
     _show_batch(found, written, json)
     raise typer.Exit(3 if written.problems else 0)
 
