@@ -4,8 +4,12 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import StrEnum
 
-from backstay.domain.case import APPROVED, NOT_APPLIED, OPENED, Case, Entry, Status
+from backstay.domain.case import APPROVED, BACKSTAY, NOT_APPLIED, OPENED, Case, Entry, Status
 from backstay.domain.protection import Owner
+
+# Entries in a case's history that are news, though its status stays the same.
+DELAYED = "delayed"
+REHEARSED = "rehearsed"
 
 
 class Occasion(StrEnum):
@@ -13,6 +17,8 @@ class Occasion(StrEnum):
     VERDICT = "verdict"
     ESCALATION = "escalation"
     NOT_INVESTIGATED = "not investigated"
+    DELAY = "delay"
+    REHEARSAL = "rehearsal"
     NOT_APPLIED = "not applied"
     RESOLUTION = "resolution"
 
@@ -82,18 +88,45 @@ _OCCASIONS: dict[str, Occasion] = {
     Status.REVIEWED: Occasion.VERDICT,
     Status.ESCALATED: Occasion.ESCALATION,
     Status.FAILED: Occasion.NOT_INVESTIGATED,
+    DELAYED: Occasion.DELAY,
+    REHEARSED: Occasion.REHEARSAL,
     NOT_APPLIED: Occasion.NOT_APPLIED,
     Status.RESOLVED: Occasion.RESOLUTION,
     Status.DISMISSED: Occasion.RESOLUTION,
 }
 
 
-def occasions(case: Case, told: int) -> list[tuple[Occasion, Entry]]:
-    """From the history after its first `told` entries. Failing again is no news."""
-    found, last = [], None
+def news(case: Case, told: int) -> tuple[Occasion, Entry] | None:
+    """The last occasion after the first `told` entries of the history, unless it is out of date."""
+    found: tuple[Occasion, Entry] | None = None
+    last = ""
     for number, entry in enumerate(case.history):
-        if number >= told and entry.action in _OCCASIONS and entry.action != last:
-            found.append((_OCCASIONS[entry.action], entry))
-        if entry.action in (*Status, APPROVED, NOT_APPLIED):
+        occasion = _OCCASIONS.get(entry.action)
+        # Failing again is no news, and nor is failing after the bare finding has gone out.
+        is_repeat = entry.action == last or (last, entry.action) == (DELAYED, Status.FAILED)
+        if occasion and not is_repeat:
+            found = (occasion, entry) if number >= told else None
+        elif found and _outdates(entry, found[0]):
+            found = None
+        if entry.action in (*Status, APPROVED, NOT_APPLIED, DELAYED):
             last = entry.action
     return found
+
+
+def _outdates(entry: Entry, occasion: Occasion) -> bool:
+    if entry.action == Status.INVESTIGATING:
+        return occasion not in (Occasion.OPENING, Occasion.DELAY)
+    # A tier may apply a plan before anyone has heard of it, so a verdict is still news.
+    return entry.action == Status.APPLIED and occasion is not Occasion.VERDICT
+
+
+def untold_since(case: Case) -> datetime | None:
+    """Since when it has had findings that no verdict, failure or delay has made known."""
+    since = None
+    for entry in case.history:
+        # A person who sends a case back to the agents knows its findings.
+        if entry.action in (OPENED, Status.INVESTIGATING) and entry.actor == BACKSTAY:
+            since = since or entry.at
+        elif entry.action in _OCCASIONS:
+            since = None
+    return since

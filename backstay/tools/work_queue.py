@@ -32,14 +32,14 @@ class SharedQueue:
         with self._translated(), app.open(), self._database.connect() as connection:
             yield OpenQueue(app, connection, self._timeout)
 
-    def serve(self, attend: Callable[[str], None]) -> Generator[None, None, None]:
+    def serve(self, attend: Callable[[str, bool], None]) -> Generator[None, None, None]:
         """Run jobs for as long as this is iterated. It yields every half second."""
         self._install()
         app = procrastinate.App(connector=procrastinate.PsycopgConnector(**self._pool(_set_up)))
 
         @app.task(name=_TASK)
-        def run(case: str) -> None:
-            attend(case)
+        def run(case: str, rehearses: bool = False) -> None:
+            attend(case, rehearses)
 
         async def start() -> "asyncio.Task[None]":
             await app.open_async()
@@ -104,8 +104,10 @@ class OpenQueue:
     ) -> None:
         self._app, self._connection, self._timeout = app, connection, worker_timeout
 
-    def put(self, case_id: str, *, table: str, priority: int) -> None:
-        self._app.configure_task(_TASK, lock=table, priority=priority).defer(case=case_id)
+    def put(self, case_id: str, *, table: str, priority: int, rehearses: bool) -> None:
+        """Jobs of one priority are taken in the order in which they were put."""
+        task = self._app.configure_task(_TASK, lock=table, priority=priority)
+        task.defer(case=case_id, rehearses=rehearses)
 
     def cases(self) -> set[str]:
         """Those that wait or run."""

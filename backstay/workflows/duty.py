@@ -19,6 +19,10 @@ class Rest:
 
     seconds: float
     problem: str | None = None
+    # The problem keeps the duty from its work, and is not about one table or case.
+    is_outage: bool = False
+    # The part of the pause that nothing cuts short.
+    at_least: float = 0
 
 
 Steps = Generator[Rest, None, None]
@@ -33,18 +37,30 @@ class Duty:
     wake: threading.Event = field(default_factory=threading.Event)
     # With this, it is not well until its first step has ended, nor while one takes longer.
     longest_step: float | None = None
+    # What people are told while it fails or hangs. Duties that say the same have one outage.
+    outage: str | None = None
     failures: int = 0
     step_seconds: float = 0
-    _problem: str | None = None
+    _last: Rest | None = None
     _step_began: float | None = None
+    _logged: str | None = None
+    _logging: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def problem(self) -> str | None:
-        if self.longest_step is None:
-            return self._problem
-        if (began := self._step_began) and time.monotonic() - began > self.longest_step:
-            return f"A step has taken more than {self.longest_step:.0f} s."
-        return self._problem or (None if self.step_seconds else "Starting.")
+        if self._last is None and self.longest_step is not None:
+            return self.failure or "Starting."
+        return self._state().problem
+
+    @property
+    def failure(self) -> str | None:
+        """The problem, if it is an outage."""
+        state = self._state()
+        return state.problem if state.is_outage else None
+
+    @property
+    def has_stepped(self) -> bool:
+        return self._last is not None
 
     def run(self, stopping: threading.Event, longest_pause: float) -> None:
         pause = 0.5
@@ -55,30 +71,46 @@ class Duty:
                         started = self._step_began = time.monotonic()
                         rest = next(steps)
                         self.step_seconds, pause = time.monotonic() - started, 0.5
-                        self._report(rest.problem)
+                        self._end_step(rest)
+                        stopping.wait(rest.at_least)
                         self._pause(rest.seconds, stopping)
                 return
             except StoppedError:
                 return
             except BackstayError as error:
-                self._report(str(error))
+                problem = str(error)
             except Exception as error:  # noqa: BLE001  (a fault in one step must not end the watch)
-                self._report(unexpected(error, duty=self.name))
+                problem = unexpected(error, duty=self.name)
             self.failures += 1
             pause = min(2 * pause, longest_pause)
+            self._end_step(Rest(pause, problem, is_outage=True))
             self._pause(pause, stopping)
+
+    def log_change(self) -> None:
+        """So that an outage is two lines. A step that hangs needs another thread to call this."""
+        with self._logging:
+            problem = self._state().problem
+            if problem and problem != self._logged:
+                log.warning(problem, extra={"duty": self.name})
+            elif self._logged and not problem:
+                log.info("Recovered", extra={"duty": self.name})
+            self._logged = problem
+
+    def _state(self) -> Rest:
+        began, longest, last = self._step_began, self.longest_step, self._last or Rest(0)
+        is_overdue = began and longest is not None and time.monotonic() - began > longest
+        if is_overdue and not last.is_outage:
+            problem = f"A step has taken more than {longest:.0f} s, so a server may have frozen."
+            return Rest(0, problem, is_outage=True)
+        return last
 
     def _pause(self, seconds: float, stopping: threading.Event) -> None:
         if not stopping.is_set() and self.wake.wait(seconds):
             self.wake.clear()
 
-    def _report(self, problem: str | None) -> None:
-        """Logs only changes, so that an outage is two lines."""
-        if problem and problem != self._problem:
-            log.warning(problem, extra={"duty": self.name})
-        elif self._problem and not problem:
-            log.info("Recovered", extra={"duty": self.name})
-        self._problem, self._step_began = problem, None
+    def _end_step(self, rest: Rest) -> None:
+        self._last, self._step_began = rest, None
+        self.log_change()
 
 
 def unexpected(error: Exception, **where: str) -> str:

@@ -1,7 +1,7 @@
 """Run the graph for one case, and store what comes of it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -51,16 +51,14 @@ def take(
 
 @contextmanager
 def model_on_demand(
-    workspace: Workspace, calls_per_hour: int | None = None
+    workspace: Workspace, meter: Callable[[], AbstractContextManager[object]] = nullcontext
 ) -> Iterator[Callable[[], "LanguageModel"]]:
     """A clean scan starts no model, and one that failed to start is not started again."""
     outcome: list[LanguageModel | UnavailableError] = []
 
     def start() -> "LanguageModel":
         started = stack.enter_context(open_model(workspace.settings.model, workspace.say))
-        if calls_per_hour is None:
-            return started
-        return replace(started, meter=lambda: workspace.store.activity.model_call(calls_per_hour))
+        return replace(started, meter=meter)
 
     def model() -> "LanguageModel":
         if not outcome:

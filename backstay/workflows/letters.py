@@ -25,7 +25,10 @@ def keeper(workspace: Workspace, keepers: Keepers | None) -> Owner | None:
 
 
 def post(workspace: Workspace, topic: str, people: Iterable[Owner], letter: Letter) -> list[int]:
-    """Gives the deliveries' numbers: none, if no notifications are set."""
+    """Gives the deliveries' numbers: none, if no notifications are set or the case is closed."""
+    # A check goes on finding what a person has dismissed, and a new owner has not been told of it.
+    if not all(status.is_open for status in workspace.store.listings.statuses([topic]).values()):
+        return []
     settings, now = workspace.settings.notifications, datetime.now(UTC)
     return [
         workspace.store.deliveries.add(

@@ -1,6 +1,7 @@
 """The text of notifications."""
 
 from collections.abc import Iterator, Sequence
+from datetime import datetime
 
 from backstay.domain.case import Case, Entry, Status
 from backstay.domain.finding import Severity
@@ -16,6 +17,8 @@ _HEADINGS = {
     Occasion.VERDICT: "Reviewed",
     Occasion.ESCALATION: "Escalated",
     Occasion.NOT_INVESTIGATED: "Not investigated",
+    Occasion.DELAY: "Not investigated yet",
+    Occasion.REHEARSAL: "Rehearsed",
     Occasion.NOT_APPLIED: "Not repaired",
     Occasion.RESOLUTION: "Closed",
 }
@@ -61,6 +64,19 @@ def all_clear() -> Message:
     return Message("Closed: widespread drift", "All its cases are closed.", Tone.SUCCESS, "alarm")
 
 
+def outage(what: str, topic: str, since: datetime, reason: str) -> Message:
+    lines = [
+        f"It began at {since:%Y-%m-%d %H:%M} UTC. {reason}",
+        "Backstay keeps trying, and you will get one more message when it is over.",
+    ]
+    return Message(_inert(f"Outage: {what}"), "\n".join(map(_inert, lines)), Tone.FAILURE, topic)
+
+
+def outage_over(what: str, topic: str, since: datetime, until: datetime) -> Message:
+    body = f"It lasted from {since:%Y-%m-%d %H:%M} to {until:%Y-%m-%d %H:%M} UTC."
+    return Message(_inert(f"Outage over: {what}"), body, Tone.SUCCESS, topic)
+
+
 def _facts(case: Case) -> Iterator[str]:
     yield from _some([finding.summary for finding in case.findings])
     yield from _some([f"{m.name} is {m.certainty.adverb} affected." for m in case.affected])
@@ -72,6 +88,12 @@ def _outcome(case: Case, occasion: Occasion, entry: Entry) -> Iterator[str]:
     found = case.investigation
     if occasion is Occasion.NOT_INVESTIGATED:
         yield f"This is the bare finding: it was not investigated. {entry.reason}"
+        return
+    if occasion is Occasion.DELAY:
+        yield f"This is the bare finding, and the agents' verdict will follow. {entry.reason}"
+        return
+    if occasion is Occasion.REHEARSAL:
+        yield entry.reason
         return
     if occasion is Occasion.NOT_APPLIED:
         yield f"The approved fix has not taken effect. {entry.reason}"

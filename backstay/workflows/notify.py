@@ -6,9 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import Case, Check, Entry, Status
+from backstay.domain.case import APPROVED, BACKSTAY, Case, Check, Entry, Status
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.domain.notice import Delivery, Manner, Occasion, occasions
+from backstay.domain.notice import Delivery, Manner, Occasion, news
 from backstay.settings import NotificationSettings
 from backstay.tools.notifications import (
     Message,
@@ -24,6 +24,7 @@ from backstay.workflows.workspace import Workspace
 # So that setting notifications up does not send out the whole past.
 _OLD_NEWS = timedelta(days=7)
 _ALARM_HOLDS = timedelta(hours=1)
+_JUST_NOW = timedelta(minutes=10)
 _FAILURES_BEFORE_FALLBACK = 3
 _FALLBACK = "the fallback route"
 
@@ -77,23 +78,19 @@ def _address(workspace: Workspace) -> None:
     loud: list[tuple[Case, Occasion, Entry]] = []
     closed: list[tuple[Case, Entry]] = []
     for case, told in store.cases.untold():
-        manners = {delivery.manner for delivery in store.deliveries.of_case(case.id).values()}
-        was_told = bool(manners - {Manner.DIGEST})
-        for occasion, entry in occasions(case, told):
-            if entry.at < now - _OLD_NEWS:
-                continue
-            if occasion is Occasion.RESOLUTION:
-                closed.append((case, entry))
-            elif case.check is not Check.SCHEMA and not (
-                case.investigation.agents or case.rebuilds
-            ):
-                continue  # Its check has written its own letters.
-            elif case.severity.rank < settings.min_severity.rank and not was_told:
-                _add(workspace, case, Manner.DIGEST)
-            elif occasion is not Occasion.OPENING:
-                loud.append((case, occasion, entry))
-                was_told = True
         store.cases.mark_told(case)
+        if not (found := news(case, told)) or found[1].at < now - _OLD_NEWS:
+            continue
+        occasion, entry = found
+        manners = {delivery.manner for delivery in store.deliveries.of_case(case.id).values()}
+        if occasion is Occasion.RESOLUTION:
+            closed.append((case, entry))
+        elif case.check is not Check.SCHEMA and not (case.investigation.agents or case.rebuilds):
+            continue  # Its check has written its own letters.
+        elif case.severity.rank < settings.min_severity.rank and manners <= {Manner.DIGEST}:
+            _add(workspace, case, Manner.DIGEST)
+        elif occasion is not Occasion.OPENING:
+            loud.append((case, occasion, entry))
     alarmed = _raise_alarm(workspace, [case for case, *_ in loud]) if loud else set()
     for case, occasion, entry in loud:
         _add(
@@ -112,6 +109,8 @@ def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
             for told in earlier
             if told.manner is Manner.ALONE
         ]
+        if not earlier and _is_just_repaired_unasked(case, now):
+            _add(workspace, case, Manner.ALONE, Occasion.RESOLUTION, entry)
         for owner, channel in dict.fromkeys(alerted):
             notice = Delivery(
                 case.id, Manner.ALONE, owner, now, channel, Occasion.RESOLUTION, entry
@@ -121,6 +120,14 @@ def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
     if alarmed and not any(_alarms(workspace, case.id) for case in store.cases.open()):
         all_clear = Delivery(alarmed.id, Manner.ALARM, None, now, occasion=Occasion.RESOLUTION)
         store.deliveries.add(all_clear, now)
+
+
+def _is_just_repaired_unasked(case: Case, now: datetime) -> bool:
+    """A tier can be quicker than the alert, and its owners must still hear that a table changed."""
+    return any(
+        (entry.action, entry.actor) == (APPROVED, BACKSTAY) and entry.at > now - _JUST_NOW
+        for entry in case.history
+    )
 
 
 def _alarms(workspace: Workspace, case_id: str) -> list[Delivery]:
@@ -168,6 +175,7 @@ def _add(
 
 def _deliver(workspace: Workspace, flush: bool) -> Notified:
     store, settings, result = workspace.store, workspace.settings.notifications, Notified()
+    _drop_outdated(workspace)
     due = store.deliveries.unsent(None if flush else datetime.now(UTC))
     channels = {_channel(settings, delivery)[1] for delivery in due.values()}
     batches: dict[tuple[str, object], Batch] = defaultdict(dict)
@@ -191,6 +199,21 @@ def _deliver(workspace: Workspace, flush: bool) -> Notified:
                 down[url] = f"Could not notify {names}: {error}. The message waits in the store."
         _settle(workspace, batch, down.get(url))
     return replace(result, errors=list(down.values()))
+
+
+def _drop_outdated(workspace: Workspace) -> None:
+    """A channel that comes back, or is put right, must not page anyone about what is over."""
+    store, now = workspace.store, datetime.now(UTC)
+    alerts = {
+        number: delivery
+        for number, delivery in store.deliveries.unsent().items()
+        if delivery.manner is not Manner.DIGEST and delivery.occasion is not Occasion.RESOLUTION
+    }
+    statuses = store.listings.statuses({delivery.case for delivery in alerts.values()})
+    for number, delivery in alerts.items():
+        status = statuses.get(delivery.case)
+        if not status.is_open if status else delivery.created_at < now - _OLD_NEWS:
+            store.deliveries.update(number, delivery, None)
 
 
 def _has_gone(workspace: Workspace, url: str, batch: Batch) -> bool:

@@ -9,6 +9,7 @@ from backstay.domain.errors import CommittedError, RefusedError, UnavailableErro
 from backstay.domain.repair import Repair, Stage
 from backstay.tools.models import require_model
 from backstay.tools.origin import Origin
+from backstay.workflows.delays import telling_of_delays
 from backstay.workflows.investigate import WAITING, Watcher, end_pause, model_on_demand, take
 from backstay.workflows.scan import ScanReport, check_drift
 from backstay.workflows.workspace import Workspace
@@ -60,7 +61,7 @@ def respond(
             from backstay.workflows.settle import settle_plans
 
             settle_plans(workspace, each)
-    with model_on_demand(workspace) as model:
+    with telling_of_delays(workspace, sources) as meanwhile, model_on_demand(workspace) as model:
         for _ in range(_PASSES):
             report = check_drift(workspace, list(sources.values()), discovers=source is None)
             resolved += report.resolved
@@ -75,7 +76,8 @@ def respond(
                 and (case.id, case.signature) not in tried
             ]
             was_superseded = False
-            for case in sorted(waiting, key=lambda case: -case.severity.rank):
+            waiting.sort(key=lambda case: (-case.severity.rank, case.status is Status.FAILED))
+            for case in waiting:
                 tried.add((case.id, case.signature))
                 was_superseded |= take(workspace, case.id, sources[case.source], model, watcher)
                 # The worst case's incident does not wait for the rest.
@@ -85,7 +87,7 @@ def respond(
         repairs = Repairs()
         for each in sources.values():
             repairs += follow_decisions(workspace, each, store.repairs.awaited(each.name), model)
-    written = report.written + written
+    written = report.written + WriteBack(notified=meanwhile) + written
     if repairs.done:
         report = check_drift(workspace, list(sources.values()), discovers=source is None)
         resolved += (

@@ -3,32 +3,32 @@
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING
 
-from backstay.domain.errors import BackstayError, InputError, StoppedError, UnavailableError
+from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
 from backstay.tools.models import require_model
 from backstay.tools.notifications import require_channels
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.source import Source
-from backstay.workflows.attend import Agenda, attend, give_up
-from backstay.workflows.duty import Duty, Rest, Steps, log, unexpected
+from backstay.workflows.case_duties import case_duties
+from backstay.workflows.duty import Duty, Rest, Steps, log
 from backstay.workflows.lineage.discover import discover
 from backstay.workflows.notify import notify
+from backstay.workflows.outages import outage_duties
 from backstay.workflows.scan import check_source, left_behind
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import has_pending_writes, update_datahub
-
-if TYPE_CHECKING:
-    from backstay.tools.work_queue import SharedQueue
 
 # The trail is polled, since LISTEN works neither on a replica nor through a transaction pooler.
 _AUDIT_POLL_SECONDS = 0.2
 _TICK_SECONDS = 0.5
 _LONGEST_SCAN = 600
+# A step that is this much past the query timeout waits for a server that no longer enforces it.
+_OVERDUE_SECONDS = 10
+_CATALOG_OUTAGE = "DataHub or MLflow cannot be used"
 # Under the 30 s that Kubernetes allows. A repair that is cut off rolls back.
 _GRACE_SECONDS = 25
 
@@ -41,7 +41,12 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
     if works:
         require_model(settings.model)
     scans = {
-        s.name: Duty(f"scan {s.name}", partial(_scan, workspace, s), longest_step=_LONGEST_SCAN)
+        s.name: Duty(
+            f"scan {s.name}",
+            partial(_scan, workspace, s),
+            longest_step=min(s.settings.query_timeout_seconds + _OVERDUE_SECONDS, _LONGEST_SCAN),
+            outage=f"the source {s.name} cannot be checked",
+        )
         for s in sources
     }
     duties = [*scans.values()]
@@ -49,27 +54,20 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
         Duty(f"audit {s.name}", partial(_listen, workspace, s, scans[s.name])) for s in sources
     ]
     if workspace.has_catalog:
-        duties.append(Duty("discovery", partial(_discover, workspace, [*scans.values()])))
-        duties.append(Duty("datahub", partial(_write_to_datahub, workspace)))
+        discovering = partial(_discover, workspace, [*scans.values()])
+        duties.append(Duty("discovery", discovering, outage=_CATALOG_OUTAGE))
+        duties.append(
+            Duty("datahub", partial(_write_to_datahub, workspace), outage=_CATALOG_OUTAGE)
+        )
     if settings.notifications.fallback:
         duties.append(Duty("notifications", partial(_notify, workspace)))
     if settings.contracts.daily_at:
         from backstay.workflows.mornings import mornings
 
         duties.append(Duty("watchdog", partial(mornings, workspace)))
-    duties.append(Duty("goals", partial(_sense, workspace)))
-    duties.append(Duty("cases", partial(_follow_cases, workspace, scans)))
-    if works and not settings.store.url:
-        return [*duties, Duty("work", partial(_work_alone, workspace))]
-    duties.append(Duty("queue", partial(_hand_out, workspace, _queue(workspace))))
-    return duties + (worker_duties(workspace) if works else [])
-
-
-def worker_duties(workspace: Workspace) -> list[Duty]:
-    queue = _queue(workspace)
-    workspace.origins()
-    require_model(workspace.settings.model)
-    return [Duty("work", partial(_work_from, workspace, queue))]
+    duties.append(Duty("goals", partial(_sense, workspace), outage="goals cannot be checked"))
+    duties += case_duties(workspace, scans, works=works)
+    return duties + outage_duties(workspace, duties)
 
 
 @contextmanager
@@ -109,8 +107,8 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         for case in report.resolved:
             log.info(f"Resolved: {case.title}", extra={"case": case.id})
         known = {finding.signature for finding in found.findings}
-        if seconds > 1:  # Steady DDL must not keep a large source busy with scans.
-            workspace.stopping.wait(min(seconds, settings.scan_seconds))
+        # Steady DDL must not keep a large source busy with scans.
+        at_least = min(seconds, settings.scan_seconds) if seconds > 1 else 0
         # Missed once is routine, since any migration locks its table.
         lasting = [item for item in unchecked if item.table in missed]
         missed = {item.table for item in unchecked}
@@ -118,13 +116,13 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         if not (found.checked or found.unchecked or workspace.store.goals.all()):
             problem = f"Nothing is watched in {source.name}: no model reads it, nothing is pinned."
         soon = min(settings.scan_seconds, settings.retry_seconds)
-        yield Rest(soon if found.unchecked else settings.scan_seconds, problem)
+        yield Rest(soon if found.unchecked else settings.scan_seconds, problem, at_least=at_least)
 
 
 def _sense(workspace: Workspace) -> Steps:
     settings = workspace.settings.contracts
     while True:
-        problems = []
+        problems, is_outage = [], False
         if settings.folder.is_dir() or workspace.store.holdings.open():
             from backstay.workflows.sense import sense
 
@@ -136,7 +134,10 @@ def _sense(workspace: Workspace) -> Steps:
                 for each in table.goals
                 if each.standing == "unchecked"
             ]
-        yield Rest(settings.sweep_seconds, next(iter(problems), None))
+            # A source has its scan to say that it is down, and a lake has only this.
+            asked = {table.source for table in sensed.tables} & workspace.settings.lakes.keys()
+            is_outage = bool(asked - {table.source for table in sensed.tables if table.profiled_at})
+        yield Rest(settings.sweep_seconds, next(iter(problems), None), is_outage)
 
 
 def _listen(workspace: Workspace, source: Source, scan: Duty) -> Steps:
@@ -196,70 +197,3 @@ def _notify(workspace: Workspace) -> Steps:
             errors = [delivery.error for delivery in workspace.store.deliveries.unsent().values()]
             problem = next(filter(None, errors), None)
         yield Rest(_TICK_SECONDS, problem)
-
-
-def _follow_cases(workspace: Workspace, scans: dict[str, Duty]) -> Steps:
-    """Asks for the scan that ends a case's quiet time, and reports the cases that failed."""
-    agenda = Agenda(workspace)
-    while True:
-        agenda.refresh()
-        for source in agenda.sources_to_scan():
-            scans[source].wake.set()
-        yield Rest(_TICK_SECONDS, agenda.problem)
-
-
-def _work_alone(workspace: Workspace) -> Steps:
-    agenda = Agenda(workspace)
-    while True:
-        agenda.refresh()
-        if job := next(iter(agenda.due()), None):
-            agenda.hand_out(job)
-            _attend(workspace, job.case)
-        yield Rest(0 if job else _TICK_SECONDS)
-
-
-def _hand_out(workspace: Workspace, queue: "SharedQueue") -> Steps:
-    agenda = Agenda(workspace)
-    with queue.open() as jobs:
-        while True:
-            # Read first, so that a job which ends just now is not handed out again.
-            queued = jobs.cases()
-            agenda.refresh()
-            for job in agenda.due(queued):
-                jobs.put(job.case, table=job.table, priority=job.priority)
-                agenda.hand_out(job)
-            is_stuck = queued and not jobs.has_workers()
-            problem = "Cases wait, and no worker is running. Start `backstay worker`."
-            yield Rest(_TICK_SECONDS, problem if is_stuck else None)
-
-
-def _work_from(workspace: Workspace, queue: "SharedQueue") -> Steps:
-    with closing(queue.serve(partial(_attend, workspace))) as serving:
-        for _ in serving:
-            yield Rest(0)
-
-
-def _attend(workspace: Workspace, case_id: str) -> None:
-    """Whatever goes wrong, the case stays due and is handed out again."""
-    try:
-        with suppress(StoppedError):
-            if not workspace.stopping.is_set():
-                attend(workspace, case_id)
-    except BackstayError as error:
-        log.warning(str(error), extra={"case": case_id})
-    except Exception as error:  # noqa: BLE001
-        give_up(workspace, case_id, unexpected(error, case=case_id))
-
-
-def _queue(workspace: Workspace) -> "SharedQueue":
-    from backstay.tools.store.postgres import PostgresDatabase
-
-    database = workspace.store.database
-    if not isinstance(database, PostgresDatabase):
-        raise InputError(
-            "Workers share their work through a PostgreSQL store. Set url under [store], or let "
-            "`backstay watch` do the work itself."
-        )
-    from backstay.tools.work_queue import SharedQueue
-
-    return SharedQueue(database, workspace.settings.watch.worker_timeout_seconds)

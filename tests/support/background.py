@@ -4,13 +4,15 @@ import json
 import os
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import psutil
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.support import eventually
+from backstay.workflows.watch import on_duty, watch_duties
+from tests.support import eventually, workspace
 
 
 def signal_through_thread(process, number):
@@ -78,3 +80,12 @@ class Background:
         families = text_string_to_metric_families(self.get("/metrics").text)
         samples = (sample for family in families for sample in family.samples)
         return next((s.value for s in samples if (s.name, s.labels) == (name, labels)), None)
+
+
+@contextmanager
+def watching(**options):
+    """The service's duties on threads of this process, by name."""
+    here = workspace()
+    duties = watch_duties(here, **options)
+    with on_duty(here, duties):
+        yield {duty.name: duty for duty in duties}

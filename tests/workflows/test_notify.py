@@ -1,17 +1,20 @@
 import json
 import re
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 import pytest
 import requests
 from markdown_it import MarkdownIt
 
-from backstay.domain.case import Status
+from backstay.domain.case import BACKSTAY, Check, Status
 from backstay.domain.finding import Severity
+from backstay.domain.notice import Delivery, Letter, Manner
 from backstay.domain.protection import Owner
 from backstay.settings import NotificationSettings
 from backstay.tools.notifications import Message, Tone, own_channels, send
+from backstay.workflows import letters
 from backstay.workflows.notify import notify
 from tests.support import ROOT, crowd, workspace
 from tests.support.channels import MailServer
@@ -117,14 +120,73 @@ def test_what_is_milder_than_the_setting_waits_for_one_digest(least, at_once, st
     assert [text.count("type changed") for text in digests] == [3 - at_once] * (at_once < 3)
 
 
-def test_a_failed_message_waits_and_is_not_overtaken(store, webhook, cli):
+def test_a_failed_alert_waits_but_is_not_sent_once_its_case_is_closed(store, webhook, cli):
     webhook.broken.add("fallback")
     case = crowd.case(1)
-    assert "it answered 500" in reviewed(case).errors[0]
+    assert "it answered 500" in reviewed(case, crowd.case(2)).errors[0]
     assert "waits in the store" in cli.json("notify", code=3)["errors"][0]
     webhook.broken.clear()
     cli.json("cases", "dismiss", case.id, "--reason", "Known.", code=0)
-    assert webhook.told() == [("fallback", "Reviewed"), ("fallback", "Closed")]
+    assert [body["title"] for _, body in webhook.received] == [
+        "Reviewed (high): public.t2.a: type changed",
+        "Closed (high): public.t1.a: type changed",
+    ]
+    assert not workspace().store.deliveries.unsent()
+
+
+def after(case, *actions):
+    for action in actions:
+        is_move = action in list(Status)
+        case = (
+            case.moved(Status(action), BACKSTAY, "So.")
+            if is_move
+            else case.noting(BACKSTAY, action, "So.")
+        )
+    return case
+
+
+def test_turning_notifications_on_sends_only_what_still_stands(webhook, cli):
+    pasts = [
+        (["reviewed", "resolved"], None),
+        (["failed", "escalated", "dismissed"], None),
+        (["delayed", "resolved"], None),
+        (["reviewed", "investigating"], None),
+        (["escalated", "applied"], None),
+        (["failed", "reviewed"], "Reviewed"),
+        (["failed", "failed"], "Not investigated"),
+        (["delayed", "failed"], "Not investigated yet"),
+        (["reviewed", "investigating", "escalated"], "Escalated"),
+        (["reviewed", "approved", "not applied"], "Not repaired"),
+        # A tier has changed the table before the verdict could go out.
+        (["reviewed", "approved", "applied", "resolved"], "Closed"),
+    ]
+    cases = workspace().store.cases
+    for number, (actions, _) in enumerate(pasts):
+        cases.save(after(crowd.case(number, Severity.CRITICAL), *actions))
+    cases.save(after(crowd.case(50, Severity.LOW), "resolved"))
+    for number in range(100, 120):  # Enough owners for an alarm.
+        cases.save(after(crowd.case(number, models=[crowd.model(number)]), "reviewed", "resolved"))
+    cli.json("notify", code=0)
+    assert sorted(body["title"] for _, body in webhook.received) == sorted(
+        f"{heading} (critical): public.t{number}.a: type changed"
+        for number, (_, heading) in enumerate(pasts)
+        if heading
+    )
+
+
+def test_a_new_recipient_gets_no_letter_about_a_closed_case_or_from_long_ago(webhook, cli):
+    here, ana = workspace(), [Owner.called("ana")]
+    for number, status in enumerate(["escalated", "dismissed"]):
+        here.store.cases.save(
+            case := after(replace(crowd.case(number), check=Check.CONTRACT), status)
+        )
+        letters.post(here, case.id, ana, Letter(status, ("A rule is broken.",), True))
+    for name, days in ("old", 8), ("recent", 6):
+        at = datetime.now(UTC) - timedelta(days=days)
+        waited = Delivery("watchdog", Manner.ALONE, None, at, letter=Letter(name, ("Stopped.",)))
+        here.store.deliveries.add(waited, at)
+    notify(here)
+    assert webhook.told() == [("fallback", "escalated"), ("fallback", "recent")]
 
 
 def test_a_route_that_keeps_failing_gives_way_to_the_fallback(webhook, cli):

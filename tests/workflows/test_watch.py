@@ -368,6 +368,7 @@ def test_a_duty_is_not_well_before_its_first_step_ends_or_while_one_hangs():
     duty.longest_step = 0
     duty.wake.set()
     eventually(lambda: "has taken more" in (duty.problem or ""))
+    assert duty.failure == duty.problem
     stopping.set()
     gate.release()
 

@@ -38,7 +38,7 @@ def worker(
 ) -> None:
     """Investigate and repair the cases that `watch` hands out. Needs a PostgreSQL store."""
     from backstay.app import service
-    from backstay.workflows.watch import worker_duties
+    from backstay.workflows.case_duties import worker_duties
 
     share_heap_between_threads()
     here = _logging_workspace(model)

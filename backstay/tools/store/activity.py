@@ -1,4 +1,4 @@
-"""When each source was last scanned, and how often the service has called the model."""
+"""When the sources were scanned and the agents at work, and how often the model was called."""
 
 import secrets
 from collections.abc import Iterator
@@ -9,11 +9,18 @@ from sqlalchemy import func, select
 
 from backstay.domain.errors import NoAnswerError, UnavailableError
 from backstay.domain.finding import ScanRecord
+from backstay.domain.investigation import Event
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.database import Database, stamp
-from backstay.tools.store.tables import model_calls, scans
+from backstay.tools.store.tables import events, generation, model_calls, scans
 
 _HOUR = timedelta(hours=1)
+_CALLS_PER_CASE = 5
+
+
+def kept_for_critical(per_hour: int) -> int:
+    """A quarter of the budget, and at least one investigation. Nothing, if it pays for only one."""
+    return max(per_hour // 4, _CALLS_PER_CASE) if per_hour >= 2 * _CALLS_PER_CASE else 0
 
 
 class Activity:
@@ -30,6 +37,15 @@ class Activity:
         with self._database.writing() as connection:
             connection.execute(self._database.upsert(scans), row)
 
+    def try_writing(self) -> None:
+        """Changes nothing, and fails on a store that is down or read-only."""
+        with self._database.writing() as connection:
+            connection.execute(generation.update().values(number=generation.c.number))
+
+    def last_agent_step(self) -> datetime | None:
+        query = select(events.c.document).order_by(events.c.id.desc()).limit(1)
+        return next((event.at for event in self._database.documents(Event, query)), None)
+
     def model_calls(self) -> int:
         """In the last hour."""
         recent = model_calls.c.at > stamp(datetime.now(UTC) - _HOUR)
@@ -37,15 +53,17 @@ class Activity:
             return connection.scalar(select(func.count()).where(recent)) or 0
 
     @contextmanager
-    def model_call(self, per_hour: int) -> Iterator[None]:
+    def model_call(self, per_hour: int, *, is_critical: bool = False) -> Iterator[None]:
         """Takes one call from the budget, and gives it back if the model was down."""
         now, call = datetime.now(UTC), secrets.token_hex(8)
+        kept = 0 if is_critical else kept_for_critical(per_hour)
         with self._database.writing() as connection:
             connection.execute(model_calls.delete().where(model_calls.c.at <= stamp(now - _HOUR)))
-            if self.model_calls() >= per_hour:
+            if (spent := self.model_calls()) >= per_hour - kept:
+                but = f", but for the {kept:,} kept for critical cases" if spent < per_hour else ""
                 raise UnavailableError(
-                    f"The budget of {per_hour:,} model calls an hour is spent. The case is taken "
-                    "up as calls come free, or raise model_calls_per_hour under [watch]."
+                    f"The budget of {per_hour:,} model calls an hour is spent{but}. The case is "
+                    "taken up as calls come free, or raise model_calls_per_hour under [watch]."
                 )
             connection.execute(model_calls.insert(), {"id": call, "at": stamp(now)})
         try:

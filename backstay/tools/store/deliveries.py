@@ -15,9 +15,10 @@ class Deliveries:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add(self, delivery: Delivery, due_at: datetime) -> int:
-        """Gives its number."""
-        row = {"case_id": delivery.case, "due_at": stamp(due_at), "document": to_json(delivery)}
+    def add(self, delivery: Delivery, due_at: datetime | None) -> int:
+        """Gives its number. With no `due_at`, it has been sent."""
+        due = due_at and stamp(due_at)
+        row = {"case_id": delivery.case, "due_at": due, "document": to_json(delivery)}
         with self._database.writing() as connection:
             return int(
                 connection.execute(deliveries.insert().returning(deliveries.c.id), row).scalar_one()
@@ -38,7 +39,7 @@ class Deliveries:
         return self._where(due_at <= stamp(due_by) if due_by else due_at.is_not(None))
 
     def update(self, number: int, delivery: Delivery, due_at: datetime | None) -> None:
-        """With no `due_at`, it has been sent."""
+        """With no `due_at`, it has been sent or is out of date."""
         row = {"due_at": due_at and stamp(due_at), "document": to_json(delivery)}
         with self._database.writing() as connection:
             connection.execute(deliveries.update().filter_by(id=number), row)

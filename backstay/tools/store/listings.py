@@ -10,10 +10,12 @@ from sqlalchemy import ColumnElement, Row, func, select
 from backstay.domain.case import CaseSummary, Check, Status
 from backstay.domain.finding import Severity
 from backstay.domain.incident import IncidentState
+from backstay.domain.plan import HazardKind
+from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.database import Database
-from backstay.tools.store.tables import case_models, cases
+from backstay.tools.store.tables import case_models, cases, repairs
 
 PAGE_SIZE = 20
 
@@ -61,6 +63,30 @@ class Listings:
         )
         with self._database.reading() as connection:
             return list(map(_summary, connection.execute(query.order_by(*_WORST_FIRST))))
+
+    def maybe_unrehearsed(self) -> list[str]:
+        """The open cases with a plan that has that hazard. It need not be their latest plan."""
+        # No column holds hazards. A quotation mark within a user's text is escaped in a document.
+        mark = f'"kind":"{HazardKind.UNREHEARSED}"'
+        proposed = select(repairs.c.case_id).where(
+            repairs.c.stage == Stage.PROPOSED,
+            repairs.c.case_id == cases.c.id,
+            repairs.c.document.contains(mark),
+        )
+        is_escalated = (cases.c.status == Status.ESCALATED) & cases.c.document.contains(mark)
+        query = select(cases.c.id).where(
+            cases.c.status.in_(OPEN),
+            cases.c.found_by == Check.SCHEMA,
+            proposed.exists() | is_escalated,
+        )
+        with self._database.reading() as connection:
+            return list(connection.scalars(query.order_by(*_WORST_FIRST)))
+
+    def statuses(self, ids: Collection[str]) -> dict[str, Status]:
+        """Of those that are the ids of cases."""
+        query = select(cases.c.id, cases.c.status).where(cases.c.id.in_(ids))
+        with self._database.reading() as connection:
+            return {case_id: Status(status) for case_id, status in connection.execute(query)}
 
     def open_counts(self) -> dict[Status, int]:
         query = select(cases.c.status, func.count()).where(cases.c.status.in_(OPEN))
