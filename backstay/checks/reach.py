@@ -13,6 +13,7 @@ _WHOLE_TABLE = {
     Kind.TABLE_REPLACED,
     Kind.ROW_SECURITY_CHANGED,
     Kind.VIEW_CHANGED,
+    Kind.FOREIGN_TARGET_CHANGED,
 }
 # Besides drift, these concern only their column's values. A duplicate key or a late table also
 # names a column, but harms a model that never reads it.

@@ -50,6 +50,7 @@ _REASONS = {
     Kind.CONSTRAINT_CHANGED: "other rows will be let in",
     Kind.PARTITIONING_CHANGED: "queries that name a partition will read other rows",
     Kind.ROW_SECURITY_CHANGED: "their roles may get fewer rows, with no error",
+    Kind.FOREIGN_TARGET_CHANGED: "they will read other data under the same name",
 }
 
 

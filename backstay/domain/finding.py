@@ -51,6 +51,7 @@ class Kind(StrEnum):
     PARTITIONING_CHANGED = "partitioning_changed"
     ROW_SECURITY_CHANGED = "row_security_changed"
     VIEW_CHANGED = "view_changed"
+    FOREIGN_TARGET_CHANGED = "foreign_target_changed"
 
     # A contract's rules.
     COLUMN_MISSING = "column_missing"
@@ -103,7 +104,8 @@ class Kind(StrEnum):
 
     @property
     def names_a_column(self) -> bool:
-        return not self.startswith(("constraint_", "table_", "partitioning_", "row_", "view_"))
+        whole = "constraint_", "table_", "partitioning_", "row_", "view_", "foreign_"
+        return not self.startswith(whole)
 
 
 class Certainty(StrEnum):

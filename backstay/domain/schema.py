@@ -54,6 +54,8 @@ class Column:
     labels: tuple[str, ...] | None = None
     domain: Domain | None = None
     fields: tuple[str, ...] | None = None
+    # In a foreign table, in the form of `ForeignTarget.options`.
+    foreign_options: tuple[str, ...] = ()
     # DataHub's spelling of the type, kept for as long as the live catalog disagrees with it.
     declared: str | None = None
 
@@ -104,6 +106,20 @@ class Constraint:
 class Policy:
     applies_to: str
     condition: Expression
+
+
+@dataclass(frozen=True)
+class ForeignTarget:
+    """What a foreign table reads.
+
+    Each option is `name=value`. Credentials and tuning are left out, and a value that could hold
+    a secret is replaced by a short hash.
+    """
+
+    server: str
+    server_oid: int
+    server_options: tuple[str, ...] = ()
+    options: tuple[str, ...] = ()
 
 
 class ObjectKind(StrEnum):
@@ -175,6 +191,9 @@ class Relation:
     policies: tuple[Policy, ...] = ()
     parents: tuple[TableName, ...] = ()
     view: Expression | None = None
+    # Those of security_barrier and security_invoker that are on. None if the baseline lacks them.
+    view_options: tuple[str, ...] | None = None
+    foreign: ForeignTarget | None = None
     reads: tuple[TableName, ...] = ()
     selected: ModelOutput | None = None
     # No part of the table's meaning. In a baseline they are as they were before any open drift,

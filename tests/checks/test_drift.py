@@ -1,6 +1,5 @@
 """Each case in data/*drift.toml, on a real server."""
 
-import tomllib
 from contextlib import nullcontext
 
 import pytest
@@ -8,13 +7,7 @@ import pytest
 from backstay.settings import Settings
 from backstay.workflows.scan import scan
 from backstay.workflows.workspace import Workspace
-from tests.support import DATA
-
-CASES = [
-    case
-    for file in sorted(DATA.glob("*drift.toml"))
-    for case in tomllib.loads(file.read_text())["case"]
-]
+from tests.support.drift_cases import CASES
 
 
 @pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])

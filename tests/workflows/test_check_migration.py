@@ -1,19 +1,17 @@
 """What the migration check predicts, and how it reports it."""
 
 import json
-import tomllib
 from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
 
 from tests.conftest import RETYPE, REVERT
-from tests.support import DATA
+from tests.support import DATA, drift_cases
 
 CASES = [
     case
-    for file in sorted(DATA.glob("*drift.toml"))
-    for case in tomllib.loads(file.read_text())["case"]
+    for case in drift_cases.CASES
     if not case.keys() & {"as", "restore", "hold", "unpredictable"}
 ]
 

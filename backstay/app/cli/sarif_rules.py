@@ -30,6 +30,7 @@ _DESCRIPTIONS: dict[str, str] = {
     Kind.PARTITIONING_CHANGED: "The way in which a table is partitioned changes.",
     Kind.ROW_SECURITY_CHANGED: "A table's row security changes, so readers may see other rows.",
     Kind.VIEW_CHANGED: "A view is redefined or dropped, so its readers get other rows or none.",
+    Kind.FOREIGN_TARGET_CHANGED: "A foreign table reads another server, table, column or file.",
 }
 _OTHER_CHANGE = "The migration changes a table or view that Backstay watches."
 _FAILURE_HELP = (

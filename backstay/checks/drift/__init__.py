@@ -14,6 +14,7 @@ from backstay.checks.drift.derived import (
 from backstay.checks.drift.ripples import Ripple, ripples_of
 from backstay.checks.drift.tables import compare_table, with_known_dependents
 from backstay.checks.drift.view_edits import shape_changes
+from backstay.checks.drift.view_options import with_option_changes
 from backstay.checks.drift.views import Judged, compare_view, felt_by
 from backstay.domain.finding import Effect, Finding, Kind, Severity
 from backstay.domain.protection import ProtectedTable
@@ -79,6 +80,10 @@ def compare(
             judged = compare_view(
                 pinned, live, upstream, pinned_tables=pinned_tables, replaced=replaced
             )
+            if live:
+                judged = replace(
+                    judged, findings=with_option_changes(judged.findings, pinned, live)
+                )
         else:
             findings = _table_findings(pair, pinned_tables, swaps_expected(name), result)
             ripples_here = ripples_of(findings, pinned, live)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from backstay.checks.declared import agrees
 from backstay.checks.drift.meaning import Allowances, same_meaning
-from backstay.checks.type_names import is_safe_widening
+from backstay.checks.type_names import is_safe_widening, is_text
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import Column, Domain, Expression, Relation
 
@@ -118,6 +118,10 @@ def _changes(old: Column, new: Column, allowances: Allowances) -> Iterator[Chang
         yield Kind.TYPE_CHANGED, severity, _type(old), _type(new)
     if old.declared is not None:
         return  # DataHub records nothing else.
+    # ALTER ... TYPE resets the collation unless it names one, which is easily missed.
+    if old.collation != new.collation and (not retyped or (_holds_text(old) and _holds_text(new))):
+        before, after = old.collation or "default", new.collation or "default"
+        yield Kind.COLLATION_CHANGED, Severity.MEDIUM, before, after
     if not retyped:
         yield from _changes_within_type(old, new)
     yield from _changes_in_values(old, new, replace(allowances, ignore_casts=old.type != new.type))
@@ -136,10 +140,7 @@ def _is_retyped(old: Column, new: Column, allowances: Allowances) -> bool:
 
 
 def _changes_within_type(old: Column, new: Column) -> Iterator[Change]:
-    """A new type brings its own collation, labels and checks, so these count only without one."""
-    if old.collation != new.collation:
-        before, after = old.collation or "default", new.collation or "default"
-        yield Kind.COLLATION_CHANGED, Severity.MEDIUM, before, after
+    """A new type brings its own labels and checks, so these count only without one."""
     if old.labels != new.labels:
         were, are = old.labels or (), new.labels or ()
         severity = Severity.MEDIUM if set(were) <= set(are) else Severity.HIGH
@@ -215,6 +216,10 @@ def _same_domain(old: Domain, new: Domain) -> bool:
         and covers(old.checks, new.checks)
         and covers(new.checks, old.checks)
     )
+
+
+def _holds_text(column: Column) -> bool:
+    return column.collation is not None or is_text(column.base_type.removesuffix("[]"))
 
 
 def _is_serial(column: Column) -> bool:

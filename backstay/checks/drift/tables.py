@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from backstay.checks.drift.columns import compare_columns
 from backstay.checks.drift.constraints import compare_constraints
+from backstay.checks.drift.foreign import target_changes
 from backstay.checks.drift.meaning import Allowances, same_meaning
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import ConstraintKind, Expression, Policy, Relation, TableName
@@ -60,6 +61,7 @@ def compare_table(
         if not (finding.kind is Kind.NULLABILITY_CHANGED and finding.column in implied)
     ]
     findings += [*constraints, *_storage_and_access(pinned, live, allowances)]
+    findings += target_changes(pinned, live, allowances.pinned_names)
 
     if not findings:
         return [], with_known_dependents(live, pinned)
@@ -139,9 +141,17 @@ def _row_security(table: Relation) -> str:
 
 
 def _anchored(pinned: Relation, live: Relation, same_table: bool) -> Relation:
+    if live.foreign and not pinned.foreign:
+        if pinned.files:
+            return pinned  # Its files are what says that it was a local table.
+        pinned = _with_target_of(live, pinned)
     pinned = replace(pinned, files=live.files, has_rows=live.has_rows)
     if same_table:
         return pinned
+    if pinned.foreign:
+        is_same_server = live.foreign and live.foreign.server == pinned.foreign.server
+        oid = live.foreign.server_oid if live.foreign and is_same_server else 0
+        pinned = replace(pinned, foreign=replace(pinned.foreign, server_oid=oid))
     if pinned.database is None:
         pinned = replace(
             pinned,
@@ -164,3 +174,10 @@ def _anchored(pinned: Relation, live: Relation, same_table: bool) -> Relation:
             replace(item, condition=Expression(item.condition.text)) for item in pinned.policies
         ),
     )
+
+
+def _with_target_of(live: Relation, pinned: Relation) -> Relation:
+    """A baseline that lacks the foreign target takes the present one."""
+    options = {column.number: column.foreign_options for column in live.columns}
+    columns = (replace(c, foreign_options=options.get(c.number, ())) for c in pinned.columns)
+    return replace(pinned, foreign=live.foreign, columns=tuple(columns))

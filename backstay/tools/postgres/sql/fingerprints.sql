@@ -78,6 +78,13 @@ part (relation, text) AS (
     JOIN pg_class c ON c.oid = r.view
     JOIN pg_rewrite w ON w.ev_class = r.view
     UNION ALL
+    -- Also with no option, so that a baseline which lacks the options is read again and gets them.
+    SELECT oid, concat('o', reloptions) FROM pg_class WHERE relkind IN ('v', 'm') AND oid >= 16384
+    UNION ALL
+    SELECT f.ftrelid, concat_ws(' ', 's', f.xmin, s.xmin)
+    FROM pg_foreign_table f
+    JOIN pg_foreign_server s ON s.oid = f.ftserver
+    UNION ALL
     SELECT polrelid, 'p' || oid || ' ' || xmin::text FROM pg_policy
     UNION ALL
     SELECT ev_class, 'v' || oid || ' ' || xmin::text FROM pg_rewrite WHERE rulename = '_RETURN'

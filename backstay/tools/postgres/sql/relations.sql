@@ -73,6 +73,31 @@ ancestor (relation, oid, depth) AS (
     SELECT a.relation, i.inhparent, a.depth + 1
     FROM ancestor a
     JOIN pg_inherits i ON i.inhrelid = a.oid
+),
+-- The options of a foreign table (0), its server (-1) and its columns (their numbers). Any wrapper
+-- may keep a secret in any of them, so only plain values of well-known ones leave the server.
+foreign_option AS MATERIALIZED (
+    SELECT f.ftrelid AS relation, part.number, array_agg(o.option_name || '=' || CASE
+        WHEN o.option_name ~* ('^(host(addr)?|port|service|dbname|database|(schema|table|column)'
+                               '(_name)?|filename|format|header|delimiter|null|encoding)$')
+             AND o.option_value !~ '[@=?]' THEN o.option_value
+        ELSE '(hidden, ' || left(md5(regexp_replace(o.option_value,
+            '://[^/]*@|(password|pwd|secret|token|key)=[^\s;&]*', '', 'gi')), 6) || ')'
+        END ORDER BY o.option_name) AS options
+    FROM pg_foreign_table f
+    JOIN pg_foreign_server s ON s.oid = f.ftserver,
+    LATERAL (SELECT 0, f.ftoptions
+             UNION ALL SELECT -1, s.srvoptions
+             UNION ALL SELECT attnum, attfdwoptions FROM pg_attribute
+                       WHERE attrelid = f.ftrelid AND attnum > 0) part (number, options),
+    pg_options_to_table(part.options) o
+    WHERE f.ftrelid IN (SELECT oid FROM wanted)
+      -- Credentials are rotated and connections are tuned, and the rows stay the same.
+      AND o.option_name !~* ('pass(word|wd|file|phrase)|pwd|secret|token|credential|(api|access|private)_?key'
+          '|^(ssl|gss|keep|tcp_|fdw_|parallel_|user(name)?$)|timeout$|application_name$'
+          '|^(fetch_size|batch_size|use_remote_estimate|analyze_sampling|async_capable|extensions'
+          '|updatable|truncatable)$')
+    GROUP BY 1, 2
 )
 SELECT json_strip_nulls(json_build_object(
     'name', (SELECT name FROM named WHERE oid = c.oid),
@@ -97,6 +122,8 @@ SELECT json_strip_nulls(json_build_object(
             'labels', o.labels,
             'domain', o.domain,
             'fields', o.fields,
+            'foreign_options', CASE WHEN a.attfdwoptions IS NOT NULL THEN (
+                SELECT options FROM foreign_option WHERE (relation, number) = (c.oid, a.attnum)) END,
             'number', a.attnum,
             'type_oid', o.type::bigint,
             'written_by', a.xmin::text,
@@ -187,6 +214,22 @@ SELECT json_strip_nulls(json_build_object(
             || ARRAY(SELECT attname FROM pg_attribute
                      WHERE attrelid = c.oid AND attnum > 0 ORDER BY attnum)::text))
         FROM pg_rewrite w WHERE w.ev_class = c.oid AND w.rulename = '_RETURN'
+    ),
+    'view_options', CASE WHEN c.relkind IN ('v', 'm') THEN ARRAY(
+        SELECT option_name FROM pg_options_to_table(c.reloptions)
+        WHERE CASE WHEN option_name IN ('security_barrier', 'security_invoker')
+                   THEN option_value::boolean END
+        ORDER BY 1) END,
+    'foreign', (
+        SELECT json_build_object(
+            'server', v.srvname,
+            'server_oid', v.oid::bigint,
+            'server_options', (SELECT options FROM foreign_option
+                               WHERE (relation, number) = (c.oid, -1)),
+            'options', (SELECT options FROM foreign_option WHERE (relation, number) = (c.oid, 0)))
+        FROM pg_foreign_table f
+        JOIN pg_foreign_server v ON v.oid = f.ftserver
+        WHERE f.ftrelid = c.oid
     ),
     'reads', (
         SELECT json_agg(n.name ORDER BY n.oid)
