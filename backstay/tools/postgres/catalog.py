@@ -1,6 +1,8 @@
 """The live schema: cheap fingerprints for all relations, full descriptions for a few."""
 
+import time
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -8,7 +10,7 @@ import psycopg
 
 from backstay.domain.schema import Dependent, Relation, TableName
 from backstay.tools.documents import from_json
-from backstay.tools.postgres.source import Connection, Source, read_sql
+from backstay.tools.postgres.source import Connection, Source, explain, read_sql
 
 _ATTEMPTS = 3
 LOCKED = "locked by another transaction"
@@ -48,27 +50,16 @@ def read_snapshot(
                 oids = set(to_describe(snapshot.sightings))
                 if not oids:
                     return snapshot
-                try:
-                    with connection.transaction():
-                        _describe(connection, snapshot, oids)
-                except (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected):
-                    # A lock arrived after we looked. The next attempt will see it in pg_locks.
-                    snapshot.unreadable = dict.fromkeys(oids, LOCKED)
-                    continue
-                except (psycopg.errors.UndefinedTable, psycopg.errors.InternalError_):
-                    # It was dropped while being printed.
-                    snapshot.unreadable = dict.fromkeys(oids, UNSETTLED)
-                    continue
+                _describe(connection, snapshot, oids, source.settings.query_timeout_seconds)
             # PostgreSQL prints definitions from the newest catalog, not from our snapshot.
             with source.transaction(connection):
                 afterwards = set(read_sightings(connection, Wanted(oids=oids)))
-            moved = {s.oid for s in snapshot.sightings if s not in afterwards} & set(
-                snapshot.relations
-            )
+            # One that was dropped while being printed gave an error, and has moved too.
+            moved = {s.oid for s in snapshot.sightings if s not in afterwards} & oids
             if not moved:
                 break
             for oid in moved:
-                del snapshot.relations[oid]
+                snapshot.relations.pop(oid, None)
                 snapshot.unreadable[oid] = UNSETTLED
     return snapshot
 
@@ -79,7 +70,11 @@ def read_relation(connection: Connection, name: TableName) -> Relation | None:
     if not snapshot.sightings:
         return None
     oid = snapshot.sightings[0].oid
-    _describe(connection, snapshot, {oid})
+    error = _describe(connection, snapshot, {oid}, seconds=0).get(oid)
+    if isinstance(error, psycopg.Error) and (
+        oid not in snapshot.relations or isinstance(error, psycopg.DataError)
+    ):
+        raise error
     if oid not in snapshot.relations or snapshot.relations[oid].dependents is None:
         raise psycopg.errors.LockNotAvailable
     return snapshot.relations[oid]
@@ -109,40 +104,69 @@ def read_sightings(connection: Connection, wanted: Wanted) -> list[Sighting]:
         "names": [name.name for name in wanted.names],
     }
     rows = connection.execute(read_sql("fingerprints"), parameters).fetchall()
-    return [Sighting(TableName(schema, name), *rest) for schema, name, *rest in rows]
+    return [Sighting(TableName(text_of(s), text_of(name)), *rest) for s, name, *rest in rows]
 
 
-def _describe(connection: Connection, snapshot: Snapshot, oids: set[int]) -> None:
+def text_of(raw: bytes) -> str:
+    """A SQL_ASCII database may hold any bytes, and the server refuses to send those as text."""
+    return raw.decode(errors="backslashreplace")
+
+
+def _describe(
+    connection: Connection, snapshot: Snapshot, oids: set[int], seconds: float
+) -> dict[int, Exception]:
+    """Fills the snapshot in, and gives the error of each relation that had one."""
     locked = connection.execute(read_sql("locked"), {"oids": list(oids)})
     snapshot.unreadable = {oid: LOCKED for (oid,) in locked}
-    parameters = {
-        "oids": list(oids - set(snapshot.unreadable)),
-        "database": snapshot.sightings[0].database,
-    }
-    for (document,) in connection.execute(read_sql("relations"), parameters):
-        try:
-            relation = from_json(Relation, document)
-        except ValueError:
-            continue  # A definition prints as NULL once its object is dropped.
-        assert relation.oid
-        snapshot.relations[relation.oid] = relation
-    for oid in oids - set(snapshot.relations):
-        snapshot.unreadable.setdefault(oid, UNSETTLED)
+    relations, deadline = snapshot.relations, time.monotonic() + seconds
+
+    def add_relations(group: list[int]) -> None:
+        parameters = {"oids": group, "database": snapshot.sightings[0].database}
+        for (document,) in connection.execute(read_sql("relations"), parameters):
+            with suppress(ValueError):  # A definition prints as NULL once its object is dropped.
+                relation = from_json(Relation, document)
+                assert relation.oid
+                relations[relation.oid] = relation
+
+    def add_dependents(group: list[int]) -> None:
+        found: dict[int, list[Dependent]] = {oid: [] for oid in group}
+        for roots, document in connection.execute(read_sql("dependents"), {"oids": group}):
+            dependent = from_json(Dependent, document)
+            for oid in roots:
+                found[oid].append(dependent)
+        for oid, dependents in found.items():
+            relations[oid] = replace(relations[oid], dependents=tuple(dependents))
+
+    errors = _isolating(connection, oids - snapshot.unreadable.keys(), add_relations, deadline)
+    for oid in oids - relations.keys():
+        snapshot.unreadable.setdefault(oid, _reason(errors[oid]) if oid in errors else UNSETTLED)
     # Printing a view waits for every table that it reads. That must not fail the scan of this one.
-    unreadable = (psycopg.OperationalError, psycopg.InternalError, psycopg.errors.UndefinedTable)
-    try:
-        with connection.transaction():
-            _add_dependents(connection, snapshot.relations)
-    except (*unreadable, ValueError):
-        if connection.broken:
-            raise
+    return errors | _isolating(connection, set(relations), add_dependents, deadline)
 
 
-def _add_dependents(connection: Connection, relations: dict[int, Relation]) -> None:
-    found: dict[int, list[Dependent]] = {oid: [] for oid in relations}
-    for oids, document in connection.execute(read_sql("dependents"), {"oids": list(relations)}):
-        dependent = from_json(Dependent, document)
-        for oid in oids:
-            found[oid].append(dependent)
-    for oid, dependents in found.items():
-        relations[oid] = replace(relations[oid], dependents=tuple(dependents))
+def _isolating(
+    connection: Connection, oids: set[int], read: Callable[[list[int]], None], deadline: float
+) -> dict[int, Exception]:
+    """Reads all at once. After an error it reads each half, down to the relations at fault."""
+    errors: dict[int, Exception] = {}
+    groups = [sorted(oids)] if oids else []
+    while groups:
+        group = groups.pop()
+        try:
+            with connection.transaction():
+                read(group)
+        except (psycopg.Error, ValueError) as error:
+            if connection.broken:
+                raise
+            if len(group) > 1 and time.monotonic() < deadline:
+                groups += group[: len(group) // 2], group[len(group) // 2 :]
+            else:
+                errors |= dict.fromkeys(group, error)
+    return errors
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, psycopg.errors.LockNotAvailable | psycopg.errors.DeadlockDetected):
+        return LOCKED
+    why = explain(error) if isinstance(error, psycopg.Error) else str(error)
+    return f"its definition could not be read: {why}"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import TypeVar
 
+from psycopg import generators
 from psycopg.pq import DiagnosticField, ExecStatus
 
 from backstay.domain.schema import Column
@@ -27,11 +28,15 @@ def _describe(connection: Connection, query: str) -> tuple[Column, ...] | str:
     with connection.transaction(force_rollback=True):
         # Its author counted on the usual path, for an extension's functions and types.
         connection.execute("SET LOCAL search_path TO DEFAULT")
-        result = connection.pgconn.prepare(b"", query.encode())
+        # libpq's blocking calls would wait for ever on a server that has stopped answering.
+        raw = connection.pgconn
+        raw.send_prepare(b"", query.encode())
+        (result,) = connection.wait(generators.execute(raw))
         if result.status == ExecStatus.COMMAND_OK:
-            result = connection.pgconn.describe_prepared(b"")
+            raw.send_describe_prepared(b"")
+            (result,) = connection.wait(generators.execute(raw))
     if result.status != ExecStatus.COMMAND_OK:
-        return (result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b"").decode()
+        return (result.error_field(DiagnosticField.MESSAGE_PRIMARY) or b"").decode(errors="replace")
     places = range(result.nfields)
     types = connection.execute(_TYPES, [[*map(result.ftype, places)], [*map(result.fmod, places)]])
     names = [(result.fname(place) or b"").decode() for place in places]

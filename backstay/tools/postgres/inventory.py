@@ -1,5 +1,6 @@
 """What a database holds, for discovery."""
 
+import json
 from collections.abc import Collection
 from dataclasses import dataclass
 
@@ -18,7 +19,10 @@ class Listed:
 
 def read_inventory(source: Source) -> dict[TableName, Listed]:
     with source.reading() as connection:
-        rows = connection.execute(read_sql("inventory")).fetchall()
+        rows = [
+            json.loads(document.decode(errors="replace"))
+            for (document,) in connection.execute(read_sql("inventory"))
+        ]
     return {
         TableName(schema, name): Listed(
             is_view,
@@ -31,7 +35,7 @@ def read_inventory(source: Source) -> dict[TableName, Listed]:
 
 
 def read_view_definitions(source: Source, views: Collection[TableName]) -> dict[TableName, str]:
-    """Leaves out those that are locked just now."""
+    """Leaves out those that are locked just now, or cannot be read."""
     if not views:
         return {}
     snapshot = read_snapshot(source, Wanted(views), lambda found: [each.oid for each in found])

@@ -12,6 +12,7 @@ from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.migration import Failure
 from backstay.domain.schema import TableName
 from backstay.settings.files import read_text
+from backstay.tools.postgres.catalog import text_of
 from backstay.tools.postgres.dump import dump
 from backstay.tools.postgres.ledgers import read_ledgers
 from backstay.tools.postgres.pooler import is_behind_transaction_pooler
@@ -22,8 +23,9 @@ MAX_DUMP_BYTES = 100_000_000
 
 _DUMPED_FROM = re.compile(r"^-- Dumped from database version (\d+)", re.MULTILINE)
 _RELATIONS = ("create_stmt", "create_foreign_table_stmt", "create_table_as_stmt", "view_stmt")
-_SELECTION = ["--no-owner", "--no-privileges", "--no-tablespaces", "--encoding=UTF8"]
+_SELECTION = ["--no-owner", "--no-privileges", "--no-tablespaces"]
 _SELECTION += ["--exclude-schema=backstay_audit"]
+_ENCODING = re.compile(r"^SET client_encoding = .*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,21 @@ class LiveOrigin:
     roles: frozenset[str]
     with_rows: frozenset[TableName]
     ledgers: Mapping[Tool, Ledger]
+    # SQL_ASCII is dumped as it is, since one byte that is not UTF-8 would fail a conversion.
+    dump_encoding: str
 
     def statements(self, server: Server) -> tuple[Statement, ...]:
         with tempfile.TemporaryDirectory(prefix="backstay-structure-") as scratch:
             file = Path(scratch, "structure.sql")
             try:
-                dump(self.source, server, file, _SELECTION)
+                dump(self.source, server, file, [*_SELECTION, f"--encoding={self.dump_encoding}"])
             except UnavailableError as error:
                 raise UnavailableError(
                     f"The structure of {self.source.name} could not be copied: {error}. The role "
                     "needs SELECT on every table, as from pg_read_all_data; or give --dump."
                 ) from error
-            return _split(self.source.name, file.read_bytes().decode())
+            text = _ENCODING.sub("", text_of(file.read_bytes()), count=1)
+            return _split(self.source.name, text)
 
 
 @dataclass(frozen=True)
@@ -69,13 +74,15 @@ def from_source(source: Source, search_path: str | None, version: int | None) ->
         )
     with source.reading() as connection:
         ((roles, with_rows, own_path),) = connection.execute(read_sql("origin"))
+        is_raw = connection.info.parameter_status("server_encoding") == "SQL_ASCII"
         return LiveOrigin(
             source,
             version or connection.info.server_version // 10_000,
             search_path or own_path,
-            frozenset(roles),
-            frozenset(TableName(*name) for name in with_rows),
+            frozenset(map(text_of, roles)),
+            frozenset(TableName(*map(text_of, name)) for name in with_rows),
             read_ledgers(connection, search_path or own_path),
+            "SQL_ASCII" if is_raw else "UTF8",
         )
 
 

@@ -17,6 +17,7 @@ from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression
 from backstay.settings import Settings, SourceSettings
 from backstay.tools.origin import Origin, matches
+from backstay.tools.postgres.deadline import TimedConnection, expect_answers, milliseconds
 
 if TYPE_CHECKING:
     from backstay.tools.mover import Mover
@@ -103,12 +104,13 @@ class Source(Origin):
         parameters = _parameters(self.settings, self.name)
         try:
             # Prepared statements would outlive a change of type, and a pooler's session.
-            with psycopg.connect(
+            with TimedConnection.connect(
                 psycopg.conninfo.make_conninfo(**parameters),
                 autocommit=True,
                 prepare_threshold=None,
                 client_encoding="utf8",
             ) as connection:
+                connection.timeout_seconds = self.settings.query_timeout_seconds
                 connection.read_only = read_only
                 connection.isolation_level = psycopg.IsolationLevel.REPEATABLE_READ
                 yield connection
@@ -119,11 +121,16 @@ class Source(Origin):
     def transaction(self, connection: Connection) -> Iterator[None]:
         with connection.transaction():
             self.pin_settings(connection)
-            yield
+            try:
+                yield
+            finally:
+                # A shorter limit on the statements does not hold for the commit.
+                expect_answers(connection, self.settings.query_timeout_seconds)
 
     def pin_settings(self, connection: Connection) -> None:
         timeouts = (self.settings.lock_timeout_seconds, self.settings.query_timeout_seconds)
-        connection.execute(_PIN_SETTINGS, [f"{max(1, round(s * 1000))}ms" for s in timeouts])
+        connection.execute(_PIN_SETTINGS, list(map(milliseconds, timeouts)))
+        expect_answers(connection, self.settings.query_timeout_seconds)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -136,6 +143,10 @@ def explain(error: psycopg.Error) -> str:
         return "another transaction holds a lock that the query needs"
     if isinstance(error, psycopg.errors.QueryCanceled):
         return "the query ran past query_timeout_seconds"
+    if isinstance(error, psycopg.errors.CharacterNotInRepertoire):
+        return "it holds text that is not valid UTF-8"
+    if isinstance(error, psycopg.errors.UntranslatableCharacter):
+        return "a character cannot be converted between UTF-8 and the database's encoding"
     if isinstance(error, psycopg.DataError | psycopg.IntegrityError):
         # The server's message would quote a row's value.
         return f"a value was refused (SQLSTATE {error.sqlstate})"

@@ -109,7 +109,7 @@ parts AS (
     FROM part
     GROUP BY relation
 )
-SELECT r.nspname, r.relname, r.oid,
+SELECT convert_to(r.nspname, e.name), convert_to(r.relname, e.name), r.oid,
        -- A restore or a major upgrade changes one of these, and renumbers everything else.
        (SELECT s.system_identifier || '/' || d.oid
         FROM pg_control_system() s, pg_database d WHERE d.datname = current_database()),
@@ -119,4 +119,6 @@ SELECT r.nspname, r.relname, r.oid,
                  WHERE a.attrelid = r.oid AND a.attnum > 0 ORDER BY a.attnum),
            p.text))
 FROM relation r
+-- As bytes, or one name that is not UTF-8 would fail the query for all.
+CROSS JOIN (SELECT CASE getdatabaseencoding() WHEN 'SQL_ASCII' THEN 'SQL_ASCII' ELSE 'UTF8' END) e (name)
 LEFT JOIN parts p ON p.relation = r.oid
