@@ -4,8 +4,14 @@ from pathlib import Path
 
 import pytest
 
-from backstay.checks.sql_tree import parse
+from backstay.checks import statements
+from backstay.checks.migration_files import read_migration
+from backstay.checks.own_query import filled_in
+from backstay.checks.sql_tree import SqlSyntaxError, parse
+from backstay.checks.statements import MAX_TERMS, statements_of
+from backstay.domain.errors import QueryError
 from backstay.tools.datahub import lineage
+from backstay.workflows import migration_files
 from tests.support import DATA
 
 ENDLESS = "/dev/zero"
@@ -60,6 +66,55 @@ def test_deep_sql_is_vetoed(value, cli):
     Path("deep.sql").write_text(f"alter table a.b add check (c > {value});")
     (violation,) = cli.json("validate", "deep.sql", "--table", "a.b", code=1)["violations"]
     assert violation["rule"] == "unparsable"
+
+
+@pytest.mark.parametrize(
+    ("value", "limit"),
+    [
+        ("(" * 400_000 + "1" + ")" * 400_000, "10,000 words"),
+        ("(" * 80_000, "nested past the parser's limit"),
+        ("(1 + " * 2000 + "1" + ")" * 2000, "nested past the parser's limit"),
+        ("1 " + "+" * 900_000 + " 1", "limit of 1,000"),
+        ("1 " + "/*" * 400_000, "limit of 1,000"),
+    ],
+    ids=len,
+)
+def test_a_refusal_of_deep_sql_names_the_limit(value, limit):
+    with pytest.raises(SqlSyntaxError, match=limit):
+        parse(f"select {value}")
+
+
+def test_long_runs_of_signs_in_strings_and_line_comments_are_text():
+    assert len(parse(f"select '{'=' * 5000}' {'-' * 5000}")) == 1
+
+
+def test_unclosed_quotes_and_rows_are_searched_once():
+    with pytest.raises(QueryError, match="unterminated"):
+        filled_in("select " + "/* " * 300_000, {})
+    for line in ("COPY t FROM stdin;\n", "COPY t\n", "${"):
+        assert read_migration("up.sql", line * 200_000 + "'", {}).statements.error
+
+
+def test_a_statement_with_too_many_values_is_refused_by_its_line():
+    failure = statements_of("up.sql", f"select 1;\ninsert into t values ({'1,' * MAX_TERMS}1)")
+    assert (failure.place.line, f"{MAX_TERMS:,} values" in failure.error) == (2, True)
+
+
+def test_a_long_statement_runs_without_being_parsed_here(database, cli, monkeypatch):
+    database.run("create table t(a int)")
+    parsed = []
+    monkeypatch.setattr(statements, "parse", lambda text: parsed.append(len(text)) or parse(text))
+    Path("up.sql").write_text(f"insert into t values {'(1), ' * 50_000}(1);\nalter table t drop a;")
+    report = cli.json("check-migration", "up.sql", "--source", database.url(), code=1)
+    assert (report["failure"], report["findings"][0]["line"]) == (None, 2)
+    assert max(parsed) < 1000
+
+
+def test_too_many_migrations_are_refused(cli, monkeypatch):
+    monkeypatch.setattr(migration_files, "MAX_TOTAL_BYTES", 10)
+    for name in ("1.sql", "2.sql"):
+        Path(name).write_text("select 1;")
+    assert "10 bytes in all" in cli.json("check-migration", ".", code=2)["error"]
 
 
 def test_a_long_list_is_not_deep():

@@ -8,8 +8,10 @@ from enum import Enum, StrEnum
 from functools import cached_property
 from pathlib import PurePath
 
-from backstay.checks.statements import Statement, statements_of
-from backstay.domain.migration import Failure
+from backstay.checks.sqitch import Change
+from backstay.checks.sql_text import line_of, stray_lookalike
+from backstay.checks.statements import Statement, only_sql, statements_of
+from backstay.domain.migration import Failure, Place
 
 Version = tuple[int, ...]
 
@@ -19,14 +21,32 @@ _DATED = re.compile(r"\d+(?:[._-]\d+)*(?![^\W_])")
 _DIRECTION = re.compile(r"(?:^|\.)(up|down)\.sql$", re.IGNORECASE)
 # dbmate's, and those of goose and sql-migrate, whose down sections would otherwise undo the up.
 _SECTION = re.compile(r"\s*--\s*(?:migrate:\s*|\+goose\s+|\+migrate\s+)(up|down)\b", re.IGNORECASE)
+# Where the way down begins for node-pg-migrate, Play, MyBatis and tern.
+_DOWN_MARK = re.compile(
+    r"\s*(?:--[\s-]*down migration[\s-]*$|(?:#\s*)?---?\s*!downs|--\s*//\s*@undo"
+    r"|-+ create above / drop below)",
+    re.IGNORECASE,
+)
+_UP_MARK = re.compile(r"\s*(?:--[\s-]*up migration[\s-]*$|(?:#\s*)?---?\s*!ups)", re.IGNORECASE)
+# Postgrator's and yoyo's.
+_UNDO_NAME = re.compile(r"^\d+\.undo\.|\.(?:undo|rollback)\.sql$", re.IGNORECASE)
 _NO_TRANSACTION = re.compile(r"\s*--.*(transaction:\s*false|no ?transaction)", re.IGNORECASE)
-_PLACEHOLDER = re.compile(r"\$\{([^}\n]+)\}")
+_PLACEHOLDER = re.compile(r"\$\{([^{}\n]+)\}")
 
 
 class Tool(StrEnum):
     FLYWAY = "Flyway"
     GOLANG_MIGRATE = "golang-migrate"
     DBMATE = "dbmate"
+    SQITCH = "Sqitch"
+
+
+class Aside(StrEnum):
+    """Why a file does not run. Each completes "Left out"."""
+
+    # An undo file, a test, or Flyway's baseline for a new database.
+    NOT_UP = "as no way up"
+    UNPLANNED = "as not in Sqitch's plan"
 
 
 class Wrapping(Enum):
@@ -46,8 +66,13 @@ class Ledger:
     up_to: Version | None = None
     # Flyway's repeatable files, each with its checksum when it last ran.
     repeated: frozenset[tuple[str, int]] = frozenset()
+    # Sqitch's, each as its project, name and turn.
+    changes: frozenset[tuple[str, str, int]] = frozenset()
 
     def holds(self, migration: "Migration") -> bool:
+        change = migration.change
+        if change and (change.project, change.name, change.turn) in self.changes:
+            return True
         if (version := migration.version) is None:
             return (PurePath(migration.file).name, migration.checksum) in self.repeated
         return version in self.applied or (self.up_to is not None and version <= self.up_to)
@@ -61,8 +86,9 @@ class Migration:
     tool: Tool | None = None
     version: Version | None = None
     wrapping: Wrapping = Wrapping.NEVER
-    # An undo file, or Flyway's baseline for a new database.
-    is_aside: bool = False
+    aside: Aside | None = None
+    # For Sqitch, whose `version` is the change's position in the plan.
+    change: Change | None = None
 
     @property
     def checksum(self) -> int:
@@ -71,7 +97,12 @@ class Migration:
 
     @cached_property
     def statements(self) -> tuple[Statement, ...] | Failure:
-        return statements_of(self.file, self.script)
+        script = only_sql(self.script)
+        if found := stray_lookalike(script):
+            offset, description = found
+            place = Place(self.file, line_of(script, offset))
+            return Failure(place, f"the line has {description}")
+        return statements_of(self.file, script)
 
 
 def read_migration(file: str, text: str, placeholders: Mapping[str, str]) -> Migration:
@@ -87,13 +118,18 @@ def read_migration(file: str, text: str, placeholders: Mapping[str, str]) -> Mig
         script, wrapping = _up_sections(lines)
         return Migration(file, script, Tool.DBMATE, version, wrapping)
     if direction := _DIRECTION.search(name):
-        is_down = direction[1].lower() == "down"
-        return Migration(file, text, Tool.GOLANG_MIGRATE, version, Wrapping.IF_POSSIBLE, is_down)
+        aside = Aside.NOT_UP if direction[1].lower() == "down" else None
+        return Migration(file, text, Tool.GOLANG_MIGRATE, version, Wrapping.IF_POSSIBLE, aside)
     if flyway := _FLYWAY.fullmatch(name):
         version = version_of(flyway[2]) if flyway[2] else None
-        is_aside = (flyway[1] or "V").upper() != "V"
-        return Migration(file, text, Tool.FLYWAY, version, Wrapping.IF_POSSIBLE, is_aside)
-    return Migration(file, text, version=version_of(dated[0]) if dated else version)
+        aside = Aside.NOT_UP if (flyway[1] or "V").upper() != "V" else None
+        return Migration(file, text, Tool.FLYWAY, version, Wrapping.IF_POSSIBLE, aside)
+    return Migration(
+        file,
+        _without_down_part(lines),
+        version=version_of(dated[0]) if dated else version,
+        aside=Aside.NOT_UP if _UNDO_NAME.search(name) else None,
+    )
 
 
 def version_of(text: str) -> Version:
@@ -107,6 +143,15 @@ def version_of(text: str) -> Version:
 def in_order(migrations: list[Migration]) -> list[Migration]:
     """By version, then those that have none."""
     return sorted(migrations, key=lambda each: (each.version is None, each.version or ()))
+
+
+def _without_down_part(lines: list[str]) -> str:
+    kept, is_up = [], True
+    for line in lines:
+        opens_up = bool(_UP_MARK.match(line))
+        is_up = opens_up or (is_up and not _DOWN_MARK.match(line))
+        kept.append(line if is_up and not opens_up else "")
+    return "\n".join(kept)
 
 
 def _up_sections(lines: list[str]) -> tuple[str, Wrapping]:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 
+from backstay.checks.sql_text import line_of, stray_lookalike
 from backstay.checks.sql_tree import Node, SqlSyntaxError, names, parse, split, walk
 from backstay.domain.errors import QueryError
 
@@ -10,9 +11,10 @@ from backstay.domain.errors import QueryError
 _ACTS = re.compile(r"pg_(?!typeof$|input_|column_size$)|dblink|lo_|set_config$|ts_stat$|.*_to_xml")
 _WRITES = {"insert_stmt", "update_stmt", "delete_stmt", "merge_stmt", "into_clause"}
 _WRITES |= {"locking_clause"}
-# Strings and comments are matched too, so that a placeholder inside one stays as it is.
+# Strings and comments are matched too, so that a placeholder inside one stays as it is. One that
+# is never closed runs to the end, so that no text is searched twice.
 _PLACEHOLDER = re.compile(
-    r"""'[^']*'|--.*|(?s:/\*.*?\*/|(?P<tag>\$\w*\$).*?(?P=tag))"""
+    r"""'[^']*'|--.*|(?s:/\*.*?(?:\*/|\Z)|(?<![\w$])(?P<tag>\$\w*\$).*?(?:(?P=tag)|\Z))"""
     r"""|(?P<quote>"?)\$?\{(?P<name>[A-Za-z_]\w*)\}(?P=quote)"""
 )
 
@@ -35,6 +37,7 @@ def filled_in(query: str, values: Mapping[str, str]) -> str:
 
 def only_reading(query: str) -> str:
     """The one statement."""
+    _require_no_lookalike(query)
     try:
         statements = split(query)
         trees = [tree for _, text in statements for tree in parse(text)]
@@ -51,6 +54,7 @@ def only_reading(query: str) -> str:
 
 def corrections_in(script: str, table: str, fixed: Collection[str]) -> list[str]:
     """A person's UPDATEs of the copy that is called `table`. They may not set `fixed` columns."""
+    _require_no_lookalike(script)
     try:
         statements = [(text, parse(text)[0]) for _, text in split(script)]
     except SqlSyntaxError as error:
@@ -71,6 +75,12 @@ def corrections_in(script: str, table: str, fixed: Collection[str]) -> list[str]
             raise QueryError(f"statement {number} may not set {min(kept)}")
         _require_no_acts(nodes)
     return [text for text, _ in statements]
+
+
+def _require_no_lookalike(script: str) -> None:
+    if found := stray_lookalike(script):
+        offset, description = found
+        raise QueryError(f"line {line_of(script, offset)} of the SQL has {description}")
 
 
 def _require_no_acts(nodes: list[Node]) -> None:

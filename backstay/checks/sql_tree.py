@@ -4,14 +4,21 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from backstay.checks.sql_text import code_parts
+
 Node = dict[str, Any]
 
 MAX_CHAIN = 10_000
+MAX_SIGNS = 1_000
 
 _LINKS = (b"union", b"intersect", b"except", b"join")
 _POSITIONS = frozenset(
     {"location", "list_start", "list_end", "rexpr_list_start", "rexpr_list_end", "name_location"}
 )
+_SIGN = r"[-+*/<>=~!@#%^&|`?]"
+_TOO_MANY_SIGNS = re.compile(rf"(?<!{_SIGN}){_SIGN}{{{MAX_SIGNS + 1}}}")
+# What the grammar, protobuf and Python say when a tree is too deep for them.
+_TOO_DEEP = re.compile("^memory exhausted|MaxDepth|recursion depth")
 _BETWEEN_STATEMENTS = re.compile(r"(?:[\s;]+|--.*|/\*(?s:.*?)\*/)*")
 
 
@@ -25,12 +32,11 @@ def split(script: str) -> list[tuple[int, str]]:
     """Each statement's offset and text."""
     import postgast
 
-    if "\0" in script:
-        raise SqlSyntaxError("the text holds a NUL character", script.index("\0"))
+    _require_scannable(script)
     try:
         texts = postgast.split(script)
     except postgast.PgQueryError as error:
-        raise SqlSyntaxError(error.message, max(error.cursorpos - 1, 0)) from error
+        raise SqlSyntaxError(_in_plain_words(error.message), max(error.cursorpos - 1, 0)) from error
     statements, end = [], 0
     for text in texts:
         # The parser gives no offsets, and the same words may stand in a comment before them.
@@ -47,9 +53,7 @@ def parse(script: str) -> list[Node]:
     import postgast
     from google.protobuf.json_format import MessageToDict
 
-    # The parser would stop at a NUL and never see what follows it.
-    if "\0" in script:
-        raise SqlSyntaxError("the text holds a NUL character")
+    _require_scannable(script)
     try:
         # A chain such as 1+1+1... is a tree of its own length, and would overflow the C stack.
         if len(script) > MAX_CHAIN and _longest_chain(script) > MAX_CHAIN:
@@ -59,7 +63,7 @@ def parse(script: str) -> list[Node]:
         tree = MessageToDict(postgast.parse(script), preserving_proto_field_name=True)
         return [rewrite(item["stmt"], _without_positions) for item in tree.get("stmts", [])]
     except Exception as error:  # Deep trees fail in protobuf, with errors of its own.
-        raise SqlSyntaxError(str(error)) from error
+        raise SqlSyntaxError(_in_plain_words(str(error))) from error
 
 
 def parse_expression(text: str) -> Node:
@@ -110,6 +114,24 @@ def columns_in(tree: Any) -> set[str]:
     return {name for node in walk(tree) if (name := column_name(node))}
 
 
+def _require_scannable(script: str) -> None:
+    # The parser would stop at a NUL and never see what follows it.
+    if "\0" in script:
+        raise SqlSyntaxError("the text holds a NUL character", script.index("\0"))
+    # The scanner reads a run such as +++ to its end again for each sign in it.
+    if _TOO_MANY_SIGNS.search(script):
+        for offset, code in code_parts(script, with_block_comments=True):
+            if found := _TOO_MANY_SIGNS.search(code):
+                message = f"a run of operator signs is past the limit of {MAX_SIGNS:,}"
+                raise SqlSyntaxError(message, offset + found.start())
+
+
+def _in_plain_words(message: str) -> str:
+    if _TOO_DEEP.search(message):
+        return "an expression is nested past the parser's limit of about 45 levels"
+    return message
+
+
 def _longest_chain(script: str) -> int:
     """An upper bound on the depth of its tree."""
     import postgast
@@ -122,7 +144,7 @@ def _longest_chain(script: str) -> int:
             continue
         if word in (b"(", b"[", b"case"):
             levels.append([0, 0, 0])
-        elif word in (b")", b"]", b"end") and levels[1:]:
+        elif word in (b")", b"]", b"end") and len(levels) > 1:
             longest, _, links = levels.pop()
             level = levels[-1]
             level[1] = max(level[1], longest + links) + 1

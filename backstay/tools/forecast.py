@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from backstay.checks.drift import Pair, compare
-from backstay.checks.sql_tree import walk
+from backstay.checks.sql_tree import Node, walk
 from backstay.checks.statements import Statement, quoted
 from backstay.domain.finding import Finding, Kind
 from backstay.domain.migration import Place
@@ -27,6 +27,7 @@ _NAME = r'(?:"(?:[^"]|"")+"|[^\W\d][\w$]*)'
 _FILLS = re.compile(
     rf"(?:\b(?:INSERT|MERGE)\s+INTO|^COPY)\s+({_NAME}(?:\.{_NAME})?)", re.IGNORECASE
 )
+_VALIDATIONS = ("AT_SetNotNull", "AT_ValidateConstraint")
 _TOUCHES = re.compile(rf"\b(?:FROM|UPDATE|TRUNCATE)\s+({_NAME}(?:\.{_NAME})?)", re.IGNORECASE)
 
 
@@ -72,7 +73,7 @@ class Forecast:
 
     def note_rows(self, statement: Statement) -> None:
         """A table that the migration fills would have rows in the source, but has none here."""
-        names = _FILLS.findall(statement.text)
+        names = list(dict.fromkeys(_FILLS.findall(statement.text)))
         into = statement.fields.get("into") or statement.fields.get("into_clause")
         if into and not into.get("skip_data"):
             names.append(quoted(into["rel"]))
@@ -81,8 +82,8 @@ class Forecast:
             self._filled |= {oid for (oid,) in self._sandbox.connection.execute(query, [names])}
         if statement.kind == "unknown":
             self.notes.append(
-                f"{statement.place} is too deeply nested to look into. What it does to the "
-                "structure is judged, but not what it does to rows."
+                f"{statement.place} is too long or too deeply nested to look into. What it does "
+                "to the structure is judged, but not what it does to rows."
             )
         if unseen := {name.name for name in self._before} & _needing_rows(statement):
             self.notes.append(
@@ -134,13 +135,21 @@ def _needing_rows(statement: Statement) -> set[str]:
     kind, fields = statement.kind, statement.fields
     if kind == "do_stmt":
         return {name.rpartition(".")[2].strip('"') for name in _TOUCHES.findall(statement.text)}
-    if kind in ("update_stmt", "delete_stmt", "merge_stmt") or fields.get("skip_data"):
+    is_test = kind in ("alter_table_stmt", "index_stmt") and any(map(_tests_rows, walk(fields)))
+    if is_test or kind in ("update_stmt", "delete_stmt", "merge_stmt") or fields.get("skip_data"):
         targets = fields["relation"]
     elif fields.get("into", {}).get("skip_data"):
         targets = fields["into"]
     else:
         targets = fields["relations"] if kind == "truncate_stmt" else []
     return {node["relname"] for node in walk(targets) if "relname" in node}
+
+
+def _tests_rows(node: Node) -> bool:
+    """A new constraint, unless it is NOT VALID, or a unique index."""
+    if node.get("subtype") == "AT_AddConstraint":
+        return not node["def"]["constraint"].get("skip_validation")
+    return bool(node.get("unique")) or node.get("subtype") in _VALIDATIONS
 
 
 def _subjects(statement: Statement) -> set[str] | None:

@@ -3,22 +3,29 @@
 import re
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backstay.checks.migration_files import (
+    Aside,
     Ledger,
     Migration,
     Tool,
+    Version,
     in_order,
     read_migration,
     version_of,
 )
 from backstay.domain.errors import InputError
 from backstay.settings.files import read_text
+from backstay.workflows.sqitch_projects import as_planned
 
 MAX_MIGRATION_BYTES = 10_000_000
+MAX_TOTAL_BYTES = 100_000_000
 STANDARD_INPUT = "stdin"
+
+_DOWN_FOLDERS = {"down", "revert", "rollback", "rollbacks", "undo"}
+_DOWN_ENDING = re.compile(r"(.*[-_])(?:down|rollback|undo)(\.sql)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -36,8 +43,8 @@ class Proposal:
                 ledgers.get(each.tool) if each.tool and each.file in self.found_in_folders else None
             )
             ledger = self.after or own
-            if each.is_aside:
-                left_out.setdefault("as no way up", []).append(each.file)
+            if each.aside:
+                left_out.setdefault(each.aside, []).append(each.file)
             elif ledger and ledger.holds(each):
                 left_out.setdefault(f"as applied, according to {ledger.name}", []).append(each.file)
             else:
@@ -60,25 +67,48 @@ def read_proposal(
     paths: Sequence[Path], placeholders: Mapping[str, str], after: str | None = None
 ) -> Proposal:
     """`-` is standard input."""
-    if after is not None and not re.fullmatch(r"[Vv]?\d+([._-]\d+)*", after.strip()):
-        raise InputError(f"--after takes a version, such as 12 or 1.4, not {after!r}.")
-    migrations, found = [], set()
+    migrations, found, size = [], set(), 0
     for path in dict.fromkeys(paths):
         if str(path) == "-":
             migrations.append(read_migration(STANDARD_INPUT, _standard_input(), placeholders))
             continue
-        read = [
-            read_migration(str(file), read_text(file, MAX_MIGRATION_BYTES), placeholders)
-            for file in (_files_in(path) if path.is_dir() else [path])
-        ]
+        read = []
+        for file in _files_in(path) if path.is_dir() else [path]:
+            each = read_migration(str(file), read_text(file, MAX_MIGRATION_BYTES), placeholders)
+            if (size := size + len(each.script)) > MAX_TOTAL_BYTES:
+                raise InputError(
+                    f"The migrations are past the limit of {MAX_TOTAL_BYTES:,} bytes in all. "
+                    "Name only the new files."
+                )
+            read.append(replace(each, aside=Aside.NOT_UP) if _undoes(file, path) else each)
         found |= {each.file for each in read if path.is_dir()}
-        migrations += in_order(read)
+        migrations += in_order(as_planned(read))
     migrations = list({each.file: each for each in migrations}.values())
     # A shell and git both list V10 before V2.
-    if all(each.version is not None or each.tool is Tool.FLYWAY for each in migrations):
+    if all(e.version is not None or e.tool is Tool.FLYWAY or e.aside for e in migrations):
         migrations = in_order(migrations)
-    ledger = None if after is None else Ledger("--after", up_to=version_of(after))
+    ledger = None if after is None else Ledger("--after", up_to=_version(after, migrations))
     return Proposal(tuple(migrations), frozenset(found - set(map(str, paths))), ledger)
+
+
+def _version(after: str, migrations: Sequence[Migration]) -> Version | None:
+    for each in migrations:
+        if each.change and each.change.is_called(after.strip()):
+            return each.version
+    if any(each.change for each in migrations):
+        raise InputError(f"--after takes a change or a @tag of Sqitch's plan, not {after!r}.")
+    if not re.fullmatch(r"[Vv]?\d+([._-]\d+)*", after.strip()):
+        raise InputError(f"--after takes a version, such as 12 or 1.4, not {after!r}.")
+    return version_of(after)
+
+
+def _undoes(file: Path, given: Path) -> bool:
+    """By its folder, or by its twin: `scale_down.sql` alone is an ordinary migration."""
+    if _DOWN_FOLDERS & {part.lower() for part in file.relative_to(given).parts[:-1]}:
+        return True
+    found = _DOWN_ENDING.fullmatch(file.name)
+    twins = (f"{found[1]}up{found[2]}", found[1][:-1] + found[2]) if found else ()
+    return any(file.with_name(twin).is_file() for twin in twins)
 
 
 def _files_in(folder: Path) -> list[Path]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from backstay.checks.sql_safety import table_scope, validate
+from backstay.checks.sql_text import line_of, stray_lookalike
 from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.errors import InputError
 from backstay.domain.schema import TableName
@@ -12,6 +13,9 @@ from backstay.settings.files import read_text
 
 def validate_file(path: Path, table: str) -> tuple[Violation, ...]:
     scope, script = table_scope(_table_name(table)), read_text(path)
+    if found := stray_lookalike(script):
+        offset, description = found
+        return (Violation("unparsable", f"Line {line_of(script, offset)} has {description}."),)
     violations = validate(script, scope)
     if not violations and not parse(script):
         raise InputError(f"{path} holds no SQL statement.")

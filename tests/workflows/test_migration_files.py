@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from backstay.workflows.migration_files import read_proposal
+
 TABLE = "create table t(a int, b int, c int);"
 ALEMBIC = """BEGIN;
 
@@ -147,9 +149,99 @@ def test_line_ends_and_a_byte_order_mark_change_nothing(start, end, pinned, cli)
         ({}, ["m.sql", "--placeholder", "a"], "NAME=VALUE"),
         ({"schema.sql": b"PGDMP\x01\x0e\x00"}, ["m.sql"], "pg_dump --schema-only"),
         ({"schema.sql": ""}, ["m.sql"], "no table"),
+        ({"db/sqitch.conf": "", "db/deploy/a.sql": ""}, ["db"], "no sqitch.plan"),
+        ({"db/sqitch.plan": "a\nb", "db/deploy/a.sql": ""}, ["db"], "lists b, which has no"),
+        ({"db/sqitch.plan": "a", "db/deploy/a.sql": ""}, ["db", "--after", "1"], "@tag"),
         ({"map.json": "{}"}, ["m.sql", "--map", "map.json"], "export-map"),
     ],
 )
 def test_wrong_input_names_its_cause(files, arguments, cause, cli):
     write({"schema.sql": TABLE, "m.sql": "select 1"} | files)
     assert cause in cli.json("check-migration", *arguments, "--dump", "schema.sql", code=2)["error"]
+
+
+SQITCH = {
+    "db/sqitch.plan": """%syntax-version=1.0.0
+%project=shop
+
+tables 2026-01-05T10:00:00Z Ana <ana@example.com> # The first ones.
+views/spend [tables] 2026-01-06T10:00:00Z Ana <ana@example.com>
+@v1.0 2026-01-07T10:00:00Z Ana <ana@example.com> # Release.
+
+# Out of the order of the alphabet.
++rename [tables] 2026-02-01T10:00:00Z Ana <ana@example.com>
+views/spend [views/spend@v1.0] 2026-02-02T10:00:00Z Ana <ana@example.com>
+""",
+    "db/deploy/tables.sql": TABLE,
+    "db/deploy/views/spend@v1.0.sql": "create view spend as select b from t;",
+    "db/deploy/rename.sql": "BEGIN;\nalter table t rename a to x;\nCOMMIT;",
+    "db/deploy/views/spend.sql": "create or replace view spend as select b, x from t;",
+    "db/deploy/draft.sql": "drop table t cascade;",
+    "db/revert/rename.sql": "alter table t rename x to a;",
+    "db/verify/rename.sql": "select 1/count(*) from t;",
+}
+
+
+def pending(*paths, after=None):
+    migrations, _ = read_proposal(list(map(Path, paths)), {}, after).pending({})
+    return [each.file for each in migrations]
+
+
+def test_sqitch_deploys_what_its_registry_lacks_and_never_reverts(pinned, cli):
+    pinned(f"""{TABLE} create view spend as select b from t; create schema sqitch;
+        create table sqitch.changes(project text, change text); insert into sqitch.changes
+        values ('shop', 'tables'), ('shop', 'views/spend'), ('other', 'rename')""")
+    write(SQITCH)
+    report = cli.json("check-migration", "db", code=1)
+    assert report["files"] == ["db/deploy/rename.sql", "db/deploy/views/spend.sql"]
+    assert (report["findings"][0]["kind"], report["findings"][0]["line"]) == ("column_renamed", 2)
+    assert any("not in Sqitch's plan: db/deploy/draft.sql" in note for note in report["notes"])
+
+
+def test_sqitchs_plan_gives_the_order_however_the_files_are_named():
+    write(SQITCH)
+    names = "tables", "views/spend@v1.0", "rename", "views/spend"
+    planned = [f"db/deploy/{name}.sql" for name in names]
+    scripts = sorted(name for name in SQITCH if name.endswith(".sql"))
+    assert pending("db") == pending(".") == pending("db/deploy") == pending(*scripts) == planned
+    assert pending("db", after="@v1.0") == planned[2:]
+    assert pending("db", after="rename") == planned[3:]
+
+
+@pytest.mark.parametrize(
+    ("up", "down"),
+    [
+        ("1_x-up.sql", "1_x-down.sql"),
+        ("1_x.sql", "1_x_rollback.sql"),
+        ("1_x.sql", "1_x.rollback.sql"),
+        ("001.do.x.sql", "001.undo.x.sql"),
+        ("up/1_x.sql", "down/1_x.sql"),
+        ("deploy/1_x.sql", "revert/1_x.sql"),
+    ],
+)
+def test_no_tools_down_file_runs(up, down):
+    write(dict.fromkeys([f"db/{up}", f"db/{down}", "db/2_scale_down.sql"], "select 1"))
+    assert pending("db") == [f"db/{up}", "db/2_scale_down.sql"]
+
+
+@pytest.mark.parametrize(
+    ("up", "down"),
+    [
+        ("-- Up Migration", "-- Down Migration"),
+        ("# --- !Ups", "# --- !Downs"),
+        ("-- !Ups", "-- !Downs"),
+        ("-- // Rename", "-- //@UNDO"),
+        ("", "---- create above / drop below ----"),
+    ],
+)
+def test_no_tools_down_section_runs(up, down):
+    write({"1.sql": f"{up}\nselect 1;\n{down}\nselect 2;"})
+    (migration,) = read_proposal([Path("1.sql")], {}).migrations
+    assert [(each.place.line, each.text) for each in migration.statements] == [(2, "select 1")]
+
+
+def test_an_empty_migration_passes_with_a_note(cli):
+    files = {"1.sql": "", "2.sql": "-- later\n;", "3.sql": "-- migrate:up\n-- migrate:down\nend;"}
+    write(files | {"schema.sql": TABLE})
+    notes = cli.json("check-migration", *files, "--dump", "schema.sql", code=0)["notes"]
+    assert notes[-3:] == [f"{name} has no statement to run." for name in files]

@@ -40,7 +40,10 @@ def check_migration(
     ] = Severity.HIGH,
     output: Annotated[Format, typer.Option("--format", case_sensitive=False)] = Format.TEXT,
     after: Annotated[
-        str | None, typer.Option(metavar="VERSION", help="Leave out the files up to this version.")
+        str | None,
+        typer.Option(
+            metavar="VERSION", help="Leave out the files up to this version, Sqitch change or @tag."
+        ),
     ] = None,
     placeholder: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="For Flyway's ${NAME}.")

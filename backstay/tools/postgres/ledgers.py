@@ -11,17 +11,21 @@ _FLYWAY = """
 SELECT version, type, script, checksum FROM flyway_schema_history
 WHERE success ORDER BY installed_rank
 """
+_SQITCH = """
+SELECT project, change, row_number() OVER (PARTITION BY project, change) FROM sqitch.changes
+"""
 _QUERIES = {
     Tool.FLYWAY: _FLYWAY,
     # A dirty version broke off, and has to run again.
     Tool.GOLANG_MIGRATE: "SELECT (version - dirty::int)::text, 'BASELINE' FROM schema_migrations",
     Tool.DBMATE: "SELECT version::text, 'SQL' FROM schema_migrations",
+    Tool.SQITCH: _SQITCH,
 }
 
 
 def read_ledgers(connection: Connection, search_path: str) -> dict[Tool, Ledger]:
     """Leaves out those that are missing, empty or unreadable."""
-    ledgers = {}
+    ledgers: dict[Tool, Ledger] = {}
     for tool, query in _QUERIES.items():
         try:
             with connection.transaction(force_rollback=True):
@@ -29,8 +33,11 @@ def read_ledgers(connection: Connection, search_path: str) -> dict[Tool, Ledger]
                 rows = connection.execute(query).fetchall()
         except psycopg.ProgrammingError:
             continue
-        if rows:
-            ledgers[tool] = _ledger(f"{tool}'s ledger", rows)
+        name = f"{tool}'s ledger"
+        if rows and tool is Tool.SQITCH:
+            ledgers[tool] = Ledger(name, changes=frozenset(rows))
+        elif rows:
+            ledgers[tool] = _ledger(name, rows)
     return ledgers
 
 

@@ -10,9 +10,11 @@ import psycopg
 from psycopg import errors
 
 from backstay.checks.migration_files import Migration, Wrapping
+from backstay.checks.sql_text import stray_lookalike
 from backstay.checks.sql_tree import walk
 from backstay.checks.statements import Statement
 from backstay.domain.migration import Failure
+from backstay.tools.postgres.existing_rows import ExistingRows, RowsRefuseError
 from backstay.tools.postgres.origin import DumpOrigin
 from backstay.tools.postgres.sandbox import Sandbox, is_only_owner
 
@@ -33,6 +35,12 @@ _ABOUT_ROWS = (
     errors.RaiseException,
     errors.AssertFailure,
 )
+# By the text, so that no statement is parsed before its turn.
+_TRANSACTION = re.compile(
+    r"(?:BEGIN|START|COMMIT|END|ROLLBACK|ABORT|SAVEPOINT|RELEASE|PREPARE\s+TRANSACTION)\b",
+    re.IGNORECASE,
+)
+_BODY = re.compile(r"(\$\w*\$)(.*)\1", re.DOTALL)
 _NOT_SQL = "-- THIS OPERATION CANNOT BE WRITTEN AS SQL"
 _OF_THE_MACHINE = ("tablespace ", "collation ")
 
@@ -53,6 +61,9 @@ class Replay:
     _current: Statement | None = None
     _has_read_rows: bool = False
 
+    def __post_init__(self) -> None:
+        self._rows = ExistingRows(self.sandbox)
+
     def run(self, migrations: Sequence[Migration], seconds: float) -> Failure | None:
         """Stops at the first error, as the tools do."""
         with self.sandbox.limited(seconds):
@@ -64,6 +75,10 @@ class Replay:
                     self._run_file(statements, migration.wrapping)
                 except psycopg.Error as error:
                     return self._failure(error, migration, seconds)
+                except RowsRefuseError as error:
+                    return error.failure
+                if not statements:
+                    self.notes.append(f"{migration.file} has no statement to run.")
                 if self.sandbox.is_in_transaction:
                     advice = "if a program wrote it, that may have crashed"
                     return Failure(statements[-1].place, "a BEGIN has no COMMIT", advice, False)
@@ -75,7 +90,7 @@ class Replay:
         connection = self.sandbox.connection
         if not statements:
             return
-        has_own = any(statement.kind == "transaction_stmt" for statement in statements)
+        has_own = any(_TRANSACTION.match(statement.text) for statement in statements)
         self._current = statements[0]
         if wrapping is not Wrapping.NEVER and not has_own:
             connection.execute("BEGIN")
@@ -110,7 +125,10 @@ class Replay:
             is_inert and self.sandbox.is_in_transaction and not _sets_transaction(statement)
         )
         try:
-            with self.sandbox.connection.transaction() if is_guarded else nullcontext():
+            with (
+                self._rows.judging(statement),
+                self.sandbox.connection.transaction() if is_guarded else nullcontext(),
+            ):
                 self.sandbox.execute(statement)
         except psycopg.Error as error:
             if not (is_inert and self._is_beside_the_point(statement, error)):
@@ -167,6 +185,8 @@ class Replay:
         if self.sandbox.is_out_of_time:
             advice = "raise --timeout if it is meant to take longer"
             return Failure(place, f"the limit of {seconds:g} s was reached", advice, False)
+        if isinstance(error, psycopg.ProgrammingError) and (found := _in_body(self._current)):
+            return found
         if isinstance(error, errors.InsufficientPrivilege):
             doubt = "the check runs as an ordinary role"
         elif self._is_missing_here(error):
@@ -178,6 +198,16 @@ class Replay:
         else:
             return Failure(place, _words(error), _advice(error, migration))
         return Failure(place, _words(error), doubt, is_certain=False)
+
+
+def _in_body(statement: Statement) -> Failure | None:
+    """A curly quote or the like in the code of a DO block or a function."""
+    has_code = statement.kind in ("do_stmt", "create_function_stmt")
+    body = _BODY.search(statement.text) if has_code else None
+    if body and (found := stray_lookalike(body[2])):
+        offset, description = found
+        return Failure(statement.place_of(body.start(2) + offset), f"the line has {description}")
+    return None
 
 
 def _reads_rows(statement: Statement) -> bool:

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 import psycopg
 from psycopg import sql
@@ -22,6 +23,7 @@ from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
 from backstay.tools.postgres.ledgers import read_ledgers
 from backstay.tools.postgres.origin import LiveOrigin, Origin
+from backstay.tools.postgres.publications import create_publications
 from backstay.tools.postgres.server import cloned_server
 from backstay.tools.postgres.shadow import SUPERUSER
 from backstay.tools.postgres.source import Connection, Source, explain
@@ -29,6 +31,8 @@ from backstay.tools.programs import Say
 
 _ROLE = "backstay_migrator"
 _LOAD_SECONDS = 600
+# Prose in a migration's rows looks like any number of roles.
+_MAX_GUESSED_ROLES = 2_000
 _SETTINGS = {
     # Foreign keys would refuse rows that refer to the rows which a copy lacks.
     "session_replication_role": "replica",
@@ -157,6 +161,7 @@ def sandbox_of(origin: Origin, migrations: Sequence[Migration], say: Say) -> Ite
         try:
             with _connect(server.url()) as admin:
                 prepared = _prepare(admin, origin, password, "\n".join(scripts))
+                create_publications(admin, dumped, _ROLE)
                 url = replace(server, password=password).url(role=_ROLE)
                 with _connect(url) as connection:
                     version = connection.info.server_version // 10_000
@@ -218,7 +223,8 @@ def _prepare(admin: Connection, origin: Origin, password: str, scripts: str) -> 
 
 
 def _names(lists: Iterable[str]) -> frozenset[str]:
-    return frozenset(_unquoted(name) for each in lists for name in re.findall(_NAME, each))
+    names = dict.fromkeys(_unquoted(name) for each in lists for name in re.findall(_NAME, each))
+    return frozenset(islice(names, _MAX_GUESSED_ROLES))
 
 
 def _unquoted(name: str) -> str:
