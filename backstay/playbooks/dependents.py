@@ -50,7 +50,10 @@ def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
             continue
         if earlier and (earlier.kind, earlier.on) == (item.kind, item.on):
             # Its owner, grants and comments stay as they are now: people may have changed them.
-            earlier = replace(earlier, trimmings=item.trimmings)
+            trimmings = item.trimmings
+            if is_subject and _has_other_security(situation):
+                trimmings = (*_options(earlier), *(t for t in trimmings if t not in _options(item)))
+            earlier = replace(earlier, trimmings=trimmings)
         wanted.append(earlier or item)
     views = {item.on for item in before.values() if item.kind.is_view}
     missing = [
@@ -165,6 +168,19 @@ def _waits_for_its_table(situation: Situation, item: Dependent) -> bool:
         name for node in walk(parse(item.definition)) for name in names(node.get("fk_attrs", []))
     )
     return any(Use(item.on, name) in situation.retyped_elsewhere for name in own)
+
+
+def _has_other_security(situation: Situation) -> bool:
+    pinned, live = situation.pinned.view_options, situation.live
+    return pinned is not None and live is not None and live.view_options != pinned
+
+
+def _options(view: Dependent) -> tuple[str, ...]:
+    return tuple(
+        statement
+        for statement in view.trimmings
+        if any(node.get("subtype") == "AT_SetRelOptions" for node in walk(parse(statement)))
+    )
 
 
 def _grants(view: Dependent) -> set[str]:

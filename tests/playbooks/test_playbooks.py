@@ -162,3 +162,13 @@ def test_rows_that_arrive_later_do_not_void_an_accepted_loss(plan_after, databas
     database.run("insert into t values (2.5)")
     assert cli.json("plan")["plans"][0]["hazards"][0]["rows"] == 2
     cli.json("apply", plan["id"], code=0)
+
+
+def test_a_lost_collation_comes_back_on_the_wider_type(plan_after, cli):
+    plan = plan_after(
+        'create table t(city varchar(9) collate "C")',
+        "alter table t alter city type varchar(50); insert into t values (repeat('x', 20))",
+    )
+    assert 'character varying(50) COLLATE "C"' in plan["statements"][0]
+    cli.json("apply", plan["id"], "--yes", code=0)
+    assert cli.findings() == []

@@ -27,6 +27,7 @@ ADVICE = defaultdict(
         Kind.TABLE_DROPPED: "Restore the table from a backup.",
         Kind.TABLE_REPLACED: "Check the new table's rows, and reload them if they are missing.",
         Kind.PARTITIONING_CHANGED: "Create the table with its old key, and copy the rows over.",
+        Kind.FOREIGN_TARGET_CHANGED: "Point it back with ALTER FOREIGN TABLE or ALTER SERVER.",
         Kind.ROW_SECURITY_CHANGED: (
             "Have the policies checked, and which rows the models' role can read."
         ),

@@ -33,9 +33,15 @@ _NAMES_A_ZONE = r"\d:\d\d(:\d\d(\.\d+)?)?\s*([-+]\d|Z|UTC|GMT)|infinity"
 
 def retyped(situation: Situation) -> list[tuple[Column, Column]]:
     """Each column that a cast can bring back, as pinned and as it is now."""
+    types = {old.name: (old, new) for _, old, new in situation.columns(Kind.TYPE_CHANGED)}
+    # A harmless new type is accepted, so only the collation goes back.
+    collations = {
+        old.name: (replace(old, type=new.type), new)
+        for _, old, new in situation.columns(Kind.COLLATION_CHANGED)
+    }
     return [
         (old, new)
-        for _, old, new in situation.columns(Kind.TYPE_CHANGED, Kind.COLLATION_CHANGED)
+        for old, new in (collations | types).values()
         if (old.type, old.collation) != (new.type, new.collation)
         if old.type != UNKNOWN_TYPE and is_type_name(old.type)
     ]

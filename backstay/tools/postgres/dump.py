@@ -15,7 +15,6 @@ _DUMP = [
     "--schema-only",
     "--no-password",
     "--lock-wait-timeout=2s",
-    "--no-publications",
     "--no-subscriptions",
     "--no-security-labels",
     # Else the names on the command line would be read in the database's own encoding.

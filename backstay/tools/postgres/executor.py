@@ -17,6 +17,7 @@ from backstay.domain.plan import Hazard, Plan, Target, require_covered
 from backstay.domain.repair import Commit
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.catalog import read_relation
+from backstay.tools.postgres.deadline import limit_statements
 from backstay.tools.postgres.hazards import count_hazards
 from backstay.tools.postgres.source import Connection, Source, explain
 from backstay.tools.postgres.surroundings import surrounding_hazards
@@ -125,7 +126,7 @@ class Run:
         left = self._deadline - time.monotonic()
         if left <= 0:
             raise psycopg.errors.QueryCanceled
-        self._set("statement_timeout", f"{max(1, round(left * 1000))}ms")
+        limit_statements(self.connection, left)
 
     def fetch(self, query: sql.Composed) -> list[tuple[Any, ...]]:
         self.limit_time()

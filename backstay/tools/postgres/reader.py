@@ -13,10 +13,10 @@ from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.goal import Sweep
 from backstay.domain.shape import Shape
 from backstay.tools.documents import from_json
+from backstay.tools.postgres.deadline import limit_statements
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
 from backstay.tools.reader import Reader, Rows, only_value, with_placeholders
 
-_TIME_LEFT = "SELECT pg_catalog.set_config('statement_timeout', %s, true)"
 _HOLDS_ROWS = "SELECT relkind IN ('r', 'p', 'm') FROM pg_class WHERE oid = {}::oid"
 # xmin is the transaction that wrote a row. A replica has it too, and VACUUM leaves it as it is.
 _ROW_VERSIONS = "SELECT count(*), sum(xmin::text::bigint) FROM {}"
@@ -102,7 +102,7 @@ class PostgresReader(Reader):
         left = self._seconds_left()
         try:
             with self._connection.transaction():
-                self._connection.execute(_TIME_LEFT, [f"{round(left * 1000) + 1}ms"])
+                limit_statements(self._connection, left)
                 yield
         except errors.QueryCanceled:
             raise self._late() from None

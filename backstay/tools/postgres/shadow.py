@@ -21,6 +21,7 @@ from backstay.tools.postgres.source import Connection, Source, explain, read_sql
 from backstay.tools.programs import Say
 
 _NAME = "backstay_shadow"
+_ARCHIVE = ("--format=custom", "--no-publications")
 # Not postgres: the source's roles are created in the shadow, as ordinary ones.
 SUPERUSER = "backstay_shadow_admin"
 
@@ -61,10 +62,10 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
         tempfile.TemporaryDirectory(prefix="backstay-shadow-") as scratch,
     ):
         rest, tables = Path(scratch, "rest"), Path(scratch, "tables")
-        dump(source, server, rest, ["--format=custom", "--exclude-table=*.*"])
+        dump(source, server, rest, [*_ARCHIVE, "--exclude-table=*.*"])
         if needed:
             selection = [f"--table={name}" for name in needed]
-            dump(source, server, tables, ["--format=custom", *selection], comments=True)
+            dump(source, server, tables, [*_ARCHIVE, *selection], comments=True)
         try:
             problems = _prepare(server, roles, extensions)
             problems += _load(server, rest, tables if needed else None)

@@ -10,6 +10,8 @@ SELECT md5(
         UNION ALL SELECT xmin FROM pg_attrdef
         UNION ALL SELECT xmin FROM pg_constraint
         UNION ALL SELECT xmin FROM pg_policy
+        UNION ALL SELECT xmin FROM pg_foreign_table
+        UNION ALL SELECT xmin FROM pg_foreign_server
         UNION ALL SELECT xmin FROM pg_rewrite
         UNION ALL SELECT xmin FROM pg_trigger
         UNION ALL SELECT xmin FROM pg_inherits))
