@@ -1,5 +1,6 @@
 """What owners promise about their tables, as rules that can be checked."""
 
+import re
 from dataclasses import dataclass, field
 from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
@@ -226,6 +227,14 @@ class Member:
     role: str
     joins: date | None = None
     leaves: date | None = None
+
+
+def is_one_person(name: str) -> bool:
+    """A route's name may have spaces. An address or a channel stands alone."""
+    marks = len(re.findall("@|(?:^|[ /])#", name))
+    return not re.search("[,;]", name) and (
+        not marks or (marks == 1 and not re.search(r"\s", name))
+    )
 
 
 @dataclass(frozen=True)

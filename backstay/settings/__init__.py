@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,7 @@ from backstay.settings.service import (
     UiSettings,
     WatchSettings,
 )
+from backstay.settings.toml_file import parse_toml
 
 __all__ = [
     "AgentSettings",
@@ -134,16 +134,14 @@ def _anchored(value: Any, folder: Path, variable: str = "BACKSTAY") -> Any:
 
 def parse_settings(text: str, path: Path) -> Settings:
     try:
-        values = tomllib.loads(text)
+        values = parse_toml(text, path)
         if hidden := [key for key in values if key.startswith("_")]:
             raise InputError(f"{path}: {hidden[0]} is not a setting. See docs/settings.md.")
         return Settings(**values)
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
     except RecursionError:
         raise InputError(f"{path} is nested far too deeply. See docs/settings.md.") from None
     except ValidationError as error:
-        problems = "; ".join(map(_problem, error.errors()))
+        problems = "; ".join(map(_problem, error.errors()[:20]))
         raise InputError(
             f"Wrong settings in {path} or the BACKSTAY_* variables: {problems}. "
             "See docs/settings.md."
@@ -157,7 +155,7 @@ def parse_settings(text: str, path: Path) -> Settings:
 
 def _problem(error: Any) -> str:
     # Built from the place and the rule alone: the value may be a secret.
-    place = ".".join(map(str, error["loc"]))
+    place = ".".join(map(str, error["loc"]))[:200]
     plain = {
         "extra_forbidden": "is not a setting",
         "missing": "is missing",

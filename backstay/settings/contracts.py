@@ -4,13 +4,24 @@ from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from backstay.domain.batch import Gate
-from backstay.settings.fields import AnyCase, OneOrSeveral, Seconds, Section
+from backstay.domain.contract import is_one_person
+from backstay.settings.fields import AnyCase, CommaSeparated, OneOrSeveral, Seconds, Section
+
+
+def _one_person(name: str) -> str:
+    if not is_one_person(name):
+        raise ValueError("give each address or channel alone, with commas between them")
+    return name
+
 
 Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
-Names = Annotated[tuple[Name, ...], OneOrSeveral]
+Names = Annotated[tuple[Name, ...], CommaSeparated, OneOrSeveral]
+People = Annotated[
+    tuple[Annotated[Name, AfterValidator(_one_person)], ...], CommaSeparated, OneOrSeveral
+]
 Percent = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
@@ -18,7 +29,7 @@ class ContractSettings(Section):
     folder: Path = Path("contracts")
     owners: Path | None = None
     suppressions: Path | None = None
-    committee: Names = ()
+    committee: People = ()
     daily_at: time | None = None
     time_zone: str = "UTC"
     sweep_seconds: Seconds = 60
@@ -62,8 +73,8 @@ class PipelineSettings(Section):
     batch_column: Name | None = None
     incremental: bool = False
     idempotent: bool = False
-    enforce: Annotated[tuple[Annotated[Gate, AnyCase], ...], OneOrSeveral] = ()
-    waiting: Names = ()
+    enforce: Annotated[tuple[Annotated[Gate, AnyCase], ...], CommaSeparated, OneOrSeveral] = ()
+    waiting: People = ()
     timeout_seconds: Seconds = 300
 
     keys: Names = ()

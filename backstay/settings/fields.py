@@ -1,5 +1,6 @@
 """What the sections have in common."""
 
+import re
 from typing import Annotated, Any
 
 from pydantic import (
@@ -33,6 +34,18 @@ def _one_or_several(given: Any) -> Any:
     return [given] if isinstance(given, str) else given
 
 
+def _split_at_commas(given: Any) -> Any:
+    """`"id, day"` is two names. One that has a comma goes in double quotes, as in SQL."""
+    if not isinstance(given, list | tuple):
+        return given
+    names = []
+    for item in given:
+        parts = re.findall(r'(?:"[^"]*"|[^,;])+', item) if isinstance(item, str) else []
+        names += [part.strip() for part in parts if part.strip()] or [item]
+    return names
+
+
+CommaSeparated = BeforeValidator(_split_at_commas)
 OneOrSeveral = BeforeValidator(_one_or_several)
 AnyCase = BeforeValidator(_lower_case)
 HttpUrl = Annotated[str, AfterValidator(_http_url)]

@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from backstay.settings.toml_file import MAX_KEY_PARTS
+
 # pyiceberg reads these as mappings, and all others by their dotted names.
 _NESTED = ("auth", "ssl")
 _WITH_UNDERSCORES = ("hdfs.kerberos_ticket", "pool_pre_ping", "schema_version")
@@ -13,9 +15,11 @@ _TEXTS = ("username", "password", "client_id", "client_secret")
 def dotted_properties(section: dict[str, Any]) -> dict[str, Any]:
     """TOML reads `s3.region` as a table within a table, and a variable cannot hold a dash."""
     found = {_spelled(name): value for name, value in _leaves(section, "")}
+    if any(name.count(".") >= MAX_KEY_PARTS for name in found):
+        raise ValueError(f"a key has more than the limit of {MAX_KEY_PARTS} dotted parts")
+    parents = {name.rsplit(".", n + 1)[0] for name in found for n in range(name.count("."))}
     for name in found:
-        is_parent = name in _NESTED or any(other.startswith(f"{name}.") for other in found)
-        if is_parent and name.partition(".")[0] in _NESTED:
+        if (name in _NESTED or name in parents) and name.partition(".")[0] in _NESTED:
             raise ValueError(f"{name} takes keys of its own, and no value")
     return {name: _typed(name, value) for name, value in found.items()}
 

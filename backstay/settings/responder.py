@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, Secret, SecretStr, field_validator, 
 from backstay.checks.contracts.zones import zone_named
 from backstay.domain.finding import Kind
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier
-from backstay.settings.fields import AnyCase, HttpUrl, Seconds, Section
+from backstay.settings.fields import AnyCase, CommaSeparated, HttpUrl, Seconds, Section
 from backstay.settings.iceberg_properties import dotted_properties, nested
 
 PROVIDERS = ("openai", "anthropic", "local")
@@ -38,6 +38,7 @@ def _named_zone(name: str) -> str:
     return str(zone)
 
 
+Names = Annotated[tuple[str, ...], CommaSeparated]
 TierName = Annotated[Tier, AnyCase]
 Environment = Annotated[str, AfterValidator(str.upper)]
 
@@ -65,10 +66,10 @@ class MlflowSettings(Section):
 
 
 class DiscoverySettings(Section):
-    platforms: tuple[str, ...] = ("mlflow", "sagemaker", "vertexai", "databricks")
-    environments: tuple[Environment, ...] = ("PROD",)
-    tags: tuple[str, ...] = ("mlflow_production", DEPLOYED_TAG)
-    aliases: tuple[str, ...] = ("champion", "production")
+    platforms: Names = ("mlflow", "sagemaker", "vertexai", "databricks")
+    environments: Annotated[tuple[Environment, ...], CommaSeparated] = ("PROD",)
+    tags: Names = ("mlflow_production", DEPLOYED_TAG)
+    aliases: Names = ("champion", "production")
 
 
 class SuppressionSettings(Section):
@@ -135,7 +136,7 @@ class SourceSettings(OriginSettings):
     lock_timeout_seconds: Seconds = 1
     query_timeout_seconds: Seconds = 60
     dbt_manifest: Path | None = None
-    swapped_tables: tuple[str, ...] = ()
+    swapped_tables: Names = ()
     suppressions: tuple[SuppressionSettings, ...] = ()
     repair_url: SecretStr | None = None
     long_lock_megabytes: float = Field(default=100, ge=0)

@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from backstay.checks.contracts.document import MistakeError
 from backstay.checks.contracts.owners import Keepers, read_owners
 from backstay.checks.contracts.reading import read_contract
-from backstay.checks.contracts.waivers import read_waivers
+from backstay.checks.contracts.waivers import read_waivers, unknown_rules
+from backstay.checks.contracts.yaml_file import MistakeError
 from backstay.domain.contract import Clause, Contract, Governed, Note, NoteKind
 from backstay.domain.errors import InputError
 from backstay.domain.result import Waiver
@@ -87,7 +87,11 @@ class Library:
 
     def waivers(self) -> list[Waiver]:
         path = self.settings.suppressions or self._side_file("suppressions")
-        return _read(read_waivers, path) if path else []
+        waivers = _read(read_waivers, path) if path else []
+        for note in unknown_rules(waivers, self.contracts.values()) if waivers else ():
+            if note.kind is NoteKind.MISTAKE:
+                raise InputError(f"{note.clause}: {note.message}")
+        return waivers
 
     def placed(self, origins: Sequence[Origin]) -> list[Placed]:
         return [_place(key, contract, origins) for key, contract in self.contracts.items()]
@@ -113,15 +117,20 @@ def lint(path: Path) -> Contract:
 
 def lint_all(paths: Sequence[Path]) -> list[Contract]:
     """An owners or suppressions file is checked as what it is."""
-    linted = []
+    linted, once = [], cache(lint)
     for path in (file for p in paths for file in (_yaml_files(p) if p.is_dir() else [p])):
         if not path.exists():
             raise InputError(f"There is no file {path}.")
-        reader = {"owners": read_owners, "suppressions": read_waivers}.get(path.stem.lower())
         try:
-            if reader:
-                reader(str(path), read_text(path))
-            linted.append(Contract(str(path)) if reader else lint(path))
+            if path.stem.lower() == "owners":
+                read_owners(str(path), read_text(path))
+                linted.append(Contract(str(path)))
+            elif path.stem.lower() == "suppressions":
+                waivers = read_waivers(str(path), read_text(path))
+                notes = unknown_rules(waivers, map(once, contract_files(path.parent)))
+                linted.append(Contract(str(path), notes=tuple(notes)))
+            else:
+                linted.append(once(path))
         except MistakeError as error:
             note = Note(NoteKind.MISTAKE, error.clause, error.message)
             linted.append(Contract(str(path), notes=(note,)))

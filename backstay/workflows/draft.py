@@ -10,6 +10,7 @@ from backstay.domain.errors import InputError, QueryError, UnavailableError
 from backstay.domain.finding import stable_id
 from backstay.domain.schema import Constraint, ConstraintKind, Relation
 from backstay.domain.shape import Field, Shape
+from backstay.domain.typography import LOOKALIKE
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.source import is_address
 from backstay.workflows.workspace import Workspace
@@ -32,6 +33,12 @@ _IDEAS = """\
 # - {property: nullEquivalents, value: ["", Unknown, N/A]}
 # - {property: reviewDate, value: YYYY-MM-DD}
 """
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        """Without quotes, a name with a curly quote or an odd space would read as a slip."""
+        return super().represent_scalar(tag, value, '"' if LOOKALIKE.search(value) else style)
 
 
 def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
@@ -78,7 +85,8 @@ def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
         "servers": [server],
         "schema": [{key: value for key, value in described.items() if value}],
     }
-    return _HEAD + yaml.safe_dump(contract, sort_keys=False, allow_unicode=True) + _IDEAS
+    text = yaml.dump(contract, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=10_000)
+    return _HEAD + text + _IDEAS
 
 
 def _property(field: Field, shape: Shape, relation: Relation) -> dict[str, Any]:

@@ -1,18 +1,23 @@
 """Reading contracts, owners and suppressions."""
 
+from contextlib import nullcontext
 from datetime import UTC, date, datetime, time, timedelta
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
 import pytest
 
-from backstay.checks.contracts.document import MistakeError
+from backstay.checks.contracts import validator
 from backstay.checks.contracts.owners import read_owners
 from backstay.checks.contracts.reading import read_contract
 from backstay.checks.contracts.waivers import read_waivers
+from backstay.checks.contracts.yaml_file import MistakeError
 from backstay.checks.own_query import filled_in, placeholders_in
 from backstay.domain.contract import Fresh, LandedBy
-from tests.support.contracts import custom, text_of
+from backstay.domain.errors import InputError
+from backstay.settings import ContractSettings
+from backstay.workflows.contract_library import Library
+from tests.support.contracts import contract, custom, text_of, write
 
 OSLO = ZoneInfo("Europe/Oslo")
 
@@ -79,8 +84,10 @@ def test_a_mistake_is_pointed_at(column, line, cause):
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(9)),
             "200,000",
         ),
+        (f"a: &a {'x' * 500_000}\nb: [{'*a,' * 500}]", "2,000,000 characters"),
+        (f"a: &a [{'{},' * 200}]\nb: [{'*a,' * 200}]", "20,000 mappings"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_what_is_no_contract_or_is_past_a_limit_is_refused(text, cause):
     assert cause in read_contract("c.yaml", text).mistakes[0].message
@@ -128,6 +135,126 @@ def test_a_clause_that_is_unclear_or_has_no_check_gives_a_note(column, parts, ki
         "type_mismatch",
         "sql_rule",
     }
+
+
+def valid(values):
+    return quality(f"metric: invalidValues, mustBe: 0, arguments: {{validValues: {values}}}")
+
+
+def block(*lines):
+    return "\n        ".join(["name: a", *lines])
+
+
+@pytest.mark.parametrize(
+    ("column", "line", "cause"),
+    [
+        (quality("metric: rowCount, mustBeGreaterThan: 1,000"), 8, "splits 1,000 at the comma"),
+        (quality("metric: rowCount, mustBeBetween: [1,500, 2,500]"), 8, "splits 1,500"),
+        (quality("metric: rowCount, mustBeGreaterThan: 1.000"), 8, "did you mean 1000?"),
+        (quality('metric: rowCount, mustBeGreaterThan: "1200"'), 8, "write 1200 without them"),
+        (quality("metric: rowCount, mustBe: 1\u202f200"), 8, "no-break space"),
+        (quality(f"metric: rowCount, mustBe: {'9' * 900_000}"), 8, "at most 100 digits"),
+        (quality("rule: nullCheck, mustBeLesThan: 5"), 8, "did you mean mustBeLessThan?"),
+        ("{name: a, logicalTypeOptions: {maximum: 1,500}}", 8, "splits 1,500"),
+        (block("logicalTypeOptions:", "  maximum: 1,500"), 10, "0.5, not 1,500"),
+        ("{name: id, requierd}", 8, "requierd has no value"),
+        ("{name: id, required}", 8, "required has no value"),
+        ("{name: id, required:true}", 8, "a space after its colon"),
+        ("{name: id, required: 'true'}", 8, "without quotes"),
+        ("{name: id, physicalType: numeric(9,2)}", 8, "put that value in quotes"),
+        ("{name: {{ column }}}", 8, "braces"),
+        (block("requierd:"), 9, "did you mean required?"),
+        (block("logicalTypeOptions:", "  pattern: #[0-9]+"), 10, "as a comment"),
+        (block("logicalTypeOptions:", "  pattern: !x"), 10, "as a tag"),
+        (block("enum:", "- value: Store #1"), 10, "#1 as a comment"),
+        (block("tags:", "- x", "  - y"), 10, "line up"),
+        (block("required:\xa0true"), 9, "no-break space"),
+        (block("\xa0\xa0required: true"), 9, "no-break space"),
+        (valid("[1,000]"), 8, "splits 1,000"),
+        (valid("[500, 1,500]"), 8, "splits 1,500"),
+        (valid("[0,5, 1,5]"), 8, "splits 0,5"),
+        (valid("[\u201cEUR\u201d]"), 8, "curly quote"),
+        (valid("[EUR\u200b]"), 8, "zero width space"),
+        (valid("[#fff]"), 8, "starts with # needs quotes"),
+        (block(custom(nullEquivalents="'N/A, Unknown'")), 9, "takes a list"),
+        (
+            quality("metric: duplicateValues, mustBe: 0, arguments: {properties: 'a, b'}"),
+            8,
+            "as in [a, b]",
+        ),
+    ],
+    ids=lambda given: ascii(str(given)[-24:]),
+)
+def test_what_yaml_would_misread_is_refused_with_its_cause(column, line, cause):
+    (mistake,) = read(column).mistakes
+    assert (mistake.clause.line, cause in mistake.message) == (line, True), mistake
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ("[100,200,300]", {"100", "200", "300"}),
+        ("[1,2, 3]", {"1", "2", "3"}),
+        ("[001,002]", {"001", "002"}),
+        ("[EUR,\xa0USD\xa0]", {"EUR", "USD"}),
+        ("['\u201ca\u201d', d\u2019or, C#]", {"\u201ca\u201d", "d\u2019or", "C#"}),
+        ("[NULL, null, ~]", {"NULL"}),
+    ],
+)
+def test_a_list_with_one_meaning_is_read(values, expected):
+    assert last_rule(valid(values)).test.values == expected
+
+
+def test_null_is_a_word_among_the_null_equivalents_and_no_value_in_an_enum():
+    rest = custom(nullEquivalents="[NULL, None, null]")
+    rule = last_rule("{name: a, enum: [{value: null}, {value: x}]}", rest=rest)
+    assert (rule.blanks, rule.test.values) == ({"NULL", "None", "null"}, {"x"})
+
+
+def test_prose_and_comments_are_left_alone():
+    column = block(
+        "description: \u201cNet\u201d:\xa0see #12", "required: true #2 on the list", "tags: # none"
+    )
+    assert last_rule(column).kind == "null_values"
+
+
+def test_the_work_of_validation_grows_in_step_with_nesting(monkeypatch):
+    calls, original = [], validator._all_of
+
+    def work(depth, leaf="{name: a}"):
+        for _ in range(depth):
+            items = f"{{logicalType: object, properties: [{leaf}]}}"
+            leaf = f"{{name: a, logicalType: array, items: {items}}}"
+        calls.clear()
+        return read(leaf).mistakes, len(calls)
+
+    monkeypatch.setattr(validator, "_all_of", lambda *given: calls.append(1) or original(*given))
+    (_, shallow), (mistakes, deep) = work(2), work(10)
+    assert not mistakes and 0 < deep <= 5 * shallow
+    assert "did you mean required?" in work(10, "{name: a, requierd: true}")[0][0].message
+
+
+@pytest.mark.parametrize(
+    ("rule", "kind", "said"),
+    [
+        ("out_of_rnage", "mistake", "did you mean out_of_range?"),
+        ("'late, minimum'", "mistake", "an entry for each rule"),
+        ("minimun", "not enforced", "did you mean minimum?"),
+        ("type_changed", "not enforced", "in the settings"),
+        ("completeness", "not enforced", "is a goal"),
+        ("Out of range", None, ""),
+        ("row_counts", None, ""),
+    ],
+)
+def test_a_suppression_names_a_rule_that_exists(rule, kind, said, cli):
+    own = "quality: [{id: row_counts, metric: rowCount, mustBe: 1}]"
+    contract("{name: a, logicalTypeOptions: {minimum: 0}}", on_table=own)
+    write("suppressions.yaml", f"\n- {{table: t, rule: {rule}, reason: x, until: 2027-01-31}}")
+    (linted,) = cli.json("contract", "lint", "contracts/suppressions.yaml")["contracts"]
+    notes = [(note["kind"], note["line"], said in note["message"]) for note in linted["notes"]]
+    assert notes == [(kind, 2, True)] * bool(kind)
+    with pytest.raises(InputError, match="yaml:2") if kind == "mistake" else nullcontext():
+        assert Library(ContractSettings()).waivers()
 
 
 def test_values_stay_as_they_were_typed():
@@ -219,6 +346,14 @@ def test_a_date_with_one_meaning_is_read(until):
         (read_waivers, "- {table: t, rule: late, reason: x}", "needs until"),
         (read_owners, "orders:\n  onwer: ana", "f.yaml:2: onwer is unknown"),
         (read_owners, "orders: ana\nOrders: ben", "given twice"),
+        (read_waivers, "- {table: 't, u', rule: late, reason: x, until: 2027-01-31}", "each table"),
+        (read_owners, "orders:\n  owner: ana\n  backup: #data", 'yaml:3: .* write "#data"'),
+        (read_owners, "orders:\n  owner: a@example.com, b@example.com", "yaml:2: owner takes one"),
+        (read_owners, "orders: a@example.com b@example.com", "takes one"),
+        (read_owners, "orders: Ana <a@example.com>", "takes one"),
+        (read_owners, "orders: @U123", "needs quotes"),
+        (read_owners, "orders:\nowner: ana", "yaml:2: indent"),
+        (read_owners, "orders:\n\xa0\xa0owner: ana", "yaml:2: .* no-break space"),
         (read_owners, "- ana", "each contract's name"),
     ],
 )
@@ -251,6 +386,8 @@ def test_a_goal_that_cannot_be_enforced_leaves_the_others():
 @pytest.mark.parametrize(
     ("column", "on_table", "cause"),
     [
+        (valid("[a], patern: x"), "", "did you mean pattern?"),
+        ("{name: a}", custom(lagDays="1e999"), "a whole number"),
         (quality("metric: nullValues, mustBe: 0, severity: hihg"), "", "severity is not read"),
         ("{name: a}", custom(goals="[{goal: uniqueness, column: a, Column: b}]"), "repeated"),
         (

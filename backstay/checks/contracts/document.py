@@ -10,27 +10,24 @@ from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cached_property
+from itertools import islice
 from typing import Any, TypeVar
 
 import yaml
 from dateutil import parser as dates
 
+from backstay.checks.contracts.yaml_file import MistakeError, is_bare, only_document
 from backstay.domain.contract import Clause
+from backstay.domain.typography import lookalike_in
 
 T = TypeVar("T")
 
-MAX_VALUES = 200_000
-MAX_DEPTH = 40
+MAX_DIGITS = 100
 
 _MAX_QUOTED_LINES = 20
+_MAX_QUOTED = 2000
 _NUMBER = re.compile(r"[+-]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
-
-
-class MistakeError(Exception):
-    def __init__(self, clause: Clause, message: str) -> None:
-        super().__init__(f"{clause}: {message}")
-        self.clause, self.message = clause, message
 
 
 class AmbiguousError(MistakeError):
@@ -52,14 +49,19 @@ class Value:
         return self.node is not None and not self.node.tag.endswith(":null")
 
     def __getitem__(self, key: str) -> "Value":
-        return self.entries.get(key) or Value(self.file, self.lines, None, self.span, key)
+        if key in self.entries:
+            return self.entries[key]
+        return Value(self.file, self.lines, None, self.span, key)
 
     def __iter__(self) -> Iterator["Value"]:
         """A single value counts as a list of one."""
+        return iter(self._items)
+
+    @cached_property
+    def _items(self) -> list["Value"]:
         if isinstance(self.node, yaml.SequenceNode):
-            yield from (self._child(item, item, self.key) for item in self.node.value)
-        elif self:
-            yield self
+            return [self._child(item, item, self.key) for item in self.node.value]
+        return [self] if self else []
 
     @cached_property
     def entries(self) -> dict[str, "Value"]:
@@ -83,22 +85,46 @@ class Value:
     def is_mapping(self) -> bool:
         return isinstance(self.node, yaml.MappingNode)
 
-    @property
+    @cached_property
     def clause(self) -> Clause:
         first, last = self.span
-        lines = self.lines[first : last + 1]
-        kept = [line.rstrip() for line in lines if line.strip() and line.strip()[0] != "#"]
-        text = textwrap.dedent("\n".join(kept[:_MAX_QUOTED_LINES]))[:2000]
-        return Clause(self.file, first + 1, text)
+        # A file in JSON's style may be one line, which every clause then stands on.
+        lines = (line[: 2 * _MAX_QUOTED] for line in self.lines[first : min(last, first + 200) + 1])
+        kept = (line.rstrip() for line in lines if line.strip()[:1] not in ("", "#"))
+        text = textwrap.dedent("\n".join(islice(kept, _MAX_QUOTED_LINES)))
+        return Clause(self.file, first + 1, text[:_MAX_QUOTED])
 
-    @property
+    @cached_property
     def raw(self) -> str:
         if self and not isinstance(self.node, yaml.ScalarNode):
             raise self.mistake(f"{self.key} takes one value")
         text = str(self.node.value) if self.node and self else ""
         if re.search("[\0\ud800-\udfff]", text):
             raise self.mistake(f"{self.key} holds a character that PostgreSQL cannot store")
-        return text
+        # YAML strips only plain spaces, and would keep a no-break one.
+        return text.strip() if is_bare(self.node) else text
+
+    @cached_property
+    def listed(self) -> frozenset[str]:
+        """Values to compare rows with, as typed. Only `null` and `~` stand for no value."""
+        if not self.is_list and "," in self.text:
+            raise self.mistake(f"{self.key} takes a list, as in [N/A, Unknown]")
+        return frozenset(v for each in (self if self.is_list else [self]) for v in each.as_typed)
+
+    @property
+    def as_typed(self) -> list[str]:
+        """The one value, or none."""
+        return [self.raw] if self else [self.spelling] * (self.spelling in ("NULL", "Null"))
+
+    @cached_property
+    def words(self) -> frozenset[str]:
+        """With `null` as a word too, for a list in which no value would mean nothing."""
+        return self.listed | {each.spelling for each in self if each.spelling == "null"}
+
+    @property
+    def spelling(self) -> str:
+        """Also of what YAML reads as null."""
+        return str(self.node.value) if isinstance(self.node, yaml.ScalarNode) else ""
 
     @property
     def text(self) -> str:
@@ -106,9 +132,26 @@ class Value:
 
     @property
     def number(self) -> Decimal:
-        if not _NUMBER.fullmatch(self.text):
-            raise self.mistake(f"{self.key} takes a number, such as 1200 or 0.5")
+        if not self._is_number:
+            raise self.no_number()
         return Decimal(self.text)
+
+    @property
+    def _is_number(self) -> bool:
+        return len(self.text) <= MAX_DIGITS and bool(_NUMBER.fullmatch(self.text))
+
+    def no_number(self) -> MistakeError:
+        text = "" if self.is_list or self.is_mapping else self.text
+        problem = "such as 1200 or 0.5"
+        if len(text) > MAX_DIGITS:
+            problem = f"of at most {MAX_DIGITS} digits"
+        elif _NUMBER.fullmatch(text):
+            problem = f"and quotes make it text; write {text} without them"
+        elif found := lookalike_in(text):
+            problem = f"and this has {found}"
+        elif text:
+            problem += f", not {text}"
+        return self.mistake(f"{self.key} takes a number, {problem}")
 
     @property
     def flag(self) -> bool:
@@ -118,6 +161,8 @@ class Value:
     def moment(self) -> datetime:
         """In any spelling that has one meaning."""
         text, year_first = self.text, bool(re.match(r"\d{4}", self.text))
+        if len(text) > MAX_DIGITS:
+            raise self.mistake(f"{self.key} is too long to be a date; write it as YYYY-MM-DD")
         try:
             # Both ways round, and with two defaults, which expose a part that is missing.
             one, other = (
@@ -139,7 +184,7 @@ class Value:
         return self.moment.date()
 
     def days(self, least: int) -> int:
-        if self.number % 1 or not least <= self.number <= 366:
+        if not least <= self.number <= 366 or self.number % 1:
             raise self.mistake(f"{self.key} takes a whole number from {least} to 366")
         return int(self.number)
 
@@ -157,7 +202,9 @@ class Value:
 
     def one_of(self, choices: dict[str, T]) -> T:
         if (word := self.text.lower()) not in choices:
-            raise self.mistake(f"{self.key} takes one of {', '.join(choices)}, not {self.text!r}")
+            raise self.mistake(
+                f"{self.key} takes one of {', '.join(choices)}, not {self.text!r:.60}"
+            )
         return choices[word]
 
     def plain(self, is_text: Callable[[str], bool]) -> Any:
@@ -170,7 +217,7 @@ class Value:
             return None
         if self.node.style or is_text(self.key):
             return self.raw
-        if _NUMBER.fullmatch(self.text):
+        if self._is_number:
             return int(self.number) if self.number == int(self.number) else float(self.number)
         return _FLAGS.get(self.text.lower(), self.raw)
 
@@ -186,41 +233,7 @@ class Value:
 
 
 def read_document(file: str, text: str) -> Value:
-    lines = text.splitlines()
-    try:
-        # A trailing `---` makes a second, empty document.
-        nodes = [n for n in yaml.compose_all(text, yaml.SafeLoader) if not n.tag.endswith(":null")]
-    except yaml.MarkedYAMLError as error:
-        line = error.problem_mark.line + 1 if error.problem_mark else 1
-        problem = "a tab, where YAML takes only spaces" if r"'\t'" in str(error) else error.problem
-        if "\xa0" in "".join(lines[max(line - 2, 0) : line]):
-            problem = "a no-break space, here or in the line above"
-        raise MistakeError(Clause(file, line), f"this is not valid YAML: {problem}") from None
-    except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise MistakeError(Clause(file, line), "this line holds a control character") from None
-    except RecursionError:
-        raise MistakeError(Clause(file, 1), f"it is nested past {MAX_DEPTH} levels") from None
-    if nodes[1:]:
-        second = Clause(file, nodes[1].start_mark.line + 1)
-        raise MistakeError(second, "a second document starts here; give it a file of its own")
-    _require_bounded(file, nodes)
-    return Value(file, lines, nodes[0] if nodes else None, (0, 0))
-
-
-def _require_bounded(file: str, level: list[yaml.Node]) -> None:
-    """Aliases can make a small file endless."""
-    seen = 0
-    for _ in range(MAX_DEPTH):
-        below: list[yaml.Node] = []
-        for node in level:
-            if isinstance(node, yaml.CollectionNode):
-                below += [item[1] if isinstance(item, tuple) else item for item in node.value]
-            if seen + len(below) > MAX_VALUES:
-                raise MistakeError(Clause(file, 1), f"it holds more than {MAX_VALUES:,} values")
-        level, seen = below, seen + len(below)
-    if level:
-        raise MistakeError(Clause(file, 1), f"it is nested past {MAX_DEPTH} levels")
+    return Value(file, text.splitlines(), only_document(file, text), (0, 0))
 
 
 def _last_line(node: yaml.Node) -> int:

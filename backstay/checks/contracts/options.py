@@ -8,6 +8,8 @@ from backstay.checks.contracts.document import Value
 from backstay.domain.contract import Move, RowTest, Test, Timing
 from backstay.domain.finding import Severity
 
+MAX_BLANKS = 1000
+
 _QUESTIONS = ("wrongNumber", "reversible", "olderDataAcceptable")
 _NAMES = ["move", *_QUESTIONS, "severity", "nullEquivalents", "reviewDate", "tier"]
 _NAMES += ["timeZone", "weekdaysOnly", "lagDays"]
@@ -66,7 +68,8 @@ class Options:
 
     @property
     def blanks(self) -> frozenset[str]:
-        return texts(self.given["nullEquivalents"]) if "nullEquivalents" in self.given else _NONE
+        given = self.given.get("nullEquivalents")
+        return frozenset() if given is None else blanks_in(given, given.words)
 
     def _following_from_answers(self, is_timing: bool) -> Move:
         harm = self.given["wrongNumber"].one_of(_HARM) + (not self.given["reversible"].flag)
@@ -78,11 +81,10 @@ class Options:
         return Move.STOP if can_wait else Move.QUARANTINE
 
 
-_NONE = frozenset[str]()
-
-
-def texts(values: Value) -> frozenset[str]:
-    return frozenset(value.raw for value in values if value)
+def blanks_in(given: Value, values: frozenset[str]) -> frozenset[str]:
+    if len(values) > MAX_BLANKS:
+        raise given.mistake(f"{given.key} takes at most {MAX_BLANKS:,} values")
+    return values
 
 
 def near_misses(element: Value) -> list[tuple[Value, str]]:

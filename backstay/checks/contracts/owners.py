@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from datetime import date
 from pathlib import PurePath
 
-from backstay.checks.contracts.document import read_document
-from backstay.domain.contract import Clause, Contract
+from backstay.checks.contracts.document import Value, read_document
+from backstay.domain.contract import Clause, Contract, is_one_person
 
 
 @dataclass(frozen=True)
@@ -22,13 +22,22 @@ def read_owners(file: str, text: str) -> dict[str, Keepers]:
         raise root.mistake("write each contract's name, and below it `owner:` and `backup:`")
     for name, entry in root.entries.items():
         fields = entry.fields(("owner", "backup")) if entry.is_mapping else {"owner": entry}
-        people = (
-            fields[key].text or None if key in fields else None for key in ("owner", "backup")
-        )
+        people = (_person(fields[key]) if key in fields else None for key in ("owner", "backup"))
+        if name.lower() == "owner" and not all(root.entries.values()):
+            raise entry.mistake("indent `owner:` below the name of its contract")
         if name.strip().lower() in found:
             raise entry.mistake(f"{name} is given twice")
         found[name.strip().lower()] = Keepers(entry.clause, *people)
     return found
+
+
+def _person(given: Value) -> str | None:
+    if not is_one_person(given.text):
+        raise given.mistake(
+            f"{given.key} takes one name, address or channel, with nothing beside it. To tell "
+            "several people, name a route that has a channel for each"
+        )
+    return given.text or None
 
 
 def keepers_of(contract: Contract, owners: dict[str, Keepers]) -> Keepers | None:

@@ -1,11 +1,14 @@
 """The clauses of a property, and the entries of `quality`, as tests."""
 
+import re
+from collections.abc import Iterator
 from datetime import UTC, datetime, time
 from decimal import Decimal
 
-from backstay.checks.contracts.document import MistakeError, Value
-from backstay.checks.contracts.options import texts
+from backstay.checks.contracts.document import Value
+from backstay.checks.contracts.standard import nearest
 from backstay.checks.contracts.timing import time_of_day
+from backstay.checks.contracts.yaml_file import MistakeError
 from backstay.checks.contracts.zones import zone_named
 from backstay.checks.own_query import filled_in
 from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Operator, Test
@@ -41,6 +44,11 @@ METRICS = {
     **dict.fromkeys(("invalidValues", "validValues"), Kind.INVALID_VALUES),
     **dict.fromkeys(("duplicateValues", "duplicateCount"), Kind.DUPLICATE_KEYS),
     "rowCount": Kind.ROW_COUNT,
+}
+_ARGUMENTS = {
+    Kind.BLANK_VALUES: ("missingValues",),
+    Kind.INVALID_VALUES: ("validValues", "pattern"),
+    Kind.DUPLICATE_KEYS: ("properties",),
 }
 
 
@@ -90,7 +98,20 @@ def limit_of(rule: Value, kind: Kind) -> Limit:
     in_percent = unit in ("percent", "%")
     if unit not in ("row", "rows") and (kind is Kind.ROW_COUNT or not in_percent):
         raise rule.ambiguous(f"it is unclear what the unit {unit} counts here")
+    for each in () if in_percent else rule[given[0]]:
+        if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", each.text):
+            whole = each.text.replace(".", "")
+            raise each.mistake(f"{each.text} is no count of rows; did you mean {whole}?")
     return Limit(_OPERATORS[given[0]], bounds, in_percent)
+
+
+def unread_arguments(rule: Value, kind: Kind) -> Iterator[UnenforcedError]:
+    """ODCS allows any key there, so its schema finds no slip."""
+    known = _ARGUMENTS.get(kind, ())
+    for name, given in rule["arguments"].entries.items():
+        if name not in known:
+            message = f"this rule does not read the argument {name:.60}{nearest(name, known)}"
+            yield UnenforcedError(given.clause, message)
 
 
 def allowed_by(rule: Value) -> Allowed:
@@ -100,7 +121,7 @@ def allowed_by(rule: Value) -> Allowed:
         raise rule.ambiguous("it gives neither validValues nor a pattern")
     if values and not values.is_list:
         raise values.mistake("validValues takes a list, as in [EUR, USD]")
-    return Allowed(texts(values) if values else None, pattern.raw or None)
+    return Allowed(values.listed if values else None, pattern.raw or None)
 
 
 def require_runnable(rule: Value, *, has_column: bool) -> None:

@@ -4,16 +4,18 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import PurePath
 
 from backstay.checks.contracts import quality
-from backstay.checks.contracts.document import AmbiguousError, MistakeError, Value, read_document
+from backstay.checks.contracts.document import AmbiguousError, Value, read_document
 from backstay.checks.contracts.goals import read_goals, read_handling
-from backstay.checks.contracts.options import SEVERITIES, Options, misplaced, near_misses, texts
+from backstay.checks.contracts.options import SEVERITIES, Options, blanks_in, misplaced, near_misses
 from backstay.checks.contracts.quality import UnenforcedError
 from backstay.checks.contracts.references import Elements
 from backstay.checks.contracts.standard import mistakes_in
 from backstay.checks.contracts.timing import timing_of
+from backstay.checks.contracts.yaml_file import MAX_CHARACTERS, MistakeError
 from backstay.domain.contract import (
     Allowed,
     Contract,
@@ -36,6 +38,8 @@ from backstay.domain.contract import (
 from backstay.domain.finding import Kind, Severity, stable_id
 from backstay.domain.repair import Tier
 
+MAX_RULES = 50_000
+
 _NOTE_KINDS = {AmbiguousError: NoteKind.AMBIGUOUS, UnenforcedError: NoteKind.UNENFORCED}
 _NO_ROWS = Limit()
 
@@ -43,25 +47,34 @@ _NO_ROWS = Limit()
 def read_contract(file: str, text: str) -> Contract:
     """Never raises. A contract with a mistake among its notes must not be enforced."""
     reader, contract = _Reader(), Contract(file)
-    with reader.noting():
+    try:
         root = read_document(file, text)
         reader.notes += map(_note, mistakes_in(root))
         if not reader.notes:
             contract = reader.contract(root)
+    except MistakeError as error:
+        reader.notes.append(_note(error))
     notes = sorted(dict.fromkeys(reader.notes), key=lambda note: note.clause.line)
     return replace(contract, notes=tuple(notes))
+
+
+class _TooLargeError(MistakeError):
+    """No further clause is read."""
 
 
 class _Reader:
     def __init__(self) -> None:
         self.notes: list[Note] = []
         self._rules: dict[str, list[Rule]] = defaultdict(list)
+        self._count = 0
 
     @contextmanager
     def noting(self) -> Iterator[None]:
         """One clause's trouble leaves the others as they are."""
         try:
             yield
+        except _TooLargeError:
+            raise
         except MistakeError as error:
             self.notes.append(_note(error))
 
@@ -75,6 +88,7 @@ class _Reader:
         for member in team if team.is_list else team["members"]:
             with self.noting():
                 members.append(_member(member))
+        _require_few_inherited(root, len(elements.tables))
         inner = {name: self._options(options, table) for name, table in elements.tables.items()}
         for name, table in elements.tables.items():
             self._table(name, table, inner[name])
@@ -82,10 +96,10 @@ class _Reader:
             with self.noting():
                 self._service_level(level, level["element"] or root["slaDefaultElement"], inner)
         tables = []
-        for name, table in elements.tables.items():
+        for name in elements.tables:
             given = inner[name].given.get("tier")
             tier = given.one_of({each.value: each for each in Tier}) if given else None
-            governed = Governed(name, _named_apart(self._rules[name]), _keys(table), tier)
+            governed = Governed(name, _named_apart(self._rules[name]), elements.keys[name], tier)
             with self.noting():
                 governed = replace(governed, handling=read_handling(inner[name], elements, name))
                 goals = read_goals(inner[name], elements, name, governed.keys, self.noting)
@@ -131,9 +145,11 @@ class _Reader:
         if is_entry and clause["severity"].text and not stated:
             message = f"this severity is not read; write one of {', '.join(SEVERITIES)}"
             self.notes.append(Note(NoteKind.UNENFORCED, clause["severity"].clause, message))
-        blanks = set(options.blanks if kind is not Kind.NULL_VALUES and len(columns) == 1 else ())
-        if kind is Kind.BLANK_VALUES:
-            blanks |= texts(clause["arguments"]["missingValues"])
+        has_blanks = kind is not Kind.NULL_VALUES and len(columns) == 1
+        blanks = options.blanks if has_blanks else frozenset()
+        missing = clause["arguments"]["missingValues"]
+        if kind is Kind.BLANK_VALUES and missing.listed:
+            blanks |= blanks_in(missing, missing.listed)
         rule = Rule(
             kind,
             next(filter(None, own), unnamed),
@@ -141,16 +157,20 @@ class _Reader:
             test,
             columns,
             limit,
-            frozenset(blanks),
+            blanks,
             options.move_for(test),
             stated or options.severity or (Severity.CRITICAL if options.is_critical else None),
         )
         self._rules[table].append(rule)
+        self._count += 1
+        if self._count > MAX_RULES:
+            problem = f"the contract has more than {MAX_RULES:,} rules; split it into several files"
+            raise _TooLargeError(clause.clause, problem)
 
     def _table(self, name: str, table: Value, options: Options) -> None:
         for column in table["properties"]:
             self._column(name, column, self._options(options, column))
-        if keys := _keys(table):
+        if keys := self._elements.keys[name]:
             first = self._elements.column(name, keys[0])
             own = self._options(options, first) if len(keys) == 1 else options
             self._add(name, keys, first["primaryKey"], own, Kind.DUPLICATE_KEYS, Unique())
@@ -173,10 +193,12 @@ class _Reader:
             (column[k] for k in ("required", "primaryKey") if column[k].flag), None
         ):
             add(required, Kind.BLANK_VALUES if options.blanks else Kind.NULL_VALUES, Filled())
-        if column["unique"].flag and names != _keys(self._elements.tables[table]):
+        if column["unique"].flag and names != self._elements.keys[table]:
             add(column["unique"], Kind.DUPLICATE_KEYS, Unique())
         if column["enum"]:
-            values = frozenset(entry["value"].raw for entry in column["enum"])
+            values = frozenset(
+                value for entry in column["enum"] for value in entry["value"].as_typed
+            )
             add(column["enum"], Kind.INVALID_VALUES, Allowed(values))
         for option in filter(None, column["logicalTypeOptions"].entries.values()):
             with self.noting():
@@ -211,6 +233,7 @@ class _Reader:
         kind = Kind.SQL_RULE if sort == "sql" else quality.METRICS.get(metric)
         if kind is None:
             raise UnenforcedError(rule.clause, f"there is no check called {metric}")
+        self.notes += map(_note, quality.unread_arguments(rule, kind))
         test: Test = Filled()
         if kind is Kind.SQL_RULE:
             test = Query(rule["query"].text)
@@ -230,8 +253,8 @@ class _Reader:
         self._add(table, columns, rule, options, kind, test, quality.limit_of(rule, kind))
 
     def _service_level(self, level: Value, element: Value, inner: dict[str, Options]) -> None:
-        places = list(self._elements.of_service_level(element))
-        for table, column in places or [("", "")]:
+        places = self._elements.of_service_level(element)
+        for table, column in chain([next(places, ("", ""))], places):
             options = self._options(
                 inner.get(table) or next(iter(inner.values()), Options()), level
             )
@@ -249,8 +272,12 @@ def _note(error: MistakeError) -> Note:
     return Note(_NOTE_KINDS.get(type(error), NoteKind.MISTAKE), error.clause, error.message)
 
 
-def _keys(table: Value) -> tuple[str, ...]:
-    return tuple(Elements.name_of(each) for each in table["properties"] if each["primaryKey"].flag)
+def _require_few_inherited(root: Value, tables: int) -> None:
+    """Each table reads the contract's goals and the like for itself, as if they were an alias."""
+    for given in misplaced(root):
+        if tables * len(str(given.plain(lambda _: True))) > MAX_CHARACTERS:
+            problem = f"written out for each table, {given.key} has more than {MAX_CHARACTERS:,}"
+            raise given.mistake(f"{problem} characters; split the contract into several files")
 
 
 def _named_apart(rules: list[Rule]) -> tuple[Rule, ...]:

@@ -1,5 +1,6 @@
 """From the names and ids by which a contract refers to its elements, to tables and columns."""
 
+import re
 from collections.abc import Iterator
 
 from backstay.checks.contracts.document import Value
@@ -12,6 +13,18 @@ class Elements:
         for table in contract["schema"]:
             if self.tables.setdefault(self.name_of(table), table) is not table:
                 raise table["name"].mistake(f"the table {self.name_of(table)} is described twice")
+        # The first of a name wins.
+        self._tables = {n: key for key, t in reversed(self.tables.items()) for n in _names(t)}
+        self._columns = {
+            (key, name): self.name_of(column)
+            for key, table in self.tables.items()
+            for column in reversed(list(table["properties"]))
+            for name in _names(column)
+        }
+        self.keys = {
+            key: tuple(self.name_of(each) for each in t["properties"] if each["primaryKey"].flag)
+            for key, t in self.tables.items()
+        }
 
     @staticmethod
     def name_of(element: Value) -> str:
@@ -23,12 +36,17 @@ class Elements:
         return next(column for column in columns if self.name_of(column) == name)
 
     def columns_of(self, table: str, references: Value) -> tuple[str, ...]:
+        for each in references:
+            if "," in each.text and (table, _parts(each)[-1]) not in self._columns:
+                raise each.mistake(f"write several columns as a list, as in [{each.text:.60}]")
         return tuple(self.column_named(table, _parts(each)[-1]) for each in references)
 
     def target(self, references: Value) -> tuple[str, tuple[str, ...]]:
         """A table that the contract does not describe is named as the database has it."""
         tables, columns = set(), []
         for reference in references:
+            if "," in reference.text and reference.text.partition(",")[2].count("."):
+                raise reference.mistake("write several columns as a list, in brackets")
             *path, column = _parts(reference)
             table = self._table(".".join(path))
             is_by_id = "/" in reference.text
@@ -43,7 +61,7 @@ class Elements:
 
     def of_service_level(self, element: Value) -> Iterator[tuple[str, str]]:
         """Each table and column. The table is empty where the contract has none by that name."""
-        for place in filter(None, map(str.strip, element.text.split(","))):
+        for place in (found[0].strip() for found in re.finditer(r"[^,\s][^,]*", element.text)):
             name, _, column = place.rpartition(".")
             is_only = not name and len(self.tables) == 1
             table = next(iter(self.tables)) if is_only else self._table(name)
@@ -53,15 +71,14 @@ class Elements:
             yield ("", "") if is_table or not table else (table, self.column_named(table, column))
 
     def _table(self, name: str) -> str:
-        return next((key for key, table in self.tables.items() if _is_called(table, name)), "")
+        return self._tables.get(name, "")
 
     def column_named(self, table: str, name: str) -> str:
-        columns = self.tables[table]["properties"]
-        return next((self.name_of(each) for each in columns if _is_called(each, name)), name)
+        return self._columns.get((table, name), name)
 
 
-def _is_called(element: Value, name: str) -> bool:
-    return bool(name) and name in (element[key].text for key in ("name", "physicalName", "id"))
+def _names(element: Value) -> Iterator[str]:
+    return filter(None, (element[key].text for key in ("name", "physicalName", "id")))
 
 
 def _parts(reference: Value) -> list[str]:

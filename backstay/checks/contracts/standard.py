@@ -1,16 +1,16 @@
 """A contract against the JSON Schema of the Open Data Contract Standard."""
 
 import difflib
-import json
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
-from importlib.resources import files
+from itertools import islice
 from typing import Any
 
-from jsonschema import Draft201909Validator, ValidationError
+from jsonschema import ValidationError
 
-from backstay.checks.contracts.document import MistakeError, Value
+from backstay.checks.contracts.document import Value
+from backstay.checks.contracts.validator import errors_in, known_keys
+from backstay.checks.contracts.yaml_file import MistakeError
 from backstay.checks.sql_tree import walk
 
 _MAX_MISTAKES = 20
@@ -27,7 +27,7 @@ def mistakes_in(contract: Value) -> list[MistakeError]:
     document = contract.plain(_TEXT.__contains__)
     for node in walk(document):
         _make_allowances(node)
-    errors = list(_causes(_validator().iter_errors(document)))
+    errors = list(islice(_causes(errors_in(document)), 10 * _MAX_MISTAKES))
     # A mistake within a mapping makes the schema report all of its keys as unknown, too.
     paths = [tuple(e.absolute_path) for e in errors if e.validator != "unevaluatedProperties"]
     inner = [tuple(error.absolute_path) for error in errors]
@@ -41,8 +41,10 @@ def mistakes_in(contract: Value) -> list[MistakeError]:
 
 
 def _make_allowances(node: dict[str, Any]) -> None:
-    for key in [key for key, value in node.items() if value is None and key != "value"]:
-        del node[key]
+    # An unknown key stays, with a value or without, so that it is reported.
+    for key in node.keys() & known_keys() - {"value"}:
+        if node[key] is None:
+            del node[key]
     for key in _ANY_CASE:
         if isinstance(node.get(key), str) and node[key][:1].isupper():
             node[key] = node[key].lower()
@@ -54,17 +56,8 @@ def _make_allowances(node: dict[str, Any]) -> None:
     # Version 3.0 has `rule` where the newest schema demands `metric`.
     for rule in node["quality"] if isinstance(node.get("quality"), list) else ():
         if isinstance(rule, dict) and "rule" in rule and "metric" not in rule:
-            rule.clear()
-
-
-@cache
-def _validator() -> Draft201909Validator:
-    schema = json.loads(files("open_data_contract_standard").joinpath("schema.json").read_bytes())
-    # As published, it holds a property with no logicalType to the demands of every type at once.
-    for condition in walk([node["if"] for node in walk(schema) if "if" in node]):
-        if "logicalType" in condition.get("properties", ()):
-            condition["required"] = ["logicalType"]
-    return Draft201909Validator(schema)
+            for key in rule.keys() & {*known_keys(), "validValues"}:
+                del rule[key]
 
 
 def _causes(errors: Iterable[ValidationError]) -> Iterator[ValidationError]:
@@ -85,25 +78,28 @@ def _explain(value: Value, error: ValidationError) -> MistakeError:
     allowed: Any = error.validator_value
     if error.validator in ("additionalProperties", "unevaluatedProperties"):
         key = next((key for key in value.entries if repr(key) in error.message), "")
-        return value[key].mistake(f"ODCS has no {key} here{_nearest(key, _keys())}")
+        return value[key].mistake(f"ODCS has no {key:.60} here{nearest(key, known_keys())}")
     if error.validator == "enum":
         choices = ", ".join(map(str, allowed))
         return value.mistake(f"{value.key} takes one of {choices}, not {error.instance!r:.60}")
     if error.validator == "oneOf" and "mustBe" in str(allowed):
         return value.mistake("a rule takes exactly one operator, such as mustBe or mustBeBetween")
     if error.validator == "type":
+        if allowed in ("number", "integer") and isinstance(error.instance, str):
+            return value.no_number()
+        if allowed == "boolean" and str(error.instance).lower() in ("true", "false"):
+            return value.mistake(f"{value.key} takes true or false, without quotes")
+        if allowed == "string" and isinstance(error.instance, int | float):
+            return value.mistake(f"{value.key} takes text; put {value.text} in quotes")
         kinds = {"array": "a list", "object": "keys and values", "boolean": "true or false"}
+        kinds["integer"] = "a whole number"
         return value.mistake(f"{value.key} takes {kinds.get(str(allowed), f'a {allowed}')}")
     if error.validator in ("oneOf", "anyOf", "not"):
         return value.mistake(f"this {value.key} has none of the forms that ODCS allows")
     return value.mistake(re.sub(r"^(.{80}).+(.{120})$", r"\1 ... \2", error.message))
 
 
-@cache
-def _keys() -> list[str]:
-    return sorted({key for node in walk(_validator().schema) for key in node.get("properties", ())})
-
-
-def _nearest(word: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(word, known, 1, 0.75)
+def nearest(word: str, known: Iterable[str], cutoff: float = 0.75) -> str:
+    """To end a message with."""
+    close = difflib.get_close_matches(word, list(known), 1, cutoff)
     return f"; did you mean {close[0]}?" if close and close[0] != word else ""

@@ -23,7 +23,7 @@ _UNITS = {
 }
 _AMOUNT = re.compile(r"(\d{1,6}(?:\.\d+)?)\s*([a-z]*)")
 _TIME = re.compile(
-    r"(\d\d?)(?:[:.](\d\d)(?::(\d\d))?)?\s*(?:([ap])\.?m\b\.?)?\s*(.*)", re.IGNORECASE
+    r"(\d\d?)(?:[:.](\d\d)(?::(\d\d))?)?\s*+(?:([ap])\.?m\b\.?)?\s*+(.*)", re.IGNORECASE
 )
 
 

@@ -1,14 +1,19 @@
 """The suppressions file, and what it does to a contract's results."""
 
-from collections.abc import Sequence
+import difflib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 
 from backstay.checks.contracts.document import read_document
 from backstay.checks.contracts.options import folded
-from backstay.domain.contract import Move
-from backstay.domain.finding import Severity
+from backstay.checks.contracts.standard import nearest
+from backstay.domain.contract import Contract, Move, Note, NoteKind
+from backstay.domain.finding import Kind, Severity
 from backstay.domain.result import Result, Waiver
+
+_MAX_HINTS = 20
+_KINDS = {folded(kind): kind for kind in Kind}
 
 
 def read_waivers(file: str, text: str) -> list[Waiver]:
@@ -19,6 +24,8 @@ def read_waivers(file: str, text: str) -> list[Waiver]:
         if missing := [key for key in needed if key not in fields]:
             raise entry.mistake(f"a suppression needs {' and '.join(missing)} as well")
         words = {key: value.text for key, value in fields.items()}
+        if "," in words["table"]:
+            raise fields["table"].mistake("table takes one name; write an entry for each table")
         lowers = "action" in fields and fields["action"].one_of({"suppress": False, "lower": True})
         place = words["table"], words.get("column"), words["rule"]
         until = fields["until"].day
@@ -26,6 +33,32 @@ def read_waivers(file: str, text: str) -> list[Waiver]:
             Waiver(entry.clause, *place, words["reason"], until, lowers, words.get("batch"))
         )
     return waivers
+
+
+def unknown_rules(waivers: Sequence[Waiver], contracts: Iterable[Contract]) -> Iterator[Note]:
+    """Only a misspelt kind is a mistake. Another name may be a gate's, or a removed rule's."""
+    tables = (table for contract in contracts for table in contract.tables)
+    names = {folded(rule.name): rule.name for table in tables for rule in table.rules}
+    unknown = (each for each in waivers if folded(each.rule) not in names)
+    for number, waiver in enumerate(unknown):
+        name, rule = folded(waiver.rule), f"{waiver.rule:.60}"
+        kind, note = _KINDS.get(name), NoteKind.UNENFORCED
+        if kind and kind.is_drift:
+            message = f"{kind} is drift, which is suppressed under its source in the settings"
+        elif kind and kind.is_goal:
+            message = f"{kind} is a goal, which cannot be suppressed; dismiss its case instead"
+        elif kind:
+            continue
+        elif close := difflib.get_close_matches(name, _KINDS, 1, 0.85):
+            note = NoteKind.MISTAKE
+            message = f"there is no rule {rule}; did you mean {_KINDS[close[0]]}?"
+        elif "," in name and all(part in _KINDS or part in names for part in name.split(",")):
+            note, message = NoteKind.MISTAKE, "rule takes one name; write an entry for each rule"
+        else:
+            # A search through all the names is too slow to repeat for each of thousands.
+            hint = nearest(rule, names.values()) if number < _MAX_HINTS else ""
+            message = f"{rule} is no kind of finding, and no contract here has such a rule{hint}"
+        yield Note(note, waiver.clause, message)
 
 
 def waived(

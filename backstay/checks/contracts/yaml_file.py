@@ -1,0 +1,234 @@
+"""YAML as nodes, within limits, and without the slips that YAML would read as something else."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import yaml
+
+from backstay.domain.contract import Clause
+from backstay.domain.typography import lookalike_in
+
+MAX_VALUES = 200_000
+MAX_MAPPINGS = 20_000
+MAX_CHARACTERS = 2_000_000
+MAX_DEPTH = 40
+
+# Nothing acts on these, so they may hold any typography.
+_PROSE = {"description", "purpose", "usage", "limitations", "reason", "businessImpact", "label"}
+_PROSE |= {"transformDescription", "dataGranularityDescription", "businessName", "examples"}
+_SPACES = "\u00a0\u2000-\u200a\u202f\u205f\u3000"
+# Where the writer meant YAML's own syntax: a quote, a dash, or the space beside a sign.
+_IN_VALUE = re.compile(
+    rf"^[\u2018\u201a\u201c-\u201f]|[\u200b\ufeff]|^[\u2013\u2014\u2212][ \d]"
+    rf"|^[-\u2013\u2014][{_SPACES}]|:[{_SPACES}]|[{_SPACES}]#"
+)
+_IN_KEY = re.compile(rf"^[{_SPACES}]|[{_SPACES}]$|{_IN_VALUE.pattern}")
+
+
+class MistakeError(Exception):
+    def __init__(self, clause: Clause, message: str) -> None:
+        super().__init__(f"{clause}: {message}")
+        self.clause, self.message = clause, message
+
+
+@dataclass(frozen=True)
+class Size:
+    """Of a node, with its aliases written out."""
+
+    values: int
+    mappings: int
+    characters: int
+    depth: int
+
+
+class _Loader(yaml.SafeLoader):
+    """Refuses as it reads, so that the rest of an oversized file costs nothing."""
+
+    def __init__(self, file: str, text: str) -> None:
+        super().__init__(text)
+        self._file, self._text = file, text
+        self._sizes: dict[yaml.Node, Size] = {}
+        self._level = self._values = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        is_key = isinstance(parent, yaml.MappingNode) and index is None
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        self._values += not is_key
+        self._require_within(Size(self._values, 0, 0, self._level + 1), event.start_mark)
+        self._level += 1
+        node = super().compose_node(parent, index)
+        self._level -= 1
+        assert node
+        if not isinstance(event, yaml.AliasEvent):
+            self._sizes[node] = self._size(node)
+            self._require_within(self._sizes[node], node.start_mark)
+            if slip := next(_slips(node, self._text), None):
+                raise self._mistake(slip[0].start_mark, slip[1])
+        return node
+
+    def _size(self, node: yaml.Node) -> Size:
+        if isinstance(node, yaml.ScalarNode):
+            return Size(1, 0, len(node.value), 1)
+        is_mapping = isinstance(node, yaml.MappingNode)
+        children = [each for pair in node.value for each in pair] if is_mapping else node.value
+        # Only a node that holds an alias of itself has no size yet.
+        sizes = [self._sizes.get(each, Size(1, 0, 0, MAX_DEPTH)) for each in children]
+        return Size(
+            1 + sum(each.values for each in sizes) - len(node.value) * is_mapping,
+            is_mapping + sum(each.mappings for each in sizes),
+            sum(each.characters for each in sizes),
+            1 + max((each.depth for each in sizes), default=0),
+        )
+
+    def _require_within(self, size: Size, mark: Any) -> None:
+        if size.depth > MAX_DEPTH:
+            raise self._mistake(mark, f"it is nested past {MAX_DEPTH} levels")
+        for count, most, what in [
+            (size.values, MAX_VALUES, "values"),
+            (size.mappings, MAX_MAPPINGS, "mappings"),
+            (size.characters, MAX_CHARACTERS, "characters"),
+        ]:
+            if count > most:
+                problem = f"it holds more than {most:,} {what}, with each alias written out"
+                raise self._mistake(mark, f"{problem}; split it into several files")
+
+    def _mistake(self, mark: Any, message: str) -> MistakeError:
+        return MistakeError(Clause(self._file, mark.line + 1), message)
+
+
+def only_document(file: str, text: str) -> yaml.Node | None:
+    nodes: list[yaml.Node] = []
+    try:
+        loader = _Loader(file, text)
+        while loader.check_node():
+            # A trailing `---` makes a second, empty document.
+            if (node := loader.get_node()) and not node.tag.endswith(":null"):
+                nodes.append(node)
+            if nodes[1:]:
+                second = Clause(file, nodes[1].start_mark.line + 1)
+                raise MistakeError(
+                    second, "a second document starts here; give it a file of its own"
+                )
+    except yaml.MarkedYAMLError as error:
+        raise _not_yaml(file, text.splitlines(), error) from None
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise MistakeError(Clause(file, line), "this line holds a control character") from None
+    return next(iter(nodes), None)
+
+
+def is_bare(node: yaml.Node | None) -> bool:
+    """It is one value, with no quotes."""
+    return isinstance(node, yaml.ScalarNode) and not node.style
+
+
+def _not_yaml(file: str, lines: list[str], error: yaml.MarkedYAMLError) -> MistakeError:
+    """YAML often stumbles only below the line that is wrong."""
+
+    def mistake(number: int, problem: str) -> MistakeError:
+        return MistakeError(Clause(file, number + 1), f"this is not valid YAML: {problem}")
+
+    line = error.problem_mark.line if error.problem_mark else 0
+    start = error.context_mark.line if error.context_mark else line
+    problem = f"{error.problem:.200}"
+    if r"'\t'" in problem:
+        return mistake(line, "a tab, where YAML takes only spaces")
+    if "'@'" in problem:
+        return mistake(line, "a value that starts with @ needs quotes")
+    for number, typed in enumerate(lines[: line + 1]):
+        typed = re.sub(r"(^| )# .*", "", typed)
+        if number in (line, line - 1, start) and (found := lookalike_in(typed)):
+            return mistake(number, f"{problem}. This line has {found}")
+        before, mark, _ = typed.partition("#")
+        is_cut = mark and sum(map(before.count, "[{")) > sum(map(before.count, "]}"))
+        if is_cut and "flow" in (error.context or "") and before.rstrip()[-1] in "[,:":
+            return mistake(number, f"{problem}. A value that starts with # needs quotes")
+    return mistake(line, problem)
+
+
+def _slips(node: yaml.Node, text: str) -> Iterator[tuple[yaml.Node, str]]:
+    """In the node itself, or right below it: where each is, and what to say."""
+    if node.tag.startswith("!"):
+        yield node, f"YAML reads {node.tag:.60} as a tag; put the value in quotes"
+    if isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            yield from _in_value(item, text, is_prose=True)
+            typed = text[item.start_mark.index : item.end_mark.index] if is_bare(item) else ""
+            if re.search(r"\n *- ", typed):
+                yield item, "YAML joins the next item to this one; line up their dashes"
+        yield from _split_numbers(node, text)
+    if not isinstance(node, yaml.MappingNode):
+        return
+    for key, value in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            yield key, "a key must be one name; put a value that has braces in quotes"
+        elif is_bare(key) and (found := _IN_KEY.search(key.value)):
+            yield key, f"this key has {lookalike_in(found[0].lstrip('-'))}"
+        elif _has_no_colon(key, value, text):
+            yield key, _without_value(key, text)
+        else:
+            for each in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                yield from _in_value(each, text, key.value in _PROSE)
+
+
+def _in_value(node: yaml.Node, text: str, is_prose: bool) -> Iterator[tuple[yaml.Node, str]]:
+    if not is_bare(node):
+        return
+    end = node.end_mark.index
+    after = re.match(r" +(#[^\s#]\S*)", text[end : end + 100])
+    if after and not node.value:
+        yield node, f'YAML reads {after[1]} as a comment; write "{after[1]}", in quotes'
+    if is_prose:
+        return
+    if after and re.match(r" #\d", after[0]) and node.tag.endswith(":str"):
+        yield node, f"YAML reads {after[1]} as a comment; put the whole value in quotes"
+    if found := _IN_VALUE.search(node.value):
+        yield node, f"this value has {lookalike_in(found[0])}"
+
+
+def _has_no_colon(key: yaml.Node, value: yaml.Node, text: str) -> bool:
+    start, end = key.end_mark.index, value.start_mark.index
+    # An alias gives a node from further up.
+    return not value.value and start <= end and ":" not in text[start:end]
+
+
+def _without_value(key: yaml.Node, text: str) -> str:
+    start = key.start_mark.index
+    before = re.search(r"\d[\d,]*,$", text[max(start - 40, 0) : start])
+    if before and re.fullmatch(r"[\d.]+%?", key.value):
+        return _split_number(before[0] + key.value[:40])
+    if text[max(start - 3, 0) : start].rstrip().endswith("{{"):
+        return "a value that has braces needs quotes"
+    if re.search(r"\w:\S", key.value):
+        return f"{key.value:.60} needs a space after its colon"
+    return (
+        f"{key.value:.60} has no value. Write it as KEY: VALUE or, if it belongs to the value "
+        "before the comma, put that value in quotes"
+    )
+
+
+def _split_numbers(items: yaml.SequenceNode, text: str) -> Iterator[tuple[yaml.Node, str]]:
+    """`[1,000]` and `[1,500, 2,500]`, but not `[100,200,300]`."""
+    pairs = [
+        (left, right, text[left.end_mark.index : right.start_mark.index])
+        for left, right in (pairwise(items.value) if items.flow_style else ())
+    ]
+    gaps = [gap for *_, gap in pairs if "\n" not in gap]
+    form = r"-?[1-9]\d{0,2},0\d\d(\.\d+)?"
+    if len(set(gaps)) > 1:
+        is_in_twos = len(gaps) % 2 and set(gaps[::2]) == {","} and "," not in gaps[1::2]
+        form = r"-?\d+,\d+(\.\d+)?" if is_in_twos else r"-?[1-9]\d{0,2},\d{3}(\.\d+)?"
+    for left, right, gap in pairs:
+        is_close = gap == "," and is_bare(left) and is_bare(right)
+        if is_close and re.fullmatch(form, number := f"{left.value:.40},{right.value:.40}"):
+            yield left, _split_number(number)
+
+
+def _split_number(number: str) -> str:
+    return (
+        f"YAML splits {number} at the comma. Write a number as 1200 or 0.5, and put a space "
+        "after a comma that separates two values"
+    )
