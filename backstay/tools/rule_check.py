@@ -36,6 +36,8 @@ class RuleCheck:
     # Holds the values of `extra` afterwards.
     figures: dict[Hashable, Any] = field(default_factory=dict)
     _results: dict[Rule, Result] = field(default_factory=dict)
+    # As `rule_sql.fitted` gives them.
+    _fitted: dict[Rule, Rule] = field(default_factory=dict)
     _breaches: dict[Rule, Breach] = field(default_factory=dict)
 
     def run(self, rules: Sequence[Rule], extra: Mapping[Hashable, Aggregate]) -> list[Result]:
@@ -94,13 +96,14 @@ class RuleCheck:
         if isinstance(test, Timing):
             zone = self.reader.source.settings.time_zone
             return rule_sql.arrival(test, fields[0], zone, self.judge.now)
+        fitted = self._fitted[rule] = rule_sql.fitted(self.reader, self.rows, rule)
         if isinstance(test, Unique):
             is_proven = shape.is_unique_on(fields)
-            return None if is_proven else rule_sql.surplus_rows(rule, fields)
+            return None if is_proven else rule_sql.surplus_rows(fitted, fields)
         if isinstance(test, Refers):
-            self._breaches[rule] = self._orphans(rule, test, fields)
+            self._breaches[rule] = self._orphans(fitted, test, fields)
         else:
-            self._breaches[rule] = rule_sql.breach_of(rule, fields[0])
+            self._breaches[rule] = rule_sql.breach_of(fitted, fields[0])
         return self._breaches[rule].count
 
     def _fields(self, rule: Rule) -> list[Field]:
@@ -169,7 +172,10 @@ class RuleCheck:
 
     def _repeated_keys(self, rule: Rule) -> dict[Rule, list[Sample]]:
         fields = self._fields(rule)
-        listed = sql.SQL(", ").join(shown(column(each.name)) for each in fields)
+        # One key may have several spellings.
+        listed = sql.SQL(", ").join(
+            sql.SQL("min({})").format(shown(column(f.name))) for f in fields
+        )
         query = sql.SQL("SELECT {}, count(*)::text {} LIMIT {}")
         rows = self.reader.fetch(query.format(listed, self._repeated(rule), self.samples))
         return {rule: [sample_of([each.name for each in fields], ["rows"], row) for row in rows]}
@@ -177,7 +183,7 @@ class RuleCheck:
     def _repeated(self, rule: Rule) -> sql.Composed:
         fields = self._fields(rule)
         return sql.SQL("FROM {} WHERE {} GROUP BY {} HAVING count(*) > 1").format(
-            self.rows.source, rule_sql.has_key(rule, fields), rule_sql.key_of(fields)
+            self.rows.source, rule_sql.has_key(self._fitted[rule], fields), rule_sql.key_of(fields)
         )
 
     def _naming(self, rule: Rule) -> sql.Composed:

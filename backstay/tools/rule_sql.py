@@ -1,21 +1,12 @@
 """A contract's rule as SQL on a live table. Every value from the contract is a literal."""
 
-import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta
-from decimal import Decimal, InvalidOperation
 
 from psycopg import sql
 
-from backstay.checks.sql_names import column, identifier, type_sql
-from backstay.checks.type_names import (
-    FLOAT_DIGITS,
-    is_fractional,
-    is_moment,
-    is_number,
-    is_zoned,
-    unlimited,
-)
+from backstay.checks.sql_names import column, identifier
+from backstay.checks.type_names import is_fractional, is_moment, is_zoned
 from backstay.domain.contract import (
     Allowed,
     Bounded,
@@ -28,7 +19,17 @@ from backstay.domain.contract import (
 )
 from backstay.domain.errors import QueryError
 from backstay.domain.shape import Engine, Field, Shape
-from backstay.tools.reader import Aggregate
+from backstay.tools.reader import Aggregate, Reader, Rows
+from backstay.tools.value_sql import (
+    as_number,
+    as_text,
+    comparable,
+    exact_type,
+    foreign_values,
+    is_among,
+    possible_blanks,
+    sides,
+)
 
 _BREAKS = {
     Operator.AT_LEAST: "<",
@@ -38,8 +39,6 @@ _BREAKS = {
 }
 # A row dated further ahead must not make a stalled table look fresh.
 _CLOCK_SKEW = timedelta(minutes=5)
-
-_MAY_BE_A_VALUE = re.compile(r"\d|-?infinity$")
 
 
 @dataclass(frozen=True)
@@ -54,6 +53,19 @@ class Breach:
         return Aggregate(sql.SQL("count(*) FILTER (WHERE {})").format(self.condition), self.join)
 
 
+def fitted(reader: Reader, rows: Rows, rule: Rule) -> Rule:
+    """With only the values that its column can hold, as the functions below need it."""
+    field, test = rows.shape.needed(rule.columns[0]), rule.test
+    if isinstance(test, Allowed) and test.values:
+        foreign: set[str] = set()
+        for value in foreign_values(reader, rows, field, sorted(test.values)):
+            if value not in rule.blanks and value.lower() != "null":
+                raise QueryError(f"{value!r:.60} is no value of the column's type, {field.type}")
+            foreign.add(value)
+        test = replace(test, values=test.values - foreign)
+    return replace(rule, test=test, blanks=possible_blanks(reader, rows, field, rule.blanks))
+
+
 def breach_of(rule: Rule, field: Field) -> Breach:
     test, value = rule.test, column(field.name)
     if isinstance(test, Filled):
@@ -65,8 +77,8 @@ def breach_of(rule: Rule, field: Field) -> Breach:
         condition = _out_of_bounds(test, field)
     else:
         assert isinstance(test, MultipleOf)
-        _require(is_number(field.type), field, "a number")
-        condition = sql.SQL("CAST({} AS {}) % {} <> 0").format(value, _exact(field), test.step)
+        exact = sql.SQL("CAST({} AS {})").format(as_number(field), exact_type(field))
+        condition = sql.SQL("{} % {} <> 0").format(exact, test.step)
     if blank := _is_blank(rule, field):
         return Breach(sql.SQL("({} AND NOT {})").format(condition, blank))
     return Breach(condition)
@@ -80,12 +92,12 @@ def has_key(rule: Rule | None, fields: list[Field]) -> sql.Composable:
 
 
 def key_of(fields: list[Field]) -> sql.Composable:
-    return sql.SQL(", ").join(column(field.name) for field in fields)
+    return sql.SQL(", ").join(map(comparable, fields))
 
 
 def surplus_rows(rule: Rule, fields: list[Field]) -> Aggregate:
     """All but one of each key's rows."""
-    if len(fields) == 1 and not _is_blank(rule, fields[0]):
+    if list(map(comparable, fields)) == [column(fields[0].name)] and not rule.blanks:
         return Aggregate(sql.SQL("count({0}) - count(DISTINCT {0})").format(key_of(fields)))
     template = "count(*) FILTER (WHERE {0}) - count(DISTINCT ({1})) FILTER (WHERE {0})"
     return Aggregate(sql.SQL(template).format(has_key(rule, fields), key_of(fields)))
@@ -95,20 +107,23 @@ def orphans(
     rule: Rule, fields: list[Field], parents: list[Shape], names: list[str], alias: str
 ) -> Breach:
     """By a join, since a subquery for each row would scan a parent that has no index each time."""
-    selects = []
+    selects, types = [], list(map(parents[0].needed, names))
     for parent in parents:
-        keys = [parent.needed(name) for name in names]
-        listed = sql.SQL(", ").join(sql.Identifier(key.name) for key in keys)
-        is_unique = parent.is_unique_on(keys)
-        template = "SELECT {} FROM {}" if is_unique else "SELECT DISTINCT {} FROM {}"
-        selects.append(sql.SQL(template).format(listed, identifier(parent.name)))
+        keys = list(map(parent.needed, names))
+        ours, listed = zip(*map(sides, fields, types, (key.name for key in keys)), strict=True)
+        select = sql.SQL("SELECT" if parent.is_unique_on(keys) else "SELECT DISTINCT")
+        selects.append(
+            sql.SQL("{} {} FROM {} AS t WHERE {}").format(
+                select, sql.SQL(", ").join(listed), identifier(parent.name), has_key(None, keys)
+            )
+        )
     theirs = [sql.Identifier(alias, f"k{number}") for number in range(len(fields))]
     join = sql.SQL("LEFT JOIN ({}) AS {} ({}) ON ({}) = ({})").format(
         sql.SQL(" UNION ").join(selects),
         sql.Identifier(alias),
         sql.SQL(", ").join(sql.Identifier(f"k{number}") for number in range(len(fields))),
         sql.SQL(", ").join(theirs),
-        key_of(fields),
+        sql.SQL(", ").join(ours),
     )
     return Breach(sql.SQL("({} IS NULL AND {})").format(theirs[0], has_key(rule, fields)), join)
 
@@ -137,40 +152,20 @@ def arrival(test: Timing, field: Field, zone: str, now: datetime) -> Aggregate:
 
 
 def _is_blank(rule: Rule, field: Field) -> sql.Composable | None:
-    """Words that the column's type cannot hold are left out, and cost nothing."""
-    if is_number(field.type):
-        values = sorted(filter(_is_number, rule.blanks))
-        return _is_among(field, values) if values else None
-    is_wordy = field.category in "SEUA"
-    values = sorted(value for value in rule.blanks if is_wordy or _MAY_BE_A_VALUE.match(value))
-    return sql.SQL("{} = ANY ({})").format(_text(field), _array(values)) if values else None
+    return is_among(field, rule.blanks) if rule.blanks else None
 
 
 def _not_allowed(test: Allowed, field: Field) -> sql.Composable:
     parts: list[sql.Composable] = []
     if test.values is not None:
-        if is_number(field.type):
-            _require(all(map(_is_number, test.values)), field, "text")
-        among = _is_among(field, sorted(test.values))
+        among = is_among(field, test.values)
         parts.append(sql.SQL("(NOT {} AND {} IS NOT NULL)").format(among, column(field.name)))
     if test.pattern:
         if field.engine is Engine.POSTGRES:
-            parts.append(sql.SQL("{} !~ {}").format(_text(field), _posix(test.pattern)))
+            parts.append(sql.SQL("{} !~ {}").format(as_text(field), _posix(test.pattern)))
         else:
-            parts.append(sql.SQL("NOT regexp_matches({}, {})").format(_text(field), test.pattern))
+            parts.append(sql.SQL("NOT regexp_matches({}, {})").format(as_text(field), test.pattern))
     return _any(parts)
-
-
-def _is_among(field: Field, values: list[str]) -> sql.Composable:
-    if field.category not in "NBD":
-        return sql.SQL("({} = ANY ({}))").format(_text(field), _array(values))
-    # As numeric, so that an integer column can be asked about 0.5 or 1e30.
-    is_exact = is_number(field.type) and field.type not in FLOAT_DIGITS
-    is_whole = all(re.fullmatch(r"-?\d{1,4}", value) for value in values)
-    kind = type_sql(unlimited(field.type))
-    if is_exact and (not is_whole or field.engine is Engine.DUCKDB):
-        kind = _exact(field)
-    return sql.SQL("({} = ANY (CAST({} AS {}[])))").format(column(field.name), _array(values), kind)
 
 
 def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
@@ -179,7 +174,7 @@ def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
     if test.on_length:
         is_array = field.category == "A"
         counter = "cardinality" if is_array and field.engine is Engine.POSTGRES else "length"
-        value = sql.SQL("{}({})").format(sql.SQL(counter), value if is_array else _text(field))
+        value = sql.SQL("{}({})").format(sql.SQL(counter), value if is_array else as_text(field))
         _require(not field.type.startswith("json"), field, "text or an array")
     elif isinstance(test.bound, datetime):
         _require(is_moment(field.type), field, "a date or a timestamp")
@@ -188,7 +183,7 @@ def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
     elif isinstance(test.bound, time):
         _require(field.category == "D" and not is_moment(field.type), field, "a time")
     else:
-        _require(is_number(field.type), field, "a number")
+        value = as_number(field)
         # As a double, the 0.1 in such a column would be above 0.1.
         bound = sql.SQL("CAST({} AS real)").format(bound) if field.type == "real" else bound
     breaks = sql.SQL("{} {} {}").format(value, sql.SQL(_BREAKS[test.operator]), bound)
@@ -213,28 +208,8 @@ def _posix(pattern: str) -> str:
     return "\\\\".join(part.replace(r"\b", r"\y").replace(r"\B", r"\Y") for part in parts)
 
 
-def _exact(field: Field) -> sql.SQL:
-    """DuckDB's bare numeric has only three decimals."""
-    return sql.SQL("numeric" if field.engine is Engine.POSTGRES else "numeric(38, 12)")
-
-
-def _text(field: Field) -> sql.Composable:
-    return sql.SQL("CAST({} AS text)").format(column(field.name))
-
-
-def _array(values: list[str]) -> sql.Composable:
-    return sql.SQL("CAST(ARRAY[{}] AS text[])").format(sql.SQL(", ").join(map(sql.Literal, values)))
-
-
 def _any(conditions: list[sql.Composable]) -> sql.Composable:
     return sql.SQL("({})").format(sql.SQL(" OR ").join(conditions))
-
-
-def _is_number(text: str) -> bool:
-    try:
-        return Decimal(text) is not None
-    except InvalidOperation:
-        return False
 
 
 def _require(is_fit: bool, field: Field, needed: str) -> None:

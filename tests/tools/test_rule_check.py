@@ -1,5 +1,6 @@
 """Each kind of rule, on real rows."""
 
+import re
 from datetime import UTC, datetime
 
 import pytest
@@ -98,6 +99,94 @@ def test_the_rows_that_break_a_rule_are_counted_and_named(
         assert (named, len(result.samples)) == ((3, 1) if is_repeat else (broken, broken))
 
 
+UUID = "a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"
+TYPES = """create schema hidden; create extension citext schema hidden;
+    create extension hstore schema hidden; create type mood as enum ('ok', 'sad');
+    create domain email as hidden.citext check (value like '%@%');
+    create type pair as (n int, word hidden.citext);"""
+# A type; the contract's spelling of a value; two rows with that value, and one with another.
+SPELLINGS = [
+    ("inet", "10.0.0.1", "'10.0.0.1', '10.0.0.1/32', '10.0.0.2'"),
+    ("cidr", "10.1/16", "'10.1.0.0/16', '10.1/16', '10.2/16'"),
+    ("macaddr", "08-00-2B-01-02-03", "'08002b010203', '08:00:2b:01:02:03', '08002b010204'"),
+    ("hidden.citext", "Oslo", "'OSLO', 'oslo', 'Bergen'"),
+    ("email", "Ana@x", "'ANA@x', 'ana@x', 'ben@x'"),
+    ("hidden.citext[]", "{Oslo}", "'{OSLO}', '{oslo}', '{}'"),
+    ("hidden.hstore", "b=>2, a=>1", "'a=>1,b=>2', 'b=>2,a=>1', 'a=>2'"),
+    ("uuid", UUID.upper(), f"'{UUID}', '{UUID}', gen_random_uuid()"),
+    ("interval", "24 hours", "'1 day', '1440 min', '1 hour'"),
+    ("timestamptz", "2026-01-01T01:00+01", "'2026-01-01', '2026-01-01 00:00Z', '2027-01-01'"),
+    ("time", "9:00", "'09:00', '9:00 am', '10:00'"),
+    ("bool", "True", "true, true, false"),
+    ("money", "1.5", "'1.50', '$1.5', '0'"),
+    ("numeric", "1.50", "1.5, 1.500, 2"),
+    ("char(3)", "a ", "'a', 'a  ', 'b'"),
+    ("bytea", "ab", r"'ab', '\x6162', 'c'"),
+    ("mood", "ok", "'ok', 'ok', 'sad'"),
+    ("pair", "(01,Oslo)", "'(1,OSLO)', '(1,oslo)', '(2,oslo)'"),
+    ("int[]", "{1, 2}", "'{1,2}', '{1,2}', '{1}'"),
+    ("int4range", "[1,2]", "'[1,3)', '(0,2]', '[1,9)'"),
+    ("json", '{"b":2,"a":1}', """'{"a": 1, "b": 2}', '{"b":2, "a":1.0}', '{}'"""),
+    ("json[]", "{1}", "'{1}', '{1.0}', '{2}'"),
+    ("jsonb", "red", """'"red"', '"red"', '"blue"'"""),
+    ("box", "(0,0),(1,2)", "'(1,2),(0,0)', '(0,0),(1,2)', '(0,0),(2,1)'"),
+    ("xml", "<a/>", "'<a/>', '<a/>', '<b/>'"),
+]
+
+
+def test_values_are_compared_in_the_type_of_their_column(results, database):
+    """The role has no rights on the extensions' schema."""
+    kinds, columns, rows = [], [], []
+    for number, (kind, spelling, values) in enumerate(SPELLINGS):
+        kinds.append(f"c{number} {kind}")
+        rows.append([*re.findall(r"'[^']*'|[^, ]+", values), "null", "null"])
+        rules = (
+            f"{{metric: invalidValues, mustBe: 0, arguments: {{validValues: ['{spelling}']}}}}, "
+            "{metric: missingValues, mustBe: 0, "
+            f"arguments: {{missingValues: ['{spelling}', '', N/A, today]}}}}"
+        )
+        link = f"relationships: [{{to: p.c{number}}}]"
+        columns.append(f"{{name: c{number}, unique: true, quality: [{rules}], {link}}}")
+    tuples = [f"({', '.join(row)})" for row in zip(*rows, strict=True)]
+    script = f"""{TYPES} set timezone = utc; create table t({", ".join(kinds)});
+        create table p(like t); insert into t values {", ".join(tuples)};
+        insert into p values {tuples[0]}, {tuples[3]}; grant select on t, p to monitor"""
+    found = results(script, *columns, role="monitor")
+    counts = {kind: {} for kind, *_ in SPELLINGS}
+    for result in found:
+        kind = SPELLINGS[int(result.finding.column[1:])][0]
+        counts[kind][result.finding.kind] = (result.rows, result.total, len(result.samples))
+    expected = {
+        "duplicate_keys": (1, 5, 1),
+        "invalid_values": (1, 5, 1),
+        "blank_values": (4, 5, 4),
+        "broken_references": (1, 5, 1),
+    }
+    assert {kind: each for kind, each in counts.items() if each != expected} == {}
+    repeats = [r.query for r in found if r.finding.kind == "duplicate_keys"]
+    named = ", ".join(f"(select count(*) from ({query}) q)" for query in repeats)
+    assert database.value(f"select 2 = all(array[{named}])") == "t"
+
+
+def test_bounds_patterns_and_references_follow_the_type_too(results):
+    found = results(
+        f"""{TYPES} create table p(city hidden.citext unique);
+        insert into p values ('Oslo'), (null), (null);
+        create table t(fee money, ip inet, city text, ok bool, id uuid);
+        insert into t values ('-1', '10.0.0.1', 'OSLO', false), ('0.15', '::1', 'Rome', true),
+            (null, null, null, null)""",
+        f"{{name: fee, {options('minimum: 0, multipleOf: 0.5')}}}",
+        "{name: ip, " + options("pattern: '^[0-9.]+$'", "string") + "}",
+        "{name: city, relationships: [{to: p.city}]}",
+        f"{{name: ok, required: true, {custom(nullEquivalents='[N, 0]')}}}",
+        f"{{name: id, {metric('invalidValues', validValues=f'[{UUID}, NULL, a0ee]')}}}",
+    )
+    assert [(r.finding.column, r.rows, r.total) for r in found[:-1]] == [
+        (name, 1, 3) for name in ("fee", "fee", "ip", "city", "ok")
+    ]
+    assert "not checked: 'a0ee' is no value of the column's type, uuid" in str(found[-1])
+
+
 @pytest.mark.parametrize(
     ("kind", "promise", "holds"),
     [
@@ -174,11 +263,11 @@ def test_freshness_and_landing_by_a_time_of_day(kind, values, promise, said, res
 
 def test_broken_rules_and_drifted_columns_leave_the_others_running(results):
     found = results(
-        """create table t(amount text, "Odd ""name" int, doc json, code text);
-        insert into t values ('-5', null, '{}', 'x')""",
+        """create table t(amount text, "Odd ""name" int, doc uuid, code text);
+        insert into t values ('-5', null, null, 'x')""",
         f"{{name: amount, {options('minimum: 0')}}}",
         "{name: gone, required: true}",
-        "{name: doc, unique: true}",
+        f"{{name: doc, {metric('invalidValues', validValues='[1]')}}}",
         f"{{name: code, {options('pattern: ( ', 'string')}}}",
         "{name: 'odd \"name', required: true}",
     )
@@ -187,7 +276,7 @@ def test_broken_rules_and_drifted_columns_leave_the_others_running(results):
         ("out_of_range", None),
         ("column_missing", False),
         ("null_values", None),
-        ("duplicate_keys", None),
+        ("invalid_values", None),
         ("invalid_values", None),
         ("null_values", False),
     ]

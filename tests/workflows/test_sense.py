@@ -297,3 +297,11 @@ def test_bad_rows_that_could_not_be_investigated_are_not_clean(tables, model, cl
     cli.json("sense", code=1)
     model.answers["Detector"] = [Status(400)]
     assert cli.json("respond", code=1)["cases"][0]["status"] == "failed"
+
+
+@back_ends("postgres")
+def test_a_key_repeats_in_any_spelling_that_its_type_calls_equal(tables, database, cli):
+    database.run("create extension citext; alter table raw.t alter region type citext")
+    tables.append([(1, 1, "Oslo", day(1)), (2, 1, "OSLO", day(1))])
+    tables.govern(goals="[{goal: uniqueness, column: region, invariant: true}]", timeColumn="at")
+    assert missed(cli) == ["uniqueness region"]

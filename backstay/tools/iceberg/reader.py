@@ -16,7 +16,13 @@ import pyarrow as pa
 from psycopg import sql
 from pyiceberg.catalog import Catalog
 from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
-from pyiceberg.expressions import BooleanExpression, GreaterThanOrEqual, IsNull, Reference
+from pyiceberg.expressions import (
+    AlwaysTrue,
+    BooleanExpression,
+    GreaterThanOrEqual,
+    IsNull,
+    Reference,
+)
 from pyiceberg.expressions.literals import literal
 from pyiceberg.schema import Schema
 from pyiceberg.table import FileScanTask, Table
@@ -70,6 +76,22 @@ class Opened:
     # A row's id is the number of its file in this list, and its place in that file.
     files: list[FileScanTask] | None = None
     copied: set[str] | None = None
+    # Each rule and goal asks, and only the manifests tell.
+    has_equality_deletes: bool = False
+
+    def find_files(self, holding: BooleanExpression) -> list[FileScanTask]:
+        if not self.has_equality_deletes:
+            try:
+                return files.files_of(self.table, self.snapshot, holding)
+            except (ValueError, NotImplementedError) as error:
+                if "equality deletes" not in str(error):
+                    raise
+                self.has_equality_deletes = True
+        raise QueryError(
+            f"{self.shape.name} has equality deletes, such as Flink's upserts write, and Backstay "
+            "cannot read rows through them. Compact the table until none remain (in Spark, with "
+            "rewrite_data_files and remove-dangling-deletes), or check a copy that has none"
+        )
 
 
 class LakeReader(Reader):
@@ -111,7 +133,7 @@ class LakeReader(Reader):
         recent: BooleanExpression = GreaterThanOrEqual(term=Reference(name), value=literal(bound))
         recent |= IsNull(term=Reference(name))
         try:
-            opened.files = files.files_of(opened.table, opened.snapshot, recent)
+            opened.files = opened.find_files(recent)
         except ValueError:  # The snapshot is from before the column had this name.
             return
 
@@ -171,7 +193,7 @@ class LakeReader(Reader):
         fields = [each for each in table.schema().fields if each.name in names]
         schema = Schema(*fields or table.schema().fields[:1])
         if opened.files is None:
-            opened.files = files.files_of(table, opened.snapshot)
+            opened.files = opened.find_files(AlwaysTrue())
         target, namespace = identifier(name).as_string(), sql.Identifier(name.schema).as_string()
         self.run(f"CREATE SCHEMA IF NOT EXISTS {namespace}")
         self.engine.register("piece", _placed(files.arrow_schema(schema).empty_table(), 0, 0))
