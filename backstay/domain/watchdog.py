@@ -61,7 +61,7 @@ class Matter:
 
 @dataclass(frozen=True)
 class ContractReport:
-    # The file's path within the contracts' folder, by which runs recognise it.
+    # The file's path within the contracts' folder, under which the store remembers it.
     key: str
     name: str
     owner: str | None = None
@@ -71,6 +71,10 @@ class ContractReport:
     # The other results: passed, suppressed or unchecked.
     others: tuple[Result, ...] = ()
     matters: tuple[Matter, ...] = ()
+    # The contract's own, by which it is recognised in a renamed file.
+    id: str = ""
+    # What its assertions in DataHub are named after, if that is not `key`.
+    first_key: str = ""
 
     @property
     def results(self) -> list[Result]:

@@ -19,10 +19,10 @@ from backstay.workflows.workspace import Workspace
 def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
     """Gives each violation's case. One closes only once its rules have been seen to hold."""
     store, key, results = workspace.store, run.placed.key, run.results
-    known = _cases_of(workspace, run)
+    known = _cases_of(workspace, run, key)
     suppressed = {result.finding.id for result in results if result.is_suppressed}
     findings = [r.finding for r in results if r.is_violation and r.move is not Move.RECORD]
-    findings += in_doubt(workspace, run)
+    findings += in_doubt(workspace, run, key)
     by_table: dict[tuple[str, TableName], list[Finding]] = defaultdict(list)
     for finding in findings:
         by_table[finding.source, finding.table].append(finding)
@@ -56,17 +56,17 @@ def recheck_contract(workspace: Workspace, key: str) -> None:
                         keep_cases(workspace, run)
 
 
-def _cases_of(workspace: Workspace, run: Run) -> list[Case]:
-    cases = workspace.store.cases.current_about(Check.CONTRACT, run.placed.key)
+def _cases_of(workspace: Workspace, run: Run, key: str) -> list[Case]:
+    cases = workspace.store.cases.current_about(Check.CONTRACT, key)
     return [case for case in cases if run.placed.source and case.source == run.placed.source.name]
 
 
-def in_doubt(workspace: Workspace, run: Run) -> list[Finding]:
+def in_doubt(workspace: Workspace, run: Run, key: str) -> list[Finding]:
     """Earlier violations whose rule was not checked, or may have become an ambiguous clause."""
     results = {result.finding.id: result for result in run.results}
     return [
         finding
-        for case in _cases_of(workspace, run)
+        for case in _cases_of(workspace, run, key)
         for finding in case.findings
         for result in [results.get(finding.id)]
         if (

@@ -40,11 +40,26 @@ class Run:
     matters: list[Matter] = field(default_factory=list)
     # The clauses that another contract contradicts.
     disputed: set[Clause] = field(default_factory=set)
+    # The file that the store knows it by. Empty if that name is now another contract's.
+    former_key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.former_key = self.placed.key
+
+    @property
+    def is_renamed(self) -> bool:
+        return self.former_key not in ("", self.placed.key)
 
     @property
     def memory(self) -> str:
-        """What it is remembered under. A run on staging must not clear production's record."""
-        return stable_id(self.placed.source and self.placed.source.name, self.placed.key)
+        return self._memory(self.placed.key)
+
+    @property
+    def former_memory(self) -> str:
+        return self._memory(self.former_key)
+
+    def _memory(self, key: str) -> str:
+        return memory_of(self.placed.source.name if self.placed.source else None, key)
 
     def has(self, kind: MatterKind) -> bool:
         return any(matter.kind is kind for matter in self.matters)
@@ -68,6 +83,11 @@ class Run:
 
 
 Share = tuple[Run, Governed]
+
+
+def memory_of(source: str | None, key: str) -> str:
+    """What a contract is remembered under. A run on staging must not clear production's record."""
+    return stable_id(source, key)
 
 
 def run_contracts(workspace: Workspace, runs: Sequence[Run], now: datetime) -> None:

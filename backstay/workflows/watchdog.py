@@ -29,6 +29,7 @@ from backstay.tools.notifications import require_channels
 from backstay.workflows import letters
 from backstay.workflows.contract_cases import in_doubt, keep_cases
 from backstay.workflows.contract_library import Library
+from backstay.workflows.contract_renames import carry_over, recognise
 from backstay.workflows.contract_run import Run, run_contracts
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
@@ -55,15 +56,21 @@ def watchdog(
         report = Report(secrets.token_hex(6), datetime.now(UTC), is_scheduled=is_scheduled)
         entries: list[_Entry] = []
         try:
-            runs, notes = _run(workspace, source, report.at)
             last = store.reports.last_finished()
-            entries = [_entry(workspace, run, last) for run in runs]
+            runs, notes = _run(workspace, source, report.at, last)
+            earlier = {each.key: each for each in last.contracts} if last else {}
+            entries = [_entry(workspace, run, earlier) for run in runs]
             report = replace(report, contracts=tuple(e.report for e in entries), notes=notes)
             _address(workspace, entries)
         except BackstayError as error:
             report = _stopped(workspace, replace(report, stop=Stop(str(error), error.exit_code)))
             return report, write_back(workspace)
         with store.transaction():
+            carry_over(workspace, runs)
+            for run in runs:
+                if run.is_renamed and workspace.has_datahub and not run.skipped:
+                    # Those whose rule is still there are taken over below.
+                    store.reports.queue_assertions(run.former_memory, report.id, [])
             for entry in entries:
                 _record(workspace, entry, report)
             store.reports.save(_completed(workspace, report, entries))
@@ -73,7 +80,7 @@ def watchdog(
 
 
 def _run(
-    workspace: Workspace, only: str | None, now: datetime
+    workspace: Workspace, only: str | None, now: datetime, last: Report | None
 ) -> tuple[list[Run], tuple[str, ...]]:
     settings, library = workspace.settings, Library(workspace.settings.contracts)
     if not library.contracts:
@@ -88,11 +95,12 @@ def _run(
             placed = replace(placed, skipped=f"it is not about {chosen[0].name}")
         runs.append(Run(placed, keepers_of(placed.contract, owners)))
     run_contracts(workspace, runs, now)
+    recognise(workspace, runs, last)
     for run in runs:
         run.results = [waived(result, waivers, now.date()) for result in run.results]
         run.note_unchecked()
     notes = idle_waivers(waivers, [result for run in runs for result in run.results], now.date())
-    in_force = {key for key, contract in library.contracts.items() if contract.is_in_force}
+    in_force = {run.former_key for run in runs if run.placed.contract.is_in_force}
     notes += [
         f"Case {case.id} is about {case.about}, which is gone or not in force. A person closes it."
         for case in workspace.store.cases.open()
@@ -103,16 +111,15 @@ def _run(
     return runs, tuple(notes)
 
 
-def _entry(workspace: Workspace, run: Run, last: Report | None) -> _Entry:
-    key, earlier = run.placed.key, workspace.store.reports.streaks(run.memory)
-    reported = {
-        v.id for c in (last.contracts if last else ()) if c.key == key for v in c.violations
-    }
+def _entry(workspace: Workspace, run: Run, last: dict[str, ContractReport]) -> _Entry:
+    key, earlier = run.placed.key, workspace.store.reports.streaks(run.former_memory)
+    reported = {v.id for v in last[run.former_key].violations} if run.former_key in last else set()
     broken = [result for result in run.results if result.is_violation]
     # What was not checked, or is suppressed, is not known to be gone.
     passed = {result.finding.id for result in run.results if result.holds}
     lasting = {result.finding.id for result in run.results} - passed
-    lasting |= earlier.keys() if run.skipped else {f.id for f in in_doubt(workspace, run)}
+    doubted = {finding.id for finding in in_doubt(workspace, run, run.former_key)}
+    lasting |= earlier.keys() if run.skipped else doubted
     streaks = {name: streak for name, streak in earlier.items() if name in lasting}
     for name in {*(result.finding.id for result in broken), *(each.id for each in run.matters)}:
         streak = earlier.get(name, Streak())
@@ -132,8 +139,21 @@ def _entry(workspace: Workspace, run: Run, last: Report | None) -> _Entry:
         tuple(violations),
         tuple(result for result in run.results if not result.is_violation),
         tuple(run.matters),
+        run.placed.contract.id,
+        _first_key(run, last),
     )
     return _Entry(run, report, streaks)
+
+
+def _first_key(run: Run, last: dict[str, ContractReport]) -> str:
+    """Assertions keep their ids through a rename, so a new file of the old name needs others."""
+    key = run.placed.key
+    if run.former_key in last or run.is_renamed:
+        first = last[run.former_key].first_key if run.former_key in last else ""
+        first = first or run.former_key
+        return "" if first == key else first
+    is_taken = not run.former_key or any(each.first_key == key for each in last.values())
+    return secrets.token_hex(6) if is_taken else ""
 
 
 def _referral(workspace: Workspace, run: Run, result: Result, runs: int, broken: int) -> str | None:
@@ -203,7 +223,8 @@ def _record(workspace: Workspace, entry: _Entry, report: Report) -> None:
     store.reports.keep_streaks(entry.run.memory, entry.streaks)
     if workspace.has_datahub and not entry.run.skipped:
         bare = (replace(result, samples=(), query=None) for result in entry.run.results)
-        latest = [Assertion(stable_id(key, r.finding.id), report.id, report.at, r) for r in bare]
+        first = entry.report.first_key or key
+        latest = [Assertion(stable_id(first, r.finding.id), report.id, report.at, r) for r in bare]
         store.reports.queue_assertions(entry.run.memory, report.id, latest)
 
 

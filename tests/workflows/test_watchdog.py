@@ -1,13 +1,19 @@
 """The watchdog: its report, whom it tells, and when it stops."""
 
+import copy
+from dataclasses import replace
 from pathlib import Path
+from uuid import UUID
 
+import pyarrow as pa
 import pytest
 import yaml
+from pyiceberg.manifest import DataFileContent
 
-from tests.support import catalogs, eventually
+from tests.support import back_ends, catalogs, eventually, workspace
 from tests.support.contracts import contract, custom, write
 from tests.support.database import Database
+from tests.support.tables import usual_day
 
 pytestmark = pytest.mark.usefixtures("governed")
 
@@ -99,6 +105,64 @@ def test_a_run_on_another_database_leaves_this_ones_record_alone(violated, peopl
     other.run("create table t(a int)")
     cli.json("watchdog", "--source", other.url(), code=0)
     assert violations(cli)[0]["runs"] == 2 and recipients(people) == ["ana"]
+
+
+@pytest.mark.parametrize("has_id", [True, False], ids=["this store", "a store without ids"])
+def test_a_renamed_file_keeps_its_violations_and_its_case(has_id, violated, people, cli):
+    (first,) = violations(cli)
+    if not has_id:
+        reports = workspace().store.reports
+        last = reports.last()
+        reports.save(replace(last, contracts=(replace(last.contracts[0], id=""),)))
+    write("sales/moved.yml", Path("contracts/orders.yaml").read_text())
+    Path("contracts/orders.yaml").unlink()
+    report = cli.json("watchdog", code=1)
+    (second,) = report["contracts"][0]["violations"]
+    assert (second["runs"], second["in_last_report"], second["case"]) == (2, True, first["case"])
+    assert report["notes"] == [] and recipients(people) == ["ana"]
+    assert [case["about"] for case in cli.json("cases")["cases"]] == ["sales/moved.yml"]
+
+
+def test_files_that_swap_names_keep_their_own_cases_and_a_copy_is_new(violated, store, cli):
+    def cases():
+        found = cli.json("watchdog", code=1)["contracts"]
+        return [(v["case"], v["runs"]) for each in found for v in each["violations"]]
+
+    write("owners.yaml", "orders: ana\nother: ana")
+    contract("name: gone", name="other")
+    (ours, _), (theirs, _) = cases()
+    texts = [Path(f"contracts/{name}.yaml").read_text() for name in ("orders", "other")]
+    write("other.yaml", texts[0])
+    write("orders.yaml", texts[1])
+    assert cases() == [(theirs, 2), (ours, 2)]
+    write("twin.yaml", texts[0])
+    *kept, (copied, runs) = cases()
+    assert kept == [(theirs, 3), (ours, 3)] and runs == 1 and copied not in (ours, theirs)
+
+
+@back_ends("iceberg")
+def test_a_lake_compares_values_in_their_type_and_names_its_equality_deletes(tables, cli):
+    key = UUID("a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11")
+    rows = pa.table({"id": pa.array([key.bytes, bytes(16)], pa.uuid()), "n": [1, -999]})
+    tables.catalog.create_table("raw.u", rows.schema).append(rows)
+    cli.sections.pop("sources.shop")
+    cli.configure("contracts")
+    tables.append(usual_day(1))
+    tables.govern("{name: id, required: true}", goals="[volume]", timeColumn="at")
+    write("owners.yaml", "orders: ana\nother: ana")
+    columns = f"{{name: id, enum: [{{value: {str(key).upper()}}}]}}", "{name: n, required: true}"
+    blanks = custom(nullEquivalents="['', N/A, NaN, -999]")
+    contract(*columns, name="other", table="u", on_table=blanks, rest=tables.servers)
+    deletes = copy.copy(next(iter(tables.table.scan().plan_files())).file)
+    deletes._data = [DataFileContent.EQUALITY_DELETES, "file:///deletes", *deletes._data[2:]]
+    deletes.spec_id = tables.table.spec().spec_id
+    with tables.table.transaction() as change, change.update_snapshot().fast_append() as append:
+        append.append_data_file(deletes)
+
+    unreadable, other = cli.json("watchdog", code=1)["contracts"]
+    assert [violation["rows"] for violation in other["violations"]] == [1, 1]
+    for said in (unreadable["unchecked"][0]["note"], cli("sense").out):
+        assert "raw.t has equality deletes" in said and "rewrite_data_files" in said
 
 
 def test_a_message_that_fails_waits_and_is_not_written_again(violated, people, cli):
@@ -277,6 +341,11 @@ def test_results_become_assertions_and_a_violation_an_incident(shop, hub, databa
             11,
         )
 
+    Path("contracts/orders.yaml").rename("contracts/moved.yaml")
+    before = assertions()
+    assert violations(cli)[0]["case"] == violation["case"] and assertions() == before
+    Path("contracts/moved.yaml").unlink()
+
     shop.retype()
     assert len(cli.findings()) == len(cli.json("plan")["plans"]) == 1
     contract("name: note", table="orders")
@@ -294,7 +363,7 @@ def test_a_contracts_tier_can_forbid_a_repair(pinned, database, cli):
 
 
 def test_a_draft_is_valid_and_its_own_table_keeps_it(database, cli):
-    database.run("""create schema s; create type mood as enum ('no', '007');
+    database.run("""create schema s; create type mood as enum ('no', '007', '\u201cx');
         create table s.p(x int, y text, primary key (y, x));
         create table s."Odd one"(id serial primary key, "on" mood not null, x int, y text,
             tags text[], doc jsonb, at timestamptz, fee numeric(9,2) unique, span interval,
@@ -306,7 +375,11 @@ def test_a_draft_is_valid_and_its_own_table_keeps_it(database, cli):
     assert cli.json("watchdog", code=0)["clean"] == 1
     (described,) = yaml.safe_load(text)["schema"]
     assert described["relationships"][0]["to"] == ["s.p.x", "s.p.y"]
-    assert described["properties"][1]["quality"][0]["arguments"]["validValues"] == ["no", "007"]
+    assert described["properties"][1]["quality"][0]["arguments"]["validValues"] == [
+        "no",
+        "007",
+        "\u201cx",
+    ]
 
 
 def test_the_service_runs_it_once_a_day(violated, pinned, people, model, cli, start):
