@@ -16,7 +16,7 @@ from backstay.domain.quarantine import Handling, Order, Partition
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.playbooks.rows.playbook import BadRows, RepeatedKeys, RowSituation
-from backstay.tools import goal_sql, rule_sql
+from backstay.tools import goal_sql, rule_sql, value_sql
 from backstay.tools.origin import Origin
 from backstay.tools.periods import Timeline, clock_of
 from backstay.tools.reader import Reader, Rows
@@ -83,6 +83,8 @@ def in_partition(reader: Reader, shape: Shape, partition: Partition) -> sql.Comp
         raise QueryError(f"{field.name} is {field.type}, and {value!r} is no whole number")
     if is_fractional(field.type) and not re.fullmatch(r"[+-]?[0-9]*\.?[0-9]+", value):
         raise QueryError(f"{field.name} is {field.type}, and {value!r} is no number")
+    if field.category == "S" and not partition.is_before:
+        return sql.Composed([value_sql.is_among(field, [value])])
     if not is_moment(field.type):
         return sql.SQL(template).format(own, value)
     try:
@@ -109,10 +111,11 @@ def _with_order(known: RowSituation, handling: Handling) -> RowSituation:
 
 def _with_rule(reader: Reader, known: RowSituation, finding: Finding, rule: Rule) -> RowSituation:
     fields = [known.shape.needed(name) for name in rule.columns]
+    rule = rule_sql.fitted(reader, Rows(known.shape), rule)
     if isinstance(rule.test, Unique):
-        keys = RepeatedKeys(
-            finding, tuple(f.name for f in fields), rule_sql.has_key(rule, fields).as_string()
-        )
+        key, has_key = rule_sql.key_of(fields), rule_sql.has_key(rule, fields)
+        names = tuple(field.name for field in fields)
+        keys = RepeatedKeys(finding, names, key.as_string(), has_key.as_string())
         return replace(known, repeated=(*known.repeated, keys))
     if isinstance(rule.test, Refers):
         parents = reader.parents(rule.test.table, finding.table, known.shape)
@@ -143,7 +146,8 @@ def _with_goal(
     if goal.kind is Kind.UNIQUENESS:
         fields = [known.shape.needed(name) for name in goal.columns]
         has_key = rule_sql.has_key(None, fields).as_string()
-        keys = RepeatedKeys(finding, tuple(field.name for field in fields), has_key, scope)
+        key = rule_sql.key_of(fields).as_string()
+        keys = RepeatedKeys(finding, tuple(field.name for field in fields), key, has_key, scope)
         return replace(known, repeated=(*known.repeated, keys))
     if goal.counts_bad_rows:
         breach = goal_sql.breach_of(reader, known.shape, goal, "parent")

@@ -14,6 +14,7 @@ from backstay.domain.result import Result, Waiver
 
 _MAX_HINTS = 20
 _KINDS = {folded(kind): kind for kind in Kind}
+_SUPPRESSIBLE = [name for name, kind in _KINDS.items() if not (kind.is_drift or kind.is_goal)]
 
 
 def read_waivers(file: str, text: str) -> list[Waiver]:
@@ -49,7 +50,7 @@ def unknown_rules(waivers: Sequence[Waiver], contracts: Iterable[Contract]) -> I
             message = f"{kind} is a goal, which cannot be suppressed; dismiss its case instead"
         elif kind:
             continue
-        elif close := difflib.get_close_matches(name, _KINDS, 1, 0.85):
+        elif close := difflib.get_close_matches(name, _SUPPRESSIBLE, 1, 0.85):
             note = NoteKind.MISTAKE
             message = f"there is no rule {rule}; did you mean {_KINDS[close[0]]}?"
         elif "," in name and all(part in _KINDS or part in names for part in name.split(",")):

@@ -41,7 +41,7 @@ def _superseded(situation: RowSituation) -> list[Pick]:
 def _surplus(
     situation: RowSituation, found: RepeatedKeys, ranking: str, order: str, what: str, kept: str
 ) -> Pick:
-    parts = {"table": situation.table, "keys": ", ".join(map(column, found.keys))}
+    parts = {"table": situation.table, "keys": found.key}
     reason = f"{what} of {', '.join(found.keys)}"
 
     def repeated(is_left: str) -> str:

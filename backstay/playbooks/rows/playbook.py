@@ -26,6 +26,8 @@ class BadRows:
 class RepeatedKeys:
     finding: Finding
     keys: tuple[str, ...]
+    # The same columns as SQL, in the form in which their types compare them.
+    key: str
     has_key: str
     # A key is left alone unless this is true of one of its rows.
     is_suspect: str = "true"
