@@ -1,17 +1,22 @@
 """What must be true of staged rows before they are published, on any back end."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from decimal import MAX_PREC, localcontext
 
+from psycopg import sql
+
+from backstay.checks.sql_tree import parse
 from backstay.domain.errors import RefusedError
 from backstay.domain.plan import Selection
-from backstay.domain.quarantine import Holding, Tally
+from backstay.domain.quarantine import NUMBER, RANGES_NAMED, Holding, Member, Tally
+from backstay.domain.ranges import as_text, ranges_of
 from backstay.domain.shape import Field, Shape
 
 
 class UnverifiedError(RefusedError):
     def __init__(self, problem: str) -> None:
         super().__init__(f"The staged rows failed verification: {problem}. Nothing was published.")
+        self.problem = problem
 
 
 def added(tallies: Iterable[Tally]) -> Tally:
@@ -62,7 +67,31 @@ def require_all_held(holding: Holding, found: int) -> None:
         )
 
 
-def way_back(holding: Holding, now: Shape) -> list[tuple[Field, Field]]:
+def naming_matches(update: str) -> str:
+    """A correction's UPDATE, which then gives the number of each row that it matches, last."""
+    statement = parse(update)[0]["update_stmt"]
+    target = statement["relation"]
+    number = sql.Identifier(target.get("alias", {}).get("aliasname", target["relname"]), NUMBER)
+    returns = statement.keys() & {"returning_list", "returning_clause"}
+    return f"{update}\n{',' if returns else 'RETURNING'} {number.as_string()}"
+
+
+def require_all_corrected(matched: Collection[int], rows: int) -> None:
+    """A row that no statement matches would go back as bad as it was, on record as corrected."""
+    if not matched:
+        raise RefusedError(
+            "The correction matches none of the chosen rows, so nothing was changed. Check its "
+            "WHERE clauses, or reinstate the rows without a correction."
+        )
+    if len(matched) < rows:
+        raise RefusedError(
+            f"The correction matches only {len(matched):,} of the {rows:,} chosen rows, so nothing "
+            f"was changed. Choose just the rows that it matches: "
+            f"{as_text(ranges_of(matched), 10 * RANGES_NAMED)}."
+        )
+
+
+def way_back(holding: Holding | Member, now: Shape) -> list[tuple[Field, Field]]:
     """Each held column, and the one that it goes into. A column that was dropped has none."""
     numbered = {f.number: f for f in now.fields} if now.identity == holding.identity else {}
     taken = {numbered[old.number].name for old in holding.fields if old.number in numbered}
@@ -71,4 +100,16 @@ def way_back(holding: Holding, now: Shape) -> list[tuple[Field, Field]]:
         (old, new)
         for old in holding.fields
         if (new := numbered.get(old.number) or named.get(old.name)) and not new.is_generated
+    ]
+
+
+def member_way_back(
+    holding: Holding, parent: Shape, member: Member, now: Shape
+) -> list[tuple[Field, Field]]:
+    """The same for an inheritance child, which keeps a column that only its parent dropped."""
+    inherited = way_back(holding, parent)
+    held = {old.name: old for old in holding.fields if old not in dict(inherited)}
+    held |= {new.name: old for old, new in (*way_back(member, now), *inherited)}
+    return [
+        (held[new.name], new) for new in now.fields if new.name in held and not new.is_generated
     ]

@@ -1,6 +1,6 @@
 """Rows that are set aside, what a contract allows, and what becomes of them."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from decimal import Decimal
@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from backstay.domain.finding import stable_id
 from backstay.domain.goal import Period
+from backstay.domain.ranges import Ranges, as_text, ranges_of, without
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field
 
@@ -21,6 +22,8 @@ BOOKKEEPING = (BATCH, NUMBER, REASON, DETECTOR, TIME)
 
 _SUFFIX = "_quarantine"
 _MAX_NAME_BYTES = 63
+# A sentence about a transfer names at most so many ranges of rows.
+RANGES_NAMED = 12
 
 
 def sibling_of(table: TableName) -> TableName:
@@ -29,6 +32,11 @@ def sibling_of(table: TableName) -> TableName:
         start = table.name.encode()[:39].decode(errors="ignore")
         name = f"{start}_{stable_id(table.name)}{_SUFFIX}"
     return TableName(table.schema, name)
+
+
+def is_sibling(table: TableName, columns: Collection[str]) -> bool:
+    """Neither the name nor the columns alone make a quarantine table: a user may have either."""
+    return table.name.endswith(_SUFFIX) and set(BOOKKEEPING) <= set(columns)
 
 
 @dataclass(frozen=True)
@@ -110,7 +118,7 @@ class Transfer:
     at: datetime
     actor: str
     reason: str
-    # The rows' numbers. None for all.
+    # The rows that a person named, or None for all. Once it is done, only `ranges` is kept.
     numbers: tuple[int, ...] | None = None
     correction: str | None = None
     # It takes back the whole plan, and does not vouch for the rows.
@@ -123,11 +131,31 @@ class Transfer:
     staged_at: datetime | None = None
     # Until this is set, only the back end knows whether it took effect.
     is_done: bool = False
+    # The numbers of the rows that left quarantine.
+    ranges: Ranges = ()
+    # The triggers and rules that did not run, because they would have altered the rows.
+    paused: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         snapshot = f" in snapshot {self.snapshot}" if self.snapshot else ""
         rows = f"{self.rows:,} row{'s' * (self.rows != 1)}"
-        return f"{rows} {self.way} by {self.actor}{snapshot}: {self.reason}"
+        notes = [f"paused {', '.join(self.paused)}"] if self.paused else []
+        if self.ranges:
+            notes.insert(0, f"row{'s' * (self.rows != 1)} {as_text(self.ranges, RANGES_NAMED)}")
+        noted = f" ({'; '.join(notes)})" if notes else ""
+        return f"{rows} {self.way} by {self.actor}{snapshot}{noted}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Member:
+    """A table of an inheritance tree, and the batch's rows that came from it."""
+
+    table: TableName
+    identity: str
+    # Those that it has beyond its parent's.
+    fields: tuple[Field, ...]
+    first: int
+    last: int
 
 
 @dataclass(frozen=True)
@@ -151,6 +179,8 @@ class Holding:
     identity: str = ""
     fields: tuple[Field, ...] = ()
     has_alerted: bool = False
+    # Empty unless the table had inheritance children.
+    members: tuple[Member, ...] = ()
 
     @property
     def sibling(self) -> TableName:
@@ -171,6 +201,33 @@ class Holding:
     @property
     def pending(self) -> Transfer | None:
         return None if self.transfers[-1].is_done else self.transfers[-1]
+
+    @property
+    def history(self) -> list[Transfer]:
+        """What took effect. Where a record has no ranges, they follow from those before it."""
+        return self._replay()[0]
+
+    @property
+    def held_ranges(self) -> Ranges:
+        return self._replay()[1]
+
+    def _replay(self) -> tuple[list[Transfer], Ranges]:
+        history: list[Transfer] = []
+        held: Ranges = ()
+        for each in filter(lambda each: each.is_done, self.transfers):
+            if each.way is Way.QUARANTINED:
+                history.append(each)
+                held = ((1, each.rows),)
+            else:
+                ranges = each.ranges or ranges_of(each.numbers or ()) or held
+                history.append(replace(each, ranges=ranges))
+                held = without(held, ranges)
+        return history, held
+
+    @property
+    def added_columns(self) -> list[str]:
+        """Those that only some of its rows have, from an inheritance child."""
+        return list(dict.fromkeys(f.name for member in self.members for f in member.fields))
 
     def count(self, way: Way) -> int:
         return sum(each.rows for each in self.transfers if each.way is way and each.is_done)

@@ -78,8 +78,7 @@ def previewed(fetch: Fetch, shape: Shape, selection: Selection, picked: str) -> 
     """`picked` is the selection's query in parentheses, or a table that holds its result."""
     if not shape.is_table:
         raise RefusedError(f"{shape.name} is no table, so rows cannot be taken out of it.")
-    if taken := {field.name for field in shape.fields} & set(BOOKKEEPING):
-        raise RefusedError(f"{shape.name} has a column {min(taken)}, a name that Backstay needs.")
+    require_own_names(shape)
     query = sql.SQL(
         "SELECT (SELECT count(*) FROM {0}), count(*), count(*) FILTER (WHERE {1}) "
         "FROM {0} AS t JOIN {2} AS picked ON {3}"
@@ -91,6 +90,11 @@ def previewed(fetch: Fetch, shape: Shape, selection: Selection, picked: str) -> 
     message = "They are in a partition that the contract protects."
     hazards = (Hazard(HazardKind.PROTECTED_PARTITION, message, protected),) if protected else ()
     return Preview(replace(selection, rows=rows, total=total), hazards)
+
+
+def require_own_names(shape: Shape) -> None:
+    if taken := {field.name for field in shape.fields} & set(BOOKKEEPING):
+        raise RefusedError(f"{shape.name} has a column {min(taken)}, a name that Backstay needs.")
 
 
 def vetted(selection: Selection) -> str:

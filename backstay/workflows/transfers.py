@@ -11,6 +11,7 @@ from backstay.domain.errors import BackstayError, BusyError, RefusedError, Unava
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import Hazard, Plan
 from backstay.domain.quarantine import Handling, Holding, Transfer, Way
+from backstay.domain.ranges import ranges_of
 from backstay.domain.schema import TableName
 from backstay.tools.mover import Mover, Record
 from backstay.tools.origin import Origin
@@ -84,7 +85,8 @@ def take_out(
                 f"Batch {holding.id} has changed since you looked, so nothing was done. {last} "
                 "Look at its rows again, and decide anew."
             )
-        holding = replace(holding, transfers=(*holding.transfers, transfer))
+        ranges = holding.held_ranges if transfer.numbers is None else ranges_of(transfer.numbers)
+        holding = replace(holding, transfers=(*holding.transfers, replace(transfer, ranges=ranges)))
 
         def act(mover: Mover, record: Record) -> None:
             if transfer.way is Way.DISPOSED:
@@ -149,7 +151,8 @@ def _settle(workspace: Workspace, mover: Mover, holding: Holding) -> bool:
     store, transfer, is_done = workspace.store, holding.transfers[-1], mover.settle(holding)
     with store.transaction():
         if is_done:
-            store.holdings.save(holding.with_last(replace(transfer, is_done=True)))
+            transfer = holding.with_last(replace(transfer, is_done=True)).history[-1]
+            store.holdings.save(holding.with_last(replace(transfer, numbers=None)))
             _note(workspace, holding, transfer)
         elif holding.transfers[1:]:
             store.holdings.save(replace(holding, transfers=holding.transfers[:-1]))

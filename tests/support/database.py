@@ -41,8 +41,8 @@ class Database:
     def value(self, query):
         return self.run(query).strip()
 
-    def dump(self):
-        lines = self._program("pg_dump", self.url()).splitlines()
+    def dump(self, *options):
+        lines = self._program("pg_dump", *options, self.url()).splitlines()
         # pg_dump guards its output with a token that differs on every run.
         return "\n".join(line for line in lines if not line.startswith(("\\restr", "\\unrestr")))
 

@@ -56,6 +56,11 @@ def number_of(cli, batch, row_id):
     return next(str(row["number"]) for row in rows if row["values"]["id"] == str(row_id))
 
 
+def _listed(numbers):
+    spans = (part.split("-") for part in numbers.split(","))
+    return [n for span in spans for n in range(int(span[0]), int(span[-1]) + 1)]
+
+
 def review(cli, verb, batch, *options, code=0):
     return cli.json("quarantine", verb, batch, "--reason", "Seen.", "--yes", *options, code=code)
 
@@ -187,8 +192,51 @@ def test_a_batch_ends_reinstated_corrected_or_disposed_of_on_record(tables, cli)
     history = [(each["action"], each["rows"]) for each in ended["history"]]
     assert history == [("quarantined", 4), ("reinstated", 1), ("corrected", 2), ("disposed of", 1)]
     assert ended["history"][1]["actor"] == "ana"
+    assert sorted(n for each in ended["history"][1:] for n in _listed(each["numbers"])) == [
+        1,
+        2,
+        3,
+        4,
+    ]
     assert "amount / 100" in ended["history"][2]["correction"]
     assert "already" in review(cli, "reinstate", batch, code=1)["error"]
+
+
+def test_the_record_says_which_rows_went_where_also_when_all_were_chosen(tables, cli):
+    batch = quarantined(cli, tables, [(n, 500, "a", day(1)) for n in range(9)])
+    assert (
+        review(cli, "dispose", batch, "--rows", "3,4,7", "--by", "ana")["held_numbers"]
+        == "1-2,5-6,8-9"
+    )
+    ended = review(cli, "reinstate", batch)
+    assert [each["numbers"] for each in ended["history"]] == ["1-9", "3-4,7", "1-2,5-6,8-9"]
+    shown = " ".join(cli("quarantine", "show", batch).out.split())
+    assert "3 rows disposed of by ana (rows 3-4,7): Seen." in shown
+    assert "(rows 1-2,5-6,8-9): Seen." in shown
+    assert [each.numbers for each in workspace().store.holdings.get(batch).transfers] == [None] * 3
+
+
+def test_a_correction_must_match_every_row_that_it_is_to_correct(tables, cli):
+    batch = quarantined(cli, tables)
+    for script, cause in [
+        ("update t set amount = 1 where id = 99", "matches none"),
+        ("update t set amount = 1 where id = 4 -- Cents.", "only 1 of the 2 chosen rows"),
+        (
+            "update t set amount = 1 where id = 4; update t set id = 4 where id = 4",
+            f"matches: {number_of(cli, batch, 4)}.",
+        ),
+    ]:
+        Path("fix.sql").write_text(script)
+        assert cause in review(cli, "reinstate", batch, "--sql", "fix.sql", code=1)["error"]
+    assert tables.ids("t_quarantine") == [2, 4]
+    Path("fix.sql").write_text(
+        "update t as a set amount = b.id from t as b where b.id = 4 and a.id = 2;"
+        "update t set amount = 1 where id = 4 returning id;"
+    )
+    assert review(cli, "reinstate", batch, "--sql", "fix.sql")["history"][-1]["rows"] == 2
+    assert [row["amount"] for row in sorted(tables.read("t"), key=lambda row: row["id"])][
+        1:4:2
+    ] == [4, 1]
 
 
 def test_a_correction_touches_only_its_copy_and_all_of_it_or_none(tables, cli):
@@ -581,6 +629,7 @@ def test_a_batch_whose_quarantine_table_is_gone_can_still_end(tables, cli):
     batch = quarantined(cli, tables)
     tables.drop("t_quarantine")
     review(cli, "reinstate", batch, code=1)
+    assert "is gone" in review(cli, "dispose", batch, "--rows", "1", code=1)["error"]
     assert review(cli, "dispose", batch, "--yes")["status"] == "disposed of"
 
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 from backstay.app.cli.as_json import Document, place
 from backstay.domain.goal import GoalHealth, TableHealth
 from backstay.domain.quarantine import Escape, Holding, Transfer
+from backstay.domain.ranges import as_text
 from backstay.tools.documents import to_plain
 from backstay.workflows.scorecard import Scorecard
 
@@ -29,10 +30,11 @@ def holding(item: Holding) -> Document:
         "detector": item.detector,
         "rows": item.rows,
         "held": item.held,
+        "held_numbers": as_text(item.held_ranges),
         "review_by": item.review_by,
         "overdue": item.is_overdue(datetime.now(UTC)),
         "case": item.case,
-        "history": [_transfer(each) for each in item.transfers if each.is_done],
+        "history": list(map(_transfer, item.history)),
     }
 
 
@@ -87,6 +89,8 @@ def _transfer(item: Transfer) -> Document:
         "at": item.at,
         "action": item.way,
         "rows": item.rows,
+        "numbers": as_text(item.ranges or ((1, item.rows),)),
+        "paused": item.paused,
         "actor": item.actor,
         "reason": item.reason,
         "snapshot": _long_id(item.snapshot),

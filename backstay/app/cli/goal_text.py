@@ -5,7 +5,8 @@ from datetime import UTC, datetime
 
 from backstay.app.cli.output import count, duration, show
 from backstay.domain.goal import TableHealth
-from backstay.domain.quarantine import Holding
+from backstay.domain.quarantine import RANGES_NAMED, Holding
+from backstay.domain.ranges import as_text
 from backstay.domain.result import Sample, percent
 from backstay.tools.mover import HeldRow
 from backstay.workflows.scorecard import Scorecard
@@ -44,8 +45,10 @@ def holdings(found: Iterable[Holding]) -> None:
 
 def holding(found: Holding, rows: Sequence[HeldRow], next_page: int | None) -> None:
     holdings([found])
-    for transfer in filter(lambda each: each.is_done, found.transfers):
+    for transfer in found.history:
         show(f"  {transfer.at:%Y-%m-%d %H:%M} UTC: {transfer}")
+        if len(transfer.ranges) > RANGES_NAMED:
+            show(f"    In full, rows {as_text(transfer.ranges)}")
         if transfer.correction:
             show(transfer.correction.strip(), "cyan")
     for row in rows:

@@ -19,6 +19,8 @@ from pyiceberg.table.snapshots import ancestors_of
 
 from backstay.checks.quarantine import (
     added,
+    naming_matches,
+    require_all_corrected,
     require_all_held,
     require_as_approved,
     require_balance,
@@ -270,15 +272,17 @@ def _corrected(
         )
         start = f"INSERT INTO {copy}" if number else f"CREATE TEMP TABLE {copy} AS"
         reader.run(f"{start} FROM backstay_held")
+    matched: set[int] = set()
     try:
-        for statement in ("BEGIN", *corrections, "COMMIT"):
-            reader.run(statement)
+        for statement in corrections:
+            found = reader.run(naming_matches(statement))
+            assert found is not None
+            matched.update(found.columns[-1].to_pylist())
     except QueryError as error:
         raise RefusedError(f"The correction failed: {error}. Nothing was changed.") from None
-    ((first, last),) = reader.fetch(
-        sql.SQL("SELECT min({0}), max({0}) FROM {1}").format(sql.SQL(NUMBER), sql.SQL(copy))
-    )
-    for start_at in range(first, last + 1, _PIECE_ROWS):
+    ((rows,),) = reader.fetch(sql.SQL("SELECT count(*) FROM {}").format(sql.SQL(copy)))
+    require_all_corrected(matched, rows)
+    for start_at in range(min(matched), max(matched) + 1, _PIECE_ROWS):
         yield reader.run(
             f"FROM {copy} WHERE {NUMBER} >= {start_at} AND {NUMBER} < {start_at + _PIECE_ROWS}"
         )

@@ -1,48 +1,46 @@
-"""The publications in a dump that only a superuser may create.
+"""Logical replication: who hears of a table's rows, and who would stall on a new table."""
 
-With them in the copy, PostgreSQL itself refuses to update a table that has no replica identity.
-"""
+from collections.abc import Iterator
 
-from collections.abc import Sequence
-from contextlib import suppress
-
-import psycopg
 from psycopg import sql
 
-from backstay.checks.sql_tree import walk
-from backstay.checks.statements import Statement
-from backstay.tools.postgres.source import Connection
+from backstay.domain.plan import Hazard, HazardKind
+from backstay.domain.schema import TableName
+from backstay.domain.shape import Shape
+from backstay.tools.mover import Fetch
+from backstay.tools.postgres.inheritance import tree_of
 
-_STARTS = ("CREATE PUBLICATION", "ALTER PUBLICATION")
-# ALTER PUBLICATION ... OWNER TO takes only a superuser for these, and a migration may drop one.
-_HAND_OVER = "UPDATE pg_publication SET pubowner = %s::regrole WHERE pubname = %s"
+_OF_TABLE = """
+SELECT pubname::text FROM pg_publication_tables WHERE (schemaname, tablename) = ({}, {}) ORDER BY 1
+"""
+# A partition may be published under the name of a table above it. A slot with another plug-in
+# than pgoutput needs no publication to decode every table.
+_OF_ROWS = """
+SELECT 'the publication ' || p.pubname
+FROM pg_publication p
+JOIN pg_publication_tables USING (pubname)
+JOIN pg_namespace n ON n.nspname = schemaname
+JOIN pg_class c ON (c.relnamespace, c.relname) = (n.oid, tablename)
+WHERE (p.pubdelete OR p.pubinsert)
+  AND (c.oid IN {tree} OR c.oid IN (SELECT relid FROM pg_partition_ancestors({table}::oid)))
+UNION
+SELECT 'the replication slot ' || slot_name FROM pg_replication_slots
+WHERE database = current_database() AND plugin <> 'pgoutput'
+  AND EXISTS (SELECT FROM pg_class WHERE oid IN {tree} AND relpersistence = 'p')
+ORDER BY 1
+"""
 
 
-def create_publications(admin: Connection, dumped: Sequence[Statement], role: str) -> None:
-    """Only names and the list of actions are taken from the dump. None of its SQL runs here."""
-    actions: dict[str, str] = {}
-    # No schema means all tables.
-    schemas: dict[str, list[str]] = {}
-    for statement in (each for each in dumped if each.text[:18].upper().startswith(_STARTS)):
-        name = statement.fields.get("pubname", "")
-        if statement.fields.get("for_all_tables"):
-            schemas[name] = []
-        for node in walk(statement.fields):
-            if node.get("defname") == "publish":
-                actions[name] = node.get("arg", {}).get("string", {}).get("sval", "")
-            elif node.get("pubobjtype") == "PUBLICATIONOBJ_TABLES_IN_SCHEMA":
-                schemas.setdefault(name, []).append(node["name"])
-    for name, listed in schemas.items():
-        places = list(map(sql.Identifier, listed))
-        among = sql.SQL("TABLES IN SCHEMA {}").format(sql.SQL(", ").join(places))
-        create = sql.SQL("CREATE PUBLICATION {} FOR {} WITH (publish = {})").format(
-            sql.Identifier(name),
-            among if places else sql.SQL("ALL TABLES"),
-            actions.get(name, "insert, update, delete, truncate"),
+def publication_of(fetch: Fetch, table: TableName) -> str | None:
+    """Ask after creating or widening a table: its first row stalls a subscriber that lacks it."""
+    found = fetch(sql.SQL(_OF_TABLE).format(table.schema, table.name))
+    return found[0][0] if found else None
+
+
+def replication_hazards(fetch: Fetch, shape: Shape) -> Iterator[Hazard]:
+    if found := fetch(sql.SQL(_OF_ROWS).format(tree=tree_of(shape), table=shape.identity)):
+        yield Hazard(
+            HazardKind.REPLICATED,
+            "Subscribers and change data capture see these rows deleted, and inserted again if "
+            f"they are reinstated, through {', '.join(name for (name,) in found)}.",
         )
-        with suppress(psycopg.ProgrammingError), admin.transaction():  # The server is too old.
-            for place in places:
-                schema = sql.SQL("CREATE SCHEMA IF NOT EXISTS {} AUTHORIZATION {}")
-                admin.execute(schema.format(place, sql.Identifier(role)))
-            admin.execute(create)
-            admin.execute(_HAND_OVER, [role, name])

@@ -8,7 +8,7 @@ from backstay.checks.sql_names import column, identifier
 from backstay.domain.plan import CastCheck, Hazard, HazardKind, Selection
 from backstay.domain.shape import Shape
 from backstay.tools.mover import Fetch
-from backstay.tools.postgres.source import read_sql
+from backstay.tools.postgres.inheritance import about_tree
 
 _CHILDREN = """
 SELECT count(*) FROM {child} AS child
@@ -17,13 +17,7 @@ WHERE ({own}) IN (SELECT {theirs} FROM {table} AS t JOIN {picked} AS picked ON {
 _NOT_PICKED = """
 AND NOT EXISTS (SELECT FROM {} AS p WHERE (p.part, p.place) = (child.tableoid, child.ctid))
 """
-_DELETIONS = """
-WITH RECURSIVE member (oid) AS (
-    SELECT {}::oid UNION SELECT i.inhrelid FROM pg_inherits i JOIN member m ON m.oid = i.inhparent
-)
-SELECT coalesce(sum(n_tup_del), 0) FROM pg_stat_xact_user_tables
-WHERE relid NOT IN (SELECT oid FROM member)
-"""
+_BREAKING = "SELECT count(*) FROM {} AS t WHERE (t.tableoid, t.ctid) IN ({}) AND {}"
 # Only trying a cast tells, on every version, whether it works.
 _TRY_EACH = """
 DECLARE
@@ -46,13 +40,12 @@ END
 
 def child_hazards(fetch: Fetch, shape: Shape, picked: str) -> Iterator[Hazard]:
     """Whatever a foreign key does on delete, its rows would vanish, change, or stop the move."""
-    keys = fetch(sql.SQL(read_sql("children").decode()).format(table=shape.identity))
-    for schema, name, is_own, pairs in keys:
+    for schema, name, is_own, pairs, parent in fetch(about_tree("children", shape)):
         query = sql.SQL(_CHILDREN).format(
             child=sql.Identifier(schema, name),
             own=sql.SQL(", ").join(sql.Identifier("child", own) for own, _ in pairs),
             theirs=sql.SQL(", ").join(column(theirs) for _, theirs in pairs),
-            table=identifier(shape.name),
+            table=sql.SQL(parent) if parent else identifier(shape.name),
             picked=sql.SQL(picked),
             is_picked=sql.SQL(shape.engine.is_row("picked")),
         )
@@ -63,9 +56,15 @@ def child_hazards(fetch: Fetch, shape: Shape, picked: str) -> Iterator[Hazard]:
             yield Hazard(HazardKind.CHILD_ROWS, message, rows)
 
 
-def deletions_elsewhere(fetch: Fetch, shape: Shape) -> int:
-    """Grows when this transaction deletes from any other table."""
-    return int(fetch(sql.SQL(_DELETIONS).format(shape.identity))[0][0])
+def constraint_hazards(fetch: Fetch, shape: Shape, picked: str) -> Iterator[Hazard]:
+    """A NOT VALID constraint lets old rows stay, and does not let them in again."""
+    places = sql.SQL("SELECT part, place FROM {} AS picked").format(sql.SQL(picked))
+    for name, table, is_broken in fetch(about_tree("not_valid", shape)):
+        if rows := fetch(sql.SQL(_BREAKING).format(sql.SQL(table), places, sql.SQL(is_broken)))[0][
+            0
+        ]:
+            message = f"The NOT VALID constraint {name} lets them back only once they meet it."
+            yield Hazard(HazardKind.DATA_NOT_RECOVERABLE, message, rows)
 
 
 def note_uncastable(fetch: Fetch, selection: Selection) -> None:

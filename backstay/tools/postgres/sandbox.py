@@ -23,7 +23,7 @@ from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
 from backstay.tools.postgres.ledgers import read_ledgers
 from backstay.tools.postgres.origin import LiveOrigin, Origin
-from backstay.tools.postgres.publications import create_publications
+from backstay.tools.postgres.sandbox_publications import create_publications
 from backstay.tools.postgres.server import cloned_server
 from backstay.tools.postgres.shadow import SUPERUSER
 from backstay.tools.postgres.source import Connection, Source, explain

@@ -12,8 +12,8 @@ from backstay.domain.errors import RefusedError
 from backstay.domain.finding import stable_id
 from backstay.domain.quarantine import BATCH, BOOKKEEPING, NUMBER, Holding
 from backstay.domain.schema import TableName
-from backstay.domain.shape import Shape
 from backstay.tools.mover import Fetch
+from backstay.tools.postgres.publications import publication_of
 
 _CREATE = """
 CREATE TABLE {} ({} text, {} bigint, {} text NOT NULL, {} text NOT NULL, {} timestamptz NOT NULL,
@@ -35,9 +35,6 @@ WHERE oid = to_regclass({}) AND has_schema_privilege(relowner, relnamespace, 'CR
   AND pg_has_role(relowner, CASE WHEN current_setting('server_version_num')::int < 160000
                                  THEN 'MEMBER' ELSE 'SET' END)
 """
-_PUBLICATIONS = """
-SELECT pubname::text FROM pg_publication_tables WHERE (schemaname, tablename) = ({}, {})
-"""
 
 
 def turn_on(table: TableName) -> sql.Composed:
@@ -49,7 +46,7 @@ def exists(fetch: Fetch, table: TableName) -> bool:
     return bool(_columns(fetch, table))
 
 
-def prepare(fetch: Fetch, holding: Holding, like: Shape, reader: str | None) -> None:
+def prepare(fetch: Fetch, holding: Holding, reader: str | None) -> None:
     """Create it, or add the columns that it lacks."""
     fetch(turn_on(table := holding.sibling))
     present = _columns(fetch, table)
@@ -61,10 +58,17 @@ def prepare(fetch: Fetch, holding: Holding, like: Shape, reader: str | None) -> 
         for (owner,) in fetch(sql.SQL(_OWNER).format(identifier(holding.table).as_string())):
             give = sql.SQL("ALTER TABLE {} OWNER TO {}")
             fetch(give.format(identifier(table), sql.Identifier(owner)))
-    for field in like.fields:
-        if field.name not in present:
-            add = sql.SQL("ALTER TABLE {} ADD COLUMN {} text")
-            fetch(add.format(identifier(table), sql.Identifier(field.name)))
+    names = [*(field.name for field in holding.fields), *holding.added_columns]
+    missing = [name for name in names if name not in present]
+    for name in missing:
+        add = sql.SQL("ALTER TABLE {} ADD COLUMN {} text")
+        fetch(add.format(identifier(table), sql.Identifier(name)))
+    if missing and (publication := publication_of(fetch, table)):
+        new = f"column {missing[0]} of {table}" if present else f"table {table}"
+        raise RefusedError(
+            f"The publication {publication} would take in the new {new}, and stall "
+            "subscribers that lack it. Create it on both sides first, as docs/quarantine.md shows."
+        )
 
 
 def rows_of(holding: Holding, numbers: Sequence[int] | None = None) -> sql.Composable:
@@ -78,7 +82,12 @@ def remove(fetch: Fetch, holding: Holding) -> int:
     table, chosen = identifier(holding.sibling), _is_among(holding, holding.transfers[-1].numbers)
     fetch(turn_on(holding.sibling))
     fetch(sql.SQL("DELETE FROM {} AS t WHERE {}").format(table, chosen))
-    return int(fetch(sql.SQL("SELECT count(*) FROM {} AS t").format(rows_of(holding)))[0][0])
+    return count(fetch, holding)
+
+
+def count(fetch: Fetch, holding: Holding, numbers: Sequence[int] | None = None) -> int:
+    query = sql.SQL("SELECT count(*) FROM {} AS t").format(rows_of(holding, numbers))
+    return int(fetch(query)[0][0])
 
 
 def _is_among(holding: Holding, numbers: Sequence[int] | None) -> sql.Composed:
@@ -100,8 +109,3 @@ def _create(fetch: Fetch, table: TableName, reader: str | None) -> None:
         fetch(sql.SQL("REVOKE ALL ON {} FROM {}").format(name, sql.Identifier(role)))
     if reader:
         fetch(sql.SQL("GRANT SELECT ON {} TO {}").format(name, sql.Identifier(reader)))
-    if published := fetch(sql.SQL(_PUBLICATIONS).format(table.schema, table.name)):
-        raise RefusedError(
-            f"The publication {published[0][0]} would take in the new table {table}, and stall "
-            "subscribers that lack it. Create it on both sides first, as docs/quarantine.md shows."
-        )

@@ -1,0 +1,158 @@
+"""Taking rows out of a PostgreSQL table, only if a rehearsal shows that they can come back."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import psycopg
+from psycopg import sql
+
+from backstay.checks.quarantine import UnverifiedError, require_balance
+from backstay.checks.sql_names import column, identifier
+from backstay.checks.type_names import is_fractional, is_number
+from backstay.domain.errors import RefusedError
+from backstay.domain.quarantine import BOOKKEEPING, Holding, Tally
+from backstay.domain.shape import Field, Shape
+from backstay.tools.mover import Fetch
+from backstay.tools.postgres import reinstating, sibling, triggers
+from backstay.tools.postgres.executor import Run
+from backstay.tools.postgres.inheritance import Describe, only
+from backstay.tools.postgres.reinstating import Expected, Insertion
+from backstay.tools.postgres.source import explain
+
+# The selection's result, with each row's number.
+PICKED = "pg_temp.backstay_picked"
+
+_LIST = sql.SQL(", ")
+_JOIN = "{table} AS t JOIN {picked} AS picked ON {is_picked}"
+_COPY = "INSERT INTO {} ({}) SELECT {}, picked.number, picked.reason, {}, {}, {} FROM {}"
+_DELETE = "DELETE FROM {table} AS t USING {picked} AS picked WHERE {is_picked}"
+_PLACES = "SELECT coalesce(sum(hashtidextended({}, {}::bigint)), 0) FROM {}"
+
+
+@dataclass(frozen=True)
+class Move:
+    """The picked rows of a locked table, on their way into its quarantine table."""
+
+    run: Run
+    describe: Describe
+    shape: Shape
+    holding: Holding
+    rows: int
+    # A person has accepted that a NOT VALID constraint will not let some of them back.
+    may_break_constraints: bool
+
+    def carry_out(self) -> None:
+        fetch, connection = self.run.fetch, self.run.connection
+        self._copy()
+        held = sibling.rows_of(self.holding)
+        planned = list(reinstating.insertions(fetch, self.describe, self.holding, self.shape, held))
+        originals = [self._original(each) for each in planned]
+        others = triggers.OtherTables(fetch, self.shape)
+        with connection.transaction() as first:
+            self._delete()
+            with connection.transaction(force_rollback=True):
+                self._rehearse(planned, originals)
+                altered = others.altered()
+                afterwards = others.checksums(altered)
+            if altered:
+                raise psycopg.Rollback(first)
+        if altered:
+            # Such as a count that triggers keep. Only now is it known which tables to compare.
+            _require_restored(others.checksums(altered), afterwards)
+            others.altered()
+            self._delete()
+            if not others.altered() <= altered:
+                raise UnverifiedError("a trigger altered another table, and only sometimes does")
+
+    def _copy(self) -> None:
+        holding, shape = self.holding, self.shape
+        tables = [(only(member.table), member.fields) for member in holding.members]
+        for table, added in tables or [(sql.Composed([identifier(shape.name)]), ())]:
+            names = [field.name for field in (*shape.fields, *added)]
+            copy = sql.SQL(_COPY).format(
+                identifier(holding.sibling),
+                _LIST.join(map(sql.Identifier, (*BOOKKEEPING, *names))),
+                holding.id,
+                holding.detector,
+                holding.at,
+                _LIST.join(sql.SQL("CAST({} AS text)").format(column(name)) for name in names),
+                self._on_picked(_JOIN, table),
+            )
+            self.run.fetch(copy)
+
+    def _original(self, insertion: Insertion) -> Expected:
+        """Taken from the rows themselves, so that it also shows what their copy fails to hold."""
+        rows = sql.SQL("(SELECT t.* FROM {})").format(self._on_picked(_JOIN, insertion.within))
+        total = reinstating.checksum(self.run.fetch, rows, list(map(column, insertion.columns)))
+        return Expected(insertion.within, insertion.columns, total)
+
+    def _delete(self) -> None:
+        fetch, shape, table = self.run.fetch, self.shape, identifier(self.shape.name)
+        own = {f.name: (column(f.name), f) for f in shape.fields}
+        held = {f.name: (reinstating.held_value(f.name, f), f) for f in shape.fields}
+        all_places = sql.SQL(_PLACES).format(*map(sql.SQL, ("ctid", "tableoid")), table)
+        picked_places = sql.SQL(_PLACES).format(*map(sql.SQL, ("place", "part", PICKED)))
+        before, places = _tally(fetch, table, own), fetch(all_places)[0][0]
+        triggers.write(self.run, shape, [self._on_picked(_DELETE, table)])
+        after = _tally(fetch, table, own)
+        if (left := before.rows - after.rows) != self.rows:
+            raise UnverifiedError(f"{self.rows:,} rows were to move, and {left:,} left the table")
+        moved = _tally(fetch, sibling.rows_of(self.holding), held)
+        require_balance(before, after, moved, self.rows)
+        # Any change to a row gives it another ctid.
+        if fetch(all_places)[0][0] != places - fetch(picked_places)[0][0]:
+            raise UnverifiedError("a trigger or rule altered rows that were to stay")
+
+    def _rehearse(self, planned: Sequence[Insertion], originals: Sequence[Expected]) -> None:
+        try:
+            reinstating.put_back(self.run, self.shape, planned, originals, self.rows)
+        except UnverifiedError as error:
+            raise _no_way_back(error.problem) from error
+        except psycopg.OperationalError:  # A lock, the time limit or the connection.
+            raise
+        except psycopg.Error as error:
+            if not (self.may_break_constraints and isinstance(error, psycopg.IntegrityError)):
+                name = error.diag.constraint_name or error.diag.column_name
+                raise _no_way_back(explain(error) + (f" by {name}" if name else "")) from error
+
+    def _on_picked(self, template: str, table: sql.Composable) -> sql.Composed:
+        is_picked = sql.SQL(self.shape.engine.is_row("picked"))
+        return sql.SQL(template).format(table=table, picked=sql.SQL(PICKED), is_picked=is_picked)
+
+
+def _no_way_back(problem: str) -> RefusedError:
+    return RefusedError(
+        "The rows were not moved, because a rehearsal could not put them back as they are: "
+        f"{problem}. Remove that cause and try again, or correct the rows where they are."
+    )
+
+
+def _require_restored(before: Mapping[str, object], after: Mapping[str, object]) -> None:
+    for name in sorted(before.keys() | after.keys()):
+        if before.get(name) is None or before[name] != after.get(name):
+            is_unread = name in before and before[name] is None
+            why = (
+                "the role in repair_url may not read it to compare"
+                if is_unread
+                else "reinstating the rows would not leave it as it is"
+            )
+            raise UnverifiedError(f"a trigger or rule alters another table, {name}, and {why}")
+
+
+def _tally(
+    fetch: Fetch, rows: sql.Composable, values: Mapping[str, tuple[sql.Composable, Field]]
+) -> Tally:
+    """As numeric, whose sums are exact. NaN and infinity would swallow the rest."""
+    sums = {
+        name: sql.SQL(
+            "coalesce(sum(CAST({0} AS numeric)) FILTER (WHERE {0} > '-Infinity' "
+            "AND {0} < 'Infinity'), 0)"
+            if is_fractional(field.type)
+            else "coalesce(sum(CAST({0} AS numeric)), 0)"
+        ).format(value)
+        for name, (value, field) in values.items()
+        if is_number(field.type)
+    }
+    listed = _LIST.join([sql.SQL("count(*)"), *sums.values()])
+    ((count, *totals),) = fetch(sql.SQL("SELECT {} FROM {} AS t").format(listed, rows))
+    return Tally(count, dict(zip(sums, totals, strict=True)))
