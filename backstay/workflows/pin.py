@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from backstay.domain.case import Case, Check, Status
 from backstay.domain.finding import Unchecked
 from backstay.domain.people import require_reason
+from backstay.domain.quarantine import is_sibling
+from backstay.domain.schema import Relation
 from backstay.tools.postgres.catalog import Wanted, read_snapshot
 from backstay.tools.schema_watch import inspect_source
 from backstay.tools.store.baselines import Pin
@@ -28,15 +30,16 @@ def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: st
     baselines = workspace.store.baselines
     markers = baselines.markers(source.name)
     snapshot = read_snapshot(source, Wanted(), lambda found: [sighting.oid for sighting in found])
+    sightings = [s for s in snapshot.sightings if not _is_own(snapshot.relations.get(s.oid))]
     pins, unchecked = [], []
-    for name, oid, database, fingerprint in snapshot.sightings:
+    for name, oid, database, fingerprint in sightings:
         marker = markers.get(name)
         if oid in snapshot.unreadable:
             unchecked.append(Unchecked(source.name, name, snapshot.unreadable[oid]))
         elif not (marker and marker.by_hand and marker.is_clean_at(database, fingerprint)):
             relation = snapshot.relations[oid]
             pins.append(Pin(name, relation, None if relation.dependents is None else fingerprint))
-    present = {sighting.name for sighting in snapshot.sightings}
+    present = {sighting.name for sighting in sightings}
     pins += [
         Pin(name, None) for name, m in markers.items() if name not in present and not m.retired
     ]
@@ -50,6 +53,13 @@ def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: st
             case = case.moved(Status.RESOLVED, actor, f"Pinned with its drift: {reason}")
             store.cases.save(replace(case, current=False))
     return Pinned(len(present) - len(unchecked), tuple(unchecked), tuple(cases))
+
+
+def _is_own(relation: Relation | None) -> bool:
+    """A quarantine table gains columns as Backstay needs them, which is no drift."""
+    if relation is None or relation.view:
+        return False
+    return is_sibling(relation.name, [column.name for column in relation.columns])
 
 
 def pin_protected(workspace: Workspace) -> Pinned:
