@@ -14,8 +14,16 @@ from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.evidence import DdlEvent
 from backstay.domain.schema import TableName
+from backstay.tools.postgres.publications import publication_of
 from backstay.tools.postgres.source import Connection, Source, read_sql
 
+DEFAULT_KEEP_DAYS = 400
+
+_LOG = TableName("backstay_audit", "ddl_log")
+_DAYS_KEPT = """
+SELECT coalesce((SELECT substring(prosrc FROM 'keep_days constant integer := ([0-9]+)')::int
+                 FROM pg_proc WHERE oid = to_regprocedure('backstay_audit.record_ddl()')), %s)
+"""
 _STATEMENT = re.compile(r'(?:"[^"]*"|[^;"])+')
 _DDL = re.compile(r"(alter|drop|create)\s", re.IGNORECASE)
 _MAX_STATEMENTS = 3
@@ -29,11 +37,16 @@ class AuditState(StrEnum):
     READY = "installed"
 
 
-def install(source: Source, readers: Sequence[str]) -> None:
+def install(source: Source, readers: Sequence[str], keep_days: int | None = None) -> None:
+    """Without `keep_days`, an earlier install keeps its own. Zero keeps every entry."""
     with source.connect(read_only=False) as connection:
         try:
             with source.transaction(connection):
-                connection.execute(read_sql("audit_install"))
+                _create_log(connection)
+                if keep_days is None:
+                    ((keep_days,),) = connection.execute(_DAYS_KEPT, [DEFAULT_KEEP_DAYS])
+                script = sql.SQL(read_sql("audit_install").decode())
+                connection.execute(script.format(keep_days=keep_days))
                 for reader in map(sql.Identifier, readers):
                     grants = (
                         "GRANT USAGE ON SCHEMA backstay_audit TO {0}; "
@@ -47,6 +60,17 @@ def install(source: Source, readers: Sequence[str]) -> None:
             ) from None
         except psycopg.errors.UndefinedObject as error:
             raise InputError(f"{error.diag.message_primary}. Check --reader.") from None
+
+
+def _create_log(connection: Connection) -> None:
+    ((is_new,),) = connection.execute("SELECT to_regclass(%s) IS NULL", [str(_LOG)])
+    connection.execute(create := read_sql("audit_log"))
+    if is_new and (name := publication_of(lambda q: connection.execute(q).fetchall(), _LOG)):
+        raise RefusedError(
+            f"The publication {name} would take in the new table {_LOG}, and stall subscribers "
+            "that lack it. Run this on every subscriber and then on this database, and install "
+            f"again: {' '.join(create.decode().split())}"
+        )
 
 
 def uninstall(source: Source) -> None:

@@ -1,22 +1,9 @@
-CREATE SCHEMA IF NOT EXISTS backstay_audit;
 -- Whoever owns the schema could swap the table for one that runs code as the function's owner.
 ALTER SCHEMA backstay_audit OWNER TO CURRENT_USER;
 
-CREATE TABLE IF NOT EXISTS backstay_audit.ddl_log (
-    id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
-    at timestamptz NOT NULL DEFAULT clock_timestamp(),
-    transaction text NOT NULL DEFAULT pg_current_xact_id()::xid::text,
-    role text NOT NULL DEFAULT session_user,
-    acting_role text DEFAULT nullif(current_setting('role'), 'none'),
-    application text NOT NULL DEFAULT current_setting('application_name'),
-    command text NOT NULL,
-    schema_name text,
-    object_name text,
-    object_oid oid,
-    statement text
-);
 CREATE INDEX IF NOT EXISTS ddl_log_object ON backstay_audit.ddl_log (object_name, id);
 CREATE INDEX IF NOT EXISTS ddl_log_oid ON backstay_audit.ddl_log (object_oid, id);
+CREATE INDEX IF NOT EXISTS ddl_log_at ON backstay_audit.ddl_log (at);
 
 -- The lock timeout and the exception block keep a locked, full or missing log from failing or
 -- stalling the user's DDL.
@@ -25,9 +12,12 @@ LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp
 SET lock_timeout = '100ms'
 SET standard_conforming_strings = on
+SET jit = off
 AS $function$
 DECLARE
+    keep_days constant integer := {keep_days};
     redacted text;
+    written bigint;
 BEGIN
     -- The query is the client's whole message, which may hold passwords and rows. Quoted names
     -- stay; strings are emptied and comments go. A block comment or a dollar quote is taken to
@@ -65,6 +55,28 @@ BEGIN
         JOIN pg_namespace n ON n.oid = c.relnamespace
         WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND c.relpersistence <> 't'
           AND tg_tag NOT IN ('COMMENT', 'REFRESH MATERIALIZED VIEW');
+    END IF;
+    GET DIAGNOSTICS written = ROW_COUNT;
+
+    -- Once in a hundred entries, a bounded piece of pruning that waits for no one. At a stricter
+    -- isolation level, reading the log could fail the user's commit.
+    IF written > 0 AND keep_days > 0
+       AND current_setting('transaction_isolation') = 'read committed' THEN
+        BEGIN
+            IF currval(pg_get_serial_sequence('backstay_audit.ddl_log', 'id')) % 100 < written THEN
+                DELETE FROM backstay_audit.ddl_log WHERE id = ANY (ARRAY(
+                    SELECT id FROM backstay_audit.ddl_log AS entry
+                    WHERE at < now() - make_interval(days => keep_days)
+                      -- A scan grades a column's change by the entries of its last transaction.
+                      AND NOT (command IN ('ALTER TABLE', 'REWRITE') AND EXISTS (
+                          SELECT FROM pg_attribute a
+                          WHERE a.attrelid = entry.object_oid AND a.xmin::text = entry.transaction))
+                    ORDER BY at LIMIT 1000 + written
+                    FOR UPDATE SKIP LOCKED));
+            END IF;
+        EXCEPTION WHEN OTHERS THEN
+            RAISE LOG 'backstay_audit could not prune its log: %', sqlerrm;
+        END;
     END IF;
 EXCEPTION WHEN OTHERS THEN
     RAISE LOG 'backstay_audit could not record DDL: %', sqlerrm;
