@@ -19,5 +19,5 @@ SELECT k.conname::text,
 FROM pg_constraint k
 JOIN pg_class c ON c.oid = k.conrelid
 WHERE k.conrelid IN (SELECT oid FROM member) AND k.contype IN ('c', 'f') AND NOT k.convalidated
-  AND k.conislocal
+  AND k.conislocal AND to_jsonb(k) ->> 'conenforced' IS DISTINCT FROM 'false'  -- New in 18.
 ORDER BY 1, 2
