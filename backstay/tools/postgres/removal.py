@@ -60,9 +60,8 @@ def constraint_hazards(fetch: Fetch, shape: Shape, picked: str) -> Iterator[Haza
     """A NOT VALID constraint lets old rows stay, and does not let them in again."""
     places = sql.SQL("SELECT part, place FROM {} AS picked").format(sql.SQL(picked))
     for name, table, is_broken in fetch(about_tree("not_valid", shape)):
-        if rows := fetch(sql.SQL(_BREAKING).format(sql.SQL(table), places, sql.SQL(is_broken)))[0][
-            0
-        ]:
+        query = sql.SQL(_BREAKING).format(sql.SQL(table), places, sql.SQL(is_broken))
+        if rows := fetch(query)[0][0]:
             message = f"The NOT VALID constraint {name} lets them back only once they meet it."
             yield Hazard(HazardKind.DATA_NOT_RECOVERABLE, message, rows)
 
