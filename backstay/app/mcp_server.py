@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib.metadata import version
-from pathlib import Path
 
 import mcp_types as types
 from mcp.server.lowlevel import Server
@@ -15,6 +14,7 @@ from mcp.server.stdio import stdio_server
 
 from backstay.domain.investigation import Outcome
 from backstay.tools.registry import Tool, Toolbox
+from backstay.tools.temporary import temporary_folder
 
 _INSTRUCTIONS = (
     "Backstay watches the PostgreSQL tables that production ML models read. These tools only read: "
@@ -65,9 +65,9 @@ def serve(toolbox: Toolbox) -> None:
 @contextmanager
 def _own_temporary_folder() -> Iterator[None]:
     """Clients stop the server in mid-call, and that call never gets to remove its files."""
-    with tempfile.TemporaryDirectory(prefix="backstay-mcp-", ignore_cleanup_errors=True) as folder:
-        Path(folder).chmod(0o711)  # Under root, PostgreSQL runs as another user.
-        earlier, tempfile.tempdir = tempfile.tempdir, folder
+    with temporary_folder("mcp") as folder:
+        folder.chmod(0o711)  # Under root, PostgreSQL runs as another user.
+        earlier, tempfile.tempdir = tempfile.tempdir, str(folder)
         try:
             yield
         finally:

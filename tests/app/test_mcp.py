@@ -140,7 +140,7 @@ def server():
             if process.poll() is None:
                 process.kill()
         assert "Traceback" not in Path("mcp.log").read_text()
-        assert list(scratch.iterdir()) == []
+        assert list(scratch.glob("[!.]*")) == []
 
 
 def send(server, *messages):

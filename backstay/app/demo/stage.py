@@ -1,6 +1,5 @@
 """What every form of the demo starts from: a database, a catalog, and a clean first scan."""
 
-import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -26,6 +25,7 @@ from backstay.tools.extras import require_extra
 from backstay.tools.models import require_model
 from backstay.tools.postgres.server import throwaway_server
 from backstay.tools.postgres.source import explain
+from backstay.tools.temporary import temporary_folder
 from backstay.workflows import audit
 from backstay.workflows.lineage.discover import discover
 from backstay.workflows.scan import scan
@@ -42,8 +42,8 @@ def demo_settings(
     if keep and keep.exists() and (keep.is_file() or any(keep.iterdir())):
         raise InputError(f"{keep} is not an empty folder. Give --keep a new one.")
     model = _choose_model(user.model) if needs_model else user.model
-    with tempfile.TemporaryDirectory(prefix="backstay-demo-") as scratch:
-        home = keep.absolute() if keep else Path(scratch, "home")
+    with temporary_folder("demo") as scratch:
+        home = keep.absolute() if keep else scratch / "home"
         yield Settings.model_construct(
             home=home,
             datahub=DataHubSettings(file=home / "datahub.db"),
@@ -95,12 +95,12 @@ def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = No
         ) from None
     audit.install(workspace, cluster.url(), [database.MONITOR_ROLE])
     show("Installed the DDL audit trail. Backstay watches with a read-only role.")
-    with tempfile.TemporaryDirectory(prefix="backstay-ingest-") as scratch:
+    with temporary_folder("ingest") as scratch:
         # A registry that is not kept leaves DataHub to tell what is in production, by the stage.
-        folder = mlflow_folder or Path(scratch)
+        folder = mlflow_folder or scratch
         registry = _registry_in(folder)
         with ThreadPoolExecutor() as beside:
-            tables = beside.submit(catalog.ingest_postgres, cluster, datahub, Path(scratch))
+            tables = beside.submit(catalog.ingest_postgres, cluster, datahub, scratch)
             chapter("MLflow")
             show("Training two scikit-learn models, and registering them in MLflow.")
             show("\n".join(catalog.train(cluster, registry, folder, with_stage=not mlflow_folder)))

@@ -7,7 +7,6 @@ memory back, and can be ended when its time is up.
 import os
 import subprocess
 import sys
-import tempfile
 import time
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from backstay.settings import DiscoverySettings, MlflowSettings
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.extras import require_extra
 from backstay.tools.mlflow.credentials import quotable, without_credentials
+from backstay.tools.temporary import temporary_folder
 
 ANSWER_FILE = "answer.json"
 TELEMETRY_OFF = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
@@ -53,9 +53,9 @@ def read_registry(settings: MlflowSettings, discovery: DiscoverySettings) -> Reg
         raise InputError("No MLflow registry is named. Set mlflow.uri to its tracking URI.")
     require_extra("mlflow", "mlflow", "Reading an MLflow registry")
     seconds = settings.timeout_seconds
-    with tempfile.TemporaryDirectory(prefix="backstay-mlflow-") as scratch:
+    with temporary_folder("mlflow") as scratch:
         try:
-            answer = _ask(Request(uri, discovery, time.time() + seconds, Path(scratch)), seconds)
+            answer = _ask(Request(uri, discovery, time.time() + seconds, scratch), seconds)
         except subprocess.TimeoutExpired:
             raise UnavailableError(
                 f"MLflow at {address(settings)} could not be read in {seconds:g} seconds. "

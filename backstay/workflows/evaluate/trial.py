@@ -6,8 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib.resources import files
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import psycopg
 from psycopg import sql
@@ -18,6 +16,7 @@ from backstay.domain.protection import Model, ProtectedTable, ProtectionMap, Rou
 from backstay.domain.schema import TableName
 from backstay.settings import ContractSettings, PipelineSettings, Settings, SourceSettings
 from backstay.tools.postgres.server import Server
+from backstay.tools.temporary import temporary_folder
 from backstay.workflows import audit, authorise
 from backstay.workflows.evaluate.scenario import READERS, ROLES, Scenario
 from backstay.workflows.pin import pin_source
@@ -84,12 +83,12 @@ def trial_of(scenario: Scenario, server: Server, user: Settings) -> Iterator[Tri
     names = map(sql.Identifier, (scenario.id, _TEMPLATE))
     with psycopg.connect(server.url(), autocommit=True) as connection:
         connection.execute(sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(*names))
-    with TemporaryDirectory(prefix="backstay-eval-") as home:
+    with temporary_folder("eval") as home:
         settings = Settings.model_construct(
-            home=Path(home),
+            home=home,
             agents=user.agents,
             sources={SOURCE: SourceSettings.model_validate({"url": server.url(scenario.id)})},
-            contracts=ContractSettings(folder=Path(home)),
+            contracts=ContractSettings(folder=home),
             pipelines={PIPELINE: PipelineSettings.model_validate(_LOAD)},
         )
         trial = Trial(scenario, server, Workspace(settings, lambda _: None))
