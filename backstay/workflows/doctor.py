@@ -20,6 +20,7 @@ from backstay.tools.postgres import audit
 from backstay.tools.postgres.privileges import read_access, read_ownership
 from backstay.tools.postgres.server import OLDEST_VERSION
 from backstay.tools.postgres.source import Source
+from backstay.tools.store.sqlite import STATE
 from backstay.workflows.contract_library import Library
 from backstay.workflows.lineage.discover import preview
 from backstay.workflows.lineage.estate import open_estate
@@ -46,7 +47,7 @@ Notes = Iterator[tuple[Health, str]]
 
 
 def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosis]:
-    """Writes nothing to a database or to DataHub, and makes two small model calls."""
+    """Writes nothing to a source or to DataHub, and makes two small model calls."""
     maps: list[ProtectionMap] = []
     yield from _examine("store", partial(_store, workspace))
     if source is None:
@@ -80,8 +81,16 @@ def _examine(subject: str, notes: Callable[[], Notes]) -> Iterator[Diagnosis]:
 
 
 def _store(workspace: Workspace) -> Notes:
-    with workspace.store.transaction():
-        yield Health.OK, f"{workspace.store.database.name} is writable."
+    store, settings = workspace.store, workspace.settings
+    store.database.check()
+    yield Health.OK, f"{store.database.name} is writable."
+    if not store.database.is_new:
+        yield from ((Health.WARNING, warning) for warning in store.warnings())
+    if settings.store.url and (settings.home / STATE).exists() and not store.baselines.sources():
+        yield (
+            Health.WARNING,
+            f"It has no baselines. `backstay copy-store` copies {settings.home / STATE} into it.",
+        )
 
 
 def _lake(lake: Lake) -> Notes:

@@ -48,7 +48,15 @@ class Workspace:
 
     @cached_property
     def store(self) -> Store:
-        return Store(self.settings.home, self.settings.store.url)
+        store = Store(self.settings.home, self.settings.store.url)
+        for warning in store.warnings():
+            self.say(warning)
+        return store
+
+    @property
+    def has_changed_store(self) -> bool:
+        """It opens no store."""
+        return "store" in vars(self) and self.store.database.has_changed
 
     @property
     def has_store(self) -> bool:

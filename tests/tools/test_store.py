@@ -1,10 +1,13 @@
 """Every test here runs on SQLite and on PostgreSQL, unless it is about one of them."""
 
+import shutil
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -17,7 +20,7 @@ from backstay.domain.incident import Incident, IncidentState
 from backstay.tools.store.database import stamp
 from backstay.tools.store.tables import metadata, model_calls
 from backstay.workflows.drift_cases import reconcile
-from tests.support import crowd, eventually, stores, workspace
+from tests.support import DATA, crowd, eventually, stores, workspace
 
 
 @pytest.fixture
@@ -34,7 +37,9 @@ def test_several_may_open_a_new_store_at_once(store):
     command = [sys.executable, "-m", "backstay", "cases"]
     with ThreadPoolExecutor(3) as pool:
         runs = pool.map(lambda _: subprocess.run(command, capture_output=True), range(3))
-    assert [(run.returncode, run.stderr) for run in runs] == [(0, b"")] * 3
+    codes, said = zip(*((run.returncode, run.stderr.decode()) for run in runs), strict=True)
+    started = f"Started a new, empty state store in 127.0.0.1/{store.name}.\n" if store else ""
+    assert (codes, "".join(said)) == ((0, 0, 0), started)
 
 
 def test_a_store_from_a_newer_version_is_refused_untouched(state, cli):
@@ -177,3 +182,98 @@ def test_a_damaged_store_gives_a_message(store, cli, tmp_path):
     (tmp_path / ".backstay").mkdir()
     (tmp_path / ".backstay/state.db").write_text("not a database" * 100)
     assert "state.db cannot be used" in cli.json("cases", code=3)["error"]
+
+
+def _cut(size):
+    return lambda path: path.write_bytes(path.read_bytes()[:size])
+
+
+@pytest.mark.parametrize("harm", [_cut(0), _cut(1), _cut(5000), Path.unlink])
+def test_a_sqlite_store_that_lost_its_contents_is_not_started_afresh(harm, cli):
+    running, file = workspace().store, Path(".backstay/state.db")
+    running.cases.save(crowd.case(1))
+    harm(file)
+    left = file.exists() and file.read_bytes()
+    with pytest.raises(UnavailableError):
+        running.cases.save(crowd.case(2))
+    assert "Restore it from a backup" in cli.json("cases", code=3)["error"]
+    assert cli("doctor", "--json").json["checks"][0]["status"] == "failed"
+    assert (file.exists() and file.read_bytes()) == left
+    file.unlink(missing_ok=True)
+    shutil.rmtree(".backstay/locks")
+    assert cli.json("cases", code=0)["cases"] == []
+
+
+def test_a_kill_while_a_store_is_made_does_not_look_like_a_loss(cli):
+    Path(".backstay").mkdir()
+    for name in ("state.db.new", "state.db.lock", "datahub.db"):
+        Path(".backstay", name).write_text("half")
+    assert cli.json("cases", code=0)["cases"] == []
+
+
+@stores("postgres")
+def test_a_shared_store_that_lost_its_contents_is_not_started_afresh(store, state, cli):
+    for harm in ("truncate generation", "truncate alembic_version", "drop table alembic_version"):
+        store.run(f"set search_path = backstay; {harm}")
+        assert "has been emptied" in cli.json("cases", code=3)["error"]
+        with pytest.raises(UnavailableError, match="has been emptied"):
+            state.cases.save(crowd.case(1))
+    store.run("drop schema backstay cascade")
+    assert "Started a new, empty state store" in cli("cases").err
+
+
+def _doctor_on_store(cli):
+    checks = cli("doctor", "--json").json["checks"]
+    return [f"{c['status']}: {c['message']}" for c in checks if c["subject"] == "store"]
+
+
+@pytest.mark.parametrize("harm", [_cut(0), Path.unlink])
+def test_lost_checkpoints_are_reported(harm, cli):
+    shutil.copytree(DATA / "released/0003", ".backstay")
+    assert cli("cases").err == ""
+    harm(Path(".backstay/checkpoints.db"))
+    assert "checkpoints of case" in cli("cases").err
+    assert _doctor_on_store(cli)[1].startswith("warning: The checkpoints of case")
+
+
+@pytest.mark.parametrize("name", ["state.db", "checkpoints.db"])
+def test_doctor_finds_a_read_only_file(name, cli):
+    shutil.copytree(DATA / "released/0003", ".backstay")
+    assert _doctor_on_store(cli) == ["ok: .backstay/state.db is writable."]
+    # Permissions do not hold root back. SQLite treats this format version in the same way.
+    with Path(".backstay", name).open("r+b") as file:
+        file.seek(18)
+        file.write(b"\x09")
+    (said,) = _doctor_on_store(cli)
+    assert said.startswith(f"failed: {'The state store ' * (name == 'state.db')}.backstay/{name}")
+    assert "readonly" in said
+
+
+@stores("postgres")
+def test_doctor_finds_a_shared_store_that_cannot_be_written(store, state, cli):
+    everything = "all tables in schema backstay"
+    cli.configure("store", url=store.url("etl"))
+    for change, found in [
+        (f"grant usage on schema backstay to etl; grant select on {everything} to etl", "denied"),
+        (f"grant all on {everything} to etl", "may not read and write deliveries_id_seq"),
+        ("grant all on all sequences in schema backstay to etl", "is writable"),
+        (f"alter database {store.name} set default_transaction_read_only = on", "read-only"),
+    ]:
+        store.run(change)
+        (said,) = _doctor_on_store(cli)
+        assert found in said and said.startswith("ok") == (found == "is writable")
+
+
+def test_a_lock_leaves_no_file_and_still_has_one_holder():
+    state, holders, most = workspace().store, [], set()
+
+    def hold(number):
+        with state.lock("a"):
+            holders.append(number)
+            time.sleep(0.001)
+            most.add(len(holders))
+            holders.remove(number)
+
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(hold, range(200)))
+    assert (most, list(Path(".backstay/locks").iterdir())) == ({1}, [])

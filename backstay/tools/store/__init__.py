@@ -6,6 +6,7 @@ from pathlib import Path
 from pydantic import SecretStr
 from sqlalchemy import select
 
+from backstay.domain.errors import UnavailableError
 from backstay.domain.protection import ProtectionMap
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.activity import Activity
@@ -22,7 +23,7 @@ from backstay.tools.store.outbox import Outbox
 from backstay.tools.store.repairs import Repairs
 from backstay.tools.store.reports import Reports
 from backstay.tools.store.sqlite import SqliteDatabase
-from backstay.tools.store.tables import generation, protection_map
+from backstay.tools.store.tables import protection_map
 
 
 class Store:
@@ -50,9 +51,23 @@ class Store:
 
     def generation(self) -> int:
         """Grows when any process changes anything that a page shows."""
-        with self.database.reading() as connection:
-            number: int = connection.execute(select(generation)).scalar_one()
-            return number
+        return self.database.generation()
+
+    def warnings(self) -> list[str]:
+        """Signs of a loss that does not stop the work."""
+        if self.database.is_new:
+            return [f"Started a new, empty state store in {self.database.name}."]
+        paused = self.cases.paused()
+        try:
+            threads = self.database.threads() if paused else ()
+        except UnavailableError as error:
+            return [str(error)]
+        lost = sorted(paused - {thread.partition("-")[0] for thread in threads})
+        return [
+            f"The checkpoints of case {case} are gone. Its plan can still be approved, but after "
+            "a rejection the agents start from the beginning. A backup of the store may have them."
+            for case in lost
+        ]
 
     def transaction(self) -> AbstractContextManager[object]:
         """Everything that this thread stores inside the block lands together or not at all."""

@@ -8,11 +8,12 @@ from sqlalchemy import ColumnElement, select
 from backstay.domain.case import Case, Check, Status
 from backstay.domain.errors import InputError
 from backstay.domain.investigation import Event
+from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.baselines import at
 from backstay.tools.store.database import Database, stamp
-from backstay.tools.store.tables import case_models, cases, events
+from backstay.tools.store.tables import case_models, cases, events, repairs
 
 OPEN = [status for status in Status if status.is_open]
 
@@ -51,6 +52,17 @@ class Cases:
 
     def with_pending_incident(self) -> list[Case]:
         return self._where(cases.c.incident_pending)
+
+    def paused(self) -> set[str]:
+        """The ids of those whose graph waits at a checkpoint for a decision."""
+        query = select(cases.c.id).where(
+            cases.c.status == Status.REVIEWED,
+            cases.c.id == repairs.c.case_id,
+            repairs.c.stage == Stage.PROPOSED,
+            repairs.c.has_thread,
+        )
+        with self._database.reading() as connection:
+            return set(connection.scalars(query))
 
     def save(self, case: Case) -> None:
         row = {

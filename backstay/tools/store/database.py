@@ -32,10 +32,10 @@ class Database(ABC):
     def __init__(self, name: str, engine: Engine) -> None:
         self.name, self._engine = name, engine
         self._open = threading.local()
-        with self.reading() as connection:
-            is_current = self._revision(connection) == REVISION
-        if not is_current:
-            self._migrate()
+        # What this process has done to it.
+        self.has_changed = False
+        # A shared store was made just now. Nothing else shows that an earlier one was dropped.
+        self.is_new = False
 
     def reading(self) -> AbstractContextManager[Connection]:
         return self._transaction(writes=False)
@@ -48,8 +48,21 @@ class Database(ABC):
     def changing(self) -> Iterator[Connection]:
         """A write that moves the store's generation."""
         with self.writing() as connection:
-            connection.execute(generation.update().values(number=generation.c.number + 1))
+            self._move_generation(connection)
             yield connection
+        self.has_changed = True
+
+    def generation(self) -> int:
+        with self.reading() as connection:
+            number: int | None = connection.scalar(select(generation))
+        if number is None:
+            raise self._lost("has been emptied")
+        return number
+
+    def check(self) -> None:
+        """Raises unless it can be written. Only a real write shows that."""
+        with self.lock("doctor", wait=True), self.writing() as connection:
+            self._move_generation(connection)
 
     def documents(self, kind: type[T], query: Select[Any]) -> list[T]:
         with self.reading() as connection:
@@ -90,6 +103,13 @@ class Database(ABC):
     def checkpoints(self) -> AbstractContextManager["BaseCheckpointSaver[Any]"]: ...
 
     @abstractmethod
+    def threads(self) -> set[str]:
+        """Those that have checkpoints. LangGraph takes a second to import, so this does without."""
+
+    @abstractmethod
+    def remove_stale_locks(self) -> None: ...
+
+    @abstractmethod
     def _try_lock(self, name: str) -> AbstractContextManager[None]:
         """Raises BusyError if another holds it."""
 
@@ -102,6 +122,26 @@ class Database(ABC):
 
     @abstractmethod
     def _unavailable(self, error: BaseException) -> UnavailableError: ...
+
+    @abstractmethod
+    def _lost(self, how: str) -> UnavailableError:
+        """For a store whose contents are gone. Starting afresh would take drift for normal."""
+
+    def _bring_up_to_date(self, *, may_be_new: bool) -> None:
+        with self.reading() as connection:
+            revision = self._revision(connection)
+            if revision == REVISION:
+                self.generation()
+                return
+        if revision is None and not may_be_new:
+            raise self._lost("is empty")
+        self._migrate()
+
+    def _move_generation(self, connection: Connection) -> None:
+        if not connection.execute(
+            generation.update().values(number=generation.c.number + 1)
+        ).rowcount:
+            raise self._lost("has been emptied")
 
     @contextmanager
     def _transaction(self, *, writes: bool) -> Iterator[Connection]:

@@ -17,6 +17,7 @@ from backstay.domain.errors import BusyError, UnavailableError
 from backstay.tools.extras import require_extra
 from backstay.tools.postgres.source import connection_parameters, explain
 from backstay.tools.store.database import Database
+from backstay.tools.store.tables import metadata
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.postgres import PostgresSaver
@@ -38,6 +39,15 @@ SET_UP_SESSION = "; ".join(f"SET {name} = '{value}'" for name, value in _OPTIONS
 _WRITE_LOCK = "SELECT pg_advisory_xact_lock(hashtextextended('backstay', 0))"
 _NAMED_LOCK = "SELECT pg_try_advisory_lock(hashtextextended('backstay ' || %s, 0))"
 _UNLOCK = "SELECT pg_advisory_unlock_all()"
+_NOT_WRITABLE = f"""
+SELECT relname FROM pg_class
+WHERE relnamespace = '{SCHEMA}'::regnamespace AND NOT CASE relkind
+  WHEN 'r' THEN has_table_privilege(oid, 'SELECT') AND has_table_privilege(oid, 'INSERT')
+    AND has_table_privilege(oid, 'UPDATE') AND has_table_privilege(oid, 'DELETE')
+  WHEN 'S' THEN has_sequence_privilege(oid, 'USAGE, UPDATE')
+  ELSE true END
+ORDER BY relname
+"""
 
 
 def set_up(connection: psycopg.Connection[Any]) -> None:
@@ -72,6 +82,7 @@ class PostgresDatabase(Database):
         )
         weakref.finalize(self, engine.dispose)
         super().__init__(f"{given.get('host', 'localhost')}/{given.get('dbname', '')}", engine)
+        self._bring_up_to_date(may_be_new=True)
 
     @contextmanager
     def connect(self, **options: Any) -> Iterator[psycopg.Connection[Any]]:
@@ -90,6 +101,26 @@ class PostgresDatabase(Database):
             with self.lock("setup", wait=True):
                 saver.setup()
             yield saver
+
+    def threads(self) -> set[str]:
+        with self.reading() as connection:
+            if not connection.exec_driver_sql("SELECT to_regclass('checkpoints')").scalar():
+                return set()
+            rows = connection.exec_driver_sql("SELECT DISTINCT thread_id FROM checkpoints")
+            return set(rows.scalars())
+
+    def check(self) -> None:
+        super().check()
+        with self.reading() as connection:
+            denied = connection.exec_driver_sql(_NOT_WRITABLE).scalars().all()
+        if denied:
+            raise UnavailableError(
+                f"The role in url under [store] may not read and write {', '.join(denied)}. "
+                f"Make it the owner of the schema {SCHEMA} and of all that is in it."
+            )
+
+    def remove_stale_locks(self) -> None:
+        """Advisory locks leave nothing behind."""
 
     @contextmanager
     def _try_lock(self, name: str) -> Iterator[None]:
@@ -122,10 +153,21 @@ class PostgresDatabase(Database):
             # IF NOT EXISTS would need the right to create a schema even where it does exist.
             if not inspect(connection).has_schema(SCHEMA):
                 connection.exec_driver_sql(f"CREATE SCHEMA {SCHEMA}")
+            if self._revision(connection) is None:
+                present = inspect(connection).get_table_names(SCHEMA)
+                if {*metadata.tables, "alembic_version", "checkpoints"}.intersection(present):
+                    raise self._lost("has been emptied")
+                self.is_new = True
             super()._migrate()
 
     def _insert(self, table: Table) -> Insert:
         return insert(table)
+
+    def _lost(self, how: str) -> UnavailableError:
+        return UnavailableError(
+            f"The state store {self.name} {how}. Restore it from a backup. To start again without "
+            f"its baselines, cases and decisions, drop the schema {SCHEMA} there."
+        )
 
     def _unavailable(self, error: BaseException) -> UnavailableError:
         cause = explain(error) if isinstance(error, psycopg.Error) else error
