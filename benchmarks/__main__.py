@@ -18,6 +18,7 @@ from benchmarks import (
     scan,
     service,
     soak,
+    year,
 )
 
 # The hazard scan has its fast path from version 16.
@@ -38,6 +39,7 @@ BENCHMARKS = {
     "quarantine": goals.ten_million_rows,
     "watch": service.commit_to_case,
     "pages": service.pages,
+    "year": year.a_year_of_work,
     "soak": soak.half_an_hour,
 }
 

@@ -38,7 +38,7 @@ def commit_to_case(server: Server) -> None:
             warehouse(server, 0) as state,
             ScriptedModel() as model,
         ):
-            _configure(
+            configure(
                 database.url(),
                 state if kind == "PostgreSQL" else None,
                 f'[model]\nname = "scripted"\nbase_url = "{model.url}/v1"\napi_key = "{API_KEY}"',
@@ -66,7 +66,7 @@ def pages(server: Server) -> None:
         ("PostgreSQL", 1_000, 10_000),
     ]:
         with warehouse(server, 0) as state, open_browser() as browser:
-            _configure(state.url(), state if kind == "PostgreSQL" else None, home=kind)
+            configure(state.url(), state if kind == "PostgreSQL" else None, home=kind)
             store, port = workspace().store, free_port()
             crowd.fill(store, models, cases)
             with Background(["ui", "--port", port], Path("ui.log"), echoes=False):
@@ -76,7 +76,7 @@ def pages(server: Server) -> None:
 
                     def load(page=page, path=path, proof=proof) -> None:
                         page.goto(f"/{path}", wait_until="commit")
-                        _until_shown(page, f"document.querySelector({proof!r})")
+                        until_shown(page, f"document.querySelector({proof!r})")
 
                     _report(f"{kind}: /{path}", _timed(load))
 
@@ -84,20 +84,20 @@ def pages(server: Server) -> None:
                     now = datetime.now(UTC)
                     said = Event(now, AgentName.DETECTOR, EventKind.REASONING, str(now))
                     store.cases.add_event("000000000003", said)
-                    _until_shown(page, f"document.body.textContent.includes({said.text!r})")
+                    until_shown(page, f"document.body.textContent.includes({said.text!r})")
 
                 if kind != "floor":
                     _report(f"{kind}: another process's event, to the screen", _timed(show_event))
 
 
-def _configure(source: str, state: Database | None, more: str = "", home: str = "home") -> None:
+def configure(source: str, state: Database | None, more: str = "", home: str = "home") -> None:
     store = f'[store]\nurl = "{state.url()}"' if state else ""
     Path("backstay.toml").write_text(
         f'home = "{home}"\n[sources.{crowd.SOURCE}]\nurl = "{source}"\n{store}\n{more}'
     )
 
 
-def _until_shown(page, condition: str) -> None:
+def until_shown(page, condition: str) -> None:
     page.wait_for_function(f"() => {condition}", polling=20)
 
 

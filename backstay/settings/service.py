@@ -13,6 +13,7 @@ Account = Annotated[str, AnyCase, Field(pattern="@")]
 
 class StoreSettings(Section):
     url: SecretStr | None = None
+    keep_days: int = Field(default=90, ge=1, le=36_500)
 
 
 class WatchSettings(Section):

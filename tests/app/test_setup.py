@@ -3,7 +3,9 @@
 from pathlib import Path
 
 import pytest
+import typer
 
+from backstay.app.cli import app
 from backstay.settings import load_settings
 from backstay.tools.programs import free_port
 from tests.support import contracts
@@ -217,11 +219,23 @@ def test_a_zone_goes_by_its_name_since_postgres_inverts_an_offset(cli):
         ("scan --nonsense --json", "--nonsense"),
         ("pin --by ana --json", "go with --source"),
         ("eval s01 --held-out --json", "not both"),
+        ("scna --json", "Did you mean 'scan'"),
+        ("batches list --page 0 --json", "--page"),
+        ("scan --json --source", "requires an argument"),
+        ("scan --json=true", "does not take a value"),
+        ("--json scan", "after the command"),
+        ("doctor --source --json", "'--source' requires an argument"),
+        ("cases dismiss abc --reason --json", "'--reason' requires an argument"),
     ],
 )
 def test_wrong_usage_is_json_too(arguments, cause, cli):
     outcome = cli(*arguments.split())
     assert outcome.code == 2 and cause in outcome.json["error"]
+
+
+def test_every_command_answers_an_unknown_option_in_json(cli):
+    for name in typer.main.get_command(app).commands:
+        assert "No such option" in cli.json(name, "--nonsense", code=2)["error"], name
 
 
 def test_doctor_tries_the_contracts_and_the_pipelines_tables(database, cli):

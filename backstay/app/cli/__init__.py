@@ -22,8 +22,9 @@ from backstay.app.cli import (
     setup,
 )
 from backstay.app.cli.garbage import collected_by_the_clock
+from backstay.app.cli.options import pruning_afterwards
 from backstay.app.cli.output import fail
-from backstay.domain.errors import BackstayError, InputError
+from backstay.domain.errors import BackstayError, InputError, RefusedError
 
 app = typer.Typer(
     help="Protects production ML models from silent changes in their data.",
@@ -37,6 +38,7 @@ for command in (
     demo.demo,
     setup.init,
     setup.doctor,
+    setup.copy_store,
     setup.discover,
     setup.link,
     baselines.pin,
@@ -99,8 +101,28 @@ def _stop(number: int, frame: object) -> None:
     raise _Stopped(number)
 
 
+def _wants_json() -> bool:
+    return any(word.partition("=")[0] == "--json" for word in sys.argv[1:])
+
+
+def _require_json_in_place(words: list[str]) -> None:
+    """With an empty variable, `--reason $WHY --json` would put --json on record as the reason."""
+    if "--json" not in words:
+        return
+    if not (before := words[: words.index("--json")]):
+        raise InputError("Put --json after the command, as in `backstay scan --json`.")
+    if not before[-1].startswith("-"):
+        return
+    command = typer.main.get_command(app)
+    for word in before:
+        command = getattr(command, "commands", {}).get(word, command)
+    for option in command.params:
+        if before[-1] in option.opts and not getattr(option, "is_flag", True):
+            raise InputError(f"Option '{before[-1]}' requires an argument.")
+
+
 def _fail(error: BackstayError) -> NoReturn:
-    fail(error, as_json="--json" in sys.argv[1:])
+    fail(error, as_json=_wants_json())
     sys.exit(error.exit_code)
 
 
@@ -109,12 +131,14 @@ def main() -> None:
     handled = [number for number in signals if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, _stop) for number in handled}
     try:
-        with collected_by_the_clock():
-            sys.exit(app(prog_name="backstay", standalone_mode=False))
+        _require_json_in_place(sys.argv[1:])
+        with collected_by_the_clock(), pruning_afterwards():
+            code = app(prog_name="backstay", standalone_mode=False)
+        sys.exit(code)
     except typer.Abort:
-        sys.exit(1)
+        _fail(RefusedError("The question got no answer."))
     except typer.TyperException as error:
-        if "--json" in sys.argv[1:]:
+        if _wants_json():
             _fail(InputError(error.format_message()))
         error.show()  # type: ignore[attr-defined]  # typer does not export the class that has it.
         sys.exit(error.exit_code)

@@ -2,6 +2,8 @@
 
 import getpass
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -33,6 +35,8 @@ Accept = Annotated[
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Record your approval without asking.")]
 
+_opened: list["Workspace"] = []
+
 
 def is_alone(group: typer.Context) -> bool:
     """With no subcommand, a group lists. With one, its own options would be lost."""
@@ -54,7 +58,22 @@ def workspace(model: str | None = None) -> "Workspace":
             # The URL and the key in the settings belong to the other provider.
             chosen = chosen.model_copy(update={"base_url": None, "api_key": None})
         settings = settings.model_copy(update={"model": chosen})
-    return Workspace(settings, progress)
+    _opened.append(Workspace(settings, progress))
+    return _opened[-1]
+
+
+@contextmanager
+def pruning_afterwards() -> Iterator[None]:
+    """A command that adds to the store also prunes it, so a clean scan pays nothing."""
+    try:
+        yield
+        for here in _opened:
+            if here.has_changed_store:
+                from backstay.workflows.retention import prune_after_work
+
+                prune_after_work(here)
+    finally:
+        _opened.clear()
 
 
 def actor(by: str | None) -> str:

@@ -1,4 +1,4 @@
-"""init, doctor, discover, link and audit."""
+"""init, doctor, copy-store, discover, link and audit."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backstay.app.cli.options import Json, Model, Source, workspace
-from backstay.app.cli.output import show, show_json, warn
+from backstay.app.cli.output import count, show, show_json, warn
 
 if TYPE_CHECKING:
     from backstay.domain.protection import ProtectionMap
@@ -59,6 +59,25 @@ def doctor(source: Source = None, json: Json = False) -> None:
     if json:
         show_json({"ok": codes <= {0}, "checks": checks})
     raise typer.Exit(next((code for code in (2, 1, 3) if code in codes), 0))
+
+
+def copy_store(json: Json = False) -> None:
+    """Copy the SQLite store into the PostgreSQL database that url under [store] names."""
+    from backstay.workflows.copy_store import copy_store
+
+    done = copy_store(workspace())
+    if json:
+        places = {"source": done.source, "target": done.target}
+        show_json(
+            places | {"copied": done.is_new, "rows": done.rows, "checkpoints": done.checkpoints}
+        )
+    elif done.is_new:
+        size = (
+            f"{count(sum(done.rows.values()), 'row')} and {count(done.checkpoints, 'checkpoint')}"
+        )
+        show(f"Copied {size} from {done.source} to {done.target}, and verified them.", "green")
+    else:
+        show(f"{done.target} already holds the same as {done.source}. Nothing was copied.")
 
 
 def discover(

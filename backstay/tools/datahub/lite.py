@@ -26,6 +26,13 @@ LEFT JOIN metadata_aspect_v2 AS reads
 WHERE writes.aspect_name = 'dataProcessInstanceOutput' AND writes.version = 0
 GROUP BY writes.metadata, reads.metadata
 """
+# Version 0 mirrors the highest.
+_DROP_EARLIER_VERSIONS = """
+DELETE FROM metadata_aspect_v2
+WHERE urn = :urn AND aspect_name = :aspect AND version > 0 AND version < (
+  SELECT max(version) FROM metadata_aspect_v2 WHERE urn = :urn AND aspect_name = :aspect
+)
+"""
 
 
 class Lite:
@@ -69,7 +76,10 @@ class Lite:
                 self._lite.write(MetadataChangeProposalWrapper(entityUrn=urn, aspect=typed))
 
     def append(self, urn: str, aspect: str, event: Aspect) -> None:
-        self.update(urn, aspect, lambda stored: event)  # Lite gives back only the latest.
+        self.update(urn, aspect, lambda stored: event)
+        # Lite gives back only the latest, but would keep every earlier one as a version.
+        with self._translated(), self._lite.sqlite_client as connection:
+            connection.execute(_DROP_EARLIER_VERSIONS, {"urn": urn, "aspect": aspect})
 
     def set_tag(self, urn: str, tag: str, *, present: bool) -> None:
         def merge(stored: Aspect | None) -> Aspect:

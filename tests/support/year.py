@@ -1,0 +1,66 @@
+"""What a team's days leave in a store, dated as a test or a benchmark needs it."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from backstay.domain.batch import Batch, Gate, GateReport, Profile
+from backstay.domain.case import Status
+from backstay.domain.contract import Move
+from backstay.domain.finding import Finding, Kind, Severity, stable_id
+from backstay.domain.investigation import AgentName, Event, EventKind, ModelCall
+from backstay.domain.notice import Delivery, Manner
+from backstay.domain.result import Result
+from backstay.domain.schema import TableName
+from backstay.domain.watchdog import ContractReport, Report
+from tests.support import crowd
+
+
+def results(count):
+    table = TableName("public", "orders")
+    found = (Finding(Kind.NULL_RATE, Severity.LOW, table, f"c{n}") for n in range(count))
+    return tuple(Result(each, True, Move.RECORD, rows=0, total=10_000) for each in found)
+
+
+def batch(at, pipeline="orders", rules=1):
+    gates = (GateReport(Gate.INTAKE, results(rules)),)
+    return Batch(pipeline, at.isoformat(), at, at, gates, profile=Profile(10_000, {"id": "int"}))
+
+
+def report(at, rules=1):
+    contract = ContractReport("orders.yaml", "orders", others=results(rules))
+    return Report(stable_id(at.isoformat()), at, (contract,), is_scheduled=True)
+
+
+def case(number, at, status=Status.RESOLVED):
+    made = crowd.case(number, models=[crowd.model(1)]).moved(status, "ana", "Seen.")
+    history = tuple(replace(entry, at=at) for entry in made.history)
+    return replace(made, opened_at=at, history=history, current=status.is_open)
+
+
+def send(store, topic, at):
+    """Gives the message's number."""
+    message = Delivery(topic, Manner.ALONE, None, at)
+    number = store.deliveries.add(message, at)
+    store.deliveries.update(number, replace(message, sent_by="mailto"), None)
+    return number
+
+
+def investigated(store, made, steps=1):
+    store.cases.save(made)
+    store.cases.mark_told(made)
+    call = ModelCall(900, 100, 2.0)
+    step = Event(made.opened_at, AgentName.DETECTOR, EventKind.MODEL_CALL, "word " * 60, call)
+    for _ in range(steps):
+        store.cases.add_event(made.id, step)
+    return made
+
+
+def live_a_day(store, number, at, *, batches, rules, steps):
+    """A report, the batches, and one case that is investigated, announced and resolved."""
+    with store.transaction():
+        store.reports.save(report(at, 10 * rules))
+        for index in range(batches):
+            store.batches.save(batch(at + timedelta(days=index / batches), rules=rules))
+        made = investigated(store, case(number, at), steps)
+        for topic in (made.id, made.id, "watchdog"):
+            send(store, topic, at)
