@@ -37,12 +37,14 @@ def gate(pipeline: str, batch: object, *, settings: str | Path | None = None) ->
     """Returns if the batch is RELEASED. Raises BatchHeldError if not, which fails the task."""
     from backstay.settings import load_settings
     from backstay.workflows.gate import gate as judge
+    from backstay.workflows.retention import prune_after_work
     from backstay.workflows.workspace import Workspace
 
     workspace = Workspace(load_settings(Path(settings) if settings else None))
     found, written = judge(workspace, pipeline, "" if batch is None else str(batch))
     for problem in (found.headline, *found.notes, *written.problems):
         workspace.say(problem)
+    prune_after_work(workspace)
     reasons = tuple(map(str, found.holding))
     outcome = GateOutcome(found.pipeline, found.id, found.verdict.value, found.wants_retry, reasons)
     if reasons:

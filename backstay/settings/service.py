@@ -5,7 +5,14 @@ from typing import Annotated, Self
 from pydantic import Field, SecretStr, field_validator, model_validator
 
 from backstay.domain.finding import Severity
-from backstay.settings.fields import AnyCase, HttpUrl, OneOrSeveral, Seconds, Section
+from backstay.settings.fields import (
+    AnyCase,
+    CommaSeparated,
+    HttpUrl,
+    OneOrSeveral,
+    Seconds,
+    Section,
+)
 
 Channels = Annotated[tuple[SecretStr, ...], OneOrSeveral]
 Account = Annotated[str, AnyCase, Field(pattern="@")]
@@ -58,8 +65,8 @@ class SignInSettings(Section):
 class UiSettings(Section):
     url: HttpUrl | None = None
     sign_in: SignInSettings | None = None
-    approvers: tuple[Account, ...] = ()
-    viewers: tuple[Account, ...] = ()
+    approvers: Annotated[tuple[Account, ...], CommaSeparated] = ()
+    viewers: Annotated[tuple[Account, ...], CommaSeparated] = ()
 
     @model_validator(mode="after")
     def _knows_its_people(self) -> Self:

@@ -18,6 +18,7 @@ from backstay.workflows.duty import Duty, Rest, Steps, log
 from backstay.workflows.lineage.discover import discover
 from backstay.workflows.notify import notify
 from backstay.workflows.outages import outage_duties
+from backstay.workflows.retention import prune_hourly
 from backstay.workflows.scan import check_source, left_behind
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import has_pending_writes, update_datahub
@@ -66,6 +67,7 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
 
         duties.append(Duty("watchdog", partial(mornings, workspace)))
     duties.append(Duty("goals", partial(_sense, workspace), outage="goals cannot be checked"))
+    duties.append(Duty("retention", partial(prune_hourly, workspace)))
     duties += case_duties(workspace, scans, works=works)
     return duties + outage_duties(workspace, duties)
 

@@ -3,8 +3,7 @@ import pytest
 from backstay.domain.errors import RefusedError
 from backstay.tools.postgres.server import Server, create_cluster, server_folder, serving
 from backstay.tools.programs import free_port
-from backstay.workflows.audit import install
-from tests.support import eventually, workspace
+from tests.support import eventually
 from tests.support.database import Database
 from tests.support.quarantine import prepare, set_aside
 
@@ -122,7 +121,7 @@ def test_old_entries_are_pruned_a_piece_at_a_time(audited, database):
     assert database.value(OLD) == "7"
 
 
-def test_installing_again_upgrades_and_keeps_the_days_that_were_chosen(audited, database):
+def test_installing_again_upgrades_and_keeps_the_days_that_were_chosen(audited, database, cli):
     add_old_entries(database, 5, days=5000)
     add_old_entries(database, 3, days=31)
     database.run(
@@ -130,7 +129,8 @@ def test_installing_again_upgrades_and_keeps_the_days_that_were_chosen(audited, 
         "backstay_audit.record_ddl() returns event_trigger language plpgsql as 'begin end'"
     )
     for days, left in [(0, "8"), (None, "8"), (400, "3"), (30, "0")]:
-        install(workspace(), database.url(), (), days)
+        flag = () if days is None else ("--keep-days", str(days))
+        cli.json("audit", "install", "--source", database.url(), *flag, code=0)
         database.run(BUSY)
         assert database.value(OLD) == left
 

@@ -79,6 +79,8 @@ def test_batches_stay_for_a_decision_a_case_moved_rows_or_what_the_gates_learn(h
         106: {"release": Entry(ago(106), "ana", "released", "Fine.")},
         107: {"quarantine": "abc"},
         108: {"at": ago(1)},
+        109: {"earlier_quarantines": ("abc",)},
+        110: {"last_judged": made[110]},
         112: {"profile": None},
     }.items():
         made[days] = replace(made[days], **change)
@@ -90,7 +92,7 @@ def test_batches_stay_for_a_decision_a_case_moved_rows_or_what_the_gates_learn(h
     learned = [state.batches.history("orders", at, 3) for at in (NOW, ago(90), ago(112))]
     prune(here)
     kept = [days for days, each in made.items() if state.batches.find("orders", each.id)]
-    assert kept == [100, 102, 103, 106, 107, 108, 112, 113, 114, 115]
+    assert kept == [100, 102, 103, 106, 107, 108, 109, 110, 112, 113, 114, 115]
     assert [state.batches.history("orders", at, 3) for at in (NOW, ago(90), ago(112))] == learned
     assert all(state.batches.find(each.pipeline, each.id) for each in elsewhere)
 

@@ -141,12 +141,22 @@ def install(
     reader: Annotated[
         list[str] | None, typer.Option(metavar="ROLE", help="A role that may read the trail.")
     ] = None,
+    keep_days: Annotated[
+        int | None,
+        typer.Option(
+            min=0,
+            max=36_500,
+            metavar="DAYS",
+            help="How long to keep entries; 0 keeps all. By default as last installed, or 400.",
+        ),
+    ] = None,
     json: Json = False,
 ) -> None:
     """Record who runs DDL, and when. Needs a superuser; safe to run again."""
     from backstay.workflows.audit import install
 
-    _report("Installed the audit trail in", install(workspace(), source, reader or ()), json)
+    installed = install(workspace(), source, reader or (), keep_days)
+    _report("Installed the audit trail in", installed, json)
 
 
 @audit.command()

@@ -1,7 +1,6 @@
 """A reader on Iceberg tables. The columns that queries name are copied into a scratch DuckDB."""
 
 import re
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -37,6 +36,7 @@ from backstay.tools.iceberg import files
 from backstay.tools.iceberg.lake import Lake
 from backstay.tools.iceberg.metadata import shape_of, sweep_of, type_named
 from backstay.tools.reader import Reader, Rows, only_value, with_placeholders
+from backstay.tools.temporary import temporary_folder
 
 FILE, PLACE = "backstay_file", "backstay_place"
 
@@ -57,7 +57,7 @@ def reader_of(lake: Lake, catalog: Catalog, seconds: float) -> Iterator["LakeRea
         "autoload_known_extensions": False,
     }
     with (
-        tempfile.TemporaryDirectory(prefix="backstay-lake-") as scratch,
+        temporary_folder("lake") as scratch,
         closing(duckdb.connect(Path(scratch, "backstay_scratch.db"), config=settings)) as engine,
     ):
         engine.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")

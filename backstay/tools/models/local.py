@@ -4,7 +4,6 @@ import json
 import os
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,6 +14,7 @@ from filelock import FileLock
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import stable_id
 from backstay.tools.programs import Say, cache_folder, free_port, install_from_conda, running
+from backstay.tools.temporary import temporary_folder
 
 SERVED_NAME = "backstay"
 
@@ -47,7 +47,7 @@ def local_server(model: str, say: Say) -> Iterator[str]:
         "OLLAMA_KEEP_ALIVE": "-1",
     }
     with (
-        tempfile.TemporaryDirectory(prefix="backstay-ollama-") as scratch,
+        temporary_folder("ollama") as scratch,
         running(
             [program, "serve"],
             log=Path(scratch, "log"),

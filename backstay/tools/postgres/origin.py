@@ -1,7 +1,6 @@
 """Where the structure for a migration check comes from: a live source, or a schema dump."""
 
 import re
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +17,7 @@ from backstay.tools.postgres.ledgers import read_ledgers
 from backstay.tools.postgres.pooler import is_behind_transaction_pooler
 from backstay.tools.postgres.server import Server
 from backstay.tools.postgres.source import Source, read_sql
+from backstay.tools.temporary import temporary_folder
 
 MAX_DUMP_BYTES = 100_000_000
 
@@ -40,7 +40,7 @@ class LiveOrigin:
     dump_encoding: str
 
     def statements(self, server: Server) -> tuple[Statement, ...]:
-        with tempfile.TemporaryDirectory(prefix="backstay-structure-") as scratch:
+        with temporary_folder("structure") as scratch:
             file = Path(scratch, "structure.sql")
             try:
                 dump(self.source, server, file, [*_SELECTION, f"--encoding={self.dump_encoding}"])

@@ -7,7 +7,6 @@ import secrets
 import shutil
 import signal
 import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -27,6 +26,7 @@ from backstay.tools.programs import (
     is_root,
     running,
 )
+from backstay.tools.temporary import temporary_folder
 
 OLDEST_VERSION = 14
 _DEFAULT_VERSION = 17
@@ -103,10 +103,10 @@ def create_cluster(server: Server, folder: Path) -> None:
 
 @contextmanager
 def server_folder(inside: Path | None = None) -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="backstay-postgres-", dir=inside) as folder:
+    with temporary_folder("postgres", inside) as folder:
         if account := unprivileged():
             os.chown(folder, account["user"], account["group"])
-        yield Path(folder)
+        yield folder
 
 
 @contextmanager

@@ -1,7 +1,6 @@
 """A copy of part of a database's structure, with no rows, on a throwaway server of its version."""
 
 import re
-import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from backstay.tools.postgres.pooler import is_behind_transaction_pooler
 from backstay.tools.postgres.server import Server, cloned_server
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
 from backstay.tools.programs import Say
+from backstay.tools.temporary import temporary_folder
 
 _NAME = "backstay_shadow"
 _ARCHIVE = ("--format=custom", "--no-publications")
@@ -59,7 +59,7 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
         version = connection.info.server_version // 10_000
     with (
         cloned_server(say, version, SUPERUSER) as server,
-        tempfile.TemporaryDirectory(prefix="backstay-shadow-") as scratch,
+        temporary_folder("shadow") as scratch,
     ):
         rest, tables = Path(scratch, "rest"), Path(scratch, "tables")
         dump(source, server, rest, [*_ARCHIVE, "--exclude-table=*.*"])
@@ -73,7 +73,7 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
             raise UnavailableError(f"the copy could not be loaded: {explain(error)}") from error
         shadow = _source(server.url(role=_NAME))
         problems += _add(shadow, left_out)
-        yield Shadow(shadow, problems, server, Path(scratch), repairer)
+        yield Shadow(shadow, problems, server, scratch, repairer)
 
 
 def _source(url: str) -> Source:

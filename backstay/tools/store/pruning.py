@@ -146,6 +146,7 @@ class Pruning:
                 batch.id
                 for batch in self._database.documents(Batch, query)
                 if batch.at < self._cutoff and not (batch.release or batch.quarantine)
+                if not (batch.earlier_quarantines or batch.last_judged)
             ]
             return self._delete(batches.c.id, is_here & batches.c.id.in_(spare))
 
