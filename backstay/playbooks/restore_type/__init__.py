@@ -79,7 +79,7 @@ def remedy(situation: Situation) -> Remedy:
 def _retype(
     situation: Situation, columns: Sequence[tuple[Column, Column]], *, back: bool
 ) -> tuple[str, ...]:
-    drops, types, defaults = {}, {}, {}
+    drops, types, defaults = (dict[str, str]() for _ in range(3))
     for old, new in columns:
         source, target = (new, old) if back else (old, new)
         # `::varchar(3)` cuts a long value short, where the column alone would refuse it. So the
