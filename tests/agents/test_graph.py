@@ -91,7 +91,7 @@ def test_a_veto_stands_though_the_model_approves(drifted, model, database, cli):
 
 def test_a_faulty_template_is_stopped_by_the_validator(drifted, model, cli, monkeypatch):
     monkeypatch.setattr(
-        "backstay.playbooks.restore_type.render", lambda *_, **__: "TRUNCATE public.orders"
+        "backstay.playbooks.restore_type.alter_columns", lambda *_, **__: "TRUNCATE public.orders"
     )
     cli.configure("agents", max_rounds=1)
     case = cli.respond()

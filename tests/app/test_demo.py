@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 import threading
@@ -16,6 +15,7 @@ from backstay.app.demo import Drift
 from backstay.settings import DataHubSettings
 from backstay.tools.datahub.catalog import open_catalog
 from backstay.tools.postgres.server import throwaway_server
+from backstay.tools.temporary import sweep_temporary_folders
 from tests.support import ROOT
 from tests.support.model_hub import skip_if_not_served
 from tests.support.scripted_model import Status, choose, reject
@@ -93,7 +93,7 @@ def test_an_escalation_is_shown_and_published_and_no_real_catalog_is_touched(
     monkeypatch.setenv("BACKSTAY_HOME", "kept")
     (case,) = cli.json("cases", "--all")["cases"]
     actions = [entry["action"] for entry in case["history"]]
-    assert actions == ["opened", "escalated", "published", "approved", "applied", "resolved"]
+    assert " ".join(actions) == "opened escalated published overruled approved applied resolved"
 
 
 @pytest.mark.parametrize("how", ["terminate", *(["kill"] if sys.platform == "linux" else [])])
@@ -120,8 +120,9 @@ def test_a_demo_that_is_stopped_takes_its_server_along(how, model, tmp_path):
     assert not gave_up.is_set(), "the demo waited for the model's answer"
     _, alive = psutil.wait_procs(started, timeout=10)
     assert [process for process in alive if process.status() != "zombie"] == []
-    assert folder.name.startswith("backstay-postgres-") and folder.exists() == (how == "kill")
-    shutil.rmtree(folder, ignore_errors=True)
+    if how == "kill":
+        sweep_temporary_folders()  # As the next command does.
+    assert folder.name.startswith("backstay-postgres-") and not folder.exists()
 
 
 def test_nothing_outside_the_demo_knows_its_names():
