@@ -30,12 +30,15 @@ def test_a_plan_restores_accepts_or_holds(case, pinned, database, cli):
 
     if case["outcome"] == "held":
         assert (database.dump(), cli.findings()) == (drifted, findings)
-        assert case.get("says", "") in json.dumps(plan)
+        if "says" in case or "hazard" not in case:
+            assert case["says"] in json.dumps(plan)
         assert plan["status"] == ("hazardous" if "hazard" in case else "manual")
         if "hazard" in case:
             (hazard,) = (h for h in plan["hazards"] if h["kind"] == case["hazard"])
             assert hazard["rows"] == case.get("rows")
-            assert hazard["keys"] == case.get("keys", hazard["keys"])
+            assert len(set(hazard["keys"])) == min(case.get("rows", 0), 10)
+        if "keys" in case:
+            assert hazard["keys"] == case["keys"]
         if case.get("accepted"):
             cli.json("apply", plan["id"], "--yes", "--accept", case["hazard"], code=0)
             assert state() == healthy
