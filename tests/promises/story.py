@@ -1,7 +1,10 @@
 """One story through every command that prints JSON. It leaves a row in each table of the store."""
 
+import json
 import re
+import sqlite3
 from collections import defaultdict
+from contextlib import closing
 from pathlib import Path
 
 from tests.support import contracts
@@ -54,6 +57,23 @@ class Story:
         self.run("notify")
         self.run("eval", "s01")
         self.run("audit uninstall", "--source", database.url())
+
+    def save_store(self, folder):
+        """The store that the story left, and what the commands that only read show of it."""
+        for name in ("state.db", "checkpoints.db"):
+            (folder / name).unlink(missing_ok=True)
+            with closing(sqlite3.connect(Path(".backstay", name))) as connection:
+                connection.execute("vacuum into ?", [str(folder / name)])
+        cases = self._cli.json("cases", "list", "--all")["cases"]
+        reads = [
+            "batches list",
+            "contract report",
+            "quarantine list --all",
+            "history public.orders",
+        ]
+        reads += [f"cases show {case['id']}" for case in cases]
+        shown = {line: self._cli.json(*line.split()) for line in reads}
+        (folder / "shown.json").write_text(json.dumps(shown) + "\n")
 
     def _drift(self, shop, database, model):
         Path("change.sql").write_text("alter table public.orders rename amount to total;")

@@ -1,24 +1,13 @@
-"""What a release gave to scripts and wrote to disk holds in every later one.
-
-Each folder in tests/data/released is one store format. TEST_RECORD=1 writes this version's, if it
-has none. Never change one that is there.
-"""
+"""What a release wrote to disk opens, whole, in every later one."""
 
 import json
-import os
 import shutil
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 import sqlalchemy
-import typer
 from alembic import command, config
 
-import backstay
 from backstay.agents.graph import Investigator
-from backstay.app.cli import app
 from backstay.domain.baseline import BaselineVersion, SchemaEdit
 from backstay.domain.batch import Batch
 from backstay.domain.case import Case
@@ -33,20 +22,8 @@ from backstay.domain.schema import Relation
 from backstay.domain.watchdog import Assertion, Report, Streak
 from backstay.tools.documents import from_json, to_json
 from backstay.tools.store import tables
-from tests.promises.story import Story
-from tests.support import DATA, ROOT, workspace
-
-RELEASED = DATA / "released"
-releases = pytest.mark.parametrize("release", sorted(RELEASED.glob("*")), ids=lambda p: p.name)
-
-
-def flags(group=None, words=()):
-    group = group or typer.main.get_command(app)
-    found = [" ".join([*words, flag]) for p in group.params for flag in p.opts + p.secondary_opts]
-    found = [line for line in found if " -" in f" {line}"] + [" ".join(words)]
-    for name, inner in getattr(group, "commands", {}).items():
-        found += flags(inner, (*words, name))
-    return found
+from tests.promises.records import releases
+from tests.support import ROOT, workspace
 
 
 def missing(recorded, now, path=""):
@@ -61,47 +38,17 @@ def missing(recorded, now, path=""):
     return [] if recorded == now else [path]
 
 
-def record(folder, story, cli):
-    folder.mkdir(parents=True)
-    for name in ("state.db", "checkpoints.db"):
-        with closing(sqlite3.connect(Path(".backstay", name))) as connection:
-            connection.execute("vacuum into ?", [str(folder / name)])
-    cases = cli.json("cases", "list", "--all")["cases"]
-    reads = ["batches list", "contract report", "quarantine list --all", "history public.orders"]
-    reads += [f"cases show {case['id']}" for case in cases]
-    shown = {line: cli.json(*line.split()) for line in reads}
-    (folder / "shown.json").write_text(json.dumps(shown) + "\n")
-    keys = {name: sorted(paths) for name, paths in sorted(story.keys.items())}
-    lines = [f"flags: {line}" for line in flags() if line]
-    lines += [f"exports: {name}" for name in backstay.__all__]
-    lines += [f"{name}: {' '.join(paths)}" for name, paths in keys.items()]
-    (folder / "interface.txt").write_text("\n".join(lines) + "\n")
-
-
-def test_no_command_flag_key_or_export_is_lost(shop, hub, database, model, people, cli):
-    (story := Story(cli)).play(shop, hub, database, model)
-    own = RELEASED / tables.REVISION
-    if os.environ.get("TEST_RECORD") and not own.exists():
-        record(own, story, cli)
-    assert own.exists(), "a new store format needs its folder: run this with TEST_RECORD=1"
-    whole = {"flags": flags(), "exports": backstay.__all__}
-    for file in RELEASED.glob("*/interface.txt"):
-        for name, _, text in (line.partition(": ") for line in file.read_text().splitlines()):
-            promised = {text} if name in whole else set(text.split())
-            assert promised - set(whole.get(name) or story.keys[name]) == set(), name
-
-
 @pytest.fixture
 def opened(release, store, cli):
     """The release's store, in SQLite as it was written or in PostgreSQL with the same rows."""
     cli.configure("sources.shop", url="postgresql:///unused")
     shutil.copytree(release, ".backstay")
     if store:
-        _copy_into(store, release.name)
+        _copy_into(store)
     return workspace().store
 
 
-def _copy_into(database, revision):
+def _copy_into(database):
     database.run("create schema backstay")
     url = database.url().replace("postgresql:", "postgresql+psycopg:")
     options = {"poolclass": sqlalchemy.NullPool}
@@ -112,7 +59,7 @@ def _copy_into(database, revision):
     with source.connect() as old, target.begin() as new:
         settings = config.Config(attributes={"connection": new})
         settings.set_main_option("script_location", str(ROOT / "backstay/tools/store/migrations"))
-        command.upgrade(settings, revision)
+        command.upgrade(settings, old.scalar(sqlalchemy.text("select * from alembic_version")))
         (then := sqlalchemy.MetaData()).reflect(new)
         for table in then.sorted_tables:
             new.execute(table.delete())

@@ -5,10 +5,10 @@ import sys
 from datetime import UTC, datetime
 
 import pytest
+from tests.promises.test_promises import RELEASED, missing, releases
 
 from backstay.agents.graph import Investigator
 from backstay.tools.store import tables
-from tests.promises.test_promises import RELEASED, missing, releases
 from tests.support import crowd, stores, workspace, year
 
 pytestmark = stores("postgres")
