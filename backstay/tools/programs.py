@@ -1,7 +1,6 @@
 """Programs that Backstay starts: found on the machine, else taken from conda-forge."""
 
 import asyncio
-import ctypes
 import os
 import shutil
 import signal
@@ -21,7 +20,6 @@ from backstay.domain.errors import UnavailableError
 
 Say = Callable[[str], None]
 
-_PR_SET_PDEATHSIG = 1
 _START_SECONDS = 60
 
 
@@ -93,15 +91,15 @@ def running(
     **options: Any,
 ) -> Iterator[None]:
     """A server that ends with this block, and on Linux even if this process is killed."""
-    prctl = ctypes.CDLL(None).prctl if sys.platform == "linux" else None
+    setpriv = shutil.which("setpriv")  # Part of util-linux.
+    launcher = [setpriv, f"--pdeathsig={stop.name}", "--"] if setpriv else []
     with log.open("wb") as output:
         process = subprocess.Popen(
-            command,
+            [*launcher, *command],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             start_new_session=True,
-            preexec_fn=prctl and (lambda: prctl(_PR_SET_PDEATHSIG, stop)),
             **options,
         )
     try:
