@@ -1,16 +1,15 @@
 """Streamlit, configured so that it tells nobody anything and serves only this page."""
 
 import signal
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Collection
 from typing import Any
 from urllib.parse import urlsplit
 
 import streamlit as st
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from streamlit import net_util
+from starlette.websockets import WebSocketClose
 
 from backstay.app.ui.site import draw
 from backstay.settings import UiSettings
@@ -48,8 +47,6 @@ def run(
     opens_browser: bool,
 ) -> None:
     settings = workspace.settings.ui
-    # To judge a foreign origin, Streamlit would ask a public service for this machine's address.
-    net_util.get_external_ip = net_util.get_internal_ip = cache(lambda: None)
 
     def page() -> None:
         draw(workspace, toolbar)
@@ -66,7 +63,9 @@ def run(
     }
     address = f"[{host}]" if ":" in host else host
     workspace.say(f"The control plane is at http://{address}:{port}. Ctrl-C stops it.")
-    app = st.App(page, secrets=_secrets(settings), middleware=[Middleware(_with_policy)])
+    origins = {"localhost", "127.0.0.1", public.hostname if settings.sign_in else None} - {None}
+    guards = [Middleware(_with_policy), Middleware(_without_foreign_sockets, origins)]
+    app = st.App(page, secrets=_secrets(settings), middleware=guards)
     # uvicorn shuts down in order on SIGTERM. An exception raised inside its loop may be swallowed.
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, lambda *_: signal.raise_signal(signal.SIGTERM))
@@ -94,5 +93,18 @@ def _with_policy(app: ASGIApp) -> ASGIApp:
             await send(message)
 
         await app(scope, receive, send_with_policy)
+
+    return guarded
+
+
+def _without_foreign_sockets(app: ASGIApp, origins: Collection[str | None]) -> ASGIApp:
+    """Streamlit refuses them too, but first asks a public service for this machine's address."""
+
+    async def guarded(scope: Scope, receive: Receive, send: Send) -> None:
+        is_foreign = False
+        if scope["type"] == "websocket" and "origin" in (headers := Headers(scope=scope)):
+            origin = urlsplit(headers["origin"])
+            is_foreign = origin.netloc != headers.get("host") and origin.hostname not in origins
+        await (WebSocketClose() if is_foreign else app)(scope, receive, send)
 
     return guarded
