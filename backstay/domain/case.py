@@ -8,6 +8,7 @@ from enum import StrEnum
 from backstay.domain.finding import (
     AffectedModel,
     Certainty,
+    Check,
     Finding,
     Severity,
     Suppressed,
@@ -24,15 +25,6 @@ OPENED = "opened"
 APPROVED = "approved"
 OVERRULED = "overruled"
 NOT_APPLIED = "not applied"
-
-
-class Check(StrEnum):
-    """What found a case's findings."""
-
-    SCHEMA = "schema"
-    CONTRACT = "contract"
-    GATE = "gate"
-    GOAL = "goal"
 
 
 class Status(StrEnum):

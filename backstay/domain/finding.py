@@ -28,79 +28,94 @@ class Severity(StrEnum):
         return list(Severity).index(self)
 
 
+class Check(StrEnum):
+    """What makes findings."""
+
+    SCHEMA = "schema"
+    CONTRACT = "contract"
+    GATE = "gate"
+    GOAL = "goal"
+
+
 class Kind(StrEnum):
-    TYPE_CHANGED = "type_changed"
-    COLLATION_CHANGED = "collation_changed"
-    ENUM_CHANGED = "enum_changed"
-    DOMAIN_CHANGED = "domain_changed"
-    COLUMN_DROPPED = "column_dropped"
-    COLUMN_ADDED = "column_added"
-    COLUMN_RENAMED = "column_renamed"
-    COLUMN_REPLACED = "column_replaced"
-    COLUMN_REWRITTEN = "column_rewritten"
-    NULLABILITY_CHANGED = "nullability_changed"
-    DEFAULT_CHANGED = "default_changed"
-    IDENTITY_CHANGED = "identity_changed"
-    GENERATION_CHANGED = "generation_changed"
-    CONSTRAINT_DROPPED = "constraint_dropped"
-    CONSTRAINT_CHANGED = "constraint_changed"
-    CONSTRAINT_ADDED = "constraint_added"
-    TABLE_RENAMED = "table_renamed"
-    TABLE_REPLACED = "table_replaced"
-    TABLE_DROPPED = "table_dropped"
-    PARTITIONING_CHANGED = "partitioning_changed"
-    ROW_SECURITY_CHANGED = "row_security_changed"
-    VIEW_CHANGED = "view_changed"
-    FOREIGN_TARGET_CHANGED = "foreign_target_changed"
+    """Each with the check that finds it."""
 
-    # A contract's rules.
-    COLUMN_MISSING = "column_missing"
-    TYPE_MISMATCH = "type_mismatch"
-    NULL_VALUES = "null_values"
-    BLANK_VALUES = "blank_values"
-    INVALID_VALUES = "invalid_values"
-    OUT_OF_RANGE = "out_of_range"
-    DUPLICATE_KEYS = "duplicate_keys"
-    BROKEN_REFERENCES = "broken_references"
-    ROW_COUNT = "row_count"
-    LATE = "late"
-    SQL_RULE = "sql_rule"
+    check: Check | None
 
-    # The gates' own checks.
-    SCHEMA_DRIFT = "schema_drift"
-    NULL_RATE = "null_rate"
-    VOLUME = "volume"
-    CRITICAL_COLUMN = "critical_column"
-    FAN_OUT = "fan_out"
-    DUPLICATE_RATIO = "duplicate_ratio"
-    SCHEMA_ALIGNMENT = "schema_alignment"
-    SQL_ANTIPATTERN = "sql_antipattern"
-    ROWS_LOST = "rows_lost"
-    KEYS_DROPPED = "keys_dropped"
-    AGGREGATE_DRIFT = "aggregate_drift"
-    WATERMARK = "watermark"
-    KPI = "kpi"
-    GATE_INCOMPLETE = "gate_incomplete"
-    KPI_ANOMALY = "kpi_anomaly"
+    def __new__(cls, value: str, check: Check | None = None) -> "Kind":
+        kind = str.__new__(cls, value)
+        kind._value_, kind.check = value, check
+        return kind
+
+    TYPE_CHANGED = "type_changed", Check.SCHEMA
+    COLLATION_CHANGED = "collation_changed", Check.SCHEMA
+    ENUM_CHANGED = "enum_changed", Check.SCHEMA
+    DOMAIN_CHANGED = "domain_changed", Check.SCHEMA
+    COLUMN_DROPPED = "column_dropped", Check.SCHEMA
+    COLUMN_ADDED = "column_added", Check.SCHEMA
+    COLUMN_RENAMED = "column_renamed", Check.SCHEMA
+    COLUMN_REPLACED = "column_replaced", Check.SCHEMA
+    COLUMN_REWRITTEN = "column_rewritten", Check.SCHEMA
+    NULLABILITY_CHANGED = "nullability_changed", Check.SCHEMA
+    DEFAULT_CHANGED = "default_changed", Check.SCHEMA
+    IDENTITY_CHANGED = "identity_changed", Check.SCHEMA
+    GENERATION_CHANGED = "generation_changed", Check.SCHEMA
+    CONSTRAINT_DROPPED = "constraint_dropped", Check.SCHEMA
+    CONSTRAINT_CHANGED = "constraint_changed", Check.SCHEMA
+    CONSTRAINT_ADDED = "constraint_added", Check.SCHEMA
+    TABLE_RENAMED = "table_renamed", Check.SCHEMA
+    TABLE_REPLACED = "table_replaced", Check.SCHEMA
+    TABLE_DROPPED = "table_dropped", Check.SCHEMA
+    PARTITIONING_CHANGED = "partitioning_changed", Check.SCHEMA
+    ROW_SECURITY_CHANGED = "row_security_changed", Check.SCHEMA
+    VIEW_CHANGED = "view_changed", Check.SCHEMA
+    FOREIGN_TARGET_CHANGED = "foreign_target_changed", Check.SCHEMA
+
+    COLUMN_MISSING = "column_missing", Check.CONTRACT
+    TYPE_MISMATCH = "type_mismatch", Check.CONTRACT
+    NULL_VALUES = "null_values", Check.CONTRACT
+    BLANK_VALUES = "blank_values", Check.CONTRACT
+    INVALID_VALUES = "invalid_values", Check.CONTRACT
+    OUT_OF_RANGE = "out_of_range", Check.CONTRACT
+    DUPLICATE_KEYS = "duplicate_keys", Check.CONTRACT
+    BROKEN_REFERENCES = "broken_references", Check.CONTRACT
+    ROW_COUNT = "row_count", Check.CONTRACT
+    LATE = "late", Check.CONTRACT
+    SQL_RULE = "sql_rule", Check.CONTRACT
+
+    SCHEMA_DRIFT = "schema_drift", Check.GATE
+    NULL_RATE = "null_rate", Check.GATE
+    VOLUME = "volume", Check.GATE
+    CRITICAL_COLUMN = "critical_column", Check.GATE
+    FAN_OUT = "fan_out", Check.GATE
+    DUPLICATE_RATIO = "duplicate_ratio", Check.GATE
+    SCHEMA_ALIGNMENT = "schema_alignment", Check.GATE
+    SQL_ANTIPATTERN = "sql_antipattern", Check.GATE
+    ROWS_LOST = "rows_lost", Check.GATE
+    KEYS_DROPPED = "keys_dropped", Check.GATE
+    AGGREGATE_DRIFT = "aggregate_drift", Check.GATE
+    WATERMARK = "watermark", Check.GATE
+    KPI = "kpi", Check.GATE
+    GATE_INCOMPLETE = "gate_incomplete", Check.GATE
+    KPI_ANOMALY = "kpi_anomaly", Check.GATE
 
     # A person's own finding.
     SUSPECT_PARTITION = "suspect_partition"
 
-    # A contract's goals.
-    COMPLETENESS = "completeness"
-    UNIQUENESS = "uniqueness"
-    FRESHNESS = "freshness"
-    STABLE_VOLUME = "stable_volume"
-    STABLE_DISTRIBUTION = "stable_distribution"
-    CONSISTENCY = "consistency"
+    COMPLETENESS = "completeness", Check.GOAL
+    UNIQUENESS = "uniqueness", Check.GOAL
+    FRESHNESS = "freshness", Check.GOAL
+    STABLE_VOLUME = "stable_volume", Check.GOAL
+    STABLE_DISTRIBUTION = "stable_distribution", Check.GOAL
+    CONSISTENCY = "consistency", Check.GOAL
 
     @property
     def is_drift(self) -> bool:
-        return list(Kind).index(self) < list(Kind).index(Kind.COLUMN_MISSING)
+        return self.check is Check.SCHEMA
 
     @property
     def is_goal(self) -> bool:
-        return list(Kind).index(self) >= list(Kind).index(Kind.COMPLETENESS)
+        return self.check is Check.GOAL
 
     @property
     def names_a_column(self) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import CaseSummary, Check, Status
-from backstay.domain.finding import ScanRecord, Severity, stable_id
+from backstay.domain.case import CaseSummary, Status
+from backstay.domain.finding import Check, ScanRecord, Severity, stable_id
 from backstay.domain.repair import Repair, Stage, Tier
 from backstay.domain.schema import TableName
 from backstay.workflows import delays

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case, Check, Status
+from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case, Status
 from backstay.domain.errors import BackstayError, CommittedError, RefusedError, UnavailableError
-from backstay.domain.finding import Scan
+from backstay.domain.finding import Check, Scan
 from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, Plan, unaccepted
 from backstay.domain.quarantine import Way

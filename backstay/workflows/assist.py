@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from backstay.checks.migration_files import read_migration
-from backstay.domain.case import Check
 from backstay.domain.errors import InputError
+from backstay.domain.finding import Check
 from backstay.domain.investigation import Outcome, ToolCall
 from backstay.tools.case_tools import unbound_tools
 from backstay.tools.registry import Result, Tool, Toolbox

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from backstay.checks.contracts.owners import keepers_of
 from backstay.domain.batch import Batch, Verdict
-from backstay.domain.case import BACKSTAY, Check, Status
+from backstay.domain.case import BACKSTAY, Status
 from backstay.domain.contract import Move
 from backstay.domain.errors import InputError
-from backstay.domain.finding import stable_id
+from backstay.domain.finding import Check, stable_id
 from backstay.domain.notice import Letter
 from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName

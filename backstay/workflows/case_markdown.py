@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 import sqlparse
 
 from backstay.checks.sql_tree import SqlSyntaxError, parse
-from backstay.domain.case import Case, Check, Status
-from backstay.domain.finding import Severity
+from backstay.domain.case import Case, Status
+from backstay.domain.finding import Check, Severity
 from backstay.domain.incident import IncidentContent, IncidentState
 from backstay.domain.investigation import UNKNOWN, AgentName
 from backstay.domain.plan import Plan

@@ -3,8 +3,9 @@
 from functools import partial
 
 from backstay.checks.contracts.judge import Judge
-from backstay.domain.case import Case, Check
+from backstay.domain.case import Case
 from backstay.domain.contract import Move
+from backstay.domain.finding import Check
 from backstay.domain.quarantine import strictest
 from backstay.tools.case_tools import CaseTools
 from backstay.tools.origin import Origin

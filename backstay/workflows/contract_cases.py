@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import keepers_of
 from backstay.checks.contracts.waivers import waived
-from backstay.domain.case import BACKSTAY, Case, Check, Status
+from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.contract import Move
-from backstay.domain.finding import Finding
+from backstay.domain.finding import Check, Finding
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import MatterKind
 from backstay.workflows import data_cases, rebuilds

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from backstay.domain.case import Check
+from backstay.domain.finding import Check
 from backstay.domain.watchdog import Report
 from backstay.workflows.contract_run import Run, memory_of
 from backstay.workflows.workspace import Workspace

@@ -6,8 +6,8 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from backstay.checks.reach import with_reach
-from backstay.domain.case import BACKSTAY, OPENED, Case, Check, Status
-from backstay.domain.finding import Finding
+from backstay.domain.case import BACKSTAY, OPENED, Case, Status
+from backstay.domain.finding import Check, Finding
 from backstay.domain.investigation import Investigation
 from backstay.domain.schema import TableName
 from backstay.tools.store import Store

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from backstay.domain.case import Case, Check, Status
+from backstay.domain.case import Case, Status
 from backstay.domain.errors import RefusedError
+from backstay.domain.finding import Check
 from backstay.domain.people import require_reason
 from backstay.workflows.seen import Seen, require_as_seen
 from backstay.workflows.workspace import Workspace

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 
 from backstay.checks.side_by_side import ColumnChange, side_by_side
-from backstay.domain.case import OPENED, Case, Check, Status
+from backstay.domain.case import OPENED, Case, Status
 from backstay.domain.errors import RefusedError
+from backstay.domain.finding import Check
 from backstay.domain.investigation import AgentName, ModelCall, Review, Transcript, transcripts
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Repair, Stage

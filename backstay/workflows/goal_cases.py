@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from backstay.checks.goals import verdicts
-from backstay.domain.case import BACKSTAY, Case, Check, Status
-from backstay.domain.finding import Severity
+from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.finding import Check, Severity
 from backstay.domain.goal import Mark, Series, TableHealth
 from backstay.domain.notice import Letter
 from backstay.domain.schema import TableName

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import APPROVED, BACKSTAY, Case, Check, Entry, Status
+from backstay.domain.case import APPROVED, BACKSTAY, Case, Entry, Status
 from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.finding import Check
 from backstay.domain.notice import Delivery, Manner, Occasion, news
 from backstay.settings import NotificationSettings
 from backstay.tools.notifications import (

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, replace
 
-from backstay.domain.case import Case, Check, Status
-from backstay.domain.finding import Unchecked
+from backstay.domain.case import Case, Status
+from backstay.domain.finding import Check, Unchecked
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import is_sibling
 from backstay.domain.schema import Relation

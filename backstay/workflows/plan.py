@@ -3,9 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import cache, partial
 
-from backstay.domain.case import Case, Check
+from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Unchecked
+from backstay.domain.finding import Check, Unchecked
 from backstay.domain.plan import HazardKind, Plan, unaccepted
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import Relation

@@ -6,9 +6,9 @@ from dataclasses import replace
 from functools import partial
 
 from backstay.checks.transactions import TRANSACTION_IDS, is_later
-from backstay.domain.case import BACKSTAY, Case, Check, Rebuild, Status
+from backstay.domain.case import BACKSTAY, Case, Rebuild, Status
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Kind, Scan, Severity
+from backstay.domain.finding import Check, Kind, Scan, Severity
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Source

@@ -4,8 +4,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from backstay.domain.case import Case, Check, Status
+from backstay.domain.case import Case, Status
 from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
+from backstay.domain.finding import Check
 from backstay.domain.repair import Repair, Stage
 from backstay.tools.models import require_model
 from backstay.tools.origin import Origin

@@ -4,9 +4,9 @@ import time
 from contextlib import suppress
 from dataclasses import replace
 
-from backstay.domain.case import BACKSTAY, Case, Check, Status
+from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.errors import CommittedError, UnavailableError
-from backstay.domain.finding import Severity
+from backstay.domain.finding import Check, Severity
 from backstay.domain.investigation import Investigation
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Repair, Stage

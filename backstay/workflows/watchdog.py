@@ -8,10 +8,9 @@ from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import keepers_of
 from backstay.checks.contracts.waivers import idle_waivers, waived
-from backstay.domain.case import Check
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, InputError, RefusedError
-from backstay.domain.finding import stable_id
+from backstay.domain.finding import Check, stable_id
 from backstay.domain.notice import Letter
 from backstay.domain.protection import Owner
 from backstay.domain.result import Result

@@ -8,8 +8,8 @@ import pytest
 import requests
 from markdown_it import MarkdownIt
 
-from backstay.domain.case import BACKSTAY, Check, Status
-from backstay.domain.finding import Severity
+from backstay.domain.case import BACKSTAY, Status
+from backstay.domain.finding import Check, Severity
 from backstay.domain.notice import Delivery, Letter, Manner
 from backstay.domain.protection import Owner
 from backstay.settings import NotificationSettings

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import typer
 
 from backstay.app.cli.output import count, plain, show, warn
-from backstay.domain.case import Case, Check, Status
-from backstay.domain.finding import Finding, Severity, Unchecked
+from backstay.domain.case import Case, Status
+from backstay.domain.finding import Check, Finding, Severity, Unchecked
 from backstay.domain.investigation import AgentName, Event, EventKind
 from backstay.domain.migration import MigrationReport
 from backstay.workflows.scan import ScanReport

@@ -94,7 +94,7 @@ def resolve(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 
 def _report(case: "Case", written: "WriteBack", json: bool) -> None:
     from backstay.app.cli import as_json, as_text
-    from backstay.domain.case import Check
+    from backstay.domain.finding import Check
 
     if json:
         show_json(as_json.case(case) | as_json.written(written))

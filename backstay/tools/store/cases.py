@@ -5,8 +5,9 @@ from datetime import datetime
 
 from sqlalchemy import ColumnElement, select
 
-from backstay.domain.case import Case, Check, Status
+from backstay.domain.case import Case, Status
 from backstay.domain.errors import InputError
+from backstay.domain.finding import Check
 from backstay.domain.investigation import Event
 from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName

@@ -7,8 +7,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, func, select
 
-from backstay.domain.case import CaseSummary, Check, Status
-from backstay.domain.finding import Severity
+from backstay.domain.case import CaseSummary, Status
+from backstay.domain.finding import Check, Severity
 from backstay.domain.incident import IncidentState
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Stage

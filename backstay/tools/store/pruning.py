@@ -9,9 +9,8 @@ from typing import TypeVar
 from sqlalchemy import Column, ColumnElement, func, select
 
 from backstay.domain.batch import Batch
-from backstay.domain.case import Check
 from backstay.domain.errors import BusyError
-from backstay.domain.finding import stable_id
+from backstay.domain.finding import Check, stable_id
 from backstay.domain.notice import Delivery
 from backstay.domain.watchdog import Streak
 from backstay.tools.documents import from_json
