@@ -19,6 +19,7 @@ from backstay.playbooks.rows import quarantines_for
 from backstay.settings import AgentSettings
 from backstay.tools import impact, mover, row_situation
 from backstay.tools.case_records import CaseRecords, record_tools
+from backstay.tools.engines import mover_for
 from backstay.tools.plan_tools import as_it_is_now, by_name, offering, rendered, verdict_on
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
@@ -115,7 +116,7 @@ class CaseTools(CaseRecords):
         if plan.id not in self._proven:
             self._proven[plan.id] = (
                 with_dbt_hazard(
-                    mover.prove(self._source.mover(self._seconds), plan), self._case.dataset
+                    mover.prove(mover_for(self._source, self._seconds), plan), self._case.dataset
                 )
                 if plan.selection
                 else prove(self._source, self._situation, plan, self._say)

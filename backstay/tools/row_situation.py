@@ -17,6 +17,7 @@ from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.playbooks.rows.playbook import BadRows, RepeatedKeys, RowSituation
 from backstay.tools import goal_sql, rule_sql, value_sql
+from backstay.tools.engines import open_reader
 from backstay.tools.origin import Origin
 from backstay.tools.periods import Timeline, clock_of
 from backstay.tools.reader import Reader, Rows
@@ -38,7 +39,7 @@ def situation_in(
     origin: Origin, table: TableName, grounds: Grounds, seconds: float, *, ends_now: bool
 ) -> RowSituation:
     try:
-        with origin.reader(seconds) as reader:
+        with open_reader(origin, seconds) as reader:
             found = situation_of(reader, Rows(reader.readable(table.name, table.schema)), grounds)
             return _until_now(reader, found, grounds.handling) if ends_now else found
     except QueryError as error:

@@ -12,6 +12,7 @@ from backstay.playbooks.dbt_hazards import with_dbt_hazard
 from backstay.playbooks.rows import handing_over, quarantines_for
 from backstay.playbooks.rows.playbook import RowSituation
 from backstay.tools.case_records import CaseRecords, record_tools
+from backstay.tools.engines import mover_for
 from backstay.tools.mover import prove
 from backstay.tools.origin import Origin
 from backstay.tools.plan_tools import as_it_is_now, by_name, offering, rendered, verdict_on
@@ -81,7 +82,7 @@ class RowTools(CaseRecords):
 
     def _prove(self, plan: Plan) -> Plan:
         if plan.id not in self._proven:
-            proven = prove(self._origin.mover(self._seconds), plan)
+            proven = prove(mover_for(self._origin, self._seconds), plan)
             self._proven[plan.id] = with_dbt_hazard(proven, self._case.dataset)
         return self._proven[plan.id]
 

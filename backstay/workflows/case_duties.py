@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 from backstay.domain.errors import BackstayError, InputError, StoppedError
 from backstay.tools.models import require_model
+from backstay.workflows import delays
 from backstay.workflows.agenda import Agenda
 from backstay.workflows.attend import attend, give_up
-from backstay.workflows.delays import follow_delays
 from backstay.workflows.duty import Duty, Rest, Steps, log, unexpected
 from backstay.workflows.outages import outage_duties
 from backstay.workflows.rehearse_again import rehearse_again
@@ -24,7 +24,7 @@ def case_duties(workspace: Workspace, scans: dict[str, Duty], *, works: bool) ->
     following = partial(_follow_cases, workspace, scans)
     duties = [
         Duty("cases", following, outage="cases cannot be investigated"),
-        Duty("delays", partial(follow_delays, workspace)),
+        Duty("delays", partial(_follow_delays, workspace)),
     ]
     if works and not workspace.settings.store.url:
         return [*duties, Duty("work", partial(_work_alone, workspace))]
@@ -54,6 +54,12 @@ def _follow_cases(workspace: Workspace, scans: dict[str, Duty]) -> Steps:
             scans[source].wake.set()
         outage = agenda.outage()
         yield Rest(_TICK_SECONDS, outage or agenda.problem, is_outage=bool(outage))
+
+
+def _follow_delays(workspace: Workspace) -> Steps:
+    while True:
+        delays.note_delays(workspace, {*workspace.settings.sources, *workspace.settings.lakes})
+        yield Rest(delays.TICK_SECONDS)
 
 
 def _report_on_agents(workspace: Workspace) -> Steps:

@@ -22,8 +22,8 @@ from backstay.tools.postgres.replay import Replay
 from backstay.tools.postgres.sandbox import Sandbox, sandbox_of
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema_watch import watched_markers
+from backstay.workflows.lineage.current_map import current_map
 from backstay.workflows.migration_files import Proposal
-from backstay.workflows.scan import current_map
 from backstay.workflows.workspace import Workspace
 
 

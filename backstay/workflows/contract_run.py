@@ -20,6 +20,7 @@ from backstay.domain.finding import Kind, stable_id
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import Matter, MatterKind
+from backstay.tools.engines import open_reader
 from backstay.tools.origin import Origin
 from backstay.tools.reader import Rows
 from backstay.tools.rule_check import RuleCheck
@@ -123,7 +124,7 @@ def _by_table(workspace: Workspace, runs: list[Run]) -> dict[tuple[str, TableNam
     for run in runs:
         source, contract = _source(run), run.placed.contract
         try:
-            with source.reader(workspace.settings.contracts.timeout_seconds) as reader:
+            with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
                 for governed in filter(lambda table: table.rules, contract.tables):
                     table = reader.readable(governed.table, run.placed.schema).name
                     shares[source.name, table].append((run, governed))
@@ -139,7 +140,7 @@ def _check(workspace: Workspace, table: TableName, shares: list[Share], now: dat
     rules = [rule for _, governed in shares for rule in governed.rules]
     keys = next((governed.keys for _, governed in shares if governed.keys), ())
     try:
-        with source.reader(settings.timeout_seconds) as reader:
+        with open_reader(source, settings.timeout_seconds) as reader:
             rows = Rows(reader.readable(table.name, table.schema))
             check = RuleCheck(reader, rows, judge, keys, settings.samples)
             queries = [[rule] for rule in rules if isinstance(rule.test, Query)]

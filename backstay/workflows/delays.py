@@ -11,7 +11,6 @@ from backstay.domain.errors import BackstayError
 from backstay.domain.finding import Severity
 from backstay.domain.notice import DELAYED, untold_since
 from backstay.tools.store import Store
-from backstay.workflows.duty import Rest, Steps
 from backstay.workflows.notify import Notified, notify
 from backstay.workflows.workspace import Workspace
 
@@ -19,7 +18,7 @@ from backstay.workflows.workspace import Workspace
 PATIENCE = timedelta(minutes=2)
 # For a case that is not critical, while the agents are getting on with their work.
 _LONG_PATIENCE = timedelta(minutes=10)
-_TICK_SECONDS = 5
+TICK_SECONDS = 5
 
 STUCK = (
     "No agent has taken a step for two minutes: the model may be hanging, or no worker is free. "
@@ -67,12 +66,6 @@ def note_delays(
                 store.cases.update(case_id, noted)
 
 
-def follow_delays(workspace: Workspace) -> Steps:
-    while True:
-        note_delays(workspace, {*workspace.settings.sources, *workspace.settings.lakes})
-        yield Rest(_TICK_SECONDS)
-
-
 @contextmanager
 def telling_of_delays(workspace: Workspace, sources: Collection[str]) -> Iterator[Notified]:
     """For a command that waits for the model on its only thread. Gives what was sent meanwhile."""
@@ -80,7 +73,7 @@ def telling_of_delays(workspace: Workspace, sources: Collection[str]) -> Iterato
 
     def tell() -> None:
         is_over.wait(PATIENCE.total_seconds())
-        while not is_over.wait(_TICK_SECONDS):
+        while not is_over.wait(TICK_SECONDS):
             with suppress(BackstayError):  # The command meets the same trouble, and reports it.
                 note_delays(workspace, sources, started)
                 sent = notify(workspace)

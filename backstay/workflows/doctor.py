@@ -11,6 +11,7 @@ from backstay.domain.errors import BackstayError, QueryError
 from backstay.domain.protection import ProtectionMap
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.urns import short_name, tag_urn
+from backstay.tools.engines import open_reader
 from backstay.tools.iceberg.lake import Lake
 from backstay.tools.mlflow.registry import address
 from backstay.tools.models import open_model
@@ -249,7 +250,7 @@ def _pipeline(workspace: Workspace, name: str) -> Notes:
 
 
 def _unreadable(origin: Origin, tables: list[str], schema: str) -> Notes:
-    with origin.reader(_SECONDS) as reader:
+    with open_reader(origin, _SECONDS) as reader:
         for table in tables:
             try:
                 reader.readable(table, schema)

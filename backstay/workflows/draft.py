@@ -11,6 +11,7 @@ from backstay.domain.finding import stable_id
 from backstay.domain.schema import Constraint, ConstraintKind, Relation
 from backstay.domain.shape import Field, Shape
 from backstay.domain.typography import LOOKALIKE
+from backstay.tools.engines import open_reader
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.source import is_address
 from backstay.workflows.workspace import Workspace
@@ -44,7 +45,7 @@ class _Dumper(yaml.SafeDumper):
 def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
     source = workspace.one_source(given)
     try:
-        with source.reader(source.settings.query_timeout_seconds) as reader:
+        with open_reader(source, source.settings.query_timeout_seconds) as reader:
             shape = reader.shape(table, "public")
     except QueryError as error:
         raise InputError(f"{error}. Write it as SCHEMA.TABLE.") from None

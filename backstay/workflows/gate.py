@@ -19,6 +19,7 @@ from backstay.domain.people import require_reason
 from backstay.domain.schema import TableName
 from backstay.settings import PipelineSettings
 from backstay.settings.files import read_text
+from backstay.tools.engines import open_reader
 from backstay.tools.models import open_model
 from backstay.tools.notifications import require_channels
 from backstay.tools.postgres.source import Source
@@ -136,7 +137,7 @@ def _judged(
         columns = pinned.columns if pinned else ()
         return {c.name: c.base_type for c in columns} or None
 
-    with source.reader(pipeline.timeout_seconds) as reader:
+    with open_reader(source, pipeline.timeout_seconds) as reader:
         gates = Gates(
             reader, pipeline, batch, contracts, scripts, history, pinned_types, settings.samples
         )

@@ -14,6 +14,7 @@ from backstay.domain.plan import Plan
 from backstay.domain.quarantine import Handling, Holding, Way, strictest
 from backstay.domain.result import Result, percent
 from backstay.playbooks.rows import quarantines_for
+from backstay.tools.engines import mover_for, open_reader
 from backstay.tools.layer import Layer
 from backstay.tools.mover import prove
 from backstay.tools.postgres.source import Source
@@ -39,7 +40,7 @@ def without_bad_rows(workspace: Workspace, batch: Batch, source: Source, gates: 
         )
         for g in batch.gates
     )
-    with source.reader(gates.pipeline.timeout_seconds) as reader:
+    with open_reader(source, gates.pipeline.timeout_seconds) as reader:
         remainder = remainder_of(reader, gates)
     return replace(batch, gates=reports, quarantine=holding.id, remainder=remainder)
 
@@ -65,9 +66,9 @@ def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates)
     handling = strictest(
         [g.handling for n in names for _, g in governing(workspace, source.name, n)]
     )
-    with source.reader(gates.pipeline.timeout_seconds) as reader:
+    with open_reader(source, gates.pipeline.timeout_seconds) as reader:
         plan = _plan(reader, batch, last, handling)
-    plan = prove(source.mover(gates.pipeline.timeout_seconds), plan)
+    plan = prove(mover_for(source, gates.pipeline.timeout_seconds), plan)
     if problems := [*(veto.message for veto in plan.vetoes), *map(str, plan.hazards)]:
         raise RefusedError(problems[0])
     if plan.rows_moved > handling.max_share * last.profile.rows:

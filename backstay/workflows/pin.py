@@ -11,7 +11,7 @@ from backstay.tools.postgres.catalog import Wanted, read_snapshot
 from backstay.tools.schema_watch import inspect_source
 from backstay.tools.store.baselines import Pin
 from backstay.workflows.accept import doubt_column_needs
-from backstay.workflows.scan import current_map
+from backstay.workflows.lineage.current_map import current_map
 from backstay.workflows.workspace import Workspace
 
 

@@ -19,6 +19,7 @@ from backstay.domain.quarantine import BATCH, NUMBER, Holding, Partition, Transf
 from backstay.playbooks.rows import quarantines_for
 from backstay.playbooks.rows.playbook import BadRows
 from backstay.settings.files import MAX_FILE_BYTES
+from backstay.tools.engines import mover_for, open_reader
 from backstay.tools.mover import HeldRow, prove
 from backstay.tools.origin import Origin
 from backstay.tools.reader import Rows
@@ -64,7 +65,7 @@ def plan_partition(workspace: Workspace, origin: Origin, table: str, partition: 
     """Counts the rows, and changes nothing."""
     seconds = workspace.settings.contracts.timeout_seconds
     try:
-        with origin.reader(seconds) as reader:
+        with open_reader(origin, seconds) as reader:
             shape = reader.readable(table, "public")
             condition = in_partition(reader, shape, partition).as_string()
             grounds = Grounds((), handling_of(workspace, origin.name, shape.name))
@@ -75,7 +76,7 @@ def plan_partition(workspace: Workspace, origin: Origin, table: str, partition: 
     rows = BadRows(finding, condition)
     (plan,) = quarantines_for(replace(situation, partitions=(rows,), occasion=secrets.token_hex()))
     summary = f"Quarantine the rows of {shape.name} in which {partition}."
-    return prove(origin.mover(seconds), replace(plan, summary=summary))
+    return prove(mover_for(origin, seconds), replace(plan, summary=summary))
 
 
 def set_aside(
@@ -113,7 +114,7 @@ def choose(workspace: Workspace, holding: Holding, source: str | None, rows: str
         is_named = sql.SQL("{} IN ({})").format(column(NUMBER), listed)
     query = sql.SQL("SELECT count(*) FILTER (WHERE {}), count(*) FROM {}")
     try:
-        with origin.reader(workspace.settings.contracts.timeout_seconds) as reader:
+        with open_reader(origin, workspace.settings.contracts.timeout_seconds) as reader:
             shape = reader.readable(holding.sibling.name, holding.sibling.schema)
             batch = Rows(shape, (BATCH, holding.id))
             ((named, held),) = reader.fetch(query.format(is_named, batch.source))
@@ -172,7 +173,9 @@ def held_rows(
 ) -> list[HeldRow]:
     if not holding.held:
         return []
-    mover = workspace.source_of(holding, source).mover(workspace.settings.contracts.timeout_seconds)
+    mover = mover_for(
+        workspace.source_of(holding, source), workspace.settings.contracts.timeout_seconds
+    )
     return mover.held_rows(holding, most, skip)
 
 

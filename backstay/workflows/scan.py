@@ -10,6 +10,7 @@ from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, is_address
 from backstay.workflows.drift_cases import reconcile
+from backstay.workflows.lineage.current_map import current_map
 from backstay.workflows.rebuilds import built_during_drift, follow_rebuilds, note_drift
 from backstay.workflows.workspace import Workspace
 from backstay.workflows.write_back import WriteBack, write_back
@@ -130,17 +131,3 @@ def left_behind(workspace: Workspace, protection: ProtectionMap | None) -> Scan:
     reason = "its source is no longer in the settings; put it back, or dismiss case"
     cases = [case for case in workspace.store.cases.open() if case.source in gone] if gone else []
     return Scan(unchecked=tuple(Unchecked(c.source, c.table, f"{reason} {c.id}") for c in cases))
-
-
-def current_map(workspace: Workspace) -> ProtectionMap | None:
-    """The stored map. Discovery runs by itself if there is none for these settings."""
-    stored = workspace.store.protection_map()
-    is_current = stored and stored.made_with == workspace.map_settings
-    if is_current or not workspace.has_catalog:
-        return stored
-    from backstay.workflows.lineage.discover import discover
-
-    workspace.say(
-        "Discovering the production models" + (", as the settings changed" if stored else "")
-    )
-    return discover(workspace)

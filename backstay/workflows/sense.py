@@ -11,6 +11,7 @@ from backstay.domain.goal import GoalHealth, Sweep, TableHealth
 from backstay.domain.quarantine import Holding
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
+from backstay.tools.engines import open_reader
 from backstay.tools.origin import Origin
 from backstay.tools.periods import clock_of
 from backstay.tools.reader import Reader
@@ -107,7 +108,7 @@ def _sense(workspace: Workspace, watched: _Watched, if_due: bool) -> TableHealth
     )
     series = None
     try:
-        with origin.reader(settings.timeout_seconds) as reader:
+        with open_reader(origin, settings.timeout_seconds) as reader:
             shape = reader.readable(watched.table.name, watched.table.schema)
             health = replace(health, table=shape.name)
             health = _swept(workspace, health, reader.sweep(shape, health.sweep), now)

@@ -13,6 +13,7 @@ from backstay.domain.plan import Hazard, Plan
 from backstay.domain.quarantine import Handling, Holding, Transfer, Way
 from backstay.domain.ranges import ranges_of
 from backstay.domain.schema import TableName
+from backstay.tools.engines import mover_for
 from backstay.tools.mover import Mover, Record
 from backstay.tools.origin import Origin
 from backstay.workflows.workspace import Workspace
@@ -180,4 +181,4 @@ def _note(workspace: Workspace, holding: Holding, transfer: Transfer) -> None:
 
 
 def _mover(workspace: Workspace, origin: Origin) -> Mover:
-    return origin.mover(workspace.settings.contracts.timeout_seconds)
+    return mover_for(origin, workspace.settings.contracts.timeout_seconds)

@@ -14,7 +14,8 @@ from backstay.domain.quarantine import Holding
 from backstay.domain.repair import Repair
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
-from backstay.tools.datahub.catalog import Catalog, open_catalog
+from backstay.tools.datahub.catalog import Catalog
+from backstay.tools.datahub.connect import open_catalog
 from backstay.tools.iceberg.lake import configured_lakes
 from backstay.tools.mlflow.registry import address
 from backstay.tools.origin import Origin

@@ -13,7 +13,7 @@ from pyiceberg.catalog import load_catalog
 
 from backstay.app.demo import Drift
 from backstay.settings import DataHubSettings
-from backstay.tools.datahub.catalog import open_catalog
+from backstay.tools.datahub.connect import open_catalog
 from backstay.tools.postgres.server import throwaway_server
 from backstay.tools.temporary import sweep_temporary_folders
 from tests.support import ROOT

@@ -5,7 +5,7 @@ import time
 from contextlib import contextmanager
 
 from backstay.settings import DataHubSettings
-from backstay.tools.datahub.catalog import open_catalog
+from backstay.tools.datahub.connect import open_catalog
 from tests.support.gms import TOKEN, FakeGms
 
 # A live server's search and graph indexes lag behind its writes.

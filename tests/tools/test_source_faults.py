@@ -13,6 +13,7 @@ import backstay
 from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
+from backstay.tools.engines import open_reader
 from backstay.tools.postgres import deadline, describe
 from backstay.tools.postgres.executor import transact
 from backstay.tools.postgres.inventory import read_inventory
@@ -65,7 +66,7 @@ def test_a_server_that_freezes_while_describing_a_query_is_given_up_on(source, m
 
 def test_a_query_that_may_take_longer_is_not_cut_short(source):
     slow = sql.SQL("select 1 from pg_sleep({})").format(2)
-    with source.reader(60) as reader:
+    with open_reader(source, 60) as reader:
         assert reader.fetch(slow) == [(1,)]
     found = []
     transact(source, TableName("public", "t"), lambda run: found.extend(run.fetch(slow)))

@@ -12,7 +12,7 @@ import yaml
 from backstay.app.demo.catalog import ingest
 from backstay.settings import DataHubSettings
 from backstay.tools import dbt_runs
-from backstay.tools.datahub.catalog import open_catalog
+from backstay.tools.datahub.connect import open_catalog
 from tests.support import eventually
 from tests.support.contracts import contract, custom
 from tests.support.manual import blocks

@@ -26,7 +26,7 @@ DRIFT = "alter table t rename a to b; alter table u rename a to b; alter table v
 def hanging(model, monkeypatch):
     """No Detector gets an answer until the event is set. Minutes of patience are a second."""
     monkeypatch.setattr(delays, "PATIENCE", timedelta(seconds=1))
-    monkeypatch.setattr(delays, "_TICK_SECONDS", 0.1)
+    monkeypatch.setattr(delays, "TICK_SECONDS", 0.1)
     go = threading.Event()
     model.answers["Detector"] = [lambda request: {"summary": f"Woken: {go.wait(120)}."}] * 3
     yield go

@@ -1,10 +1,7 @@
 """The narrow, aspect-level interface on which discovery and write-back are built."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol
-
-from backstay.settings import DataHubSettings
 
 Aspect = dict[str, Any]
 Entity = dict[str, Aspect]
@@ -39,19 +36,3 @@ class Catalog(Protocol):
         """What Backstay may do to an entity, or None where no policy applies or is known."""
 
     def close(self) -> None: ...
-
-
-@contextmanager
-def open_catalog(settings: DataHubSettings) -> Iterator[Catalog]:
-    catalog: Catalog
-    if settings.url:
-        from backstay.tools.datahub.gms import Gms
-
-        catalog = Gms(settings)
-    else:
-        from backstay.tools.datahub.lite import Lite
-
-        assert settings.file
-        catalog = Lite(settings.file)
-    with closing(catalog):
-        yield catalog

@@ -15,9 +15,6 @@ from backstay.tools.origin import Origin
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog
 
-    from backstay.tools.iceberg.reader import LakeReader
-    from backstay.tools.mover import Mover
-
 _PLAIN_PROPERTIES = ("type", "warehouse", "auth.type", "auth.impl")
 # Those that the libraries raise about a catalog, its files or its network.
 _FOREIGN = ("pyiceberg", "pyarrow", "requests", "sqlalchemy", "botocore", "pydantic", "_duckdb")
@@ -30,7 +27,7 @@ class Lake(Origin):
 
     @contextmanager
     def catalog(self) -> Iterator["Catalog"]:
-        self._require_extra()
+        self.require_libraries()
         properties = self.settings.properties
         self._require_file(properties.get("uri", ""))
         # Else a mistaken uri would have pyiceberg create a catalog's tables in that database.
@@ -46,20 +43,6 @@ class Lake(Origin):
                 raise
             raise UnavailableError(f"Lake {self.name}: {self._explain(error)}") from None
 
-    @contextmanager
-    def reader(self, seconds: float) -> Iterator["LakeReader"]:
-        with self.catalog() as catalog:
-            from backstay.tools.iceberg.reader import reader_of
-
-            with reader_of(self, catalog, seconds) as reader:
-                yield reader
-
-    def mover(self, seconds: float) -> "Mover":
-        self._require_extra()
-        from backstay.tools.iceberg.quarantine import IcebergMover
-
-        return IcebergMover(self, seconds)
-
     def _load(self, properties: dict[str, Any]) -> "Catalog":
         from pyiceberg.catalog import load_catalog
 
@@ -74,7 +57,7 @@ class Lake(Origin):
                 f"({self._explain(error)}). docs/settings.md has an example."
             ) from None
 
-    def _require_extra(self) -> None:
+    def require_libraries(self) -> None:
         for module in ("pyiceberg", "duckdb"):
             require_extra("iceberg", module, f"The lake {self.name}")
 

@@ -35,7 +35,7 @@ from backstay.domain.schema import TableName
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.branch import Branch
 from backstay.tools.iceberg.lake import Lake
-from backstay.tools.iceberg.reader import LakeReader, Opened
+from backstay.tools.iceberg.reader import LakeReader, Opened, reader_of
 from backstay.tools.iceberg.sibling import Sibling
 from backstay.tools.mover import (
     HeldRow,
@@ -62,7 +62,7 @@ class IcebergMover(Mover):
     seconds: float
 
     def preview(self, selection: Selection) -> Preview:
-        with reading(self.lake.reader(self.seconds)) as reader:
+        with reading(reader_of(self.lake, self.seconds)) as reader:
             shape = _writable(reader, selection.table).shape
             return previewed(reader.fetch, shape, selection, vetted(selection))
 
@@ -122,14 +122,14 @@ class IcebergMover(Mover):
 
     def dispose(self, holding: Holding, record: Record) -> None:
         if (numbers := holding.transfers[-1].numbers) is not None:
-            with reading(self.lake.reader(self.seconds)) as reader:
+            with reading(reader_of(self.lake, self.seconds)) as reader:
                 require_all_held(holding, _sibling(reader, holding).count(numbers))
         rows = holding.held if numbers is None else len(numbers)
         record(ready(holding, rows, holding.held - rows))  # From here on, `settle` carries it out.
 
     def settle(self, holding: Holding) -> bool:
         transfer = holding.transfers[-1]
-        with reading(self.lake.reader(self.seconds)) as reader:
+        with reading(reader_of(self.lake, self.seconds)) as reader:
             if transfer.way is Way.DISPOSED:
                 is_done = bool(transfer.rows)
             else:
@@ -143,7 +143,7 @@ class IcebergMover(Mover):
         def shown(value: object) -> str | None:
             return None if value is None else str(value)[:SAMPLE_CHARACTERS]
 
-        with reading(self.lake.reader(self.seconds)) as reader:
+        with reading(reader_of(self.lake, self.seconds)) as reader:
             pieces = _sibling(reader, holding).rows()
             rows = (row for p in pieces for part in p.to_batches(1000) for row in part.to_pylist())
             found = [
@@ -158,7 +158,7 @@ class IcebergMover(Mover):
         """A commit to main meanwhile is never overwritten. The work starts again from it."""
         attempts = self.lake.settings.publish_attempts
         for _ in range(attempts):
-            with reading(self.lake.reader(self.seconds)) as reader:
+            with reading(reader_of(self.lake, self.seconds)) as reader:
                 try:
                     return work(reader)
                 except CommitFailedException:

@@ -46,7 +46,7 @@ _ABOUT_THE_QUERY = (duckdb.BinderException, duckdb.CatalogException, duckdb.Pars
 
 
 @contextmanager
-def reader_of(lake: Lake, catalog: Catalog, seconds: float) -> Iterator["LakeReader"]:
+def reader_of(lake: Lake, seconds: float) -> Iterator["LakeReader"]:
     settings: dict[str, Any] = {
         "memory_limit": f"{lake.settings.memory_megabytes}MB",
         # Each thread needs memory of its own.
@@ -57,6 +57,7 @@ def reader_of(lake: Lake, catalog: Catalog, seconds: float) -> Iterator["LakeRea
         "autoload_known_extensions": False,
     }
     with (
+        lake.catalog() as catalog,
         temporary_folder("lake") as scratch,
         closing(duckdb.connect(Path(scratch, "backstay_scratch.db"), config=settings)) as engine,
     ):

@@ -33,7 +33,7 @@ from backstay.tools.postgres import reinstating, sibling
 from backstay.tools.postgres.executor import Run, transact
 from backstay.tools.postgres.inheritance import Describe, members_of
 from backstay.tools.postgres.publications import replication_hazards
-from backstay.tools.postgres.reader import PostgresReader
+from backstay.tools.postgres.reader import PostgresReader, reader_of
 from backstay.tools.postgres.removal import child_hazards, constraint_hazards, note_uncastable
 from backstay.tools.postgres.setting_aside import PICKED, Move
 from backstay.tools.postgres.source import Source
@@ -52,7 +52,7 @@ class PostgresMover(Mover):
     seconds: float
 
     def preview(self, selection: Selection) -> Preview:
-        with reading(self.source.reader(self.seconds)) as reader:
+        with reading(reader_of(self.source, self.seconds)) as reader:
             shape = reader.readable(selection.table.name, selection.table.schema)
             note_uncastable(reader.fetch, selection)
             return _previewed(reader.fetch, shape, selection, vetted(selection))
@@ -138,7 +138,7 @@ class PostgresMover(Mover):
         query = sql.SQL("SELECT {0}, {1}, {2} FROM {3} AS t ORDER BY {0} LIMIT {4} OFFSET {5}")
         values = _LIST.join(shown(column(name)) for name in names)
         parts = column(NUMBER), column(REASON), values, sibling.rows_of(holding), most, skip
-        with reading(self.source.reader(self.seconds)) as reader:
+        with reading(reader_of(self.source, self.seconds)) as reader:
             rows = reader.fetch(query.format(*parts))
         return [HeldRow(n, why, dict(zip(names, row, strict=True))) for n, why, *row in rows]
 

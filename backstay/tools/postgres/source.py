@@ -3,10 +3,10 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.resources import files
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
@@ -18,10 +18,6 @@ from backstay.domain.suppression import Suppression
 from backstay.settings import Settings, SourceSettings
 from backstay.tools.origin import Origin, matches
 from backstay.tools.postgres.deadline import TimedConnection, expect_answers, milliseconds
-
-if TYPE_CHECKING:
-    from backstay.tools.mover import Mover
-    from backstay.tools.reader import Reader
 
 Connection = psycopg.Connection[tuple[Any, ...]]
 
@@ -87,16 +83,6 @@ class Source(Origin):
             )
         password = parameters.pop("password", None)
         return psycopg.conninfo.make_conninfo(**parameters), password
-
-    def reader(self, seconds: float) -> AbstractContextManager["Reader"]:
-        from backstay.tools.postgres.reader import reader_of
-
-        return reader_of(self, seconds)
-
-    def mover(self, seconds: float) -> "Mover":
-        from backstay.tools.postgres.quarantine import PostgresMover
-
-        return PostgresMover(self, seconds)
 
     @contextmanager
     def connect(self, *, read_only: bool = True) -> Iterator[Connection]:

@@ -1,0 +1,18 @@
+"""The protection map that fits the settings."""
+
+from backstay.domain.protection import ProtectionMap
+from backstay.workflows.workspace import Workspace
+
+
+def current_map(workspace: Workspace) -> ProtectionMap | None:
+    """The stored map. Discovery runs by itself if there is none for these settings."""
+    stored = workspace.store.protection_map()
+    is_current = stored and stored.made_with == workspace.map_settings
+    if is_current or not workspace.has_catalog:
+        return stored
+    from backstay.workflows.lineage.discover import discover
+
+    workspace.say(
+        "Discovering the production models" + (", as the settings changed" if stored else "")
+    )
+    return discover(workspace)
