@@ -7,8 +7,8 @@ from itertools import cycle
 from backstay.domain.case import Status
 from backstay.settings import Settings
 from backstay.tools.postgres.server import Server
-from backstay.workflows.respond import respond
-from backstay.workflows.scan import scan
+from backstay.workflows.drift.scan import scan
+from backstay.workflows.response.respond import respond
 from backstay.workflows.workspace import Workspace
 from benchmarks.timing import row
 from benchmarks.warehouse import COLUMNS, warehouse

@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from backstay.tools.programs import cache_folder, install_from_conda
+from backstay.tools.system.programs import cache_folder, install_from_conda
 from benchmarks.timing import Process
 from benchmarks.warehouse import COLUMNS
 from tests.support.database import Database

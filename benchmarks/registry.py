@@ -15,7 +15,7 @@ from pathlib import Path
 from backstay.settings import DiscoverySettings, MlflowSettings
 from backstay.tools.mlflow.registry import TELEMETRY_OFF, read_registry
 from backstay.tools.postgres.server import Server
-from backstay.tools.programs import cache_folder, free_port, running
+from backstay.tools.system.programs import cache_folder, free_port, running
 from benchmarks.timing import BACKSTAY, Process, medians, row
 from benchmarks.warehouse import warehouse
 

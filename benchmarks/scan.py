@@ -7,7 +7,7 @@ import psycopg
 
 from backstay.settings import Settings
 from backstay.tools.postgres.server import Server
-from backstay.workflows.scan import scan
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.workspace import Workspace
 from benchmarks import peers
 from benchmarks.timing import BACKSTAY, Process, medians, row

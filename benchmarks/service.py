@@ -9,7 +9,7 @@ from pathlib import Path
 
 from backstay.domain.investigation import AgentName, Event, EventKind
 from backstay.tools.postgres.server import Server
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from benchmarks.timing import BACKSTAY, Process, row
 from benchmarks.warehouse import warehouse
 from tests.support import crowd, eventually, workspace

@@ -8,9 +8,9 @@ from pathlib import Path
 from sqlalchemy import func, select
 
 from backstay.tools.postgres.server import Server
-from backstay.tools.programs import free_port
 from backstay.tools.store import tables
-from backstay.workflows.retention import prune
+from backstay.tools.system.programs import free_port
+from backstay.workflows.service.retention import prune
 from benchmarks.service import configure, until_shown
 from benchmarks.timing import medians, row
 from tests.support import crowd, workspace, year

@@ -184,7 +184,7 @@ def model(cli):
 def api(request, model, cli, monkeypatch):
     """The scripted model as a compatible server, as OpenAI itself, and as Anthropic."""
     if request.param == "responses":
-        monkeypatch.setattr("backstay.tools.models.clients._OPENAI_HOST", "127.0.0.1")
+        monkeypatch.setattr("backstay.tools.llm.clients._OPENAI_HOST", "127.0.0.1")
     elif request.param == "messages":
         cli.configure("model", name="anthropic:scripted", base_url=model.url)
     yield request.param

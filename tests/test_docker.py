@@ -11,7 +11,7 @@ import typer
 from backstay.app.cli import app
 from backstay.settings import load_settings
 from backstay.tools.postgres.source import configured_sources
-from backstay.tools.programs import install_from_conda
+from backstay.tools.system.programs import install_from_conda
 from tests.support import ROOT
 
 DOCKER = ROOT / "docker"

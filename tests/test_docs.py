@@ -16,7 +16,7 @@ from backstay.domain.finding import Kind
 from backstay.playbooks import PLAYBOOKS
 from backstay.playbooks.rows import ROW_PLAYBOOKS
 from backstay.settings import Settings, load_settings
-from backstay.tools.notifications import require_channels
+from backstay.tools.channels import require_channels
 from tests.support import ROOT, catalogs, contracts
 from tests.support.manual import PAGES, blocks, fenced
 

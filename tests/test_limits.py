@@ -11,7 +11,7 @@ from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.checks.statements import MAX_TERMS, statements_of
 from backstay.domain.errors import QueryError
 from backstay.tools.datahub import lineage
-from backstay.workflows import migration_files
+from backstay.workflows.migrations import migration_files
 from tests.support import DATA
 
 ENDLESS = "/dev/zero"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from tests.support import eventually, workspace
 from tests.support.browser import open_page
 from tests.support.http_server import LoopbackServer

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from backstay.domain.errors import UnavailableError
-from backstay.tools.models.local import _download
+from backstay.tools.llm.local import _download
 from tests.support import ROOT
 from tests.support.http_server import LoopbackServer
 from tests.support.model_hub import skip_if_not_served

@@ -13,8 +13,8 @@ from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Kind
 from backstay.domain.result import Result
 from backstay.settings import AgentSettings
-from backstay.tools.models.chat import LanguageModel, MalformedAnswerError, Record
-from backstay.tools.registry import MAX_LINES, as_line
+from backstay.tools.for_agents.registry import MAX_LINES, as_line
+from backstay.tools.llm.chat import LanguageModel, MalformedAnswerError, Record
 
 _SAMPLES = 3
 

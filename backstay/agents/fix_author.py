@@ -8,7 +8,7 @@ from pydantic import create_model
 from backstay.agents.state import Context, State, Update, update
 from backstay.agents.turn import Reply, Sentence, Turn, read_prompt
 from backstay.domain.investigation import AgentName
-from backstay.tools.registry import Result
+from backstay.tools.for_agents.registry import Result
 
 TOOLS = ("list_playbooks", "render_fix", "similar_cases", "describe_table")
 

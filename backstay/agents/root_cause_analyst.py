@@ -8,7 +8,7 @@ from pydantic import Field, create_model
 from backstay.agents.state import Context, State, Update, update
 from backstay.agents.turn import Reply, Sentence, Turn, read_prompt
 from backstay.domain.investigation import UNKNOWN, AgentName, Cause, Confidence
-from backstay.tools.registry import as_line
+from backstay.tools.for_agents.registry import as_line
 
 TOOLS = (
     "trace_lineage",

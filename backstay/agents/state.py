@@ -14,9 +14,9 @@ from backstay.domain.investigation import AgentReport, Cause, Event, Investigati
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Decision
 from backstay.settings import AgentSettings
-from backstay.tools.documents import to_plain
-from backstay.tools.models.chat import LanguageModel
-from backstay.tools.registry import Tool
+from backstay.tools.for_agents.registry import Tool
+from backstay.tools.llm.chat import LanguageModel
+from backstay.tools.system.documents import to_plain
 
 Update = dict[str, Any]
 

@@ -19,8 +19,8 @@ from backstay.domain.investigation import (
     Outcome,
     ToolCall,
 )
-from backstay.tools.models.chat import Answer, MalformedAnswerError
-from backstay.tools.registry import MAX_LINES, Result, Toolbox, as_line
+from backstay.tools.for_agents.registry import MAX_LINES, Result, Toolbox, as_line
+from backstay.tools.llm.chat import Answer, MalformedAnswerError
 
 _FIGURE = re.compile(r"(?<![\w.])\d+(?:,\d{3})*(?:\.\d+)?")
 

@@ -36,8 +36,8 @@ class BatchHeldError(RefusedError):
 def gate(pipeline: str, batch: object, *, settings: str | Path | None = None) -> GateOutcome:
     """Returns if the batch is RELEASED. Raises BatchHeldError if not, which fails the task."""
     from backstay.settings import load_settings
-    from backstay.workflows.gate import gate as judge
-    from backstay.workflows.retention import prune_after_work
+    from backstay.workflows.gates.gate import gate as judge
+    from backstay.workflows.service.retention import prune_after_work
     from backstay.workflows.workspace import Workspace
 
     workspace = Workspace(load_settings(Path(settings) if settings else None))

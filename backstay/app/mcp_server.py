@@ -13,8 +13,8 @@ from mcp.server.lowlevel import Server
 from mcp.server.stdio import stdio_server
 
 from backstay.domain.investigation import Outcome
-from backstay.tools.registry import Tool, Toolbox
-from backstay.tools.temporary import temporary_folder
+from backstay.tools.for_agents.registry import Tool, Toolbox
+from backstay.tools.system.temporary import temporary_folder
 
 _INSTRUCTIONS = (
     "Backstay watches the PostgreSQL tables that production ML models read. These tools only read: "

@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from backstay.domain.case import Entry
 from backstay.domain.contract import Move
 from backstay.domain.finding import Severity, stable_id
-from backstay.domain.notice import Told
+from backstay.domain.notification import Told
 from backstay.domain.result import Grade, Result
 
 

@@ -6,7 +6,7 @@ from enum import StrEnum
 
 from backstay.domain.contract import Clause
 from backstay.domain.finding import stable_id
-from backstay.domain.notice import Told
+from backstay.domain.notification import Told
 from backstay.domain.result import Result
 
 

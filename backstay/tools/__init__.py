@@ -1,1 +1,1 @@
-"""The registry of tools, and all I/O."""
+"""All I/O, with one folder for each outside system."""

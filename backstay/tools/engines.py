@@ -8,8 +8,8 @@ from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 
 if TYPE_CHECKING:
-    from backstay.tools.mover import Mover
-    from backstay.tools.reader import Reader
+    from backstay.tools.rows.mover import Mover
+    from backstay.tools.rows.reader import Reader
 
 
 def open_reader(origin: Origin, seconds: float) -> AbstractContextManager["Reader"]:

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from backstay.domain.errors import InputError
 from backstay.domain.protection import ProtectionMap
 from backstay.settings.files import read_text
-from backstay.tools.documents import first_problem, from_json
+from backstay.tools.system.documents import first_problem, from_json
 
 MAX_MAP_BYTES = 100_000_000
 

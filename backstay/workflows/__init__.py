@@ -1,1 +1,1 @@
-"""One file for each use case. The command line only wires these up."""
+"""One folder for each stage of the flow, and one file for each use case."""

@@ -16,12 +16,12 @@ from backstay.domain.schema import TableName
 from backstay.settings import Settings
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.connect import open_catalog
+from backstay.tools.for_agents.registry import as_line
 from backstay.tools.iceberg.lake import configured_lakes
 from backstay.tools.mlflow.registry import address
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, configured_sources, find_source
-from backstay.tools.registry import as_line
-from backstay.tools.schema_watch import RepeatedScans
+from backstay.tools.schema.inspection import RepeatedScans
 from backstay.tools.store import Store
 
 EMBEDDED_CATALOG = "datahub.db"

@@ -15,7 +15,7 @@ from backstay.app.demo import Drift
 from backstay.settings import DataHubSettings
 from backstay.tools.datahub.connect import open_catalog
 from backstay.tools.postgres.server import throwaway_server
-from backstay.tools.temporary import sweep_temporary_folders
+from backstay.tools.system.temporary import sweep_temporary_folders
 from tests.support import ROOT
 from tests.support.model_hub import skip_if_not_served
 from tests.support.scripted_model import Status, choose, reject

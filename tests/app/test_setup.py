@@ -7,7 +7,7 @@ import typer
 
 from backstay.app.cli import app
 from backstay.settings import load_settings
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from tests.support import contracts
 from tests.support.hub import Hub
 from tests.support.scripted_model import Status

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from tests.support import back_ends, eventually, workspace
 from tests.support.browser import SlowLine, open_page, press, type_in
 from tests.support.contracts import custom

@@ -15,7 +15,7 @@ from websockets.sync.client import connect
 
 from backstay.app.ui.access import is_recent, signed_in
 from backstay.settings import UiSettings
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from tests.support import back_ends, crowd, eventually, workspace
 from tests.support.browser import open_page, press, type_in
 from tests.support.contracts import contract, custom

@@ -18,10 +18,11 @@ from backstay.domain.errors import BackstayError
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Stage
 from backstay.settings import load_settings
-from backstay.workflows import authorise, quarantine
-from backstay.workflows.plan import make_plans
-from backstay.workflows.respond import respond
-from backstay.workflows.watchdog import watchdog
+from backstay.workflows.approval import by_person
+from backstay.workflows.contracts.watchdog import watchdog
+from backstay.workflows.quarantine import review_rows
+from backstay.workflows.repairs.plan import make_plans
+from backstay.workflows.response.respond import respond
 from backstay.workflows.workspace import Workspace
 
 ROUNDS = 8
@@ -60,14 +61,14 @@ def _operate(workspace, steps):
         elif case.status is Status.REVIEWED and not plan.is_manual:
             repair = store.repairs.get(plan.id)
         if repair and repair.stage is Stage.PROPOSED:
-            authorise.approve(workspace, repair.id, **OPERATOR)
+            by_person.approve(workspace, repair.id, **OPERATOR)
         if workspace.settings.lakes and case.status is Status.APPLIED:
             watchdog(workspace)
     if store.cases.open() or store.cases.with_pending_incident() or response.report.exit_code:
         return False
     for holding in store.holdings.open() if workspace.settings.lakes else ():
         if holding.pending or holding.held == holding.rows:
-            quarantine.reinstate(workspace, holding.id, rows="1", **OPERATOR)
+            review_rows.reinstate(workspace, holding.id, rows="1", **OPERATOR)
     return not store.holdings.unsettled()
 
 

@@ -17,7 +17,7 @@ from backstay.tools.postgres.server import (
     server_folder,
     serving,
 )
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from tests.campaign import responder
 from tests.campaign.world import world
 

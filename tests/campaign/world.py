@@ -7,8 +7,8 @@ from tempfile import TemporaryDirectory
 
 from backstay.domain.quarantine import Way
 from backstay.settings import load_settings
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.lineage.discover import discover
-from backstay.workflows.scan import scan
 from backstay.workflows.workspace import Workspace
 from tests.campaign.responder import STORE_ROLE
 from tests.support import contracts

@@ -16,7 +16,7 @@ from backstay.checks.own_query import filled_in, placeholders_in
 from backstay.domain.contract import Fresh, LandedBy
 from backstay.domain.errors import InputError
 from backstay.settings import ContractSettings
-from backstay.workflows.contract_library import Library
+from backstay.workflows.contracts.folder import Library
 from tests.support.contracts import contract, custom, text_of, write
 
 OSLO = ZoneInfo("Europe/Oslo")

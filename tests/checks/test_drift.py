@@ -5,7 +5,7 @@ from contextlib import nullcontext
 import pytest
 
 from backstay.settings import Settings
-from backstay.workflows.scan import scan
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.workspace import Workspace
 from tests.support.drift_cases import CASES
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from backstay.settings import load_settings
 from backstay.tools.store.baselines import Pin
-from backstay.workflows.scan import scan
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.workspace import Workspace
 
 # A wrapper with no handler takes any option, and connects to nothing.

@@ -8,7 +8,7 @@ from backstay.checks.migration_files import read_migration
 from backstay.checks.own_query import corrections_in, only_reading
 from backstay.checks.sql_text import stray_lookalike
 from backstay.domain.errors import QueryError
-from backstay.workflows.validate import validate_file
+from backstay.workflows.repairs.validate_sql import validate_file
 
 
 @pytest.mark.parametrize(

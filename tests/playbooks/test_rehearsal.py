@@ -5,9 +5,9 @@ import pytest
 
 from backstay.domain.schema import TableName
 from backstay.settings import load_settings
-from backstay.tools import rehearsal
 from backstay.tools.postgres.shadow import shadow_of
 from backstay.tools.postgres.source import find_source
+from backstay.tools.schema import rehearsal
 from tests.support.database import Database
 
 RETYPE = "alter table t alter a type text"

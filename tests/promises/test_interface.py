@@ -19,8 +19,8 @@ import backstay
 from backstay.agents.graph import Investigator
 from backstay.app.cli import app
 from backstay.settings import Settings
-from backstay.tools.programs import free_port
 from backstay.tools.store import Store
+from backstay.tools.system.programs import free_port
 from tests.app.test_mcp import converse
 from tests.promises.records import RELEASED, broken_promises, folder_to_record, keeps_promises
 from tests.promises.story import Story

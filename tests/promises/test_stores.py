@@ -14,14 +14,14 @@ from backstay.domain.case import Case
 from backstay.domain.finding import ScanRecord
 from backstay.domain.goal import TableHealth
 from backstay.domain.investigation import Event
-from backstay.domain.notice import Delivery
+from backstay.domain.notification import Delivery
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.quarantine import Escape, Holding
 from backstay.domain.repair import Repair
 from backstay.domain.schema import Relation
 from backstay.domain.watchdog import Assertion, Report, Streak
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.store import tables
+from backstay.tools.system.documents import from_json, to_json
 from tests.promises.records import releases
 from tests.support import ROOT, workspace
 

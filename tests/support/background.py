@@ -11,7 +11,7 @@ import psutil
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from backstay.workflows.watch import on_duty, watch_duties
+from backstay.workflows.service.watch import on_duty, watch_duties
 from tests.support import eventually, workspace
 
 

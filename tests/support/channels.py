@@ -4,7 +4,7 @@ from email import message_from_bytes, policy
 
 from aiosmtpd.controller import Controller
 
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from tests.support.http_server import LoopbackServer
 
 

@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from backstay.tools.postgres.server import server_folder, unprivileged
-from backstay.tools.programs import free_port, running
+from backstay.tools.system.programs import free_port, running
 
 
 def answers(url):

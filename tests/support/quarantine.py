@@ -1,7 +1,7 @@
 """Quarantine on `raw.t` in PostgreSQL, without the command line's cost."""
 
 from backstay.domain.quarantine import Partition
-from backstay.workflows import quarantine
+from backstay.workflows.quarantine import review_rows
 from tests.support import workspace
 
 BY = {"actor": "ana", "reason": "Seen."}
@@ -29,9 +29,9 @@ def set_aside(*accept):
     """The rows in which `bad` is 1."""
     here = workspace()
     (origin,) = here.origins("shop")
-    plan = quarantine.plan_partition(here, origin, "raw.t", Partition("bad", "1"))
-    return quarantine.set_aside(here, origin, plan, accept=accept, **BY)
+    plan = review_rows.plan_partition(here, origin, "raw.t", Partition("bad", "1"))
+    return review_rows.set_aside(here, origin, plan, accept=accept, **BY)
 
 
 def reinstate(holding, **options):
-    return quarantine.reinstate(workspace(), holding.id, **options, **BY)
+    return review_rows.reinstate(workspace(), holding.id, **options, **BY)

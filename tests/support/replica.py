@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from backstay.tools.postgres.server import server_folder, serving, unprivileged
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from tests.support import eventually
 
 

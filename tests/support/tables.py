@@ -14,7 +14,7 @@ import psycopg
 import pyarrow as pa
 from pyiceberg.catalog import load_catalog
 
-from backstay.tools.programs import free_port, install_from_conda, running
+from backstay.tools.system.programs import free_port, install_from_conda, running
 from tests.support import contracts
 
 SCHEMA = pa.schema(

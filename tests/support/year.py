@@ -8,7 +8,7 @@ from backstay.domain.case import Status
 from backstay.domain.contract import Move
 from backstay.domain.finding import Finding, Kind, Severity, stable_id
 from backstay.domain.investigation import AgentName, Event, EventKind, ModelCall
-from backstay.domain.notice import Delivery, Manner
+from backstay.domain.notification import Delivery, Manner
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import ContractReport, Report

@@ -2,7 +2,7 @@ import pytest
 
 from backstay.domain.errors import RefusedError
 from backstay.tools.postgres.server import Server, create_cluster, server_folder, serving
-from backstay.tools.programs import free_port
+from backstay.tools.system.programs import free_port
 from tests.support import eventually
 from tests.support.database import Database
 from tests.support.quarantine import prepare, set_aside

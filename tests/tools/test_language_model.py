@@ -4,9 +4,9 @@ import pytest
 from pydantic import BaseModel
 
 from backstay.settings import ModelSettings, load_settings
-from backstay.tools.models import open_model
-from backstay.tools.models.chat import MalformedAnswerError, ModelRefusedError
-from backstay.tools.models.clients import hosted_model
+from backstay.tools.llm import open_model
+from backstay.tools.llm.chat import MalformedAnswerError, ModelRefusedError
+from backstay.tools.llm.clients import hosted_model
 from tests.support.scripted_model import API_KEY, Status, Unfinished
 
 CUT_OFF = "the reply was cut off by the token limit"

@@ -9,8 +9,8 @@ from backstay.checks.contracts.judge import Judge
 from backstay.checks.contracts.reading import read_contract
 from backstay.domain.contract import Query
 from backstay.tools.postgres.reader import reader_of
-from backstay.tools.reader import Rows
-from backstay.tools.rule_check import RuleCheck
+from backstay.tools.rows.reader import Rows
+from backstay.tools.rows.rule_check import RuleCheck
 from tests.support import workspace
 from tests.support.contracts import custom, text_of
 

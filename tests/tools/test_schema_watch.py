@@ -8,7 +8,7 @@ from backstay.tools.postgres.server import (
     OLDEST_VERSION,
     throwaway_server,
 )
-from backstay.workflows.scan import scan
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.workspace import Workspace
 from tests.support.database import Database
 from tests.support.pooler import pgbouncer

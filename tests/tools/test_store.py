@@ -19,7 +19,7 @@ from backstay.domain.finding import Check, Scan, Severity
 from backstay.domain.incident import Incident, IncidentState
 from backstay.tools.store.database import stamp
 from backstay.tools.store.tables import metadata, model_calls
-from backstay.workflows.drift_cases import reconcile
+from backstay.workflows.cases.drift_cases import reconcile
 from tests.support import DATA, crowd, eventually, stores, workspace
 
 

@@ -2,11 +2,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from backstay.tools.temporary import sweep_temporary_folders, temporary_folder
+from backstay.tools.system.temporary import sweep_temporary_folders, temporary_folder
 
 HOLD = """
 from pathlib import Path
-from backstay.tools.temporary import temporary_folder
+from backstay.tools.system.temporary import temporary_folder
 with temporary_folder("shadow", Path.cwd()) as folder:
     (folder / "data").mkdir()
     (folder / "data/rows").touch()

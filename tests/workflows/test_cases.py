@@ -2,7 +2,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from backstay.domain.errors import RefusedError
-from backstay.workflows.accept import accept
+from backstay.workflows.baselines.accept import accept
 from tests.support import catalogs, workspace
 from tests.support.hub import schema
 

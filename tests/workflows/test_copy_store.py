@@ -5,10 +5,11 @@ import sys
 from datetime import UTC, datetime
 
 import pytest
-from tests.promises.test_promises import RELEASED, missing, releases
 
 from backstay.agents.graph import Investigator
 from backstay.tools.store import tables
+from tests.promises.records import RELEASED, releases
+from tests.promises.test_stores import missing
 from tests.support import crowd, stores, workspace, year
 
 pytestmark = stores("postgres")
@@ -17,7 +18,7 @@ pytestmark = stores("postgres")
 @pytest.fixture
 def earlier(store, cli):
     cli.configure("sources.shop", url="postgresql:///unused")
-    return lambda release=RELEASED / "0003": shutil.copytree(release, ".backstay")
+    return lambda release=RELEASED / "d113d2f": shutil.copytree(release, ".backstay")
 
 
 @releases

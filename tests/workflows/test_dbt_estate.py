@@ -11,8 +11,8 @@ import yaml
 
 from backstay.app.demo.catalog import ingest
 from backstay.settings import DataHubSettings
-from backstay.tools import dbt_runs
 from backstay.tools.datahub.connect import open_catalog
+from backstay.tools.dbt import runs
 from tests.support import eventually
 from tests.support.contracts import contract, custom
 from tests.support.manual import blocks
@@ -337,9 +337,9 @@ def test_a_view_that_never_comes_back_is_reported(airline, database, cli, monkey
     airline.run("--select", "stg_flights")
     with psycopg.connect(database.url("etl"), application_name="dbt"):
         assert cli.json("scan", code=3)["findings"] == []
-        monkeypatch.setattr(dbt_runs, "LONGEST_RUN", timedelta(0))
+        monkeypatch.setattr(runs, "LONGEST_RUN", timedelta(0))
         assert found(cli) == [("view_changed", "int_flights", None, "critical")]
-        monkeypatch.setattr(dbt_runs, "LONGEST_RUN", timedelta(hours=1))
+        monkeypatch.setattr(runs, "LONGEST_RUN", timedelta(hours=1))
         assert len(found(cli)) == 1
     airline.run()
     assert found(cli) == []

@@ -9,11 +9,13 @@ import pytest
 from backstay.domain.case import Status
 from backstay.domain.errors import RefusedError
 from backstay.domain.repair import Stage
-from backstay.workflows import authorise, autonomy, decide, quarantine
-from backstay.workflows.accept import accept
-from backstay.workflows.apply import apply, undo
-from backstay.workflows.plan import record
-from backstay.workflows.seen import Seen
+from backstay.workflows.approval import by_person, by_tier
+from backstay.workflows.baselines.accept import accept
+from backstay.workflows.cases import decide
+from backstay.workflows.cases.stale_decisions import Seen
+from backstay.workflows.quarantine import review_rows
+from backstay.workflows.repairs.apply import apply, undo
+from backstay.workflows.repairs.plan import record
 from tests.support import back_ends, stores, workspace
 from tests.support.contracts import custom
 from tests.support.tables import day, usual_day
@@ -50,12 +52,12 @@ def test_of_two_decisions_at_one_moment_exactly_one_succeeds(plan):
             return str(error)
 
     def overrule(*arguments, **options):
-        authorise.approve(*arguments, overrules=True, **options)
+        by_person.approve(*arguments, overrules=True, **options)
 
     with ThreadPoolExecutor(2) as pool:
         for decided in range(1, 9):
             seen = look(plan)
-            refusals = pool.map(click, (authorise.reject, overrule), (seen, seen), (ANA, BEN))
+            refusals = pool.map(click, (by_person.reject, overrule), (seen, seen), (ANA, BEN))
             (refusal,) = filter(None, refusals)
             decisions = look(plan).repair.decisions
             assert len(decisions) == decided
@@ -65,10 +67,10 @@ def test_of_two_decisions_at_one_moment_exactly_one_succeeds(plan):
 def test_every_stale_decision_is_refused_with_who_decided_what(plan, cli):
     here, seen = workspace(), look(plan)
     case = seen.case.id
-    authorise.reject(here, plan, **ANA)
+    by_person.reject(here, plan, **ANA)
     for stale in (
-        lambda: authorise.approve(here, plan, seen=seen, overrules=True, **BEN),
-        lambda: authorise.reject(here, plan, seen=seen, **BEN),
+        lambda: by_person.approve(here, plan, seen=seen, overrules=True, **BEN),
+        lambda: by_person.reject(here, plan, seen=seen, **BEN),
         lambda: apply(here, plan, approver="ben", reason="Now.", seen=seen),
         lambda: undo(here, plan, seen=seen, **BEN),
         lambda: decide.close(here, case, Status.DISMISSED, seen=seen, **BEN),
@@ -88,14 +90,14 @@ def test_an_approval_does_not_cover_hazards_that_came_after_the_look(plan, datab
     database.run("create publication p for table t")
     assert cli.json("plan")["plans"][0]["id"] == plan
     with pytest.raises(RefusedError, match="counts or hazards differ"):
-        authorise.approve(workspace(), plan, accept=["replicated"], seen=seen, **BEN)
+        by_person.approve(workspace(), plan, accept=["replicated"], seen=seen, **BEN)
 
 
 @stores("sqlite")
 def test_only_the_approve_command_overrules_by_itself_and_it_goes_on_record(plan, cli):
-    authorise.reject(workspace(), plan, **ANA)
+    by_person.reject(workspace(), plan, **ANA)
     with pytest.raises(RefusedError, match="ana rejected the plan: Writers need it"):
-        authorise.approve(workspace(), plan, seen=look(plan), **BEN)
+        by_person.approve(workspace(), plan, seen=look(plan), **BEN)
     outcome = cli("approve", plan, "--by", "ben", "--reason", "They have moved on.", "--json")
     rejection = "ana rejected the plan: Writers need it."
     assert (outcome.code, outcome.json["decisions"][-1]["overruled"]) == (0, rejection)
@@ -110,14 +112,14 @@ def test_only_the_approve_command_overrules_by_itself_and_it_goes_on_record(plan
 @stores("sqlite")
 def test_approving_another_plan_does_not_lift_a_plans_own_rejection(plan, cli):
     here, seen = workspace(), look(plan)
-    authorise.reject(here, plan, **ANA)
+    by_person.reject(here, plan, **ANA)
     other = record(here.store, seen.case, replace(seen.repair.plan, id="0" * 12))
     cli.json("approve", other.id, code=0)
     assert "ana rejected the plan" in cli.json("apply", plan, "--yes", code=1)["reason"]
 
 
 @stores("sqlite")
-@pytest.mark.parametrize("decision", [authorise.reject, authorise.approve])
+@pytest.mark.parametrize("decision", [by_person.reject, by_person.approve])
 def test_a_tier_gives_way_to_a_person_who_decides_while_it_weighs_the_plan(
     decision, store, pinned, model, database, cli, monkeypatch
 ):
@@ -129,7 +131,7 @@ def test_a_tier_gives_way_to_a_person_who_decides_while_it_weighs_the_plan(
         decision(workspace(), repair.id, **ANA)
         return []
 
-    monkeypatch.setattr(autonomy, "_obstacles", none_but_a_person_decides)
+    monkeypatch.setattr(by_tier, "_obstacles", none_but_a_person_decides)
     cli.json("respond")
     (repair,) = workspace().store.repairs.decided_in("shop")
     assert [each.actor for each in repair.decisions] == ["ana"]
@@ -142,7 +144,7 @@ def test_the_terminal_asks_first_and_an_answer_is_for_the_state_that_was_shown(
 ):
     asked = at_terminal(monkeypatch, answer=False)
     assert (cli("apply", plan).code, "Approve and apply it?" in asked[0]) == (1, True)
-    at_terminal(monkeypatch, meanwhile=lambda: authorise.reject(workspace(), plan, **ANA))
+    at_terminal(monkeypatch, meanwhile=lambda: by_person.reject(workspace(), plan, **ANA))
     outcome = cli("apply", plan)
     assert (outcome.code, "Rejected by ana" in outcome.err) == (1, True)
 
@@ -192,7 +194,7 @@ def test_the_count_to_confirm_is_that_of_the_rows_that_then_go(batch, tables, cl
     for verb, row in (("dispose", "5"), ("reinstate", "6")):
         at_terminal(
             monkeypatch,
-            meanwhile=lambda row=row: quarantine.reinstate(workspace(), batch, rows=row, **ANA),
+            meanwhile=lambda row=row: review_rows.reinstate(workspace(), batch, rows=row, **ANA),
         )
         outcome = run(verb)
         assert (outcome.code, "reinstated by ana" in outcome.err) == (1, True)

@@ -11,10 +11,11 @@ from backstay.domain.case import BACKSTAY, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import ScanRecord, Severity, Unchecked
 from backstay.domain.investigation import AgentName, Event, EventKind
-from backstay.workflows import agenda, delays
-from backstay.workflows.attend import attend
-from backstay.workflows.case_duties import worker_duties
-from backstay.workflows.watch import on_duty
+from backstay.workflows.publishing import delays
+from backstay.workflows.service import case_schedule
+from backstay.workflows.service.case_loops import worker_duties
+from backstay.workflows.service.case_worker import attend
+from backstay.workflows.service.watch import on_duty
 from tests.support import crowd, eventually, workspace
 from tests.support.background import watching
 
@@ -114,7 +115,7 @@ def clock(monkeypatch):
         def monotonic(self):
             return self.now
 
-    monkeypatch.setattr(agenda, "time", made := Clock())
+    monkeypatch.setattr(case_schedule, "time", made := Clock())
     return made
 
 
@@ -122,7 +123,7 @@ def agenda_of(here, *severities):
     for number, severity in enumerate(severities):
         here.store.cases.save(crowd.case(number, severity))
     here.store.activity.record_scan(ScanRecord("shop", now := datetime.now(UTC), now))
-    return agenda.Agenda(here)
+    return case_schedule.Agenda(here)
 
 
 def test_work_goes_by_severity_then_to_the_untried_and_then_in_turn(here, clock):

@@ -8,9 +8,9 @@ import pytest
 from backstay.domain.case import Case, Rebuild
 from backstay.domain.protection import DbtModel, ProtectedTable
 from backstay.domain.schema import TableName
-from backstay.tools import dbt_runs
 from backstay.tools.datahub.lineage import LINKED
-from backstay.workflows.scan import check_source
+from backstay.tools.dbt import runs
+from backstay.workflows.drift.scan import check_source
 from tests.support import catalogs, workspace
 
 pytestmark = catalogs("lite")
@@ -161,14 +161,14 @@ def test_a_service_gives_a_cascade_time_whatever_its_session_is_called(
         scan = check_source(here, here.sources()[0], here.store.protection_map(), patience).scan
         return len(scan.findings), len(scan.unchecked)
 
-    monkeypatch.setattr(dbt_runs, "GRACE", timedelta(hours=1))
+    monkeypatch.setattr(runs, "GRACE", timedelta(hours=1))
     database.run("drop view a cascade; create view a as table t")
     assert patient_scan() == patient_scan() == (0, 1)
     database.run("create view b as table a")
     assert patient_scan() == (0, 0)
     database.run("drop view a cascade; create view a as table t")
     assert patient_scan() == (0, 1)
-    monkeypatch.setattr(dbt_runs, "GRACE", timedelta(0))
+    monkeypatch.setattr(runs, "GRACE", timedelta(0))
     assert patient_scan() == (1, 0)
 
 

@@ -7,11 +7,11 @@ import pytest
 
 from backstay.checks.migration_files import read_migration
 from backstay.settings import SourceSettings
-from backstay.tools.forecast import Forecast
 from backstay.tools.postgres.origin import from_source
 from backstay.tools.postgres.replay import Replay
 from backstay.tools.postgres.sandbox import sandbox_of
 from backstay.tools.postgres.source import Source
+from backstay.tools.schema.forecast import Forecast
 
 TABLES = """
 create domain required as int not null;

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from backstay.workflows.migration_files import read_proposal
+from backstay.workflows.migrations.migration_files import read_proposal
 
 TABLE = "create table t(a int, b int, c int);"
 ALEMBIC = """BEGIN;

@@ -10,12 +10,12 @@ from markdown_it import MarkdownIt
 
 from backstay.domain.case import BACKSTAY, Status
 from backstay.domain.finding import Check, Severity
-from backstay.domain.notice import Delivery, Letter, Manner
+from backstay.domain.notification import Delivery, Letter, Manner
 from backstay.domain.protection import Owner
 from backstay.settings import NotificationSettings
-from backstay.tools.notifications import Message, Tone, own_channels, send
-from backstay.workflows import letters
-from backstay.workflows.notify import notify
+from backstay.tools.channels import Message, Tone, own_channels, send
+from backstay.workflows.publishing import recipients
+from backstay.workflows.publishing.notify import notify
 from tests.support import ROOT, crowd, workspace
 from tests.support.channels import MailServer
 from tests.support.scripted_model import reject
@@ -180,7 +180,7 @@ def test_a_new_recipient_gets_no_letter_about_a_closed_case_or_from_long_ago(web
         here.store.cases.save(
             case := after(replace(crowd.case(number), check=Check.CONTRACT), status)
         )
-        letters.post(here, case.id, ana, Letter(status, ("A rule is broken.",), True))
+        recipients.post(here, case.id, ana, Letter(status, ("A rule is broken.",), True))
     for name, days in ("old", 8), ("recent", 6):
         at = datetime.now(UTC) - timedelta(days=days)
         waited = Delivery("watchdog", Manner.ALONE, None, at, letter=Letter(name, ("Stopped.",)))

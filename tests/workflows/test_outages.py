@@ -6,8 +6,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from backstay.workflows import outages, watch
-from backstay.workflows.outages import Outage
+from backstay.workflows.service import outages, watch
+from backstay.workflows.service.outages import Outage
 from tests.support import eventually, stores, workspace
 from tests.support.background import watching
 

@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from backstay.workflows.dossier import dossier
-from backstay.workflows.overview import overview
+from backstay.workflows.reports.case_detail import dossier
+from backstay.workflows.reports.overview import overview
 from tests.support import workspace
 from tests.support.scripted_model import reject
 

@@ -571,7 +571,7 @@ def test_a_mistaken_uri_creates_no_catalog(cli, database):
 
 
 def test_a_lake_that_cannot_be_reached_is_unchecked_and_keeps_its_secret(cli):
-    from backstay.tools.programs import free_port
+    from backstay.tools.system.programs import free_port
     from tests.support.tables import IcebergTables
 
     cli.configure(

@@ -7,9 +7,11 @@ import pytest
 
 from backstay.domain.errors import UnavailableError
 from backstay.domain.scope import Violation
-from backstay.tools import case_tools, rehearsal
-from backstay.workflows import agenda, authorise
-from backstay.workflows.rehearse_again import rehearse_again
+from backstay.tools.for_agents import drift_tools
+from backstay.tools.schema import rehearsal
+from backstay.workflows.approval import by_person
+from backstay.workflows.repairs.rehearse_again import rehearse_again
+from backstay.workflows.service import case_schedule
 from tests.support import eventually, workspace
 from tests.support.background import watching
 from tests.support.scripted_model import reject
@@ -51,8 +53,8 @@ def test_watch_rehearses_again_with_no_model_call(store, copy, model, webhook, c
 def test_tries_grow_rarer_and_end_with_a_decision(copy, cli, monkeypatch):
     plan = cli.respond()["plan"]["id"]
     here, clock = workspace(), SimpleNamespace(now=0)
-    monkeypatch.setattr(agenda, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    work, tries = agenda.Agenda(here), []
+    monkeypatch.setattr(case_schedule, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    work, tries = case_schedule.Agenda(here), []
     work.refresh()
     for clock.now in range(0, 12_000, 30):
         for job in work.due():
@@ -61,7 +63,7 @@ def test_tries_grow_rarer_and_end_with_a_decision(copy, cli, monkeypatch):
     assert tries == [30, 90, 210, 450, 930, 1890, 3810, 7650, 11_490]
 
     copy.is_down, copy.tries, clock.now = False, 0, 1e6
-    for decide, options in (authorise.approve, {"accept": ["unrehearsed"]}), (authorise.reject, {}):
+    for decide, options in (by_person.approve, {"accept": ["unrehearsed"]}), (by_person.reject, {}):
         decided = decide(here, plan, **options, **ANA)
         rehearse_again(here, decided.case)
         work.refresh()
@@ -77,10 +79,10 @@ def test_a_decision_made_during_the_rehearsal_stands(copy, cli, monkeypatch):
     case, here, decided = cli.respond(), workspace(), []
 
     def prove(source, situation, plan, *_):
-        decided.append(authorise.reject(here, plan.id, **ANA))
+        decided.append(by_person.reject(here, plan.id, **ANA))
         return passing(plan)
 
-    monkeypatch.setattr(case_tools, "prove", prove)
+    monkeypatch.setattr(drift_tools, "prove", prove)
     rehearse_again(here, case["id"])
     assert here.store.repairs.of_case(case["id"]) == decided
 
@@ -88,7 +90,7 @@ def test_a_decision_made_during_the_rehearsal_stands(copy, cli, monkeypatch):
 def test_a_rehearsal_that_fails_escalates(copy, cli, monkeypatch):
     case, veto = cli.respond(), Violation("rehearsal", "The rehearsal failed.")
     monkeypatch.setattr(
-        case_tools, "prove", lambda source, situation, plan, *_: replace(plan, violations=(veto,))
+        drift_tools, "prove", lambda source, situation, plan, *_: replace(plan, violations=(veto,))
     )
     rehearse_again(here := workspace(), case["id"])
     now = here.store.cases.get(case["id"])
@@ -102,7 +104,7 @@ def test_a_plan_that_the_reviewer_rejected_is_rehearsed_and_stays_rejected(
     model.answers["Reviewer"] = [reject("It is unrehearsed.")] * 3
     case, here = cli.respond(), workspace()
     assert here.store.listings.maybe_unrehearsed() == [case["id"]]
-    monkeypatch.setattr(case_tools, "prove", lambda source, situation, plan, *_: passing(plan))
+    monkeypatch.setattr(drift_tools, "prove", lambda source, situation, plan, *_: passing(plan))
     rehearse_again(here, case["id"])
     (repair,) = here.store.repairs.of_case(case["id"])
     assert (repair.plan.status, here.store.cases.get(case["id"]).status) == ("ready", "escalated")

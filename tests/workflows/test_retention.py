@@ -12,11 +12,11 @@ from sqlalchemy import func, select
 
 from backstay.domain.case import Entry, Status
 from backstay.domain.finding import Check, stable_id
-from backstay.domain.notice import Delivery, Manner
+from backstay.domain.notification import Delivery, Manner
 from backstay.domain.watchdog import Stop, Streak
 from backstay.tools.datahub.lite import Lite
 from backstay.tools.store import tables
-from backstay.workflows.retention import prune, prune_hourly
+from backstay.workflows.service.retention import prune, prune_hourly
 from tests.support import DATA, stores, workspace, year
 
 NOW = datetime.now(UTC)

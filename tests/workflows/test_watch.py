@@ -9,9 +9,9 @@ import psycopg
 import pytest
 
 from backstay.tools.postgres.server import Server, create_cluster, server_folder, serving
-from backstay.tools.programs import free_port
-from backstay.workflows.duty import Duty, Rest
-from backstay.workflows.watch import on_duty, watch_duties
+from backstay.tools.system.programs import free_port
+from backstay.workflows.service.background_loop import Duty, Rest
+from backstay.workflows.service.watch import on_duty, watch_duties
 from tests.support import eventually, stores, workspace
 from tests.support.background import signal_through_thread
 from tests.support.database import Database
@@ -379,7 +379,7 @@ def test_a_crash_in_an_investigation_leaves_the_bare_finding(
     pinned("create table t(a int)")
     database.run("alter table t rename a to b")
     cli.configure("watch", quiet_seconds=0)
-    monkeypatch.setattr("backstay.workflows.attend.take", lambda *_: 1 / 0)
+    monkeypatch.setattr("backstay.workflows.service.case_worker.take", lambda *_: 1 / 0)
     here = workspace()
     with on_duty(here, watch_duties(here)):
         (case,) = eventually(lambda: here.store.cases.with_status(["failed"]))

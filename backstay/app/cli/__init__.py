@@ -23,7 +23,7 @@ from backstay.app.cli import (
 )
 from backstay.app.cli.garbage import collected_by_the_clock
 from backstay.app.cli.options import pruning_afterwards
-from backstay.app.cli.output import fail
+from backstay.app.output.terminal import fail
 from backstay.domain.errors import BackstayError, InputError, RefusedError
 
 app = typer.Typer(

@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from backstay.app.cli.options import By, Json, Reason, Source, Table, actor, workspace
-from backstay.app.cli.output import count, show, show_json
+from backstay.app.cli.options import By, Json, Reason, Source, Table, workspace
+from backstay.app.login import actor
+from backstay.app.output.terminal import count, show, show_json
 from backstay.domain.errors import InputError
 
 _AS_IT_WAS = "pinned as it was"
@@ -19,8 +20,8 @@ def pin(
     With --source, every table and view becomes the baseline as it is now. Without, each table on
     the protection map that has no baseline gets its first, as discovery found it.
     """
-    from backstay.app.cli import as_json, as_text
-    from backstay.workflows.pin import pin_protected, pin_source
+    from backstay.app.output import as_json, as_text
+    from backstay.workflows.baselines.pin import pin_protected, pin_source
 
     if source is None:
         if by or reason != _AS_IT_WAS:
@@ -53,8 +54,8 @@ def accept(
     json: Json = False,
 ) -> None:
     """Take a table's drift into its baseline, and into its schema in DataHub."""
-    from backstay.app.cli import as_json, as_text
-    from backstay.workflows.accept import accept
+    from backstay.app.output import as_json, as_text
+    from backstay.workflows.baselines.accept import accept
 
     result = accept(
         workspace(), table, columns=column or (), source=source, actor=actor(by), reason=reason
@@ -79,7 +80,7 @@ def accept(
 
 def history(table: Table, source: Source = None, json: Json = False) -> None:
     """List the versions of a table's baseline: who moved it, when and why."""
-    from backstay.app.cli import as_json
+    from backstay.app.output import as_json
 
     here = workspace()
     found_in, name = here.pinned_table(table, source)

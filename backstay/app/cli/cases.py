@@ -4,12 +4,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstay.app.cli.options import By, Json, Reason, actor, is_alone, workspace
-from backstay.app.cli.output import show, show_json
+from backstay.app.cli.options import By, Json, Reason, is_alone, workspace
+from backstay.app.login import actor
+from backstay.app.output.terminal import show, show_json
 
 if TYPE_CHECKING:
     from backstay.domain.case import Case
-    from backstay.workflows.write_back import WriteBack
+    from backstay.workflows.publishing.to_datahub import WriteBack
 
 app = typer.Typer(help="List and read cases, and decide on them.", rich_markup_mode=None)
 
@@ -26,7 +27,7 @@ def _list_by_default(context: typer.Context, everything: All = False, json: Json
 @app.command("list")
 def list_cases(everything: All = False, json: Json = False) -> None:
     """List the open cases, worst first."""
-    from backstay.app.cli import as_json, as_text
+    from backstay.app.output import as_json, as_text
     from backstay.domain.case import Status
 
     store = workspace().store
@@ -52,9 +53,9 @@ def show_case(
     json: Json = False,
 ) -> None:
     """Show a case: drift, models, cause, impact, fix, and what each agent said."""
-    from backstay.app.cli import as_json, as_text
-    from backstay.tools.documents import to_plain
-    from backstay.workflows.case_markdown import case_report
+    from backstay.app.output import as_json, as_text
+    from backstay.tools.system.documents import to_plain
+    from backstay.workflows.publishing.case_markdown import case_report
 
     cases = workspace().store.cases
     case = cases.get(case_id)
@@ -69,7 +70,7 @@ def show_case(
 @app.command()
 def publish(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
     """Raise the incident for a case whose fix the Reviewer has not approved."""
-    from backstay.workflows import decide
+    from backstay.workflows.cases import decide
 
     _report(*decide.publish(workspace(), case_id, actor=actor(by), reason=reason), json)
 
@@ -78,7 +79,7 @@ def publish(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 def dismiss(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
     """Close a case that needs no action. The baseline does not move."""
     from backstay.domain.case import Status
-    from backstay.workflows.decide import close
+    from backstay.workflows.cases.decide import close
 
     _report(*close(workspace(), case_id, Status.DISMISSED, actor=actor(by), reason=reason), json)
 
@@ -87,13 +88,13 @@ def dismiss(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 def resolve(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
     """Close a case that has been dealt with. The baseline does not move."""
     from backstay.domain.case import Status
-    from backstay.workflows.decide import close
+    from backstay.workflows.cases.decide import close
 
     _report(*close(workspace(), case_id, Status.RESOLVED, actor=actor(by), reason=reason), json)
 
 
 def _report(case: "Case", written: "WriteBack", json: bool) -> None:
-    from backstay.app.cli import as_json, as_text
+    from backstay.app.output import as_json, as_text
     from backstay.domain.finding import Check
 
     if json:

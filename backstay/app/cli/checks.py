@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 from backstay.app.cli.options import Json, Model, Source, workspace
-from backstay.app.cli.output import show, show_json, warn
+from backstay.app.output.terminal import show, show_json, warn
 
 
 def scan(source: Source = None, json: Json = False) -> None:
     """Compare the live schemas with their baselines. Needs no model."""
-    from backstay.app.cli import as_json, as_text
-    from backstay.workflows.scan import scan
+    from backstay.app.output import as_json, as_text
+    from backstay.workflows.drift.scan import scan
 
     report = scan(workspace(), source)
     if json:
@@ -25,8 +25,8 @@ def scan(source: Source = None, json: Json = False) -> None:
 
 def respond(source: Source = None, model: Model = None, json: Json = False) -> None:
     """Scan, have the agents investigate each case, write incidents, and apply approved plans."""
-    from backstay.app.cli import as_json, as_text
-    from backstay.workflows.respond import respond
+    from backstay.app.output import as_json, as_text
+    from backstay.workflows.response.respond import respond
 
     response = respond(workspace(model), source, as_text.event_printer())
     if json:
@@ -54,7 +54,7 @@ def validate(
     json: Json = False,
 ) -> None:
     """Check that a script only alters one table, and removes and invents nothing."""
-    from backstay.workflows.validate import validate_file
+    from backstay.workflows.repairs.validate_sql import validate_file
 
     violations = validate_file(file, table)
     if json:

@@ -2,7 +2,7 @@
 
 import sys
 
-from backstay.app.cli.output import is_confirmed
+from backstay.app.output.terminal import is_confirmed
 from backstay.domain.errors import RefusedError
 
 

@@ -13,17 +13,17 @@ from backstay.app.cli.options import (
     Reason,
     Source,
     Table,
-    actor,
     is_alone,
     workspace,
 )
-from backstay.app.cli.output import show, show_json
+from backstay.app.login import actor
+from backstay.app.output.terminal import show, show_json
 from backstay.domain.errors import InputError
 
 if TYPE_CHECKING:
     from backstay.domain.batch import Batch
     from backstay.domain.watchdog import Report
-    from backstay.workflows.write_back import WriteBack
+    from backstay.workflows.publishing.to_datahub import WriteBack
 
 contract = typer.Typer(
     help="Check and draft data contracts, and read the watchdog's reports.",
@@ -42,8 +42,8 @@ def lint(
     json: Json = False,
 ) -> None:
     """Point at each mistake, and list the clauses that cannot be enforced. Reads no database."""
-    from backstay.app.cli import contract_json, contract_text
-    from backstay.workflows.contract_library import lint_all
+    from backstay.app.output import contract_json, contract_text
+    from backstay.workflows.contracts.folder import lint_all
 
     linted = lint_all(files)
     if json:
@@ -56,7 +56,7 @@ def lint(
 @contract.command()
 def draft(table: Table, source: Source = None, json: Json = False) -> None:
     """Print a first contract for a table, to edit."""
-    from backstay.workflows.draft import draft
+    from backstay.workflows.contracts.draft import draft
 
     text = draft(workspace(), table, source)
     if json:
@@ -80,7 +80,7 @@ def report(
 
 def watchdog(source: Source = None, json: Json = False) -> None:
     """Check every contract against the rows, and tell the owners. Changes no data."""
-    from backstay.workflows.watchdog import watchdog
+    from backstay.workflows.contracts.watchdog import watchdog
 
     found, written = watchdog(workspace(), source)
     _show_report(found, written, json)
@@ -89,7 +89,7 @@ def watchdog(source: Source = None, json: Json = False) -> None:
 
 def gate(pipeline: Pipeline, batch: BatchId, model: Model = None, json: Json = False) -> None:
     """Pass a load through the four gates. Exits with 0 only if it may be published."""
-    from backstay.workflows.gate import gate
+    from backstay.workflows.gates.gate import gate
 
     found, written = gate(workspace(model), pipeline, batch)
     _show_batch(found, written, json)
@@ -105,7 +105,7 @@ def _list_by_default(context: typer.Context, page: Page = 1, json: Json = False)
 @batches.command("list")
 def list_batches(page: Page = 1, json: Json = False) -> None:
     """List the batches, newest first."""
-    from backstay.app.cli import contract_json
+    from backstay.app.output import contract_json
 
     found, total = workspace().store.batches.page(page)
     if json:
@@ -127,7 +127,7 @@ def release(
     pipeline: Pipeline, batch: BatchId, reason: Reason, by: By = None, json: Json = False
 ) -> None:
     """Release a batch that is PENDING_REVIEW. The next run of its gates lets it through."""
-    from backstay.workflows.gate import release
+    from backstay.workflows.gates.gate import release
 
     found, written = release(workspace(), pipeline, batch, actor=actor(by), reason=reason)
     _show_batch(found, written, json)
@@ -135,7 +135,7 @@ def release(
 
 
 def _show_report(found: "Report", written: "WriteBack | None", json: bool) -> None:
-    from backstay.app.cli import as_json, as_text, contract_json, contract_text
+    from backstay.app.output import as_json, as_text, contract_json, contract_text
 
     if json:
         show_json(contract_json.report(found) | (as_json.written(written) if written else {}))
@@ -146,7 +146,7 @@ def _show_report(found: "Report", written: "WriteBack | None", json: bool) -> No
 
 
 def _show_batch(found: "Batch", written: "WriteBack | None", json: bool) -> None:
-    from backstay.app.cli import as_json, as_text, contract_json, contract_text
+    from backstay.app.output import as_json, as_text, contract_json, contract_text
 
     if json:
         show_json(contract_json.batch(found) | (as_json.written(written) if written else {}))

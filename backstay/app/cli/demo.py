@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backstay.app.cli.options import Json, Model, Port, workspace
-from backstay.app.cli.output import show, show_json
 from backstay.app.demo import Drift
+from backstay.app.output.terminal import show, show_json
 from backstay.domain.errors import InputError
 
 if TYPE_CHECKING:
@@ -36,10 +36,10 @@ def demo(
     json: Json = False,
 ) -> None:
     """Tell the whole story on throwaway tables and an embedded DataHub."""
-    from backstay.app.cli import as_json
     from backstay.app.demo.page import open_page
     from backstay.app.demo.story import dirty_values, type_drift
     from backstay.app.demo.surge import duplicate_surge
+    from backstay.app.output import as_json
 
     if ui and json:
         raise InputError("--ui serves a page until it is stopped, and has no JSON. Leave one out.")
@@ -64,8 +64,8 @@ def demo(
 
 
 def _contracts(settings: "Settings", keep: Path | None, json: bool) -> None:
-    from backstay.app.cli import as_json, contract_json
-    from backstay.app.demo.mornings import tell
+    from backstay.app.demo.contract_story import tell
+    from backstay.app.output import as_json, contract_json
 
     with redirect_stdout(sys.stderr if json else sys.stdout):
         story = tell(settings, keep)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backstay.app.cli.options import Json, Model, workspace
-from backstay.app.cli.output import progress, show, show_json
+from backstay.app.output.terminal import progress, show, show_json
 
 if TYPE_CHECKING:
     from backstay.workflows.evaluate.scoring import Score

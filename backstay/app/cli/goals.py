@@ -4,8 +4,9 @@ from typing import Annotated
 
 import typer
 
-from backstay.app.cli.options import By, Json, Reason, Source, Table, actor, workspace
-from backstay.app.cli.output import show, show_json, warn
+from backstay.app.cli.options import By, Json, Reason, Source, Table, workspace
+from backstay.app.login import actor
+from backstay.app.output.terminal import show, show_json, warn
 from backstay.domain.errors import InputError
 
 
@@ -19,8 +20,8 @@ def sense(
     json: Json = False,
 ) -> None:
     """Check the contracts' goals against what is normal. Changes no data, and needs no model."""
-    from backstay.app.cli import as_json, as_text, goal_json, goal_text
-    from backstay.workflows.sense import sense
+    from backstay.app.output import as_json, as_text, goal_json, goal_text
+    from backstay.workflows.goals.check_goals import sense
 
     here = workspace()
     sensed = sense(here, source, table, if_due=if_due)
@@ -51,8 +52,8 @@ def report(
     json: Json = False,
 ) -> None:
     """Goal health, the quarantine's backlog, and how Backstay's actions have held up."""
-    from backstay.app.cli import goal_json, goal_text
-    from backstay.workflows.scorecard import scorecard
+    from backstay.app.output import goal_json, goal_text
+    from backstay.workflows.reports.scorecard import scorecard
 
     found = scorecard(workspace(), days)
     if json:
@@ -65,8 +66,8 @@ def escaped(
     table: Table, reason: Reason, source: Source = None, by: By = None, json: Json = False
 ) -> None:
     """Record that bad data reached a consumer. It counts against a promotion."""
-    from backstay.app.cli import goal_json
-    from backstay.workflows.scorecard import record_escape
+    from backstay.app.output import goal_json
+    from backstay.workflows.reports.scorecard import record_escape
 
     escape = record_escape(workspace(), table, source, actor=actor(by), reason=reason)
     if json:

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from backstay.app.cli.options import Json, Source, workspace
-from backstay.app.cli.output import show_json
+from backstay.app.output.terminal import show_json
 from backstay.domain.errors import InputError
 from backstay.domain.finding import Severity
 
@@ -60,9 +60,9 @@ def check_migration(
     json: Json = False,
 ) -> None:
     """Run migrations on a throwaway copy, and name the models that they would break."""
-    from backstay.app.cli import as_json, as_review, as_text
-    from backstay.workflows.check_migration import Options, check_migration
-    from backstay.workflows.migration_files import read_proposal
+    from backstay.app.output import as_json, as_review, as_text
+    from backstay.workflows.migrations.check_migration import Options, check_migration
+    from backstay.workflows.migrations.migration_files import read_proposal
 
     if json and output is not Format.TEXT:
         raise InputError(f"--json and --format {output} ask for different output. Leave one out.")
@@ -85,19 +85,19 @@ def check_migration(
 
 def export_map(source: Source = None, json: Json = False) -> None:
     """Print one source's protection map, for `check-migration --map`."""
-    from backstay.tools.documents import to_plain
-    from backstay.workflows.check_migration import export_map
+    from backstay.tools.system.documents import to_plain
+    from backstay.workflows.migrations.check_migration import export_map
 
     show_json(to_plain(export_map(workspace(), source)))
 
 
 def mcp(source: Source = None, dump: Dump = None, map_file: Map = None) -> None:
     """Serve read-only tools to an assistant, over MCP on standard input and output."""
-    from backstay.tools.extras import require_extra
+    from backstay.tools.system.extras import require_extra
 
     require_extra("mcp", "mcp", "The MCP server")
     from backstay.app.mcp_server import serve
-    from backstay.workflows.assist import Assistant
-    from backstay.workflows.check_migration import Options
+    from backstay.workflows.assistant_tools import Assistant
+    from backstay.workflows.migrations.check_migration import Options
 
     serve(Assistant(workspace(), Options(source, dump, map_file)).toolbox)

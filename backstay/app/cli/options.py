@@ -1,7 +1,5 @@
 """Options that several commands share, and what they stand for."""
 
-import getpass
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -47,7 +45,7 @@ def is_alone(group: typer.Context) -> bool:
 
 
 def workspace(model: str | None = None) -> "Workspace":
-    from backstay.app.cli.output import progress
+    from backstay.app.output.terminal import progress
     from backstay.settings import load_settings
     from backstay.workflows.workspace import Workspace
 
@@ -69,17 +67,8 @@ def pruning_afterwards() -> Iterator[None]:
         yield
         for here in _opened:
             if here.has_changed_store:
-                from backstay.workflows.retention import prune_after_work
+                from backstay.workflows.service.retention import prune_after_work
 
                 prune_after_work(here)
     finally:
         _opened.clear()
-
-
-def actor(by: str | None) -> str:
-    from backstay.domain.people import person
-
-    try:
-        return person((by or "").strip() or getpass.getuser())
-    except (KeyError, OSError):  # A container's user may have no name.
-        return f"uid {os.getuid()}"

@@ -15,11 +15,11 @@ from backstay.app.cli.options import (
     Source,
     Table,
     Yes,
-    actor,
     is_alone,
     workspace,
 )
-from backstay.app.cli.output import show, show_json, warn
+from backstay.app.login import actor
+from backstay.app.output.terminal import show, show_json, warn
 from backstay.domain.errors import InputError
 
 if TYPE_CHECKING:
@@ -47,8 +47,8 @@ def _list_by_default(context: typer.Context, everything: All = False, json: Json
 @app.command("list")
 def list_batches(everything: All = False, json: Json = False) -> None:
     """List the batches that wait for a review."""
-    from backstay.app.cli import goal_json, goal_text
-    from backstay.workflows.transfers import settle_transfers
+    from backstay.app.output import goal_json, goal_text
+    from backstay.workflows.quarantine.transfers import settle_transfers
 
     here = workspace()
     for problem in settle_transfers(here, here.configured):
@@ -65,9 +65,9 @@ def list_batches(everything: All = False, json: Json = False) -> None:
 @app.command("show")
 def show_batch(batch: BatchId, page: Page = 1, source: Source = None, json: Json = False) -> None:
     """Show a batch's record, and its rows."""
-    from backstay.app.cli import goal_json, goal_text
-    from backstay.tools.documents import to_plain
-    from backstay.workflows.quarantine import held_rows
+    from backstay.app.output import goal_json, goal_text
+    from backstay.tools.system.documents import to_plain
+    from backstay.workflows.quarantine.review_rows import held_rows
 
     here = workspace()
     holding = here.store.holdings.get(batch)
@@ -92,7 +92,7 @@ def add(
 ) -> None:
     """Quarantine a partition that you know to be bad."""
     from backstay.domain.quarantine import Partition
-    from backstay.workflows.quarantine import plan_partition, set_aside
+    from backstay.workflows.quarantine.review_rows import plan_partition, set_aside
     from backstay.workflows.workspace import only_one
 
     here, (column, equals, value) = workspace(), partition.partition("=")
@@ -121,7 +121,7 @@ def reinstate(
 ) -> None:
     """Put rows back, as they are or corrected."""
     from backstay.settings.files import read_text
-    from backstay.workflows.quarantine import choose, reinstate
+    from backstay.workflows.quarantine.review_rows import choose, reinstate
 
     here, correction = workspace(), read_text(sql) if sql else None
     seen = None
@@ -153,7 +153,7 @@ def dispose(
     json: Json = False,
 ) -> None:
     """Delete rows from quarantine for good."""
-    from backstay.workflows.quarantine import choose, dispose
+    from backstay.workflows.quarantine.review_rows import choose, dispose
 
     here, seen = workspace(), None
     if not yes:
@@ -165,8 +165,8 @@ def dispose(
 
 
 def _report(here: "Workspace", holding: "Holding", json: bool) -> None:
-    from backstay.app.cli import as_json, as_text, goal_json, goal_text
-    from backstay.workflows.write_back import write_back
+    from backstay.app.output import as_json, as_text, goal_json, goal_text
+    from backstay.workflows.publishing.to_datahub import write_back
 
     written = write_back(here)
     if json:

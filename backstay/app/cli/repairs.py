@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backstay.app.cli.confirm import can_ask, confirm
-from backstay.app.cli.options import Accept, By, Json, Reason, Source, Yes, actor, workspace
-from backstay.app.cli.output import is_confirmed, show, show_json, warn
+from backstay.app.cli.options import Accept, By, Json, Reason, Source, Yes, workspace
+from backstay.app.login import actor
+from backstay.app.output.terminal import is_confirmed, show, show_json, warn
 from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
 
 if TYPE_CHECKING:
-    from backstay.workflows.apply import Done
+    from backstay.workflows.repairs.apply import Done
 
 PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's id, or its start.")]
 
@@ -26,9 +27,9 @@ def plan(
     json: Json = False,
 ) -> None:
     """Make and rehearse a plan for each open case. Changes nothing, and needs no model."""
-    from backstay.app.cli import as_json, as_text
-    from backstay.workflows.plan import make_plans
-    from backstay.workflows.plan_text import approval_request
+    from backstay.app.output import as_json, as_text
+    from backstay.workflows.repairs.plan import make_plans
+    from backstay.workflows.repairs.plan_text import approval_request
 
     here = workspace()
     planned = make_plans(here, source, table, quarantines=quarantine)
@@ -52,8 +53,8 @@ def approve(
     json: Json = False,
 ) -> None:
     """Approve a plan, even a rejected one. `watch`, the next `respond` or `apply` applies it."""
-    from backstay.app.cli import as_json
-    from backstay.workflows.authorise import approve
+    from backstay.app.output import as_json
+    from backstay.workflows.approval.by_person import approve
 
     repair = approve(
         workspace(), plan_id, accept=accept or (), actor=actor(by), reason=reason, overrules=True
@@ -69,8 +70,8 @@ def approve(
 
 def reject(plan_id: PlanId, reason: Reason, by: By = None, json: Json = False) -> None:
     """Reject a plan. If the agents proposed it, they get your reason and try again."""
-    from backstay.app.cli import as_json
-    from backstay.workflows.authorise import reject
+    from backstay.app.output import as_json
+    from backstay.workflows.approval.by_person import reject
 
     repair = reject(workspace(), plan_id, actor=actor(by), reason=reason)
     if json:
@@ -89,11 +90,11 @@ def apply(
     json: Json = False,
 ) -> None:
     """Run a plan in one transaction, then scan again."""
-    from backstay.app.cli import as_text
+    from backstay.app.output import as_text
     from backstay.domain.repair import Stage
-    from backstay.workflows.apply import apply
-    from backstay.workflows.plan_text import approval_request
-    from backstay.workflows.seen import Seen
+    from backstay.workflows.cases.stale_decisions import Seen
+    from backstay.workflows.repairs.apply import apply
+    from backstay.workflows.repairs.plan_text import approval_request
 
     here, seen = workspace(), None
     repair = here.store.repairs.get(plan_id)
@@ -121,8 +122,8 @@ def undo(
     json: Json = False,
 ) -> None:
     """Reverse an applied plan, which brings the drift and its case back."""
-    from backstay.workflows.apply import effect_of_undo, undo
-    from backstay.workflows.seen import Seen
+    from backstay.workflows.cases.stale_decisions import Seen
+    from backstay.workflows.repairs.apply import effect_of_undo, undo
 
     here = workspace()
 
@@ -154,7 +155,7 @@ def export(
     json: Json = False,
 ) -> None:
     """Print a plan's SQL as a forward migration."""
-    from backstay.workflows.plan_text import migration
+    from backstay.workflows.repairs.plan_text import migration
 
     script = migration(workspace().store.repairs.get(plan_id), undo=undo)
     if json:
@@ -165,7 +166,7 @@ def export(
 
 
 def _report(key: str, run: Callable[[], "Done"], json: bool) -> None:
-    from backstay.app.cli import as_json, as_text
+    from backstay.app.output import as_json, as_text
 
     try:
         done = run()

@@ -7,7 +7,7 @@ import typer
 
 from backstay.app.cli.garbage import share_heap_between_threads
 from backstay.app.cli.options import Json, Model, Port, workspace
-from backstay.app.cli.output import show, show_json, warn
+from backstay.app.output.terminal import show, show_json, warn
 
 if TYPE_CHECKING:
     from backstay.workflows.workspace import Workspace
@@ -26,7 +26,7 @@ def watch(
 ) -> None:
     """Run all day: scan, investigate, apply what is approved, and notify."""
     from backstay.app import service
-    from backstay.workflows.watch import watch_duties
+    from backstay.workflows.service.watch import watch_duties
 
     share_heap_between_threads()
     here = _logging_workspace(model)
@@ -38,7 +38,7 @@ def worker(
 ) -> None:
     """Investigate and repair the cases that `watch` hands out. Needs a PostgreSQL store."""
     from backstay.app import service
-    from backstay.workflows.case_duties import worker_duties
+    from backstay.workflows.service.case_loops import worker_duties
 
     share_heap_between_threads()
     here = _logging_workspace(model)
@@ -59,8 +59,8 @@ def notify(
     json: Json = False,
 ) -> None:
     """Send every notification that waits, digests included."""
-    from backstay.tools.documents import to_plain
-    from backstay.workflows.notify import notify, require_notifications, send_tests
+    from backstay.tools.system.documents import to_plain
+    from backstay.workflows.publishing.notify import notify, require_notifications, send_tests
 
     here = workspace()
     require_notifications(here.settings.notifications)
@@ -76,7 +76,7 @@ def notify(
 
 def _logging_workspace(model: str | None) -> "Workspace":
     from backstay.app.service import log_as_json
-    from backstay.workflows.duty import log
+    from backstay.workflows.service.background_loop import log
 
     log_as_json()
     return replace(workspace(model), say=log.info)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from backstay.app.cli.options import Json, Model, Source, workspace
-from backstay.app.cli.output import count, show, show_json, warn
+from backstay.app.output.terminal import count, show, show_json, warn
 
 if TYPE_CHECKING:
     from backstay.domain.protection import ProtectionMap
@@ -36,7 +36,7 @@ def init(
 ) -> None:
     """Write backstay.toml."""
     from backstay.settings import settings_path
-    from backstay.workflows.initialise import Given, initialise
+    from backstay.workflows.setup.init_settings import Given, initialise
 
     path = settings_path()
     steps = initialise(path, Given(datahub, mlflow, source, dbt, model))
@@ -48,7 +48,7 @@ def init(
 
 def doctor(source: Source = None, json: Json = False) -> None:
     """Check each connection and privilege, and say what to fix."""
-    from backstay.workflows.doctor import doctor
+    from backstay.workflows.setup.doctor import doctor
 
     checks, codes = [], set()
     for item in doctor(workspace(), source):
@@ -63,7 +63,7 @@ def doctor(source: Source = None, json: Json = False) -> None:
 
 def copy_store(json: Json = False) -> None:
     """Copy the SQLite store into the PostgreSQL database that url under [store] names."""
-    from backstay.workflows.copy_store import copy_store
+    from backstay.workflows.setup.copy_store import copy_store
 
     done = copy_store(workspace())
     if json:
@@ -124,8 +124,8 @@ def link(
 
 def _show_map(here: "Workspace", found: "ProtectionMap", more: dict[str, str], json: bool) -> None:
     """Tags and messages that the new map calls for go out first."""
-    from backstay.app.cli import as_json, as_text, protection_map
-    from backstay.workflows.write_back import write_back
+    from backstay.app.output import as_json, as_text, protection_map
+    from backstay.workflows.publishing.to_datahub import write_back
 
     written = write_back(here)
     if json:
@@ -153,7 +153,7 @@ def install(
     json: Json = False,
 ) -> None:
     """Record who runs DDL, and when. Needs a superuser; safe to run again."""
-    from backstay.workflows.audit import install
+    from backstay.workflows.setup.audit_trail import install
 
     installed = install(workspace(), source, reader or (), keep_days)
     _report("Installed the audit trail in", installed, json)
@@ -162,7 +162,7 @@ def install(
 @audit.command()
 def uninstall(source: Source = None, json: Json = False) -> None:
     """Remove the triggers, and keep the log."""
-    from backstay.workflows.audit import uninstall
+    from backstay.workflows.setup.audit_trail import uninstall
 
     _report("Removed the audit triggers from", uninstall(workspace(), source), json)
 

@@ -4,14 +4,14 @@ import sys
 from functools import partial
 from pathlib import Path
 
-from backstay.app.cli.output import progress, show
 from backstay.app.demo import Drift, database
 from backstay.app.demo.database import Cluster
 from backstay.app.demo.stage import chapter, stage
+from backstay.app.output.terminal import progress, show
 from backstay.app.ui import require_ui, serve
 from backstay.settings import Settings
-from backstay.tools.models import open_model
-from backstay.workflows.watch import on_duty, watch_duties
+from backstay.tools.llm import open_model
+from backstay.workflows.service.watch import on_duty, watch_duties
 
 _HOST = "127.0.0.1"
 _LABELS = {

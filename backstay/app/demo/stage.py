@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psycopg
 
-from backstay.app.cli import as_text, protection_map
-from backstay.app.cli.output import progress, show
 from backstay.app.demo import catalog, database
 from backstay.app.demo.database import Cluster
+from backstay.app.output import as_text, protection_map
+from backstay.app.output.terminal import progress, show
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.settings import (
     ContractSettings,
@@ -21,14 +21,14 @@ from backstay.settings import (
     SourceSettings,
     WatchSettings,
 )
-from backstay.tools.extras import require_extra
-from backstay.tools.models import require_model
+from backstay.tools.llm import require_model
 from backstay.tools.postgres.server import throwaway_server
 from backstay.tools.postgres.source import explain
-from backstay.tools.temporary import temporary_folder
-from backstay.workflows import audit
+from backstay.tools.system.extras import require_extra
+from backstay.tools.system.temporary import temporary_folder
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.lineage.discover import discover
-from backstay.workflows.scan import scan
+from backstay.workflows.setup import audit_trail
 from backstay.workflows.workspace import Workspace
 
 LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -93,7 +93,7 @@ def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = No
         raise UnavailableError(
             f"The demo's database could not be loaded: {explain(error)}"
         ) from None
-    audit.install(workspace, cluster.url(), [database.MONITOR_ROLE])
+    audit_trail.install(workspace, cluster.url(), [database.MONITOR_ROLE])
     show("Installed the DDL audit trail. Backstay watches with a read-only role.")
     with temporary_folder("ingest") as scratch:
         # A registry that is not kept leaves DataHub to tell what is in production, by the stage.

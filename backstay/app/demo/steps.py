@@ -4,17 +4,18 @@ import sys
 
 import typer
 
-from backstay.app.cli import as_text
-from backstay.app.cli.output import show
 from backstay.app.demo.stage import chapter
+from backstay.app.output import as_text
+from backstay.app.output.terminal import show
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.incident import IncidentState
 from backstay.domain.repair import Repair
-from backstay.workflows import authorise, decide
-from backstay.workflows.plan import make_plans
-from backstay.workflows.plan_text import approval_request
-from backstay.workflows.respond import respond
+from backstay.workflows.approval import by_person
+from backstay.workflows.cases import decide
+from backstay.workflows.repairs.plan import make_plans
+from backstay.workflows.repairs.plan_text import approval_request
+from backstay.workflows.response.respond import respond
 from backstay.workflows.workspace import Workspace
 
 OPERATOR = "demo operator"
@@ -69,11 +70,11 @@ def approved_plan(workspace: Workspace, case: Case, *, quarantines: bool = False
     if not sys.stdin.isatty():
         show("There is no terminal to ask at, so the demo approves as its own operator.")
     elif not typer.confirm("Approve this plan?", default=True, err=True):
-        authorise.reject(workspace, repair.id, actor=OPERATOR, reason="Declined in the demo.")
+        by_person.reject(workspace, repair.id, actor=OPERATOR, reason="Declined in the demo.")
         show("Rejected. The table stays as it is, and the incident stays ACTIVE.")
         return None
     hazards = [hazard.kind for hazard in repair.plan.hazards]
-    return authorise.approve(
+    return by_person.approve(
         workspace,
         repair.id,
         accept=hazards,

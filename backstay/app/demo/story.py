@@ -3,16 +3,16 @@
 import textwrap
 from pathlib import Path
 
-from backstay.app.cli import as_text, goal_text
-from backstay.app.cli.output import show
 from backstay.app.demo import database, steps
 from backstay.app.demo.database import Cluster
 from backstay.app.demo.stage import chapter, stage
+from backstay.app.output import as_text, goal_text
+from backstay.app.output.terminal import show
 from backstay.domain.case import Case
 from backstay.domain.incident import IncidentState
 from backstay.settings import Settings
-from backstay.workflows import quarantine
-from backstay.workflows.apply import apply
+from backstay.workflows.quarantine import review_rows
+from backstay.workflows.repairs.apply import apply
 from backstay.workflows.workspace import Workspace
 
 _DIRTY_ROWS = """\
@@ -75,11 +75,11 @@ def _repair(workspace: Workspace, cluster: Cluster, case: Case) -> Case:
 def _correct(workspace: Workspace, batch: str) -> None:
     chapter("A person reviews the rows")
     holding = workspace.store.holdings.get(batch)
-    rows = quarantine.held_rows(workspace, holding, None, holding.held)
+    rows = review_rows.held_rows(workspace, holding, None, holding.held)
     commas = ",".join(str(row.number) for row in rows if "," in (row.values["amount"] or ""))
     show("Most only have a decimal comma. This runs on a copy of those, and they go back:")
     show(f"  {_CORRECTION}", "cyan")
-    holding = quarantine.reinstate(
+    holding = review_rows.reinstate(
         workspace,
         batch,
         rows=commas,
@@ -87,4 +87,4 @@ def _correct(workspace: Workspace, batch: str) -> None:
         actor=steps.OPERATOR,
         reason="Decimal commas.",
     )
-    goal_text.holding(holding, quarantine.held_rows(workspace, holding, None, 3), None)
+    goal_text.holding(holding, review_rows.held_rows(workspace, holding, None, 3), None)

@@ -3,22 +3,22 @@
 import shutil
 from pathlib import Path
 
-from backstay.app.cli import as_text, goal_text, protection_map
-from backstay.app.cli.output import progress, show
 from backstay.app.demo import catalog, steps
 from backstay.app.demo.stage import chapter, demo_settings
+from backstay.app.output import as_text, goal_text, protection_map
+from backstay.app.output.terminal import progress, show
 from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
 from backstay.domain.incident import IncidentState
 from backstay.settings import LakeSettings, Settings
-from backstay.tools.extras import require_extra
 from backstay.tools.iceberg.lake import Lake
-from backstay.workflows import quarantine
-from backstay.workflows.apply import apply
+from backstay.tools.system.extras import require_extra
+from backstay.workflows.goals.check_goals import sense
 from backstay.workflows.lineage.discover import discover
-from backstay.workflows.sense import sense
+from backstay.workflows.publishing.to_datahub import write_back
+from backstay.workflows.quarantine import review_rows
+from backstay.workflows.repairs.apply import apply
 from backstay.workflows.workspace import Workspace
-from backstay.workflows.write_back import write_back
 
 
 def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
@@ -85,13 +85,13 @@ def _reinstate(workspace: Workspace, batch: str) -> None:
 
     chapter("A person reviews the rows")
     holding = workspace.store.holdings.get(batch)
-    rows = quarantine.held_rows(workspace, holding, None, holding.held)
+    rows = review_rows.held_rows(workspace, holding, None, holding.held)
     innocent = [row for row in rows if row.values["channel"] == lake.KIOSK]
     goal_text.holding(holding, innocent, None)
     numbers = ",".join(str(row.number) for row in innocent)
     show("These are real orders, from a kiosk that used old numbers. The person runs:")
     show(f"  backstay quarantine reinstate {batch} --rows {numbers} --reason ...", "cyan")
-    holding = quarantine.reinstate(
+    holding = review_rows.reinstate(
         workspace,
         batch,
         rows=numbers,

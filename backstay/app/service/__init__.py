@@ -11,8 +11,8 @@ from typing import NoReturn
 from pythonjsonlogger.json import JsonFormatter
 
 from backstay.app.service.endpoint import serving
-from backstay.workflows.duty import Duty, log
-from backstay.workflows.watch import on_duty
+from backstay.workflows.service.background_loop import Duty, log
+from backstay.workflows.service.watch import on_duty
 from backstay.workflows.workspace import Workspace
 
 

@@ -18,7 +18,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.workflows.duty import Duty
+from backstay.workflows.service.background_loop import Duty
 from backstay.workflows.workspace import Workspace
 
 

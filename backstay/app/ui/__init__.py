@@ -6,7 +6,7 @@ from collections.abc import Callable
 from backstay.app.ui.access import require_sign_in_for
 from backstay.domain.errors import InputError
 from backstay.settings import UiSettings
-from backstay.tools.extras import require_extra
+from backstay.tools.system.extras import require_extra
 from backstay.workflows.workspace import Workspace
 
 

@@ -8,8 +8,8 @@ from backstay.app.ui import decisions
 from backstay.app.ui.parts import Visit, render
 from backstay.domain.case import Case
 from backstay.domain.finding import AffectedModel
-from backstay.workflows.case_markdown import formatted_sql
-from backstay.workflows.dossier import dossier
+from backstay.workflows.publishing.case_markdown import formatted_sql
+from backstay.workflows.reports.case_detail import dossier
 
 _MAX_MODELS = 15
 

@@ -7,7 +7,7 @@ from backstay.app.ui.form import Form, Question
 from backstay.app.ui.parts import Visit, notice, pager, render
 from backstay.domain.batch import Verdict
 from backstay.domain.people import require_reason
-from backstay.workflows.gate import effect_of_release, release
+from backstay.workflows.gates.gate import effect_of_release, release
 
 
 def contracts(visit: Visit) -> None:

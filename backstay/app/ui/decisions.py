@@ -5,8 +5,8 @@ from functools import partial
 
 import streamlit as st
 
-from backstay.app.cli.as_text import outcome
-from backstay.app.cli.output import count
+from backstay.app.output.as_text import outcome
+from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Form, Question
 from backstay.app.ui.parts import Visit, notice
@@ -15,13 +15,14 @@ from backstay.domain.finding import Check, stable_id
 from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Repair, Stage
-from backstay.workflows import authorise, decide
-from backstay.workflows.accept import accept, effect_of_accepting
-from backstay.workflows.apply import Done, apply, effect_of_undo, undo
-from backstay.workflows.dossier import Dossier
-from backstay.workflows.plan import make_plans
-from backstay.workflows.seen import Seen
-from backstay.workflows.write_back import WriteBack
+from backstay.workflows.approval import by_person
+from backstay.workflows.baselines.accept import accept, effect_of_accepting
+from backstay.workflows.cases import decide
+from backstay.workflows.cases.stale_decisions import Seen
+from backstay.workflows.publishing.to_datahub import WriteBack
+from backstay.workflows.repairs.apply import Done, apply, effect_of_undo, undo
+from backstay.workflows.repairs.plan import make_plans
+from backstay.workflows.reports.case_detail import Dossier
 
 _QUARANTINE = "Counts the rows that a quarantine would move, without the agents."
 
@@ -59,7 +60,7 @@ def _plan(visit: Visit, form: Form, found: Dossier, repair: Repair, reason: str)
     is_ready = len(taken) == len(kinds)
 
     def approve(why: str, *, overrules: bool = False) -> Outcome:
-        authorise.approve(
+        by_person.approve(
             workspace,
             repair.id,
             accept=taken,
@@ -71,7 +72,7 @@ def _plan(visit: Visit, form: Form, found: Dossier, repair: Repair, reason: str)
         return f"Approved plan {repair.id}{', overruling its rejection' * overrules}.", "good"
 
     def reject() -> Outcome:
-        authorise.reject(workspace, repair.id, actor=name, reason=reason, seen=seen)
+        by_person.reject(workspace, repair.id, actor=name, reason=reason, seen=seen)
         return f"Rejected plan {repair.id}.", "good"
 
     def ask_to_overrule() -> Question:
@@ -107,7 +108,7 @@ def _ask_to_undo(visit: Visit, seen: Seen, repair: Repair, reason: str) -> Quest
     require_reason(reason)
     effect, hazards = effect_of_undo(visit.workspace, repair)
     kinds, name = [hazard.kind for hazard in hazards], visit.visitor.name
-    authorise.require_accepted(hazards, kinds)  # Some, nobody can accept.
+    by_person.require_accepted(hazards, kinds)  # Some, nobody can accept.
 
     def run() -> Outcome:
         return _done(

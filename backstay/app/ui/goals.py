@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import streamlit as st
 
-from backstay.app.cli.output import count
+from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Form, Question
 from backstay.app.ui.parts import Visit, errors_shown, notice, pager, render
@@ -12,9 +12,9 @@ from backstay.domain.errors import InputError
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import Holding
 from backstay.tools.store.listings import PAGE_SIZE
-from backstay.workflows import quarantine
-from backstay.workflows.scorecard import record_escape, scorecard
-from backstay.workflows.write_back import write_back
+from backstay.workflows.publishing.to_datahub import write_back
+from backstay.workflows.quarantine import review_rows
+from backstay.workflows.reports.scorecard import record_escape, scorecard
 
 
 def goals(visit: Visit) -> None:
@@ -62,7 +62,7 @@ def held(visit: Visit) -> None:
     with st.container():
         table, number = st.container(), pager(holding.held, "rows")
     with table, errors_shown():
-        rows = quarantine.held_rows(
+        rows = review_rows.held_rows(
             visit.workspace, holding, None, PAGE_SIZE, (number - 1) * PAGE_SIZE
         )
         render("held_rows", rows=rows)
@@ -87,15 +87,15 @@ def _review(visit: Visit, holding: Holding) -> None:
     correction = form.field(st.text_area, "Correction", placeholder=hint).strip() or None
     rows = None if is_all else named
 
-    def choose() -> quarantine.Choice:
+    def choose() -> review_rows.Choice:
         if is_all == bool(named):
             raise InputError('Either name the rows, or tick "All the rows of the batch".')
         require_reason(reason)
-        return quarantine.choose(workspace, holding, None, rows)
+        return review_rows.choose(workspace, holding, None, rows)
 
     def reinstate() -> Outcome:
         return told(
-            quarantine.reinstate(
+            review_rows.reinstate(
                 workspace,
                 holding.id,
                 rows=rows,
@@ -108,7 +108,7 @@ def _review(visit: Visit, holding: Holding) -> None:
 
     def dispose() -> Outcome:
         return told(
-            quarantine.dispose(
+            review_rows.dispose(
                 workspace, holding.id, rows=rows, actor=name, reason=reason, seen=seen
             )
         )

@@ -6,7 +6,7 @@ import streamlit as st
 
 from backstay.app.ui.parts import Visit, errors_shown, render
 from backstay.domain.investigation import AgentName, Transcript
-from backstay.workflows.dossier import current_run, run_of
+from backstay.workflows.reports.case_detail import current_run, run_of
 
 _PAIR = (AgentName.IMPACT_ASSESSOR, AgentName.FIX_AUTHOR)
 _STAGES = ((AgentName.DETECTOR,), (AgentName.ROOT_CAUSE_ANALYST,), _PAIR, (AgentName.REVIEWER,))

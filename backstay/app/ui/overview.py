@@ -5,17 +5,17 @@ from functools import partial
 
 import streamlit as st
 
-from backstay.app.cli.output import count
+from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.parts import Visit, pager, render
 from backstay.domain.finding import stable_id
 from backstay.domain.protection import Suggestion
 from backstay.tools.store.listings import PAGE_SIZE
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.lineage.discover import discover
 from backstay.workflows.lineage.link import link
-from backstay.workflows.overview import Standing, overview
-from backstay.workflows.scan import scan
-from backstay.workflows.write_back import write_back
+from backstay.workflows.publishing.to_datahub import write_back
+from backstay.workflows.reports.overview import Standing, overview
 
 
 def page(visit: Visit) -> None:

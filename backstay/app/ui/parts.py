@@ -14,7 +14,7 @@ from typing import Any, Literal
 import jinja2
 import streamlit as st
 
-from backstay.app.cli.output import count, duration
+from backstay.app.output.terminal import count, duration
 from backstay.app.ui.access import Visitor
 from backstay.app.ui.clicks import Outcome, Tone, act, is_pressed, tab
 from backstay.domain.errors import BackstayError

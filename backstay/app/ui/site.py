@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from backstay.app.cli.options import actor
+from backstay.app.login import actor
 from backstay.app.ui import case, contracts, goals, lists, live, overview
 from backstay.app.ui.access import Visitor, is_recent, signed_in
 from backstay.app.ui.clicks import answer_stale_click

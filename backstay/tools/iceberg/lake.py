@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 from backstay.domain.errors import BackstayError, InputError, UnavailableError
 from backstay.settings import LakeSettings, Settings
-from backstay.tools.extras import require_extra
 from backstay.tools.origin import Origin
+from backstay.tools.system.extras import require_extra
 
 if TYPE_CHECKING:
     from pyiceberg.catalog import Catalog

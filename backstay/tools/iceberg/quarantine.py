@@ -37,7 +37,7 @@ from backstay.tools.iceberg.branch import Branch
 from backstay.tools.iceberg.lake import Lake
 from backstay.tools.iceberg.reader import LakeReader, Opened, reader_of
 from backstay.tools.iceberg.sibling import Sibling
-from backstay.tools.mover import (
+from backstay.tools.rows.mover import (
     HeldRow,
     Mover,
     Preview,
@@ -48,7 +48,7 @@ from backstay.tools.mover import (
     require_goals_met,
     vetted,
 )
-from backstay.tools.reader import SAMPLE_CHARACTERS
+from backstay.tools.rows.reader import SAMPLE_CHARACTERS
 
 _CHECKSUM = "all columns, hashed,"
 # The id and the name of each field in a nested type.

@@ -35,8 +35,8 @@ from backstay.domain.shape import Shape
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.lake import Lake
 from backstay.tools.iceberg.metadata import shape_of, sweep_of, type_named
-from backstay.tools.reader import Reader, Rows, only_value, with_placeholders
-from backstay.tools.temporary import temporary_folder
+from backstay.tools.rows.reader import Reader, Rows, only_value, with_placeholders
+from backstay.tools.system.temporary import temporary_folder
 
 FILE, PLACE = "backstay_file", "backstay_place"
 

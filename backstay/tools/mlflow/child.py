@@ -8,8 +8,8 @@ import threading
 from pathlib import Path
 
 from backstay.domain.errors import BackstayError, InputError
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.mlflow.registry import ANSWER_FILE, Answer, Request
+from backstay.tools.system.documents import from_json, to_json
 
 
 def main() -> None:

@@ -15,10 +15,10 @@ from pathlib import Path
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.registry import Registry
 from backstay.settings import DiscoverySettings, MlflowSettings
-from backstay.tools.documents import from_json, to_json
-from backstay.tools.extras import require_extra
 from backstay.tools.mlflow.credentials import quotable, without_credentials
-from backstay.tools.temporary import temporary_folder
+from backstay.tools.system.documents import from_json, to_json
+from backstay.tools.system.extras import require_extra
+from backstay.tools.system.temporary import temporary_folder
 
 ANSWER_FILE = "answer.json"
 TELEMETRY_OFF = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import psycopg
 
 from backstay.domain.schema import Dependent, Relation, TableName
-from backstay.tools.documents import from_json
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
+from backstay.tools.system.documents import from_json
 
 _ATTEMPTS = 3
 LOCKED = "locked by another transaction"

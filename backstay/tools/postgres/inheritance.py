@@ -9,8 +9,8 @@ from backstay.domain.errors import RefusedError
 from backstay.domain.quarantine import Holding, Member
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
-from backstay.tools.mover import Fetch, require_own_names
 from backstay.tools.postgres.source import read_sql
+from backstay.tools.rows.mover import Fetch, require_own_names
 
 Describe = Callable[[TableName], Shape]
 

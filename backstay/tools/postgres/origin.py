@@ -17,7 +17,7 @@ from backstay.tools.postgres.ledgers import read_ledgers
 from backstay.tools.postgres.pooler import is_behind_transaction_pooler
 from backstay.tools.postgres.server import Server
 from backstay.tools.postgres.source import Source, read_sql
-from backstay.tools.temporary import temporary_folder
+from backstay.tools.system.temporary import temporary_folder
 
 MAX_DUMP_BYTES = 100_000_000
 

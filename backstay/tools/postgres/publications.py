@@ -7,8 +7,8 @@ from psycopg import sql
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
-from backstay.tools.mover import Fetch
 from backstay.tools.postgres.inheritance import tree_of
+from backstay.tools.rows.mover import Fetch
 
 _OF_TABLE = """
 SELECT pubname::text FROM pg_publication_tables WHERE (schemaname, tablename) = ({}, {}) ORDER BY 1

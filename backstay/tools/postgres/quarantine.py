@@ -17,7 +17,15 @@ from backstay.domain.plan import Hazard, HazardKind, Selection, Target, require_
 from backstay.domain.quarantine import NUMBER, REASON, Holding, Way
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
-from backstay.tools.mover import (
+from backstay.tools.postgres import reinstating, sibling
+from backstay.tools.postgres.executor import Run, transact
+from backstay.tools.postgres.inheritance import Describe, members_of
+from backstay.tools.postgres.publications import replication_hazards
+from backstay.tools.postgres.reader import PostgresReader, reader_of
+from backstay.tools.postgres.removal import child_hazards, constraint_hazards, note_uncastable
+from backstay.tools.postgres.setting_aside import PICKED, Move
+from backstay.tools.postgres.source import Source
+from backstay.tools.rows.mover import (
     Fetch,
     HeldRow,
     Mover,
@@ -29,15 +37,7 @@ from backstay.tools.mover import (
     require_goals_met,
     vetted,
 )
-from backstay.tools.postgres import reinstating, sibling
-from backstay.tools.postgres.executor import Run, transact
-from backstay.tools.postgres.inheritance import Describe, members_of
-from backstay.tools.postgres.publications import replication_hazards
-from backstay.tools.postgres.reader import PostgresReader, reader_of
-from backstay.tools.postgres.removal import child_hazards, constraint_hazards, note_uncastable
-from backstay.tools.postgres.setting_aside import PICKED, Move
-from backstay.tools.postgres.source import Source
-from backstay.tools.reader import shown
+from backstay.tools.rows.reader import shown
 
 _LIST = sql.SQL(", ")
 _PICK = """

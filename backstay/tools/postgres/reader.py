@@ -12,10 +12,10 @@ from backstay.checks.type_names import is_type_name
 from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.goal import Sweep
 from backstay.domain.shape import Shape
-from backstay.tools.documents import from_json
 from backstay.tools.postgres.deadline import limit_statements
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
-from backstay.tools.reader import Reader, Rows, only_value, with_placeholders
+from backstay.tools.rows.reader import Reader, Rows, only_value, with_placeholders
+from backstay.tools.system.documents import from_json
 
 _HOLDS_ROWS = "SELECT relkind IN ('r', 'p', 'm') FROM pg_class WHERE oid = {}::oid"
 # xmin is the transaction that wrote a row. A replica has it too, and VACUUM leaves it as it is.

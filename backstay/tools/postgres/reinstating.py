@@ -13,10 +13,10 @@ from backstay.domain.errors import RefusedError
 from backstay.domain.quarantine import NUMBER, Holding
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field, Shape
-from backstay.tools.mover import Fetch
 from backstay.tools.postgres import triggers
 from backstay.tools.postgres.executor import Run
 from backstay.tools.postgres.inheritance import Describe, find_member, only, tables_of
+from backstay.tools.rows.mover import Fetch
 
 _LIST = sql.SQL(", ")
 _INSERT = "INSERT INTO {} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {} AS t"

@@ -7,8 +7,8 @@ from psycopg import sql
 from backstay.checks.sql_names import column, identifier
 from backstay.domain.plan import CastCheck, Hazard, HazardKind, Selection
 from backstay.domain.shape import Shape
-from backstay.tools.mover import Fetch
 from backstay.tools.postgres.inheritance import about_tree
+from backstay.tools.rows.mover import Fetch
 
 _CHILDREN = """
 SELECT count(*) FROM {child} AS child

@@ -13,7 +13,7 @@ from backstay.checks.sql_names import identifier, type_sql
 from backstay.checks.type_names import unlimited
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Connection, Source
-from backstay.tools.reader import shown
+from backstay.tools.rows.reader import shown
 
 _IS_FINITE = "CAST({0} AS text) NOT IN ('NaN', 'Infinity', '-Infinity')"
 _SUM = f"sum(CAST({{0}} AS numeric)) FILTER (WHERE {_IS_FINITE})"

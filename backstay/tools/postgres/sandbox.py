@@ -27,7 +27,7 @@ from backstay.tools.postgres.sandbox_publications import create_publications
 from backstay.tools.postgres.server import cloned_server
 from backstay.tools.postgres.shadow import SUPERUSER
 from backstay.tools.postgres.source import Connection, Source, explain
-from backstay.tools.programs import Say
+from backstay.tools.system.programs import Say
 
 _ROLE = "backstay_migrator"
 _LOAD_SECONDS = 600

@@ -18,7 +18,7 @@ from filelock import FileLock
 
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import stable_id
-from backstay.tools.programs import (
+from backstay.tools.system.programs import (
     Say,
     cache_folder,
     free_port,
@@ -26,7 +26,7 @@ from backstay.tools.programs import (
     is_root,
     running,
 )
-from backstay.tools.temporary import temporary_folder
+from backstay.tools.system.temporary import temporary_folder
 
 OLDEST_VERSION = 14
 _DEFAULT_VERSION = 17

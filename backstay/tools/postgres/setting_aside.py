@@ -12,12 +12,12 @@ from backstay.checks.type_names import is_fractional, is_number
 from backstay.domain.errors import RefusedError
 from backstay.domain.quarantine import BOOKKEEPING, Holding, Tally
 from backstay.domain.shape import Field, Shape
-from backstay.tools.mover import Fetch
 from backstay.tools.postgres import reinstating, sibling, triggers
 from backstay.tools.postgres.executor import Run
 from backstay.tools.postgres.inheritance import Describe, only
 from backstay.tools.postgres.reinstating import Expected, Insertion
 from backstay.tools.postgres.source import explain
+from backstay.tools.rows.mover import Fetch
 
 # The selection's result, with each row's number.
 PICKED = "pg_temp.backstay_picked"

@@ -17,8 +17,8 @@ from backstay.tools.postgres.dump import dump, run_client
 from backstay.tools.postgres.pooler import is_behind_transaction_pooler
 from backstay.tools.postgres.server import Server, cloned_server
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
-from backstay.tools.programs import Say
-from backstay.tools.temporary import temporary_folder
+from backstay.tools.system.programs import Say
+from backstay.tools.system.temporary import temporary_folder
 
 _NAME = "backstay_shadow"
 _ARCHIVE = ("--format=custom", "--no-publications")

@@ -12,8 +12,8 @@ from backstay.domain.errors import RefusedError
 from backstay.domain.finding import stable_id
 from backstay.domain.quarantine import BATCH, BOOKKEEPING, NUMBER, Holding
 from backstay.domain.schema import TableName
-from backstay.tools.mover import Fetch
 from backstay.tools.postgres.publications import publication_of
+from backstay.tools.rows.mover import Fetch
 
 _CREATE = """
 CREATE TABLE {} ({} text, {} bigint, {} text NOT NULL, {} text NOT NULL, {} timestamptz NOT NULL,

@@ -8,10 +8,10 @@ from psycopg import errors, sql
 
 from backstay.domain.errors import RefusedError
 from backstay.domain.shape import Shape
-from backstay.tools.mover import Fetch
 from backstay.tools.postgres.executor import Run
 from backstay.tools.postgres.inheritance import about_tree, tree_of
 from backstay.tools.postgres.source import explain
+from backstay.tools.rows.mover import Fetch
 
 _SCHEMAS = """
 SELECT DISTINCT p.pronamespace::regnamespace::text

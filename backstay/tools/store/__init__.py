@@ -8,7 +8,6 @@ from sqlalchemy import select
 
 from backstay.domain.errors import UnavailableError
 from backstay.domain.protection import ProtectionMap
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.activity import Activity
 from backstay.tools.store.baselines import Baselines
 from backstay.tools.store.batches import Batches
@@ -24,6 +23,7 @@ from backstay.tools.store.repairs import Repairs
 from backstay.tools.store.reports import Reports
 from backstay.tools.store.sqlite import SqliteDatabase
 from backstay.tools.store.tables import protection_map
+from backstay.tools.system.documents import from_json, to_json
 
 
 class Store:

@@ -10,9 +10,9 @@ from sqlalchemy import func, select
 from backstay.domain.errors import NoAnswerError, UnavailableError
 from backstay.domain.finding import ScanRecord
 from backstay.domain.investigation import Event
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.tables import events, generation, model_calls, scans
+from backstay.tools.system.documents import from_json, to_json
 
 _HOUR = timedelta(hours=1)
 _CALLS_PER_CASE = 5

@@ -10,9 +10,9 @@ from sqlalchemy import ColumnElement, Table, bindparam, select, tuple_
 
 from backstay.domain.baseline import BaselineVersion
 from backstay.domain.schema import Relation, TableName
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.database import Database
 from backstay.tools.store.tables import baseline_versions, baselines
+from backstay.tools.system.documents import from_json, to_json
 
 _NAMES_PER_QUERY = 400
 

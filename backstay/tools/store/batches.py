@@ -6,10 +6,10 @@ from sqlalchemy import ColumnElement, func, select
 
 from backstay.domain.batch import Batch
 from backstay.domain.errors import InputError
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.listings import PAGE_SIZE
 from backstay.tools.store.tables import batches
+from backstay.tools.system.documents import from_json, to_json
 
 
 class Batches:

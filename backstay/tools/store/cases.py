@@ -11,10 +11,10 @@ from backstay.domain.finding import Check
 from backstay.domain.investigation import Event
 from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.baselines import at
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.tables import case_models, cases, events, repairs
+from backstay.tools.system.documents import from_json, to_json
 
 OPEN = [status for status in Status if status.is_open]
 

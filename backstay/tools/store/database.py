@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from sqlalchemy import Connection, Engine, Executable, Select, Table, exc, inspect, select, text
 
 from backstay.domain.errors import BusyError, InputError, UnavailableError
-from backstay.tools.documents import from_json
 from backstay.tools.store.tables import REVISION, generation
+from backstay.tools.system.documents import from_json
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver

@@ -5,10 +5,10 @@ from datetime import datetime
 
 from sqlalchemy import ColumnElement, select
 
-from backstay.domain.notice import Delivery
-from backstay.tools.documents import from_json, to_json
+from backstay.domain.notification import Delivery
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.tables import deliveries
+from backstay.tools.system.documents import from_json, to_json
 
 
 class Deliveries:

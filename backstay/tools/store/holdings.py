@@ -6,9 +6,9 @@ from sqlalchemy import ColumnElement, select
 
 from backstay.domain.errors import InputError
 from backstay.domain.quarantine import Escape, Holding
-from backstay.tools.documents import to_json
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.tables import escapes, holdings
+from backstay.tools.system.documents import to_json
 
 
 class Holdings:

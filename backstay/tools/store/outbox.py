@@ -3,9 +3,9 @@
 from sqlalchemy import select
 
 from backstay.domain.baseline import SchemaEdit
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.database import Database
 from backstay.tools.store.tables import schema_edits, tagged_models
+from backstay.tools.system.documents import from_json, to_json
 
 
 class Outbox:

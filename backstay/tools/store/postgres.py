@@ -14,10 +14,10 @@ from sqlalchemy import Connection, Table, create_engine, inspect
 from sqlalchemy.dialects.postgresql import Insert, insert
 
 from backstay.domain.errors import BusyError, UnavailableError
-from backstay.tools.extras import require_extra
 from backstay.tools.postgres.source import connection_parameters, explain
 from backstay.tools.store.database import Database
 from backstay.tools.store.tables import metadata
+from backstay.tools.system.extras import require_extra
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.postgres import PostgresSaver

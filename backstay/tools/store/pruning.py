@@ -11,9 +11,8 @@ from sqlalchemy import Column, ColumnElement, func, select
 from backstay.domain.batch import Batch
 from backstay.domain.errors import BusyError
 from backstay.domain.finding import Check, stable_id
-from backstay.domain.notice import Delivery
+from backstay.domain.notification import Delivery
 from backstay.domain.watchdog import Streak
-from backstay.tools.documents import from_json
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.tables import (
@@ -26,6 +25,7 @@ from backstay.tools.store.tables import (
     reports,
     streaks,
 )
+from backstay.tools.system.documents import from_json
 
 T = TypeVar("T")
 

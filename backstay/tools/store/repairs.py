@@ -9,11 +9,11 @@ from backstay.domain.case import Status
 from backstay.domain.errors import InputError
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import TableName
-from backstay.tools.documents import to_json
 from backstay.tools.store.baselines import at
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.tables import cases, repairs
+from backstay.tools.system.documents import to_json
 
 _IN_FLIGHT = repairs.c.stage.in_([Stage.APPLYING, Stage.UNDOING])
 

@@ -8,10 +8,10 @@ from sqlalchemy import ColumnElement, func, select
 
 from backstay.domain.errors import InputError
 from backstay.domain.watchdog import Assertion, Report, Streak
-from backstay.tools.documents import from_json, to_json
 from backstay.tools.store.database import Database, stamp
 from backstay.tools.store.listings import PAGE_SIZE
 from backstay.tools.store.tables import assertions, reports, streaks
+from backstay.tools.system.documents import from_json, to_json
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,17 @@ from backstay.agents.explainer import explain
 from backstay.domain.batch import Explanation
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.investigation import ModelCall
-from backstay.tools.models import open_model
-from backstay.tools.models.chat import LanguageModel
+from backstay.tools.for_agents.registry import Result, Tool
+from backstay.tools.llm import open_model
+from backstay.tools.llm.chat import LanguageModel
 from backstay.tools.postgres.server import throwaway_server
-from backstay.tools.registry import Result, Tool
-from backstay.workflows.case_tools import tools_for
 from backstay.workflows.evaluate.scenario import Scenario, all_scenarios
 from backstay.workflows.evaluate.scoring import Evaluation, Score, score_case, score_explanation
 from backstay.workflows.evaluate.trial import PIPELINE, SOURCE, Trial, prepare, trial_of
-from backstay.workflows.gate import gate
-from backstay.workflows.investigate import take
-from backstay.workflows.respond import follow_decisions
+from backstay.workflows.gates.gate import gate
+from backstay.workflows.repairs.tools_for_case import tools_for
+from backstay.workflows.response.investigate import take
+from backstay.workflows.response.respond import follow_decisions
 from backstay.workflows.workspace import Workspace
 
 

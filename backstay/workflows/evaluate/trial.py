@@ -16,13 +16,14 @@ from backstay.domain.protection import Model, ProtectedTable, ProtectionMap, Rou
 from backstay.domain.schema import TableName
 from backstay.settings import ContractSettings, PipelineSettings, Settings, SourceSettings
 from backstay.tools.postgres.server import Server
-from backstay.tools.temporary import temporary_folder
-from backstay.workflows import audit, authorise
+from backstay.tools.system.temporary import temporary_folder
+from backstay.workflows.approval import by_person
+from backstay.workflows.baselines.pin import pin_source
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.evaluate.scenario import READERS, ROLES, Scenario
-from backstay.workflows.pin import pin_source
-from backstay.workflows.plan import make_plans
-from backstay.workflows.scan import scan
-from backstay.workflows.sense import sense
+from backstay.workflows.goals.check_goals import sense
+from backstay.workflows.repairs.plan import make_plans
+from backstay.workflows.setup import audit_trail
 from backstay.workflows.workspace import Workspace
 
 SOURCE = PIPELINE = "main"
@@ -98,7 +99,7 @@ def trial_of(scenario: Scenario, server: Server, user: Settings) -> Iterator[Tri
 
 def _play(trial: Trial) -> None:
     scenario, workspace = trial.scenario, trial.workspace
-    audit.install(workspace, SOURCE, [])
+    audit_trail.install(workspace, SOURCE, [])
     pin_source(workspace, SOURCE, actor="eval", reason="The start.")
     workspace.store.save_protection_map(_protection())
     if scenario.properties:
@@ -111,7 +112,7 @@ def _play(trial: Trial) -> None:
         for role, script in scenario.steps:
             trial.run(script, role)
         (repair,) = make_plans(workspace, SOURCE).repairs
-        authorise.reject(workspace, repair.id, actor="the owner", reason=scenario.rejected)
+        by_person.reject(workspace, repair.id, actor="the owner", reason=scenario.rejected)
         trial.run(scenario.revert)
         scan(workspace, SOURCE)
     for role, script in scenario.steps:

@@ -3,12 +3,12 @@
 from dataclasses import replace
 
 from backstay.checks.reach import with_reach
-from backstay.domain.notice import Letter
+from backstay.domain.notification import Letter
 from backstay.domain.protection import ProtectionMap
-from backstay.workflows import letters
 from backstay.workflows.lineage.build_map import MapBuilder
 from backstay.workflows.lineage.estate import Estate, open_estate
 from backstay.workflows.lineage.lost_cover import with_lost_cover
+from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
 
 # So that a slow discovery cannot store a map that lacks a newer link.
@@ -74,8 +74,8 @@ def _raise_alarm(workspace: Workspace, found: ProtectionMap, before: ProtectionM
     models = [model for model in (*found.models, *before.models) if model.name in fresh]
     owners = list({owner.urn: owner for model in models for owner in model.owners}.values())
     if not 0 < len(owners) <= workspace.settings.notifications.max_people:
-        owners = letters.committee(workspace)
+        owners = recipients.committee(workspace)
     subject = f"The model {min(fresh)} has" if len(fresh) == 1 else f"{len(fresh):,} models have"
     lines = tuple(map(str, fresh.values()))
     letter = Letter(f"{subject} lost Backstay's cover", lines, True, "", "backstay discover")
-    letters.post(workspace, "lost cover", owners, letter)
+    recipients.post(workspace, "lost cover", owners, letter)

@@ -14,7 +14,7 @@ from backstay.domain.schema import DeclaredColumn, Relation, TableName, Use
 from backstay.tools.datahub.datasets import urn_of
 from backstay.tools.datahub.lineage import Field
 from backstay.tools.datahub.names import TableNames
-from backstay.tools.dbt_manifest import DbtNode, read_manifest
+from backstay.tools.dbt.manifest import DbtNode, read_manifest
 from backstay.tools.postgres.inventory import Listed, read_inventory, read_view_definitions
 from backstay.tools.postgres.source import Source
 from backstay.tools.store import Store

@@ -1,0 +1,196 @@
+"""The JSON that commands print. Scripts depend on these keys: add to them, never rename."""
+
+from typing import Any
+
+from backstay.domain.baseline import BaselineVersion
+from backstay.domain.case import Case
+from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecked
+from backstay.domain.investigation import AgentName, Review
+from backstay.domain.migration import MigrationReport, Prediction
+from backstay.domain.plan import Plan
+from backstay.domain.protection import Uncovered
+from backstay.domain.repair import Repair
+from backstay.domain.schema import TableName
+from backstay.tools.system.documents import to_plain
+from backstay.workflows.drift.scan import ScanReport
+from backstay.workflows.publishing.to_datahub import WriteBack
+
+Document = dict[str, Any]
+
+
+def place(source: str, table: TableName) -> Document:
+    return {"source": source, "schema": table.schema, "table": table.name}
+
+
+def finding(item: Finding) -> Document:
+    return {
+        "id": item.id,
+        "kind": item.kind,
+        "severity": item.severity,
+        **place(item.source, item.table),
+        "column": item.column,
+        "constraint": item.constraint,
+        "before": item.before,
+        "after": item.after,
+        "note": item.note,
+        "diff": item.diff,
+        "effects": [
+            {
+                "schema": e.table.schema,
+                "table": e.table.name,
+                "column": e.column,
+                "change": e.change,
+                "absorbs": e.absorbs,
+            }
+            for e in item.effects
+        ],
+        "models": list(map(_model, item.models)),
+    }
+
+
+def unchecked(item: Unchecked) -> Document:
+    return {
+        **place(item.source, item.table),
+        "reason": item.reason,
+    }
+
+
+def scan(report: ScanReport) -> Document:
+    return {
+        "status": report.status,
+        "checked": len(report.scan.checked),
+        "findings": list(map(finding, report.scan.findings)),
+        "unchecked": list(map(unchecked, report.scan.unchecked)),
+        "suppressions": list(map(_suppressed, report.scan.suppressed)),
+        "uncovered": list(map(uncovered, report.uncovered)),
+        "lost": to_plain(report.lost),
+        "resolved": [item.id for item in report.resolved],
+    }
+
+
+def migration(report: MigrationReport) -> Document:
+    failure = report.failure
+    return {
+        "status": report.status,
+        "verdict": report.verdict,
+        "fail_on": report.fail_on,
+        "files": report.files,
+        "checked": report.checked,
+        "findings": list(map(_prediction, report.predictions)),
+        "failure": failure
+        and to_plain(failure.place)
+        | {"error": failure.error, "advice": failure.advice, "certain": failure.is_certain},
+        "unchecked": list(map(unchecked, report.unchecked)),
+        "suppressions": list(map(_suppressed, report.suppressed)),
+        "notes": report.notes,
+    }
+
+
+def written(result: WriteBack) -> Document:
+    datahub = {"done": result.done, "errors": result.errors}
+    return {"datahub": datahub, "notifications": to_plain(result.notified)}
+
+
+def case(item: Case) -> Document:
+    found, incident = item.investigation, item.incident
+    return {
+        "id": item.id,
+        "status": item.status,
+        "severity": item.severity,
+        **place(item.source, item.table),
+        "check": item.check,
+        "about": item.about or None,
+        "opened_at": item.opened_at,
+        "findings": list(map(finding, item.findings)),
+        "suppressions": list(map(_suppressed, item.suppressed)),
+        "models": list(map(_model, item.affected)),
+        "agents": to_plain(found.agents),
+        "cause": found.cause and to_plain(found.cause),
+        "impact": to_plain(found.impact),
+        "plan": found.plan and _plan(found.plan),
+        "reviews": list(map(_review, found.reviews)),
+        "incident": incident
+        and {
+            "urn": incident.urn,
+            "state": incident.state,
+            "pending": incident.pending,
+            "on_models": incident.on_models,
+        },
+        "quarantine_log": item.moves,
+        "rebuild": [str(each.table) for each in item.rebuilds],
+        "data_lost": item.data_lost,
+        "history": to_plain(item.history),
+    }
+
+
+def _model(item: AffectedModel) -> Document:
+    return {"urn": item.urn, "name": item.name, "certainty": item.certainty}
+
+
+def _review(item: Review) -> Document:
+    return {
+        "plan": item.plan,
+        "playbooks": item.playbooks,
+        "approved": item.approved,
+        "model_approved": item.model_approved,
+        "by": item.person or AgentName.REVIEWER,
+        "vetoes": to_plain(item.violations),
+        "reasoning": item.reasoning,
+    }
+
+
+def _prediction(item: Prediction) -> Document:
+    models = [_model(r.model) | {"owners": to_plain(r.owners), "path": r.path} for r in item.reach]
+    more = {"models": models, "owners": to_plain(item.table_owners), "safer": item.safer}
+    return finding(item.finding) | {"file": item.place.file, "line": item.place.line} | more
+
+
+def _suppressed(item: Suppressed) -> Document:
+    findings = list(map(finding, item.findings))
+    return {**to_plain(item.suppression), "state": item.state, "findings": findings}
+
+
+def uncovered(item: Uncovered) -> Document:
+    return {"model": item.model, "dataset": item.dataset, "reason": item.reason}
+
+
+def _plan(plan: Plan) -> Document:
+    return {
+        "id": plan.id,
+        "playbooks": plan.playbooks,
+        "status": plan.status,
+        "summary": plan.summary,
+        "statements": plan.statements,
+        "quarantine": plan.selection
+        and {key: getattr(plan.selection, key) for key in ("rows", "total", "confidence", "query")},
+        "steps": plan.steps,
+        "hazards": to_plain(plan.hazards),
+        "warnings": plan.warnings,
+        "vetoes": to_plain(plan.vetoes),
+        "rehearsal": plan.rehearsal,
+        "undo": plan.undo and {"summary": plan.undo_note, "statements": plan.undo.statements},
+    }
+
+
+def repair(item: Repair) -> Document:
+    return _plan(item.plan) | {
+        "case": item.case,
+        **place(item.source, item.table),
+        "stage": item.stage,
+        "decisions": to_plain(item.decisions),
+    }
+
+
+def baseline_version(version: BaselineVersion) -> Document:
+    return {
+        "version": version.number,
+        "at": version.at,
+        "actor": version.actor,
+        "reason": version.reason,
+        "accepted": version.accepted,
+        "columns": version.relation
+        and [
+            {"name": column.name, "type": column.type, "nullable": column.nullable}
+            for column in version.relation.columns
+        ],
+    }

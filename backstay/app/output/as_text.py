@@ -1,0 +1,184 @@
+"""Results as a person reads them in a terminal."""
+
+import textwrap
+import threading
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+import typer
+
+from backstay.app.output.terminal import count, plain, show, warn
+from backstay.domain.case import Case, Status
+from backstay.domain.finding import Check, Finding, Severity, Unchecked
+from backstay.domain.investigation import AgentName, Event, EventKind
+from backstay.domain.migration import MigrationReport
+from backstay.workflows.drift.scan import ScanReport
+from backstay.workflows.publishing.to_datahub import WriteBack
+
+if TYPE_CHECKING:
+    from backstay.workflows.repairs.apply import Done
+
+_REQUEST_COLORS = {"Veto": "red", "Hazards": "yellow", "SQL": "cyan"}
+_SEVERITY_COLORS = {Severity.CRITICAL: "red", Severity.HIGH: "red", Severity.MEDIUM: "yellow"}
+_DIFF_COLORS = {"-": "red", "+": "green"}
+_AGENT_COLORS = dict(zip(AgentName, ("cyan", "magenta", "yellow", "green", "blue"), strict=True))
+_EVENT_LABELS = {
+    EventKind.TOOL_CALL: "calls",
+    EventKind.THINKING: "asks",
+    EventKind.MODEL_CALL: "used",
+    EventKind.REASONING: "says",
+    EventKind.CONCLUSION: "=>",
+    EventKind.STOPPED: "stops:",
+}
+
+
+def findings(items: Iterable[Finding]) -> None:
+    shown: set[str] = set()
+    for item in items:
+        show(f"{item.severity:<8} {item.summary}", _SEVERITY_COLORS.get(item.severity))
+        if item.diff and item.diff not in shown:
+            shown.add(item.diff)
+            for line in item.diff.splitlines():
+                show(f"         {line}", _DIFF_COLORS.get(line[:1]))
+        for effect in item.effects:
+            show(f"         with it: {effect}")
+        for model in item.models:
+            show(f"         {model.certainty.adverb} affects {model.name}")
+
+
+def unchecked(items: Iterable[Unchecked]) -> None:
+    by_reason: dict[str, list[str]] = {}
+    for item in items:
+        by_reason.setdefault(item.reason, []).append(str(item.table))
+    for reason, tables in by_reason.items():
+        more = f" and {len(tables) - 5:,} more" if len(tables) > 5 else ""
+        show(f"unchecked {', '.join(tables[:5])}{more}: {reason}", "yellow")
+
+
+def scan(report: ScanReport) -> None:
+    if report.is_skipped:
+        return
+    findings(report.scan.findings)
+    unchecked(report.scan.unchecked)
+    for suppressed in report.scan.suppressed:
+        show("\n".join(suppressed.lines), None if suppressed.findings else "yellow")
+    for item in report.resolved:
+        show(f"resolved case {item.id}: {item.title}", "green")
+    for item in report.awaiting:
+        show(f"case {item.id} stays open: {item.way_out}", "yellow")
+    totals = [f"{len(report.scan.checked):,} checked", count(len(report.scan.findings), "finding")]
+    if report.scan.unchecked:
+        totals.append(f"{len(report.scan.unchecked):,} unchecked")
+    if hidden := len(report.scan.all_findings) - len(report.scan.findings):
+        totals.append(f"{hidden:,} suppressed")
+    show(f"{report.status.capitalize()}: {', '.join(totals)}.", bold=True)
+    for each in report.lost:
+        show(str(each), "red")
+    if models := {gap.model for gap in report.uncovered}:
+        show(f"{count(len(models), 'model')} not fully covered; `backstay discover` says why.")
+    elif not report.scan.checked and not report.scan.unchecked:
+        show("No production model was found. Check [discovery], then run `backstay discover`.")
+
+
+def migration(report: MigrationReport) -> None:
+    for item in report.predictions:
+        show(str(item), _SEVERITY_COLORS.get(item.finding.severity))
+        for line in item.details:
+            show(f"    {line}")
+    if report.failure:
+        show(f"{report.failure.place}: {report.failure}", "red")
+    unchecked(report.unchecked)
+    for line in report.remarks:
+        show(f"note: {line}")
+    show(report.summary, bold=True)
+
+
+def written(result: WriteBack) -> None:
+    for line in (*result.done, *result.notified.done):
+        show(line, "green")
+    for line in result.problems:
+        warn(line)
+
+
+def case_line(case: Case) -> None:
+    incident = case.incident and ("waiting" if case.incident.pending else case.incident.state)
+    columns = f"{case.id}  {case.status:<13} {case.severity:<8} {incident or '-':<8}"
+    show(f"{columns} {case.opened_at:%Y-%m-%d %H:%M}  {case.title}")
+
+
+def case_outcome(case: Case) -> None:
+    show(f"Case {case.id} is {case.status}: {case.title}", bold=True)
+    plan = case.investigation.plan
+    if case.status is Status.REVIEWED and plan:
+        show(f"  Fix: {plan.summary}")
+        if not plan.is_manual:
+            show(f"  Plan {plan.id} is {plan.status}. To see and approve it: backstay plan")
+        if case.incident is None:
+            show("  No incident: the table is on no model's lineage path.")
+    elif case.rebuilds or (case.check is not Check.SCHEMA and case.status is not Status.FAILED):
+        show(f"  {case.way_out}")
+    elif case.status is Status.ESCALATED and case.incident is None:
+        show(f"  {case.history[-1].reason}")
+        show(f"  To raise it in DataHub: backstay cases publish {case.id} --reason ...")
+    elif case.status is Status.FAILED:
+        show(f"  {case.history[-1].reason} The next run tries again.", "yellow")
+    show(f"  Details: backstay cases show {case.id}")
+
+
+def request(rows: Iterable[tuple[str, str]]) -> None:
+    color = None
+    for label, text in rows:
+        color = _REQUEST_COLORS.get(label) if label else color
+        lines = textwrap.wrap(text, 88, break_long_words=False, break_on_hyphens=False)
+        show(f"{label:<11}" + f"\n{'':<13}".join(lines), color, bold=label == "Plan")
+    show()
+
+
+def outcome(done: "Done") -> str:
+    repair, case = done.repair, done.case
+    text = f"Plan {repair.id} is {repair.stage}, and case {case.id} is {case.status}."
+    if repair.plan.selection and case.moves:
+        text += f" {case.moves[-1]}"
+    if case.data_lost and case.status is Status.APPLIED:
+        text += " Data was lost, so it stays open until you run `backstay cases resolve`."
+    if case.rebuilds and repair.plan.selection:  # After a change of schema, the rescan says it.
+        text += f" {case.way_out}"
+    return text
+
+
+def done(result: "Done") -> None:
+    show(outcome(result), "green")
+    scan(result.report)
+    written(result.report.written)
+
+
+def event_printer() -> Callable[[Case, Event], None]:
+    """Prints each agent's steps to standard error as they happen."""
+    printing, introduced = threading.Lock(), set()
+
+    def print_event(case: Case, event: Event) -> None:
+        if event.kind is EventKind.STARTED:
+            return
+        head, _, details = plain(event.text).partition("\n")
+        has_failed = bool(event.model_call and event.model_call.error)
+        is_aside = event.kind in (EventKind.THINKING, EventKind.MODEL_CALL) and not has_failed
+        line = typer.style(f"{event.agent:<17}", fg=_AGENT_COLORS[event.agent], bold=True)
+        line += typer.style(f"{_EVENT_LABELS[event.kind]} {head}", dim=is_aside)
+        with printing:
+            if case.id not in introduced:
+                introduced.add(case.id)
+                typer.secho(
+                    plain(f"Investigating case {case.id}: {case.title}"), bold=True, err=True
+                )
+            typer.echo(line, err=True)
+            if details:
+                typer.secho(textwrap.indent(details, " " * 19), dim=True, err=True)
+
+    return print_event
+
+
+def report(markdown: str) -> None:
+    from rich.console import Console
+    from rich.markdown import Markdown
+
+    Console().print(Markdown(plain(markdown), hyperlinks=False))

@@ -1,0 +1,89 @@
+"""Goals, quarantine and the report, as a person reads them in a terminal."""
+
+from collections.abc import Iterable, Sequence
+from datetime import UTC, datetime
+
+from backstay.app.output.terminal import count, duration, show
+from backstay.domain.goal import TableHealth
+from backstay.domain.quarantine import RANGES_NAMED, Holding
+from backstay.domain.ranges import as_text
+from backstay.domain.result import Sample, percent
+from backstay.tools.rows.mover import HeldRow
+from backstay.workflows.reports.scorecard import Scorecard
+
+_COLORS = {"missed": "red", "unchecked": "yellow", "learning": "yellow"}
+
+
+def tables(found: Iterable[TableHealth]) -> None:
+    for table in found:
+        when = f", profiled {table.profiled_at:%Y-%m-%d %H:%M} UTC" if table.profiled_at else ""
+        show(f"{table.table} in {table.source}{when}", bold=True)
+        for each in sorted(table.goals, key=lambda each: -each.goal.priority.rank):
+            score = "-" if each.score is None else each.score
+            name = (
+                f"{each.goal.name} ({each.goal.priority}{', invariant' * each.goal.is_invariant})"
+            )
+            show(f"  {each.standing:<9} {score:>3}  {name}", _COLORS.get(each.standing))
+            for signal in each.signals:
+                show(f"{'':<19}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
+            if each.note and not each.signals:
+                show(f"{'':<19}{each.note}")
+        if table.case:
+            show(f"  Details: backstay cases show {table.case}")
+
+
+def holdings(found: Iterable[Holding]) -> None:
+    for each in found:
+        is_overdue = each.is_overdue(datetime.now(UTC))
+        due = f", review by {each.review_by:%Y-%m-%d}" if each.held else ""
+        show(
+            f"{each.id}  {'overdue' if is_overdue else each.state:<11} {each.held:,} of "
+            f"{count(each.rows, 'row')} held in {each.sibling} ({each.playbook}){due}",
+            "red" if is_overdue else None,
+        )
+
+
+def holding(found: Holding, rows: Sequence[HeldRow], next_page: int | None) -> None:
+    holdings([found])
+    for transfer in found.history:
+        show(f"  {transfer.at:%Y-%m-%d %H:%M} UTC: {transfer}")
+        if len(transfer.ranges) > RANGES_NAMED:
+            show(f"    In full, rows {as_text(transfer.ranges)}")
+        if transfer.correction:
+            show(transfer.correction.strip(), "cyan")
+    for row in rows:
+        show(f"{row.number:>6}  {row.reason}: {Sample({}, row.values)}")
+    if next_page:
+        show(f"For more rows, add --page {next_page}.")
+
+
+def scorecard(found: Scorecard) -> None:
+    show("Goals", bold=True)
+    tables(found.tables)
+    if not found.tables:
+        show("None has been checked. Declare them in a contract, and run `backstay sense`.")
+    show("\nQuarantine", bold=True)
+    holdings(found.backlog)
+    show(
+        f"{count(found.rows_held, 'row')} held. Batches: {len(found.backlog):,}, of which "
+        f"{len(found.overdue):,} overdue."
+    )
+    show(f"\nThe last {count(found.days, 'day')}", bold=True)
+    if found.median_containment is not None:
+        times = map(duration, (found.median_containment, max(found.containments)))
+        show("From violation to containment: median {}, longest {}.".format(*times))
+    show(f"Escaped incidents: {len(found.escapes):,}.")
+    for escape in found.escapes:
+        show(f"  {escape.at:%Y-%m-%d} {escape.table}, by {escape.actor}: {escape.reason}")
+    load = found.supervision
+    show(
+        f"Supervision: {count(load.decisions, 'decision')} by people ({load.decisions_a_week:.1f} "
+        f"a week), and {count(load.cases_waiting, 'case')} waiting for one."
+    )
+    for each in found.records:
+        show(
+            f"  {each.table}, {each.playbook}: {each.upheld} of {each.actions} upheld "
+            f"({percent(each.upheld, each.actions)}), {each.unasked} unasked"
+        )
+    for promotion in found.promotions:
+        show(promotion, "green")

@@ -1,0 +1,1 @@
+"""Read a dbt project and follow its runs."""

@@ -1,0 +1,1 @@
+"""The registry of tools, and the tools that agents call through it."""

@@ -1,0 +1,1 @@
+"""Read and move rows, on any engine."""

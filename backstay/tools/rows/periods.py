@@ -1,0 +1,73 @@
+"""A table's time column, as periods."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
+
+from psycopg import sql
+
+from backstay.checks.sql_names import column
+from backstay.checks.type_names import is_moment, is_zoned
+from backstay.domain.errors import QueryError
+from backstay.domain.goal import Clock, Period
+from backstay.domain.quarantine import Handling
+from backstay.domain.shape import Field, Shape
+from backstay.tools.origin import Origin
+from backstay.tools.rows.rule_sql import moment_literal
+
+
+def clock_of(origin: Origin, handling: Handling) -> Clock:
+    return Clock(handling.period, ZoneInfo(origin.settings.time_zone))
+
+
+@dataclass(frozen=True)
+class Timeline:
+    field: Field
+    clock: Clock
+
+    @classmethod
+    def of(cls, shape: Shape, handling: Handling, clock: Clock) -> "Timeline | None":
+        if not handling.time_column:
+            return None
+        field = shape.needed(handling.time_column)
+        if not is_moment(field.type) or (field.type == "date" and clock.period is Period.HOUR):
+            raise QueryError(
+                f"{field.name} is {field.type}, and cannot be cut into {clock.period}s"
+            )
+        return cls(field, clock)
+
+    @property
+    def moment(self) -> sql.Composable:
+        value = column(self.field.name)
+        if is_zoned(self.field.type):
+            return value
+        return sql.SQL("(CAST({} AS timestamp) AT TIME ZONE {})").format(value, self._zone)
+
+    @property
+    def period(self) -> sql.Composable:
+        """With no zone. `start_of` reads it."""
+        zone = "UTC" if self.clock.period is Period.HOUR else self._zone
+        return sql.SQL("date_trunc({}, {} AT TIME ZONE {})").format(
+            self.clock.period.value, self.moment, zone
+        )
+
+    def start_of(self, period: datetime) -> datetime:
+        zone = UTC if self.clock.period is Period.HOUR else self.clock.zone
+        return period.replace(tzinfo=zone).astimezone(UTC)
+
+    def between(self, start: datetime, end: datetime) -> sql.Composable:
+        first, last = (moment_literal(each, self.field, self._zone) for each in (start, end))
+        return sql.SQL("({0} >= {1} AND {0} < {2})").format(column(self.field.name), first, last)
+
+    def in_periods(self, starts: Sequence[datetime]) -> sql.Composable:
+        spans: list[list[datetime]] = []
+        for start in sorted(starts):
+            if not spans or spans[-1][1] != start:
+                spans.append([start, start])
+            spans[-1][1] = self.clock.shifted(start, 1)
+        return sql.SQL("({})").format(sql.SQL(" OR ").join(self.between(*span) for span in spans))
+
+    @property
+    def _zone(self) -> str:
+        return self.clock.zone.key

@@ -1,0 +1,196 @@
+"""One table's rules against its rows: one pass for all, then samples of those that are broken."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from psycopg import sql
+
+from backstay.checks.contracts.judge import Judge
+from backstay.checks.own_query import filled_in, placeholders_in, tables_in
+from backstay.checks.sql_names import column
+from backstay.domain.contract import Counted, OfType, Present, Query, Refers, Rule, Timing, Unique
+from backstay.domain.errors import OutOfTimeError, QueryError
+from backstay.domain.result import Result, Sample
+from backstay.domain.shape import Field
+from backstay.tools.rows import rule_sql
+from backstay.tools.rows.reader import Aggregate, Reader, Rows, sample_of, shown
+from backstay.tools.rows.rule_sql import Breach
+
+TOTAL = "rows"
+
+# Rules with no more failing rows than this share one search for their samples.
+_FEW = 1000
+_MAX_QUERY = 4000
+
+
+@dataclass
+class RuleCheck:
+    reader: Reader
+    rows: Rows
+    # Its table is the one that the rules are about, which a gate's rows have yet to reach.
+    judge: Judge
+    keys: Sequence[str]
+    samples: int
+    # Holds the values of `extra` afterwards.
+    figures: dict[Hashable, Any] = field(default_factory=dict)
+    _results: dict[Rule, Result] = field(default_factory=dict)
+    # As `rule_sql.fitted` gives them.
+    _fitted: dict[Rule, Rule] = field(default_factory=dict)
+    _breaches: dict[Rule, Breach] = field(default_factory=dict)
+
+    def run(self, rules: Sequence[Rule], extra: Mapping[Hashable, Aggregate]) -> list[Result]:
+        """Raises UnreadableError if the pass cannot be made. Queries are left to `query`."""
+        wanted: dict[Hashable, Aggregate] = {TOTAL: Aggregate(sql.SQL("count(*)")), **extra}
+        for rule in rules:
+            try:
+                if aggregate := self._prepare(rule):
+                    wanted[rule] = aggregate
+            except OutOfTimeError:
+                raise
+            except QueryError as error:
+                self._results[rule] = self.judge.unchecked(rule, error)
+        self.figures = self.reader.measure(self.rows, wanted)
+        for rule in rules:
+            if rule not in self._results:
+                self._results[rule] = self._judged(rule)
+        self._add_samples(
+            [r for r in rules if self._results[r].holds is False and self._results[r].rows]
+        )
+        return [self._results[rule] for rule in rules]
+
+    def query(self, rule: Rule) -> Result:
+        assert isinstance(rule.test, Query)
+        text, governed = rule.test.sql, self.judge.table
+        tables = dict.fromkeys(sorted(placeholders_in(text) & {"object", "table"}), self.rows)
+        try:
+            names = {key: f.name for f in self._fields(rule) for key in ("property", "column")}
+            is_elsewhere = self.rows.batch or self.rows.shape.name != governed
+            if is_elsewhere and not tables and governed.name in tables_in(filled_in(text, names)):
+                raise QueryError(
+                    f"write {{object}} for {governed.name}, so that it reads the batch"
+                )
+            figure = self.reader.own_figure(text, tables or {"object": self.rows}, names)
+        except OutOfTimeError:
+            raise
+        except QueryError as error:
+            return self.judge.unchecked(rule, error)
+        return self.judge.figure(rule, figure)
+
+    def _prepare(self, rule: Rule) -> Aggregate | None:
+        """None where the catalog, or the number of rows, is enough."""
+        test, shape = rule.test, self.rows.shape
+        if isinstance(test, Present):
+            is_there = shape.field(rule.columns[0]) is not None
+            note = "it is there" if is_there else "the table has no such column"
+            self._results[rule] = self.judge.result(rule, is_there, note)
+            return None
+        fields = self._fields(rule)
+        if isinstance(test, OfType):
+            physical = self.reader.type_named(test.physical) if test.physical else None
+            self._results[rule] = self.judge.type(rule, fields[0], physical)
+            return None
+        if isinstance(test, Counted):
+            return None
+        if isinstance(test, Timing):
+            zone = self.reader.source.settings.time_zone
+            return rule_sql.arrival(test, fields[0], zone, self.judge.now)
+        fitted = self._fitted[rule] = rule_sql.fitted(self.reader, self.rows, rule)
+        if isinstance(test, Unique):
+            is_proven = shape.is_unique_on(fields)
+            return None if is_proven else rule_sql.surplus_rows(fitted, fields)
+        if isinstance(test, Refers):
+            self._breaches[rule] = self._orphans(fitted, test, fields)
+        else:
+            self._breaches[rule] = rule_sql.breach_of(fitted, fields[0])
+        return self._breaches[rule].count
+
+    def _fields(self, rule: Rule) -> list[Field]:
+        return list(map(self.rows.shape.needed, rule.columns))
+
+    def _orphans(self, rule: Rule, test: Refers, fields: list[Field]) -> Breach:
+        parents = self.reader.parents(test.table, self.judge.table, self.rows.shape)
+        alias = f"parent{len(self._breaches)}"
+        return rule_sql.orphans(rule, fields, parents, list(test.columns), alias)
+
+    def _judged(self, rule: Rule) -> Result:
+        total, figure = self.figures[TOTAL], self.figures.get(rule, 0)
+        if error := next((e for e in (total, figure) if isinstance(e, QueryError)), None):
+            return self.judge.unchecked(rule, error)
+        if isinstance(rule.test, Counted):
+            return self.judge.count(rule, total)
+        if isinstance(rule.test, Timing):
+            return self.judge.arrival(rule, figure)
+        return self.judge.rows(rule, figure, total)
+
+    def _add_samples(self, broken: list[Rule]) -> None:
+        """A violation stands even if its samples cannot be had."""
+        found: dict[Rule, list[Sample]] = {rule: [] for rule in broken}
+        by_row = [rule for rule in broken if rule in self._breaches]
+        rare = [rule for rule in by_row if self.figures[rule] <= _FEW]
+        groups = [rare, *([rule] for rule in broken if rule not in rare)]
+        for group in filter(None, groups if self.samples else ()):
+            with suppress(QueryError):
+                is_by_row = group[0] in self._breaches
+                found |= self._failing_rows(group) if is_by_row else self._repeated_keys(group[0])
+        for rule, samples in found.items():
+            query = self._naming(rule).as_string()
+            self._results[rule] = replace(
+                self._results[rule],
+                samples=tuple(samples[: self.samples]),
+                query=query if len(query) <= _MAX_QUERY else None,
+            )
+
+    def _failing_rows(self, rules: list[Rule]) -> dict[Rule, list[Sample]]:
+        given = [found.name for found in map(self.rows.shape.field, self.keys) if found]
+        keys = given or list(self.rows.shape.primary_key)
+        own = {rule: [f.name for f in self._fields(rule) if f.name not in keys] for rule in rules}
+        names = list(dict.fromkeys([*keys, *(name for each in own.values() for name in each)]))
+        breaches = [self._breaches[rule] for rule in rules]
+        most = sum(self.figures[rule] for rule in rules)
+        query = sql.SQL("SELECT {}, {} FROM {} {} WHERE {} LIMIT {}").format(
+            sql.SQL(", ").join(breach.condition for breach in breaches),
+            sql.SQL(", ").join(shown(column(name)) for name in names),
+            self.rows.source,
+            sql.SQL(" ").join(breach.join for breach in breaches if breach.join),
+            sql.SQL(" OR ").join(breach.condition for breach in breaches),
+            most if rules[1:] else min(most, self.samples),
+        )
+        rows = [
+            (row, dict(zip(names, row[len(rules) :], strict=True)))
+            for row in self.reader.fetch(query)
+        ]
+        return {
+            rule: [
+                sample_of(keys, own[rule], [values[name] for name in (*keys, *own[rule])])
+                for row, values in rows
+                if row[number]
+            ]
+            for number, rule in enumerate(rules)
+        }
+
+    def _repeated_keys(self, rule: Rule) -> dict[Rule, list[Sample]]:
+        fields = self._fields(rule)
+        # One key may have several spellings.
+        listed = sql.SQL(", ").join(
+            sql.SQL("min({})").format(shown(column(f.name))) for f in fields
+        )
+        query = sql.SQL("SELECT {}, count(*)::text {} LIMIT {}")
+        rows = self.reader.fetch(query.format(listed, self._repeated(rule), self.samples))
+        return {rule: [sample_of([each.name for each in fields], ["rows"], row) for row in rows]}
+
+    def _repeated(self, rule: Rule) -> sql.Composed:
+        fields = self._fields(rule)
+        return sql.SQL("FROM {} WHERE {} GROUP BY {} HAVING count(*) > 1").format(
+            self.rows.source, rule_sql.has_key(self._fitted[rule], fields), rule_sql.key_of(fields)
+        )
+
+    def _naming(self, rule: Rule) -> sql.Composed:
+        """A query for all the rows that break the rule."""
+        if breach := self._breaches.get(rule):
+            rows = sql.SQL(" ").join(filter(None, [self.rows.source, breach.join]))
+            return sql.SQL("SELECT t.* FROM {} WHERE {}").format(rows, breach.condition)
+        return sql.SQL("SELECT t.* FROM {0} WHERE ({1}) IN (SELECT {1} {2})").format(
+            self.rows.source, rule_sql.key_of(self._fields(rule)), self._repeated(rule)
+        )

@@ -1,0 +1,1 @@
+"""Read a source's schema, and prove changes to it."""

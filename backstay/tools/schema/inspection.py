@@ -1,0 +1,227 @@
+"""One source's live schema against its baselines."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+
+from backstay.checks.declared import starting_baseline
+from backstay.checks.drift import Pair, compare
+from backstay.checks.reach import with_reach
+from backstay.checks.suppress import apply_suppressions
+from backstay.domain.case import BACKSTAY
+from backstay.domain.errors import UnavailableError
+from backstay.domain.finding import Scan, Unchecked
+from backstay.domain.protection import ProtectedTable, ProtectionMap
+from backstay.domain.schema import TableName
+from backstay.tools.dbt.project import manifest_stamp, removed_views, selected_columns
+from backstay.tools.dbt.runs import awaited_views
+from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
+from backstay.tools.postgres.source import Source
+from backstay.tools.schema.audited_findings import audited
+from backstay.tools.store import Store
+from backstay.tools.store.baselines import Marker, Pin
+
+_RETIRED = "its removal was accepted, but the lineage still has it upstream of a model"
+_VIEW_MISSING = "the lineage has this view, but the database has none by that name"
+_REBUILDING = "a dbt run seems to be under way, and has yet to create it again"
+_VIEW_WAITS = "the view will be pinned once the drift upstream of it is settled"
+
+
+@dataclass
+class Inspection:
+    scan: Scan = field(default_factory=Scan)
+    # Only the relations that have changed in some way since they were last found clean.
+    pairs: dict[TableName, Pair] = field(default_factory=dict)
+
+
+class RepeatedScans:
+    """Spares a long-running process the scan of a source in which nothing has moved."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._clean: dict[str, tuple[object, Scan]] = {}
+
+    def scan(self, source: Source, protection: ProtectionMap | None, is_patient: bool) -> Scan:
+        state: object = None
+        # Read before the scan, so that a change during it is seen the next time. A process that
+        # scans only once never pays for it.
+        if source.name in self._clean:
+            with suppress(UnavailableError):
+                today = datetime.now(UTC).date()
+                catalog = read_digest(source), manifest_stamp(source)
+                state = catalog, self._store.generation(), source, protection, today
+            earlier, scan = self._clean[source.name]
+            if state and state == earlier:
+                return scan
+        scan = inspect_source(source, self._store, protection, is_patient=is_patient).scan
+        self._clean[source.name] = None if scan.findings or scan.unchecked else state, scan
+        return scan
+
+
+def inspect_source(
+    source: Source, store: Store, protection: ProtectionMap | None, *, is_patient: bool = False
+) -> Inspection:
+    """Compare every watched relation. One that is new to Backstay gets its baseline first."""
+    protected = protection.tables_in(source.name) if protection else {}
+    markers = watched_markers(store, source.name, protected)
+    watched = markers.keys() | protected.keys()
+    if not watched:
+        return Inspection()
+
+    moved: dict[TableName, Sighting | None] = {}
+    as_pinned: set[TableName] = set()
+
+    def to_describe(sightings: list[Sighting]) -> list[int]:
+        moved.clear()
+        moved.update(locate_moved(watched, markers, sightings))
+        # One that has kept its shape may have absorbed the drift of a table that it is built from.
+        built = {n for n, t in protected.items() if t.is_derived and moved.keys() & t.fed_by}
+        as_pinned.clear()
+        as_pinned.update((built | selected.outputs.keys()) - moved.keys())
+        moved.update({each.name: each for each in sightings if each.name in as_pinned})
+        return [sighting.oid for sighting in moved.values() if sighting]
+
+    oids = [marker.oid for marker in markers.values() if marker.oid]
+    try:
+        selected = selected_columns(source, store, protected)
+        snapshot = read_snapshot(source, Wanted(watched, oids), to_describe)
+    except UnavailableError as error:
+        return _nothing_checked(source, watched, error)
+
+    pinned = store.baselines.relations(source.name, moved)
+    pairs, reasons = {}, {}
+    for name, sighting in moved.items():
+        live = snapshot.relations.get(sighting.oid) if sighting else None
+        if live and name in selected.outputs and not live.view:
+            live = replace(live, selected=selected.outputs[name])
+        table = protected.get(name)
+        if sighting and not live:
+            reasons[name] = snapshot.unreadable[sighting.oid]
+        elif name in pinned:
+            pairs[name] = Pair(pinned[name], live, table)
+        elif live is None and name in markers:
+            reasons[name] = _RETIRED
+        elif table and (table.is_view or (live and live.view)):
+            pairs[name] = Pair(None, live, table)
+        elif table:
+            pairs[name] = Pair(starting_baseline(name, table.declared, live), live, table)
+    for name in removed_views(source, store, pairs):
+        del pairs[name]
+    try:
+        rebuilding = awaited_views(source, store, pairs, is_patient=is_patient)
+    except UnavailableError as error:
+        return _nothing_checked(source, watched, error)
+    for name in rebuilding:
+        del pairs[name]
+        reasons[name] = _REBUILDING
+    _hold_back(pairs, reasons, rebuilding)
+    reasons = {name: reason for name, reason in reasons.items() if name not in as_pinned}
+    reasons = selected.unchecked | reasons
+
+    comparison = compare(pairs, source.expects_swaps)
+    for name, pair in pairs.items():
+        if pair.pinned is None and name not in comparison.anchored:
+            reasons[name] = _VIEW_WAITS if pair.live else _VIEW_MISSING
+    fingerprints = {name: sighting.fingerprint for name, sighting in moved.items() if sighting}
+    # One whose dependents could not be read is described again by the next scan.
+    settled = {
+        name
+        for name in comparison.unchanged
+        if (live := pairs[name].live) and live.dependents is not None
+    }
+    pins = [
+        Pin(name, relation, fingerprints[name] if name in settled else None)
+        for name, relation in comparison.anchored.items()
+    ]
+    _store(source, store, pins, pinned.keys(), markers, protected)
+
+    findings = audited(source, comparison, pairs)
+    findings = [with_reach(replace(f, source=source.name), protection) for f in findings]
+    findings.sort(key=lambda finding: (-finding.severity.rank, finding.table))
+    scan = Scan(
+        tuple(findings),
+        tuple(
+            Unchecked(source.name, name, reasons[name], rebuilding.get(name))
+            for name in sorted(reasons)
+        ),
+        frozenset((source.name, name) for name in watched - reasons.keys()),
+    )
+    scan = apply_suppressions(scan, source.suppressions, datetime.now(UTC).date())
+    anchored = {
+        name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
+        for name, pair in pairs.items()
+    }
+    return Inspection(scan, anchored)
+
+
+def watched_markers(
+    store: Store, source: str, protected: Collection[TableName]
+) -> dict[TableName, Marker]:
+    in_cases = store.cases.current(source)
+    return {
+        name: marker
+        for name, marker in store.baselines.markers(source).items()
+        if name in protected or (not marker.retired and (marker.by_hand or name in in_cases))
+    }
+
+
+def locate_moved(
+    watched: Collection[TableName], markers: Mapping[TableName, Marker], sightings: list[Sighting]
+) -> dict[TableName, Sighting | None]:
+    """Where each watched relation is now, leaving out those that are as they were."""
+    by_name = {sighting.name: sighting for sighting in sightings}
+    by_oid = {(sighting.database, sighting.oid): sighting for sighting in sightings}
+    pinned_oids = {(marker.database, marker.oid) for marker in markers.values()}
+    moved = {}
+    for name in watched:
+        sighting, marker = by_name.get(name), markers.get(name)
+        if sighting and marker and marker.is_clean_at(sighting.database, sighting.fingerprint):
+            continue
+        # A newcomer under the pinned name is a swap, even if the old table lives on as a backup.
+        is_newcomer = sighting and (sighting.database, sighting.oid) not in pinned_oids
+        if marker and marker.database and marker.oid and not is_newcomer:
+            sighting = by_oid.get((marker.database, marker.oid), sighting)
+        moved[name] = sighting
+    return moved
+
+
+def _nothing_checked(
+    source: Source, watched: Collection[TableName], error: UnavailableError
+) -> Inspection:
+    unchecked = tuple(Unchecked(source.name, name, str(error)) for name in sorted(watched))
+    return Inspection(Scan(unchecked=unchecked))
+
+
+def _hold_back(
+    pairs: dict[TableName, Pair],
+    reasons: dict[TableName, str],
+    rebuilding: dict[TableName, datetime],
+) -> None:
+    """A change cannot be judged while something upstream that might explain it is unchecked."""
+    while waiting := {
+        name: blockers[0]
+        for name, pair in pairs.items()
+        if (blockers := [table for table in pair.inputs if table in reasons])
+    }:
+        for name, blocker in waiting.items():
+            del pairs[name]
+            reasons[name] = f"it depends on {blocker}, which could not be checked"
+            if blocker in rebuilding:
+                rebuilding[name] = rebuilding[blocker]
+
+
+def _store(
+    source: Source,
+    store: Store,
+    pins: list[Pin],
+    already_pinned: Collection[TableName],
+    markers: dict[TableName, Marker],
+    protected: Mapping[TableName, ProtectedTable],
+) -> None:
+    store.baselines.anchor(source.name, [p for p in pins if p.name in already_pinned], markers)
+    new = [pin for pin in pins if pin.name not in already_pinned]
+    tables = [pin for pin in new if not protected[pin.name].is_view]
+    views = [pin for pin in new if protected[pin.name].is_view]
+    store.baselines.start(source.name, tables, actor=BACKSTAY, reason="started from discovery")
+    store.baselines.start(source.name, views, actor=BACKSTAY, reason="first seen on a lineage path")

@@ -1,0 +1,1 @@
+"""Programs, temporary folders, optional extras and JSON."""

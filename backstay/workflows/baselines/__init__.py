@@ -1,0 +1,1 @@
+"""Pin the schemas that scans compare with, and accept changes to them."""

@@ -1,0 +1,190 @@
+"""Move a baseline on purpose."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from backstay.checks.drift.constraints import successor_of
+from backstay.domain.baseline import SchemaEdit
+from backstay.domain.case import Case, Status
+from backstay.domain.errors import InputError, RefusedError, UnavailableError
+from backstay.domain.finding import Finding, Kind
+from backstay.domain.people import require_reason
+from backstay.domain.schema import Column, Relation, TableName
+from backstay.tools.postgres.source import Source
+from backstay.tools.schema.inspection import Inspection, inspect_source
+from backstay.tools.store import Store
+from backstay.tools.store.baselines import Pin
+from backstay.workflows.cases.drift_cases import reconcile
+from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
+from backstay.workflows.publishing.to_datahub import WriteBack, write_back
+from backstay.workflows.workspace import Workspace
+
+Edits = list[tuple[str, Column | None]]
+
+
+@dataclass(frozen=True)
+class Accepted:
+    findings: tuple[Finding, ...]
+    remaining: tuple[Finding, ...]
+    written: WriteBack
+
+
+@dataclass(frozen=True)
+class Acceptance:
+    """New baselines, the table's own first, and the edits to its schema in DataHub."""
+
+    pins: tuple[Pin, ...] = ()
+    edits: tuple[tuple[str, Column | None], ...] = ()
+
+    def record(
+        self, workspace: Workspace, source: str, name: TableName, *, actor: str, reason: str
+    ) -> None:
+        store = workspace.store
+        store.baselines.move(source, self.pins, actor=actor, reason=reason)
+        protection = store.protection_map()
+        dataset = protection and protection.table(source, name)
+        if dataset and self.edits:
+            store.outbox.add_schema_edit(SchemaEdit(dataset.urn, self.edits))
+        doubt_column_needs(store, source, self.pins)
+
+
+def doubt_column_needs(store: Store, source: str, pins: Sequence[Pin]) -> None:
+    """What a model provably ignores was worked out from definitions that have just moved."""
+    if protection := store.protection_map():
+        doubted = protection.without_proofs_through(source, {pin.name for pin in pins})
+        if doubted != protection:
+            store.save_protection_map(doubted)
+
+
+def accept(
+    workspace: Workspace,
+    table: str,
+    *,
+    columns: Sequence[str] = (),
+    source: str | None = None,
+    actor: str,
+    reason: str,
+    seen: Sequence[Finding] | None = None,
+    case_seen: Seen | None = None,
+) -> Accepted:
+    """Take the table's drift, or only that of some columns, into the pin and DataHub's schema.
+
+    `seen` is the drift that the person looked at, and `case_seen` is its case as it was then.
+    """
+    require_reason(reason)
+    found_in, name = workspace.pinned_table(table, source)
+    store = workspace.store
+    inspection, findings = inspect_table(workspace, found_in, name)
+    if not findings:
+        require_as_seen(store, case_seen)  # It names whoever accepted or repaired it first.
+        raise RefusedError(f"{name} has no drift of its own to accept. `backstay scan` lists it.")
+    if seen is not None and {f.signature for f in findings} - {f.signature for f in seen}:
+        raise RefusedError(f"{name} has changed again. Look at it once the next scan has run.")
+    if unknown := set(columns) - {finding.column for finding in findings}:
+        raise InputError(f"No finding on {name} names the column {', '.join(sorted(unknown))}.")
+    if columns and any(finding.diff for finding in findings):
+        raise InputError(
+            f"{name} is a view, whose definition is accepted whole. Leave out --column."
+        )
+    taken = [finding for finding in findings if not columns or finding.column in columns]
+    acceptance = acceptance_of(inspection, name, taken)
+    with store.transaction():
+        require_as_seen(store, case_seen)
+        acceptance.record(workspace, found_in.name, name, actor=actor, reason=reason)
+        if case := store.cases.current(found_in.name).get(name):
+            store.cases.save(_after_accepting(case, actor, reason, whole=taken == findings))
+    protection, started = store.protection_map(), datetime.now(UTC)
+    after = inspect_source(found_in, store, protection).scan
+    reconcile(store, found_in.name, after, protection, started)
+    remaining = tuple(finding for finding in after.findings if finding.table == name)
+    return Accepted(tuple(taken), remaining, write_back(workspace))
+
+
+def effect_of_accepting(table: TableName, findings: Sequence[Finding]) -> str:
+    return (
+        f"The baseline of {table} would take in {len(findings):,} "
+        f"finding{'s' * (len(findings) != 1)}, which Backstay would then neither report nor repair."
+    )
+
+
+def inspect_table(
+    workspace: Workspace, source: Source, name: TableName
+) -> tuple[Inspection, list[Finding]]:
+    inspection = inspect_source(source, workspace.store, workspace.store.protection_map())
+    for unchecked in inspection.scan.unchecked:
+        if unchecked.table == name:
+            raise UnavailableError(f"{name} could not be checked: {unchecked.reason}")
+    return inspection, [f for f in inspection.scan.all_findings if f.table == name]
+
+
+def acceptance_of(inspection: Inspection, name: TableName, taken: list[Finding]) -> Acceptance:
+    findings = [finding for finding in inspection.scan.all_findings if finding.table == name]
+    pinned, live = inspection.pairs[name].pinned, inspection.pairs[name].live
+    assert pinned
+    if live and live.selected and any(finding.is_in_sql for finding in taken):
+        live = replace(live, selected=replace(live.selected, is_accepted=True))
+    edits = _column_edits([f for f in taken if not f.is_in_sql], findings, live) if live else []
+    summaries = tuple(finding.summary for finding in taken)
+    if live and len(taken) < len(findings):
+        partly = _with_columns(pinned, live, edits)
+        if all(finding in taken for finding in findings if finding.is_in_sql):
+            partly = replace(partly, selected=live.selected or pinned.selected)
+        added = [successor_of(f, live) for f in taken if f.kind is Kind.CONSTRAINT_ADDED]
+        partly = replace(partly, constraints=(*partly.constraints, *filter(None, added)))
+        pins = [Pin(name, partly, accepted=summaries)]
+    else:
+        pins = _as_it_is(pinned, live, summaries)
+    # Views and child tables that only followed the accepted change move with it.
+    others = [finding for finding in inspection.scan.all_findings if finding not in taken]
+    still_open = {f.table for f in others} | {e.table for f in others for e in f.effects}
+    for follower in {effect.table for finding in taken for effect in finding.effects} - still_open:
+        pair = inspection.pairs[follower]
+        assert pair.pinned
+        pins += _as_it_is(pair.pinned, pair.live, summaries)
+    return Acceptance(tuple(pins), tuple(edits))
+
+
+def _after_accepting(case: Case, actor: str, reason: str, *, whole: bool) -> Case:
+    if whole and case.status.is_open:
+        case = case.moved(Status.RESOLVED, actor, f"Accepted into the baseline: {reason}")
+    else:
+        case = case.noting(actor, "accepted", reason)
+    return replace(case, current=not whole)
+
+
+def _as_it_is(pinned: Relation, live: Relation | None, accepted: tuple[str, ...]) -> list[Pin]:
+    if live and live.name == pinned.name:
+        return [Pin(pinned.name, live, accepted=accepted)]
+    renamed = [Pin(live.name, live, accepted=accepted, renamed_from=pinned.name)] if live else []
+    return [Pin(pinned.name, None, accepted=accepted), *renamed]
+
+
+def _column_edits(taken: list[Finding], findings: list[Finding], live: Relation) -> Edits:
+    renamed = {f.column: f.after for f in findings if f.kind is Kind.COLUMN_RENAMED}
+    edits: Edits = []
+    for finding in taken:
+        if finding.column and finding.kind is Kind.COLUMN_DROPPED:
+            edits.append((finding.column, None))
+        elif finding.column and finding.kind is Kind.COLUMN_ADDED:
+            edits.append((finding.column, live.column(finding.column)))
+        elif finding.column:
+            edits.append(
+                (finding.column, live.column(renamed.get(finding.column) or finding.column))
+            )
+    return list(dict.fromkeys(edits))
+
+
+def _with_columns(pinned: Relation, live: Relation, edits: Edits) -> Relation:
+    """The pinned table with some columns, and the constraints on them, as they are now."""
+    old_names = {name for name, _ in edits}
+    new = [column for _, column in edits if column]
+    kept = [column for column in pinned.columns if column.name not in old_names]
+    if clashes := {column.name for column in new} & {column.name for column in kept}:
+        raise InputError(f"The name {min(clashes)} changed hands. Accept that column as well.")
+    came = {column.name for column in new} - {column.name for column in pinned.columns}
+    went = old_names - {column.name for column in new}
+    constraints = [c for c in pinned.constraints if not went & set(c.columns)]
+    constraints += [c for c in live.constraints if came & set(c.columns)]
+    columns = sorted([*kept, *new], key=lambda column: column.number or 0)
+    return replace(pinned, columns=tuple(columns), constraints=tuple(constraints))

@@ -1,0 +1,1 @@
+"""Turn findings into cases, and keep those up to date."""

@@ -1,0 +1,1 @@
+"""Check tables against their data contracts."""

@@ -1,0 +1,180 @@
+"""Run the contracts' rules on their tables. It stores nothing, and tells nobody."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from backstay.checks.contracts.conflicts import conflicts
+from backstay.checks.contracts.judge import Judge
+from backstay.checks.contracts.owners import Keepers, disagreement
+from backstay.domain.contract import Clause, Governed, Move, NoteKind, Query, Rule
+from backstay.domain.errors import (
+    InputError,
+    OutOfTimeError,
+    QueryError,
+    UnavailableError,
+    UnreadableError,
+)
+from backstay.domain.finding import Kind, stable_id
+from backstay.domain.result import Result
+from backstay.domain.schema import TableName
+from backstay.domain.watchdog import Matter, MatterKind
+from backstay.tools.engines import open_reader
+from backstay.tools.origin import Origin
+from backstay.tools.rows.reader import Rows
+from backstay.tools.rows.rule_check import RuleCheck
+from backstay.workflows.contracts.folder import Placed
+from backstay.workflows.workspace import Workspace
+
+_BROKEN_COLUMN = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH)
+
+
+@dataclass
+class Run:
+    """One contract's part in a run of the watchdog."""
+
+    placed: Placed
+    keepers: Keepers | None
+    skipped: str | None = None
+    results: list[Result] = field(default_factory=list)
+    matters: list[Matter] = field(default_factory=list)
+    # The clauses that another contract contradicts.
+    disputed: set[Clause] = field(default_factory=set)
+    # The file that the store knows it by. Empty if that name is now another contract's.
+    former_key: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.former_key = self.placed.key
+
+    @property
+    def is_renamed(self) -> bool:
+        return self.former_key not in ("", self.placed.key)
+
+    @property
+    def memory(self) -> str:
+        return self._memory(self.placed.key)
+
+    @property
+    def former_memory(self) -> str:
+        return self._memory(self.former_key)
+
+    def _memory(self, key: str) -> str:
+        return memory_of(self.placed.source.name if self.placed.source else None, key)
+
+    def has(self, kind: MatterKind) -> bool:
+        return any(matter.kind is kind for matter in self.matters)
+
+    def note_unchecked(self) -> None:
+        """Unless a violation on its column says why."""
+        explained = {
+            r.finding.place
+            for r in self.results
+            if r.holds is False and r.finding.kind in _BROKEN_COLUMN
+        }
+        self.matters += [
+            Matter(MatterKind.RULE_UNCHECKED, result.clause, str(result), result.finding.id)
+            for result in self.results
+            if result.clause
+            and result.counts
+            and result.holds is None
+            and result.finding.place not in explained
+            and result.move is not Move.RECORD
+        ]
+
+
+Share = tuple[Run, Governed]
+
+
+def memory_of(source: str | None, key: str) -> str:
+    """What a contract is remembered under. A run on staging must not clear production's record."""
+    return stable_id(source, key)
+
+
+def run_contracts(workspace: Workspace, runs: Sequence[Run], now: datetime) -> None:
+    """Fills the runs in. Raises, before any row is read, if a table is missing or unreadable."""
+    for run in runs:
+        run.skipped = run.placed.skipped
+        if not run.skipped:
+            run.matters += _matters(run, now)
+        if differs := next((m for m in run.matters if m.kind is MatterKind.OWNERS_DISAGREE), None):
+            run.skipped = differs.message
+        elif not run.skipped and not any(table.rules for table in run.placed.contract.tables):
+            run.skipped = "it has no rule that can be checked"
+    for (_, table), shares in _by_table(workspace, [r for r in runs if not r.skipped]).items():
+        _note_conflicts(table, shares)
+        workspace.say(f"Checking {table}")
+        _check(workspace, table, shares, now)
+
+
+def _matters(run: Run, now: datetime) -> Iterator[Matter]:
+    contract = run.placed.contract
+    if run.keepers and (differs := disagreement(contract, run.keepers, now.date())):
+        yield Matter(MatterKind.OWNERS_DISAGREE, run.keepers.clause, differs)
+    if contract.review and contract.review[0] < now.date():
+        due, clause = contract.review
+        yield Matter(MatterKind.REVIEW_OVERDUE, clause, f"its review was due on {due}")
+    for note in contract.notes:
+        if note.kind is NoteKind.AMBIGUOUS:
+            yield Matter(MatterKind.AMBIGUOUS_CLAUSE, note.clause, f"ambiguous: {note.message}")
+
+
+def _by_table(workspace: Workspace, runs: list[Run]) -> dict[tuple[str, TableName], list[Share]]:
+    shares: dict[tuple[str, TableName], list[Share]] = defaultdict(list)
+    for run in runs:
+        source, contract = _source(run), run.placed.contract
+        try:
+            with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
+                for governed in filter(lambda table: table.rules, contract.tables):
+                    table = reader.readable(governed.table, run.placed.schema).name
+                    shares[source.name, table].append((run, governed))
+        except (QueryError, UnavailableError) as error:
+            raise _unreadable(run, error) from error
+    return shares
+
+
+def _check(workspace: Workspace, table: TableName, shares: list[Share], now: datetime) -> None:
+    """One pass serves all the contracts on a table."""
+    settings, source = workspace.settings.contracts, _source(shares[0][0])
+    judge, results = Judge(source.name, table, now), dict[Rule, Result]()
+    rules = [rule for _, governed in shares for rule in governed.rules]
+    keys = next((governed.keys for _, governed in shares if governed.keys), ())
+    try:
+        with open_reader(source, settings.timeout_seconds) as reader:
+            rows = Rows(reader.readable(table.name, table.schema))
+            check = RuleCheck(reader, rows, judge, keys, settings.samples)
+            queries = [[rule] for rule in rules if isinstance(rule.test, Query)]
+            for part in [[rule for rule in rules if [rule] not in queries], *queries]:
+                reader.allow(settings.timeout_seconds)
+                try:
+                    found = [check.query(part[0])] if part in queries else check.run(part, {})
+                except OutOfTimeError as error:
+                    found = [judge.unchecked(rule, error) for rule in part]
+                results |= zip(part, found, strict=True)
+    except (UnreadableError, UnavailableError) as error:
+        raise _unreadable(shares[0][0], error) from error
+    for run, governed in shares:
+        run.results += [results[rule] for rule in governed.rules]
+
+
+def _note_conflicts(table: TableName, shares: list[Share]) -> None:
+    runs = {run.placed.key: run for run, _ in shares}
+    rules = [(run.placed.key, rule) for run, governed in shares for rule in governed.rules]
+    for (key, ours), (other, theirs) in conflicts(rules):
+        runs[key].disputed.add(ours.clause)
+        if key < other:
+            message = f"{theirs.clause} has another rule for {table}.{', '.join(ours.columns)}"
+            runs[key].matters.append(Matter(MatterKind.RULES_CONFLICT, ours.clause, message))
+
+
+def _source(run: Run) -> Origin:
+    if run.placed.source is None:
+        raise InputError(run.placed.homeless)
+    return run.placed.source
+
+
+def _unreadable(run: Run, error: Exception) -> UnavailableError:
+    return UnavailableError(
+        f"A table of {run.placed.contract.file} is missing or unreadable: {error}. "
+        "Restore it, grant SELECT on it, or correct the contract."
+    )

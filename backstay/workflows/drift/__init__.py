@@ -1,0 +1,1 @@
+"""Compare live schemas with their baselines."""

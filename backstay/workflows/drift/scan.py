@@ -1,0 +1,133 @@
+"""Check the sources, and bring the cases into line with what was found. Needs no model."""
+
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+
+from backstay.domain.case import Case, Status
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.finding import Scan, Unchecked
+from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
+from backstay.tools.origin import Origin
+from backstay.tools.postgres.source import Source, is_address
+from backstay.workflows.cases.drift_cases import reconcile
+from backstay.workflows.cases.rebuilds import built_during_drift, follow_rebuilds, note_drift
+from backstay.workflows.lineage.current_map import current_map
+from backstay.workflows.publishing.to_datahub import WriteBack, write_back
+from backstay.workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class ScanReport:
+    scan: Scan
+    uncovered: tuple[Uncovered, ...] = ()
+    resolved: tuple[Case, ...] = ()
+    written: WriteBack = field(default_factory=WriteBack)
+    # There was no schema to look at, and none was expected.
+    is_skipped: bool = False
+    # The cases that wait for a table downstream to be rebuilt.
+    awaiting: tuple[Case, ...] = ()
+    lost: tuple[LostCover, ...] = ()
+
+    @property
+    def status(self) -> str:
+        if self.scan.findings:
+            return "drift"
+        is_empty = not (self.scan.checked or self.is_skipped)
+        return "incomplete" if self.scan.unchecked or is_empty else "clean"
+
+    @property
+    def exit_code(self) -> int:
+        if self.scan.findings:
+            return 1
+        return 0 if self.status == "clean" and not self.written.problems else 3
+
+
+def scan(workspace: Workspace, source: str | None = None) -> ScanReport:
+    report = check(workspace, workspace.sources(source), discovers=source is None)
+    return replace(report, written=report.written + write_back(workspace))
+
+
+def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> ScanReport:
+    """A scan that writes nothing to DataHub."""
+    protection, total, datahub = workspace.store.protection_map(), Scan(), WriteBack()
+    resolved: list[Case] = []
+    if discovers:
+        try:
+            protection = current_map(workspace)
+        except UnavailableError as error:
+            if not workspace.store.baselines.sources():
+                raise
+            datahub.errors.append(f"{error} The scan went on with the last protection map.")
+        total = left_behind(workspace, protection)
+    for source in sources:
+        report = check_source(workspace, source, protection)
+        resolved += report.resolved
+        total += report.scan
+    if not total.checked and not total.unchecked and not (protection and discovers):
+        pinned = ", ".join(workspace.store.baselines.sources())
+        raise InputError(
+            f"Nothing is watched in {', '.join(source.name for source in sources)}. Run "
+            "`backstay pin --source URL`, or set MLflow or DataHub and run `backstay discover`."
+            + (f" Baselines exist for: {pinned}." if pinned else "")
+        )
+    uncovered = protection.uncovered if protection and discovers else ()
+    escalated, names = (
+        workspace.store.cases.with_status([Status.ESCALATED]),
+        {s.name for s in sources},
+    )
+    awaiting = tuple(case for case in escalated if case.rebuilds and case.source in names)
+    return ScanReport(
+        total,
+        uncovered,
+        tuple(resolved),
+        datahub,
+        awaiting=awaiting,
+        lost=protection.lost if protection and discovers else (),
+    )
+
+
+def check_drift(workspace: Workspace, origins: list[Origin], *, discovers: bool) -> ScanReport:
+    """For work that may be about rows alone, so that having no baseline is no mistake."""
+    sources = [origin for origin in origins if isinstance(origin, Source)]
+    is_pinned = set(workspace.store.baselines.sources()) & {source.name for source in sources}
+    has_map = discovers and workspace.has_catalog
+    has_contracts = workspace.settings.contracts.folder.is_dir()
+    if sources and (is_pinned or has_map or not has_contracts):
+        return check(workspace, sources, discovers=discovers)
+    return ScanReport(Scan(), is_skipped=True)
+
+
+def check_source(
+    workspace: Workspace,
+    source: Source,
+    protection: ProtectionMap | None,
+    patience: timedelta = timedelta(0),
+) -> ScanReport:
+    if workspace.store.repairs.in_flight(source.name):
+        from backstay.workflows.crash_recovery import settle_plans
+
+        settle_plans(workspace, source)
+    started = datetime.now(UTC)
+    found = workspace.scans.scan(source, protection, is_patient=bool(patience))
+    built = built_during_drift(workspace, source, found) if protection else {}
+    resolved = reconcile(workspace.store, source.name, found, protection, started, patience, built)
+    if protection:
+        note_drift(workspace, source, found)
+        resolved += follow_rebuilds(workspace, source)
+    return ScanReport(found, resolved=tuple(resolved))
+
+
+def left_behind(workspace: Workspace, protection: ProtectionMap | None) -> Scan:
+    """State is kept under a source's name, so a source that is renamed would lose it unnoticed."""
+    configured, pinned = workspace.settings.sources.keys(), set(workspace.store.baselines.sources())
+    gone = {name for name in pinned - configured if not is_address(name)}
+    in_use = {table.source for table in protection.tables} if gone and protection else set()
+    if gone and (new := (configured - pinned) & in_use):
+        raise InputError(
+            f"Baselines exist for the source {min(gone)}, which the settings no longer name, and "
+            f"none for {min(new)}. If it is the same database, give it its old name back. If it is "
+            "another, run `backstay pin` once."
+        )
+    reason = "its source is no longer in the settings; put it back, or dismiss case"
+    cases = [case for case in workspace.store.cases.open() if case.source in gone] if gone else []
+    return Scan(unchecked=tuple(Unchecked(c.source, c.table, f"{reason} {c.id}") for c in cases))

@@ -1,0 +1,1 @@
+"""Check a batch before it is published."""

@@ -1,0 +1,81 @@
+"""The case of a batch that is held, and the letters about it."""
+
+from dataclasses import replace
+
+from backstay.checks.contracts.owners import keepers_of
+from backstay.domain.batch import Batch, Verdict
+from backstay.domain.case import BACKSTAY, Status
+from backstay.domain.contract import Move
+from backstay.domain.errors import InputError
+from backstay.domain.finding import Check, stable_id
+from backstay.domain.notification import Letter
+from backstay.domain.protection import Owner
+from backstay.domain.schema import TableName
+from backstay.workflows.cases import data_cases
+from backstay.workflows.contracts.folder import Library, Placed
+from backstay.workflows.publishing import recipients
+from backstay.workflows.workspace import Workspace
+
+_UNCHECKED = ", as it could not be checked"
+
+
+def with_case(workspace: Workspace, batch: Batch, place: tuple[str, TableName]) -> Batch:
+    if not batch.holding:
+        close_cases(workspace, batch, BACKSTAY)
+        return batch
+    # Its incident belongs on the table whose readers now wait.
+    findings = [result.finding for result in batch.holding]
+    case = data_cases.keep_open(
+        workspace.store, Check.GATE, batch.name, place, findings, batch.headline
+    )
+    return replace(batch, case=case.id)
+
+
+def close_cases(workspace: Workspace, batch: Batch, actor: str) -> None:
+    for case in workspace.store.cases.current_about(Check.GATE, batch.name):
+        data_cases.close(workspace.store, case, Status.RESOLVED, actor, batch.headline)
+
+
+def with_alerts(
+    workspace: Workspace, batch: Batch, library: Library, applied: list[Placed]
+) -> Batch:
+    loud = batch.holding + [result for result in batch.enforced if result.move is Move.WARN]
+    if not loud:
+        return batch
+    people = list[Owner]()
+    try:
+        owners = library.owners() if applied else {}
+        people += filter(
+            None,
+            (recipients.keeper(workspace, keepers_of(each.contract, owners)) for each in applied),
+        )
+    except InputError as error:  # The verdict must not depend on who can be told.
+        batch = replace(batch, notes=(*batch.notes, str(error)))
+    people = people or recipients.committee(workspace)
+    lines = [f"{result} ({result.move})" for result in loud]
+    if batch.holding:
+        people += map(Owner.called, workspace.settings.pipelines[batch.pipeline].waiting)
+        lines.insert(0, "It has not been published. The last good data keeps serving.")
+    is_unchecked = batch.exit_code == 3
+    ending = _UNCHECKED if is_unchecked else "" if batch.holding else ", with warnings"
+    letter = Letter(
+        batch.headline.rstrip(".") + ending,
+        tuple(lines),
+        batch.verdict is Verdict.QUARANTINED,
+        f"batch?{batch.query}",
+        "backstay batches",
+    )
+    topic, earlier = stable_id(batch.name), list(batch.deliveries)
+    if batch.holding and batch.case:
+        # That it is held is news, also to someone who has had a warning about it.
+        # So is an outage to someone who knows of bad rows, and the other way round.
+        topic = batch.case
+        earlier = [
+            number
+            for number, each in workspace.store.deliveries.of_case(topic).items()
+            if bool(each.letter and each.letter.title.endswith(_UNCHECKED)) == is_unchecked
+        ]
+    numbers = recipients.post(
+        workspace, topic, recipients.not_yet_told(workspace, people, earlier), letter
+    )
+    return replace(batch, deliveries=(*batch.deliveries, *numbers))

@@ -1,0 +1,1 @@
+"""Learn what is normal for a table, and check its goals."""

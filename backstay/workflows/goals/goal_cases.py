@@ -1,0 +1,98 @@
+"""The case of a table that misses its goals, and what a person's verdict on it teaches."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from backstay.checks.goals import verdicts
+from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.finding import Check, Severity
+from backstay.domain.goal import Mark, Series, TableHealth
+from backstay.domain.notification import Letter
+from backstay.domain.schema import TableName
+from backstay.workflows.cases import data_cases, rebuilds
+from backstay.workflows.contracts.table_policy import keepers
+from backstay.workflows.publishing import recipients
+from backstay.workflows.workspace import Workspace
+
+_ABOUT = "goals"
+
+
+def has_news(workspace: Workspace, health: TableHealth) -> bool:
+    """A person has closed the case, or a quarantine has run and not been looked at."""
+    case = _case_of(workspace, health)
+    return case is not None and (case.status is Status.APPLIED or not case.status.is_open)
+
+
+def with_verdicts(workspace: Workspace, health: TableHealth) -> Series:
+    """A dismissed case's periods are normal. A resolved one's are over, and teach nothing."""
+    store, case = workspace.store, _case_of(workspace, health)
+    series = store.goals.series(health.source, health.table)
+    if case is None or case.status.is_open:
+        return series
+    verdict = Mark.ACCEPTED if case.status is Status.DISMISSED else Mark.SET_ASIDE
+    with store.transaction():
+        store.goals.save(health, series := verdicts.after_closing(series, health.goals, verdict))
+        store.cases.update(case.id, lambda now: replace(now, current=False))
+    return series
+
+
+def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHealth:
+    """A case closes only once its goals have been seen to be met."""
+    store, place = workspace.store, (health.source, health.table)
+    missed = [each for each in health.goals if each.is_missed]
+    snapshot = health.sweep.snapshot if health.sweep else None
+    findings = [each.finding(*place, snapshot) for each in missed]
+    people = keepers(workspace, *place) if missed else []
+    with store.transaction():
+        case = _case_of(workspace, health)
+        unknown = {each.finding(*place).id for each in health.goals if each.score is None}
+        findings += [f for f in (case.findings if case else ()) if f.id in unknown]
+        if findings:
+            can_move = any(each.has_excess for each in missed)
+            reason = "No rows can be told to be the bad ones, so there is nothing to quarantine."
+            case = data_cases.keep_open(
+                store, Check.GOAL, _ABOUT, place, findings, reason, can_move
+            )
+            earlier = list(store.deliveries.of_case(case.id))
+            if case.status.is_open:
+                recipients.post(
+                    workspace,
+                    case.id,
+                    recipients.not_yet_told(workspace, people, earlier),
+                    _letter(case),
+                )
+        elif case and case.status.is_open:
+            rebuilds.resolve_or_await(workspace, case, "A profile found the goals met.")
+        health = replace(health, case=case.id if case and findings else None)
+        store.goals.save(health, series)
+    return health
+
+
+def retire(workspace: Workspace, kept: Collection[tuple[str, TableName]]) -> None:
+    """Tables whose goals are no longer declared. What was learned stays, should they come back."""
+    store, names = workspace.store, {(source, str(table).lower()) for source, table in kept}
+    for health in store.goals.all():
+        if health.goals and (health.source, str(health.table).lower()) not in names:
+            with store.transaction():
+                if case := _case_of(workspace, health):
+                    reason = "No contract in force declares its goals any more."
+                    data_cases.close(store, case, Status.DISMISSED, BACKSTAY, reason)
+                store.goals.save(replace(health, goals=(), case=None))
+
+
+def _case_of(workspace: Workspace, health: TableHealth) -> Case | None:
+    cases = workspace.store.cases.current_about(Check.GOAL, _ABOUT)
+    return next((c for c in cases if (c.source, c.table) == (health.source, health.table)), None)
+
+
+def _letter(case: Case) -> Letter:
+    return Letter(
+        f"Goal missed ({case.severity}): {case.title}",
+        (
+            *(finding.summary for finding in case.findings),
+            *(f"{model.name} is {model.certainty.adverb} affected." for model in case.affected),
+        ),
+        case.severity.rank >= Severity.HIGH.rank,
+        f"case?id={case.id}",
+        f"backstay cases show {case.id}",
+    )

@@ -1,0 +1,1 @@
+"""Find out what a migration would break before it runs."""

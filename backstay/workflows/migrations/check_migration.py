@@ -1,0 +1,184 @@
+"""Run migrations on a copy of the structure, and report what a scan would find afterwards."""
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+
+from backstay.checks.drift import Pair, compare
+from backstay.checks.reach import with_reach
+from backstay.checks.safer import safer_way
+from backstay.checks.suppress import apply_suppressions
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
+from backstay.domain.migration import MigrationReport, Place, Prediction, Reach
+from backstay.domain.protection import Owner, ProtectionMap
+from backstay.domain.schema import Relation, TableName
+from backstay.settings import SourceSettings
+from backstay.tools.map_file import MapFile, part_for, read_map
+from backstay.tools.postgres.origin import from_dump, from_source
+from backstay.tools.postgres.replay import Replay
+from backstay.tools.postgres.sandbox import Sandbox, sandbox_of
+from backstay.tools.postgres.source import Source
+from backstay.tools.schema.forecast import Forecast, Outlook
+from backstay.tools.schema.inspection import watched_markers
+from backstay.workflows.lineage.current_map import current_map
+from backstay.workflows.migrations.migration_files import Proposal
+from backstay.workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Options:
+    source: str | None = None
+    # In place of the source's structure, and of the stored map.
+    schema: Path | None = None
+    map: Path | None = None
+    fail_on: Severity = Severity.HIGH
+    timeout_seconds: float = 60
+    search_path: str | None = None
+    postgres_version: int | None = None
+
+
+@dataclass(frozen=True)
+class _Scope:
+    """What a scan of the source would look at."""
+
+    name: str
+    protection: ProtectionMap | None
+    # Empty where nothing is known. Then every table counts.
+    watched: Collection[TableName]
+    notes: tuple[str, ...]
+
+
+def check_migration(workspace: Workspace, proposal: Proposal, options: Options) -> MigrationReport:
+    source = _source(workspace, options)
+    scope = _scope(workspace, source, options)
+    pending, notes = proposal.pending({})
+    if not pending:
+        return MigrationReport(options.fail_on, notes=tuple(notes))
+    where = options.search_path, options.postgres_version
+    origin = from_dump(options.schema, *where) if options.schema else from_source(source, *where)
+    protected = scope.protection.tables_in(scope.name) if scope.protection else {}
+    with sandbox_of(origin, pending, workspace.say) as sandbox:
+        pending, notes = proposal.pending(sandbox.ledgers)
+        if not pending:
+            return MigrationReport(options.fail_on, notes=tuple(notes))
+        forecast = Forecast(sandbox, scope.watched, protected, source.expects_swaps)
+        notes += [*scope.notes, *(f"Missing from the copy: {why}." for why in sandbox.lacks[:10])]
+        if origin.version is None:
+            notes.append(
+                f"The dump names no version, so PostgreSQL {sandbox.version} was used. "
+                "--postgres-version sets it."
+            )
+        replay = Replay(sandbox, forecast)
+        failure = replay.run(pending, options.timeout_seconds)
+
+    places = {
+        with_reach(replace(finding, source=scope.name), scope.protection): place
+        for finding, place in forecast.outlook.findings.items()
+    }
+    if workspace.has_store:
+        for finding in _restoring(workspace, scope.name, places, forecast.outlook):
+            notes.append(f"{places.pop(finding)} brings {finding.place} back to its baseline.")
+    files = [migration.file for migration in pending]
+    findings = sorted(places, key=lambda f: (files.index(places[f].file), places[f].line))
+    scan = apply_suppressions(Scan(tuple(findings)), source.suppressions, datetime.now(UTC).date())
+    return MigrationReport(
+        options.fail_on,
+        tuple(files),
+        tuple(_prediction(finding, places[finding], scope.protection) for finding in scan.findings),
+        failure,
+        len(forecast.checked),
+        _unchecked(sandbox, scope, forecast.checked),
+        tuple(item for item in scan.suppressed if item.findings),
+        tuple(dict.fromkeys(notes + replay.notes + forecast.notes)),
+    )
+
+
+def export_map(workspace: Workspace, source: str | None) -> MapFile:
+    name, protection = workspace.one_source(source).name, current_map(workspace)
+    if protection is None:
+        raise InputError(
+            "There is no protection map. Set MLflow or DataHub, and run `backstay discover`."
+        )
+    return part_for(name, protection)
+
+
+def _source(workspace: Workspace, options: Options) -> Source:
+    """With a dump it is never connected to, but its name and its suppressions still count."""
+    configured = workspace.settings.sources
+    if options.source or len(configured) == 1 or (configured and not options.map):
+        return workspace.one_source(options.source)
+    if not options.schema:
+        raise InputError("Name the database with --source URL, or give its dump with --dump.")
+    return Source(options.schema.name, SourceSettings.model_validate({"url": ""}))
+
+
+def _scope(workspace: Workspace, source: Source, options: Options) -> _Scope:
+    if options.map:
+        file = read_map(options.map)
+        note = f"The protection map is from {file.protection.discovered_at:%Y-%m-%d}."
+        return _Scope(file.source, file.protection, file.protection.tables_in(file.source), (note,))
+    protection, watched, notes = None, set[TableName](), []
+    # A check in someone's checkout is not to leave a store behind.
+    if workspace.has_store or workspace.has_catalog:
+        try:
+            protection = current_map(workspace)
+        except UnavailableError as error:
+            protection = workspace.store.protection_map()
+            if protection is None:
+                raise
+            notes.append(f"{error} The last protection map was used.")
+        protected = protection.tables_in(source.name) if protection else {}
+        watched = protected.keys() | watched_markers(workspace.store, source.name, protected).keys()
+    if not (protection and protection.tables_in(source.name)):
+        scope = "pinned table" if watched else "table"
+        notes.append(f"No model is known to read {source.name}, so every {scope} counts alike.")
+    return _Scope(source.name, protection, watched, tuple(notes))
+
+
+def _restoring(
+    workspace: Workspace, source: str, findings: Collection[Finding], outlook: Outlook
+) -> list[Finding]:
+    """Those that undo drift which the source has now. A scan would find nothing there."""
+    pinned = workspace.store.baselines.relations(source, {finding.table for finding in findings})
+
+    def drifted(baseline: Relation, live: Relation | None) -> set[object]:
+        found = compare({baseline.name: Pair(baseline, live)}).findings
+        return {(finding.column, finding.constraint) for finding in found}
+
+    mended = {
+        name: drifted(baseline, pair.pinned) - drifted(baseline, pair.live)
+        for name, baseline in pinned.items()
+        for pair in [outlook.pairs[name]]
+    }
+    # A column that comes back is empty, and a rewrite is one whatever it follows.
+    lasting = Kind.COLUMN_ADDED, Kind.COLUMN_REPLACED, Kind.COLUMN_REWRITTEN, Kind.TABLE_REPLACED
+    return [
+        finding
+        for finding in findings
+        if (finding.column, finding.constraint) in mended.get(finding.table, ())
+        and finding.kind not in lasting
+    ]
+
+
+def _unchecked(
+    sandbox: Sandbox, scope: _Scope, checked: Collection[TableName]
+) -> tuple[Unchecked, ...]:
+    def reason(name: TableName) -> str:
+        why = sandbox.flawed.get(name)
+        return f"it could not be copied: {why}" if why else "the schema has no such table or view"
+
+    names = sorted(name for name in scope.watched or sandbox.flawed if name not in checked)
+    return tuple(Unchecked(scope.name, name, reason(name)) for name in names)
+
+
+def _prediction(finding: Finding, place: Place, protection: ProtectionMap | None) -> Prediction:
+    reach, owners = list[Reach](), tuple[Owner, ...]()
+    if protection:
+        names = (*(effect.table for effect in finding.effects), finding.table)
+        tables = [protection.table(finding.source, name) for name in names]
+        paths = {route.model: route.path for table in tables if table for route in table.routes}
+        reach = [Reach(m, protection.model(m.urn).owners, paths[m.urn]) for m in finding.models]
+        owners = tables[-1].owners if tables[-1] else ()
+    return Prediction(finding, place, tuple(reach), owners, safer_way(finding))

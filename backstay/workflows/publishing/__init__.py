@@ -1,0 +1,1 @@
+"""Write incidents to DataHub, and notify people."""

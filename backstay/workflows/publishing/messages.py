@@ -1,0 +1,141 @@
+"""The text of notifications."""
+
+from collections.abc import Iterator, Sequence
+from datetime import datetime
+
+from backstay.domain.case import Case, Entry, Status
+from backstay.domain.finding import Severity
+from backstay.domain.notification import Letter, Occasion
+from backstay.settings import Settings
+from backstay.tools.channels import Message, Tone
+from backstay.tools.datahub.urns import page_of
+from backstay.tools.for_agents.registry import as_line
+
+_MAX_LISTED = 30
+_MAX_DETAILS = 5
+_HEADINGS = {
+    Occasion.VERDICT: "Reviewed",
+    Occasion.ESCALATION: "Escalated",
+    Occasion.NOT_INVESTIGATED: "Not investigated",
+    Occasion.DELAY: "Not investigated yet",
+    Occasion.REHEARSAL: "Rehearsed",
+    Occasion.NOT_APPLIED: "Not repaired",
+    Occasion.RESOLUTION: "Closed",
+}
+
+
+def about_case(case: Case, occasion: Occasion, entry: Entry, settings: Settings) -> Message:
+    tone = Tone.FAILURE if case.severity is Severity.CRITICAL else Tone.WARNING
+    if occasion is Occasion.RESOLUTION:
+        tone, lines = (
+            Tone.SUCCESS,
+            [f"{entry.action.capitalize()} by {entry.actor}: {entry.reason}"],
+        )
+    else:
+        lines = [*_facts(case), *_outcome(case, occasion, entry)]
+    title = _inert(f"{_HEADINGS[occasion]} ({case.severity}): {case.title}")
+    return Message(title, "\n".join([*map(_inert, lines), *_links(case, settings)]), tone, case.id)
+
+
+def from_letter(letter: Letter, topic: str, settings: Settings) -> Message:
+    lines = _some(list(map(_inert, letter.lines)), _MAX_LISTED)
+    if where := f"{settings.ui.url}/{letter.page}" if settings.ui.url else letter.command:
+        lines.append(f"Details: {where}")
+    tone = Tone.FAILURE if letter.is_urgent else Tone.WARNING
+    return Message(_inert(letter.title), "\n".join(lines), tone, topic)
+
+
+def digest(cases: Sequence[Case], settings: Settings) -> Message:
+    title = f"Backstay digest: {len(cases):,} case{'s' * (len(cases) != 1)}"
+    return Message(title, _listing(cases, settings), Tone.INFO, "digest")
+
+
+def alarm(cases: Sequence[Case], settings: Settings) -> Message:
+    people = {owner.urn for case in cases for owner in case.owners}
+    title = f"WIDESPREAD DRIFT: {len(people):,} owners are affected, and only you are told"
+    advice = (
+        "So much at once points to one cause, such as a restore or a wrong database in the "
+        "settings. The owners will find these cases in their digests.\n"
+    )
+    return Message(title, advice + _listing(cases, settings), Tone.FAILURE, "alarm")
+
+
+def all_clear() -> Message:
+    return Message("Closed: widespread drift", "All its cases are closed.", Tone.SUCCESS, "alarm")
+
+
+def outage(what: str, topic: str, since: datetime, reason: str) -> Message:
+    lines = [
+        f"It began at {since:%Y-%m-%d %H:%M} UTC. {reason}",
+        "Backstay keeps trying, and you will get one more message when it is over.",
+    ]
+    return Message(_inert(f"Outage: {what}"), "\n".join(map(_inert, lines)), Tone.FAILURE, topic)
+
+
+def outage_over(what: str, topic: str, since: datetime, until: datetime) -> Message:
+    body = f"It lasted from {since:%Y-%m-%d %H:%M} to {until:%Y-%m-%d %H:%M} UTC."
+    return Message(_inert(f"Outage over: {what}"), body, Tone.SUCCESS, topic)
+
+
+def _facts(case: Case) -> Iterator[str]:
+    yield from _some([finding.summary for finding in case.findings])
+    yield from _some([f"{m.name} is {m.certainty.adverb} affected." for m in case.affected])
+    yield from _some([line for item in case.suppressed for line in item.lines])
+    yield f"Owners: {', '.join(owner.name for owner in case.owners) or 'none on record'}."
+
+
+def _outcome(case: Case, occasion: Occasion, entry: Entry) -> Iterator[str]:
+    found = case.investigation
+    if occasion is Occasion.NOT_INVESTIGATED:
+        yield f"This is the bare finding: it was not investigated. {entry.reason}"
+        return
+    if occasion is Occasion.DELAY:
+        yield f"This is the bare finding, and the agents' verdict will follow. {entry.reason}"
+        return
+    if occasion is Occasion.REHEARSAL:
+        yield entry.reason
+        return
+    if occasion is Occasion.NOT_APPLIED:
+        yield f"The approved fix has not taken effect. {entry.reason}"
+        return
+    if case.rebuilds:
+        yield case.way_out
+        return
+    if cause := found.cause:
+        yield f"The model's hypothesis ({cause.confidence} confidence): {cause.hypothesis}"
+    yield from _some(list(dict.fromkeys(map(str, found.impact))))
+    if occasion is Occasion.ESCALATION:
+        yield f"A person needs to decide. {entry.reason}"
+    elif found.plan:
+        yield f"Fix: {found.plan.summary}"
+        yield from case.moves
+        yield from (f"Hazard {hazard}" for hazard in found.plan.hazards)
+        if case.status is Status.REVIEWED and not found.plan.is_manual:
+            yield f"It waits for approval: backstay approve {found.plan.id}"
+
+
+def _links(case: Case, settings: Settings) -> Iterator[str]:
+    site = settings.ui.url
+    yield f"Case: {site}/case?id={case.id}" if site else f"Case: backstay cases show {case.id}"
+    if (
+        case.incident
+        and case.dataset
+        and (url := page_of(case.dataset.urn, settings.datahub.website))
+    ):
+        yield f"DataHub: {url}"
+
+
+def _listing(cases: Sequence[Case], settings: Settings) -> str:
+    worst_first = sorted(cases, key=lambda case: (not case.status.is_open, -case.severity.rank))
+    lines = [_inert(f"{c.id} ({c.severity}, {c.status}): {c.title}") for c in worst_first]
+    where = f"{settings.ui.url}/queue" if settings.ui.url else "backstay cases list"
+    return "\n".join([*_some(lines, _MAX_LISTED), f"All open cases: {where}"])
+
+
+def _some(lines: list[str], limit: int = _MAX_DETAILS) -> list[str]:
+    return [*lines[:limit], f"... and {len(lines) - limit:,} more"] if lines[limit:] else lines
+
+
+def _inert(untrusted: str) -> str:
+    """On one line, and with no address that a chat would link to or fetch a preview of."""
+    return as_line(untrusted).replace("://", "[:]//").replace("www.", "www[.]")

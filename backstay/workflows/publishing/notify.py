@@ -1,0 +1,271 @@
+"""Tell the owners what became of their cases. What cannot be sent waits in the store."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime, timedelta
+
+from backstay.domain.case import APPROVED, BACKSTAY, Case, Entry, Status
+from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.finding import Check
+from backstay.domain.notification import Delivery, Manner, Occasion, news
+from backstay.settings import NotificationSettings
+from backstay.tools.channels import (
+    Message,
+    Tone,
+    named_channels,
+    own_channels,
+    require_channels,
+    send,
+)
+from backstay.workflows.publishing import messages
+from backstay.workflows.workspace import Workspace
+
+# So that setting notifications up does not send out the whole past.
+_OLD_NEWS = timedelta(days=7)
+_ALARM_HOLDS = timedelta(hours=1)
+_JUST_NOW = timedelta(minutes=10)
+_FAILURES_BEFORE_FALLBACK = 3
+_FALLBACK = "the fallback route"
+
+Batch = dict[int, Delivery]
+
+
+@dataclass
+class Notified:
+    done: list[str] = field(default_factory=list)
+    errors: list[str] = field(default_factory=list)
+
+    def __add__(self, other: "Notified") -> "Notified":
+        return Notified(self.done + other.done, self.errors + other.errors)
+
+
+def notify(workspace: Workspace, *, flush: bool = False) -> Notified:
+    """With `flush`, digests and retries go out now."""
+    store = workspace.store
+    if not workspace.settings.notifications.fallback:
+        return Notified()
+    if store.cases.untold():
+        with store.transaction():
+            _address(workspace)
+    if not store.deliveries.unsent(None if flush else datetime.now(UTC)):
+        return Notified()
+    with store.lock("notifications"):
+        return _deliver(workspace, flush)
+
+
+def send_tests(workspace: Workspace) -> Notified:
+    """One message to each channel that the settings spell out."""
+    settings, result = workspace.settings.notifications, Notified()
+    for name, url in named_channels(settings):
+        try:
+            send(url, Message("Backstay test", f"The route {name} works.", Tone.INFO, "test"))
+            result.done.append(f"Sent a test to {name}.")
+        except UnavailableError as error:
+            result.errors.append(f"The test to {name} failed: {error}.")
+    return result
+
+
+def require_notifications(settings: NotificationSettings) -> None:
+    if not settings.fallback:
+        raise InputError("No notifications are set. Set fallback under [notifications].")
+    require_channels(settings)
+
+
+def _address(workspace: Workspace) -> None:
+    """Turn what is new in the cases' histories into deliveries."""
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    loud: list[tuple[Case, Occasion, Entry]] = []
+    closed: list[tuple[Case, Entry]] = []
+    for case, told in store.cases.untold():
+        store.cases.mark_told(case)
+        if not (found := news(case, told)) or found[1].at < now - _OLD_NEWS:
+            continue
+        occasion, entry = found
+        manners = {delivery.manner for delivery in store.deliveries.of_case(case.id).values()}
+        if occasion is Occasion.RESOLUTION:
+            closed.append((case, entry))
+        elif case.check is not Check.SCHEMA and not (case.investigation.agents or case.rebuilds):
+            continue  # Its check has written its own letters.
+        elif case.severity.rank < settings.min_severity.rank and manners <= {Manner.DIGEST}:
+            _add(workspace, case, Manner.DIGEST)
+        elif occasion is not Occasion.OPENING:
+            loud.append((case, occasion, entry))
+    alarmed = _raise_alarm(workspace, [case for case, *_ in loud]) if loud else set()
+    for case, occasion, entry in loud:
+        _add(
+            workspace, case, Manner.DIGEST if case.id in alarmed else Manner.ALONE, occasion, entry
+        )
+    _close(workspace, closed)
+
+
+def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
+    """Tell exactly those who were alerted, whoever owns the table by now."""
+    store, now, alarmed = workspace.store, datetime.now(UTC), None
+    for case, entry in closed:
+        earlier = store.deliveries.of_case(case.id).values()
+        alerted = [
+            (told.owner, told.channel) if told.failures < _FAILURES_BEFORE_FALLBACK else (None, 0)
+            for told in earlier
+            if told.manner is Manner.ALONE
+        ]
+        if not earlier and _is_just_repaired_unasked(case, now):
+            _add(workspace, case, Manner.ALONE, Occasion.RESOLUTION, entry)
+        for owner, channel in dict.fromkeys(alerted):
+            notice = Delivery(
+                case.id, Manner.ALONE, owner, now, channel, Occasion.RESOLUTION, entry
+            )
+            store.deliveries.add(notice, now)
+        alarmed = case if _alarms(workspace, case.id) else alarmed
+    if alarmed and not any(_alarms(workspace, case.id) for case in store.cases.open()):
+        all_clear = Delivery(alarmed.id, Manner.ALARM, None, now, occasion=Occasion.RESOLUTION)
+        store.deliveries.add(all_clear, now)
+
+
+def _is_just_repaired_unasked(case: Case, now: datetime) -> bool:
+    """A tier can be quicker than the alert, and its owners must still hear that a table changed."""
+    return any(
+        (entry.action, entry.actor) == (APPROVED, BACKSTAY) and entry.at > now - _JUST_NOW
+        for entry in case.history
+    )
+
+
+def _alarms(workspace: Workspace, case_id: str) -> list[Delivery]:
+    deliveries = workspace.store.deliveries.of_case(case_id).values()
+    return [delivery for delivery in deliveries if delivery.manner is Manner.ALARM]
+
+
+def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
+    """The cases that one alarm speaks for, now or lately.
+
+    Verdicts come one at a time, so the cases that still wait for theirs count as well.
+    """
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    waiting = store.listings.awaiting_agents(settings.min_severity)
+    crowd = {case.id: case for case in due}
+    crowd |= {c.id: store.cases.get(c.id) for c in waiting if c.status is Status.INVESTIGATING}
+    alarmed = {
+        case_id
+        for case_id in crowd
+        if any(alarm.created_at > now - _ALARM_HOLDS for alarm in _alarms(workspace, case_id))
+    }
+    fresh = [case for case in crowd.values() if case.id not in alarmed]
+    if len({owner.urn for case in fresh for owner in case.owners}) <= settings.max_people:
+        return alarmed
+    for case in fresh:
+        store.deliveries.add(Delivery(case.id, Manner.ALARM, None, now), now)
+    return set(crowd)
+
+
+def _add(
+    workspace: Workspace,
+    case: Case,
+    manner: Manner,
+    occasion: Occasion = Occasion.OPENING,
+    entry: Entry | None = None,
+) -> None:
+    settings, now = workspace.settings.notifications, datetime.now(UTC)
+    period = settings.digest_hours * 3600
+    digest_at = datetime.fromtimestamp(math.ceil(now.timestamp() / period) * period, UTC)
+    for owner in case.owners or (None,):
+        for channel in range(len(own_channels(settings, owner)) or 1 if owner else 1):
+            delivery = Delivery(case.id, manner, owner, now, channel, occasion, entry)
+            workspace.store.deliveries.add(delivery, digest_at if manner is Manner.DIGEST else now)
+
+
+def _deliver(workspace: Workspace, flush: bool) -> Notified:
+    store, settings, result = workspace.store, workspace.settings.notifications, Notified()
+    _drop_outdated(workspace)
+    due = store.deliveries.unsent(None if flush else datetime.now(UTC))
+    channels = {_channel(settings, delivery)[1] for delivery in due.values()}
+    batches: dict[tuple[str, object], Batch] = defaultdict(dict)
+    for number, delivery in store.deliveries.unsent().items():
+        _, url = _channel(settings, delivery)
+        # One that waits for its retry goes along, so that a resolution never overtakes it.
+        if number in due or (delivery.failures and url in channels):
+            batches[url, delivery.subject][number] = delivery
+    down: dict[str, str] = {}
+    for (url, _), batch in batches.items():
+        names = ", ".join(dict.fromkeys(_channel(settings, item)[0] for item in batch.values()))
+        if _has_gone(workspace, url, batch):
+            _settle(workspace, batch, None)
+            continue
+        if url not in down:
+            message = _message(workspace, batch.values())
+            try:
+                send(url, message)
+                result.done.append(f"Told {names}: {message.title}")
+            except UnavailableError as error:
+                down[url] = f"Could not notify {names}: {error}. The message waits in the store."
+        _settle(workspace, batch, down.get(url))
+    return replace(result, errors=list(down.values()))
+
+
+def _drop_outdated(workspace: Workspace) -> None:
+    """A channel that comes back, or is put right, must not page anyone about what is over."""
+    store, now = workspace.store, datetime.now(UTC)
+    alerts = {
+        number: delivery
+        for number, delivery in store.deliveries.unsent().items()
+        if delivery.manner is not Manner.DIGEST and delivery.occasion is not Occasion.RESOLUTION
+    }
+    statuses = store.listings.statuses({delivery.case for delivery in alerts.values()})
+    for number, delivery in alerts.items():
+        status = statuses.get(delivery.case)
+        if not status.is_open if status else delivery.created_at < now - _OLD_NEWS:
+            store.deliveries.update(number, delivery, None)
+
+
+def _has_gone(workspace: Workspace, url: str, batch: Batch) -> bool:
+    """The fallback may have had it already, for another owner."""
+    first, settings = next(iter(batch.values())), workspace.settings.notifications
+    return first.manner is Manner.ALONE and any(
+        sent.subject == first.subject and _channel(settings, sent)[1] == url
+        for sent in workspace.store.deliveries.sent(first.case)
+    )
+
+
+def _channel(settings: NotificationSettings, delivery: Delivery) -> tuple[str, str]:
+    """Whom it reaches, and its URL."""
+    assert settings.fallback
+    own = own_channels(settings, delivery.owner)[delivery.channel :] if delivery.owner else []
+    if delivery.owner and own and delivery.failures < _FAILURES_BEFORE_FALLBACK:
+        return delivery.owner.name, own[0]
+    return _FALLBACK, settings.fallback.get_secret_value().strip()
+
+
+def way_of(settings: NotificationSettings, delivery: Delivery) -> str:
+    """The kind of channel, and nothing of its secret."""
+    if not settings.fallback:
+        return "no channel"
+    name, url = _channel(settings, delivery)
+    scheme = url.partition(":")[0].lower()
+    return f"{name} ({scheme})" if name == _FALLBACK else scheme
+
+
+def _message(workspace: Workspace, batch: Iterable[Delivery]) -> Message:
+    first, *others = batch
+    if first.letter:
+        return messages.from_letter(first.letter, first.case, workspace.settings)
+    ids = dict.fromkeys(delivery.case for delivery in (first, *others))
+    cases, settings = list(map(workspace.store.cases.get, ids)), workspace.settings
+    if first.manner is Manner.ALONE:
+        assert first.entry
+        return messages.about_case(cases[0], first.occasion, first.entry, settings)
+    if (first.manner, first.occasion) == (Manner.ALARM, Occasion.RESOLUTION):
+        return messages.all_clear()
+    return (messages.alarm if first.manner is Manner.ALARM else messages.digest)(cases, settings)
+
+
+def _settle(workspace: Workspace, batch: Batch, error: str | None) -> None:
+    store, now = workspace.store, datetime.now(UTC)
+    with store.transaction():
+        for number, delivery in batch.items():
+            if error is None:
+                way = way_of(workspace.settings.notifications, delivery)
+                store.deliveries.update(number, replace(delivery, sent_by=way), None)
+                continue
+            pause = workspace.settings.watch.retry_seconds * 2 ** min(delivery.failures, 4)
+            failed = replace(delivery, failures=delivery.failures + 1, error=error)
+            store.deliveries.update(number, failed, now + timedelta(seconds=pause))

@@ -1,0 +1,61 @@
+"""Messages to the people whom a contract or the settings name. They wait with all the others."""
+
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+
+from backstay.checks.contracts.owners import Keepers
+from backstay.domain.notification import Delivery, Letter, Manner, Told
+from backstay.domain.protection import Owner
+from backstay.tools.channels import own_channels
+from backstay.workflows.publishing.notify import way_of
+from backstay.workflows.workspace import Workspace
+
+
+def committee(workspace: Workspace) -> list[Owner]:
+    return list(map(Owner.called, workspace.settings.contracts.committee or ["committee"]))
+
+
+def keeper(workspace: Workspace, keepers: Keepers | None) -> Owner | None:
+    """The owner, or the backup if only the backup has a channel."""
+    if not (keepers and keepers.owner):
+        return None
+    people = [Owner.called(name) for name in (keepers.owner, keepers.backup) if name]
+    settings = workspace.settings.notifications
+    return next((each for each in people if own_channels(settings, each)), people[0])
+
+
+def post(workspace: Workspace, topic: str, people: Iterable[Owner], letter: Letter) -> list[int]:
+    """Gives the deliveries' numbers: none, if no notifications are set or the case is closed."""
+    # A check goes on finding what a person has dismissed, and a new owner has not been told of it.
+    if not all(status.is_open for status in workspace.store.listings.statuses([topic]).values()):
+        return []
+    settings, now = workspace.settings.notifications, datetime.now(UTC)
+    return [
+        workspace.store.deliveries.add(
+            Delivery(topic, Manner.ALONE, owner, now, channel, letter=letter), now
+        )
+        for owner in {each.urn: each for each in people if settings.fallback}.values()
+        for channel in range(len(own_channels(settings, owner)) or 1)
+    ]
+
+
+def not_yet_told(
+    workspace: Workspace, people: list[Owner], numbers: Collection[int]
+) -> list[Owner]:
+    earlier = workspace.store.deliveries.numbered(numbers).values()
+    reached = {delivery.owner.urn for delivery in earlier if delivery.owner}
+    return [each for each in people if each.urn not in reached]
+
+
+def told(workspace: Workspace, numbers: Collection[int]) -> tuple[Told, ...]:
+    settings = workspace.settings.notifications
+    return tuple(
+        Told(
+            each.owner.name,
+            each.sent_by or way_of(settings, each),
+            each.created_at,
+            bool(each.sent_by),
+        )
+        for each in workspace.store.deliveries.numbered(numbers).values()
+        if each.owner
+    )

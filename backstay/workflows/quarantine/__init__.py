@@ -1,0 +1,1 @@
+"""Move rows into quarantine and out of it."""

@@ -1,0 +1,1 @@
+"""Make plans, apply them and undo them."""

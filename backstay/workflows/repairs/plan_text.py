@@ -1,0 +1,106 @@
+"""A plan as a person sees it: a request for approval on one screen, or a migration."""
+
+from collections.abc import Iterable, Iterator
+from textwrap import shorten
+
+from backstay.domain.case import Case
+from backstay.domain.errors import RefusedError
+from backstay.domain.plan import HazardKind
+from backstay.domain.repair import Repair, Stage
+from backstay.tools.for_agents.registry import as_line
+from backstay.workflows.publishing.case_markdown import formatted_sql
+
+# A label, and its text.
+Row = tuple[str, str]
+
+_WIDTH = 88
+_MAX_STATEMENTS = 8
+_MAX_EVIDENCE = 3
+
+
+def approval_request(repair: Repair, case: Case) -> list[Row]:
+    """Evidence and statements are cut short. Every hazard and veto is listed."""
+    plan, found = repair.plan, case.investigation
+    since = " since rows were quarantined" if case.quarantines else ""
+    unknown = f"Not investigated{since}; `backstay respond` does that."
+    cause = found.cause.hypothesis if found.cause else unknown
+    evidence = [finding.summary for finding in repair.findings] + list(
+        map(str, found.audit_trail[-1:])
+    )
+    state = plan.status if repair.stage is Stage.PROPOSED else f"{plan.status}, {repair.stage}"
+    sections = {
+        "Plan": [f"{plan.id} for {repair.table} ({state}). {plan.summary}"],
+        "Cause": _first([cause], 1, ""),
+        "Evidence": _first(evidence, _MAX_EVIDENCE, f"`backstay cases show {case.id}`"),
+        "SQL": _first(plan.statements, _MAX_STATEMENTS, f"`backstay export {plan.id}`"),
+        "Rows": [f"`backstay export {plan.id}` gives the query for them."]
+        if plan.selection
+        else [],
+        "Veto": [violation.message for violation in plan.violations],
+        "Hazards": list(_hazards(repair)),
+        "Warning": plan.warnings,
+        "Rehearsal": [plan.rehearsal] if plan.rehearsal else [],
+        "Undo": [] if plan.is_manual else [plan.undo_note],
+        "Next": [*_command(repair), *plan.steps],
+    }
+    return [
+        ("" if number else label, as_line(text))
+        for label, texts in sections.items()
+        for number, text in enumerate(texts)
+    ]
+
+
+def migration(repair: Repair, *, undo: bool = False) -> str:
+    plan = repair.plan
+    if plan.violations:
+        raise RefusedError(f"Plan {plan.id} is vetoed. {plan.violations[0].message}")
+    if plan.selection and not undo:
+        return f"-- Backstay plan {plan.id}. {as_line(plan.summary)}\n{formatted_sql(plan)}\n"
+    if not (plan.statements and plan.undo):
+        raise RefusedError(f"Plan {plan.id} holds no SQL.")
+    notes = (
+        [plan.undo_note]
+        if undo
+        else [plan.summary, *plan.warnings, *(f"Hazard {h}" for h in plan.hazards)]
+    )
+    notes.insert(0, f"{'Undo of ' * undo}Backstay plan {plan.id} for {repair.table}.")
+    notes.append("Remove BEGIN and COMMIT if your migration tool opens the transaction.")
+    comments = "".join(f"-- {as_line(note)}\n" for note in notes)
+    return f"{comments}{formatted_sql(plan.undo if undo else plan)}\n"
+
+
+def _hazards(repair: Repair) -> Iterator[str]:
+    if not repair.plan.hazards and not repair.plan.is_manual:
+        yield "None."
+    for hazard in repair.plan.hazards:
+        yield f"{hazard} Rows: {'; '.join(hazard.keys)}" if hazard.keys else str(hazard)
+
+
+def _command(repair: Repair) -> Iterator[str]:
+    plan = repair.plan
+    if plan.is_manual:
+        return
+    if plan.vetoes:
+        yield "Correct those rows, which would make it fail. Then run `backstay plan` again."
+        if any(hazard.kind is HazardKind.UNCASTABLE_VALUES for hazard in plan.hazards):
+            yield "Or have them set aside first: backstay plan --quarantine"
+    elif repair.stage is Stage.APPROVED:
+        yield f"backstay apply {plan.id}"
+    else:
+        accepts = "".join(dict.fromkeys(f" --accept {hazard.kind}" for hazard in plan.hazards))
+        yield (
+            f"backstay approve {plan.id}{accepts}"
+            if repair.stage is Stage.REJECTED
+            else f"backstay apply {plan.id} --yes{accepts}"
+        )
+
+
+def _first(texts: Iterable[str], limit: int, rest_in: str) -> list[str]:
+    # What happens to the table itself gets a second line.
+    lines = [
+        shorten(text, _WIDTH * (1 + text.startswith("ALTER TABLE")), placeholder=" ...")
+        for text in texts
+    ]
+    if len(lines) <= limit:
+        return lines
+    return [*lines[: limit - 1], f"... and {len(lines) - limit + 1} more; see {rest_in}"]

@@ -1,0 +1,1 @@
+"""What the pages and commands show, read from the store alone."""

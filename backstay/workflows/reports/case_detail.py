@@ -1,0 +1,118 @@
+"""All that a person needs to judge one case. Read from the store alone."""
+
+from dataclasses import dataclass
+
+from backstay.checks.side_by_side import ColumnChange, side_by_side
+from backstay.domain.case import OPENED, Case, Status
+from backstay.domain.errors import RefusedError
+from backstay.domain.finding import Check
+from backstay.domain.investigation import AgentName, ModelCall, Review, Transcript, transcripts
+from backstay.domain.plan import Plan
+from backstay.domain.repair import Repair, Stage
+from backstay.workflows.approval.by_person import rejection, require_runnable
+from backstay.workflows.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the agents have done on a case, so far or in the end."""
+
+    case: Case
+    turns: tuple[Transcript, ...]
+    # False for a case that `watch` leaves to the digest.
+    is_wanted: bool
+
+    @property
+    def at_work(self) -> set[AgentName]:
+        latest = {turn.agent: turn for turn in self.turns}
+        is_running = self.case.status.awaits_agents
+        return {agent for agent, turn in latest.items() if is_running and not turn.is_over}
+
+    @property
+    def model_calls(self) -> list[ModelCall]:
+        return [call for turn in self.turns for call in turn.model_calls]
+
+    @property
+    def tokens(self) -> tuple[int, int]:
+        calls = self.model_calls
+        return sum(c.input_tokens or 0 for c in calls), sum(c.output_tokens or 0 for c in calls)
+
+    @property
+    def seconds(self) -> float:
+        """While any agent was at work: turns side by side count once, and waits not at all."""
+        total, until = 0.0, self.case.opened_at
+        for turn in self.turns:
+            start, end = max(turn.events[0].at, until), max(turn.events[-1].at, until)
+            total, until = total + (end - start).total_seconds(), end
+        return total
+
+
+@dataclass(frozen=True)
+class Dossier:
+    run: Run
+    columns: tuple[ColumnChange, ...]
+    plan: Plan | None
+    # None for a plan that the Reviewer did not approve, or that is only steps for a person.
+    repair: Repair | None
+    # Why nobody can approve the repair, where that is so.
+    obstacle: str | None
+    # Who rejected it and why, if an approval would overrule them.
+    rejection: str | None
+
+    @property
+    def case(self) -> Case:
+        return self.run.case
+
+    @property
+    def review(self) -> Review | None:
+        """The Reviewer's verdict on this very plan."""
+        reviews = reversed(self.case.investigation.reviews)
+        return next(
+            (r for r in reviews if self.plan and r.plan == self.plan.id and not r.person), None
+        )
+
+
+def run_of(workspace: Workspace, case_id: str) -> Run:
+    case = workspace.store.cases.get(case_id)
+    is_wanted = case.is_worth_agents(workspace.settings.notifications.min_severity)
+    return Run(case, tuple(transcripts(workspace.store.cases.events(case.id))), is_wanted)
+
+
+def current_run(workspace: Workspace) -> Run | None:
+    """The one in progress, else the next, else the last."""
+    store = workspace.store
+    waiting = store.listings.awaiting_agents(workspace.settings.notifications.min_severity)
+    last = store.cases.last_with_event()
+    run = run_of(workspace, last) if last else None
+    upcoming = next((case for case in waiting if case.status is Status.INVESTIGATING), None)
+    return run_of(workspace, upcoming.id) if upcoming and not (run and run.at_work) else run
+
+
+def dossier(workspace: Workspace, case_id: str) -> Dossier:
+    store, run = workspace.store, run_of(workspace, case_id)
+    case = run.case
+    seen = next(e.at for e in reversed(case.history) if e.action in (OPENED, Status.INVESTIGATING))
+    versions = [v for v in store.baselines.history(case.source, case.table) if v.at <= seen]
+    pinned = versions[-1].relation if versions else None
+    columns = side_by_side(pinned, case.findings) if case.check is Check.SCHEMA else []
+    repair, obstacle = _latest_repair(workspace, case), None
+    if repair and repair.is_open:
+        try:
+            require_runnable(workspace, repair, case)
+        except RefusedError as error:
+            obstacle = str(error)
+    plan = repair.plan if repair else case.investigation.plan
+    rejected = rejection(workspace, repair, case) if repair and repair.is_open else None
+    return Dossier(run, tuple(columns), plan, repair, obstacle, rejected)
+
+
+def _latest_repair(workspace: Workspace, case: Case) -> Repair | None:
+    """Leaving out those made for a drift that has changed since, or rejected and replaced."""
+    proposed, signatures = case.investigation.plan, {f.signature for f in case.findings}
+    for repair in reversed(workspace.store.repairs.of_case(case.id)):
+        is_current = {finding.signature for finding in repair.findings} == signatures
+        is_replaced = repair.stage is Stage.REJECTED and proposed and proposed.id != repair.id
+        has_run = not repair.is_open and not case.status.awaits_agents and not proposed
+        if (is_current and not is_replaced) or has_run or (proposed and proposed.id == repair.id):
+            return repair
+    return None

@@ -1,0 +1,1 @@
+"""Have the agents investigate cases."""

@@ -1,0 +1,1 @@
+"""Run all day, in background loops."""

@@ -1,0 +1,128 @@
+"""The duties that follow cases and work on them, in `watch` and in workers."""
+
+from contextlib import closing, suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from backstay.domain.errors import BackstayError, InputError, StoppedError
+from backstay.tools.llm import require_model
+from backstay.workflows.publishing import delays
+from backstay.workflows.repairs.rehearse_again import rehearse_again
+from backstay.workflows.service.background_loop import Duty, Rest, Steps, log, unexpected
+from backstay.workflows.service.case_schedule import Agenda
+from backstay.workflows.service.case_worker import attend, give_up
+from backstay.workflows.service.outages import outage_duties
+from backstay.workflows.workspace import Workspace
+
+if TYPE_CHECKING:
+    from backstay.tools.store.work_queue import SharedQueue
+
+_TICK_SECONDS = 0.5
+
+
+def case_duties(workspace: Workspace, scans: dict[str, Duty], *, works: bool) -> list[Duty]:
+    following = partial(_follow_cases, workspace, scans)
+    duties = [
+        Duty("cases", following, outage="cases cannot be investigated"),
+        Duty("delays", partial(_follow_delays, workspace)),
+    ]
+    if works and not workspace.settings.store.url:
+        return [*duties, Duty("work", partial(_work_alone, workspace))]
+    queue = _queue(workspace)
+    duties.append(Duty("queue", partial(_hand_out, workspace, queue)))
+    return [*duties, Duty("work", partial(_work_from, workspace, queue))] if works else duties
+
+
+def worker_duties(workspace: Workspace) -> list[Duty]:
+    """None of them names an outage, since `watch` tells of those once for all workers."""
+    queue = _queue(workspace)
+    workspace.origins()
+    require_model(workspace.settings.model)
+    duties = [
+        Duty("work", partial(_work_from, workspace, queue)),
+        Duty("cases", partial(_report_on_agents, workspace)),
+    ]
+    return duties + outage_duties(workspace, duties)
+
+
+def _follow_cases(workspace: Workspace, scans: dict[str, Duty]) -> Steps:
+    """Asks for the scan that ends a case's quiet time, and reports the cases that are held up."""
+    agenda = Agenda(workspace)
+    while True:
+        agenda.refresh()
+        for source in agenda.sources_to_scan():
+            scans[source].wake.set()
+        outage = agenda.outage()
+        yield Rest(_TICK_SECONDS, outage or agenda.problem, is_outage=bool(outage))
+
+
+def _follow_delays(workspace: Workspace) -> Steps:
+    while True:
+        delays.note_delays(workspace, {*workspace.settings.sources, *workspace.settings.lakes})
+        yield Rest(delays.TICK_SECONDS)
+
+
+def _report_on_agents(workspace: Workspace) -> Steps:
+    """A worker's own duty goes on stepping while the model hangs."""
+    agenda = Agenda(workspace)
+    while True:
+        agenda.refresh()
+        yield Rest(workspace.settings.watch.retry_seconds, agenda.outage())
+
+
+def _work_alone(workspace: Workspace) -> Steps:
+    agenda = Agenda(workspace)
+    while True:
+        agenda.refresh()
+        if job := next(iter(agenda.due()), None):
+            _attend(workspace, job.case, job.rehearses)
+            agenda.tried(job)
+        yield Rest(0 if job else _TICK_SECONDS)
+
+
+def _hand_out(workspace: Workspace, queue: "SharedQueue") -> Steps:
+    agenda = Agenda(workspace)
+    with queue.open() as jobs:
+        while True:
+            # Read first, so that a job which ends just now is not handed out again.
+            queued = jobs.cases()
+            agenda.refresh()
+            for job in agenda.due(queued):
+                priority = agenda.priority(job)
+                jobs.put(job.case, table=job.table, priority=priority, rehearses=job.rehearses)
+                agenda.tried(job)
+            is_stuck = queued and not jobs.has_workers()
+            problem = "Cases wait, and no worker is running. Start `backstay worker`."
+            yield Rest(_TICK_SECONDS, problem if is_stuck else None)
+
+
+def _work_from(workspace: Workspace, queue: "SharedQueue") -> Steps:
+    with closing(queue.serve(partial(_attend, workspace))) as serving:
+        for _ in serving:
+            yield Rest(0)
+
+
+def _attend(workspace: Workspace, case_id: str, rehearses: bool) -> None:
+    """Whatever goes wrong, the case stays due and is handed out again."""
+    try:
+        with suppress(StoppedError):
+            if not workspace.stopping.is_set():
+                (rehearse_again if rehearses else attend)(workspace, case_id)
+    except BackstayError as error:
+        log.warning(str(error), extra={"case": case_id})
+    except Exception as error:  # noqa: BLE001
+        give_up(workspace, case_id, unexpected(error, case=case_id))
+
+
+def _queue(workspace: Workspace) -> "SharedQueue":
+    from backstay.tools.store.postgres import PostgresDatabase
+
+    database = workspace.store.database
+    if not isinstance(database, PostgresDatabase):
+        raise InputError(
+            "Workers share their work through a PostgreSQL store. Set url under [store], or let "
+            "`backstay watch` do the work itself."
+        )
+    from backstay.tools.store.work_queue import SharedQueue
+
+    return SharedQueue(database, workspace.settings.watch.worker_timeout_seconds)

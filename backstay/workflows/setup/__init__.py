@@ -1,0 +1,1 @@
+"""Set Backstay up, and check that its connections work."""
