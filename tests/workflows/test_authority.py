@@ -79,7 +79,7 @@ def test_a_hazard_is_accepted_by_name_and_lost_data_keeps_the_case_open(pinned, 
     database.run("alter table t alter code type int using code::int; insert into t values (12345)")
     (plan,) = cli.json("plan")["plans"]
     assert "cannot restore" in plan["undo"]["summary"]
-    apply = ("apply", plan["id"], "--yes", "--accept")
+    apply = ("apply", plan["id"], "--yes", "--accept", "data_not_recoverable", "--accept")
     assert "--accept values_change" in refusal(cli, *apply, "long_lock")
     assert "one of these" in cli.json(*apply, "all", code=2)["error"]
     case = cli.json(*apply, "values_change", code=0)["case"]
@@ -144,15 +144,17 @@ def test_rows_that_cannot_be_read_are_not_taken_for_safe(pinned, database, cli):
 def test_a_rehearsal_that_loses_its_connection_says_so_and_can_be_repeated(
     renamed, cli, monkeypatch
 ):
-    add_dependents = catalog._add_dependents
+    isolating = catalog._isolating
 
-    def cut_in_the_shadow(connection, relations):
-        if connection.info.user == "backstay_shadow":
+    def cut_in_the_shadow(connection, oids, read, deadline):
+        def cut(group):
             connection.execute("select pg_terminate_backend(pg_backend_pid())")
-        add_dependents(connection, relations)
+
+        is_shadow = connection.info.user == "backstay_shadow"
+        return isolating(connection, oids, cut if is_shadow else read, deadline)
 
     with monkeypatch.context() as patched:
-        patched.setattr(catalog, "_add_dependents", cut_in_the_shadow)
+        patched.setattr(catalog, "_isolating", cut_in_the_shadow)
         (hazard,) = cli.json("plan")["plans"][0]["hazards"]
     assert (hazard["kind"], "terminating connection" in hazard["message"]) == ("unrehearsed", True)
     assert "`backstay plan` tries again" in cli.json("apply", renamed, "--yes", code=1)["reason"]
