@@ -28,11 +28,11 @@ KNOWN = {
     "autonomy": "toml",
     "commands": "cron",
     "connecting": "sql sql yaml json",
-    "contracts": "yaml yaml yaml",
+    "contracts": "yaml yaml",
     "control-plane": "toml",
     "dbt": "yaml yaml",
     "discovery": "python",
-    "findings": "toml",
+    "findings": "yaml",
     "gates": "toml python",
     "goals": "yaml",
     "migrations": "console yaml yaml",
@@ -213,7 +213,7 @@ def test_the_grants_are_enough_to_investigate_repair_and_undo(run, warehouse, mo
 
 
 def test_contracts_and_the_watchdog(run, warehouse, people, cli):
-    example, owners, suppressions = blocks("contracts", "yaml")
+    (example, owners), (suppressions,) = blocks("contracts", "yaml"), blocks("findings", "yaml")
     Path("contracts").mkdir()
     assert codes(run(blocks("contracts", "sh")[0])) == [0, 0]
     contracts.write("payments.yaml", example)

@@ -1,43 +1,131 @@
-"""Set aside the findings that a suppression names."""
+"""Which suppression names a finding, and what it does to it. Every check uses this."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import date
 
-from backstay.domain.finding import Finding, Kind, Scan, Severity, Suppressed
+from backstay.domain.contract import Move
+from backstay.domain.finding import Check, Finding, Kind, Scan, Severity, Suppressed
+from backstay.domain.goal import GoalHealth
+from backstay.domain.result import Result
 from backstay.domain.suppression import Suppression, SuppressionState
 
 
-def apply_suppressions(scan: Scan, suppressions: Sequence[Suppression], today: date) -> Scan:
-    """Every suppression is reported with what became of it, so that none is forgotten."""
-    left, outcomes = list(scan.findings), []
-    for suppression in suppressions:
-        named = _named(suppression, left)
-        hidden = tuple(finding for finding in named if finding.severity is not Severity.CRITICAL)
-        if suppression.until < today:
-            outcomes.append(Suppressed(suppression, SuppressionState.EXPIRED))
-        elif hidden:
-            outcomes.append(Suppressed(suppression, SuppressionState.ACTIVE, hidden))
-            left = [finding for finding in left if finding not in hidden]
-        else:
-            state = SuppressionState.OVERRULED if named else SuppressionState.UNUSED
-            outcomes.append(Suppressed(suppression, state))
-    return replace(scan, findings=tuple(left), suppressed=tuple(outcomes))
+def folded(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", name).lower()
 
 
-def _named(suppression: Suppression, findings: Sequence[Finding]) -> list[Finding]:
-    """A name may be given as a scan prints it, or as in SQL: quoted, or folded to lower case."""
+KINDS = {folded(kind): kind for kind in Kind}
 
-    def fits(given: str | None, name: str | None) -> bool:
-        if given is None or name is None:
-            return given is name
-        if '"' in given:
-            return name in (given, given.replace('"', ""))
-        return name in (given, given.lower())
 
-    def is_named(finding: Finding) -> bool:
-        if suppression.kind is Kind.VIEW_CHANGED:  # Whatever the edit does to the view's columns.
-            return finding.kind is Kind.VIEW_CHANGED or finding.diff is not None
-        return finding.kind == suppression.kind and fits(suppression.column, finding.column)
+@dataclass(frozen=True)
+class _Outcome:
+    # With a lower severity, if the suppression gives it one.
+    finding: Finding
+    suppression: Suppression | None = None
+    state: SuppressionState = SuppressionState.UNUSED
 
-    return [f for f in findings if fits(suppression.table, str(f.table)) and is_named(f)]
+    @property
+    def is_hidden(self) -> bool:
+        return self.state is SuppressionState.ACTIVE
+
+    @property
+    def note(self) -> str | None:
+        return self.suppression.explain(self.state) if self.suppression else None
+
+
+def suppress_drift(scan: Scan, suppressions: Sequence[Suppression], today: date) -> Scan:
+    """Each suppression of drift is reported with what became of it, so that none is forgotten."""
+    outcomes, reported = [_outcome(f, suppressions, today) for f in scan.findings], []
+    for each in suppressions:
+        if _check_of(each) is Check.SCHEMA:
+            own = [outcome for outcome in outcomes if outcome.suppression is each]
+            states = {outcome.state for outcome in own} | {SuppressionState.UNUSED}
+            state = min(states, key=list(SuppressionState).index)
+            hidden = tuple(outcome.finding for outcome in own if outcome.is_hidden)
+            state = SuppressionState.EXPIRED if each.until < today else state
+            reported.append(Suppressed(each, state, hidden))
+    left = tuple(outcome.finding for outcome in outcomes if not outcome.is_hidden)
+    return replace(scan, findings=left, suppressed=tuple(reported))
+
+
+def suppress_result(
+    result: Result, suppressions: Sequence[Suppression], today: date, batch: str | None = None
+) -> Result:
+    """Of a contract's rule or a gate's check."""
+    if result.holds:
+        return result
+    outcome = _outcome(result.finding, suppressions, today, batch)
+    # Only a gate acts on a move, and the watchdog never overrides one.
+    if outcome.state is SuppressionState.LOWERING and result.move.blocks and batch is not None:
+        result = replace(result, move=Move.REVIEW)
+    return replace(
+        result, finding=outcome.finding, waiver=outcome.note, is_suppressed=outcome.is_hidden
+    )
+
+
+def suppress_goal(
+    health: GoalHealth, finding: Finding, suppressions: Sequence[Suppression], today: date
+) -> tuple[GoalHealth, Finding]:
+    if not health.is_missed:
+        return health, finding
+    outcome = _outcome(finding, suppressions, today)
+    health = replace(health, suppression=outcome.note, is_suppressed=outcome.is_hidden)
+    return health, outcome.finding
+
+
+def idle_suppressions(
+    suppressions: Sequence[Suppression], results: Sequence[Result], today: date
+) -> list[str]:
+    """For the watchdog's report, so that none is forgotten."""
+    notes, broken = [], [result.finding for result in results if not result.holds]
+    for each in suppressions:
+        is_elsewhere = each.batch or _check_of(each) in (Check.SCHEMA, Check.GOAL)
+        if each.until < today:
+            notes.append(f"{each.file}:{each.line}: the suppression expired on {each.until}.")
+        elif not (is_elsewhere or any(_names(each, finding) for finding in broken)):
+            notes.append(
+                f"{each.file}:{each.line}: the suppression matches no violation in this run."
+            )
+    return notes
+
+
+def _outcome(
+    finding: Finding, suppressions: Sequence[Suppression], today: date, batch: str | None = None
+) -> _Outcome:
+    fitting = (s for s in suppressions if _names(s, finding) and s.batch in (None, batch))
+    best = max(fitting, key=lambda s: (s.until >= today, not s.only_lowers, s.until), default=None)
+    if best is None:
+        return _Outcome(finding)
+    if best.until < today:
+        return _Outcome(finding, best, SuppressionState.EXPIRED)
+    if finding.severity is Severity.CRITICAL:
+        return _Outcome(finding, best, SuppressionState.OVERRULED)
+    if not best.only_lowers:
+        return _Outcome(finding, best, SuppressionState.ACTIVE)
+    if finding.severity is not Severity.HIGH:
+        return _Outcome(finding)
+    return _Outcome(replace(finding, severity=Severity.MEDIUM), best, SuppressionState.LOWERING)
+
+
+def _check_of(suppression: Suppression) -> Check | None:
+    """None if it names a rule, and not a kind."""
+    kind = KINDS.get(folded(suppression.kind))
+    return kind.check if kind else None
+
+
+def _names(suppression: Suppression, finding: Finding) -> bool:
+    names = {folded(finding.kind)}
+    # That of any other finding is a database's constraint, or a related table.
+    if finding.kind.check in (Check.CONTRACT, Check.GATE):
+        names.add(folded(finding.constraint or ""))
+    if finding.diff is not None:  # Whatever an edit of a view does to its columns.
+        names.add(folded(Kind.VIEW_CHANGED))
+    column = (suppression.column or "").replace('"', "").lower()
+    return (
+        finding.table.is_called(suppression.table)
+        and column in ("", (finding.column or "").lower())
+        and folded(suppression.kind) in names
+        and suppression.source in (None, finding.source)
+    )

@@ -233,6 +233,7 @@ class Suppressed:
             why = f"(until {rule.until}: {rule.reason})"
             return [f"suppressed {finding.summary} {why}" for finding in self.findings]
         outcome = {
+            SuppressionState.LOWERING: f"lowers its finding to medium until {rule.until}",
             SuppressionState.UNUSED: f"matches no finding, and holds until {rule.until}",
             SuppressionState.EXPIRED: f"expired on {rule.until}; remove or renew it",
             SuppressionState.OVERRULED: "has no effect, because the finding is critical",

@@ -173,6 +173,9 @@ class GoalHealth:
     is_learning: bool = False
     # For a goal that allows none.
     bad_rows: int = 0
+    # What a suppression did to it. Its periods are still not learned from.
+    suppression: str | None = None
+    is_suppressed: bool = False
 
     @property
     def is_missed(self) -> bool:
@@ -182,7 +185,7 @@ class GoalHealth:
     def standing(self) -> str:
         if self.score is None:
             return "learning" if self.is_learning else "unchecked"
-        return "missed" if self.is_missed else "met"
+        return "suppressed" if self.is_suppressed else "missed" if self.is_missed else "met"
 
     def finding(self, source: str, table: TableName, snapshot: int | None = None) -> Finding:
         goal, seen = self.goal, f"; seen in snapshot {snapshot}" if snapshot else ""

@@ -1,7 +1,6 @@
 """What one rule of a contract, or one check of a gate, made of the real rows."""
 
 from dataclasses import dataclass
-from datetime import date
 from enum import StrEnum
 
 from backstay.domain.contract import Clause, Move
@@ -66,22 +65,6 @@ class Result:
 
     def __str__(self) -> str:
         return self.finding.summary
-
-
-@dataclass(frozen=True)
-class Waiver:
-    """An entry of the suppressions file."""
-
-    clause: Clause
-    table: str
-    column: str | None
-    # A kind of finding, or a rule's name.
-    rule: str
-    reason: str
-    # The last day, in UTC, on which it holds.
-    until: date
-    only_lowers: bool = False
-    batch: str | None = None
 
 
 def percent(part: float, whole: float) -> str:

@@ -73,6 +73,8 @@ class DiscoverySettings(Section):
 
 
 class SuppressionSettings(Section):
+    """The older way to suppress drift. The suppressions file does all that this does."""
+
     table: Annotated[str, AfterValidator(_with_schema)]
     column: str | None = Field(default=None, min_length=1)
     kind: Kind
@@ -96,7 +98,9 @@ class SuppressionSettings(Section):
     @model_validator(mode="after")
     def _is_narrow(self) -> Self:
         if not self.kind.is_drift:
-            raise ValueError(f"{self.kind} is suppressed in the contracts' suppressions file")
+            raise ValueError(
+                f"{self.kind} is not schema drift; put it in contracts/suppressions.yaml"
+            )
         if self.kind.names_a_column != bool(self.column):
             raise ValueError(f"{self.kind} {'takes no' if self.column else 'needs its'} column")
         return self

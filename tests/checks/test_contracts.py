@@ -10,7 +10,7 @@ import pytest
 from backstay.checks.contracts import validator
 from backstay.checks.contracts.owners import read_owners
 from backstay.checks.contracts.reading import read_contract
-from backstay.checks.contracts.waivers import read_waivers
+from backstay.checks.contracts.suppressions_file import read_suppressions
 from backstay.checks.contracts.yaml_file import MistakeError
 from backstay.checks.own_query import filled_in, placeholders_in
 from backstay.domain.contract import Fresh, LandedBy
@@ -240,8 +240,9 @@ def test_the_work_of_validation_grows_in_step_with_nesting(monkeypatch):
         ("out_of_rnage", "mistake", "did you mean out_of_range?"),
         ("'late, minimum'", "mistake", "an entry for each rule"),
         ("minimun", "not enforced", "did you mean minimum?"),
-        ("type_changed", "not enforced", "in the settings"),
-        ("completeness", "not enforced", "is a goal"),
+        ("type_chnaged", "mistake", "did you mean type_changed?"),
+        ("type_changed", None, ""),
+        ("completeness", None, ""),
         ("Out of range", None, ""),
         ("row_counts", None, ""),
     ],
@@ -254,7 +255,7 @@ def test_a_suppression_names_a_rule_that_exists(rule, kind, said, cli):
     notes = [(note["kind"], note["line"], said in note["message"]) for note in linted["notes"]]
     assert notes == [(kind, 2, True)] * bool(kind)
     with pytest.raises(InputError, match="yaml:2") if kind == "mistake" else nullcontext():
-        assert Library(ContractSettings()).waivers()
+        assert Library(ContractSettings()).suppressions()
 
 
 def test_values_stay_as_they_were_typed():
@@ -332,7 +333,7 @@ def test_an_inner_move_overrides_an_outer_one_and_an_unfit_one_is_a_stop():
     "until", ["2027-01-31", "2027/1/31", "31.01.2027", "1/31/2027", "31 Jan 2027", "20270131"]
 )
 def test_a_date_with_one_meaning_is_read(until):
-    (waiver,) = read_waivers(
+    (waiver,) = read_suppressions(
         "s.yaml", f"- {{Table: t, RULE: late, reason: x, until: {until}}}\n-\n"
     )
     assert waiver.until == date(2027, 1, 31)
@@ -341,12 +342,20 @@ def test_a_date_with_one_meaning_is_read(until):
 @pytest.mark.parametrize(
     ("reader", "text", "cause"),
     [
-        (read_waivers, "- {table: t, rule: late, reason: x, until: 02/03/2027}", "several dates"),
-        (read_waivers, "- {table: t, rule: late, reason: x, until: March}", "several dates"),
-        (read_waivers, "- {table: t, rule: late, reason: x}", "needs until"),
+        (
+            read_suppressions,
+            "- {table: t, rule: late, reason: x, until: 02/03/2027}",
+            "several dates",
+        ),
+        (read_suppressions, "- {table: t, rule: late, reason: x, until: March}", "several dates"),
+        (read_suppressions, "- {table: t, rule: late, reason: x}", "needs until"),
         (read_owners, "orders:\n  onwer: ana", "f.yaml:2: onwer is unknown"),
         (read_owners, "orders: ana\nOrders: ben", "given twice"),
-        (read_waivers, "- {table: 't, u', rule: late, reason: x, until: 2027-01-31}", "each table"),
+        (
+            read_suppressions,
+            "- {table: 't, u', rule: late, reason: x, until: 2027-01-31}",
+            "each table",
+        ),
         (read_owners, "orders:\n  owner: ana\n  backup: #data", 'yaml:3: .* write "#data"'),
         (read_owners, "orders:\n  owner: a@example.com, b@example.com", "yaml:2: owner takes one"),
         (read_owners, "orders: a@example.com b@example.com", "takes one"),

@@ -3,20 +3,31 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import back_ends, contracts
+from tests.support.tables import usual_day
+
 TODAY = datetime.now(UTC).date()
 LATER = TODAY + timedelta(days=30)
 
 
-@pytest.fixture
-def suppress(cli):
-    """Replaces the suppressions of the source `shop` with one."""
+in_settings = pytest.mark.parametrize("suppress", ["settings"], indirect=True)
+
+
+@pytest.fixture(params=["file", "settings"])
+def suppress(request, cli):
+    """Replaces the suppressions with one."""
 
     def write(table="public.t", column="a", kind="default_changed", until=LATER, reason="Known."):
+        keys = {"table": f"'{table}'", "until": until, "reason": f"'{reason}'"}
+        keys |= {"column": f"'{column}'"} if column else {}
+        if request.param == "file":
+            entry = ", ".join(f"{key}: {value}" for key, value in keys.items())
+            contracts.write("suppressions.yaml", f"- {{rule: {kind}, {entry}}}")
+            return
         cli.configure("sources.shop")
-        keys = f"table = '{table}'\nkind = '{kind}'\nuntil = {until}\nreason = '{reason}'\n"
-        keys += f"column = '{column}'\n" if column else ""
         with Path("backstay.toml").open("a") as file:
-            file.write(f"[[sources.shop.suppressions]]\n{keys}")
+            file.write(f"[[sources.shop.suppressions]]\nkind = '{kind}'\n")
+            file.writelines(f"{key} = {value}\n" for key, value in keys.items())
 
     return write
 
@@ -100,7 +111,45 @@ def test_other_spellings_mean_the_same(spelling, drifted, suppress, cli):
         ({"reason": " "}, "reason"),
     ],
 )
+@in_settings
 def test_a_broad_or_unclear_suppression_is_refused(mistake, message, suppress, cli):
     cli.configure("sources.shop", url="postgresql://127.0.0.1/shop")
     suppress(**mistake)
     assert message in cli.json("scan", code=2)["error"]
+
+
+def in_file(entry):
+    contracts.write("suppressions.yaml", f"- {{table: t, reason: Known., until: {LATER}, {entry}}}")
+
+
+def test_the_file_can_lower_drift_or_name_another_source(pinned, database, cli):
+    pinned("create table t(a int, b int)")
+    database.run("alter table t drop b")
+    in_file("rule: column_dropped, action: lower")
+    report = cli.json("scan", code=1)
+    assert report["findings"][0]["severity"] == "medium"
+    assert report["suppressions"][0]["state"] == "lowering"
+    in_file("rule: column_dropped, source: other")
+    report = cli.json("scan", code=1)
+    assert (report["findings"][0]["severity"], report["suppressions"]) == ("high", [])
+
+
+def test_a_mistake_in_the_file_hides_nothing_and_stops_no_scan(drifted, cli):
+    in_file("rule: default_changed, colunm: a")
+    outcome = cli("scan")
+    assert outcome.code == 1 and "suppressions.yaml:1" in outcome.err
+
+
+@back_ends("postgres")
+def test_a_suppressed_goal_closes_its_case_and_teaches_nothing(tables, cli):
+    tables.append([*usual_day(1), (1, None, "north", usual_day(1)[0][3])])
+    tables.govern(goals="[{goal: completeness, column: amount, invariant: true}]")
+    cli.json("sense", code=1)
+    in_file("rule: completeness, column: amount")
+    (goal,) = cli.json("sense", code=0)["tables"][0]["goals"]
+    assert goal["status"] == "suppressed"
+    assert goal["suppression"] == f"Suppressed until {LATER}: Known."
+    assert [case["status"] for case in cli.json("cases", "--all")["cases"]] == ["dismissed"]
+    Path("contracts/suppressions.yaml").unlink()
+    cli.json("sense", code=1)
+    assert len(cli.json("cases")["cases"]) == 1

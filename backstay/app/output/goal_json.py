@@ -76,6 +76,7 @@ def _goal(item: GoalHealth) -> Document:
         "note": item.note,
         "signals": to_plain(item.signals),
         "periods": item.periods,
+        "suppression": item.suppression,
     }
 
 

@@ -23,11 +23,13 @@ def tables(found: Iterable[TableHealth]) -> None:
             name = (
                 f"{each.goal.name} ({each.goal.priority}{', invariant' * each.goal.is_invariant})"
             )
-            show(f"  {each.standing:<9} {score:>3}  {name}", _COLORS.get(each.standing))
+            show(f"  {each.standing:<10} {score:>3}  {name}", _COLORS.get(each.standing))
             for signal in each.signals:
-                show(f"{'':<19}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
+                show(f"{'':<20}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
             if each.note and not each.signals:
-                show(f"{'':<19}{each.note}")
+                show(f"{'':<20}{each.note}")
+            if each.suppression:
+                show(f"{'':<20}{each.suppression}")
         if table.case:
             show(f"  Details: backstay cases show {table.case}")
 

@@ -5,8 +5,9 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from backstay.checks.contracts.document import Value
-from backstay.checks.contracts.options import SEVERITIES, Options, folded
+from backstay.checks.contracts.options import SEVERITIES, Options
 from backstay.checks.contracts.references import Elements
+from backstay.checks.suppress import folded
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.goal import Goal, Period
 from backstay.domain.quarantine import Handling, Order, Partition

@@ -1,10 +1,10 @@
 """Backstay's own settings in a contract's `customProperties`. Inner ones override outer ones."""
 
 import difflib
-import re
 from dataclasses import dataclass, field, replace
 
 from backstay.checks.contracts.document import Value
+from backstay.checks.suppress import folded
 from backstay.domain.contract import Move, RowTest, Test, Timing
 from backstay.domain.finding import Severity
 
@@ -22,10 +22,6 @@ SEVERITIES = {severity.value: severity for severity in Severity}
 SEVERITIES |= {"info": Severity.LOW, "warning": Severity.MEDIUM, "error": Severity.HIGH}
 _MOVES: dict[str, Move] = {move.value: move for move in Move if move is not Move.REVIEW}
 _HARM = {"harmless": 0, "costly": 1, "severe": 2}
-
-
-def folded(name: str) -> str:
-    return re.sub(r"[\s_.-]", "", name).lower()
 
 
 _BY_FOLDED = {folded(name): name for name in _NAMES}

@@ -4,8 +4,9 @@ import re
 from datetime import time, timedelta
 
 from backstay.checks.contracts.document import Value
-from backstay.checks.contracts.options import Options, folded
+from backstay.checks.contracts.options import Options
 from backstay.checks.contracts.zones import zone_named
+from backstay.checks.suppress import folded
 from backstay.domain.contract import Fresh, LandedBy, Timing
 
 # Not `m`, which is minutes to some and months to others.

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib.resources import files
 from typing import Any
 
@@ -15,7 +15,8 @@ from pydantic import SecretStr
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression
-from backstay.settings import Settings, SourceSettings
+from backstay.settings import ContractSettings, Settings, SourceSettings
+from backstay.tools.contract_files import suppressions_if_readable
 from backstay.tools.origin import Origin, matches
 from backstay.tools.postgres.deadline import TimedConnection, expect_answers, milliseconds
 
@@ -49,6 +50,8 @@ def read_sql(name: str) -> bytes:
 @dataclass(frozen=True)
 class Source(Origin):
     settings: SourceSettings = field(repr=False)
+    # They say where the suppressions file is. None for a throwaway copy.
+    contracts: ContractSettings | None = field(default=None, repr=False, compare=False)
 
     @property
     def database(self) -> str:
@@ -64,11 +67,13 @@ class Source(Origin):
     def for_repairs(self) -> "Source":
         """The same database, with the credentials that may change it."""
         url = self.settings.repair_url or self.settings.url
-        return Source(self.name, self.settings.model_copy(update={"url": url}))
+        return replace(self, settings=self.settings.model_copy(update={"url": url}))
 
     @property
     def suppressions(self) -> list[Suppression]:
-        return [Suppression(**given.model_dump()) for given in self.settings.suppressions]
+        in_settings = [Suppression(**given.model_dump()) for given in self.settings.suppressions]
+        in_file = suppressions_if_readable(self.contracts) if self.contracts else []
+        return in_settings + [each for each in in_file if each.source in (None, self.name)]
 
     def expects_swaps(self, table: TableName) -> bool:
         return any(matches(table, pattern) for pattern in self.settings.swapped_tables)
@@ -140,7 +145,9 @@ def explain(error: psycopg.Error) -> str:
 
 
 def configured_sources(settings: Settings) -> list[Source]:
-    sources = [Source(name, source) for name, source in settings.sources.items()]
+    sources = [
+        Source(name, source, settings.contracts) for name, source in settings.sources.items()
+    ]
     for source in sources:
         _parameters(source.settings, source.name)
         _parameters(source.for_repairs.settings, f"{source.name}'s repair_url")
@@ -151,7 +158,7 @@ def find_source(settings: Settings, name_or_url: str) -> Source:
     """A configured source by its name or address, else the database that the URL names."""
     sources = configured_sources(settings)
     if name_or_url in settings.sources:
-        return Source(name_or_url, settings.sources[name_or_url])
+        return Source(name_or_url, settings.sources[name_or_url], settings.contracts)
     if sources and name_or_url.replace("-", "_").isidentifier():
         known = ", ".join(settings.sources)
         raise InputError(f"No source is called {name_or_url}. Give a URL, or one of: {known}.")
@@ -159,11 +166,9 @@ def find_source(settings: Settings, name_or_url: str) -> Source:
     address = _address(given, "given with --source")
     for source in sources:
         if _address(source.settings, source.name) == address:
-            return Source(
-                source.name,
-                source.settings.model_copy(update={"url": given.url, "repair_url": None}),
-            )
-    return Source(address, given)
+            own = source.settings.model_copy(update={"url": given.url, "repair_url": None})
+            return replace(source, settings=own)
+    return Source(address, given, settings.contracts)
 
 
 def is_address(name: str) -> bool:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from backstay.checks.declared import starting_baseline
 from backstay.checks.drift import Pair, compare
 from backstay.checks.reach import with_reach
-from backstay.checks.suppress import apply_suppressions
+from backstay.checks.suppress import suppress_drift
 from backstay.domain.case import BACKSTAY
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Scan, Unchecked
@@ -48,9 +48,9 @@ class RepeatedScans:
         # scans only once never pays for it.
         if source.name in self._clean:
             with suppress(UnavailableError):
-                today = datetime.now(UTC).date()
+                suppressions = source.suppressions, datetime.now(UTC).date()
                 catalog = read_digest(source), manifest_stamp(source)
-                state = catalog, self._store.generation(), source, protection, today
+                state = catalog, self._store.generation(), source, protection, suppressions
             earlier, scan = self._clean[source.name]
             if state and state == earlier:
                 return scan
@@ -147,7 +147,7 @@ def inspect_source(
         ),
         frozenset((source.name, name) for name in watched - reasons.keys()),
     )
-    scan = apply_suppressions(scan, source.suppressions, datetime.now(UTC).date())
+    scan = suppress_drift(scan, source.suppressions, datetime.now(UTC).date())
     anchored = {
         name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
         for name, pair in pairs.items()

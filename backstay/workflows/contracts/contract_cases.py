@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import keepers_of
-from backstay.checks.contracts.waivers import waived
+from backstay.checks.suppress import suppress_result
 from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.contract import Move
 from backstay.domain.finding import Check, Finding
@@ -49,8 +49,10 @@ def recheck_contract(workspace: Workspace, key: str) -> None:
             if placed.key == key:
                 run = Run(placed, keepers_of(placed.contract, library.owners()))
                 run_contracts(workspace, [run], now)
-                waivers = library.waivers()
-                run.results = [waived(each, waivers, now.date()) for each in run.results]
+                suppressions = library.suppressions()
+                run.results = [
+                    suppress_result(each, suppressions, now.date()) for each in run.results
+                ]
                 if not run.skipped:
                     with workspace.store.transaction():
                         keep_cases(workspace, run)

@@ -1,28 +1,29 @@
 """The contracts' folder: its contracts, owners and suppressions, and where each table is."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
-from typing import TypeVar
 
 from backstay.checks.contracts.owners import Keepers, read_owners
 from backstay.checks.contracts.reading import read_contract
-from backstay.checks.contracts.waivers import read_waivers, unknown_rules
+from backstay.checks.contracts.suppressions_file import read_suppressions, unknown_rules
 from backstay.checks.contracts.yaml_file import MistakeError
 from backstay.domain.contract import Clause, Contract, Governed, Note, NoteKind
 from backstay.domain.errors import InputError
-from backstay.domain.result import Waiver
 from backstay.domain.schema import TableName
+from backstay.domain.suppression import Suppression
 from backstay.settings import ContractSettings
 from backstay.settings.files import read_text
+from backstay.tools.contract_files import (
+    contract_files,
+    load_suppressions,
+    read_with,
+    side_file,
+    yaml_files,
+)
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
-
-T = TypeVar("T")
-
-_SUFFIXES = (".yaml", ".yml")
-_SIDE_FILES = ("owners", "suppressions")
 
 
 @dataclass(frozen=True)
@@ -78,33 +79,22 @@ class Library:
             raise InputError(f"The contracts' folder {self.settings.folder} does not exist.")
 
     def owners(self) -> dict[str, Keepers]:
-        if path := self.settings.owners or self._side_file("owners"):
-            return _read(read_owners, path)
+        if path := self.settings.owners or side_file(self.settings.folder, "owners"):
+            return read_with(read_owners, path)
         raise InputError(
             f"There is no owners file {self.settings.folder / 'owners.yaml'}. Write each "
             "contract's name in it, and below that `owner:` and `backup:`."
         )
 
-    def waivers(self) -> list[Waiver]:
-        path = self.settings.suppressions or self._side_file("suppressions")
-        waivers = _read(read_waivers, path) if path else []
-        for note in unknown_rules(waivers, self.contracts.values()) if waivers else ():
+    def suppressions(self) -> list[Suppression]:
+        found = load_suppressions(self.settings)
+        for note in unknown_rules(found, self.contracts.values()) if found else ():
             if note.kind is NoteKind.MISTAKE:
                 raise InputError(f"{note.clause}: {note.message}")
-        return waivers
+        return found
 
     def placed(self, origins: Sequence[Origin]) -> list[Placed]:
         return [_place(key, contract, origins) for key, contract in self.contracts.items()]
-
-    def _side_file(self, name: str) -> Path | None:
-        found = [path for path in _yaml_files(self.settings.folder) if path.stem.lower() == name]
-        if found[1:]:
-            raise InputError(f"Both {found[0]} and {found[1]} exist. Make one file of them.")
-        return next(iter(found), None)
-
-
-def contract_files(folder: Path) -> list[Path]:
-    return [path for path in _yaml_files(folder) if path.stem.lower() not in _SIDE_FILES]
 
 
 def lint(path: Path) -> Contract:
@@ -118,7 +108,7 @@ def lint(path: Path) -> Contract:
 def lint_all(paths: Sequence[Path]) -> list[Contract]:
     """An owners or suppressions file is checked as what it is."""
     linted, once = [], cache(lint)
-    for path in (file for p in paths for file in (_yaml_files(p) if p.is_dir() else [p])):
+    for path in (file for p in paths for file in (yaml_files(p) if p.is_dir() else [p])):
         if not path.exists():
             raise InputError(f"There is no file {path}.")
         try:
@@ -126,8 +116,8 @@ def lint_all(paths: Sequence[Path]) -> list[Contract]:
                 read_owners(str(path), read_text(path))
                 linted.append(Contract(str(path)))
             elif path.stem.lower() == "suppressions":
-                waivers = read_waivers(str(path), read_text(path))
-                notes = unknown_rules(waivers, map(once, contract_files(path.parent)))
+                found = read_suppressions(str(path), read_text(path))
+                notes = unknown_rules(found, map(once, contract_files(path.parent)))
                 linted.append(Contract(str(path), notes=tuple(notes)))
             else:
                 linted.append(once(path))
@@ -137,23 +127,6 @@ def lint_all(paths: Sequence[Path]) -> list[Contract]:
     if not linted:
         raise InputError(f"{paths[0]} holds no .yaml file.")
     return linted
-
-
-def _yaml_files(folder: Path) -> list[Path]:
-    # Kubernetes mounts a second copy of each file in a hidden folder.
-    return sorted(
-        path
-        for path in folder.rglob("*")
-        if path.suffix.lower() in _SUFFIXES
-        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
-    )
-
-
-def _read(reader: Callable[[str, str], T], path: Path) -> T:
-    try:
-        return reader(str(path), read_text(path))
-    except MistakeError as error:
-        raise InputError(f"{error}.") from None
 
 
 def _place(key: str, contract: Contract, origins: Sequence[Origin]) -> Placed:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import keepers_of
-from backstay.checks.contracts.waivers import idle_waivers, waived
+from backstay.checks.suppress import idle_suppressions, suppress_result
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, InputError, RefusedError
 from backstay.domain.finding import Check, stable_id
@@ -87,7 +87,7 @@ def _run(
             f"There is no contract in {settings.contracts.folder}. Start one with `backstay "
             "contract draft TABLE`, or set folder under [contracts]."
         )
-    owners, waivers, chosen = library.owners(), library.waivers(), workspace.origins(only)
+    owners, suppressions, chosen = library.owners(), library.suppressions(), workspace.origins(only)
     runs = []
     for placed in library.placed(chosen):
         if only and not (placed.source or placed.skipped):
@@ -96,9 +96,11 @@ def _run(
     run_contracts(workspace, runs, now)
     recognise(workspace, runs, last)
     for run in runs:
-        run.results = [waived(result, waivers, now.date()) for result in run.results]
+        run.results = [suppress_result(result, suppressions, now.date()) for result in run.results]
         run.note_unchecked()
-    notes = idle_waivers(waivers, [result for run in runs for result in run.results], now.date())
+    notes = idle_suppressions(
+        suppressions, [result for run in runs for result in run.results], now.date()
+    )
     in_force = {run.former_key for run in runs if run.placed.contract.is_in_force}
     notes += [
         f"Case {case.id} is about {case.about}, which is gone or not in force. A person closes it."

@@ -7,6 +7,7 @@ from backstay.domain.case import Case, Status
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Scan, Unchecked
 from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
+from backstay.tools.contract_files import suppressions_if_readable
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, is_address
 from backstay.workflows.cases.drift_cases import reconcile
@@ -51,6 +52,7 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
     """A scan that writes nothing to DataHub."""
     protection, total, datahub = workspace.store.protection_map(), Scan(), WriteBack()
     resolved: list[Case] = []
+    suppressions_if_readable(workspace.settings.contracts, workspace.say)
     if discovers:
         try:
             protection = current_map(workspace)

@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from backstay.checks.contracts.waivers import waived
 from backstay.checks.gates import Subject
 from backstay.checks.gates.kpi import MOST_BATCHES
+from backstay.checks.suppress import suppress_result
 from backstay.domain.batch import Batch, Gate, GateReport, Verdict
 from backstay.domain.case import Entry
 from backstay.domain.contract import Move, NoteKind
@@ -128,7 +128,7 @@ def _judged(
     if lost := [each for each in placed if not (each.source or each.skipped)]:
         raise InputError(lost[0].homeless)
     contracts = [each for each in placed if each.source and each.source.name == source.name]
-    scripts, waivers = _scripts(pipeline.sql), library.waivers()
+    scripts, suppressions = _scripts(pipeline.sql), library.suppressions()
     most = max(pipeline.history, MOST_BATCHES if pipeline.kpis else 0)
     history = store.batches.history(batch.pipeline, batch.first_at, most)
 
@@ -149,8 +149,12 @@ def _judged(
             if remainder == earlier.remainder:
                 return replace(earlier, at=batch.at), table, _applied(contracts, earlier.gates)
         reports = gates.run()
-    waive = partial(waived, waivers=waivers, today=batch.at.date(), batch=batch.id)
-    reports = tuple(replace(each, results=tuple(map(waive, each.results))) for each in reports)
+    suppress_one = partial(
+        suppress_result, suppressions=suppressions, today=batch.at.date(), batch=batch.id
+    )
+    reports = tuple(
+        replace(each, results=tuple(map(suppress_one, each.results))) for each in reports
+    )
     applied = _applied(contracts, reports)
     notes = _notes(applied, pipeline)
     if earlier:

@@ -38,7 +38,7 @@ class Sensed:
     @property
     def exit_code(self) -> int:
         goals = [goal for table in self.tables for goal in table.goals]
-        if self.overdue or any(goal.is_missed for goal in goals):
+        if self.overdue or any(goal.is_missed and not goal.is_suppressed for goal in goals):
             return 1
         is_known = all(goal.score is not None for goal in goals)
         return 0 if is_known and not (self.problems or self.written.problems) else 3

@@ -2,13 +2,16 @@
 
 from collections.abc import Collection
 from dataclasses import replace
+from datetime import UTC, datetime
 
 from backstay.checks.goals import verdicts
+from backstay.checks.suppress import suppress_goal
 from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.finding import Check, Severity
 from backstay.domain.goal import Mark, Series, TableHealth
 from backstay.domain.notification import Letter
 from backstay.domain.schema import TableName
+from backstay.tools.contract_files import suppressions_if_readable
 from backstay.workflows.cases import data_cases, rebuilds
 from backstay.workflows.contracts.table_policy import keepers
 from backstay.workflows.publishing import recipients
@@ -39,9 +42,15 @@ def with_verdicts(workspace: Workspace, health: TableHealth) -> Series:
 def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHealth:
     """A case closes only once its goals have been seen to be met."""
     store, place = workspace.store, (health.source, health.table)
-    missed = [each for each in health.goals if each.is_missed]
-    snapshot = health.sweep.snapshot if health.sweep else None
-    findings = [each.finding(*place, snapshot) for each in missed]
+    snapshot, today = health.sweep.snapshot if health.sweep else None, datetime.now(UTC).date()
+    suppressions = suppressions_if_readable(workspace.settings.contracts, workspace.say)
+    judged = [
+        suppress_goal(each, each.finding(*place, snapshot), suppressions, today)
+        for each in health.goals
+    ]
+    health = replace(health, goals=tuple(each for each, _ in judged))
+    missed = [each for each in health.goals if each.is_missed and not each.is_suppressed]
+    findings = [finding for each, finding in judged if each in missed]
     people = keepers(workspace, *place) if missed else []
     with store.transaction():
         case = _case_of(workspace, health)
@@ -61,6 +70,8 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
                     recipients.not_yet_told(workspace, people, earlier),
                     _letter(case),
                 )
+        elif case and {f.id for f in case.findings} & {f.id for g, f in judged if g.is_suppressed}:
+            data_cases.close(store, case, Status.DISMISSED, BACKSTAY, "What remains is suppressed.")
         elif case and case.status.is_open:
             rebuilds.resolve_or_await(workspace, case, "A profile found the goals met.")
         health = replace(health, case=case.id if case and findings else None)

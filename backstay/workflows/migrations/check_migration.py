@@ -8,7 +8,7 @@ from pathlib import Path
 from backstay.checks.drift import Pair, compare
 from backstay.checks.reach import with_reach
 from backstay.checks.safer import safer_way
-from backstay.checks.suppress import apply_suppressions
+from backstay.checks.suppress import suppress_drift
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
 from backstay.domain.migration import MigrationReport, Place, Prediction, Reach
@@ -82,7 +82,7 @@ def check_migration(workspace: Workspace, proposal: Proposal, options: Options) 
             notes.append(f"{places.pop(finding)} brings {finding.place} back to its baseline.")
     files = [migration.file for migration in pending]
     findings = sorted(places, key=lambda f: (files.index(places[f].file), places[f].line))
-    scan = apply_suppressions(Scan(tuple(findings)), source.suppressions, datetime.now(UTC).date())
+    scan = suppress_drift(Scan(tuple(findings)), source.suppressions, datetime.now(UTC).date())
     return MigrationReport(
         options.fail_on,
         tuple(files),
@@ -111,7 +111,8 @@ def _source(workspace: Workspace, options: Options) -> Source:
         return workspace.one_source(options.source)
     if not options.schema:
         raise InputError("Name the database with --source URL, or give its dump with --dump.")
-    return Source(options.schema.name, SourceSettings.model_validate({"url": ""}))
+    unconnected = SourceSettings.model_validate({"url": ""})
+    return Source(options.schema.name, unconnected, workspace.settings.contracts)
 
 
 def _scope(workspace: Workspace, source: Source, options: Options) -> _Scope:

@@ -229,7 +229,7 @@ def _contracts(workspace: Workspace) -> Notes:
     placed = [p for p in library.placed(workspace.configured) if p.contract.is_in_force]
     if placed:
         library.owners()
-    library.waivers()
+    library.suppressions()
     yield Health.OK, f"They parse. In force: {len(placed):,}."
     for each in placed:
         if each.source:
