@@ -1,4 +1,4 @@
-"""The open findings on one table, and all that was said and done about them."""
+"""The findings on one table that have one cause, and all that was said and done about them."""
 
 import shlex
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,10 @@ OPENED = "opened"
 APPROVED = "approved"
 OVERRULED = "overruled"
 NOT_APPLIED = "not applied"
+JOINED = "joined"
+WIDESPREAD = "widespread"
+
+_COMMANDS = {Check.CONTRACT: "`backstay watchdog`", Check.GOAL: "`backstay sense`"}
 
 
 class Status(StrEnum):
@@ -76,11 +80,33 @@ class Rebuild:
 
 
 @dataclass(frozen=True)
+class Checker:
+    """One check, with the contract or the batch that it is about."""
+
+    check: Check
+    about: str = ""
+
+    def __str__(self) -> str:
+        return f"the contract {self.about}" if self.check is Check.CONTRACT else "the goals"
+
+
+@dataclass(frozen=True)
+class Symptoms:
+    """What another check found on a case's table, and the case's own findings explain."""
+
+    found_by: Checker
+    findings: tuple[Finding, ...]
+    # False once that check has seen them gone.
+    is_open: bool = True
+
+
+@dataclass(frozen=True)
 class Case:
     id: str
     source: str
     table: TableName
     opened_at: datetime
+    # Those of its own check, which the agents and the plans answer.
     findings: tuple[Finding, ...]
     status: Status = Status.INVESTIGATING
     # Copied from the protection map, so that the case reads the same after the map has changed.
@@ -106,6 +132,30 @@ class Case:
     rebuilds: tuple[Rebuild, ...] = ()
     # The transaction that made the drift, for a table that others are built from.
     drifted_in: str | None = None
+    symptoms: tuple[Symptoms, ...] = ()
+    # Its own findings are gone, and it is open until the checks behind its symptoms run again.
+    awaits_checks: bool = False
+
+    @property
+    def found_by(self) -> Checker:
+        return Checker(self.check, self.about)
+
+    @property
+    def open_symptoms(self) -> dict[Checker, tuple[Finding, ...]]:
+        return {each.found_by: each.findings for each in self.symptoms if each.is_open}
+
+    @property
+    def all_findings(self) -> tuple[Finding, ...]:
+        return self.findings + tuple(f for each in self.symptoms for f in each.findings)
+
+    def answers_for(self, checker: Checker) -> bool:
+        return checker == self.found_by or checker in self.open_symptoms
+
+    def findings_of(self, checker: Checker) -> tuple[Finding, ...]:
+        """Those that this check has not seen gone."""
+        if checker == self.found_by and not self.awaits_checks:
+            return self.findings
+        return self.open_symptoms.get(checker, ())
 
     @property
     def signature(self) -> str:
@@ -113,13 +163,16 @@ class Case:
 
     @property
     def severity(self) -> Severity:
-        return max((finding.severity for finding in self.findings), key=lambda s: s.rank)
+        return max((finding.severity for finding in self.all_findings), key=lambda s: s.rank)
+
+    @property
+    def worst(self) -> Finding:
+        return max(self.findings, key=lambda finding: finding.severity.rank)
 
     @property
     def title(self) -> str:
-        worst = max(self.findings, key=lambda finding: finding.severity.rank)
-        others = len(self.findings) - 1
-        return worst.headline + (f", and {others} more" if others else "")
+        others = len(self.all_findings) - 1
+        return self.worst.headline + (f", and {others} more" if others else "")
 
     @property
     def diffs(self) -> tuple[str, ...]:
@@ -129,7 +182,7 @@ class Case:
     @property
     def affected(self) -> tuple[AffectedModel, ...]:
         """Each model once, the certainly affected first."""
-        models = [model for finding in self.findings for model in finding.models]
+        models = [model for finding in self.all_findings for model in finding.models]
         models.sort(key=lambda model: (model.certainty is not Certainty.CERTAIN, model.name))
         first_seen: dict[str, AffectedModel] = {}
         for model in models:
@@ -156,6 +209,19 @@ class Case:
         return next(e for e in reversed(self.history) if e.action in (self.status, OPENED))
 
     @property
+    def drifted_at(self) -> datetime:
+        """When a check last found something new in it."""
+        news = (OPENED, Status.INVESTIGATING)
+        times = (e.at for e in self.history if e.action in news and e.actor == BACKSTAY)
+        return max(times, default=self.opened_at)
+
+    @property
+    def is_widespread(self) -> bool:
+        """Many other tables changed in the same way at that time."""
+        times = [entry.at for entry in self.history if entry.action == WIDESPREAD]
+        return bool(times) and times[-1] >= self.drifted_at
+
+    @property
     def setback(self) -> Entry | None:
         """Why an approved plan did not take effect, until anything else happens."""
         return self.history[-1] if self.history[-1].action == NOT_APPLIED else None
@@ -167,7 +233,14 @@ class Case:
 
     @property
     def way_out(self) -> str:
-        """For a case that is not about drift, or that waits for a rebuild."""
+        """For a case that is not about drift, or that waits for a rebuild or for other checks."""
+        if self.awaits_checks:
+            checks = " and ".join(map(str, self.open_symptoms))
+            commands = dict.fromkeys(_COMMANDS[each.check] for each in self.open_symptoms)
+            return (
+                f"The cause is gone. The case closes at the next check of {checks}. "
+                f"To have that now, run {' and '.join(commands)}."
+            )
         if self.rebuilds:
             return self._what_to_rebuild()
         if self.check is Check.GATE:
@@ -215,8 +288,20 @@ class Case:
         """Change the status. A published incident then waits to be brought up to date."""
         incident = self.incident and replace(self.incident, pending=True)
         rebuilds = self.rebuilds if status is Status.ESCALATED else ()
-        case = replace(self, status=status, incident=incident, rebuilds=rebuilds)
+        case = replace(
+            self, status=status, incident=incident, rebuilds=rebuilds, awaits_checks=False
+        )
         return case.noting(actor, status, reason)
+
+    def with_findings_gone(self, reason: str) -> "Case":
+        """Resolved, unless another check has yet to see its symptoms gone."""
+        if not self.open_symptoms:
+            return replace(self, current=False).moved(Status.RESOLVED, BACKSTAY, reason)
+        waiting = replace(self, awaits_checks=True, rebuilds=())
+        if self.awaits_checks or self.status is Status.APPLIED:
+            return waiting
+        moved = waiting.moved(Status.ESCALATED, BACKSTAY, f"{reason} {waiting.way_out}")
+        return replace(moved, awaits_checks=True)
 
     def published(self) -> "Case":
         incident = self.incident or Incident(f"urn:li:incident:backstay-{self.id}")

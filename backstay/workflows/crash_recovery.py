@@ -73,11 +73,8 @@ def _settle_quarantine(workspace: Workspace, origin: Origin, repair: Repair) -> 
             return store.repairs.get(repair.id)
         store.repairs.save(replace(repair, stage=Stage.UNDONE if is_undo else Stage.APPLIED))
         if case.check is not Check.SCHEMA:
-            others = store.cases.current_about(case.check, case.about)
-            is_displaced = any(
-                (each.source, each.table) == (case.source, case.table) and each.id != case.id
-                for each in others
-            )
+            others = store.cases.current_on(case.source, case.table)
+            is_displaced = any(c.answers_for(case.found_by) and c.id != case.id for c in others)
             store.cases.save(_after(case, repair, is_displaced))
         elif case.status.is_open and not is_undo:
             reason = "The rows that stood in the way are in quarantine, so a repair can be planned."

@@ -19,7 +19,7 @@ from backstay.domain.finding import Check, Scan, Severity
 from backstay.domain.incident import Incident, IncidentState
 from backstay.tools.store.database import stamp
 from backstay.tools.store.tables import metadata, model_calls
-from backstay.workflows.cases.drift_cases import reconcile
+from backstay.workflows.cases.drift_cases import reconcile_scan
 from tests.support import DATA, crowd, eventually, stores, workspace
 
 
@@ -172,8 +172,8 @@ def test_the_budget_counts_the_last_hours_answered_calls(state):
 def test_a_slow_scan_does_not_undo_what_a_later_one_saw(state):
     (finding,), now = crowd.case(1).findings, datetime.now(UTC)
     checked = frozenset([(crowd.SOURCE, finding.table)])
-    reconcile(state, crowd.SOURCE, Scan((finding,), checked=checked), None, now)
-    reconcile(state, crowd.SOURCE, Scan(checked=checked), None, now - timedelta(seconds=5))
+    reconcile_scan(state, crowd.SOURCE, Scan((finding,), checked=checked), None, now)
+    reconcile_scan(state, crowd.SOURCE, Scan(checked=checked), None, now - timedelta(seconds=5))
     assert len(state.cases.open()) == 1
 
 

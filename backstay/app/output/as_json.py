@@ -101,7 +101,7 @@ def case(item: Case) -> Document:
         "check": item.check,
         "about": item.about or None,
         "opened_at": item.opened_at,
-        "findings": list(map(finding, item.findings)),
+        "findings": list(map(finding, item.all_findings)),
         "suppressions": list(map(_suppressed, item.suppressed)),
         "models": list(map(_model, item.affected)),
         "agents": to_plain(found.agents),

@@ -115,7 +115,11 @@ def case_outcome(case: Case) -> None:
             show(f"  Plan {plan.id} is {plan.status}. To see and approve it: backstay plan")
         if case.incident is None:
             show("  No incident: the table is on no model's lineage path.")
-    elif case.rebuilds or (case.check is not Check.SCHEMA and case.status is not Status.FAILED):
+    elif (
+        case.rebuilds
+        or case.awaits_checks
+        or (case.check is not Check.SCHEMA and case.status is not Status.FAILED)
+    ):
         show(f"  {case.way_out}")
     elif case.status is Status.ESCALATED and case.incident is None:
         show(f"  {case.history[-1].reason}")

@@ -30,7 +30,7 @@ _QUARANTINE = "Counts the rows that a quarantine would move, without the agents.
 def draw(visit: Visit, found: Dossier) -> None:
     case, repair = found.case, found.repair
     can_undo = repair is not None and repair.stage is Stage.APPLIED
-    has_drift = case.current and case.check is Check.SCHEMA
+    has_drift = case.current and case.check is Check.SCHEMA and not case.awaits_checks
     if not (case.status.is_open or has_drift or can_undo):
         return
     seen = Seen(case, repair)

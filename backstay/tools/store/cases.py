@@ -5,7 +5,7 @@ from datetime import datetime
 
 from sqlalchemy import ColumnElement, select
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case, Checker, Status
 from backstay.domain.errors import InputError
 from backstay.domain.finding import Check
 from backstay.domain.investigation import Event
@@ -42,8 +42,16 @@ class Cases:
         found = self._where(cases.c.source == source, cases.c.is_current, is_drift)
         return {case.table: case for case in found}
 
-    def current_about(self, check: Check, about: str) -> list[Case]:
-        return self._where(cases.c.found_by == check, cases.c.about == about, cases.c.is_current)
+    def current_about(self, checker: Checker) -> list[Case]:
+        """Those that hold this check's findings, as their own or as symptoms."""
+        is_own = (cases.c.found_by == checker.check) & (cases.c.about == checker.about)
+        # No column holds symptoms. A quotation mark within a user's text is escaped in a document.
+        has_symptoms = cases.c.document.contains('"symptoms":')
+        found = self._where(cases.c.is_current, is_own | has_symptoms)
+        return [case for case in found if case.answers_for(checker)]
+
+    def current_on(self, source: str, table: TableName) -> list[Case]:
+        return self._where(*at(cases, source, table), cases.c.is_current)
 
     def on_table(self, source: str, table: TableName) -> list[Case]:
         return self._where(*at(cases, source, table))
@@ -135,7 +143,7 @@ class Cases:
 def _words(case: Case) -> str:
     """What a search looks through. It is folded here, since databases disagree on letter case."""
     words = [case.id, case.source, case.about, case.status, case.severity]
-    words += [finding.summary for finding in case.findings]
+    words += [finding.summary for finding in case.all_findings]
     words += [model.name for model in case.affected]
     words += [owner.name for owner in case.owners]
     words += [entry.actor for entry in case.history]

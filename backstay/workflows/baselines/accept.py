@@ -15,7 +15,7 @@ from backstay.tools.postgres.source import Source
 from backstay.tools.schema.inspection import Inspection, inspect_source
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Pin
-from backstay.workflows.cases.drift_cases import reconcile
+from backstay.workflows.cases.drift_cases import reconcile_scan
 from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
 from backstay.workflows.workspace import Workspace
@@ -96,7 +96,7 @@ def accept(
             store.cases.save(_after_accepting(case, actor, reason, whole=taken == findings))
     protection, started = store.protection_map(), datetime.now(UTC)
     after = inspect_source(found_in, store, protection).scan
-    reconcile(store, found_in.name, after, protection, started)
+    reconcile_scan(store, found_in.name, after, protection, started)
     remaining = tuple(finding for finding in after.findings if finding.table == name)
     return Accepted(tuple(taken), remaining, write_back(workspace))
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import RefusedError
-from backstay.domain.finding import Check
 from backstay.domain.people import require_reason
 from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
@@ -41,8 +40,8 @@ def close(
 
 
 def effect_of_closing(case: Case, status: Status) -> str:
-    findings = f"{len(case.findings):,} finding{'s' * (len(case.findings) != 1)}"
-    learns = case.check is Check.GOAL and status is Status.DISMISSED
+    findings = f"{len(case.all_findings):,} finding{'s' * (len(case.all_findings) != 1)}"
+    learns = any(f.kind.is_goal for f in case.all_findings) and status is Status.DISMISSED
     return (
         f"Case {case.id}, with {findings} on {case.table}, would be {status}, and cannot be "
         f"reopened.{' Backstay would learn that this is normal.' * learns}"

@@ -1,22 +1,25 @@
-"""Open, update and resolve cases, so that they say what a scan found."""
+"""When the case of a drifted table opens again, escalates and closes."""
 
-import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
-from backstay.domain.case import BACKSTAY, OPENED, Case, Rebuild, Status
-from backstay.domain.finding import Finding, Kind, Scan, ScanRecord, Severity, Suppressed
+from backstay.domain.case import BACKSTAY, Case, Checker, Rebuild, Status
+from backstay.domain.finding import Check, Finding, Kind, Scan, ScanRecord, Severity, Suppressed
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.store import Store
+from backstay.workflows.cases.reconcile import reconcile
+from backstay.workflows.cases.widespread import set_widespread_apart
 
+_SCAN = Checker(Check.SCHEMA)
 _LOST = "The schema is clean, but data was lost. Run `backstay cases resolve` once that is settled."
 
 
-def reconcile(
+def reconcile_scan(
     store: Store,
     source: str,
     found: Scan,
@@ -34,7 +37,8 @@ def reconcile(
         by_table[finding.table].append(finding)
     resolved = []
     with store.transaction():
-        if not _record_if_latest(store, source, found, started):
+        last = store.activity.scans().get(source)
+        if not _record_if_latest(store, last, source, found, started):
             return []
         current = store.cases.current(source)
         if not (by_table or current):
@@ -45,6 +49,8 @@ def reconcile(
         for table in sorted(current.keys() - by_table.keys() - repaired):
             earlier = current[table]
             is_young = patience and earlier.last_move.at > started - patience
+            if earlier.awaits_checks:
+                continue
             if (source, table) not in found.checked or (is_young and earlier.status.awaits_agents):
                 continue
             built = (built_during_drift or {}).get(earlier.id, None if earlier.drifted_in else ())
@@ -60,25 +66,22 @@ def reconcile(
                 if earlier.status.is_open and case.status is Status.RESOLVED:
                     resolved.append(case)
         for table in sorted(by_table.keys() - repaired):
-            findings, known = by_table[table], current.get(table)
-            if not findings:
-                continue
-            if known and not known.status.is_open:
-                if {f.signature for f in findings} <= {f.signature for f in known.findings}:
-                    continue  # A person has closed the case on exactly this drift.
-                store.cases.save(replace(known, current=False))
-                known = None
-            case = known or _new_case(source, table, findings)
-            case = _with_findings(case, findings, found.suppressed_on(table), protection)
-            case = _escalated_if_returned(store, case, known)
-            if case != known:
-                store.cases.save(case)
+            if findings := by_table[table]:
+                advance = partial(_advance, store, found.suppressed_on(table))
+                # A table that had drift at the last scan, or was not checked, may have had this.
+                is_new = last and table not in {*current, *(u.table for u in last.unchecked)}
+                since = last.succeeded_at if last and is_new else None
+                reconcile(
+                    store, (source, table), _SCAN, findings, protection, advance, not_before=since
+                )
+        set_widespread_apart(store, source, started, patience)
     return resolved
 
 
-def _record_if_latest(store: Store, source: str, found: Scan, started: datetime) -> bool:
+def _record_if_latest(
+    store: Store, last: ScanRecord | None, source: str, found: Scan, started: datetime
+) -> bool:
     """A slow scan must not undo what a later one has seen."""
-    last = store.activity.scans().get(source)
     if last and started < last.started_at <= datetime.now(UTC):
         return False
     earlier_success = last.succeeded_at if last else None
@@ -143,31 +146,26 @@ def _without_drift(case: Case, suppressed: tuple[Suppressed, ...]) -> Case:
     if suppressed and case.status is not Status.APPLIED:
         reason = " ".join(line for item in suppressed for line in item.lines)
         return replace(case, current=False).moved(Status.DISMISSED, BACKSTAY, reason)
-    return replace(case, current=False).moved(Status.RESOLVED, BACKSTAY, "A rescan found no drift.")
+    return case.with_findings_gone("A rescan found no drift.")
 
 
-def _new_case(source: str, table: TableName, findings: list[Finding]) -> Case:
-    case = Case(secrets.token_hex(6), source, table, datetime.now(UTC), tuple(findings))
-    return case.noting(BACKSTAY, OPENED, case.title)
-
-
-def _with_findings(
-    before: Case,
-    findings: list[Finding],
-    suppressed: tuple[Suppressed, ...],
-    protection: ProtectionMap | None,
+def _advance(
+    store: Store, suppressed: tuple[Suppressed, ...], known: Case | None, case: Case
 ) -> Case:
-    case = replace(before, findings=tuple(findings), suppressed=suppressed)
-    if protection:
-        models = tuple(protection.model(model.urn) for model in case.affected)
-        dataset = protection.table(case.source, case.table) or case.dataset
-        case = replace(case, dataset=dataset, models=models)
+    case = replace(case, suppressed=suppressed)
+    return _escalated_if_returned(store, _with_status(known, case) if known else case, known)
+
+
+def _with_status(before: Case, case: Case) -> Case:
     # A recreated column lacks these until a person has backfilled it.
-    is_bare = all(f.kind in (Kind.NULLABILITY_CHANGED, Kind.CONSTRAINT_DROPPED) for f in findings)
+    kinds = {finding.kind for finding in case.findings}
+    is_bare = kinds <= {Kind.NULLABILITY_CHANGED, Kind.CONSTRAINT_DROPPED}
     awaits_backfill = before.status is Status.APPLIED and before.data_lost and is_bare
-    if (case.signature != before.signature or before.rebuilds) and not awaits_backfill:
+    is_new = case.signature != before.signature or before.rebuilds or before.awaits_checks
+    if is_new and not awaits_backfill:
+        what = "The drift changed" if before.found_by == _SCAN else "A scan found its cause"
         case = replace(case, investigation=Investigation())
-        return case.moved(Status.INVESTIGATING, BACKSTAY, f"The drift changed: {case.title}.")
+        return case.moved(Status.INVESTIGATING, BACKSTAY, f"{what}: {case.title}.")
     return case.published() if case.is_public and case != before else case
 
 
@@ -179,7 +177,7 @@ def _escalated_if_returned(store: Store, case: Case, known: Case | None) -> Case
         return {f.signature if f.kind is Kind.VIEW_CHANGED else f.id for f in findings}
 
     new = drift(case.findings)
-    if known and known.status is not Status.APPLIED and not known.rebuilds:
+    if known and known.status is not Status.APPLIED and not (known.rebuilds or known.awaits_checks):
         new -= drift(known.findings)
     for repair in store.repairs.applied_on(case.source, case.table) if new else ():
         reversed_ids = set(repair.plan.findings) - set(repair.plan.accepts)

@@ -5,15 +5,16 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from backstay.checks.same_cause import alters_values
 from backstay.checks.transactions import TRANSACTION_IDS, is_later
-from backstay.domain.case import BACKSTAY, Case, Rebuild, Status
+from backstay.domain.case import Case, Checker, Rebuild, Status
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Check, Kind, Scan, Severity
+from backstay.domain.finding import Check, Kind, Scan
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Source
 from backstay.tools.postgres.storage import read_changes, read_storage, was_written_between
-from backstay.workflows.cases import data_cases
+from backstay.workflows.cases.reconcile import close
 from backstay.workflows.workspace import Workspace
 
 # A late or a small load leaves nothing behind that the next run downstream would not make good.
@@ -28,26 +29,12 @@ _BAD_ROWS = {
     Kind.UNIQUENESS,
     Kind.CONSISTENCY,
 }
-_WRONG_VALUES = {
-    Kind.TYPE_CHANGED,
-    Kind.COLUMN_DROPPED,
-    Kind.COLUMN_RENAMED,
-    Kind.COLUMN_REPLACED,
-    Kind.COLUMN_REWRITTEN,
-    Kind.GENERATION_CHANGED,
-    Kind.VIEW_CHANGED,
-    Kind.FOREIGN_TARGET_CHANGED,
-}
 
 
 def note_drift(workspace: Workspace, source: Source, found: Scan) -> None:
     """Remember when each case's drift began. Its repair erases that from the catalog."""
     store = workspace.store
-    harmful = {
-        f.table
-        for f in found.findings
-        if f.kind in _WRONG_VALUES and f.severity is not Severity.LOW
-    }
+    harmful = {finding.table for finding in found.findings if alters_values(finding)}
     for case in store.cases.current(source.name).values() if harmful else ():
         if (
             case.table in harmful
@@ -117,9 +104,12 @@ def _as_rebuilds(
         yield Rebuild.of(table, storage[table.name])
 
 
-def resolve_or_await(workspace: Workspace, case: Case, reason: str) -> None:
-    """For a case about rows whose own table has just been found right."""
-    if case.rebuilds:
+def resolve_or_await(workspace: Workspace, case: Case, checker: Checker, reason: str) -> None:
+    """For a check of rows that has just found the case's own table right."""
+    if checker != case.found_by:
+        close(workspace.store, case, checker, Status.RESOLVED, reason)
+        return
+    if case.rebuilds or case.awaits_checks:
         return
     rebuilds: tuple[Rebuild, ...] = ()
     had_bad_rows = case.quarantines or any(finding.kind in _BAD_ROWS for finding in case.findings)
@@ -133,11 +123,11 @@ def resolve_or_await(workspace: Workspace, case: Case, reason: str) -> None:
     if rebuilds:
         workspace.store.cases.save(case.awaiting(rebuilds))
     else:
-        data_cases.close(workspace.store, case, Status.RESOLVED, BACKSTAY, reason)
+        close(workspace.store, case, checker, Status.RESOLVED, reason)
 
 
 def follow_rebuilds(workspace: Workspace, source: Source) -> list[Case]:
-    """Gives the cases that it resolved. Those about drift are left to `reconcile`."""
+    """Gives the cases that it resolved. Those about drift are left to `reconcile_scan`."""
     store, resolved = workspace.store, []
     for case in store.cases.with_status([Status.ESCALATED]):
         if case.rebuilds and case.source == source.name and case.check is not Check.SCHEMA:
@@ -150,9 +140,9 @@ def follow_rebuilds(workspace: Workspace, source: Source) -> list[Case]:
                         store.cases.save(case.awaiting(left))
                         continue
                     reason = f"The tables that are built from {case.table} have been rebuilt."
-                    data_cases.close(store, case, Status.RESOLVED, BACKSTAY, reason)
+                    close(store, case, case.found_by, Status.RESOLVED, reason)
                     resolved.append(store.cases.get(case.id))
-    return resolved
+    return [case for case in resolved if not case.status.is_open]
 
 
 def _between_it_and_its_models(workspace: Workspace, case: Case) -> list[ProtectedTable]:

@@ -5,12 +5,13 @@ from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import keepers_of
 from backstay.checks.suppress import suppress_result
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case, Checker, Status
 from backstay.domain.contract import Move
 from backstay.domain.finding import Check, Finding
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import MatterKind
-from backstay.workflows.cases import data_cases, rebuilds
+from backstay.workflows.cases import rebuilds
+from backstay.workflows.cases.reconcile import close, reconcile_rows
 from backstay.workflows.contracts.folder import Library
 from backstay.workflows.contracts.run_rules import Run, run_contracts
 from backstay.workflows.workspace import Workspace
@@ -19,7 +20,7 @@ from backstay.workflows.workspace import Workspace
 def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
     """Gives each violation's case. One closes only once its rules have been seen to hold."""
     store, key, results = workspace.store, run.placed.key, run.results
-    known = _cases_of(workspace, run, key)
+    known, checker = _cases_of(workspace, run, key), Checker(Check.CONTRACT, key)
     suppressed = {result.finding.id for result in results if result.is_suppressed}
     findings = [r.finding for r in results if r.is_violation and r.move is not Move.RECORD]
     findings += in_doubt(workspace, run, key)
@@ -27,16 +28,18 @@ def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
     for finding in findings:
         by_table[finding.source, finding.table].append(finding)
     for case in (case for case in known if (case.source, case.table) not in by_table):
-        if suppressed & {finding.id for finding in case.findings}:
-            data_cases.close(store, case, Status.DISMISSED, BACKSTAY, "What remains is suppressed.")
+        if suppressed & {finding.id for finding in case.findings_of(checker)}:
+            close(store, case, checker, Status.DISMISSED, "What remains is suppressed.")
         else:
-            rebuilds.resolve_or_await(workspace, case, f"A run found no rule of {key} broken.")
+            rebuilds.resolve_or_await(
+                workspace, case, checker, f"A run found no rule of {key} broken."
+            )
     reason = f"The contract {key} is violated. Its owner is {run.keepers and run.keepers.owner}."
     movable = {r.finding.id for r in results if r.is_violation and r.move is Move.QUARANTINE}
     case_of: dict[str, str] = {}
     for place, own in by_table.items():
         can_move = any(finding.id in movable for finding in own)
-        case = data_cases.keep_open(store, Check.CONTRACT, key, place, own, reason, can_move)
+        case = reconcile_rows(store, place, checker, own, reason, can_move)
         case_of |= {finding.id: case.id for finding in own}
     return case_of
 
@@ -59,7 +62,7 @@ def recheck_contract(workspace: Workspace, key: str) -> None:
 
 
 def _cases_of(workspace: Workspace, run: Run, key: str) -> list[Case]:
-    cases = workspace.store.cases.current_about(Check.CONTRACT, key)
+    cases = workspace.store.cases.current_about(Checker(Check.CONTRACT, key))
     return [case for case in cases if run.placed.source and case.source == run.placed.source.name]
 
 
@@ -69,7 +72,7 @@ def in_doubt(workspace: Workspace, run: Run, key: str) -> list[Finding]:
     return [
         finding
         for case in _cases_of(workspace, run, key)
-        for finding in case.findings
+        for finding in case.findings_of(Checker(Check.CONTRACT, key))
         for result in [results.get(finding.id)]
         if (
             result.counts and result.holds is None

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from backstay.domain.case import Checker
 from backstay.domain.finding import Check
 from backstay.domain.watchdog import Report
 from backstay.workflows.contracts.run_rules import Run, memory_of
@@ -26,8 +27,9 @@ def recognise(workspace: Workspace, runs: Sequence[Run], last: Report | None) ->
     for each in last.contracts if last else ():
         known[each.key] = _Known(each.id, each.name, {r.finding.id for r in each.results})
     for case in workspace.store.cases.open():
-        if case.check is Check.CONTRACT:
-            known[case.about].findings |= {finding.id for finding in case.findings}
+        for checker in (case.found_by, *case.open_symptoms):
+            if checker.check is Check.CONTRACT:
+                known[checker.about].findings |= {f.id for f in case.findings_of(checker)}
     former = _by_id(runs, known)
     former |= _by_likeness(runs, known, former)
     taken = set(former.values())
@@ -40,7 +42,10 @@ def carry_over(workspace: Workspace, runs: Sequence[Run]) -> None:
     """On every source, and all read before any is written, since two files may swap names."""
     store = workspace.store
     renamed = {run.former_key: run.placed.key for run in runs if run.is_renamed}
-    cases = [case for old in renamed for case in store.cases.current_about(Check.CONTRACT, old)]
+    checkers = {
+        Checker(Check.CONTRACT, old): Checker(Check.CONTRACT, new) for old, new in renamed.items()
+    }
+    cases = {c.id: c for old in checkers for c in store.cases.current_about(old)}.values()
     sources = {None, *(origin.name for origin in workspace.configured)}
     sources |= {case.source for case in cases}
     sources |= {run.placed.source.name for run in runs if run.placed.source}
@@ -56,9 +61,13 @@ def carry_over(workspace: Workspace, runs: Sequence[Run]) -> None:
     for case in cases:
         store.cases.save(replace(case, current=False))
     for case in cases:
-        moved = replace(case, about=renamed[case.about])
-        for other in store.cases.current_about(Check.CONTRACT, moved.about):
-            if (other.source, other.table) == (case.source, case.table):
+        symptoms = (
+            replace(s, found_by=checkers.get(s.found_by, s.found_by)) for s in case.symptoms
+        )
+        own = checkers.get(case.found_by, case.found_by)
+        moved = replace(case, about=own.about, symptoms=tuple(symptoms))
+        for other in store.cases.current_on(case.source, case.table):
+            if other.found_by == own:
                 # It is about an earlier contract that had this file's name.
                 store.cases.save(replace(other, current=False))
         store.cases.save(moved.published() if moved.incident else moved)

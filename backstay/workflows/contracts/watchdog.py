@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import keepers_of
 from backstay.checks.suppress import idle_suppressions, suppress_result
+from backstay.domain.case import Checker
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, InputError, RefusedError
 from backstay.domain.finding import Check, stable_id
@@ -103,9 +104,10 @@ def _run(
     )
     in_force = {run.former_key for run in runs if run.placed.contract.is_in_force}
     notes += [
-        f"Case {case.id} is about {case.about}, which is gone or not in force. A person closes it."
+        f"Case {case.id} is about {each.about}, which is gone or not in force. A person closes it."
         for case in workspace.store.cases.open()
-        if case.check is Check.CONTRACT and case.about not in in_force
+        for each in (case.found_by, *case.open_symptoms)
+        if each.check is Check.CONTRACT and each.about not in in_force
     ]
     if not settings.notifications.fallback:
         notes.append("No notifications are set, so nobody is told.")
@@ -219,7 +221,9 @@ def _record(workspace: Workspace, entry: _Entry, report: Report) -> None:
                 reader
             )
     for (topic, letter), (people, names) in by_letter.items():
-        numbers = recipients.post(workspace, topic, people, letter)
+        numbers = recipients.post(
+            workspace, topic, people, letter, found_by=Checker(Check.CONTRACT, key)
+        )
         for name in names:
             streak = entry.streaks[name]
             entry.streaks[name] = replace(streak, deliveries=(*streak.deliveries, *numbers))

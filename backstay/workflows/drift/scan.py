@@ -10,7 +10,7 @@ from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
 from backstay.tools.contract_files import suppressions_if_readable
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, is_address
-from backstay.workflows.cases.drift_cases import reconcile
+from backstay.workflows.cases.drift_cases import reconcile_scan
 from backstay.workflows.cases.rebuilds import built_during_drift, follow_rebuilds, note_drift
 from backstay.workflows.lineage.current_map import current_map
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
@@ -112,7 +112,9 @@ def check_source(
     started = datetime.now(UTC)
     found = workspace.scans.scan(source, protection, is_patient=bool(patience))
     built = built_during_drift(workspace, source, found) if protection else {}
-    resolved = reconcile(workspace.store, source.name, found, protection, started, patience, built)
+    resolved = reconcile_scan(
+        workspace.store, source.name, found, protection, started, patience, built
+    )
     if protection:
         note_drift(workspace, source, found)
         resolved += follow_rebuilds(workspace, source)

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 from backstay.checks.contracts.owners import keepers_of
 from backstay.domain.batch import Batch, Verdict
-from backstay.domain.case import BACKSTAY, Status
+from backstay.domain.case import BACKSTAY, Checker, Status
 from backstay.domain.contract import Move
 from backstay.domain.errors import InputError
 from backstay.domain.finding import Check, stable_id
 from backstay.domain.notification import Letter
 from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName
-from backstay.workflows.cases import data_cases
+from backstay.workflows.cases.reconcile import close, reconcile_rows
 from backstay.workflows.contracts.folder import Library, Placed
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
@@ -25,15 +25,15 @@ def with_case(workspace: Workspace, batch: Batch, place: tuple[str, TableName]) 
         return batch
     # Its incident belongs on the table whose readers now wait.
     findings = [result.finding for result in batch.holding]
-    case = data_cases.keep_open(
-        workspace.store, Check.GATE, batch.name, place, findings, batch.headline
+    case = reconcile_rows(
+        workspace.store, place, Checker(Check.GATE, batch.name), findings, batch.headline
     )
     return replace(batch, case=case.id)
 
 
 def close_cases(workspace: Workspace, batch: Batch, actor: str) -> None:
-    for case in workspace.store.cases.current_about(Check.GATE, batch.name):
-        data_cases.close(workspace.store, case, Status.RESOLVED, actor, batch.headline)
+    for case in workspace.store.cases.current_about(Checker(Check.GATE, batch.name)):
+        close(workspace.store, case, case.found_by, Status.RESOLVED, batch.headline, actor)
 
 
 def with_alerts(

@@ -6,24 +6,30 @@ from datetime import UTC, datetime
 
 from backstay.checks.goals import verdicts
 from backstay.checks.suppress import suppress_goal
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case, Checker, Status
 from backstay.domain.finding import Check, Severity
 from backstay.domain.goal import Mark, Series, TableHealth
 from backstay.domain.notification import Letter
 from backstay.domain.schema import TableName
 from backstay.tools.contract_files import suppressions_if_readable
-from backstay.workflows.cases import data_cases, rebuilds
+from backstay.workflows.cases import rebuilds
+from backstay.workflows.cases.reconcile import close, reconcile_rows
 from backstay.workflows.contracts.table_policy import keepers
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
 
-_ABOUT = "goals"
+_GOALS = Checker(Check.GOAL, "goals")
 
 
 def has_news(workspace: Workspace, health: TableHealth) -> bool:
-    """A person has closed the case, or a quarantine has run and not been looked at."""
-    case = _case_of(workspace, health)
-    return case is not None and (case.status is Status.APPLIED or not case.status.is_open)
+    """A person has closed the case, or its rows or their cause have been dealt with."""
+    if (case := _case_of(workspace, health)) is None:
+        return False
+    is_own = case.found_by == _GOALS
+    is_dealt_with = (
+        case.status is Status.APPLIED and not case.awaits_checks if is_own else case.awaits_checks
+    )
+    return is_dealt_with or not case.status.is_open
 
 
 def with_verdicts(workspace: Workspace, health: TableHealth) -> Series:
@@ -35,7 +41,7 @@ def with_verdicts(workspace: Workspace, health: TableHealth) -> Series:
     verdict = Mark.ACCEPTED if case.status is Status.DISMISSED else Mark.SET_ASIDE
     with store.transaction():
         store.goals.save(health, series := verdicts.after_closing(series, health.goals, verdict))
-        store.cases.update(case.id, lambda now: replace(now, current=False))
+        close(store, store.cases.get(case.id), _GOALS, case.status, "")
     return series
 
 
@@ -55,25 +61,18 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
     with store.transaction():
         case = _case_of(workspace, health)
         unknown = {each.finding(*place).id for each in health.goals if each.score is None}
-        findings += [f for f in (case.findings if case else ()) if f.id in unknown]
+        known = case.findings_of(_GOALS) if case else ()
+        findings += [finding for finding in known if finding.id in unknown]
         if findings:
             can_move = any(each.has_excess for each in missed)
-            reason = "No rows can be told to be the bad ones, so there is nothing to quarantine."
-            case = data_cases.keep_open(
-                store, Check.GOAL, _ABOUT, place, findings, reason, can_move
-            )
-            earlier = list(store.deliveries.of_case(case.id))
-            if case.status.is_open:
-                recipients.post(
-                    workspace,
-                    case.id,
-                    recipients.not_yet_told(workspace, people, earlier),
-                    _letter(case),
-                )
-        elif case and {f.id for f in case.findings} & {f.id for g, f in judged if g.is_suppressed}:
-            data_cases.close(store, case, Status.DISMISSED, BACKSTAY, "What remains is suppressed.")
+            reason = "Backstay cannot tell which rows cause this, so it proposes no quarantine."
+            case = reconcile_rows(store, place, _GOALS, findings, reason, can_move)
+            untold = recipients.not_yet_told(workspace, people, store.deliveries.of_case(case.id))
+            recipients.post(workspace, case.id, untold, _letter(case), found_by=_GOALS)
+        elif case and {f.id for f in known} & {f.id for g, f in judged if g.is_suppressed}:
+            close(store, case, _GOALS, Status.DISMISSED, "What remains is suppressed.")
         elif case and case.status.is_open:
-            rebuilds.resolve_or_await(workspace, case, "A profile found the goals met.")
+            rebuilds.resolve_or_await(workspace, case, _GOALS, "A profile found the goals met.")
         health = replace(health, case=case.id if case and findings else None)
         store.goals.save(health, series)
     return health
@@ -87,20 +86,20 @@ def retire(workspace: Workspace, kept: Collection[tuple[str, TableName]]) -> Non
             with store.transaction():
                 if case := _case_of(workspace, health):
                     reason = "No contract in force declares its goals any more."
-                    data_cases.close(store, case, Status.DISMISSED, BACKSTAY, reason)
+                    close(store, case, _GOALS, Status.DISMISSED, reason)
                 store.goals.save(replace(health, goals=(), case=None))
 
 
 def _case_of(workspace: Workspace, health: TableHealth) -> Case | None:
-    cases = workspace.store.cases.current_about(Check.GOAL, _ABOUT)
-    return next((c for c in cases if (c.source, c.table) == (health.source, health.table)), None)
+    cases = workspace.store.cases.current_on(health.source, health.table)
+    return next((case for case in cases if case.answers_for(_GOALS)), None)
 
 
 def _letter(case: Case) -> Letter:
     return Letter(
         f"Goal missed ({case.severity}): {case.title}",
         (
-            *(finding.summary for finding in case.findings),
+            *(finding.summary for finding in case.all_findings),
             *(f"{model.name} is {model.certainty.adverb} affected." for model in case.affected),
         ),
         case.severity.rank >= Severity.HIGH.rank,

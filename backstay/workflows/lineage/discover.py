@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from backstay.checks.reach import with_reach
+from backstay.domain.finding import Finding
 from backstay.domain.notification import Letter
 from backstay.domain.protection import ProtectionMap
 from backstay.workflows.lineage.build_map import MapBuilder
@@ -53,9 +54,13 @@ def preview(
 
 def _follow_promotions(workspace: Workspace, found: ProtectionMap) -> None:
     """An open case names the versions that are in production now, and so their tags move."""
+
+    def reaching(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
+        return tuple(replace(f, models=with_reach(f, found).models) for f in findings)
+
     for case in workspace.store.cases.open():
-        findings = tuple(replace(f, models=with_reach(f, found).models) for f in case.findings)
-        now = replace(case, findings=findings)
+        symptoms = tuple(replace(s, findings=reaching(s.findings)) for s in case.symptoms)
+        now = replace(case, findings=reaching(case.findings), symptoms=symptoms)
         now = replace(
             now,
             models=tuple(found.model(model.urn) for model in now.affected),

@@ -104,7 +104,7 @@ def _facts(case: Case) -> Iterator[str]:
     found = case.investigation
     yield from ["## What changed" if case.check is Check.SCHEMA else "## What was found", ""]
     effects = [f"With it: {e}" for f in case.findings for e in f.effects]
-    drift = [f"{finding.summary} ({finding.severity})" for finding in case.findings]
+    drift = [f"{finding.summary} ({finding.severity})" for finding in case.all_findings]
     suppressed = [line for item in case.suppressed for line in item.lines]
     yield from _items([*drift, *dict.fromkeys(effects), *suppressed])
     for diff in case.diffs:
@@ -134,7 +134,7 @@ def _facts(case: Case) -> Iterator[str]:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
     yield from _items(case.moves)
-    if case.rebuilds:
+    if case.rebuilds or case.awaits_checks:
         yield from [as_markdown(case.way_out), ""]
         return
     if case.moves and not (case.status.is_open or (found.plan and not found.plan.is_manual)):

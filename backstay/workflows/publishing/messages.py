@@ -52,11 +52,18 @@ def digest(cases: Sequence[Case], settings: Settings) -> Message:
 
 def alarm(cases: Sequence[Case], settings: Settings) -> Message:
     people = {owner.urn for case in cases for owner in case.owners}
-    title = f"WIDESPREAD DRIFT: {len(people):,} owners are affected, and only you are told"
+    title = f"WIDESPREAD DRIFT: {len(cases):,} table{'s' * (len(cases) != 1)} to look at"
     advice = (
-        "So much at once points to one cause, such as a restore or a wrong database in the "
-        "settings. The owners will find these cases in their digests.\n"
+        "Many tables have changed in the same way at once. That points to one cause, such as a "
+        "migration. The agents investigate a few of them, and their verdicts come with the "
+        "digest. `backstay plan` makes a repair for each table.\n"
     )
+    if len(people) > settings.notifications.max_people:
+        title = f"WIDESPREAD DRIFT: {len(people):,} owners are affected, and only you are told"
+        advice = (
+            "So much at once points to one cause, such as a restore or a wrong database in the "
+            "settings. The owners will find these cases in their digests.\n"
+        )
     return Message(title, advice + _listing(cases, settings), Tone.FAILURE, "alarm")
 
 
@@ -78,7 +85,7 @@ def outage_over(what: str, topic: str, since: datetime, until: datetime) -> Mess
 
 
 def _facts(case: Case) -> Iterator[str]:
-    yield from _some([finding.summary for finding in case.findings])
+    yield from _some([finding.summary for finding in case.all_findings])
     yield from _some([f"{m.name} is {m.certainty.adverb} affected." for m in case.affected])
     yield from _some([line for item in case.suppressed for line in item.lines])
     yield f"Owners: {', '.join(owner.name for owner in case.owners) or 'none on record'}."

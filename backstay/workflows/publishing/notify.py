@@ -86,6 +86,8 @@ def _address(workspace: Workspace) -> None:
         manners = {delivery.manner for delivery in store.deliveries.of_case(case.id).values()}
         if occasion is Occasion.RESOLUTION:
             closed.append((case, entry))
+        elif case.awaits_checks:
+            continue  # Nobody has to act, and "Closed" follows.
         elif case.check is not Check.SCHEMA and not (case.investigation.agents or case.rebuilds):
             continue  # Its check has written its own letters.
         elif case.severity.rank < settings.min_severity.rank and manners <= {Manner.DIGEST}:
@@ -94,15 +96,17 @@ def _address(workspace: Workspace) -> None:
             loud.append((case, occasion, entry))
     alarmed = _raise_alarm(workspace, [case for case, *_ in loud]) if loud else set()
     for case, occasion, entry in loud:
-        _add(
-            workspace, case, Manner.DIGEST if case.id in alarmed else Manner.ALONE, occasion, entry
-        )
+        if case.id not in alarmed:
+            _add(workspace, case, Manner.ALONE, occasion, entry)
+        elif case.investigation.agents or not _has_told_owners(workspace, case):
+            _add(workspace, case, Manner.DIGEST, occasion, entry)
     _close(workspace, closed)
 
 
 def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
     """Tell exactly those who were alerted, whoever owns the table by now."""
-    store, now, alarmed = workspace.store, datetime.now(UTC), None
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    alarms: dict[str, Delivery] = {}
     for case, entry in closed:
         earlier = store.deliveries.of_case(case.id).values()
         alerted = [
@@ -117,9 +121,14 @@ def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
                 case.id, Manner.ALONE, owner, now, channel, Occasion.RESOLUTION, entry
             )
             store.deliveries.add(notice, now)
-        alarmed = case if _alarms(workspace, case.id) else alarmed
-    if alarmed and not any(_alarms(workspace, case.id) for case in store.cases.open()):
-        all_clear = Delivery(alarmed.id, Manner.ALARM, None, now, occasion=Occasion.RESOLUTION)
+        alarms |= {url_of(settings, alarm): alarm for alarm in _alarms(workspace, case.id)}
+    for case in store.cases.open() if alarms else ():
+        for alarm in _alarms(workspace, case.id):
+            alarms.pop(url_of(settings, alarm), None)
+    for alarm in alarms.values():
+        all_clear = Delivery(
+            alarm.case, Manner.ALARM, alarm.owner, now, alarm.channel, Occasion.RESOLUTION
+        )
         store.deliveries.add(all_clear, now)
 
 
@@ -134,6 +143,10 @@ def _is_just_repaired_unasked(case: Case, now: datetime) -> bool:
 def _alarms(workspace: Workspace, case_id: str) -> list[Delivery]:
     deliveries = workspace.store.deliveries.of_case(case_id).values()
     return [delivery for delivery in deliveries if delivery.manner is Manner.ALARM]
+
+
+def _has_told_owners(workspace: Workspace, case: Case) -> bool:
+    return not case.owners or any(alarm.owner for alarm in _alarms(workspace, case.id))
 
 
 def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
@@ -151,11 +164,15 @@ def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
         if any(alarm.created_at > now - _ALARM_HOLDS for alarm in _alarms(workspace, case_id))
     }
     fresh = [case for case in crowd.values() if case.id not in alarmed]
-    if len({owner.urn for case in fresh for owner in case.owners}) <= settings.max_people:
-        return alarmed
+    if len({owner.urn for case in fresh for owner in case.owners}) > settings.max_people:
+        for case in fresh:
+            store.deliveries.add(Delivery(case.id, Manner.ALARM, None, now), now)
+        return set(crowd)
     for case in fresh:
-        store.deliveries.add(Delivery(case.id, Manner.ALARM, None, now), now)
-    return set(crowd)
+        if case.is_widespread:
+            _add(workspace, case, Manner.ALARM)
+            alarmed.add(case.id)
+    return alarmed
 
 
 def _add(
@@ -178,10 +195,10 @@ def _deliver(workspace: Workspace, flush: bool) -> Notified:
     store, settings, result = workspace.store, workspace.settings.notifications, Notified()
     _drop_outdated(workspace)
     due = store.deliveries.unsent(None if flush else datetime.now(UTC))
-    channels = {_channel(settings, delivery)[1] for delivery in due.values()}
+    channels = {url_of(settings, delivery) for delivery in due.values()}
     batches: dict[tuple[str, object], Batch] = defaultdict(dict)
     for number, delivery in store.deliveries.unsent().items():
-        _, url = _channel(settings, delivery)
+        url = url_of(settings, delivery)
         # One that waits for its retry goes along, so that a resolution never overtakes it.
         if number in due or (delivery.failures and url in channels):
             batches[url, delivery.subject][number] = delivery
@@ -221,7 +238,7 @@ def _has_gone(workspace: Workspace, url: str, batch: Batch) -> bool:
     """The fallback may have had it already, for another owner."""
     first, settings = next(iter(batch.values())), workspace.settings.notifications
     return first.manner is Manner.ALONE and any(
-        sent.subject == first.subject and _channel(settings, sent)[1] == url
+        sent.subject == first.subject and url_of(settings, sent) == url
         for sent in workspace.store.deliveries.sent(first.case)
     )
 
@@ -233,6 +250,10 @@ def _channel(settings: NotificationSettings, delivery: Delivery) -> tuple[str, s
     if delivery.owner and own and delivery.failures < _FAILURES_BEFORE_FALLBACK:
         return delivery.owner.name, own[0]
     return _FALLBACK, settings.fallback.get_secret_value().strip()
+
+
+def url_of(settings: NotificationSettings, delivery: Delivery) -> str:
+    return _channel(settings, delivery)[1]
 
 
 def way_of(settings: NotificationSettings, delivery: Delivery) -> str:

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import Keepers
+from backstay.domain.case import Checker
 from backstay.domain.notification import Delivery, Letter, Manner, Told
 from backstay.domain.protection import Owner
 from backstay.tools.channels import own_channels
-from backstay.workflows.publishing.notify import way_of
+from backstay.workflows.publishing.notify import url_of, way_of
 from backstay.workflows.workspace import Workspace
 
 
@@ -24,19 +25,33 @@ def keeper(workspace: Workspace, keepers: Keepers | None) -> Owner | None:
     return next((each for each in people if own_channels(settings, each)), people[0])
 
 
-def post(workspace: Workspace, topic: str, people: Iterable[Owner], letter: Letter) -> list[int]:
-    """Gives the deliveries' numbers: none, if no notifications are set or the case is closed."""
+def post(
+    workspace: Workspace,
+    topic: str,
+    people: Iterable[Owner],
+    letter: Letter,
+    *,
+    found_by: Checker | None = None,
+) -> list[int]:
+    """Gives the deliveries' numbers: none, if no notifications are set or the case is closed.
+
+    If what `found_by` found is a symptom of the case, a channel that knows the case gets nothing.
+    """
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    status = store.listings.statuses([topic]).get(topic)
     # A check goes on finding what a person has dismissed, and a new owner has not been told of it.
-    if not all(status.is_open for status in workspace.store.listings.statuses([topic]).values()):
+    if not settings.fallback or (status and not status.is_open):
         return []
-    settings, now = workspace.settings.notifications, datetime.now(UTC)
-    return [
-        workspace.store.deliveries.add(
-            Delivery(topic, Manner.ALONE, owner, now, channel, letter=letter), now
-        )
-        for owner in {each.urn: each for each in people if settings.fallback}.values()
+    knowing = set()
+    if status and found_by and found_by in store.cases.get(topic).open_symptoms:
+        earlier = store.deliveries.of_case(topic).values()
+        knowing = {url_of(settings, each) for each in earlier if each.manner is not Manner.DIGEST}
+    deliveries = (
+        Delivery(topic, Manner.ALONE, owner, now, channel, letter=letter)
+        for owner in {each.urn: each for each in people}.values()
         for channel in range(len(own_channels(settings, owner)) or 1)
-    ]
+    )
+    return [store.deliveries.add(d, now) for d in deliveries if url_of(settings, d) not in knowing]
 
 
 def not_yet_told(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case, Status
+from backstay.domain.case import BACKSTAY, NOT_APPLIED, Case, Checker, Status
 from backstay.domain.errors import BackstayError, CommittedError, RefusedError, UnavailableError
 from backstay.domain.finding import Check, Scan
 from backstay.domain.people import require_reason
@@ -251,6 +251,7 @@ def _require_unchanged(source: Source, plan: Plan, otherwise: str) -> Relation |
 def _verify(workspace: Workspace, source: Origin, plan_id: str) -> Done:
     store = workspace.store
     case = store.cases.get(store.repairs.get(plan_id).case)
+    report = ScanReport(Scan(), is_skipped=True)
     if case.check is Check.SCHEMA:
         assert isinstance(source, Source)
         try:
@@ -259,23 +260,24 @@ def _verify(workspace: Workspace, source: Origin, plan_id: str) -> Done:
             raise CommittedError(
                 f"Plan {plan_id}'s transaction has committed, and the rescan failed. {error}"
             ) from error
-    else:
+    for checker in (case.found_by, *case.open_symptoms):
         try:
-            recheck(workspace, case)
+            _check_rows_again(workspace, case, checker)
         except BackstayError as error:
-            workspace.say(f"The rows have moved, and the next check looks at the table. {error}")
-        is_resolved = (case := store.cases.get(case.id)).status is Status.RESOLVED
-        report = ScanReport(Scan(), resolved=(case,) * is_resolved, is_skipped=True)
-    report = replace(report, written=write_back(workspace))
-    return Done(store.repairs.get(plan_id), store.cases.get(case.id), report)
+            workspace.say(f"The plan has run, and the next check looks at the table. {error}")
+    case = store.cases.get(case.id)
+    others = tuple(each for each in report.resolved if each.id != case.id)
+    resolved = others + (case,) * (case.status is Status.RESOLVED)
+    report = replace(report, resolved=resolved, written=write_back(workspace))
+    return Done(store.repairs.get(plan_id), case, report)
 
 
-def recheck(workspace: Workspace, case: Case) -> None:
-    if case.check is Check.GOAL:
+def _check_rows_again(workspace: Workspace, case: Case, checker: Checker) -> None:
+    if checker.check is Check.GOAL:
         from backstay.workflows.goals.check_goals import sense
 
         sense(workspace, case.source, str(case.table), writes=False)
-    else:
+    elif checker.check is Check.CONTRACT:
         from backstay.workflows.contracts.contract_cases import recheck_contract
 
-        recheck_contract(workspace, case.about)
+        recheck_contract(workspace, checker.about)

@@ -40,7 +40,9 @@ def make_plans(
     cases = [
         case
         for case in sorted(store.cases.open(), key=lambda case: -case.severity.rank)
-        if (case.check in (Check.CONTRACT, Check.GOAL) and not case.rebuilds)
+        if (
+            case.check in (Check.CONTRACT, Check.GOAL) and not (case.rebuilds or case.awaits_checks)
+        )
         or (case.check is Check.SCHEMA and (case.source, case.table) in drifted)
     ]
     if table is not None:

@@ -15,7 +15,12 @@ from backstay.workflows.workspace import Workspace
 
 def unrehearsed_plan(store: Store, case: Case) -> Plan | None:
     """The case's latest plan, unless a person has approved or rejected it as it is."""
-    if not case.status.is_open or case.status is Status.APPLIED or case.rebuilds:
+    if (
+        not case.status.is_open
+        or case.status is Status.APPLIED
+        or case.rebuilds
+        or case.awaits_checks
+    ):
         return None
     drift, repairs = (
         {finding.signature for finding in case.findings},

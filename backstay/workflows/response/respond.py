@@ -82,6 +82,8 @@ def respond(
                 )
                 and (case.id, case.signature) not in tried
             ]
+            if any(case.is_widespread for case in waiting):  # Their message waits for no verdict.
+                written += write_back(workspace, to_datahub=False)
             was_superseded = False
             waiting.sort(key=lambda case: (-case.severity.rank, case.status is Status.FAILED))
             for case in waiting:
