@@ -39,6 +39,7 @@ KNOWN = {
     "notifications": "toml",
     "quarantine": "sql sql",
     "settings": "toml",
+    "tutorial": "sql sql",
     "watchdog": "console",
 }
 WAREHOUSE = """
@@ -160,6 +161,33 @@ def test_its_settings_load(page, monkeypatch):
     settings = load_settings()
     require_channels(settings.notifications)
     assert re.search(r"^\[+(\w+)", text)[1] in settings.model_fields_set
+
+
+def test_the_tutorial(database, cli):
+    printed, codes = "", []
+    for language, script in fenced("tutorial"):
+        if language == "sql":
+            database.run(script)
+            printed += f"top={database.value('table spend')} "
+        for words, _ in commands(script):
+            plan = re.search(r"backstay apply (\w+)", printed)
+            values = {
+                "postgresql://postgres@db/warehouse": database.url(),
+                "PLAN": plan and plan[1],
+            }
+            outcome = cli(*(values.get(word, word) for word in words))
+            printed += outcome.out
+            codes.append(outcome.code)
+    assert codes == [0, 0, 1, 0, 1, 0, 0]
+    assert re.findall(r"top=(\d+)", printed) == ["150", "99"] and "resolved" in outcome.out
+    assert database.value("table spend") == "150"
+
+
+def test_the_help_starts_with_the_everyday_commands_and_cuts_no_line_short(cli):
+    text = cli("--help").out
+    assert re.findall(r"^  ([a-z][\w-]+)  ", text, re.MULTILINE)[:2] == ["scan", "respond"]
+    assert all(f"\n  {name} " in text for name in typer.main.get_command(app).commands)
+    assert "..." not in text.partition("Everyday:")[2]
 
 
 def test_readme_and_discovery(run, warehouse, mlflow, cli, monkeypatch):

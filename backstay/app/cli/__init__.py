@@ -3,9 +3,11 @@
 import os
 import signal
 import sys
-from typing import Annotated, NoReturn
+from collections.abc import Callable
+from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperGroup
 
 from backstay.app.cli import (
     baselines,
@@ -26,7 +28,71 @@ from backstay.app.cli.options import pruning_afterwards
 from backstay.app.output.terminal import fail
 from backstay.domain.errors import BackstayError, InputError, RefusedError
 
+_SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
+    "Everyday": {
+        "scan": checks.scan,
+        "respond": checks.respond,
+        "cases": cases.app,
+        "plan": repairs.plan,
+        "apply": repairs.apply,
+        "watch": service.watch,
+        "ui": service.ui,
+    },
+    "Getting started": {
+        "demo": demo.demo,
+        "init": setup.init,
+        "doctor": setup.doctor,
+        "discover": setup.discover,
+        "link": setup.link,
+        "pin": baselines.pin,
+        "audit": setup.audit,
+    },
+    "Plans and baselines": {
+        "approve": repairs.approve,
+        "reject": repairs.reject,
+        "undo": repairs.undo,
+        "export": repairs.export,
+        "accept": baselines.accept,
+        "history": baselines.history,
+    },
+    "Contracts and rows": {
+        "contract": contracts.contract,
+        "watchdog": contracts.watchdog,
+        "sense": goals.sense,
+        "gate": contracts.gate,
+        "batches": contracts.batches,
+        "quarantine": quarantine.app,
+        "report": goals.report,
+        "escaped": goals.escaped,
+    },
+    "Before a merge": {
+        "check-migration": migrations.check_migration,
+        "export-map": migrations.export_map,
+        "validate": checks.validate,
+        "mcp": migrations.mcp,
+    },
+    "Running Backstay": {
+        "worker": service.worker,
+        "notify": service.notify,
+        "copy-store": setup.copy_store,
+        "eval": evaluate.evaluate,
+        "demo-load": demo.demo_load,
+    },
+}
+
+
+class _Sectioned(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for title, names in _SECTIONS.items():
+            # Each first sentence is shown whole. By default it would be cut to one line.
+            rows = [(n.ljust(width), self.commands[n].get_short_help_str(200)) for n in names]
+            with formatter.section(title):
+                formatter.write_dl(rows)
+
+
 app = typer.Typer(
+    cls=_Sectioned,
     help="Protects production ML models from silent changes in their data.",
     no_args_is_help=True,
     add_completion=False,
@@ -34,46 +100,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    demo.demo,
-    setup.init,
-    setup.doctor,
-    setup.copy_store,
-    setup.discover,
-    setup.link,
-    baselines.pin,
-    checks.scan,
-    checks.respond,
-    service.watch,
-    service.worker,
-    service.ui,
-    service.notify,
-    repairs.plan,
-    repairs.approve,
-    repairs.reject,
-    repairs.apply,
-    repairs.undo,
-    repairs.export,
-    baselines.accept,
-    baselines.history,
-    checks.validate,
-    contracts.watchdog,
-    contracts.gate,
-    goals.sense,
-    goals.report,
-    goals.escaped,
-    migrations.check_migration,
-    migrations.export_map,
-    migrations.mcp,
-    demo.demo_load,
-):
-    app.command()(command)
-app.command("eval")(evaluate.evaluate)
-app.add_typer(cases.app, name="cases")
-app.add_typer(contracts.contract, name="contract")
-app.add_typer(contracts.batches, name="batches")
-app.add_typer(quarantine.app, name="quarantine")
-app.add_typer(setup.audit, name="audit")
+for section in _SECTIONS.values():
+    for name, command in section.items():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
 
 
 def _show_version(is_asked: bool) -> None:

@@ -15,7 +15,7 @@ _AS_IT_WAS = "pinned as it was"
 def pin(
     source: Source = None, reason: Reason = _AS_IT_WAS, by: By = None, json: Json = False
 ) -> None:
-    """Set baselines.
+    """Record the current schemas as the baselines that scans compare with.
 
     With --source, every table and view becomes the baseline as it is now. Without, each table on
     the protection map that has no baseline gets its first, as discovery found it.

@@ -30,7 +30,9 @@ contract = typer.Typer(
     no_args_is_help=True,
     rich_markup_mode=None,
 )
-batches = typer.Typer(help="List, read and release batches.", rich_markup_mode=None)
+batches = typer.Typer(
+    help="List, read and release the loads that were checked with `gate`.", rich_markup_mode=None
+)
 
 Pipeline = Annotated[str, typer.Argument(metavar="PIPELINE", help="Its name in the settings.")]
 BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="The load's id, such as its date.")]
@@ -67,7 +69,9 @@ def draft(table: Table, source: Source = None, json: Json = False) -> None:
 
 @contract.command()
 def report(
-    report_id: Annotated[str | None, typer.Argument(metavar="[REPORT]", help="Its id.")] = None,
+    report_id: Annotated[
+        str | None, typer.Argument(metavar="[REPORT]", help="The report's id.")
+    ] = None,
     json: Json = False,
 ) -> None:
     """Print the watchdog's last report again, or an earlier one."""
@@ -88,7 +92,7 @@ def watchdog(source: Source = None, json: Json = False) -> None:
 
 
 def gate(pipeline: Pipeline, batch: BatchId, model: Model = None, json: Json = False) -> None:
-    """Pass a load through the four gates. Exits with 0 only if it may be published."""
+    """Check a load before it is published. Exits with 0 only if it may be published."""
     from backstay.workflows.gates.gate import gate
 
     found, written = gate(workspace(model), pipeline, batch)
@@ -118,7 +122,7 @@ def list_batches(page: Page = 1, json: Json = False) -> None:
 
 @batches.command("show")
 def show_batch(pipeline: Pipeline, batch: BatchId, json: Json = False) -> None:
-    """Show what the gates last made of a batch."""
+    """Show a batch's latest results."""
     _show_batch(workspace().store.batches.get(pipeline, batch), None, json)
 
 

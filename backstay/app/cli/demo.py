@@ -35,7 +35,7 @@ def demo(
     port: Port = 8501,
     json: Json = False,
 ) -> None:
-    """Tell the whole story on throwaway tables and an embedded DataHub."""
+    """Break a real model's data and repair it, all on throwaway servers."""
     from backstay.app.demo.page import open_page
     from backstay.app.demo.story import dirty_values, type_drift
     from backstay.app.demo.surge import duplicate_surge

@@ -27,15 +27,19 @@ _RESULT = (
 
 
 def evaluate(
-    ids: Annotated[list[str] | None, typer.Argument(metavar="[ID]...", help="Only these.")] = None,
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[ID]...", help="Run only these scenarios.")
+    ] = None,
     model: Model = None,
     held_out: Annotated[
         bool | None, typer.Option("--held-out/--tuning", help="Only one half of the scenarios.")
     ] = None,
     sample: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="So many, at random.")
+        int | None, typer.Option(min=1, metavar="N", help="Run only this many, chosen at random.")
     ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="For the sample and the shuffles.")] = 0,
+    seed: Annotated[
+        int, typer.Option(metavar="N", help="The seed for the sample and the shuffles.")
+    ] = 0,
     json: Json = False,
 ) -> None:
     """Score a language model on throwaway scenarios, before you trust it."""

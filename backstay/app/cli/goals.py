@@ -19,7 +19,7 @@ def sense(
     source: Source = None,
     json: Json = False,
 ) -> None:
-    """Check the contracts' goals against what is normal. Changes no data, and needs no model."""
+    """Check each table's goals against its own history. Changes no data, and needs no model."""
     from backstay.app.output import as_json, as_text, goal_json, goal_text
     from backstay.workflows.goals.check_goals import sense
 
@@ -48,10 +48,12 @@ def sense(
 
 
 def report(
-    days: Annotated[int, typer.Option(min=1, max=36_500, metavar="N", help="How far back.")] = 90,
+    days: Annotated[
+        int, typer.Option(min=1, max=36_500, metavar="N", help="How many days to cover.")
+    ] = 90,
     json: Json = False,
 ) -> None:
-    """Goal health, the quarantine's backlog, and how Backstay's actions have held up."""
+    """Show the goals, the quarantined rows, and how often people kept Backstay's fixes."""
     from backstay.app.output import goal_json, goal_text
     from backstay.workflows.reports.scorecard import scorecard
 
@@ -65,7 +67,7 @@ def report(
 def escaped(
     table: Table, reason: Reason, source: Source = None, by: By = None, json: Json = False
 ) -> None:
-    """Record that bad data reached a consumer. It counts against a promotion."""
+    """Record that bad data reached a consumer. This counts against raising the tier."""
     from backstay.app.output import goal_json
     from backstay.workflows.reports.scorecard import record_escape
 

@@ -13,11 +13,15 @@ from backstay.domain.finding import Severity
 
 Dump = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="From `pg_dump --schema-only`, instead of the source."),
+    typer.Option(
+        metavar="FILE", help="A file from `pg_dump --schema-only`, to use instead of the source."
+    ),
 ]
 Map = Annotated[
     Path | None,
-    typer.Option("--map", metavar="FILE", help="From `export-map`, instead of DataHub."),
+    typer.Option(
+        "--map", metavar="FILE", help="A file from `export-map`, to use instead of DataHub."
+    ),
 ]
 
 
@@ -46,16 +50,31 @@ def check_migration(
         ),
     ] = None,
     placeholder: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="For Flyway's ${NAME}.")
+        list[str] | None,
+        typer.Option(
+            metavar="NAME=VALUE", help="A value for one of Flyway's ${NAME} placeholders."
+        ),
     ] = None,
     search_path: Annotated[
-        str | None, typer.Option(metavar="SCHEMAS", help="As your migration tool has it.")
+        str | None,
+        typer.Option(metavar="SCHEMAS", help="The search path that your migration tool uses."),
     ] = None,
     postgres_version: Annotated[
-        int | None, typer.Option(min=14, metavar="N", help="Instead of the source's or the dump's.")
+        int | None,
+        typer.Option(
+            min=14,
+            metavar="N",
+            help="The version to run them on, instead of the source's or the dump's.",
+        ),
     ] = None,
     timeout: Annotated[
-        float, typer.Option(min=0.1, max=86_400, metavar="SECONDS", help="For all the files.")
+        float,
+        typer.Option(
+            min=0.1,
+            max=86_400,
+            metavar="SECONDS",
+            help="The time limit for all the files together.",
+        ),
     ] = 60,
     json: Json = False,
 ) -> None:
@@ -84,7 +103,7 @@ def check_migration(
 
 
 def export_map(source: Source = None, json: Json = False) -> None:
-    """Print one source's protection map, for `check-migration --map`."""
+    """Print which models read which tables of a source, for `check-migration --map`."""
     from backstay.tools.system.documents import to_plain
     from backstay.workflows.migrations.check_migration import export_map
 

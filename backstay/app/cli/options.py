@@ -21,7 +21,7 @@ Model = Annotated[
     typer.Option(metavar="PROVIDER:NAME", help="The language model, instead of the settings'."),
 ]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The page's port.")]
-Reason = Annotated[str, typer.Option(help="Why. It goes on record.")]
+Reason = Annotated[str, typer.Option(help="The reason, which is kept in the history.")]
 By = Annotated[
     str | None, typer.Option(metavar="NAME", help="Who decides. By default, your login name.")
 ]
@@ -29,7 +29,7 @@ Table = Annotated[str, typer.Argument(metavar="TABLE", help="As SCHEMA.TABLE.")]
 Page = Annotated[int, typer.Option(min=1, max=1_000_000, metavar="N", help="Which page.")]
 Accept = Annotated[
     list[str] | None,
-    typer.Option(metavar="HAZARD", help="Take this hazard knowingly. May be repeated."),
+    typer.Option(metavar="HAZARD", help="Go ahead despite this hazard. Repeat it for each one."),
 ]
 Yes = Annotated[bool, typer.Option("--yes", help="Record your approval without asking.")]
 

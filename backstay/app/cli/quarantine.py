@@ -26,10 +26,14 @@ if TYPE_CHECKING:
     from backstay.domain.quarantine import Holding
     from backstay.workflows.workspace import Workspace
 
-app = typer.Typer(help="Review the rows that were set aside.", rich_markup_mode=None)
+app = typer.Typer(
+    help="Review quarantined rows, and put them back or delete them.", rich_markup_mode=None
+)
 
 BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="A batch's id, or its start.")]
-All = Annotated[bool, typer.Option("--all", help="Include the batches that have ended.")]
+All = Annotated[
+    bool, typer.Option("--all", help="Include the batches that have no rows left in quarantine.")
+]
 Rows = Annotated[
     str | None,
     typer.Option(metavar="NUMBERS", help="Only these rows, as in 1,4,7-9. By default, all."),

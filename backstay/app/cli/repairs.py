@@ -151,7 +151,7 @@ def undo(
 
 def export(
     plan_id: PlanId,
-    undo: Annotated[bool, typer.Option("--undo", help="The plan's undo instead.")] = False,
+    undo: Annotated[bool, typer.Option("--undo", help="Print the plan's undo instead.")] = False,
     json: Json = False,
 ) -> None:
     """Print a plan's SQL as a forward migration."""

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from backstay.workflows.workspace import Workspace
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
-_ENDPOINT = typer.Option(min=0, max=65535, metavar="N", help="For /health and /metrics.")
+_ENDPOINT = typer.Option(min=0, max=65535, metavar="N", help="The port for /health and /metrics.")
 
 
 def watch(

@@ -84,7 +84,8 @@ def discover(
     forget_lost: Annotated[
         bool,
         typer.Option(
-            "--forget-lost", help="Stop protecting the models that have lost their cover."
+            "--forget-lost",
+            help="Stop protecting the models that can no longer be traced to a table.",
         ),
     ] = False,
     json: Json = False,
