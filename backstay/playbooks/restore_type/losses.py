@@ -53,6 +53,8 @@ def loss_in(
         return (loss := _between(old, _element(new), Using.CASTS)) and loss.of(f"{VALUE}[1]")
     if wrapping:
         loss = _between(old, _TEXT, using and Using.CASTS)
+        if loss and is_moment(_type(old)):  # JSON itself prints a T before the time.
+            return loss.of(f"replace({wrapping.unwrap}, 'T', ' ')")
         return loss and loss.of(wrapping.unwrap)
     return _between(old, new, using)
 
@@ -104,7 +106,11 @@ def _as_text(old: Column, using: Using | None) -> Loss | None:
         return None
     why = f"is not written as {old.type} prints it, so the drift may have left a part of it out"
     if is_moment(before):
-        return Loss(why, rf"{text} !~ '\d:\d\d:\d\d|infinity'")
+        where = rf"{text} !~ '\d:\d\d:\d\d|infinity'"
+        if "(0)" not in before:
+            # No cast prints a T or a Z, and a format that does may have left out the fraction.
+            where += rf" OR {text} ~ '\dT\d|\dZ' AND {text} !~ ':\d\d\.\d'"
+        return Loss(why, where)
     if before in ("json", "jsonb"):
         why = "is a bare JSON value, which may have been a JSON string before the drift"
         return Loss(why, rf"""{text} !~ '^\s*[[{{"]'""")
