@@ -44,6 +44,8 @@ class Situation:
     wrappings: Mapping[str, Wrapping] = field(default_factory=dict)
     # By live column: the default that each partition and inheritance child has for it.
     child_defaults: Mapping[str, Mapping[TableName, str | None]] = field(default_factory=dict)
+    # By name, those that stand where a key of that name was, on no other columns than it had.
+    plain_indexes: Mapping[str, Dependent] = field(default_factory=dict)
     # Columns of other tables whose type has drifted too.
     retyped_elsewhere: frozenset[Use] = frozenset()
     # The roles that default privileges would give a new view to.

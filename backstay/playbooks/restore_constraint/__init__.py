@@ -22,6 +22,9 @@ def remedy(situation: Situation) -> Remedy:
         result.summary.append(f"restore {old.name}")
         if successor := successor_of(finding, live):
             result.steps.append(clear(_as_object(live, successor)))
+        elif index := situation.plain_indexes.get(old.name):
+            result.summary.append("drop the plain index that took its name")
+            result.steps.append(clear(index))
         result.steps.append(create(_as_object(situation.pinned, old), Phase.CONSTRAINTS))
         result.rules += violations_of(situation, old)
         result.obstacles += awaited_by(situation, old)

@@ -12,7 +12,7 @@ from backstay.checks.wrappings import BYTES, VALUE, Wrapping, wrapping_between
 from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Kind, Severity
-from backstay.domain.schema import Dependent, TableName, Use
+from backstay.domain.schema import Dependent, ObjectKind, TableName, Use
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.restore_type import retyped
 from backstay.tools.postgres import audit
@@ -59,6 +59,7 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
         usings=usings,
         wrappings=_wrappings(source, situation, usings),
         child_defaults=_child_defaults(source, situation),
+        plain_indexes=_plain_indexes(source, situation),
     )
 
 
@@ -121,6 +122,25 @@ def _child_defaults(source: Source, situation: Situation) -> dict[str, dict[Tabl
             for column, schema, name, default in rows:
                 found[column][TableName(schema, name)] = default
     return found
+
+
+def _plain_indexes(source: Source, situation: Situation) -> dict[str, Dependent]:
+    live, dropped = situation.live, situation.to_reverse(Kind.CONSTRAINT_DROPPED)
+    keys = {
+        key.name: {situation.renames.get(name, name) for name in key.columns}
+        for finding in dropped
+        if (key := situation.pinned.constraint(finding.constraint)) and key.is_key
+    }
+    if not (live and keys):
+        return {}
+    with source.reading() as connection:
+        parameters = {"table": live.oid, "names": list(keys)}
+        return {
+            # ON ONLY would leave a partitioned table's index invalid.
+            name: Dependent(ObjectKind.INDEX, live.name, name, text.replace(" ON ONLY ", " ON ", 1))
+            for name, text, columns in connection.execute(read_sql("plain_indexes"), parameters)
+            if keys[name].issuperset(columns)
+        }
 
 
 def _pinned_views(
