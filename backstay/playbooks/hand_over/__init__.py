@@ -40,7 +40,7 @@ def plan(situation: Situation, obstacles: Sequence[str]) -> Plan:
     if obstacles:
         steps.append(f"In the way of a repair: {'; '.join(obstacles)}.")
     steps += [
-        f"If it was not, for {f.headline}: {_advice(situation, f)}" for f in situation.findings
+        f"If it was not, for {_subject(f)}: {_advice(situation, f)}" for f in situation.findings
     ]
     steps.append(f"If it was, adapt the models, then run: {situation.accept_command()}")
     target = Target(situation.table, fingerprint_of(situation.live))
@@ -60,6 +60,10 @@ def other_choice(situation: Situation) -> str:
         "Or keep the change: have the models' owners adapt them, and run: "
         + situation.accept_command()
     )
+
+
+def _subject(finding: Finding) -> str:
+    return f"{finding.headline} ({finding.constraint})" if finding.constraint else finding.headline
 
 
 def _advice(situation: Situation, finding: Finding) -> str:
