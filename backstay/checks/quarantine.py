@@ -103,6 +103,14 @@ def way_back(holding: Holding | Member, now: Shape) -> list[tuple[Field, Field]]
     ]
 
 
+def needed_since(holding: Holding, now: Shape) -> list[Field]:
+    """The columns that the table has gained, and that take no row without a value."""
+    known = {new.name for _, new in way_back(holding, now)}
+    known.update(field.name for field in holding.fields)
+    known.update(holding.added_columns)
+    return [f for f in now.fields if not (f.nullable or f.has_default or f.name in known)]
+
+
 def member_way_back(
     holding: Holding, parent: Shape, member: Member, now: Shape
 ) -> list[tuple[Field, Field]]:

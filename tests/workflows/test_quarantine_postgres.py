@@ -177,3 +177,24 @@ def test_pin_leaves_out_quarantine_tables_and_nothing_that_only_resembles_one(da
     assert cli.json("pin", "--source", "shop", code=0)["tables"] == 3
     database.run("drop table raw.t_quarantine, raw.mine_quarantine, raw.copy")
     assert [table for _, table, _ in cli.findings()] == ["copy", "mine_quarantine"]
+
+
+@pytest.mark.parametrize(("script", "expected"), [(TABLE, "1:1 2:0"), (CHILD, "1:1 2:0 3:3")])
+def test_a_correction_fills_a_column_that_the_table_needs_now(script, expected, database, cli):
+    prepare(database, cli, script)
+    holding = set_aside()
+    database.run("alter table raw.t add shop int not null default 0")
+    database.run("alter table raw.t alter shop drop default")
+    with pytest.raises(RefusedError, match=r"by shop, because the column may not be null.*--sql"):
+        reinstate(holding)
+    reinstate(holding, correction="update t set shop = id")
+    found = "select string_agg(id || ':' || shop, ' ' order by id) from raw.t"
+    assert database.value(found) == expected
+
+
+def test_a_key_that_was_taken_meanwhile_is_named_with_the_way_out(database, cli):
+    prepare(database, cli, f"{TABLE} alter table t add primary key (id)")
+    holding = set_aside()
+    database.run("insert into raw.t values (1, 0)")
+    with pytest.raises(RefusedError, match=r"by t_pkey, because another row has the same.*--rows"):
+        reinstate(holding)

@@ -29,6 +29,11 @@ _LOCK_TIMEOUT = "200ms"
 _MAINTENANCE_TIMEOUT = "2s"
 _PAUSE_SECONDS = (0.3, 1.0)
 _SEEN_BY_QUERIES = ["row_security", "search_path", "TimeZone", "DateStyle", "IntervalStyle"]
+_VIOLATIONS = {
+    "23502": "because the column may not be null",
+    "23503": "because a row would refer to one that is not there",
+    "23505": "because another row has the same key",
+}
 _BUSY = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
 
 
@@ -186,5 +191,11 @@ def _why(source: Source, error: psycopg.Error) -> str:
             f"{explain(error)}. Set repair_url to the primary, as a role that owns the table "
             "and its dependents"
         )
+    return refusal(error)
+
+
+def refusal(error: psycopg.Error) -> str:
+    """Which constraint refused a row, and why, without the row's values."""
     refusing = error.diag.constraint_name or error.diag.column_name
-    return explain(error) + (f" by {refusing}" if refusing else "")
+    why = _VIOLATIONS.get(error.sqlstate or "")
+    return explain(error) + (f" by {refusing}" if refusing else "") + (f", {why}" if why else "")

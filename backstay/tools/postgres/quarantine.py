@@ -3,22 +3,25 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import psycopg
 from psycopg import sql
 
 from backstay.checks.quarantine import (
     naming_matches,
+    needed_since,
     require_all_corrected,
     require_all_held,
     require_as_approved,
 )
-from backstay.checks.sql_names import column
+from backstay.checks.sql_names import column, type_sql
+from backstay.checks.type_names import unlimited
 from backstay.domain.errors import QueryError, RefusedError
 from backstay.domain.plan import Hazard, HazardKind, Selection, Target, require_covered
 from backstay.domain.quarantine import NUMBER, REASON, Holding, Way
 from backstay.domain.schema import TableName
-from backstay.domain.shape import Shape
+from backstay.domain.shape import Field, Shape
 from backstay.tools.postgres import reinstating, sibling
-from backstay.tools.postgres.executor import Run, transact
+from backstay.tools.postgres.executor import Run, refusal, transact
 from backstay.tools.postgres.inheritance import Describe, members_of
 from backstay.tools.postgres.publications import replication_hazards
 from backstay.tools.postgres.reader import PostgresReader, reader_of
@@ -90,11 +93,20 @@ class PostgresMover(Mover):
             shape, transfer = describe(holding.table), holding.transfers[-1]
             require_all_held(holding, count := sibling.count(run.fetch, holding, transfer.numbers))
             rows = sibling.rows_of(holding, transfer.numbers)
+            held = holding
             if corrections:
-                rows = _corrected(run, holding, rows, count, corrections)
-            planned = list(reinstating.insertions(run.fetch, describe, holding, shape, rows))
+                needed = needed_since(holding, shape)
+                rows = _corrected(run, holding, needed, rows, count, corrections)
+                held = replace(holding, fields=(*holding.fields, *needed))
+            planned = list(reinstating.insertions(run.fetch, describe, held, shape, rows))
             expected = [reinstating.as_held(run.fetch, each) for each in planned]
-            paused = reinstating.put_back(run, shape, planned, expected, count)
+            try:
+                paused = reinstating.put_back(run, shape, planned, expected, count)
+            except psycopg.IntegrityError as error:
+                raise RefusedError(
+                    f"It was rolled back: {refusal(error)}. The rows are still held. Reinstate "
+                    "them with a correction (--sql), or choose only those that fit (--rows)."
+                ) from error
             left = sibling.remove(run.fetch, holding)
             record(ready(holding.with_last(replace(transfer, paused=paused)), count, left))
 
@@ -172,15 +184,20 @@ def _previewed(fetch: Fetch, shape: Shape, selection: Selection, picked: str) ->
 
 
 def _corrected(
-    run: Run, holding: Holding, rows: sql.Composable, count: int, corrections: Sequence[str]
+    run: Run,
+    holding: Holding,
+    needed: Sequence[Field],
+    rows: sql.Composable,
+    count: int,
+    corrections: Sequence[str],
 ) -> sql.Composable:
-    """A copy of the rows, under the table's name, after the corrections."""
+    """A copy of the rows, under the table's name, after the corrections. `needed` start as null."""
     copy, connection = sql.Identifier("pg_temp", holding.table.name), run.connection
+    values = {field.name: reinstating.held_value(field.name, field) for field in holding.fields}
+    for field in needed:
+        values[field.name] = sql.SQL("CAST(NULL AS {})").format(type_sql(unlimited(field.type)))
     typed = _LIST.join(
-        sql.SQL("{} AS {}").format(
-            reinstating.held_value(field.name, field), sql.Identifier(field.name)
-        )
-        for field in holding.fields
+        sql.SQL("{} AS {}").format(value, sql.Identifier(name)) for name, value in values.items()
     )
     create = sql.SQL("CREATE TEMP TABLE {} ON COMMIT DROP AS SELECT {}, {} FROM {} AS t")
     as_text = _LIST.join(map(column, (NUMBER, *holding.added_columns)))
