@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from backstay.domain.errors import RefusedError
+from backstay.domain.errors import InputError, RefusedError
 from tests.support import workspace
 from tests.support.quarantine import prepare, reinstate, set_aside, trigger
 
@@ -109,7 +109,7 @@ def test_a_count_that_triggers_keep_goes_down_and_up_again(database, cli):
 @pytest.mark.parametrize(
     ("body", "setting", "cause"),
     [
-        ("update other set t = null", "on", r"another table, raw\.other"),
+        ("update other set t = null", "on", r"another table, raw\.other.*Disable it"),
         ("perform lo_unlink(4242)", "on", "another table, pg_largeobject"),
         ("update t set at = null", "on", "rows that were to stay"),
         ("update other set t = null", "off", "track_counts"),
@@ -198,3 +198,9 @@ def test_a_key_that_was_taken_meanwhile_is_named_with_the_way_out(database, cli)
     database.run("insert into raw.t values (1, 0)")
     with pytest.raises(RefusedError, match=r"by t_pkey, because another row has the same.*--rows"):
         reinstate(holding)
+
+
+def test_rows_that_cannot_be_read_are_not_blamed_on_the_partition(database, cli):
+    prepare(database, cli, f"{TABLE} alter table t enable row level security")
+    with pytest.raises(InputError, match=r"^raw\.t cannot be read.*backstay doctor"):
+        set_aside()

@@ -13,16 +13,16 @@ from backstay.domain.errors import RefusedError
 from backstay.domain.quarantine import BOOKKEEPING, Holding, Tally
 from backstay.domain.shape import Field, Shape
 from backstay.tools.postgres import reinstating, sibling, triggers
-from backstay.tools.postgres.executor import Run
+from backstay.tools.postgres.executor import Run, refusal
 from backstay.tools.postgres.inheritance import Describe, only
 from backstay.tools.postgres.reinstating import Expected, Insertion
-from backstay.tools.postgres.source import explain
 from backstay.tools.rows.mover import Fetch
 
 # The selection's result, with each row's number.
 PICKED = "pg_temp.backstay_picked"
 
 _LIST = sql.SQL(", ")
+_WAY_OUT = "Disable it for the move, or correct the rows where they are"
 _JOIN = "{table} AS t JOIN {picked} AS picked ON {is_picked}"
 _COPY = "INSERT INTO {} ({}) SELECT {}, picked.number, picked.reason, {}, {}, {} FROM {}"
 _DELETE = "DELETE FROM {table} AS t USING {picked} AS picked WHERE {is_picked}"
@@ -96,12 +96,15 @@ class Move:
         triggers.write(self.run, shape, [self._on_picked(_DELETE, table)])
         after = _tally(fetch, table, own)
         if (left := before.rows - after.rows) != self.rows:
-            raise UnverifiedError(f"{self.rows:,} rows were to move, and {left:,} left the table")
+            raise UnverifiedError(
+                f"{self.rows:,} rows were to move, and {left:,} left the table, because a trigger "
+                f"or rule on {shape.name} changes what a DELETE does. {_WAY_OUT}"
+            )
         moved = _tally(fetch, sibling.rows_of(self.holding), held)
         require_balance(before, after, moved, self.rows)
         # Any change to a row gives it another ctid.
         if fetch(all_places)[0][0] != places - fetch(picked_places)[0][0]:
-            raise UnverifiedError("a trigger or rule altered rows that were to stay")
+            raise UnverifiedError(f"a trigger or rule altered rows that were to stay. {_WAY_OUT}")
 
     def _rehearse(self, planned: Sequence[Insertion], originals: Sequence[Expected]) -> None:
         try:
@@ -112,8 +115,7 @@ class Move:
             raise
         except psycopg.Error as error:
             if not (self.may_break_constraints and isinstance(error, psycopg.IntegrityError)):
-                name = error.diag.constraint_name or error.diag.column_name
-                raise _no_way_back(explain(error) + (f" by {name}" if name else "")) from error
+                raise _no_way_back(refusal(error)) from error
 
     def _on_picked(self, template: str, table: sql.Composable) -> sql.Composed:
         is_picked = sql.SQL(self.shape.engine.is_row("picked"))
@@ -136,7 +138,10 @@ def _require_restored(before: Mapping[str, object], after: Mapping[str, object])
                 if is_unread
                 else "reinstating the rows would not leave it as it is"
             )
-            raise UnverifiedError(f"a trigger or rule alters another table, {name}, and {why}")
+            way_out = f"Grant it SELECT on {name}" if is_unread else _WAY_OUT
+            raise UnverifiedError(
+                f"a trigger or rule alters another table, {name}, and {why}. {way_out}"
+            )
 
 
 def _tally(

@@ -10,7 +10,7 @@ from psycopg import sql
 
 from backstay.checks.own_query import corrections_in
 from backstay.checks.sql_names import column
-from backstay.domain.errors import InputError, QueryError, RefusedError
+from backstay.domain.errors import InputError, QueryError, RefusedError, UnreadableError
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.notification import Letter
 from backstay.domain.people import require_reason
@@ -72,6 +72,8 @@ def plan_partition(workspace: Workspace, origin: Origin, table: str, partition: 
             condition = in_partition(reader, shape, partition).as_string()
             grounds = Grounds((), handling_of(workspace, origin.name, shape.name))
             situation = situation_of(reader, Rows(shape), grounds)
+    except UnreadableError as error:
+        raise InputError(f"{error}. `backstay doctor` checks the rights to read.") from None
     except QueryError as error:
         raise InputError(f"That names no partition: {error}.") from None
     finding = Finding(Kind.SUSPECT_PARTITION, Severity.HIGH, shape.name, partition.column)
