@@ -169,3 +169,24 @@ def _drift(table, columns):
         for name, (_, change) in columns.items()
     )
     return "".join(f"alter table {table} {clause};" for clause in clauses)
+
+
+def test_the_trail_shows_a_detour_through_a_type_that_loses_values(database, cli):
+    cli.configure("sources.shop", url=database.url())
+    cli.json("audit", "install", code=0)
+    database.run(
+        "create table t(c0 timestamp, c1 numeric(4,2), c2 numeric(4,2), c3 int, c4 int, c5 int); "
+        "insert into t values ('2020-01-02 03:04', 1.5, 1.5, 1, 1, 1); create table u(c3 int)"
+    )
+    cli.json("pin", "--source", "shop", code=0)
+    database.send("alter table t alter c1 type int, alter c3 type text")
+    database.send(
+        "alter table t alter c0 type text using c0::date, alter c1 type text, "
+        "alter c2 type text using c2::int, alter c4 type varchar(9) using c4::varchar(9), "
+        "alter c5 type double precision using c5::float8; "
+        "alter table u alter c3 type bigint; alter table t alter c3 type varchar"
+    )
+    (plan,) = cli.json("plan", "t")["plans"]
+    assert [(h["kind"], h["message"][:2], h["rows"]) for h in plan["hazards"]] == [
+        ("data_not_recoverable", name, 1) for name in ("c0", "c1", "c2")
+    ]

@@ -44,7 +44,10 @@ def loss_in(
 ) -> Loss | None:
     """`using` is None without an audit trail. The usual clauses for the two types are assumed."""
     if using is Using.COMPUTES:
-        return Loss("was computed anew by the drift's USING clause, which a cast does not invert")
+        return Loss(
+            "was computed anew by the drift's USING clause, or passed through a third type, "
+            "which a cast does not invert"
+        )
     if wrapping and _is_textual(old) and using is not Using.WRAPS:
         return Loss(
             f"is taken out of its {new.type}, but the rows cannot show how the drift put it in"

@@ -10,7 +10,8 @@ import psycopg
 from psycopg import sql
 
 from backstay.checks.retypes import Using, retypes
-from backstay.checks.sql_tree import SqlSyntaxError, parse
+from backstay.checks.sql_detours import detoured
+from backstay.checks.sql_tree import Node, SqlSyntaxError, parse
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.evidence import DdlEvent
 from backstay.domain.schema import TableName
@@ -163,23 +164,29 @@ def retypes_since(connection: Connection, table: TableName, seen_at: str) -> dic
     """How each column's type was changed since that transaction, as far as the trail shows."""
     if state(connection) is not AuditState.READY:
         return {}
-    messages = connection.execute(
-        "SELECT DISTINCT statement FROM backstay_audit.ddl_log "
+    logged = connection.execute(
+        "SELECT statement, bool_and(application = 'backstay') FROM backstay_audit.ddl_log "
         "WHERE (schema_name, object_name) = (%s, %s) "
-        "AND age(transaction::xid) BETWEEN 0 AND age(%s::xid8::xid)",
+        "AND age(transaction::xid) BETWEEN 0 AND age(%s::xid8::xid) GROUP BY 1 ORDER BY max(id)",
         [table.schema, table.name, seen_at],
-    )
+    ).fetchall()
     found: dict[str, Using] = {}
-    for name, using in _retypes_in(messages):
+    for name, using in _retypes_in((message,) for message, _ in logged):
         found[name] = using if found.get(name, using) is using else Using.COMPUTES
-    return found
+    # A repair and its undo pass through the pinned type, which is no detour.
+    drift = _statements_in((message,) for message, is_own in logged if not is_own)
+    return found | dict.fromkeys(detoured(drift, table.name), Using.COMPUTES)
 
 
 def _retypes_in(messages: Iterable[tuple[str | None, ...]]) -> Iterator[tuple[str, Using]]:
+    for ((kind, fields),) in (statement.items() for statement in _statements_in(messages)):
+        yield from retypes(kind, fields).items()
+
+
+def _statements_in(messages: Iterable[tuple[str | None, ...]]) -> Iterator[Node]:
     for text in (text for (message,) in messages for text in _STATEMENT.findall(message or "")):
         with suppress(SqlSyntaxError):  # The log may have cut it short.
-            for ((kind, fields),) in (statement.items() for statement in parse(text)):
-                yield from retypes(kind, fields).items()
+            yield from parse(text)
 
 
 def _about(table: TableName, messages: list[str | None]) -> tuple[str, ...]:
