@@ -44,7 +44,10 @@ def loss_in(
 ) -> Loss | None:
     """`using` is None without an audit trail. The usual clauses for the two types are assumed."""
     if using is Using.COMPUTES:
-        return Loss("was computed anew by the drift's USING clause, which a cast does not invert")
+        return Loss(
+            "was computed anew by the drift's USING clause, or passed through a third type, "
+            "which a cast does not invert"
+        )
     if wrapping and _is_textual(old) and using is not Using.WRAPS:
         return Loss(
             f"is taken out of its {new.type}, but the rows cannot show how the drift put it in"
@@ -53,6 +56,8 @@ def loss_in(
         return (loss := _between(old, _element(new), Using.CASTS)) and loss.of(f"{VALUE}[1]")
     if wrapping:
         loss = _between(old, _TEXT, using and Using.CASTS)
+        if loss and is_moment(_type(old)):  # JSON itself prints a T before the time.
+            return loss.of(f"replace({wrapping.unwrap}, 'T', ' ')")
         return loss and loss.of(wrapping.unwrap)
     return _between(old, new, using)
 
@@ -104,7 +109,11 @@ def _as_text(old: Column, using: Using | None) -> Loss | None:
         return None
     why = f"is not written as {old.type} prints it, so the drift may have left a part of it out"
     if is_moment(before):
-        return Loss(why, rf"{text} !~ '\d:\d\d:\d\d|infinity'")
+        where = rf"{text} !~ '\d:\d\d:\d\d|infinity'"
+        if "(0)" not in before:
+            # No cast prints a T or a Z, and a format that does may have left out the fraction.
+            where += rf" OR {text} ~ '\dT\d|\dZ' AND {text} !~ ':\d\d\.\d'"
+        return Loss(why, where)
     if before in ("json", "jsonb"):
         why = "is a bare JSON value, which may have been a JSON string before the drift"
         return Loss(why, rf"""{text} !~ '^\s*[[{{"]'""")
