@@ -145,9 +145,8 @@ def test_the_manual_names_every_command_setting_kind_and_playbook():
 def test_the_files_that_the_architecture_names_exist():
     named = re.findall(r"`([\w/]+/(?:\w+\.\w+)?)`", PAGES["architecture"].read_text())
     assert len(named) > 20
-    assert [
-        n for n in named if not any((top / n).exists() for top in (ROOT, ROOT / "backstay"))
-    ] == []
+    tops = ROOT, ROOT / "backstay", ROOT / "backstay/tools", ROOT / "backstay/workflows"
+    assert [name for name in named if not any((top / name).exists() for top in tops)] == []
 
 
 @pytest.mark.parametrize("page", [page for page in KNOWN if "toml" in KNOWN[page]])

@@ -291,7 +291,7 @@ def test_not_null_returns_to_a_recreated_column_after_its_backfill(pinned, datab
     database.run("alter table t drop a")
     (plan,) = cli.json("plan")["plans"]
     outcome = cli.json("apply", plan["id"], "--yes", "--accept", "data_not_recoverable", code=0)
-    assert outcome["case"]["status"] == "applied" and "Data was lost" in outcome["reason"]
+    assert outcome["case"]["status"] == "applied" and "have been lost" in outcome["reason"]
     database.run("update t set a = 1")
     (plan,) = cli.json("plan")["plans"]
     cli.json("apply", plan["id"], "--yes", code=0)

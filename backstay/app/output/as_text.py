@@ -140,7 +140,7 @@ def outcome(done: "Done") -> str:
     if repair.plan.selection and case.moves:
         text += f" {case.moves[-1]}"
     if case.data_lost and case.status is Status.APPLIED:
-        text += " Data was lost, so it stays open until you run `backstay cases resolve`."
+        text += " Data may have been lost, so it stays open until you run `backstay cases resolve`."
     if case.rebuilds and repair.plan.selection:  # After a change of schema, the rescan says it.
         text += f" {case.way_out}"
     return text

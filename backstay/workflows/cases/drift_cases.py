@@ -13,7 +13,10 @@ from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.store import Store
 
-_LOST = "The schema is clean, but data was lost. Run `backstay cases resolve` once that is settled."
+_LOST = (
+    "The schema is clean, but data may have been lost. Check that, and then run "
+    "`backstay cases resolve`."
+)
 
 
 def reconcile(
