@@ -25,6 +25,12 @@ insert into parts values (1);
 create table bare(a int); create table logged(a int); create table whole(a int);
 alter table whole replica identity full;
 create publication p for table t, bare, whole, parts;
+create view gaps as select id, gaps from t; create view ones as select * from one;
+create function fill() returns int language sql as 'update public.t set gaps = 0 returning 1';
+create function relay() returns trigger language plpgsql
+    as 'begin perform public.fill(); return null; end';
+create table relayed(a int); insert into relayed values (1);
+create trigger relay after update on relayed execute function relay();
 create publication inserts for table logged with (publish = 'insert');
 """
 REFUSED = [
@@ -41,6 +47,8 @@ REFUSED = [
     "alter table t rename gaps to g; alter table t alter g set not null",
     "alter table t add x text default '' unique",
     "alter table t add x int default 0; create unique index on t(x)",
+    "select now(); update one set a = abs(a); alter table t alter gaps set not null",
+    "update relayed set a = 2; alter table t add x int not null",
     "update bare set a = 1",
     "delete from bare",
     "update parts set k = 2",
@@ -55,6 +63,12 @@ ACCEPTED = [
     "alter table t add x int; alter table t alter x type int using id, alter x set not null",
     "do $$ begin update t set gaps = 1; end $$; alter table t alter gaps set not null",
     "with d as (update t set gaps = 0) select; alter table t alter gaps set not null",
+    "update gaps set gaps = 0; alter table t alter gaps set not null",
+    "update relayed set a = 2; alter table t alter gaps set not null",
+    "select fill(); alter table t alter gaps set not null",
+    "insert into one values (fill()); alter table t alter gaps set not null",
+    "create table n as select public.fill(); alter table t alter gaps set not null",
+    "delete from ones; alter table one add x int not null",
     "alter table t alter whole set not null",
     "alter table emptied add x int not null",
     "alter table one add x int default 0 unique",

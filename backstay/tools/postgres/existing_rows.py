@@ -8,7 +8,7 @@ from typing import NamedTuple
 from psycopg import sql
 
 from backstay.checks.sql_names import identifier
-from backstay.checks.sql_tree import walk
+from backstay.checks.sql_tree import Node, walk
 from backstay.checks.statements import Statement, quoted
 from backstay.domain.errors import UnavailableError
 from backstay.domain.migration import Failure
@@ -23,6 +23,7 @@ Key = tuple[int, int]
 _REMOVES = re.compile(r"\b(?:DELETE\s+FROM|TRUNCATE|THEN\s+DELETE)\b", re.IGNORECASE)
 _MAY_FILL = re.compile(r"\b(?:UPDATE|MERGE|PERFORM|CALL|EXECUTE|USING|DEFAULT)\b", re.IGNORECASE)
 _WRITES = ("update_stmt", "delete_stmt", "merge_stmt")
+_RUN_AT_ONCE = (*_WRITES, "insert_stmt", "select_stmt", "call_stmt", "create_table_as_stmt")
 _BACKFILL = "give the column a default, or fill it before it is made NOT NULL"
 
 
@@ -117,14 +118,14 @@ class ExistingRows:
         kind, fields = statement.kind, statement.fields
         nodes = list(walk({kind: fields}))
         is_block = kind in ("do_stmt", "unknown")
-        is_call = kind in ("call_stmt", "select_stmt") and any("funcname" in n for n in nodes)
-        if is_call or (is_block and _MAY_FILL.search(statement.text)):
+        targets = [node[each]["relation"] for node in nodes for each in _WRITES if each in node]
+        is_indirect = kind in _RUN_AT_ONCE and self._writes_elsewhere(nodes, targets)
+        if is_indirect or (is_block and _MAY_FILL.search(statement.text)):
             self._forget({*self._untouched, *self._all_null, *self._all_equal})
-        if (is_block and _REMOVES.search(statement.text)) or (
+        if ((is_block or is_indirect) and _REMOVES.search(statement.text)) or (
             kind == "truncate_stmt" and fields.get("behavior") == "DROP_CASCADE"
         ):
             self._tables.clear()
-        targets = [node[each]["relation"] for node in nodes for each in _WRITES if each in node]
         if kind == "truncate_stmt":
             targets = [each["range_var"] for each in fields["relations"]]
         elif "on_conflict_clause" in fields or any(
@@ -140,6 +141,15 @@ class ExistingRows:
             if removes:
                 for oid, _ in written:
                     self._tables.pop(oid, None)
+
+    def _writes_elsewhere(self, nodes: list[Node], targets: list[Node]) -> bool:
+        """A function, a view, a rule or a trigger may change tables that are not named."""
+        functions = [node["funcname"][-1]["string"]["sval"] for node in nodes if "funcname" in node]
+        if not (functions or targets):
+            return False
+        parameters = {"functions": functions, "tables": list(map(quoted, targets))}
+        found = self._sandbox.connection.execute(read_sql("indirect_writes"), parameters)
+        return found.rowcount > 0
 
     def _forget(self, keys: set[Key]) -> None:
         self._all_null -= keys
