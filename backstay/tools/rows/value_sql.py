@@ -22,6 +22,8 @@ _NO_ROWS = sql.SQL("SELECT {} FROM {} LIMIT 0")
 # These have no `=`, or one that compares something else, such as two boxes' areas.
 _NO_EQUALITY = {"xml", "jsonpath", "point", "line", "lseg", "box", "path", "polygon", "circle"}
 _NO_EQUALITY |= {"pg_snapshot", "txid_snapshot", "refcursor"}
+# A longer literal is cut without an error, so that N/A would equal N.
+_CUT_SHORT = ('"char"', "name")
 _NUMBER = re.compile(r"\s*[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*", re.I | re.A)
 # A date would take the word `today`, and a boolean the N that stands for "not known" elsewhere.
 _BLANKS = {"N": _NUMBER, "B": re.compile("(?i)true|false"), "D": re.compile(r"(?i)\d.*|-?infinity")}
@@ -76,7 +78,8 @@ def is_among(field: Field, values: Collection[str]) -> sql.Composable:
     is_spelled_so = sql.SQL("({} = ANY ({}))").format(as_text(field), _array(listed))
     if _is_only_text(field) or not listed:
         return is_spelled_so
-    if field.category == "N" and all(map(_NUMBER.fullmatch, listed)):
+    # An oid is in the category of numbers too, but has no arithmetic.
+    if (is_number(field.type) or field.type == "money") and all(map(_NUMBER.fullmatch, listed)):
         return _is_among_numbers(field, listed)
     if field.type in ("json", "jsonb"):
         listed = list(map(_as_json, listed))
@@ -125,7 +128,9 @@ def _is_only_text(field: Field) -> bool:
     """Its values are equal only if they are spelled the same. A `character` ignores padding."""
     if field.engine is Engine.DUCKDB:
         return field.category in "SAC"
-    return field.category == "E" or (is_text(field.type) and unlimited(field.type) != "bpchar")
+    if field.category == "E" or field.type in _CUT_SHORT:
+        return True
+    return is_text(field.type) and unlimited(field.type) != "bpchar"
 
 
 def _is_of_extension(field: Field) -> bool:
