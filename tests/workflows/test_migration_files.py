@@ -222,6 +222,7 @@ def test_sqitchs_plan_gives_the_order_however_the_files_are_named():
 def test_no_tools_down_file_runs(up, down):
     write(dict.fromkeys([f"db/{up}", f"db/{down}", "db/2_scale_down.sql"], "select 1"))
     assert pending("db") == [f"db/{up}", "db/2_scale_down.sql"]
+    assert pending(f"db/{down}", f"db/{up}") == [f"db/{up}"]
 
 
 @pytest.mark.parametrize(

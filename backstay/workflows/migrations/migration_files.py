@@ -104,7 +104,8 @@ def _version(after: str, migrations: Sequence[Migration]) -> Version | None:
 
 def _undoes(file: Path, given: Path) -> bool:
     """By its folder, or by its twin: `scale_down.sql` alone is an ordinary migration."""
-    if _DOWN_FOLDERS & {part.lower() for part in file.relative_to(given).parts[:-1]}:
+    folders = [file.parent.name] if file == given else file.relative_to(given).parts[:-1]
+    if _DOWN_FOLDERS & {name.lower() for name in folders}:
         return True
     found = _DOWN_ENDING.fullmatch(file.name)
     twins = (f"{found[1]}up{found[2]}", found[1][:-1] + found[2]) if found else ()
