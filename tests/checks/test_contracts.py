@@ -174,6 +174,8 @@ def block(*lines):
         (valid("[500, 1,500]"), 8, "splits 1,500"),
         (valid("[0,5, 1,5]"), 8, "splits 0,5"),
         (valid("[\u201cEUR\u201d]"), 8, "curly quote"),
+        (valid("[\u201cEUR\u201d \u201cUSD\u201d]"), 8, "curly quote"),
+        (valid("[\u201cOslo, Norway\u201d]"), 8, "curly quote"),
         (valid("[EUR\u200b]"), 8, "zero width space"),
         (valid("[#fff]"), 8, "starts with # needs quotes"),
         (block(custom(nullEquivalents="'N/A, Unknown'")), 9, "takes a list"),
@@ -196,6 +198,8 @@ def test_what_yaml_would_misread_is_refused_with_its_cause(column, line, cause):
         ("[100,200,300]", {"100", "200", "300"}),
         ("[1,2, 3]", {"1", "2", "3"}),
         ("[001,002]", {"001", "002"}),
+        ("[010,100,050]", {"010", "100", "050"}),
+        ("[\u201cGold\u201d tier]", {"\u201cGold\u201d tier"}),
         ("[EUR,\xa0USD\xa0]", {"EUR", "USD"}),
         ("['\u201ca\u201d', d\u2019or, C#]", {"\u201ca\u201d", "d\u2019or", "C#"}),
         ("[NULL, null, ~]", {"NULL"}),
@@ -216,6 +220,30 @@ def test_prose_and_comments_are_left_alone():
         "description: \u201cNet\u201d:\xa0see #12", "required: true #2 on the list", "tags: # none"
     )
     assert last_rule(column).kind == "null_values"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "description: #TODO",
+        "unique: #true",
+        "tags: #[pii]",
+        "quality: #later",
+        "logicalType: string #1234 changed this",
+        "logicalTypeOptions:\n          pattern: ^...$ #3 letters",
+        "examples: [10,20, 30,40]",
+    ],
+)
+def test_a_comment_that_can_be_no_value_is_left_alone(line):
+    assert not read(block(line)).mistakes
+
+
+def test_a_ticket_may_be_named_beside_a_suppression():
+    text = "- table: t #12\n  rule: late #13\n  until: 2027-01-31\n  reason: "
+    (waiver,) = read_waivers("f.yaml", text + "Backfill")
+    assert (waiver.table, waiver.rule) == ("t", "late")
+    with pytest.raises(MistakeError, match='write "#14"'):
+        read_waivers("f.yaml", text + "#14")
 
 
 def test_the_work_of_validation_grows_in_step_with_nesting(monkeypatch):

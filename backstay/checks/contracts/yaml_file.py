@@ -19,11 +19,18 @@ MAX_DEPTH = 40
 # Nothing acts on these, so they may hold any typography.
 _PROSE = {"description", "purpose", "usage", "limitations", "reason", "businessImpact", "label"}
 _PROSE |= {"transformDescription", "dataGranularityDescription", "businessName", "examples"}
+# These take a keyword, a number or a list, so a # after one can only start a comment.
+_NO_FREE_TEXT = re.compile(
+    "(logical|physical)Type(Options)?|required|unique|primaryKey|criticalDataElement|classification"
+    "|quality|properties|customProperties|slaProperties|relationships|tags|severity|dimension|unit"
+    "|(exclusiveM|m)(in|ax)(imum|Length|Items)|multipleOf|mustBe.*"
+)
 _SPACES = "\u00a0\u2000-\u200a\u202f\u205f\u3000"
+_QUOTES_ONLY_A_PART = "[^\u2019\u201d]*+[\u2019\u201d] .*[^\u2018-\u201f'\"]$"
 # Where the writer meant YAML's own syntax: a quote, a dash, or the space beside a sign.
 _IN_VALUE = re.compile(
-    rf"^[\u2018\u201a\u201c-\u201f]|[\u200b\ufeff]|^[\u2013\u2014\u2212][ \d]"
-    rf"|^[-\u2013\u2014][{_SPACES}]|:[{_SPACES}]|[{_SPACES}]#"
+    rf"^[\u2018\u201a\u201c-\u201f](?!{_QUOTES_ONLY_A_PART})|[\u200b\ufeff]"
+    rf"|^[\u2013\u2014\u2212][ \d]|^[-\u2013\u2014][{_SPACES}]|:[{_SPACES}]|[{_SPACES}]#"
 )
 _IN_KEY = re.compile(rf"^[{_SPACES}]|[{_SPACES}]$|{_IN_VALUE.pattern}")
 
@@ -65,7 +72,8 @@ class _Loader(yaml.SafeLoader):
         if not isinstance(event, yaml.AliasEvent):
             self._sizes[node] = self._size(node)
             self._require_within(self._sizes[node], node.start_mark)
-            if slip := next(_slips(node, self._text), None):
+            under = index.value if isinstance(index, yaml.ScalarNode) else ""
+            if slip := next(_slips(node, self._text, under), None):
                 raise self._mistake(slip[0].start_mark, slip[1])
         return node
 
@@ -149,17 +157,18 @@ def _not_yaml(file: str, lines: list[str], error: yaml.MarkedYAMLError) -> Mista
     return mistake(line, problem)
 
 
-def _slips(node: yaml.Node, text: str) -> Iterator[tuple[yaml.Node, str]]:
-    """In the node itself, or right below it: where each is, and what to say."""
+def _slips(node: yaml.Node, text: str, under: str) -> Iterator[tuple[yaml.Node, str]]:
+    """Where each is, in the node or right below it, and what to say. `under` is the node's key."""
     if node.tag.startswith("!"):
         yield node, f"YAML reads {node.tag:.60} as a tag; put the value in quotes"
     if isinstance(node, yaml.SequenceNode):
         for item in node.value:
-            yield from _in_value(item, text, is_prose=True)
+            yield from _in_value(item, text, under, is_item=True)
             typed = text[item.start_mark.index : item.end_mark.index] if is_bare(item) else ""
             if re.search(r"\n *- ", typed):
                 yield item, "YAML joins the next item to this one; line up their dashes"
-        yield from _split_numbers(node, text)
+        if under not in _PROSE:
+            yield from _split_numbers(node, text)
     if not isinstance(node, yaml.MappingNode):
         return
     for key, value in node.value:
@@ -170,22 +179,26 @@ def _slips(node: yaml.Node, text: str) -> Iterator[tuple[yaml.Node, str]]:
         elif _has_no_colon(key, value, text):
             yield key, _without_value(key, text)
         else:
-            for each in value.value if isinstance(value, yaml.SequenceNode) else [value]:
-                yield from _in_value(each, text, key.value in _PROSE)
+            yield from _in_value(value, text, key.value, is_item=False)
 
 
-def _in_value(node: yaml.Node, text: str, is_prose: bool) -> Iterator[tuple[yaml.Node, str]]:
+def _in_value(
+    node: yaml.Node, text: str, key: str, *, is_item: bool
+) -> Iterator[tuple[yaml.Node, str]]:
     if not is_bare(node):
         return
     end = node.end_mark.index
     after = re.match(r" +(#[^\s#]\S*)", text[end : end + 100])
-    if after and not node.value:
-        yield node, f'YAML reads {after[1]} as a comment; write "{after[1]}", in quotes'
-    if is_prose:
-        return
-    if after and re.match(r" #\d", after[0]) and node.tag.endswith(":str"):
-        yield node, f"YAML reads {after[1]} as a comment; put the whole value in quotes"
-    if found := _IN_VALUE.search(node.value):
+    is_prose = key in _PROSE
+    # A suppression must have a reason, which may well be the number of a ticket.
+    if after and not _NO_FREE_TEXT.fullmatch(key) and (key == "reason" or not is_prose):
+        # Rows are compared with these, so Store #1 would silently become Store.
+        is_data = (is_item or key == "value") and node.tag.endswith(":str")
+        if not node.value:
+            yield node, f'YAML reads {after[1]} as a comment; write "{after[1]}", in quotes'
+        elif is_data and re.match(r" #\d", after[0]):
+            yield node, f"YAML reads {after[1]} as a comment; put the whole value in quotes"
+    if not is_prose and (found := _IN_VALUE.search(node.value)):
         yield node, f"this value has {lookalike_in(found[0])}"
 
 
@@ -211,7 +224,9 @@ def _without_value(key: yaml.Node, text: str) -> str:
 
 
 def _split_numbers(items: yaml.SequenceNode, text: str) -> Iterator[tuple[yaml.Node, str]]:
-    """`[1,000]` and `[1,500, 2,500]`, but not `[100,200,300]`."""
+    """`[1,000]` and `[1,500, 2,500]`, but not `[100,200,300]` or the codes `[010,100,050]`."""
+    if items.value and is_bare(items.value[0]) and re.match(r"0\d", items.value[0].value):
+        return
     pairs = [
         (left, right, text[left.end_mark.index : right.start_mark.index])
         for left, right in (pairwise(items.value) if items.flow_style else ())
