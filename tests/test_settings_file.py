@@ -6,6 +6,8 @@ import pytest
 
 from backstay.domain.errors import InputError
 from backstay.settings import parse_settings
+from backstay.workflows.publishing import recipients
+from backstay.workflows.workspace import Workspace
 
 PIPELINE = "[pipelines.p]\ninput = 'raw.t'\n"
 
@@ -33,7 +35,7 @@ def test_commas_separate_people_gates_and_aliases():
         "[discovery]\naliases = ['champion, live']"
     )
     assert len(settings.pipelines["p"].enforce) == 2
-    assert settings.contracts.committee == ("a@example.com", "#data")
+    assert committee_of(settings) == ["a@example.com", "#data"]
     assert settings.discovery.aliases == ("champion", "live")
 
 
@@ -62,3 +64,17 @@ def test_a_refusal_names_its_cause(text, cause):
 def test_the_limits_leave_text_and_comments_alone():
     name = "a." * 50 + "9" * 200
     assert parse(f'# {name}\n[model]\nname = """\n{name}"""').model.name == name
+
+
+def committee_of(settings):
+    return [person.name for person in recipients.committee(Workspace(settings))]
+
+
+def test_a_routes_name_stays_whole_and_an_address_may_have_a_name_before_it():
+    settings = parse_settings(
+        "[contracts]\ncommittee = ['Smith, Ana', 'Ben <ben@example.com>, cy']\n"
+        "[notifications]\nfallback = 'json://127.0.0.1/all'\n"
+        "routes = {'Smith, Ana' = 'json://127.0.0.1/ana'}",
+        Path("backstay.toml"),
+    )
+    assert committee_of(settings) == ["Smith, Ana", "ben@example.com", "cy"]

@@ -120,7 +120,8 @@ def read_migration(file: str, text: str, placeholders: Mapping[str, str]) -> Mig
     if direction := _DIRECTION.search(name):
         aside = Aside.NOT_UP if direction[1].lower() == "down" else None
         return Migration(file, text, Tool.GOLANG_MIGRATE, version, Wrapping.IF_POSSIBLE, aside)
-    if flyway := _FLYWAY.fullmatch(name):
+    # A name as short as b1.sql is too little to leave a file unchecked for.
+    if (flyway := _FLYWAY.fullmatch(name)) and (name[0] not in "ub" or "__" in name):
         version = version_of(flyway[2]) if flyway[2] else None
         aside = Aside.NOT_UP if (flyway[1] or "V").upper() != "V" else None
         return Migration(file, text, Tool.FLYWAY, version, Wrapping.IF_POSSIBLE, aside)

@@ -1,5 +1,6 @@
 """The sections for contracts, the watchdog and the gates."""
 
+import re
 from datetime import time
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -11,17 +12,22 @@ from backstay.domain.contract import is_one_person
 from backstay.settings.fields import AnyCase, CommaSeparated, OneOrSeveral, Seconds, Section
 
 
-def _one_person(name: str) -> str:
-    if not is_one_person(name):
+def people_in(text: str) -> list[str]:
+    """Commas or semicolons part them. Of `Ana <ana@example.com>`, the address counts."""
+    parts = (re.sub(r"^[^<@]*<(\S+)>$", r"\1", part.strip()) for part in re.split("[,;]", text))
+    return list(filter(None, parts))
+
+
+def _are_apart(text: str) -> str:
+    if not all(map(is_one_person, people_in(text))):
         raise ValueError("give each address or channel alone, with commas between them")
-    return name
+    return text
 
 
 Name = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
 Names = Annotated[tuple[Name, ...], CommaSeparated, OneOrSeveral]
-People = Annotated[
-    tuple[Annotated[Name, AfterValidator(_one_person)], ...], CommaSeparated, OneOrSeveral
-]
+# Not split here, since the name of a route may have a comma.
+People = Annotated[tuple[Annotated[Name, AfterValidator(_are_apart)], ...], OneOrSeveral]
 Percent = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 

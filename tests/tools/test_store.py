@@ -229,7 +229,7 @@ def _doctor_on_store(cli):
 
 @pytest.mark.parametrize("harm", [_cut(0), Path.unlink])
 def test_lost_checkpoints_are_reported(harm, cli):
-    shutil.copytree(DATA / "released/0003", ".backstay")
+    shutil.copytree(DATA / "released/d113d2f", ".backstay")
     assert cli("cases").err == ""
     harm(Path(".backstay/checkpoints.db"))
     assert "checkpoints of case" in cli("cases").err
@@ -238,7 +238,7 @@ def test_lost_checkpoints_are_reported(harm, cli):
 
 @pytest.mark.parametrize("name", ["state.db", "checkpoints.db"])
 def test_doctor_finds_a_read_only_file(name, cli):
-    shutil.copytree(DATA / "released/0003", ".backstay")
+    shutil.copytree(DATA / "released/d113d2f", ".backstay")
     assert _doctor_on_store(cli) == ["ok: .backstay/state.db is writable."]
     # Permissions do not hold root back. SQLite treats this format version in the same way.
     with Path(".backstay", name).open("r+b") as file:

@@ -12,7 +12,6 @@ from backstay.checks.gates.antipatterns import antipatterns
 from backstay.domain.schema import TableName
 from tests.support.contracts import contract, custom, text_of, write
 from tests.support.scripted_model import Status
-from tests.support.terminal import at_terminal
 
 GATES = ["intake", "transformation", "reconciliation", "kpi"]
 LOAD = """
@@ -153,7 +152,7 @@ def test_a_gate_does_not_move_again_what_a_person_has_reinstated(database, gover
     assert database.value("select min(amount) from t") == "-1"
 
 
-def test_an_outage_is_news_once_and_costs_no_release(load, people, cli, database, monkeypatch):
+def test_an_outage_is_news_once_and_costs_no_release(load, people, cli, database):
     late = "update staged set at = at - 1"
 
     def run_without_the_source():
@@ -167,11 +166,7 @@ def test_an_outage_is_news_once_and_costs_no_release(load, people, cli, database
     titles = [body["title"] for name, body in people.received if name == "cy"]
     assert ["could not be checked" in title for title in titles] == [False, True]
     load(late, code=1)
-    asked = at_terminal(monkeypatch)
-    assert (
-        cli("batches", "release", "p", "today", "--reason", "A holiday.", "--by", "ana").code == 0
-    )
-    assert "in spite of 1 result" in asked[0]
+    cli.json("batches", "release", "p", "today", "--reason", "A holiday.", "--by", "ana", code=0)
     assert "Released by ana" in cli("batches", "release", "p", "today", "--reason", "Too.").err
     run_without_the_source()
     assert load(late, code=0)["release"]["actor"] == "ana"

@@ -68,6 +68,12 @@ def test_flyway_runs_in_the_order_of_versions_and_skips_what_its_history_holds(p
     assert "--placeholder" in cli.json("check-migration", "db", code=3)["failure"]["advice"]
 
 
+def test_a_short_name_is_not_taken_for_flyways_baseline(pinned, cli):
+    pinned(TABLE)
+    write({"db/b1.sql": "alter table t drop a;"})
+    assert found(cli, "db") == [("b1.sql", 1, "a")]
+
+
 def test_golang_migrate_goes_up_only_and_from_its_version(pinned, cli):
     pinned(f"{TABLE} create table schema_migrations as select 1::bigint version, false dirty")
     write(

@@ -131,7 +131,7 @@ def test_steps_and_checkpoints_go_only_once_their_case_has_long_been_closed(here
 
 
 def test_ten_years_on_a_released_store_has_every_decision_held_row_and_pause():
-    shutil.copytree(DATA / "released/0003", ".backstay")
+    shutil.copytree(DATA / "released/d113d2f", ".backstay")
     here = workspace()
     before, threads = counts(here.store), here.store.database.threads()
     prune(here, NOW + timedelta(days=3650))

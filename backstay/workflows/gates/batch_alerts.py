@@ -54,7 +54,7 @@ def with_alerts(
     people = people or recipients.committee(workspace)
     lines = [f"{result} ({result.move})" for result in loud]
     if batch.holding:
-        people += map(Owner.called, workspace.settings.pipelines[batch.pipeline].waiting)
+        people += recipients.named(workspace, workspace.settings.pipelines[batch.pipeline].waiting)
         lines.insert(0, "It has not been published. The last good data keeps serving.")
     is_unchecked = batch.exit_code == 3
     ending = _UNCHECKED if is_unchecked else "" if batch.holding else ", with warnings"

@@ -6,13 +6,24 @@ from datetime import UTC, datetime
 from backstay.checks.contracts.owners import Keepers
 from backstay.domain.notification import Delivery, Letter, Manner, Told
 from backstay.domain.protection import Owner
+from backstay.settings.contracts import people_in
 from backstay.tools.channels import own_channels
 from backstay.workflows.publishing.notify import way_of
 from backstay.workflows.workspace import Workspace
 
 
 def committee(workspace: Workspace) -> list[Owner]:
-    return list(map(Owner.called, workspace.settings.contracts.committee or ["committee"]))
+    return named(workspace, workspace.settings.contracts.committee or ["committee"])
+
+
+def named(workspace: Workspace, entries: Iterable[str]) -> list[Owner]:
+    """From a list in the settings. An entry is a route's name, or one or more people."""
+    routes = workspace.settings.notifications.routes
+    return [
+        Owner.called(name)
+        for entry in entries
+        for name in ([entry] if entry.lower() in routes else people_in(entry))
+    ]
 
 
 def keeper(workspace: Workspace, keepers: Keepers | None) -> Owner | None:
