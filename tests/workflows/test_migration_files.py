@@ -68,6 +68,12 @@ def test_flyway_runs_in_the_order_of_versions_and_skips_what_its_history_holds(p
     assert "--placeholder" in cli.json("check-migration", "db", code=3)["failure"]["advice"]
 
 
+def test_a_short_name_is_not_taken_for_flyways_baseline(pinned, cli):
+    pinned(TABLE)
+    write({"db/b1.sql": "alter table t drop a;"})
+    assert found(cli, "db") == [("b1.sql", 1, "a")]
+
+
 def test_golang_migrate_goes_up_only_and_from_its_version(pinned, cli):
     pinned(f"{TABLE} create table schema_migrations as select 1::bigint version, false dirty")
     write(
@@ -222,6 +228,7 @@ def test_sqitchs_plan_gives_the_order_however_the_files_are_named():
 def test_no_tools_down_file_runs(up, down):
     write(dict.fromkeys([f"db/{up}", f"db/{down}", "db/2_scale_down.sql"], "select 1"))
     assert pending("db") == [f"db/{up}", "db/2_scale_down.sql"]
+    assert pending(f"db/{down}", f"db/{up}") == [f"db/{up}"]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,10 @@ from backstay.workflows.cases.reconcile import reconcile
 from backstay.workflows.cases.widespread import set_widespread_apart
 
 _SCAN = Checker(Check.SCHEMA)
-_LOST = "The schema is clean, but data was lost. Run `backstay cases resolve` once that is settled."
+_LOST = (
+    "The schema is clean, but data may have been lost. Check that, and then run "
+    "`backstay cases resolve`."
+)
 
 
 def reconcile_scan(
