@@ -92,7 +92,7 @@ def _under_load(database: Database, change) -> list[float]:
     with subprocess.Popen(
         [database.server.programs / "pgbench", *options], stdout=subprocess.DEVNULL
     ) as load:
-        with database.holding("select from t"):
+        with database.in_transaction("select from t"):
             changing = threading.Thread(target=change)
             changing.start()
             time.sleep(_READER_SECONDS)

@@ -45,7 +45,7 @@ def gate(pipeline: str, batch: object, *, settings: str | Path | None = None) ->
     for problem in (found.headline, *found.notes, *written.problems):
         workspace.say(problem)
     prune_after_work(workspace)
-    reasons = tuple(map(str, found.holding))
+    reasons = tuple(map(str, found.blocking))
     outcome = GateOutcome(found.pipeline, found.id, found.verdict.value, found.wants_retry, reasons)
     if reasons:
         raise BatchHeldError(outcome)

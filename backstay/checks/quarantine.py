@@ -8,7 +8,7 @@ from psycopg import sql
 from backstay.checks.sql_tree import parse
 from backstay.domain.errors import RefusedError
 from backstay.domain.plan import Selection
-from backstay.domain.quarantine import NUMBER, RANGES_NAMED, Holding, Member, Tally
+from backstay.domain.quarantine import NUMBER, RANGES_NAMED, Member, QuarantinedRows, Tally
 from backstay.domain.ranges import as_text, ranges_of
 from backstay.domain.shape import Field, Shape
 
@@ -52,18 +52,18 @@ def require_as_approved(selection: Selection, rows: int) -> None:
         )
 
 
-def require_all_held(holding: Holding, found: int) -> None:
-    assert holding.pending
-    numbers = holding.pending.numbers
+def require_all_held(quarantined: QuarantinedRows, found: int) -> None:
+    assert quarantined.pending
+    numbers = quarantined.pending.numbers
     if numbers is not None and found != len(numbers):
         raise RefusedError(
             f"Only {found:,} of those {len(numbers):,} rows are in the batch. "
-            f"`backstay quarantine show {holding.id}` lists its rows."
+            f"`backstay quarantine show {quarantined.id}` lists its rows."
         )
-    if numbers is None and found != holding.held:
+    if numbers is None and found != quarantined.held:
         raise RefusedError(
-            f"{holding.sibling} has {found:,} of the batch's rows, and should have "
-            f"{holding.held:,}. Someone has changed it. Name the rows, or dispose of the batch."
+            f"{quarantined.sibling} has {found:,} of the batch's rows, and should have "
+            f"{quarantined.held:,}. Someone has changed it. Name the rows, or dispose of the batch."
         )
 
 
@@ -91,32 +91,32 @@ def require_all_corrected(matched: Collection[int], rows: int) -> None:
         )
 
 
-def way_back(holding: Holding | Member, now: Shape) -> list[tuple[Field, Field]]:
+def way_back(quarantined: QuarantinedRows | Member, now: Shape) -> list[tuple[Field, Field]]:
     """Each held column, and the one that it goes into. A column that was dropped has none."""
-    numbered = {f.number: f for f in now.fields} if now.identity == holding.identity else {}
-    taken = {numbered[old.number].name for old in holding.fields if old.number in numbered}
+    numbered = {f.number: f for f in now.fields} if now.identity == quarantined.identity else {}
+    taken = {numbered[old.number].name for old in quarantined.fields if old.number in numbered}
     named = {field.name: field for field in now.fields if field.name not in taken}
     return [
         (old, new)
-        for old in holding.fields
+        for old in quarantined.fields
         if (new := numbered.get(old.number) or named.get(old.name)) and not new.is_generated
     ]
 
 
-def needed_since(holding: Holding, now: Shape) -> list[Field]:
+def needed_since(quarantined: QuarantinedRows, now: Shape) -> list[Field]:
     """The columns that the table has gained, and that take no row without a value."""
-    known = {new.name for _, new in way_back(holding, now)}
-    known.update(field.name for field in holding.fields)
-    known.update(holding.added_columns)
+    known = {new.name for _, new in way_back(quarantined, now)}
+    known.update(field.name for field in quarantined.fields)
+    known.update(quarantined.added_columns)
     return [f for f in now.fields if not (f.nullable or f.has_default or f.name in known)]
 
 
 def member_way_back(
-    holding: Holding, parent: Shape, member: Member, now: Shape
+    quarantined: QuarantinedRows, parent: Shape, member: Member, now: Shape
 ) -> list[tuple[Field, Field]]:
     """The same for an inheritance child, which keeps a column that only its parent dropped."""
-    inherited = way_back(holding, parent)
-    held = {old.name: old for old in holding.fields if old not in dict(inherited)}
+    inherited = way_back(quarantined, parent)
+    held = {old.name: old for old in quarantined.fields if old not in dict(inherited)}
     held |= {new.name: old for old, new in (*way_back(member, now), *inherited)}
     return [
         (held[new.name], new) for new in now.fields if new.name in held and not new.is_generated

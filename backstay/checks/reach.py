@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from backstay.checks.drift.views import VIEW_DROPPED, VIEW_FOLLOWS
 from backstay.domain.finding import AffectedModel, Certainty, Finding, Kind, Severity
-from backstay.domain.protection import ProtectedTable, ProtectionMap, Route
+from backstay.domain.protection import LineagePath, ProtectedTable, ProtectionMap
 
 # These change every row that a reader gets, whichever columns it reads.
 _WHOLE_TABLE = {
@@ -77,13 +77,13 @@ def with_reach(finding: Finding, protection: ProtectionMap | None) -> Finding:
     return replace(finding, severity=severity, models=tuple(models))
 
 
-def _is_certain(finding: Finding, route: Route) -> bool:
+def _is_certain(finding: Finding, route: LineagePath) -> bool:
     if finding.column is None:
         return finding.kind in _WHOLE_TABLE
     return not _names(finding).isdisjoint(route.columns)
 
 
-def _is_ignored(finding: Finding, route: Route) -> bool:
+def _is_ignored(finding: Finding, route: LineagePath) -> bool:
     is_local = finding.column and (finding.kind.is_drift or finding.kind in _ONE_COLUMN)
     if not is_local or route.needs is None:
         return False

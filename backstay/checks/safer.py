@@ -59,9 +59,9 @@ def safer_way(finding: Finding) -> str | None:
     if finding.severity is Severity.LOW:
         return None
     if finding.kind in _WAYS:
-        way = _WAYS[finding.kind]
+        advice = _WAYS[finding.kind]
     else:
-        way = _ASK_FIRST.format(why=_REASONS.get(finding.kind, "they may rely on how it is now"))
-    way = way.format(table=finding.table, column=finding.column, after=finding.after)
+        advice = _ASK_FIRST.format(why=_REASONS.get(finding.kind, "they may rely on how it is now"))
+    advice = advice.format(table=finding.table, column=finding.column, after=finding.after)
     lost = [str(effect.table) for effect in finding.effects if effect.change == VIEW_DROPPED]
-    return way + (f" Keep {', '.join(lost)}, which this drops." if lost else "")
+    return advice + (f" Keep {', '.join(lost)}, which this drops." if lost else "")

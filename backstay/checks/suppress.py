@@ -61,7 +61,7 @@ def suppress_result(
     if outcome.state is SuppressionState.LOWERING and result.move.blocks and batch is not None:
         result = replace(result, move=Move.REVIEW)
     return replace(
-        result, finding=outcome.finding, waiver=outcome.note, is_suppressed=outcome.is_hidden
+        result, finding=outcome.finding, suppression=outcome.note, is_suppressed=outcome.is_hidden
     )
 
 

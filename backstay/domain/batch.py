@@ -8,7 +8,7 @@ from urllib.parse import urlencode
 from backstay.domain.case import Entry
 from backstay.domain.contract import Move
 from backstay.domain.finding import Severity, stable_id
-from backstay.domain.notification import Told
+from backstay.domain.notification import DeliveryRecord
 from backstay.domain.result import Grade, Result
 
 
@@ -116,7 +116,7 @@ class Batch:
     explanation: Explanation | None = None
     notes: tuple[str, ...] = ()
     deliveries: tuple[int, ...] = ()
-    told: tuple[Told, ...] = ()
+    told: tuple[DeliveryRecord, ...] = ()
     case: str | None = None
     kpis: dict[str, float] = field(default_factory=dict)
     # The batch in quarantine that has its bad rows, and a digest of the rows that were left.
@@ -145,14 +145,14 @@ class Batch:
         return [result for gate in self.gates if not gate.advisory for result in gate.open]
 
     @property
-    def holding(self) -> list[Result]:
+    def blocking(self) -> list[Result]:
         """The results that keep it back."""
         found = [r for r in self.enforced if r.move.blocks or r.move is Move.REVIEW]
         return [] if self.release else found
 
     @property
     def verdict(self) -> Verdict:
-        return verdict_on(self.holding)
+        return verdict_on(self.blocking)
 
     @property
     def verdict_if_enforced(self) -> Verdict:
@@ -166,7 +166,7 @@ class Batch:
 
     @property
     def wants_retry(self) -> bool:
-        return {result.move for result in self.holding if result.move.blocks} == {Move.RETRY}
+        return {result.move for result in self.blocking if result.move.blocks} == {Move.RETRY}
 
     @property
     def signature(self) -> str:
@@ -176,9 +176,9 @@ class Batch:
 
     @property
     def exit_code(self) -> int:
-        if not self.holding:
+        if not self.blocking:
             return 0
-        return 1 if any(result.holds is False for result in self.holding) else 3
+        return 1 if any(result.holds is False for result in self.blocking) else 3
 
     @property
     def headline(self) -> str:

@@ -17,7 +17,7 @@ from backstay.domain.finding import (
 from backstay.domain.incident import Incident, IncidentState
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import Model, Owner, ProtectedTable
-from backstay.domain.quarantine import Way
+from backstay.domain.quarantine import RowAction
 from backstay.domain.schema import TableName
 
 BACKSTAY = "backstay"
@@ -229,10 +229,10 @@ class Case:
     @property
     def quarantines(self) -> int:
         """After each, the agents start afresh."""
-        return sum(entry.action == Way.QUARANTINED for entry in self.history)
+        return sum(entry.action == RowAction.QUARANTINED for entry in self.history)
 
     @property
-    def way_out(self) -> str:
+    def next_step(self) -> str:
         """For a case that is not about drift, or that waits for a rebuild or for other checks."""
         if self.awaits_checks:
             checks = " and ".join(map(str, self.open_symptoms))
@@ -273,7 +273,7 @@ class Case:
         """People are told once, and the incident follows as the list shrinks."""
         case = replace(self, rebuilds=rebuilds)
         if not self.rebuilds:
-            return case.moved(Status.ESCALATED, BACKSTAY, case.way_out)
+            return case.moved(Status.ESCALATED, BACKSTAY, case.next_step)
         return case.published() if case.incident and case != self else case
 
     def is_worth_agents(self, least: Severity) -> bool:
@@ -300,7 +300,7 @@ class Case:
         waiting = replace(self, awaits_checks=True, rebuilds=())
         if self.awaits_checks or self.status is Status.APPLIED:
             return waiting
-        moved = waiting.moved(Status.ESCALATED, BACKSTAY, f"{reason} {waiting.way_out}")
+        moved = waiting.moved(Status.ESCALATED, BACKSTAY, f"{reason} {waiting.next_step}")
         return replace(moved, awaits_checks=True)
 
     def published(self) -> "Case":

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.goal import Goal
-from backstay.domain.quarantine import Handling
+from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.repair import Tier
 
 
@@ -183,7 +183,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Governed:
+class ContractTable:
     """One table of a contract."""
 
     # As the contract names it, perhaps with its schema.
@@ -192,7 +192,7 @@ class Governed:
     keys: tuple[str, ...] = ()
     tier: Tier | None = None
     goals: tuple[Goal, ...] = ()
-    handling: Handling = field(default_factory=Handling)
+    handling: QuarantinePolicy = field(default_factory=QuarantinePolicy)
 
 
 @dataclass(frozen=True)
@@ -243,7 +243,7 @@ class Contract:
     name: str = ""
     id: str = ""
     status: str = "active"
-    tables: tuple[Governed, ...] = ()
+    tables: tuple[ContractTable, ...] = ()
     servers: tuple[Server, ...] = ()
     members: tuple[Member, ...] = ()
     review: tuple[date, Clause] | None = None

@@ -1,18 +1,19 @@
 """What an owner is told about a case, and by which route."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
 from backstay.domain.case import APPROVED, BACKSTAY, NOT_APPLIED, OPENED, Case, Entry, Status
 from backstay.domain.protection import Owner
+from backstay.domain.stored_names import stored_as
 
 # Entries in a case's history that are news, though its status stays the same.
 DELAYED = "delayed"
 REHEARSED = "rehearsed"
 
 
-class Occasion(StrEnum):
+class NotificationKind(StrEnum):
     OPENING = "opening"
     VERDICT = "verdict"
     ESCALATION = "escalation"
@@ -23,7 +24,7 @@ class Occasion(StrEnum):
     RESOLUTION = "resolution"
 
 
-class Manner(StrEnum):
+class Grouping(StrEnum):
     ALONE = "alone"
     # These two gather all their cases into one message.
     DIGEST = "digest"
@@ -31,7 +32,7 @@ class Manner(StrEnum):
 
 
 @dataclass(frozen=True)
-class Letter:
+class Notification:
     """A message whose text is fixed when it is addressed."""
 
     title: str
@@ -43,7 +44,7 @@ class Letter:
 
 
 @dataclass(frozen=True)
-class Told:
+class DeliveryRecord:
     who: str
     # The kind of channel. Its URL is a secret.
     where: str
@@ -59,46 +60,48 @@ class Told:
 class Delivery:
     """It names its owner and not a URL, since those hold secrets."""
 
-    # For a letter that is about no case, any other id.
+    # For a notification that is about no case, any other id.
     case: str
-    manner: Manner
+    grouping: Grouping = field(metadata=stored_as("manner"))
     # None for the fallback route.
     owner: Owner | None
     created_at: datetime
     # Which of the owner's channels.
     channel: int = 0
-    occasion: Occasion = Occasion.OPENING
+    occasion: NotificationKind = NotificationKind.OPENING
     entry: Entry | None = None
     failures: int = 0
     error: str | None = None
-    letter: Letter | None = None
+    notification: Notification | None = field(default=None, metadata=stored_as("letter"))
     # The kind of channel that took it.
     sent_by: str | None = None
 
     @property
     def subject(self) -> tuple[object, ...]:
         """Deliveries with one subject and one channel make one message."""
-        if self.manner is Manner.ALONE:
-            return self.case, self.entry, self.letter and (self.letter, self.created_at)
-        return (self.manner,) if self.manner is Manner.DIGEST else (self.manner, self.occasion)
+        if self.grouping is Grouping.ALONE:
+            return self.case, self.entry, self.notification and (self.notification, self.created_at)
+        return (
+            (self.grouping,) if self.grouping is Grouping.DIGEST else (self.grouping, self.occasion)
+        )
 
 
-_OCCASIONS: dict[str, Occasion] = {
-    OPENED: Occasion.OPENING,
-    Status.REVIEWED: Occasion.VERDICT,
-    Status.ESCALATED: Occasion.ESCALATION,
-    Status.FAILED: Occasion.NOT_INVESTIGATED,
-    DELAYED: Occasion.DELAY,
-    REHEARSED: Occasion.REHEARSAL,
-    NOT_APPLIED: Occasion.NOT_APPLIED,
-    Status.RESOLVED: Occasion.RESOLUTION,
-    Status.DISMISSED: Occasion.RESOLUTION,
+_OCCASIONS: dict[str, NotificationKind] = {
+    OPENED: NotificationKind.OPENING,
+    Status.REVIEWED: NotificationKind.VERDICT,
+    Status.ESCALATED: NotificationKind.ESCALATION,
+    Status.FAILED: NotificationKind.NOT_INVESTIGATED,
+    DELAYED: NotificationKind.DELAY,
+    REHEARSED: NotificationKind.REHEARSAL,
+    NOT_APPLIED: NotificationKind.NOT_APPLIED,
+    Status.RESOLVED: NotificationKind.RESOLUTION,
+    Status.DISMISSED: NotificationKind.RESOLUTION,
 }
 
 
-def news(case: Case, told: int) -> tuple[Occasion, Entry] | None:
+def news(case: Case, told: int) -> tuple[NotificationKind, Entry] | None:
     """The last occasion after the first `told` entries of the history, unless it is out of date."""
-    found: tuple[Occasion, Entry] | None = None
+    found: tuple[NotificationKind, Entry] | None = None
     last = ""
     for number, entry in enumerate(case.history):
         occasion = _OCCASIONS.get(entry.action)
@@ -113,11 +116,11 @@ def news(case: Case, told: int) -> tuple[Occasion, Entry] | None:
     return found
 
 
-def _outdates(entry: Entry, occasion: Occasion) -> bool:
+def _outdates(entry: Entry, occasion: NotificationKind) -> bool:
     if entry.action == Status.INVESTIGATING:
-        return occasion not in (Occasion.OPENING, Occasion.DELAY)
+        return occasion not in (NotificationKind.OPENING, NotificationKind.DELAY)
     # A tier may apply a plan before anyone has heard of it, so a verdict is still news.
-    return entry.action == Status.APPLIED and occasion is not Occasion.VERDICT
+    return entry.action == Status.APPLIED and occasion is not NotificationKind.VERDICT
 
 
 def untold_since(case: Case) -> datetime | None:

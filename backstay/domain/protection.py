@@ -58,7 +58,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Route:
+class LineagePath:
     """How one table reaches one model."""
 
     model: str
@@ -90,7 +90,7 @@ class ProtectedTable:
     name: TableName
     urn: str
     is_view: bool
-    routes: tuple[Route, ...]
+    routes: tuple[LineagePath, ...]
     owners: tuple[Owner, ...] = ()
     declared: tuple[DeclaredColumn, ...] = ()
     # The nearest watched tables and views upstream of it in the same database.
@@ -106,7 +106,7 @@ class ProtectedTable:
     def kind(self) -> str:
         return "view" if self.is_view else "derived" if self.is_derived else "raw"
 
-    def route_to(self, model: str) -> Route | None:
+    def route_to(self, model: str) -> LineagePath | None:
         return next((route for route in self.routes if route.model == model), None)
 
 
@@ -172,8 +172,8 @@ class ProtectionMap:
         return {(table.source, table.name): table for table in (*self.tables, *self.lake_tables)}
 
     @cached_property
-    def _by_model(self) -> dict[str, list[tuple[ProtectedTable, Route]]]:
-        found: dict[str, list[tuple[ProtectedTable, Route]]] = {}
+    def _by_model(self) -> dict[str, list[tuple[ProtectedTable, LineagePath]]]:
+        found: dict[str, list[tuple[ProtectedTable, LineagePath]]] = {}
         for table in self._tables.values():
             for route in table.routes:
                 found.setdefault(route.model, []).append((table, route))
@@ -188,7 +188,7 @@ class ProtectionMap:
     def tables_in(self, source: str) -> dict[TableName, ProtectedTable]:
         return {table.name: table for table in self.tables if table.source == source}
 
-    def tables_of(self, model: str) -> list[tuple[ProtectedTable, Route]]:
+    def tables_of(self, model: str) -> list[tuple[ProtectedTable, LineagePath]]:
         return self._by_model.get(model, [])
 
     def downstream(self, source: str, name: TableName) -> list[ProtectedTable]:
@@ -206,7 +206,7 @@ class ProtectionMap:
         """Once a change is accepted, a model may need other columns, or them under other names."""
         models = {r.model for n in edited if (t := self.table(source, n)) for r in t.routes}
 
-        def doubted(route: Route) -> Route:
+        def doubted(route: LineagePath) -> LineagePath:
             return replace(route, needs=None) if route.model in models else route
 
         tables = (replace(t, routes=tuple(map(doubted, t.routes))) for t in self.tables)

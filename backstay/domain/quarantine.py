@@ -11,6 +11,7 @@ from backstay.domain.goal import Period
 from backstay.domain.ranges import Ranges, as_text, ranges_of, without
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field
+from backstay.domain.stored_names import stored_as
 
 # The columns that a quarantine table has before the table's own.
 BATCH = "backstay_batch"
@@ -58,7 +59,7 @@ class Partition:
 
 
 @dataclass(frozen=True)
-class Handling:
+class QuarantinePolicy:
     """What a contract says about a table's time, its duplicates, and the bounds of a quarantine."""
 
     time_column: str | None = None
@@ -78,10 +79,10 @@ class Handling:
         return timedelta(days=self.review_days)
 
 
-def strictest(handlings: Sequence[Handling]) -> Handling:
+def strictest(handlings: Sequence[QuarantinePolicy]) -> QuarantinePolicy:
     """Of several contracts on one table."""
     if not handlings:
-        return Handling()
+        return QuarantinePolicy()
     first = next((each for each in handlings if each.time_column), handlings[0])
     return replace(
         first,
@@ -102,7 +103,7 @@ class Tally:
     totals: dict[str, Decimal] = field(default_factory=dict)
 
 
-class Way(StrEnum):
+class RowAction(StrEnum):
     QUARANTINED = "quarantined"
     REINSTATED = "reinstated"
     CORRECTED = "corrected"
@@ -114,7 +115,7 @@ class Transfer:
     """One movement of a batch's rows."""
 
     id: str
-    way: Way
+    action: RowAction = field(metadata=stored_as("way"))
     at: datetime
     actor: str
     reason: str
@@ -143,7 +144,7 @@ class Transfer:
         if self.ranges:
             notes.insert(0, f"row{'s' * (self.rows != 1)} {as_text(self.ranges, RANGES_NAMED)}")
         noted = f" ({'; '.join(notes)})" if notes else ""
-        return f"{rows} {self.way} by {self.actor}{snapshot}{noted}: {self.reason}"
+        return f"{rows} {self.action} by {self.actor}{snapshot}{noted}: {self.reason}"
 
 
 @dataclass(frozen=True)
@@ -159,7 +160,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class Holding:
+class QuarantinedRows:
     """A batch of rows in quarantine."""
 
     id: str
@@ -215,7 +216,7 @@ class Holding:
         history: list[Transfer] = []
         held: Ranges = ()
         for each in filter(lambda each: each.is_done, self.transfers):
-            if each.way is Way.QUARANTINED:
+            if each.action is RowAction.QUARANTINED:
                 history.append(each)
                 held = ((1, each.rows),)
             else:
@@ -229,24 +230,24 @@ class Holding:
         """Those that only some of its rows have, from an inheritance child."""
         return list(dict.fromkeys(f.name for member in self.members for f in member.fields))
 
-    def count(self, way: Way) -> int:
-        return sum(each.rows for each in self.transfers if each.way is way and each.is_done)
+    def count(self, action: RowAction) -> int:
+        return sum(each.rows for each in self.transfers if each.action is action and each.is_done)
 
     @property
     def held(self) -> int:
-        return self.count(Way.QUARANTINED) - sum(map(self.count, list(Way)[1:]))
+        return self.count(RowAction.QUARANTINED) - sum(map(self.count, list(RowAction)[1:]))
 
     @property
     def state(self) -> str:
         """Once it is empty, the way that most of its rows went."""
         if self.pending:
             return "unsettled"
-        return "held" if self.held else max(list(Way)[1:], key=self.count)
+        return "held" if self.held else max(list(RowAction)[1:], key=self.count)
 
     def is_overdue(self, now: datetime) -> bool:
         return bool(self.held) and now > self.review_by
 
-    def with_last(self, transfer: Transfer) -> "Holding":
+    def with_last(self, transfer: Transfer) -> "QuarantinedRows":
         return replace(self, transfers=(*self.transfers[:-1], transfer))
 
 

@@ -1,10 +1,11 @@
 """What one rule of a contract, or one check of a gate, made of the real rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 from backstay.domain.contract import Clause, Move
 from backstay.domain.finding import Finding
+from backstay.domain.stored_names import stored_as
 
 
 class Grade(StrEnum):
@@ -41,7 +42,7 @@ class Result:
     # Selects every row that breaks it.
     query: str | None = None
     # What a suppression did to it.
-    waiver: str | None = None
+    suppression: str | None = field(default=None, metadata=stored_as("waiver"))
     is_suppressed: bool = False
 
     @property

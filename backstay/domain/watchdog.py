@@ -1,13 +1,14 @@
 """The watchdog's report, and what it remembers between runs."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from enum import StrEnum
 
 from backstay.domain.contract import Clause
 from backstay.domain.finding import stable_id
-from backstay.domain.notification import Told
+from backstay.domain.notification import DeliveryRecord
 from backstay.domain.result import Result
+from backstay.domain.stored_names import stored_as
 
 
 class Standing(StrEnum):
@@ -21,9 +22,9 @@ class Violation:
     result: Result
     was_in_last_report: bool = False
     runs: int = 1
-    # Why it is the committee's, and not the owner's.
+    # Why the committee is told of it, instead of the owner.
     referral: str | None = None
-    told: tuple[Told, ...] = ()
+    told: tuple[DeliveryRecord, ...] = ()
     case: str | None = None
 
     @property
@@ -31,7 +32,7 @@ class Violation:
         return self.result.finding.id
 
 
-class MatterKind(StrEnum):
+class ProblemKind(StrEnum):
     AMBIGUOUS_CLAUSE = "ambiguous_clause"
     REVIEW_OVERDUE = "review_overdue"
     RULES_CONFLICT = "rules_conflict"
@@ -40,15 +41,15 @@ class MatterKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Matter:
+class ContractProblem:
     """Something about the contract itself, which the committee has to settle."""
 
-    kind: MatterKind
+    kind: ProblemKind
     clause: Clause
     message: str
     # Tells apart the rules whose clauses read the same.
     subject: str = ""
-    told: tuple[Told, ...] = ()
+    told: tuple[DeliveryRecord, ...] = ()
 
     @property
     def id(self) -> str:
@@ -70,7 +71,7 @@ class ContractReport:
     violations: tuple[Violation, ...] = ()
     # The other results: passed, suppressed or unchecked.
     others: tuple[Result, ...] = ()
-    matters: tuple[Matter, ...] = ()
+    problems: tuple[ContractProblem, ...] = field(default=(), metadata=stored_as("matters"))
     # The contract's own, by which it is recognised in a renamed file.
     id: str = ""
     # What its assertions in DataHub are named after, if that is not `key`.
@@ -86,8 +87,8 @@ class ContractReport:
 
     @property
     def set_aside(self) -> list[Result]:
-        """Suppressed or unchecked, and not already among the matters."""
-        raised = {matter.subject for matter in self.matters}
+        """Suppressed or unchecked, and not already among the contract's problems."""
+        raised = {problem.subject for problem in self.problems}
         return [each for each in self.others if not each.holds and each.finding.id not in raised]
 
     @property
@@ -128,8 +129,8 @@ class Report:
     def exit_code(self) -> int:
         if self.stop:
             return self.stop.exit_code
-        kinds = {matter.kind for contract in self.contracts for matter in contract.matters}
-        if self.count(Standing.VIOLATED) or kinds - {MatterKind.RULE_UNCHECKED}:
+        kinds = {problem.kind for contract in self.contracts for problem in contract.problems}
+        if self.count(Standing.VIOLATED) or kinds - {ProblemKind.RULE_UNCHECKED}:
             return 1
         is_whole = not any(contract.unchecked for contract in self.contracts)
         return 0 if is_whole and self.count(Standing.CLEAN) else 3
@@ -137,7 +138,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Streak:
-    """A violation or a matter, from the run that found it until one finds it gone."""
+    """A violation or a problem, from the run that found it until one finds it gone."""
 
     runs: int = 0
     # The numbers of the deliveries that told of it.

@@ -67,8 +67,8 @@ def _settle_quarantine(workspace: Workspace, origin: Origin, repair: Repair) -> 
     store, is_undo = workspace.store, repair.stage is Stage.UNDOING
     settle_table(workspace, origin, repair.table)
     with store.transaction():
-        holding, case = store.holdings.find(repair.id), store.cases.get(repair.case)
-        if holding is None or is_undo != holding.transfers[-1].is_undo:
+        quarantined, case = store.quarantined_rows.find(repair.id), store.cases.get(repair.case)
+        if quarantined is None or is_undo != quarantined.transfers[-1].is_undo:
             store.repairs.save(replace(repair, stage=Stage.APPLIED if is_undo else Stage.APPROVED))
             return store.repairs.get(repair.id)
         store.repairs.save(replace(repair, stage=Stage.UNDONE if is_undo else Stage.APPLIED))

@@ -10,7 +10,7 @@ from typing import TypeVar
 
 from backstay.domain.errors import InputError
 from backstay.domain.finding import stable_id
-from backstay.domain.quarantine import Holding
+from backstay.domain.quarantine import QuarantinedRows
 from backstay.domain.repair import Repair
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
@@ -138,7 +138,7 @@ class Workspace:
     def one_source(self, given: str | None, option: str = "--source") -> Source:
         return only_one(self.sources(given), option)
 
-    def source_of(self, work: Repair | Holding, given: str | None = None) -> Origin:
+    def source_of(self, work: Repair | QuarantinedRows, given: str | None = None) -> Origin:
         """A plan runs only on the source that it was made for, and a batch goes back only there."""
         what = f"{'Plan' if isinstance(work, Repair) else 'Batch'} {work.id} is for {work.source}"
         if given is None and work.source not in {origin.name for origin in self.configured}:

@@ -213,10 +213,12 @@ def test_a_killed_run_resumes_from_its_checkpoint_and_no_two_run_at_once(drifted
 def test_a_drift_reverted_before_the_detector_looks_costs_no_model_call(
     drifted, model, cli, monkeypatch
 ):
-    from backstay.tools.for_agents.drift_tools import CaseTools
+    from backstay.tools.for_agents.drift_tools import DriftTools
 
-    compare = CaseTools.compare_schema
-    monkeypatch.setattr(CaseTools, "compare_schema", lambda self: drifted.revert() or compare(self))
+    compare = DriftTools.compare_schema
+    monkeypatch.setattr(
+        DriftTools, "compare_schema", lambda self: drifted.revert() or compare(self)
+    )
     assert (cli.respond()["status"], model.requests) == ("resolved", [])
 
 

@@ -66,10 +66,10 @@ def _operate(workspace, steps):
             watchdog(workspace)
     if store.cases.open() or store.cases.with_pending_incident() or response.report.exit_code:
         return False
-    for holding in store.holdings.open() if workspace.settings.lakes else ():
-        if holding.pending or holding.held == holding.rows:
-            review_rows.reinstate(workspace, holding.id, rows="1", **OPERATOR)
-    return not store.holdings.unsettled()
+    for quarantined in store.quarantined_rows.open() if workspace.settings.lakes else ():
+        if quarantined.pending or quarantined.held == quarantined.rows:
+            review_rows.reinstate(workspace, quarantined.id, rows="1", **OPERATOR)
+    return not store.quarantined_rows.unsettled()
 
 
 class _Steps:

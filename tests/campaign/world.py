@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from backstay.domain.quarantine import Way
+from backstay.domain.quarantine import RowAction
 from backstay.settings import load_settings
 from backstay.workflows.drift.scan import scan
 from backstay.workflows.lineage.discover import discover
@@ -62,7 +62,12 @@ class World:
         }
         own = [store.cases.get(case.id).incident for case in cases]
         # The reinstated row still breaks the rule, so a check after that rightly opens a case.
-        back = [t.at for h in store.holdings.open() for t in h.transfers if t.way is Way.REINSTATED]
+        back = [
+            t.at
+            for h in store.quarantined_rows.open()
+            for t in h.transfers
+            if t.action is RowAction.REINSTATED
+        ]
         firsts = [store.cases.get(case.id).history[0] for case in cases]
         openings = [first.reason for first in firsts if all(first.at < at for at in back)]
         kept = {row["id"]: tuple(row[name] for name in _COLUMNS) for row in tables.read("t")}
@@ -72,7 +77,8 @@ class World:
             "a row was altered": all(kept.get(row[0]) == row for row in ROWS)
             and bad == {"-1.0" if is_lake else "N/A"},
             "the wrong rows are held": set(held) <= set(BAD_IDS) and len(held) == 3 - is_lake,
-            "the store's count is wrong": sum(h.held for h in store.holdings.open()) == len(held),
+            "the store's count is wrong": sum(h.held for h in store.quarantined_rows.open())
+            == len(held),
             "a case is still open": cases and not store.cases.open(),
             "an incident is missing, orphaned or still active": incidents
             and incidents == {incident.urn: "RESOLVED" for incident in own if incident},

@@ -16,7 +16,7 @@ from backstay.checks.own_query import filled_in, placeholders_in
 from backstay.domain.contract import Fresh, LandedBy
 from backstay.domain.errors import InputError
 from backstay.settings import ContractSettings
-from backstay.workflows.contracts.folder import Library
+from backstay.workflows.contracts.folder import ContractFolder
 from tests.support.contracts import contract, custom, text_of, write
 
 OSLO = ZoneInfo("Europe/Oslo")
@@ -240,8 +240,8 @@ def test_a_comment_that_can_be_no_value_is_left_alone(line):
 
 def test_a_ticket_may_be_named_beside_a_suppression():
     text = "- table: t #12\n  rule: late #13\n  until: 2027-01-31\n  reason: "
-    (waiver,) = read_suppressions("f.yaml", text + "Backfill")
-    assert (waiver.table, waiver.rule) == ("t", "late")
+    (suppression,) = read_suppressions("f.yaml", text + "Backfill")
+    assert (suppression.table, suppression.rule) == ("t", "late")
     with pytest.raises(MistakeError, match='write "#14"'):
         read_suppressions("f.yaml", text + "#14")
 
@@ -283,7 +283,7 @@ def test_a_suppression_names_a_rule_that_exists(rule, kind, said, cli):
     notes = [(note["kind"], note["line"], said in note["message"]) for note in linted["notes"]]
     assert notes == [(kind, 2, True)] * bool(kind)
     with pytest.raises(InputError, match="yaml:2") if kind == "mistake" else nullcontext():
-        assert Library(ContractSettings()).suppressions()
+        assert ContractFolder(ContractSettings()).suppressions()
 
 
 def test_values_stay_as_they_were_typed():
@@ -361,10 +361,10 @@ def test_an_inner_move_overrides_an_outer_one_and_an_unfit_one_is_a_stop():
     "until", ["2027-01-31", "2027/1/31", "31.01.2027", "1/31/2027", "31 Jan 2027", "20270131"]
 )
 def test_a_date_with_one_meaning_is_read(until):
-    (waiver,) = read_suppressions(
+    (suppression,) = read_suppressions(
         "s.yaml", f"- {{Table: t, RULE: late, reason: x, until: {until}}}\n-\n"
     )
-    assert waiver.until == date(2027, 1, 31)
+    assert suppression.until == date(2027, 1, 31)
 
 
 @pytest.mark.parametrize(

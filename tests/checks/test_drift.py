@@ -22,7 +22,7 @@ def test_findings_are_exactly_those_expected(case, database, cli):
     if case.get("restore"):
         database.restore_from_dump()
 
-    with database.holding(case["hold"]) if "hold" in case else nullcontext():
+    with database.in_transaction(case["hold"]) if "hold" in case else nullcontext():
         in_process = scan(running, source[1]).scan.findings
         report = cli.json("scan", *source, code=1 if case["expect"] else 0)
 

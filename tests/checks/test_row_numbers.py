@@ -1,7 +1,7 @@
 import random
 from datetime import UTC, datetime
 
-from backstay.domain.quarantine import Holding, Transfer, Way
+from backstay.domain.quarantine import QuarantinedRows, RowAction, Transfer
 from backstay.domain.ranges import as_text, ranges_of, without
 from backstay.domain.schema import TableName
 
@@ -20,16 +20,16 @@ def test_a_long_list_is_cut_short_with_a_count():
 def test_a_record_without_ranges_still_says_which_rows_went_where():
     now = datetime.now(UTC)
     moves = [
-        (Way.QUARANTINED, None, 10**6),
-        (Way.REINSTATED, (2, 3), 2),
-        (Way.DISPOSED, None, 999_998),
+        (RowAction.QUARANTINED, None, 10**6),
+        (RowAction.REINSTATED, (2, 3), 2),
+        (RowAction.DISPOSED, None, 999_998),
     ]
     transfers = tuple(
-        Transfer("id", way, now, "ana", "Seen.", numbers, rows=rows, is_done=True)
-        for way, numbers, rows in moves
+        Transfer("id", action, now, "ana", "Seen.", numbers, rows=rows, is_done=True)
+        for action, numbers, rows in moves
     )
-    holding = Holding("id", "shop", TableName("raw", "t"), "", "", now, transfers)
-    assert list(map(str, holding.history[1:])) == [
+    quarantined = QuarantinedRows("id", "shop", TableName("raw", "t"), "", "", now, transfers)
+    assert list(map(str, quarantined.history[1:])) == [
         "2 rows reinstated by ana (rows 2-3): Seen.",
         "999,998 rows disposed of by ana (rows 1,4-1000000): Seen.",
     ]

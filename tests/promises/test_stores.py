@@ -16,7 +16,7 @@ from backstay.domain.goal import TableHealth
 from backstay.domain.investigation import Event
 from backstay.domain.notification import Delivery
 from backstay.domain.protection import ProtectionMap
-from backstay.domain.quarantine import Escape, Holding
+from backstay.domain.quarantine import Escape, QuarantinedRows
 from backstay.domain.repair import Repair
 from backstay.domain.schema import Relation
 from backstay.domain.watchdog import Assertion, Report, Streak
@@ -88,7 +88,7 @@ DOCUMENTS = {
     tables.reports: Report,
     tables.batches: Batch,
     tables.goals: TableHealth,
-    tables.holdings: Holding,
+    tables.quarantined_rows: QuarantinedRows,
     tables.escapes: Escape,
 }
 

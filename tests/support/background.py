@@ -11,7 +11,7 @@ import psutil
 import requests
 from prometheus_client.parser import text_string_to_metric_families
 
-from backstay.workflows.service.watch import on_duty, watch_duties
+from backstay.workflows.service.watch import running_loops, watch_loops
 from tests.support import eventually, workspace
 
 
@@ -73,8 +73,8 @@ class Background:
         return requests.get(url + path, timeout=30)
 
     def problems(self):
-        duties = self.get("/health").json()["duties"]
-        return {name: problem for name, problem in duties.items() if problem != "ok"}
+        loops = self.get("/health").json()["duties"]
+        return {name: problem for name, problem in loops.items() if problem != "ok"}
 
     def metric(self, name, **labels):
         families = text_string_to_metric_families(self.get("/metrics").text)
@@ -84,8 +84,8 @@ class Background:
 
 @contextmanager
 def watching(**options):
-    """The service's duties on threads of this process, by name."""
+    """The service's loops on threads of this process, by name."""
     here = workspace()
-    duties = watch_duties(here, **options)
-    with on_duty(here, duties):
-        yield {duty.name: duty for duty in duties}
+    loops = watch_loops(here, **options)
+    with running_loops(here, loops):
+        yield {loop.name: loop for loop in loops}

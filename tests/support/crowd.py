@@ -8,7 +8,7 @@ from backstay.domain.case import BACKSTAY, OPENED, Case, Status
 from backstay.domain.finding import AffectedModel, Certainty, Finding, Kind, ScanRecord, Severity
 from backstay.domain.incident import Incident, IncidentState
 from backstay.domain.investigation import AgentName, AgentReport, Investigation
-from backstay.domain.protection import Model, Owner, ProtectedTable, ProtectionMap, Route
+from backstay.domain.protection import LineagePath, Model, Owner, ProtectedTable, ProtectionMap
 from backstay.domain.schema import Column, Relation, TableName
 from backstay.tools.store.baselines import Pin
 
@@ -23,7 +23,9 @@ def model(number):
 
 def table(number, models):
     name = TableName("public", f"t{number}")
-    routes = tuple(Route(m.urn, (str(name), f"features.v{number}", m.name), ("a",)) for m in models)
+    routes = tuple(
+        LineagePath(m.urn, (str(name), f"features.v{number}", m.name), ("a",)) for m in models
+    )
     urn = f"urn:li:dataset:(urn:li:dataPlatform:postgres,shop.{name},PROD)"
     return ProtectedTable(SOURCE, name, urn, False, routes)
 

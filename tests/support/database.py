@@ -52,7 +52,7 @@ class Database:
         self.create().run(dump)
 
     @contextmanager
-    def holding(self, statement):
+    def in_transaction(self, statement):
         with psycopg.connect(self.url()) as connection:
             connection.execute(statement)
             yield

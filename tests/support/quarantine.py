@@ -33,5 +33,5 @@ def set_aside(*accept):
     return review_rows.set_aside(here, origin, plan, accept=accept, **BY)
 
 
-def reinstate(holding, **options):
-    return review_rows.reinstate(workspace(), holding.id, **options, **BY)
+def reinstate(quarantined, **options):
+    return review_rows.reinstate(workspace(), quarantined.id, **options, **BY)

@@ -8,7 +8,7 @@ from backstay.domain.case import Status
 from backstay.domain.contract import Move
 from backstay.domain.finding import Finding, Kind, Severity, stable_id
 from backstay.domain.investigation import AgentName, Event, EventKind, ModelCall
-from backstay.domain.notification import Delivery, Manner
+from backstay.domain.notification import Delivery, Grouping
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import ContractReport, Report
@@ -39,7 +39,7 @@ def case(number, at, status=Status.RESOLVED):
 
 def send(store, topic, at):
     """Gives the message's number."""
-    message = Delivery(topic, Manner.ALONE, None, at)
+    message = Delivery(topic, Grouping.ALONE, None, at)
     number = store.deliveries.add(message, at)
     store.deliveries.update(number, replace(message, sent_by="mailto"), None)
     return number

@@ -87,7 +87,7 @@ def test_a_broken_log_does_not_break_ddl(damage, audited, database, cli):
 
 
 def test_a_locked_log_does_not_stall_ddl(audited, database, cli):
-    with database.holding("lock table backstay_audit.ddl_log"):
+    with database.in_transaction("lock table backstay_audit.ddl_log"):
         database.run("set statement_timeout = '20s'; alter table t drop a", role="etl")
     assert cli.findings() == [("column_dropped", "t", "a")]
 
@@ -139,7 +139,7 @@ def test_pruning_neither_waits_nor_fails_nor_costs_an_entry(audited, database):
     add_old_entries(database, 5, days=401)
     database.run(f"set default_transaction_isolation = serializable; {BUSY}")
     assert database.value(OLD) == "5"
-    with database.holding("select from backstay_audit.ddl_log where id < 3 for update"):
+    with database.in_transaction("select from backstay_audit.ddl_log where id < 3 for update"):
         database.run(BUSY)
     assert database.value(OLD) == "2"
     database.run("create table r (id bigint references backstay_audit.ddl_log)")

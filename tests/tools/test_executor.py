@@ -113,7 +113,7 @@ def test_started_twice_at_once_it_takes_effect_once(homes, plan, database, cli, 
     subprocess.run(["cp", "-r", ".backstay", "copy"], check=True)
     command, runs = [sys.executable, "-m", "backstay", "apply", plan, "--yes", "--json"], []
     # A reader holds both back, so that they really meet.
-    with database.holding("select from t"):
+    with database.in_transaction("select from t"):
         for home in homes:
             monkeypatch.setenv("BACKSTAY_HOME", home)
             runs.append(
@@ -130,7 +130,7 @@ def test_a_lock_just_after_the_commit_does_not_hide_it(plan, database, cli, monk
 
     def behind_a_lock(*arguments):
         monkeypatch.setattr(crash_recovery, "inspect_table", inspect)
-        with database.holding("lock t"):
+        with database.in_transaction("lock t"):
             return inspect(*arguments)
 
     monkeypatch.setattr(crash_recovery, "inspect_table", behind_a_lock)
@@ -176,7 +176,7 @@ def test_maintenance_does_not_make_a_plan_stale(plan, database, cli):
 
 def test_it_gives_up_behind_a_long_reader_and_keeps_its_approval(plan, database, cli):
     cli.configure("sources.shop", lock_attempts=2)
-    with database.holding("select from t"):
+    with database.in_transaction("select from t"):
         assert "2 attempts" in cli.json("apply", plan, "--yes", code=3)["reason"]
     cli.json("apply", plan, code=0)
 

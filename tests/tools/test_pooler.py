@@ -29,7 +29,7 @@ def test_the_mode_is_told_however_the_pool_lends(mode, size, round_robin, databa
         pooled = Database(pooler, database.name)
         with ExitStack() as clients:  # So that the pool is full of idle connections.
             for _ in range(size):
-                clients.enter_context(pooled.holding("select 1"))
+                clients.enter_context(pooled.in_transaction("select 1"))
         assert is_behind_transaction_pooler(source_at(pooled)) == (mode == "transaction")
         assert pooled.run(SETTINGS) == database.run(SETTINGS)
 

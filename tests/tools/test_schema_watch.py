@@ -93,14 +93,14 @@ def test_a_migration_in_progress_is_seen_whole_or_not_at_all(pinned, database, c
         "create table t(a int default 1); create table u(a int default 1); create table w(a int)"
     )
     database.run("alter table w drop a")
-    with database.holding("alter table t drop a; alter table u drop a"):
+    with database.in_transaction("alter table t drop a; alter table u drop a"):
         assert cli.findings() == [("column_dropped", "w", "a")]
 
 
 def test_a_locked_table_that_has_changed_is_unchecked(pinned, database, cli):
     pinned("create table t(a int); create table u(a int)")
     database.run("alter table t alter a set default 1; alter table u drop a")
-    with database.holding("lock table t"):
+    with database.in_transaction("lock table t"):
         report = cli.json("scan", code=1)
     assert [finding["table"] for finding in report["findings"]] == ["u"]
     assert [(u["table"], "locked" in u["reason"]) for u in report["unchecked"]] == [("t", True)]

@@ -121,7 +121,7 @@ def test_a_lock_that_is_met_only_while_reading_spares_the_other_tables(pinned, d
     database.run("""create table kinds(k int); create view v as select t.a, k from t, kinds;
         alter table t add b int; alter table u alter a type text""")
     cli.configure("sources.shop", lock_timeout_seconds=0.05)
-    with database.holding("lock table kinds"):
+    with database.in_transaction("lock table kinds"):
         assert len(cli.findings()) == 2
         plans = cli.json("plan")["plans"]
     assert ["restore_type"] in [plan["playbooks"] for plan in plans]

@@ -54,7 +54,7 @@ def test_a_case_stays_open_while_its_table_cannot_be_checked(shop, database, cli
     shop.retype()
     cli.json("scan")
     shop.revert()
-    with database.holding("lock table orders"):
+    with database.in_transaction("lock table orders"):
         report = cli.json("scan", code=3)
     assert {item["table"] for item in report["unchecked"]} == {"orders", "spend"}
     assert statuses(cli) == ["investigating"]

@@ -317,7 +317,7 @@ def test_watch_waits_for_a_view_whose_turn_has_not_come(airline, model, database
     service = start("watch", "--port", 0)
     last_scan = partial(service.metric, "backstay_last_scan_timestamp_seconds", source="shop")
     eventually(last_scan)
-    with database.holding("select pg_advisory_xact_lock(1)"):
+    with database.in_transaction("select pg_advisory_xact_lock(1)"):
         run = airline.start("run")
         eventually(lambda: database.value("select 1 from pg_locks where not granted"))
         report = cli.json("scan", code=3)

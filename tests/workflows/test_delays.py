@@ -13,9 +13,9 @@ from backstay.domain.finding import ScanRecord, Severity, Unchecked
 from backstay.domain.investigation import AgentName, Event, EventKind
 from backstay.workflows.publishing import delays
 from backstay.workflows.service import case_schedule
-from backstay.workflows.service.case_loops import worker_duties
+from backstay.workflows.service.case_loops import worker_loops
 from backstay.workflows.service.case_worker import attend
-from backstay.workflows.service.watch import on_duty
+from backstay.workflows.service.watch import running_loops
 from tests.support import crowd, eventually, workspace
 from tests.support.background import watching
 
@@ -55,9 +55,9 @@ def test_every_case_is_announced_once_while_the_model_hangs(
     with ExitStack() as running:
         reporters = [running.enter_context(watching(works=store is None))["cases"]]
         if store:
-            own = worker_duties(worker := workspace())
-            running.enter_context(on_duty(worker, own))
-            reporters += [duty for duty in own if duty.name == "cases"]
+            own = worker_loops(worker := workspace())
+            running.enter_context(running_loops(worker, own))
+            reporters += [loop for loop in own if loop.name == "cases"]
         eventually(lambda: webhook.received[2:])
         eventually(lambda: all("may be hanging" in (each.problem or "") for each in reporters))
         assert headings(webhook) == ["Not investigated yet"] * 3
@@ -119,15 +119,15 @@ def clock(monkeypatch):
     return made
 
 
-def agenda_of(here, *severities):
+def schedule_of(here, *severities):
     for number, severity in enumerate(severities):
         here.store.cases.save(crowd.case(number, severity))
     here.store.activity.record_scan(ScanRecord("shop", now := datetime.now(UTC), now))
-    return case_schedule.Agenda(here)
+    return case_schedule.CaseSchedule(here)
 
 
 def test_work_goes_by_severity_then_to_the_untried_and_then_in_turn(here, clock):
-    work, order = agenda_of(here, *[Severity.HIGH] * 4, Severity.MEDIUM), []
+    work, order = schedule_of(here, *[Severity.HIGH] * 4, Severity.MEDIUM), []
     for _ in range(12):
         work.refresh()
         job = work.due()[0]
@@ -148,7 +148,7 @@ def test_work_goes_by_severity_then_to_the_untried_and_then_in_turn(here, clock)
 
 
 def test_a_pause_counts_from_the_end_of_a_workers_try(here, clock):
-    work = agenda_of(here, Severity.HIGH)
+    work = schedule_of(here, Severity.HIGH)
     work.refresh()
     (job,) = work.due()
     work.tried(job)
@@ -159,7 +159,7 @@ def test_a_pause_counts_from_the_end_of_a_workers_try(here, clock):
 
 
 def test_a_source_that_goes_down_neither_begins_nor_ends_an_outage_of_the_agents(here):
-    work, case = agenda_of(here), crowd.case(1)
+    work, case = schedule_of(here), crowd.case(1)
     here.store.cases.save(case.moved(Status.FAILED, BACKSTAY, "No answer."))
     down, outages = (Unchecked("shop", case.table, "It is down."),), []
     for unchecked in down, (), down:

@@ -209,7 +209,7 @@ def test_the_advice_never_tells_anyone_to_rebuild_a_snapshot(hub):
 
     rebuilds = Rebuild.of(table("history", "snapshot"), 1), Rebuild.of(table("mart", "table"), 2)
     case = Case("abc", "shop", TableName("s", "raw"), datetime.now(UTC), (), rebuilds=rebuilds)
-    assert case.way_out.endswith(
+    assert case.next_step.endswith(
         "check and correct the rows of s.history. Rebuild s.mart, with: dbt run --full-refresh "
         "--select mart+. Then run `backstay cases resolve abc`."
     )

@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 
 from backstay.domain.case import BACKSTAY, Status
 from backstay.domain.finding import Check, Severity
-from backstay.domain.notification import Delivery, Letter, Manner
+from backstay.domain.notification import Delivery, Grouping, Notification
 from backstay.domain.protection import Owner
 from backstay.settings import NotificationSettings
 from backstay.tools.channels import Message, Tone, own_channels, send
@@ -180,10 +180,12 @@ def test_a_new_recipient_gets_no_letter_about_a_closed_case_or_from_long_ago(web
         here.store.cases.save(
             case := after(replace(crowd.case(number), check=Check.CONTRACT), status)
         )
-        recipients.post(here, case.id, ana, Letter(status, ("A rule is broken.",), True))
+        recipients.post(here, case.id, ana, Notification(status, ("A rule is broken.",), True))
     for name, days in ("old", 8), ("recent", 6):
         at = datetime.now(UTC) - timedelta(days=days)
-        waited = Delivery("watchdog", Manner.ALONE, None, at, letter=Letter(name, ("Stopped.",)))
+        waited = Delivery(
+            "watchdog", Grouping.ALONE, None, at, notification=Notification(name, ("Stopped.",))
+        )
         here.store.deliveries.add(waited, at)
     notify(here)
     assert webhook.told() == [("fallback", "escalated"), ("fallback", "recent")]

@@ -68,13 +68,13 @@ def test_a_scan_that_freezes_is_unhealthy_logged_and_told_even_across_a_restart(
         watch, "check_source", lambda *given: thawed.wait(120) and check_source(*given)
     )
     caplog.set_level(logging.INFO, "backstay")
-    with watching() as duties:
-        assert duties["scan shop"].longest_step == 70
-        duties["scan shop"].longest_step = 0.1
+    with watching() as loops:
+        assert loops["scan shop"].longest_step == 70
+        loops["scan shop"].longest_step = 0.1
         eventually(lambda: workspace().store.deliveries.sent(Outage(SOURCE).topic))
-        assert "may have frozen" in duties["scan shop"].problem
+        assert "may have frozen" in loops["scan shop"].problem
         monkeypatch.setattr(outages, "_STEADY", timedelta(hours=1))
-        duties["scan shop"].longest_step = 70
+        loops["scan shop"].longest_step = 70
         thawed.set()
         eventually(lambda: "Recovered" in caplog.messages)
     logged = [r.levelname for r in caplog.records if getattr(r, "duty", None) == "scan shop"]
@@ -88,11 +88,11 @@ def test_a_scan_that_freezes_is_unhealthy_logged_and_told_even_across_a_restart(
 
 @stores("postgres")
 def test_the_store_and_then_the_source_are_one_outage_each(store, titles, database, webhook):
-    with watching(works=False) as duties:
-        eventually(lambda: not any(duty.problem for duty in duties.values()))
+    with watching(works=False) as loops:
+        eventually(lambda: not any(loop.problem for loop in loops.values()))
         webhook.broken.add("fallback")
         allow_connections(store, database, False)
-        eventually(lambda: "answered 500" in (duties["outages"].problem or ""))
+        eventually(lambda: "answered 500" in (loops["outages"].problem or ""))
         webhook.broken.clear()
         eventually(titles)
         allow_connections(store, database, True)

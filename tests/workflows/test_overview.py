@@ -3,7 +3,7 @@ from datetime import timedelta
 
 import pytest
 
-from backstay.workflows.reports.case_detail import dossier
+from backstay.workflows.reports.case_detail import detail
 from backstay.workflows.reports.overview import overview
 from tests.support import workspace
 from tests.support.scripted_model import reject
@@ -15,7 +15,7 @@ def standings():
 
 def the_case(cli):
     (case,) = cli.json("cases", "--all")["cases"]
-    return dossier(workspace(), case["id"])
+    return detail(workspace(), case["id"])
 
 
 def test_a_model_is_healthy_only_if_all_its_tables_were_checked_lately(shop, hub, database, cli):

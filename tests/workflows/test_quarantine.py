@@ -13,7 +13,7 @@ from pyiceberg.types import LongType
 from backstay.checks.quarantine import UnverifiedError, require_balance
 from backstay.domain.quarantine import Tally, sibling_of
 from backstay.domain.schema import TableName
-from backstay.tools.store.holdings import Holdings
+from backstay.tools.store.quarantined_rows import Quarantines
 from tests.support import back_ends, workspace
 from tests.support.contracts import custom
 from tests.support.tables import day
@@ -213,7 +213,9 @@ def test_the_record_says_which_rows_went_where_also_when_all_were_chosen(tables,
     shown = " ".join(cli("quarantine", "show", batch).out.split())
     assert "3 rows disposed of by ana (rows 3-4,7): Seen." in shown
     assert "(rows 1-2,5-6,8-9): Seen." in shown
-    assert [each.numbers for each in workspace().store.holdings.get(batch).transfers] == [None] * 3
+    assert [each.numbers for each in workspace().store.quarantined_rows.get(batch).transfers] == [
+        None
+    ] * 3
 
 
 def test_a_correction_must_match_every_row_that_it_is_to_correct(tables, cli):
@@ -267,10 +269,10 @@ def test_rows_come_back_into_a_column_that_was_renamed_meanwhile(tables, cli):
 def test_an_overdue_batch_alerts_its_owner_once(tables, cli, people):
     batch = quarantined(cli, tables)
     assert cli.json("sense", code=0)["overdue"] == []
-    holdings = workspace().store.holdings
-    held = holdings.get(batch)
+    quarantined_rows = workspace().store.quarantined_rows
+    held = quarantined_rows.get(batch)
     assert held.review_by - held.at == timedelta(days=7)
-    holdings.save(replace(held, review_by=day(1)))
+    quarantined_rows.save(replace(held, review_by=day(1)))
     for _ in range(2):
         assert [each["id"] for each in cli.json("sense", code=1)["overdue"]] == [batch]
     assert people.told().count(("ana", "Overdue")) == 1
@@ -293,17 +295,17 @@ def test_a_crash_loses_no_row_and_doubles_none(tables, cli, monkeypatch, verb, s
         tables.append(ROWS)
         tables.govern(POSITIVE)
         command = ("apply", planned(cli)["id"], "--yes")
-    save, calls = Holdings.save, []
+    save, calls = Quarantines.save, []
 
-    def dying(self, holding):
-        calls.append(holding)
+    def dying(self, quarantined):
+        calls.append(quarantined)
         if len(calls) < 3:
-            save(self, holding)
+            save(self, quarantined)
         if len(calls) == saves:
             raise Killed
 
     with monkeypatch.context() as patch, pytest.raises(Killed):
-        patch.setattr(Holdings, "save", dying)
+        patch.setattr(Quarantines, "save", dying)
         cli(*command)
 
     cli.json("quarantine", code=0)

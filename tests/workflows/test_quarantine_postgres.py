@@ -22,24 +22,24 @@ ROWS = "select tableoid::regclass, * from raw.t order by id"
 
 def test_a_childs_row_goes_back_into_the_child_through_renames_and_a_correction(database, cli):
     prepare(database, cli, CHILD)
-    holding = set_aside()
-    held = cli.json("quarantine", "show", holding.id)["held_rows"]
+    quarantined = set_aside()
+    held = cli.json("quarantine", "show", quarantined.id)["held_rows"]
     assert [row["values"]["extra"] for row in held] == [None, "kept"]
     database.run("alter table raw.c rename extra to more; alter table raw.c rename to d")
     database.run("alter table raw.t rename id to key; alter table only raw.t drop bad")
-    reinstate(holding, correction="update t set amount = 9")
+    reinstate(quarantined, correction="update t set amount = 9")
     assert database.value("select * from raw.d") == "3|1||9|kept"
 
 
 def test_rows_wait_for_a_child_that_is_gone(database, cli):
     prepare(database, cli, CHILD)
-    holding = set_aside()
+    quarantined = set_aside()
     database.run("drop table raw.c")
     with pytest.raises(RefusedError, match=r"Rows 2-2 came from raw\.c"):
-        reinstate(holding)
-    reinstate(holding, rows="1")
+        reinstate(quarantined)
+    reinstate(quarantined, rows="1")
     database.run("create table raw.c (extra text) inherits (raw.t)", role="etl")
-    reinstate(holding)
+    reinstate(quarantined)
     assert database.value("select id, extra from raw.c") == "3|kept"
 
 
@@ -54,9 +54,9 @@ def test_a_batch_that_does_not_record_its_children_comes_back_by_the_routing_tri
     route = trigger("route", "before insert", "insert into c values (new.*); return null")
     prepare(database, cli, f"{TABLE} create table c () inherits (t); {route}")
     database.run("delete from raw.t where bad = 1; insert into raw.c values (3, 1)")
-    before, holding = database.run(ROWS), set_aside()
-    workspace().store.holdings.save(replace(holding, members=()))
-    assert reinstate(holding).transfers[-1].paused == ()
+    before, quarantined = database.run(ROWS), set_aside()
+    workspace().store.quarantined_rows.save(replace(quarantined, members=()))
+    assert reinstate(quarantined).transfers[-1].paused == ()
     assert database.run(ROWS) == before
 
 
@@ -65,10 +65,10 @@ def test_only_triggers_that_alter_the_rows_are_paused_and_that_is_no_drift(datab
         "audit", "after insert or delete", "insert into seen values (tg_op); return null"
     )
     prepare(database, cli, f"{TABLE} create table public.seen (what text); {audit}")
-    before, holding = database.run(ROWS), set_aside()
+    before, quarantined = database.run(ROWS), set_aside()
     database.run(f"set search_path = raw; {STAMP}", role="etl")
     cli.json("pin", "--source", "shop", code=0)
-    assert "(row 1; paused trigger stamp)" in str(reinstate(holding).transfers[-1])
+    assert "(row 1; paused trigger stamp)" in str(reinstate(quarantined).transfers[-1])
     assert database.run(ROWS) == before
     assert database.value("select string_agg(what, ' ') from seen") == "DELETE INSERT"
     assert cli.findings() == []
@@ -87,22 +87,22 @@ def test_a_trigger_finds_its_functions_on_the_repair_roles_path(database, cli):
     prepare(
         database, cli, f"{TABLE} create function log.f() returns int language sql as 'select 1'"
     )
-    holding = set_aside()
+    quarantined = set_aside()
     database.run(
         f"set search_path = raw; {trigger('g', 'before insert', 'perform f(); return new')}"
     )
     with pytest.raises(RefusedError, match="Add its schema to the search_path"):
-        reinstate(holding)
+        reinstate(quarantined)
     database.run(f"alter role etl in database {database.name} set search_path = log")
-    assert reinstate(holding).held == 0
+    assert reinstate(quarantined).held == 0
 
 
 def test_a_count_that_triggers_keep_goes_down_and_up_again(database, cli):
     body = "update other set n = n + case tg_op when 'INSERT' then 1 else -1 end; return null"
     prepare(database, cli, TABLE + OTHER + trigger("counts", "after insert or delete", body))
-    holding = set_aside()
+    quarantined = set_aside()
     assert database.value("select n from raw.other") == "1"
-    reinstate(holding)
+    reinstate(quarantined)
     assert database.value("select n from raw.other") == "2"
 
 
@@ -128,9 +128,9 @@ def test_what_a_delete_trigger_alters_never_passes_as_verified(database, cli, bo
 def test_without_track_counts_a_plain_table_works_and_held_rows_come_back(database, cli):
     prepare(database, cli, TABLE)
     database.run(f"alter database {database.name} set track_counts = off")
-    before, holding = database.run(ROWS), set_aside()
+    before, quarantined = database.run(ROWS), set_aside()
     database.run(f"set search_path = raw; {STAMP}", role="etl")
-    reinstate(holding)
+    reinstate(quarantined)
     assert database.run(ROWS) == before
 
 
@@ -142,17 +142,17 @@ def test_rows_that_a_not_valid_constraint_would_keep_out_are_a_hazard(database, 
     prepare(database, cli, f"{TABLE} {OTHER} {rows} alter table t add {constraint} not valid")
     with pytest.raises(RefusedError, match=r"data_not_recoverable \(1 row\)"):
         set_aside()
-    holding = set_aside("data_not_recoverable")
-    assert reinstate(holding, correction="update t set id = 1, amount = 2").held == 0
+    quarantined = set_aside("data_not_recoverable")
+    assert reinstate(quarantined, correction="update t set id = 1, amount = 2").held == 0
 
 
 def test_a_narrower_column_takes_the_values_that_it_keeps_exactly(database, cli):
     prepare(database, cli, CHILD)
-    holding = set_aside()
+    quarantined = set_aside()
     database.run("alter table raw.t alter amount type numeric(9, 2)")
     with pytest.raises(RefusedError, match="would round or cut the value in 1 of"):
-        reinstate(holding)
-    reinstate(holding, rows="1")
+        reinstate(quarantined)
+    reinstate(quarantined, rows="1")
     assert database.value("select amount from raw.t where id = 1") == "1.50"
 
 
@@ -182,22 +182,22 @@ def test_pin_leaves_out_quarantine_tables_and_nothing_that_only_resembles_one(da
 @pytest.mark.parametrize(("script", "expected"), [(TABLE, "1:1 2:0"), (CHILD, "1:1 2:0 3:3")])
 def test_a_correction_fills_a_column_that_the_table_needs_now(script, expected, database, cli):
     prepare(database, cli, script)
-    holding = set_aside()
+    quarantined = set_aside()
     database.run("alter table raw.t add shop int not null default 0")
     database.run("alter table raw.t alter shop drop default")
     with pytest.raises(RefusedError, match=r"by shop, because the column may not be null.*--sql"):
-        reinstate(holding)
-    reinstate(holding, correction="update t set shop = id")
+        reinstate(quarantined)
+    reinstate(quarantined, correction="update t set shop = id")
     found = "select string_agg(id || ':' || shop, ' ' order by id) from raw.t"
     assert database.value(found) == expected
 
 
 def test_a_key_that_was_taken_meanwhile_is_named_with_the_way_out(database, cli):
     prepare(database, cli, f"{TABLE} alter table t add primary key (id)")
-    holding = set_aside()
+    quarantined = set_aside()
     database.run("insert into raw.t values (1, 0)")
     with pytest.raises(RefusedError, match=r"by t_pkey, because another row has the same.*--rows"):
-        reinstate(holding)
+        reinstate(quarantined)
 
 
 def test_rows_that_cannot_be_read_are_not_blamed_on_the_partition(database, cli):

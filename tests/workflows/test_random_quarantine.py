@@ -175,14 +175,14 @@ def test_the_round_trip_changes_nothing_or_is_refused_beforehand(seed, database,
     cli.configure("sources.shop", url=database.url())  # Row security would stop it at the plan.
     before = dumped(database)
     try:
-        holding = set_aside()
+        quarantined = set_aside()
     except RefusedError:
         if not may_refuse:
             raise
     else:
         assert database.value("select count(*), sum(bad) from raw.t") == "4|0", script
         if seed % 2:
-            reinstate(holding, rows="2,4")
-        assert reinstate(holding).held == 0
+            reinstate(quarantined, rows="2,4")
+        assert reinstate(quarantined).held == 0
         assert database.value("select count(*) from raw.t_quarantine") == "0"
     assert dumped(database) == before, script

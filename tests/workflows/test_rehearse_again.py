@@ -54,7 +54,7 @@ def test_tries_grow_rarer_and_end_with_a_decision(copy, cli, monkeypatch):
     plan = cli.respond()["plan"]["id"]
     here, clock = workspace(), SimpleNamespace(now=0)
     monkeypatch.setattr(case_schedule, "time", SimpleNamespace(monotonic=lambda: clock.now))
-    work, tries = case_schedule.Agenda(here), []
+    work, tries = case_schedule.CaseSchedule(here), []
     work.refresh()
     for clock.now in range(0, 12_000, 30):
         for job in work.due():

@@ -12,7 +12,7 @@ from sqlalchemy import func, select
 
 from backstay.domain.case import Entry, Status
 from backstay.domain.finding import Check, stable_id
-from backstay.domain.notification import Delivery, Manner
+from backstay.domain.notification import Delivery, Grouping
 from backstay.domain.watchdog import Stop, Streak
 from backstay.tools.datahub.lite import Lite
 from backstay.tools.store import tables
@@ -107,7 +107,7 @@ def test_messages_stay_while_unsent_or_while_they_keep_someone_from_being_told_t
     topics = (still_open.id, untold.id, stable_id(batch.name), "contract", "down")
     kept = [year.send(state, topic, long_ago) for topic in topics]
     state.reports.keep_streaks("orders", {"rule": Streak(200, (kept[3],))})
-    kept.append(state.deliveries.add(Delivery("down", Manner.ALONE, None, long_ago), long_ago))
+    kept.append(state.deliveries.add(Delivery("down", Grouping.ALONE, None, long_ago), long_ago))
     kept.append(year.send(state, "the highest number", long_ago))
     prune(here)
     assert list(state.deliveries.numbered(spare + kept)) == kept

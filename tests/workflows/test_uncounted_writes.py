@@ -33,16 +33,16 @@ def wait_for_counts(database, table="raw.t"):
     eventually(lambda: database.value(query) != "0")
 
 
-def sensed(cli):
+def goal_report(cli):
     cli.json("sense", code=3)  # It is still learning.
     (health,) = workspace().store.goals.all()
     return health
 
 
 def sees_write(cli, write):
-    before = sensed(cli).sweep.written_at
+    before = goal_report(cli).sweep.written_at
     write()
-    return sensed(cli).sweep.written_at > before
+    return goal_report(cli).sweep.written_at > before
 
 
 def test_a_replica_dates_each_write_and_no_maintenance(standby, database, cli):
@@ -68,14 +68,14 @@ def test_a_replica_hints_at_lost_rows_only_when_they_are_lost(standby, database,
     database.run("vacuum analyze raw.t")
     wait_for_replay(standby, database)
     cli.configure("sources.shop", url=database.url("monitor"))
-    on_primary = sensed(cli).sweep
+    on_primary = goal_report(cli).sweep
     cli.configure("sources.shop", url=standby.url("monitor"))
-    health = sensed(cli)
+    health = goal_report(cli)
     assert (health.hints, health.sweep.written_at) == ((), on_primary.written_at)
 
     database.run("delete from raw.t where region <> 'west'; analyze raw.t")
     wait_for_replay(standby, database)
-    (hint,) = sensed(cli).hints
+    (hint,) = goal_report(cli).hints
     assert hint.signal.text.startswith(f"it shrank from {len(usual_day(1))} rows")
 
 
@@ -85,7 +85,7 @@ def test_a_reset_of_the_statistics_is_no_write_and_loses_no_rows(database, cli):
         counted = "select pg_stat_get_tuples_inserted('raw.t'::regclass)"
         eventually(lambda: database.value(counted) == "0")
 
-    assert not sees_write(cli, reset) and not sensed(cli).hints
+    assert not sees_write(cli, reset) and not goal_report(cli).hints
     assert sees_write(cli, lambda: (database.run(INSERT), wait_for_counts(database)))
 
 
@@ -112,6 +112,6 @@ def test_freshness_is_unchecked_where_nothing_shows_a_write(script, tables, stan
     tables.govern(goals="[freshness, volume]")
     database.run(script)
     wait_for_replay(standby, database)
-    freshness, volume = sensed(cli).goals
+    freshness, volume = goal_report(cli).goals
     assert (freshness.standing, volume.standing) == ("unchecked", "learning")
     assert "give it a timeColumn" in freshness.note

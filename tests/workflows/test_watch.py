@@ -10,8 +10,8 @@ import pytest
 
 from backstay.tools.postgres.server import Server, create_cluster, server_folder, serving
 from backstay.tools.system.programs import free_port
-from backstay.workflows.service.background_loop import Duty, Rest
-from backstay.workflows.service.watch import on_duty, watch_duties
+from backstay.workflows.service.background_loop import BackgroundLoop, Pause
+from backstay.workflows.service.watch import running_loops, watch_loops
 from tests.support import eventually, stores, workspace
 from tests.support.background import signal_through_thread
 from tests.support.database import Database
@@ -271,7 +271,7 @@ def test_a_killed_workers_case_is_finished_by_another(
     kill_the_one_that("Investigating")
     go.set()
     plan = only(cli, "reviewed")["plan"]["id"]
-    with database.holding("select from orders"):
+    with database.in_transaction("select from orders"):
         cli.json("approve", plan, code=0)
         eventually(lambda: workspace().store.repairs.get(plan).in_flight)
         kill_the_one_that("Applying")
@@ -324,7 +324,7 @@ def test_an_approved_plan_that_cannot_run_is_told_once_and_runs_later(
     service = watch()
     shop.retype()
     plan = only(cli, "reviewed")["plan"]["id"]
-    with database.holding("select from orders"):
+    with database.in_transaction("select from orders"):
         cli.json("approve", plan, code=0)
         eventually(lambda: service.output.count("was not applied") > 1)
         eventually(lambda: "is not repaired" in service.problems().get("cases", ""))
@@ -347,7 +347,7 @@ def test_a_case_with_an_incident_is_investigated_however_mild_it_becomes(
 def test_a_table_that_stays_unchecked_is_not_healthy(pinned, model, database, watch):
     pinned("create table t(a int); create table u(a int)")
     database.run("alter table t add b int default 1")
-    with database.holding("lock t"):
+    with database.in_transaction("lock t"):
         service = watch()
         eventually(lambda: "public.t is unchecked" in service.problems().get("scan shop", ""))
     eventually(lambda: not service.problems())
@@ -358,17 +358,17 @@ def test_a_duty_is_not_well_before_its_first_step_ends_or_while_one_hangs():
 
     def steps():
         while gate.acquire():
-            yield Rest(3600)
+            yield Pause(3600)
 
-    duty = Duty("scan", steps, longest_step=3600)
-    threading.Thread(target=duty.run, args=(stopping, 1), daemon=True).start()
-    assert duty.problem == "Starting."
+    loop = BackgroundLoop("scan", steps, longest_step=3600)
+    threading.Thread(target=loop.run, args=(stopping, 1), daemon=True).start()
+    assert loop.problem == "Starting."
     gate.release()
-    eventually(lambda: duty.problem is None)
-    duty.longest_step = 0
-    duty.wake.set()
-    eventually(lambda: "has taken more" in (duty.problem or ""))
-    assert duty.failure == duty.problem
+    eventually(lambda: loop.problem is None)
+    loop.longest_step = 0
+    loop.wake.set()
+    eventually(lambda: "has taken more" in (loop.problem or ""))
+    assert loop.failure == loop.problem
     stopping.set()
     gate.release()
 
@@ -381,6 +381,6 @@ def test_a_crash_in_an_investigation_leaves_the_bare_finding(
     cli.configure("watch", quiet_seconds=0)
     monkeypatch.setattr("backstay.workflows.service.case_worker.take", lambda *_: 1 / 0)
     here = workspace()
-    with on_duty(here, watch_duties(here)):
+    with running_loops(here, watch_loops(here)):
         (case,) = eventually(lambda: here.store.cases.with_status(["failed"]))
     assert "ZeroDivisionError" in case.last_move.reason

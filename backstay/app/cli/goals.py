@@ -24,27 +24,27 @@ def sense(
     from backstay.workflows.goals.check_goals import sense
 
     here = workspace()
-    sensed = sense(here, source, table, if_due=if_due)
-    if not (sensed.tables or sensed.problems or here.store.holdings.open()):
+    goal_report = sense(here, source, table, if_due=if_due)
+    if not (goal_report.tables or goal_report.problems or here.store.quarantined_rows.open()):
         raise InputError(
             f"No active contract in {here.settings.contracts.folder} has goals. See docs/goals.md."
         )
     if json:
         show_json(
             {
-                "tables": list(map(goal_json.table, sensed.tables)),
-                "overdue": list(map(goal_json.holding, sensed.overdue)),
-                "errors": sensed.problems,
+                "tables": list(map(goal_json.table, goal_report.tables)),
+                "overdue": list(map(goal_json.quarantined, goal_report.overdue)),
+                "errors": goal_report.problems,
             }
-            | as_json.written(sensed.written)
+            | as_json.written(goal_report.written)
         )
     else:
-        goal_text.tables(sensed.tables)
-        goal_text.holdings(sensed.overdue)
-        for problem in sensed.problems:
+        goal_text.tables(goal_report.tables)
+        goal_text.quarantined_rows(goal_report.overdue)
+        for problem in goal_report.problems:
             warn(problem)
-        as_text.written(sensed.written)
-    raise typer.Exit(sensed.exit_code)
+        as_text.written(goal_report.written)
+    raise typer.Exit(goal_report.exit_code)
 
 
 def report(

@@ -23,7 +23,7 @@ from backstay.app.output.terminal import show, show_json, warn
 from backstay.domain.errors import InputError
 
 if TYPE_CHECKING:
-    from backstay.domain.quarantine import Holding
+    from backstay.domain.quarantine import QuarantinedRows
     from backstay.workflows.workspace import Workspace
 
 app = typer.Typer(
@@ -57,11 +57,15 @@ def list_batches(everything: All = False, json: Json = False) -> None:
     here = workspace()
     for problem in settle_transfers(here, here.configured):
         warn(problem)
-    found = here.store.holdings.since(None) if everything else here.store.holdings.open()
+    found = (
+        here.store.quarantined_rows.since(None)
+        if everything
+        else here.store.quarantined_rows.open()
+    )
     if json:
-        show_json({"batches": list(map(goal_json.holding, found))})
+        show_json({"batches": list(map(goal_json.quarantined, found))})
     elif found:
-        goal_text.holdings(found)
+        goal_text.quarantined_rows(found)
     else:
         show("Nothing is in quarantine." + " --all includes what has been." * (not everything))
 
@@ -74,13 +78,15 @@ def show_batch(batch: BatchId, page: Page = 1, source: Source = None, json: Json
     from backstay.workflows.quarantine.review_rows import held_rows
 
     here = workspace()
-    holding = here.store.holdings.get(batch)
+    quarantined = here.store.quarantined_rows.get(batch)
     skip = (page - 1) * _PAGE_ROWS
-    rows = held_rows(here, holding, source, _PAGE_ROWS, skip)
+    rows = held_rows(here, quarantined, source, _PAGE_ROWS, skip)
     if json:
-        show_json(goal_json.holding(holding) | {"held_rows": to_plain(rows)})
+        show_json(goal_json.quarantined(quarantined) | {"held_rows": to_plain(rows)})
     else:
-        goal_text.holding(holding, rows, page + 1 if skip + len(rows) < holding.held else None)
+        goal_text.quarantined(
+            quarantined, rows, page + 1 if skip + len(rows) < quarantined.held else None
+        )
 
 
 @app.command()
@@ -130,7 +136,7 @@ def reinstate(
     here, correction = workspace(), read_text(sql) if sql else None
     seen = None
     if not yes:
-        choice = choose(here, here.store.holdings.get(batch), source, rows)
+        choice = choose(here, here.store.quarantined_rows.get(batch), source, rows)
         confirm(choice.reinstating(is_corrected=correction is not None), json)
         seen = choice.seen
     done = reinstate(
@@ -161,22 +167,22 @@ def dispose(
 
     here, seen = workspace(), None
     if not yes:
-        choice = choose(here, here.store.holdings.get(batch), source, rows)
+        choice = choose(here, here.store.quarantined_rows.get(batch), source, rows)
         confirm(choice.disposing(), json)
         seen = choice.seen
     done = dispose(here, batch, source, rows=rows, actor=actor(by), reason=reason, seen=seen)
     _report(here, done, json)
 
 
-def _report(here: "Workspace", holding: "Holding", json: bool) -> None:
+def _report(here: "Workspace", quarantined: "QuarantinedRows", json: bool) -> None:
     from backstay.app.output import as_json, as_text, goal_json, goal_text
     from backstay.workflows.publishing.to_datahub import write_back
 
     written = write_back(here)
     if json:
-        show_json(goal_json.holding(holding) | as_json.written(written))
+        show_json(goal_json.quarantined(quarantined) | as_json.written(written))
     else:
-        show(str(holding.transfers[-1]), "green")
-        goal_text.holdings([holding])
+        show(str(quarantined.transfers[-1]), "green")
+        goal_text.quarantined_rows([quarantined])
         as_text.written(written)
     raise typer.Exit(3 if written.problems else 0)

@@ -26,11 +26,11 @@ def watch(
 ) -> None:
     """Run all day: scan, investigate, apply what is approved, and notify."""
     from backstay.app import service
-    from backstay.workflows.service.watch import watch_duties
+    from backstay.workflows.service.watch import watch_loops
 
     share_heap_between_threads()
     here = _logging_workspace(model)
-    service.run(here, watch_duties(here, works=not no_work), host, port)
+    service.run(here, watch_loops(here, works=not no_work), host, port)
 
 
 def worker(
@@ -38,11 +38,11 @@ def worker(
 ) -> None:
     """Investigate and repair the cases that `watch` hands out. Needs a PostgreSQL store."""
     from backstay.app import service
-    from backstay.workflows.service.case_loops import worker_duties
+    from backstay.workflows.service.case_loops import worker_loops
 
     share_heap_between_threads()
     here = _logging_workspace(model)
-    service.run(here, worker_duties(here), host, port)
+    service.run(here, worker_loops(here), host, port)
 
 
 def ui(port: Port = 8501, host: Host = "127.0.0.1") -> None:

@@ -11,7 +11,7 @@ from backstay.app.output.terminal import progress, show
 from backstay.app.ui import require_ui, serve
 from backstay.settings import Settings
 from backstay.tools.llm import open_model
-from backstay.workflows.service.watch import on_duty, watch_duties
+from backstay.workflows.service.watch import running_loops, watch_loops
 
 _HOST = "127.0.0.1"
 _LABELS = {
@@ -28,7 +28,7 @@ def open_page(user_settings: Settings, keep: Path | None, port: int) -> None:
         chapter("The control plane")
         with open_model(workspace.settings.model, progress):
             show("The model is ready. Inject a drift on the page, and watch it under Live.")
-        with on_duty(workspace, watch_duties(workspace)):
+        with running_loops(workspace, watch_loops(workspace)):
             toolbar = partial(_toolbar, cluster)
             serve(workspace, _HOST, port, toolbar=toolbar, opens_browser=sys.stdout.isatty())
 

@@ -74,12 +74,12 @@ def _repair(workspace: Workspace, cluster: Cluster, case: Case) -> Case:
 
 def _correct(workspace: Workspace, batch: str) -> None:
     chapter("A person reviews the rows")
-    holding = workspace.store.holdings.get(batch)
-    rows = review_rows.held_rows(workspace, holding, None, holding.held)
+    quarantined = workspace.store.quarantined_rows.get(batch)
+    rows = review_rows.held_rows(workspace, quarantined, None, quarantined.held)
     commas = ",".join(str(row.number) for row in rows if "," in (row.values["amount"] or ""))
     show("Most only have a decimal comma. This runs on a copy of those, and they go back:")
     show(f"  {_CORRECTION}", "cyan")
-    holding = review_rows.reinstate(
+    quarantined = review_rows.reinstate(
         workspace,
         batch,
         rows=commas,
@@ -87,4 +87,4 @@ def _correct(workspace: Workspace, batch: str) -> None:
         actor=steps.OPERATOR,
         reason="Decimal commas.",
     )
-    goal_text.holding(holding, review_rows.held_rows(workspace, holding, None, 3), None)
+    goal_text.quarantined(quarantined, review_rows.held_rows(workspace, quarantined, None, 3), None)

@@ -73,10 +73,10 @@ def _retry(workspace: Workspace, origin: Lake) -> None:
         rows, twice = lake.load_with_retries(opened)
     show(f"The night brings {rows:,} rows, as many as ever. {twice:,} of them were sent twice.")
     show("No profile is due, but a sweep of the metadata finds a reason for one.")
-    sensed = sense(workspace, if_due=True)
-    goal_text.tables(sensed.tables)
-    as_text.written(sensed.written)
-    if not sensed.tables[0].case:
+    goal_report = sense(workspace, if_due=True)
+    goal_text.tables(goal_report.tables)
+    as_text.written(goal_report.written)
+    if not goal_report.tables[0].case:
         raise UnavailableError("No goal was found to be missed.")
 
 
@@ -84,19 +84,19 @@ def _reinstate(workspace: Workspace, batch: str) -> None:
     from backstay.app.demo import lake
 
     chapter("A person reviews the rows")
-    holding = workspace.store.holdings.get(batch)
-    rows = review_rows.held_rows(workspace, holding, None, holding.held)
+    quarantined = workspace.store.quarantined_rows.get(batch)
+    rows = review_rows.held_rows(workspace, quarantined, None, quarantined.held)
     innocent = [row for row in rows if row.values["channel"] == lake.KIOSK]
-    goal_text.holding(holding, innocent, None)
+    goal_text.quarantined(quarantined, innocent, None)
     numbers = ",".join(str(row.number) for row in innocent)
     show("These are real orders, from a kiosk that used old numbers. The person runs:")
     show(f"  backstay quarantine reinstate {batch} --rows {numbers} --reason ...", "cyan")
-    holding = review_rows.reinstate(
+    quarantined = review_rows.reinstate(
         workspace,
         batch,
         rows=numbers,
         actor=steps.OPERATOR,
         reason="The kiosk's counter was reset.",
     )
-    show(str(holding.transfers[-1]), "green")
+    show(str(quarantined.transfers[-1]), "green")
     as_text.written(write_back(workspace))

@@ -65,7 +65,7 @@ def scan(report: ScanReport) -> None:
     for item in report.resolved:
         show(f"resolved case {item.id}: {item.title}", "green")
     for item in report.awaiting:
-        show(f"case {item.id} stays open: {item.way_out}", "yellow")
+        show(f"case {item.id} stays open: {item.next_step}", "yellow")
     totals = [f"{len(report.scan.checked):,} checked", count(len(report.scan.findings), "finding")]
     if report.scan.unchecked:
         totals.append(f"{len(report.scan.unchecked):,} unchecked")
@@ -120,7 +120,7 @@ def case_outcome(case: Case) -> None:
         or case.awaits_checks
         or (case.check is not Check.SCHEMA and case.status is not Status.FAILED)
     ):
-        show(f"  {case.way_out}")
+        show(f"  {case.next_step}")
     elif case.status is Status.ESCALATED and case.incident is None:
         show(f"  {case.history[-1].reason}")
         show(f"  To raise it in DataHub: backstay cases publish {case.id} --reason ...")
@@ -146,7 +146,7 @@ def outcome(done: "Done") -> str:
     if case.data_lost and case.status is Status.APPLIED:
         text += " Data may have been lost, so it stays open until you run `backstay cases resolve`."
     if case.rebuilds and repair.plan.selection:  # After a change of schema, the rescan says it.
-        text += f" {case.way_out}"
+        text += f" {case.next_step}"
     return text
 
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from backstay.app.output.as_json import Document, finding
 from backstay.domain.batch import Batch, GateReport
 from backstay.domain.contract import Contract
-from backstay.domain.notification import Told
+from backstay.domain.notification import DeliveryRecord
 from backstay.domain.result import Result
 from backstay.domain.watchdog import ContractReport, Report, Standing, Violation
 from backstay.tools.system.documents import to_plain
@@ -85,7 +85,7 @@ def _contract(contract: ContractReport) -> Document:
                 "clause": to_plain(each.clause),
                 "notified": _told(each.told),
             }
-            for each in contract.matters
+            for each in contract.problems
         ],
     }
 
@@ -100,7 +100,7 @@ def _violation(violation: Violation) -> Document:
     }
 
 
-def _told(told: Sequence[Told]) -> list[Document]:
+def _told(told: Sequence[DeliveryRecord]) -> list[Document]:
     return [{"to": t.who, "channel": t.where, "at": t.at, "sent": t.is_sent} for t in told]
 
 
@@ -115,6 +115,6 @@ def _result(result: Result) -> Document:
         "share": result.share,
         "samples": to_plain(result.samples),
         "query": result.query,
-        "suppression": result.waiver,
+        "suppression": result.suppression,
         "suppressed": result.is_suppressed,
     }

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from backstay.app.output.terminal import count, show
 from backstay.domain.batch import Batch, Verdict
 from backstay.domain.contract import Clause, Contract, Move, NoteKind
-from backstay.domain.notification import Told
+from backstay.domain.notification import DeliveryRecord
 from backstay.domain.result import Grade, Result
 from backstay.domain.watchdog import ContractReport, Report, Standing
 
@@ -69,10 +69,10 @@ def _contract(contract: ContractReport) -> None:
         )
     for result in contract.set_aside:
         _result(result)
-    for matter in contract.matters:
-        show(f"  for the committee: {matter.message}", "yellow")
-        _clause(matter.clause)
-        _lines(_notified(matter.told))
+    for problem in contract.problems:
+        show(f"  for the committee: {problem.message}", "yellow")
+        _clause(problem.clause)
+        _lines(_notified(problem.told))
 
 
 def _result(result: Result) -> None:
@@ -84,7 +84,9 @@ def _result(result: Result) -> None:
         show(f"  {result.finding.severity}, {result.move}: {result}", _color(result.grade))
     if result.is_violation and result.clause and result.clause.text:
         _clause(result.clause)
-    _lines(result.waiver, *(f"e.g. {sample}" for sample in result.samples if result.is_violation))
+    _lines(
+        result.suppression, *(f"e.g. {sample}" for sample in result.samples if result.is_violation)
+    )
     if result.is_violation and result.move is Move.QUARANTINE:
         _lines(result.query and f"All of them: {result.query}")
 
@@ -93,7 +95,7 @@ def _clause(clause: Clause) -> None:
     show(textwrap.indent(f"{clause}\n{textwrap.indent(clause.text, '| ')}", "    "))
 
 
-def _notified(told: Sequence[Told]) -> str:
+def _notified(told: Sequence[DeliveryRecord]) -> str:
     return f"Notified: {'; '.join(map(str, told)) or 'nobody'}."
 
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from backstay.app.output.as_json import Document, place
 from backstay.domain.goal import GoalHealth, TableHealth
-from backstay.domain.quarantine import Escape, Holding, Transfer
+from backstay.domain.quarantine import Escape, QuarantinedRows, Transfer
 from backstay.domain.ranges import as_text
 from backstay.tools.system.documents import to_plain
 from backstay.workflows.reports.scorecard import Scorecard
@@ -21,7 +21,7 @@ def table(item: TableHealth) -> Document:
     }
 
 
-def holding(item: Holding) -> Document:
+def quarantined(item: QuarantinedRows) -> Document:
     return place(item.source, item.table) | {
         "id": item.id,
         "status": item.state,
@@ -50,7 +50,7 @@ def scorecard(found: Scorecard) -> Document:
         "backlog": {
             "rows": found.rows_held,
             "overdue": len(found.overdue),
-            "batches": list(map(holding, found.backlog)),
+            "batches": list(map(quarantined, found.backlog)),
         },
         "containment": {
             "count": len(found.containments),
@@ -88,7 +88,7 @@ def _long_id(number: int | None) -> str | None:
 def _transfer(item: Transfer) -> Document:
     return {
         "at": item.at,
-        "action": item.way,
+        "action": item.action,
         "rows": item.rows,
         "numbers": as_text(item.ranges or ((1, item.rows),)),
         "paused": item.paused,

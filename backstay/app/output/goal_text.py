@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from backstay.app.output.terminal import count, duration, show
 from backstay.domain.goal import TableHealth
-from backstay.domain.quarantine import RANGES_NAMED, Holding
+from backstay.domain.quarantine import RANGES_NAMED, QuarantinedRows
 from backstay.domain.ranges import as_text
 from backstay.domain.result import Sample, percent
 from backstay.tools.rows.mover import HeldRow
@@ -34,7 +34,7 @@ def tables(found: Iterable[TableHealth]) -> None:
             show(f"  Details: backstay cases show {table.case}")
 
 
-def holdings(found: Iterable[Holding]) -> None:
+def quarantined_rows(found: Iterable[QuarantinedRows]) -> None:
     for each in found:
         is_overdue = each.is_overdue(datetime.now(UTC))
         due = f", review by {each.review_by:%Y-%m-%d}" if each.held else ""
@@ -45,8 +45,8 @@ def holdings(found: Iterable[Holding]) -> None:
         )
 
 
-def holding(found: Holding, rows: Sequence[HeldRow], next_page: int | None) -> None:
-    holdings([found])
+def quarantined(found: QuarantinedRows, rows: Sequence[HeldRow], next_page: int | None) -> None:
+    quarantined_rows([found])
     for transfer in found.history:
         show(f"  {transfer.at:%Y-%m-%d %H:%M} UTC: {transfer}")
         if len(transfer.ranges) > RANGES_NAMED:
@@ -65,7 +65,7 @@ def scorecard(found: Scorecard) -> None:
     if not found.tables:
         show("None has been checked. Declare them in a contract, and run `backstay sense`.")
     show("\nQuarantine", bold=True)
-    holdings(found.backlog)
+    quarantined_rows(found.backlog)
     show(
         f"{count(found.rows_held, 'row')} held. Batches: {len(found.backlog):,}, of which "
         f"{len(found.overdue):,} overdue."

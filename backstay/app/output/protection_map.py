@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 
 from backstay.app.output.as_json import Document, place, uncovered
 from backstay.app.output.terminal import count, show
-from backstay.domain.protection import Model, ProtectedTable, ProtectionMap, Route, Suggestion
+from backstay.domain.protection import LineagePath, Model, ProtectedTable, ProtectionMap, Suggestion
 from backstay.tools.datahub.urns import short_name
 from backstay.tools.system.documents import to_plain
 
@@ -95,7 +95,7 @@ def _show_model(model: Model, found: ProtectionMap, doubts: list[str]) -> None:
             show(f"  {fit}. If it reads that table, run: {_link_command(each, found)}")
 
 
-def _detail(table: ProtectedTable, route: Route) -> str:
+def _detail(table: ProtectedTable, route: LineagePath) -> str:
     kind = f"dbt {table.dbt.materialization}" if table.dbt else table.kind
     columns = ", ".join(route.columns)
     if route.needs is None:

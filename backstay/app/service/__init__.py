@@ -11,8 +11,8 @@ from typing import NoReturn
 from pythonjsonlogger.json import JsonFormatter
 
 from backstay.app.service.endpoint import serving
-from backstay.workflows.service.background_loop import Duty, log
-from backstay.workflows.service.watch import on_duty
+from backstay.workflows.service.background_loop import BackgroundLoop, log
+from backstay.workflows.service.watch import running_loops
 from backstay.workflows.workspace import Workspace
 
 
@@ -26,19 +26,21 @@ def log_as_json() -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.captureWarnings(True)
     log.setLevel(logging.INFO)
-    # These repeat, at length, failures that a duty reports once.
+    # These repeat, at length, failures that a loop reports once.
     for name in ("datahub", "procrastinate", "psycopg", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
 
 
-def run(workspace: Workspace, duties: Sequence[Duty], host: str, port: int | None) -> NoReturn:
+def run(
+    workspace: Workspace, loops: Sequence[BackgroundLoop], host: str, port: int | None
+) -> NoReturn:
     # Not an Event: a handler that takes a lock may have interrupted the holder of that lock.
     received: list[int] = []
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda given, _: received.append(given))
-    endpoint = nullcontext() if port is None else serving(workspace, duties, host, port)
-    with endpoint as url, on_duty(workspace, duties):
-        log.info("Started", extra={"duties": [duty.name for duty in duties], "endpoint": url})
+    endpoint = nullcontext() if port is None else serving(workspace, loops, host, port)
+    with endpoint as url, running_loops(workspace, loops):
+        log.info("Started", extra={"duties": [loop.name for loop in loops], "endpoint": url})
         # Any thread may receive a signal, and its handler runs only once this one is awake.
         while not received:
             time.sleep(0.1)

@@ -18,14 +18,16 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.workflows.service.background_loop import Duty
+from backstay.workflows.service.background_loop import BackgroundLoop
 from backstay.workflows.workspace import Workspace
 
 
 @contextmanager
-def serving(workspace: Workspace, duties: Sequence[Duty], host: str, port: int) -> Iterator[str]:
+def serving(
+    workspace: Workspace, loops: Sequence[BackgroundLoop], host: str, port: int
+) -> Iterator[str]:
     registry = CollectorRegistry()
-    registry.register(_Metrics(workspace, duties))
+    registry.register(_Metrics(workspace, loops))
     ProcessCollector(registry=registry)
 
     def answer(path: str) -> tuple[int, str, bytes]:
@@ -34,8 +36,8 @@ def serving(workspace: Workspace, duties: Sequence[Duty], host: str, port: int) 
         if path == "/live":
             return 200, "application/json", b'{"status": "alive"}'
         if path == "/health":
-            is_well = not any(duty.problem for duty in duties)
-            parts = {duty.name: duty.problem or "ok" for duty in duties}
+            is_well = not any(loop.problem for loop in loops)
+            parts = {loop.name: loop.problem or "ok" for loop in loops}
             body = json.dumps({"status": "ok" if is_well else "degraded", "duties": parts})
             return 200 if is_well else 503, "application/json", body.encode()
         return 404, "text/plain", b"Try /live, /health or /metrics.\n"
@@ -74,17 +76,17 @@ def serving(workspace: Workspace, duties: Sequence[Duty], host: str, port: int) 
 @dataclass(eq=False)
 class _Metrics(Collector):
     workspace: Workspace
-    duties: Sequence[Duty]
+    loops: Sequence[BackgroundLoop]
 
     def collect(self) -> Iterator[Metric]:
-        duties = {duty.name: duty for duty in self.duties}
-        up = {name: duty.problem is None for name, duty in duties.items()}
-        yield _gauge("duty_up", "1 while the duty has no problem.", "duty", up)
-        seconds = {name: duty.step_seconds for name, duty in duties.items()}
+        loops = {loop.name: loop for loop in self.loops}
+        up = {name: loop.problem is None for name, loop in loops.items()}
+        yield _gauge("duty_up", "1 while the loop has no problem.", "duty", up)
+        seconds = {name: loop.step_seconds for name, loop in loops.items()}
         yield _gauge("duty_step_seconds", "The length of its last step.", "duty", seconds)
         failures = CounterMetricFamily("backstay_duty_failures", "Failed steps.", labels=["duty"])
-        for name, duty in duties.items():
-            failures.add_metric([name], duty.failures)
+        for name, loop in loops.items():
+            failures.add_metric([name], loop.failures)
         yield failures
         with suppress(UnavailableError):  # The figures above say so.
             yield from self._from_store()

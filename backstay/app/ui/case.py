@@ -9,7 +9,7 @@ from backstay.app.ui.parts import Visit, render
 from backstay.domain.case import Case
 from backstay.domain.finding import AffectedModel
 from backstay.workflows.publishing.case_markdown import formatted_sql
-from backstay.workflows.reports.case_detail import dossier
+from backstay.workflows.reports.case_detail import detail
 
 _MAX_MODELS = 15
 
@@ -24,14 +24,14 @@ class Node:
 
 def page(visit: Visit) -> None:
     visit.refresh_on_change()
-    found = dossier(visit.workspace, st.query_params.get("id", ""))
+    found = detail(visit.workspace, st.query_params.get("id", ""))
     case, plan = found.case, found.plan
     render("case_heading", case=case, tab="case", website=visit.website)
     evidence, fix = st.columns([7, 5], gap="large")
     with evidence:
         render(
             "evidence",
-            dossier=found,
+            detail=found,
             case=case,
             lineage=_lineage(case),
             shown=_MAX_MODELS,
@@ -41,7 +41,7 @@ def page(visit: Visit) -> None:
             render("sql")
             st.code(formatted_sql(plan), language="sql", wrap_lines=True)
     with fix:
-        render("fix", dossier=found, case=case, plan=plan, repair=found.repair)
+        render("fix", detail=found, case=case, plan=plan, repair=found.repair)
         decisions.draw(visit, found)
         render("record", run=found.run, case=case)
 

@@ -22,12 +22,12 @@ from backstay.workflows.cases.stale_decisions import Seen
 from backstay.workflows.publishing.to_datahub import WriteBack
 from backstay.workflows.repairs.apply import Done, apply, effect_of_undo, undo
 from backstay.workflows.repairs.plan import make_plans
-from backstay.workflows.reports.case_detail import Dossier
+from backstay.workflows.reports.case_detail import CaseDetail
 
 _QUARANTINE = "Counts the rows that a quarantine would move, without the agents."
 
 
-def draw(visit: Visit, found: Dossier) -> None:
+def draw(visit: Visit, found: CaseDetail) -> None:
     case, repair = found.case, found.repair
     can_undo = repair is not None and repair.stage is Stage.APPLIED
     has_drift = case.current and case.check is Check.SCHEMA and not case.awaits_checks
@@ -51,7 +51,7 @@ def draw(visit: Visit, found: Dossier) -> None:
         form.question()
 
 
-def _plan(visit: Visit, form: Form, found: Dossier, repair: Repair, reason: str) -> None:
+def _plan(visit: Visit, form: Form, found: CaseDetail, repair: Repair, reason: str) -> None:
     workspace, name, seen = visit.workspace, visit.visitor.name, Seen(found.case, repair)
     can_approve = repair.stage is not Stage.APPROVED and not found.obstacle
     hazards = repair.plan.hazards if can_approve else ()

@@ -10,7 +10,7 @@ from backstay.app.ui.form import Form, Question
 from backstay.app.ui.parts import Visit, errors_shown, notice, pager, render
 from backstay.domain.errors import InputError
 from backstay.domain.people import require_reason
-from backstay.domain.quarantine import Holding
+from backstay.domain.quarantine import QuarantinedRows
 from backstay.tools.store.listings import PAGE_SIZE
 from backstay.workflows.publishing.to_datahub import write_back
 from backstay.workflows.quarantine import review_rows
@@ -39,47 +39,47 @@ def goals(visit: Visit) -> None:
 def backlog(visit: Visit) -> None:
     visit.refresh_on_change()
     st.title("Quarantine", anchor=False)
-    found = visit.workspace.store.holdings.since(None)
+    found = visit.workspace.store.quarantined_rows.since(None)
     found.sort(
         key=lambda each: (0, each.review_by.timestamp()) if each.held else (1, -each.at.timestamp())
     )
-    rows, number = st.container(), pager(len(found), "holdings")
+    rows, number = st.container(), pager(len(found), "quarantined")
     with rows:
         shown = found[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
-        render("holdings", holdings=shown, now=datetime.now(UTC))
+        render("quarantine_list", quarantined_rows=shown, now=datetime.now(UTC))
 
 
 def held(visit: Visit) -> None:
     visit.refresh_on_change()
-    holding = visit.workspace.store.holdings.get(st.query_params.get("id", ""))
-    render("holding", holding=holding, now=datetime.now(UTC))
-    if not holding.held:
+    quarantined = visit.workspace.store.quarantined_rows.get(st.query_params.get("id", ""))
+    render("quarantined_rows", quarantined=quarantined, now=datetime.now(UTC))
+    if not quarantined.held:
         return
     if not visit.visitor.may_act:
         notice("Only the approvers named in the settings can see the rows, and decide.", "info")
         return
     # The pager comes and goes inside a container, since fields that shift lose what is being typed.
     with st.container():
-        table, number = st.container(), pager(holding.held, "rows")
+        table, number = st.container(), pager(quarantined.held, "rows")
     with table, errors_shown():
         rows = review_rows.held_rows(
-            visit.workspace, holding, None, PAGE_SIZE, (number - 1) * PAGE_SIZE
+            visit.workspace, quarantined, None, PAGE_SIZE, (number - 1) * PAGE_SIZE
         )
         render("held_rows", rows=rows)
     with st.container(border=True, key="decision"):
-        _review(visit, holding)
+        _review(visit, quarantined)
 
 
-def _review(visit: Visit, holding: Holding) -> None:
+def _review(visit: Visit, quarantined: QuarantinedRows) -> None:
     workspace, name = visit.workspace, visit.visitor.name
-    done = [each for each in holding.transfers if each.is_done]
+    done = [each for each in quarantined.transfers if each.is_done]
     seen = done[-1].id
 
     def changes() -> str:
-        later = workspace.store.holdings.get(holding.id).transfers[len(done) :]
+        later = workspace.store.quarantined_rows.get(quarantined.id).transfers[len(done) :]
         return " ".join(str(each) for each in later if each.is_done)
 
-    form = Form(visit, holding.id, seen, changes)
+    form = Form(visit, quarantined.id, seen, changes)
     named = form.field(st.text_input, "Rows", placeholder="Their numbers, as in 1,4,7-9.").strip()
     is_all = form.field(st.checkbox, "All the rows of the batch")
     reason = form.field(st.text_input, "Reason", placeholder="It goes on record.")
@@ -91,13 +91,13 @@ def _review(visit: Visit, holding: Holding) -> None:
         if is_all == bool(named):
             raise InputError('Either name the rows, or tick "All the rows of the batch".')
         require_reason(reason)
-        return review_rows.choose(workspace, holding, None, rows)
+        return review_rows.choose(workspace, quarantined, None, rows)
 
     def reinstate() -> Outcome:
         return told(
             review_rows.reinstate(
                 workspace,
-                holding.id,
+                quarantined.id,
                 rows=rows,
                 correction=correction,
                 actor=name,
@@ -109,11 +109,11 @@ def _review(visit: Visit, holding: Holding) -> None:
     def dispose() -> Outcome:
         return told(
             review_rows.dispose(
-                workspace, holding.id, rows=rows, actor=name, reason=reason, seen=seen
+                workspace, quarantined.id, rows=rows, actor=name, reason=reason, seen=seen
             )
         )
 
-    def told(after: Holding) -> Outcome:
+    def told(after: QuarantinedRows) -> Outcome:
         problems = write_back(workspace).problems
         return " ".join([str(after.transfers[-1]), *problems]), "warn" if problems else "good"
 

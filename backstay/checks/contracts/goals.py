@@ -10,7 +10,7 @@ from backstay.checks.contracts.references import Elements
 from backstay.checks.suppress import folded
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.goal import Goal, Period
-from backstay.domain.quarantine import Handling, Order, Partition
+from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
 
 MAX_GOALS = 100
 
@@ -39,12 +39,12 @@ def read_goals(
     return tuple(goals.values())
 
 
-def read_handling(options: Options, elements: Elements, table: str) -> Handling:
+def read_handling(options: Options, elements: Elements, table: str) -> QuarantinePolicy:
     def column(name: str) -> str | None:
         return elements.column_named(table, given[name].text) if given.get(name) else None
 
     given = options.given
-    handling = Handling(
+    handling = QuarantinePolicy(
         time_column=column("timeColumn"),
         keep=tuple(_order(elements, table, each) for each in _listed(given.get("keep"))),
         superseded_by=column("supersededBy"),

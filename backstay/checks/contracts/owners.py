@@ -9,15 +9,15 @@ from backstay.domain.contract import Clause, Contract, is_one_person
 
 
 @dataclass(frozen=True)
-class Keepers:
+class ContractOwners:
     clause: Clause
     owner: str | None
     backup: str | None
 
 
-def read_owners(file: str, text: str) -> dict[str, Keepers]:
+def read_owners(file: str, text: str) -> dict[str, ContractOwners]:
     """By a contract's name, id or file, in lower case."""
-    root, found = read_document(file, text), dict[str, Keepers]()
+    root, found = read_document(file, text), dict[str, ContractOwners]()
     if root and not root.is_mapping:
         raise root.mistake("write each contract's name, and below it `owner:` and `backup:`")
     for name, entry in root.entries.items():
@@ -27,7 +27,7 @@ def read_owners(file: str, text: str) -> dict[str, Keepers]:
             raise entry.mistake("indent `owner:` below the name of its contract")
         if name.strip().lower() in found:
             raise entry.mistake(f"{name} is given twice")
-        found[name.strip().lower()] = Keepers(entry.clause, *people)
+        found[name.strip().lower()] = ContractOwners(entry.clause, *people)
     return found
 
 
@@ -40,15 +40,21 @@ def _person(given: Value) -> str | None:
     return given.text or None
 
 
-def keepers_of(contract: Contract, owners: dict[str, Keepers]) -> Keepers | None:
+def owners_of(contract: Contract, owners: dict[str, ContractOwners]) -> ContractOwners | None:
     file = PurePath(contract.file).name
     names = (file, file.partition(".")[0], contract.name, contract.id)
     return next((owners[name.lower()] for name in names if name.lower() in owners), None)
 
 
-def disagreement(contract: Contract, keepers: Keepers | None, today: date) -> str | None:
+def disagreement(
+    contract: Contract, contract_owners: ContractOwners | None, today: date
+) -> str | None:
     """Only where both name someone."""
-    for role, listed in [("owner", keepers.owner), ("backup", keepers.backup)] if keepers else ():
+    for role, listed in (
+        [("owner", contract_owners.owner), ("backup", contract_owners.backup)]
+        if contract_owners
+        else ()
+    ):
         named = [name for member in contract.holders(role, today) for name in member.names]
         if listed and named and not any(_is_same_person(listed, name) for name in named):
             return f"its {role} is {named[0]} in the contract, but {listed} in the owners file"

@@ -19,9 +19,9 @@ from backstay.checks.contracts.yaml_file import MAX_CHARACTERS, MistakeError
 from backstay.domain.contract import (
     Allowed,
     Contract,
+    ContractTable,
     Counted,
     Filled,
-    Governed,
     Limit,
     Member,
     Note,
@@ -99,7 +99,9 @@ class _Reader:
         for name in elements.tables:
             given = inner[name].given.get("tier")
             tier = given.one_of({each.value: each for each in Tier}) if given else None
-            governed = Governed(name, _named_apart(self._rules[name]), elements.keys[name], tier)
+            governed = ContractTable(
+                name, _named_apart(self._rules[name]), elements.keys[name], tier
+            )
             with self.noting():
                 governed = replace(governed, handling=read_handling(inner[name], elements, name))
                 goals = read_goals(inner[name], elements, name, governed.keys, self.noting)

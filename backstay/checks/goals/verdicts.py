@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from backstay.domain.finding import Kind
 from backstay.domain.goal import Goal, GoalHealth, Mark, Point, Series
-from backstay.domain.quarantine import Holding, Transfer, Way
+from backstay.domain.quarantine import QuarantinedRows, RowAction, Transfer
 
 _OF_ABSENT_ROWS = (Kind.STABLE_VOLUME, Kind.FRESHNESS)
 
@@ -27,17 +27,17 @@ def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: Mark) 
 
 
 def after_transfer(
-    series: Series, goals: Sequence[Goal], holding: Holding, transfer: Transfer
+    series: Series, goals: Sequence[Goal], quarantined: QuarantinedRows, transfer: Transfer
 ) -> Series:
-    own = [goal for goal in goals if goal.kind in holding.detector.split(", ")]
+    own = [goal for goal in goals if goal.kind in quarantined.detector.split(", ")]
     counted = [goal for goal in own if goal.counts_bad_rows]
     whole = [goal for goal in own if not goal.counts_bad_rows]
-    marks, is_vouched = {}, transfer.way is Way.REINSTATED and not transfer.is_undo
+    marks, is_vouched = {}, transfer.action is RowAction.REINSTATED and not transfer.is_undo
     if transfer.is_undo:
         marks = {goal.name: Mark.SUSPECT for goal in own if not goal.allows_no_row}
     elif is_vouched:
         marks = {goal.name: Mark.SET_ASIDE for goal in whole}
-    elif transfer.way is Way.QUARANTINED and whole:  # It has emptied its periods.
+    elif transfer.action is RowAction.QUARANTINED and whole:  # It has emptied its periods.
         marks = {goal.name: Mark.SET_ASIDE for goal in goals if goal.kind in _OF_ABSENT_ROWS}
 
     def more(excused: dict[str, int], *, is_strict: bool) -> dict[str, int]:
@@ -46,7 +46,7 @@ def after_transfer(
 
     points = (
         replace(p, marks=p.marks | marks, excused=more(p.excused, is_strict=False))
-        if p.start in holding.periods
+        if p.start in quarantined.periods
         else p
         for p in series.points
     )

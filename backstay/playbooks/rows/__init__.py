@@ -19,8 +19,8 @@ def quarantines_for(situation: RowSituation) -> list[Plan]:
     return list(filter(None, plans))
 
 
-def handing_over(situation: RowSituation, way_out: str) -> Plan:
-    table, steps = situation.shape.name, [way_out]
+def handing_over(situation: RowSituation, next_step: str) -> Plan:
+    table, steps = situation.shape.name, [next_step]
     if situation.repeated and not (situation.keep or situation.superseded_by):
         steps.append("To have duplicates quarantined, say which one stays: `keep` in the contract.")
     return Plan(

@@ -49,7 +49,7 @@ def write_assertion(catalog: Catalog, assertion: Assertion, dataset: str) -> Non
         urn, "dataPlatformInstance", lambda stored: stored or {"platform": platform_urn("backstay")}
     )
     counts = {"rowCount": result.total, "unexpectedCount": result.rows}
-    details = {"measured": finding.note, "move": result.move, "suppression": result.waiver}
+    details = {"measured": finding.note, "move": result.move, "suppression": result.suppression}
     event = {
         "timestampMillis": int(assertion.at.timestamp() * 1000),
         "runId": assertion.report,

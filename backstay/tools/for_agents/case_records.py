@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.investigation import Outcome
-from backstay.domain.quarantine import Way
+from backstay.domain.quarantine import RowAction
 from backstay.tools.for_agents.registry import Result, Tool
 from backstay.tools.store import Store
 
@@ -68,8 +68,10 @@ class CaseRecords:
                 yield f"{decision.actor} {verb} {playbooks}: {decision.reason}"
             if undo := repair.undo_decision:
                 yield f"{undo.actor} undid {playbooks}: {undo.reason}"
-            elif holding := self._store.holdings.find(repair.id):
-                yield from (str(t) for t in holding.transfers if t.way is not Way.QUARANTINED)
+            elif quarantined := self._store.quarantined_rows.find(repair.id):
+                yield from (
+                    str(t) for t in quarantined.transfers if t.action is not RowAction.QUARANTINED
+                )
         if case.status is Status.DISMISSED and case.last_move.actor != BACKSTAY:
             yield f"{case.last_move.actor} dismissed it: {case.last_move.reason}"
 

@@ -28,7 +28,7 @@ from backstay.tools.for_agents.plan_tools import (
     verdict_on,
 )
 from backstay.tools.for_agents.registry import Result, Tool
-from backstay.tools.for_agents.row_situation import Grounds
+from backstay.tools.for_agents.row_situation import QuarantineCriteria
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
 from backstay.tools.rows import mover
@@ -41,12 +41,17 @@ from backstay.tools.system.programs import Say
 _AUDIT_EVENTS = 5
 
 
-class CaseTools(CaseRecords):
+class DriftTools(CaseRecords):
     def __init__(
-        self, case: Case, source: Source, store: Store, say: Say, grounds: Callable[[], Grounds]
+        self,
+        case: Case,
+        source: Source,
+        store: Store,
+        say: Say,
+        criteria: Callable[[], QuarantineCriteria],
     ) -> None:
         super().__init__(case, store)
-        self._source, self._say, self._grounds = source, say, grounds
+        self._source, self._say, self._criteria = source, say, criteria
         self._seconds = source.settings.query_timeout_seconds
         self._proven: dict[str, Plan] = {}
         self._inspecting = threading.Lock()
@@ -112,9 +117,9 @@ class CaseTools(CaseRecords):
         repair = self._prove(next(iter(self._plans.values())))
         if not any(hazard.kind is HazardKind.UNCASTABLE_VALUES for hazard in repair.hazards):
             return None
-        table, grounds = repair.target.table, self._grounds()
+        table, criteria = repair.target.table, self._criteria()
         found = row_situation.situation_in(
-            self._source, table, grounds, self._seconds, ends_now=False
+            self._source, table, criteria, self._seconds, ends_now=False
         )
         (plan,) = quarantines_for(replace(found, casts=repair.target.casts))
         return self._prove(replace(plan, steps=("The type can be restored once this has run.",)))
@@ -170,7 +175,7 @@ class CaseTools(CaseRecords):
 
 def unbound_tools(settings: AgentSettings) -> list[Tool]:
     """Each takes a CaseTools as its first argument."""
-    on, column, playbook = CaseTools, ("column",), ("playbook",)
+    on, column, playbook = DriftTools, ("column",), ("playbook",)
     tools = [
         Tool("compare_schema", "The table's drift from its baseline.", on.compare_schema),
         Tool("describe_table", "The table's columns as they are now.", on.describe_table),

@@ -12,7 +12,7 @@ from backstay.domain.contract import Refers, Rule, Unique
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.finding import Finding, Kind
 from backstay.domain.goal import GoalHealth
-from backstay.domain.quarantine import Handling, Order, Partition
+from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.playbooks.rows.playbook import BadRows, RepeatedKeys, RowSituation
@@ -24,11 +24,11 @@ from backstay.tools.rows.reader import Reader, Rows
 
 
 @dataclass(frozen=True)
-class Grounds:
+class QuarantineCriteria:
     """What the contracts say about some findings."""
 
     findings: tuple[Finding, ...]
-    handling: Handling
+    handling: QuarantinePolicy
     # Those whose move is quarantine.
     rules: tuple[tuple[Finding, Rule], ...] = ()
     goals: tuple[tuple[Finding, GoalHealth], ...] = ()
@@ -36,35 +36,43 @@ class Grounds:
 
 
 def situation_in(
-    origin: Origin, table: TableName, grounds: Grounds, seconds: float, *, ends_now: bool
+    origin: Origin,
+    table: TableName,
+    criteria: QuarantineCriteria,
+    seconds: float,
+    *,
+    ends_now: bool,
 ) -> RowSituation:
     try:
         with open_reader(origin, seconds) as reader:
-            found = situation_of(reader, Rows(reader.readable(table.name, table.schema)), grounds)
-            return _until_now(reader, found, grounds.handling) if ends_now else found
+            found = situation_of(reader, Rows(reader.readable(table.name, table.schema)), criteria)
+            return _until_now(reader, found, criteria.handling) if ends_now else found
     except QueryError as error:
         raise UnavailableError(f"No quarantine can be planned: {error}.") from error
 
 
-def situation_of(reader: Reader, rows: Rows, grounds: Grounds) -> RowSituation:
+def situation_of(reader: Reader, rows: Rows, criteria: QuarantineCriteria) -> RowSituation:
     """Raises QueryError if the table no longer has what the contract names."""
-    shape, handling = rows.shape, grounds.handling
+    shape, handling = rows.shape, criteria.handling
     protected = [in_partition(reader, shape, each).as_string() for each in handling.protected]
     situation = RowSituation(
-        shape, grounds.findings, protected=" OR ".join(protected) or None, occasion=grounds.occasion
+        shape,
+        criteria.findings,
+        protected=" OR ".join(protected) or None,
+        occasion=criteria.occasion,
     )
     if rows.batch:
         within = sql.SQL("{} = {}").format(column(rows.batch[0]), rows.batch[1])
         situation = replace(situation, within=within.as_string())
-    for finding, rule in grounds.rules:
+    for finding, rule in criteria.rules:
         situation = _with_rule(reader, situation, finding, rule)
-    for finding, health in grounds.goals:
+    for finding, health in criteria.goals:
         timeline = Timeline.of(shape, handling, clock_of(reader.source, handling))
         situation = _with_goal(reader, situation, timeline, finding, health)
     return _with_order(situation, handling) if situation.repeated else situation
 
 
-def _until_now(reader: Reader, situation: RowSituation, handling: Handling) -> RowSituation:
+def _until_now(reader: Reader, situation: RowSituation, handling: QuarantinePolicy) -> RowSituation:
     """Rows that come later are left to the next plan, so that a running bug cannot outgrow this."""
     if not handling.time_column:
         return situation
@@ -99,7 +107,7 @@ def in_partition(reader: Reader, shape: Shape, partition: Partition) -> sql.Comp
     return sql.SQL(template).format(own, moment)
 
 
-def _with_order(known: RowSituation, handling: Handling) -> RowSituation:
+def _with_order(known: RowSituation, handling: QuarantinePolicy) -> RowSituation:
     keep, latest = handling.keep, handling.superseded_by
     if not keep and handling.time_column not in (None, latest):
         keep = (Order(handling.time_column or ""),)

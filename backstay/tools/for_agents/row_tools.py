@@ -21,7 +21,7 @@ from backstay.tools.for_agents.plan_tools import (
     verdict_on,
 )
 from backstay.tools.for_agents.registry import Result, Tool
-from backstay.tools.for_agents.row_situation import Grounds, situation_in
+from backstay.tools.for_agents.row_situation import QuarantineCriteria, situation_in
 from backstay.tools.origin import Origin
 from backstay.tools.rows.mover import prove
 from backstay.tools.store import Store
@@ -33,11 +33,11 @@ class RowTools(CaseRecords):
         case: Case,
         origin: Origin,
         store: Store,
-        grounds: Callable[[], Grounds],
+        criteria: Callable[[], QuarantineCriteria],
         seconds: float,
     ) -> None:
         super().__init__(case, store)
-        self._origin, self._grounds, self._seconds = origin, grounds, seconds
+        self._origin, self._criteria, self._seconds = origin, criteria, seconds
         self._proven: dict[str, Plan] = {}
 
     def registry(self) -> list[Tool]:
@@ -94,10 +94,10 @@ class RowTools(CaseRecords):
 
     @cached_property
     def _situation(self) -> RowSituation:
-        table, grounds = self._case.table, self._grounds()
-        return situation_in(self._origin, table, grounds, self._seconds, ends_now=True)
+        table, criteria = self._case.table, self._criteria()
+        return situation_in(self._origin, table, criteria, self._seconds, ends_now=True)
 
     @cached_property
     def _plans(self) -> dict[str, Plan]:
         situation = self._situation
-        return by_name([*quarantines_for(situation), handing_over(situation, self._case.way_out)])
+        return by_name([*quarantines_for(situation), handing_over(situation, self._case.next_step)])

@@ -23,12 +23,12 @@ _ALL = AlwaysTrue()
 
 
 def files_of(
-    table: Table, snapshot: int | None, holding: BooleanExpression = _ALL
+    table: Table, snapshot: int | None, row_filter: BooleanExpression = _ALL
 ) -> list[FileScanTask]:
-    """Roughly the oldest first. `holding` leaves out files that surely have no such row."""
+    """Roughly the oldest first. `row_filter` leaves out files that surely have no such row."""
     if snapshot is None:
         return []
-    return list(table.scan(holding, snapshot_id=snapshot).plan_files())[::-1]
+    return list(table.scan(row_filter, snapshot_id=snapshot).plan_files())[::-1]
 
 
 def pieces(table: Table, file: FileScanTask, schema: Schema | None = None) -> Iterator[pa.Table]:

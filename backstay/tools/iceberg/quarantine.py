@@ -30,7 +30,7 @@ from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_number
 from backstay.domain.errors import QueryError, RefusedError, UnavailableError
 from backstay.domain.plan import Hazard, Selection, require_covered
-from backstay.domain.quarantine import NUMBER, REASON, Holding, Tally, Way
+from backstay.domain.quarantine import NUMBER, REASON, QuarantinedRows, RowAction, Tally
 from backstay.domain.schema import TableName
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.branch import Branch
@@ -67,7 +67,11 @@ class IcebergMover(Mover):
             return previewed(reader.fetch, shape, selection, vetted(selection))
 
     def set_aside(
-        self, holding: Holding, selection: Selection, accepted: Sequence[Hazard], record: Record
+        self,
+        quarantined: QuarantinedRows,
+        selection: Selection,
+        accepted: Sequence[Hazard],
+        record: Record,
     ) -> None:
         def work(reader: LakeReader) -> None:
             opened = _writable(reader, selection.table)
@@ -77,84 +81,98 @@ class IcebergMover(Mover):
             found = previewed(reader.fetch, shape, selection, "picked")
             require_as_approved(selection, rows := found.selection.rows or 0)
             require_covered(found.hazards, accepted)
-            sibling = Sibling.prepare(reader.catalog, holding, schema)
+            sibling = Sibling.prepare(reader.catalog, quarantined, schema)
             kept, moved = files.Writer(table), files.Writer(sibling.table)
             old = _split(reader, opened, sibling, kept, moved)
-            branch = Branch(table, holding.transfers[-1].id)
+            branch = Branch(table, quarantined.transfers[-1].id)
             head = branch.stage(opened.snapshot, old, kept.finish())
             sibling.commit((), moved)
             before, after = _changed(reader, opened, head)
             require_balance(before, after, _tally(reader, opened, sibling.rows()), rows)
             reader.move_to(shape.name, head)
             require_goals_met(reader.fetch, selection)
-            staged = ready(holding, rows, rows, head)
+            staged = ready(quarantined, rows, rows, head)
             record(replace(staged, identity=shape.identity, fields=shape.fields))
             branch.publish(opened.snapshot, head, schema.schema_id)
 
-        self._until_published(holding, work)
+        self._until_published(quarantined, work)
 
-    def bring_back(self, holding: Holding, corrections: Sequence[str], record: Record) -> None:
+    def bring_back(
+        self, quarantined: QuarantinedRows, corrections: Sequence[str], record: Record
+    ) -> None:
         def work(reader: LakeReader) -> None:
-            opened, sibling = _writable(reader, holding.table), _sibling(reader, holding)
-            numbers, schema = holding.transfers[-1].numbers, opened.table.schema()
-            require_all_held(holding, count := sibling.count(numbers))
-            pairs, writer, tallies = way_back(holding, opened.shape), files.Writer(opened.table), []
+            opened, sibling = _writable(reader, quarantined.table), _sibling(reader, quarantined)
+            numbers, schema = quarantined.transfers[-1].numbers, opened.table.schema()
+            require_all_held(quarantined, count := sibling.count(numbers))
+            pairs, writer, tallies = (
+                way_back(quarantined, opened.shape),
+                files.Writer(opened.table),
+                [],
+            )
             for old, new in pairs:
                 if set(_NESTED.findall(old.own_type)) - set(_NESTED.findall(new.own_type)):
                     raise RefusedError(
                         f"A field within {new.name} has been renamed or dropped. Copy the rows "
-                        f"from {holding.sibling} yourself, and dispose of the batch."
+                        f"from {quarantined.sibling} yourself, and dispose of the batch."
                     )
-            _require_still_out(opened, holding)
+            _require_still_out(opened, quarantined)
             held = sibling.rows(numbers)
-            for piece in _corrected(reader, holding, held, corrections) if corrections else held:
+            for piece in (
+                _corrected(reader, quarantined, held, corrections) if corrections else held
+            ):
                 piece = piece.select([old.name for old, _ in pairs])
                 writer.add(piece := piece.rename_columns([new.name for _, new in pairs]))
                 tallies.append(_tally(reader, opened, [piece]))
-            branch = Branch(opened.table, holding.transfers[-1].id)
+            branch = Branch(opened.table, quarantined.transfers[-1].id)
             head = branch.stage(opened.snapshot, (), writer.finish())
             before, after = _changed(reader, opened, head)
             require_balance(after, before, added(tallies), count)
-            record(ready(holding, count, holding.held - count, head))
+            record(ready(quarantined, count, quarantined.held - count, head))
             branch.publish(opened.snapshot, head, schema.schema_id)
 
-        self._until_published(holding, work)
+        self._until_published(quarantined, work)
 
-    def dispose(self, holding: Holding, record: Record) -> None:
-        if (numbers := holding.transfers[-1].numbers) is not None:
+    def dispose(self, quarantined: QuarantinedRows, record: Record) -> None:
+        if (numbers := quarantined.transfers[-1].numbers) is not None:
             with reading(reader_of(self.lake, self.seconds)) as reader:
-                require_all_held(holding, _sibling(reader, holding).count(numbers))
-        rows = holding.held if numbers is None else len(numbers)
-        record(ready(holding, rows, holding.held - rows))  # From here on, `settle` carries it out.
+                require_all_held(quarantined, _sibling(reader, quarantined).count(numbers))
+        rows = quarantined.held if numbers is None else len(numbers)
+        record(
+            ready(quarantined, rows, quarantined.held - rows)
+        )  # From here on, `settle` carries it out.
 
-    def settle(self, holding: Holding) -> bool:
-        transfer = holding.transfers[-1]
+    def settle(self, quarantined: QuarantinedRows) -> bool:
+        transfer = quarantined.transfers[-1]
         with reading(reader_of(self.lake, self.seconds)) as reader:
-            if transfer.way is Way.DISPOSED:
+            if transfer.action is RowAction.DISPOSED:
                 is_done = bool(transfer.rows)
             else:
-                is_done = _is_published(reader, holding)
-            sibling = Sibling.find(reader.catalog, holding)
-            if sibling and is_done != (transfer.way is Way.QUARANTINED):
+                is_done = _is_published(reader, quarantined)
+            sibling = Sibling.find(reader.catalog, quarantined)
+            if sibling and is_done != (transfer.action is RowAction.QUARANTINED):
                 sibling.remove(transfer.numbers)
             return is_done
 
-    def held_rows(self, holding: Holding, most: int, skip: int) -> list[HeldRow]:
+    def held_rows(self, quarantined: QuarantinedRows, most: int, skip: int) -> list[HeldRow]:
         def shown(value: object) -> str | None:
             return None if value is None else str(value)[:SAMPLE_CHARACTERS]
 
         with reading(reader_of(self.lake, self.seconds)) as reader:
-            pieces = _sibling(reader, holding).rows()
+            pieces = _sibling(reader, quarantined).rows()
             rows = (row for p in pieces for part in p.to_batches(1000) for row in part.to_pylist())
             found = [
                 HeldRow(
-                    row[NUMBER], row[REASON], {f.name: shown(row[f.name]) for f in holding.fields}
+                    row[NUMBER],
+                    row[REASON],
+                    {f.name: shown(row[f.name]) for f in quarantined.fields},
                 )
                 for row in islice(rows, skip, skip + most)
             ]
         return sorted(found, key=lambda row: row.number)
 
-    def _until_published(self, holding: Holding, work: Callable[[LakeReader], None]) -> None:
+    def _until_published(
+        self, quarantined: QuarantinedRows, work: Callable[[LakeReader], None]
+    ) -> None:
         """A commit to main meanwhile is never overwritten. The work starts again from it."""
         attempts = self.lake.settings.publish_attempts
         for _ in range(attempts):
@@ -163,11 +181,11 @@ class IcebergMover(Mover):
                     return work(reader)
                 except CommitFailedException:
                     pass
-            if self.settle(holding):  # A commit that was sent twice fails the second time.
+            if self.settle(quarantined):  # A commit that was sent twice fails the second time.
                 return None
         raise UnavailableError(
-            f"Others committed to {holding.table} during each of {attempts} attempts. Nothing was "
-            "published. Try again, or raise publish_attempts."
+            f"Others committed to {quarantined.table} during each of {attempts} attempts. Nothing "
+            "was published. Try again, or raise publish_attempts."
         )
 
 
@@ -178,31 +196,34 @@ def _writable(reader: LakeReader, name: TableName) -> Opened:
     return opened
 
 
-def _sibling(reader: LakeReader, holding: Holding) -> Sibling:
-    if found := Sibling.find(reader.catalog, holding):
+def _sibling(reader: LakeReader, quarantined: QuarantinedRows) -> Sibling:
+    if found := Sibling.find(reader.catalog, quarantined):
         return found
-    raise RefusedError(f"{holding.sibling} is gone. Restore it, or dispose of the batch.")
+    raise RefusedError(f"{quarantined.sibling} is gone. Restore it, or dispose of the batch.")
 
 
-def _require_still_out(opened: Opened, holding: Holding) -> None:
-    table, snapshot = opened.table, holding.transfers[0].snapshot
+def _require_still_out(opened: Opened, quarantined: QuarantinedRows) -> None:
+    table, snapshot = opened.table, quarantined.transfers[0].snapshot
     line = {each.snapshot_id for each in ancestors_of(table.current_snapshot(), table.metadata)}
     if snapshot and table.snapshot_by_id(snapshot) and snapshot not in line:
         raise RefusedError(
-            f"{holding.table} was rolled back to before the quarantine, so it may have these rows "
-            "again. Check that, and dispose of the batch."
+            f"{quarantined.table} was rolled back to before the quarantine, so it may have these "
+            "rows again. Check that, and dispose of the batch."
         )
 
 
-def _is_published(reader: LakeReader, holding: Holding) -> bool:
-    transfer = holding.transfers[-1]
+def _is_published(reader: LakeReader, quarantined: QuarantinedRows) -> bool:
+    transfer = quarantined.transfers[-1]
     try:
-        opened = reader.opened(holding.table)
+        opened = reader.opened(quarantined.table)
     except QueryError:
         if not transfer.rows:
             return False
         raise
-    if transfer.way is Way.QUARANTINED and holding.identity not in ("", opened.shape.identity):
+    if transfer.action is RowAction.QUARANTINED and quarantined.identity not in (
+        "",
+        opened.shape.identity,
+    ):
         return True  # The table was replaced, so the quarantine's copy is the only one.
     return Branch(opened.table, transfer.id).close()
 
@@ -262,13 +283,16 @@ def _tally(reader: LakeReader, opened: Opened, pieces: Iterable[pa.Table]) -> Ta
 
 
 def _corrected(
-    reader: LakeReader, holding: Holding, held: Iterable[pa.Table], corrections: Sequence[str]
+    reader: LakeReader,
+    quarantined: QuarantinedRows,
+    held: Iterable[pa.Table],
+    corrections: Sequence[str],
 ) -> Iterator[pa.Table]:
     """The rows, after the corrections have run on a copy of them under the table's name."""
-    copy = sql.Identifier(holding.table.name).as_string()
+    copy = sql.Identifier(quarantined.table.name).as_string()
     for number, piece in enumerate(held):
         reader.engine.register(
-            "backstay_held", piece.select([NUMBER, *(f.name for f in holding.fields)])
+            "backstay_held", piece.select([NUMBER, *(f.name for f in quarantined.fields)])
         )
         start = f"INSERT INTO {copy}" if number else f"CREATE TEMP TABLE {copy} AS"
         reader.run(f"{start} FROM backstay_held")

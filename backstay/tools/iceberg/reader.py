@@ -80,10 +80,10 @@ class Opened:
     # Each rule and goal asks, and only the manifests tell.
     has_equality_deletes: bool = False
 
-    def find_files(self, holding: BooleanExpression) -> list[FileScanTask]:
+    def find_files(self, row_filter: BooleanExpression) -> list[FileScanTask]:
         if not self.has_equality_deletes:
             try:
-                return files.files_of(self.table, self.snapshot, holding)
+                return files.files_of(self.table, self.snapshot, row_filter)
             except (ValueError, NotImplementedError) as error:
                 if "equality deletes" not in str(error):
                     raise

@@ -17,7 +17,15 @@ from pyiceberg.types import LongType, NestedField, StringType, TimestamptzType
 
 from backstay.checks.quarantine import UnverifiedError
 from backstay.domain.errors import RefusedError
-from backstay.domain.quarantine import BATCH, BOOKKEEPING, DETECTOR, NUMBER, REASON, TIME, Holding
+from backstay.domain.quarantine import (
+    BATCH,
+    BOOKKEEPING,
+    DETECTOR,
+    NUMBER,
+    REASON,
+    TIME,
+    QuarantinedRows,
+)
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.metadata import TRANSFER
 from backstay.tools.iceberg.reader import path_of
@@ -30,47 +38,51 @@ class Sibling:
     """One batch's part of it."""
 
     table: Table
-    holding: Holding
+    quarantined: QuarantinedRows
 
     @classmethod
-    def find(cls, catalog: Catalog, holding: Holding) -> "Sibling | None":
+    def find(cls, catalog: Catalog, quarantined: QuarantinedRows) -> "Sibling | None":
         try:
-            table = catalog.load_table(path_of(holding.sibling))
+            table = catalog.load_table(path_of(quarantined.sibling))
         except NoSuchTableError:
             return None
         is_ours = set(BOOKKEEPING) <= set(table.schema().column_names)
-        return cls(table, holding) if is_ours else None
+        return cls(table, quarantined) if is_ours else None
 
     @classmethod
-    def prepare(cls, catalog: Catalog, holding: Holding, like: Schema) -> "Sibling":
+    def prepare(cls, catalog: Catalog, quarantined: QuarantinedRows, like: Schema) -> "Sibling":
         """Create it, or add the columns that it lacks."""
         numbered = enumerate(zip(BOOKKEEPING, _TYPES, strict=True), like.highest_field_id + 1)
         own = [NestedField(number, name, kind) for number, (name, kind) in numbered]
         schema = Schema(*own, *(NestedField(f.field_id, f.name, f.field_type) for f in like.fields))
-        catalog.create_table_if_not_exists(path_of(holding.sibling), schema)
-        if not (found := cls.find(catalog, holding)):
+        catalog.create_table_if_not_exists(path_of(quarantined.sibling), schema)
+        if not (found := cls.find(catalog, quarantined)):
             raise RefusedError(
-                f"{holding.sibling} exists, and is no quarantine table. Give it another name."
+                f"{quarantined.sibling} exists, and is no quarantine table. Give it another name."
             )
         try:
             with found.table.update_schema() as update:
                 update.union_by_name(schema)
         except ValidationError as error:
             raise RefusedError(
-                f"{holding.sibling} cannot take the table's columns: {error}. Settle its batches, "
-                "and then drop it."
+                f"{quarantined.sibling} cannot take the table's columns: {error}. Settle its "
+                "batches, and then drop it."
             ) from None
         return found
 
     def labelled(self, rows: pa.Table, reasons: pa.ChunkedArray, first: int) -> pa.Table:
-        same = {BATCH: self.holding.id, DETECTOR: self.holding.detector, TIME: self.holding.at}
+        same = {
+            BATCH: self.quarantined.id,
+            DETECTOR: self.quarantined.detector,
+            TIME: self.quarantined.at,
+        }
         for name, value in same.items():
             rows = rows.append_column(name, pa.repeat(value, len(rows)))
         rows = rows.append_column(NUMBER, pa.array(np.arange(first, first + len(rows))))
         return rows.append_column(REASON, reasons)
 
     def commit(self, old: Sequence[FileScanTask], writer: files.Writer) -> None:
-        mark = {TRANSFER: self.holding.transfers[-1].id}
+        mark = {TRANSFER: self.quarantined.transfers[-1].id}
         files.replace_files(self.table, MAIN_BRANCH, old, writer.finish(), mark)
 
     def rows(self, numbers: Sequence[int] | None = None) -> Iterator[pa.Table]:
@@ -93,17 +105,17 @@ class Sibling:
                     writer.add(kept)
                     expected += len(kept)
         if sum(file.record_count for file in writer.finish()) != expected:
-            raise UnverifiedError(f"rewriting {self.holding.sibling} would lose rows")
+            raise UnverifiedError(f"rewriting {self.quarantined.sibling} would lose rows")
         if old:
             self.commit(old, writer)
 
     def _files(self) -> list[FileScanTask]:
         current = self.table.current_snapshot()
-        is_own = EqualTo(term=Reference(BATCH), value=literal(self.holding.id))
+        is_own = EqualTo(term=Reference(BATCH), value=literal(self.quarantined.id))
         return files.files_of(self.table, current.snapshot_id if current else None, is_own)
 
     def _is_among(self, rows: pa.Table, numbers: Sequence[int] | None) -> pa.ChunkedArray:
-        is_own = pc.fill_null(pc.equal(rows[BATCH], self.holding.id), False)
+        is_own = pc.fill_null(pc.equal(rows[BATCH], self.quarantined.id), False)
         if numbers is None:
             return is_own
         return pc.and_(is_own, pc.is_in(rows[NUMBER], pa.array(numbers, pa.int64())))

@@ -6,7 +6,7 @@ from psycopg import sql
 
 from backstay.checks.sql_names import identifier
 from backstay.domain.errors import RefusedError
-from backstay.domain.quarantine import Holding, Member
+from backstay.domain.quarantine import Member, QuarantinedRows
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.postgres.source import read_sql
@@ -56,12 +56,12 @@ def members_of(fetch: Fetch, describe: Describe, shape: Shape, picked: str) -> t
 
 
 def find_member(
-    tables: dict[str, TableName], holding: Holding, shape: Shape, member: Member
+    tables: dict[str, TableName], quarantined: QuarantinedRows, shape: Shape, member: Member
 ) -> TableName:
     """By its name, or else as it was renamed."""
     if member.table in tables.values():
         return member.table
-    if shape.identity == holding.identity and member.identity in tables:
+    if shape.identity == quarantined.identity and member.identity in tables:
         return tables[member.identity]
     raise RefusedError(
         f"Rows {member.first}-{member.last} came from {member.table}, which is gone or does not "

@@ -17,7 +17,7 @@ from backstay.checks.sql_names import column, type_sql
 from backstay.checks.type_names import unlimited
 from backstay.domain.errors import QueryError, RefusedError
 from backstay.domain.plan import Hazard, HazardKind, Selection, Target, require_covered
-from backstay.domain.quarantine import NUMBER, REASON, Holding, Way
+from backstay.domain.quarantine import NUMBER, REASON, QuarantinedRows, RowAction
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field, Shape
 from backstay.tools.postgres import reinstating, sibling
@@ -61,7 +61,11 @@ class PostgresMover(Mover):
             return _previewed(reader.fetch, shape, selection, vetted(selection))
 
     def set_aside(
-        self, holding: Holding, selection: Selection, accepted: Sequence[Hazard], record: Record
+        self,
+        quarantined: QuarantinedRows,
+        selection: Selection,
+        accepted: Sequence[Hazard],
+        record: Record,
     ) -> None:
         def work(run: Run, describe: Describe) -> None:
             shape = describe(selection.table)
@@ -72,12 +76,14 @@ class PostgresMover(Mover):
             require_as_approved(selection, rows := found.selection.rows or 0)
             require_covered(found.hazards, accepted)
             members = members_of(run.fetch, describe, shape, PICKED)
-            held = replace(holding, identity=shape.identity, fields=shape.fields, members=members)
-            is_load = holding.table != selection.table
+            held = replace(
+                quarantined, identity=shape.identity, fields=shape.fields, members=members
+            )
+            is_load = quarantined.table != selection.table
             if is_load and held.added_columns:
                 raise RefusedError(
                     f"Some of the rows are in a child of {shape.name}, and its column "
-                    f"{held.added_columns[0]} could not go into {holding.table} with them."
+                    f"{held.added_columns[0]} could not go into {quarantined.table} with them."
                 )
             sibling.prepare(run.fetch, held, self.source.role)
             is_one_way = any(h.kind is HazardKind.DATA_NOT_RECOVERABLE for h in found.hazards)
@@ -88,16 +94,20 @@ class PostgresMover(Mover):
 
         self._transact(selection.table, work)
 
-    def bring_back(self, holding: Holding, corrections: Sequence[str], record: Record) -> None:
+    def bring_back(
+        self, quarantined: QuarantinedRows, corrections: Sequence[str], record: Record
+    ) -> None:
         def work(run: Run, describe: Describe) -> None:
-            shape, transfer = describe(holding.table), holding.transfers[-1]
-            require_all_held(holding, count := sibling.count(run.fetch, holding, transfer.numbers))
-            rows = sibling.rows_of(holding, transfer.numbers)
-            held = holding
+            shape, transfer = describe(quarantined.table), quarantined.transfers[-1]
+            require_all_held(
+                quarantined, count := sibling.count(run.fetch, quarantined, transfer.numbers)
+            )
+            rows = sibling.rows_of(quarantined, transfer.numbers)
+            held = quarantined
             if corrections:
-                needed = needed_since(holding, shape)
-                rows = _corrected(run, holding, needed, rows, count, corrections)
-                held = replace(holding, fields=(*holding.fields, *needed))
+                needed = needed_since(quarantined, shape)
+                rows = _corrected(run, quarantined, needed, rows, count, corrections)
+                held = replace(quarantined, fields=(*quarantined.fields, *needed))
             planned = list(reinstating.insertions(run.fetch, describe, held, shape, rows))
             expected = [reinstating.as_held(run.fetch, each) for each in planned]
             try:
@@ -107,49 +117,51 @@ class PostgresMover(Mover):
                     f"It was rolled back: {refusal(error)}. The rows are still held. Reinstate "
                     "them with a correction (--sql), or choose only those that fit (--rows)."
                 ) from error
-            left = sibling.remove(run.fetch, holding)
-            record(ready(holding.with_last(replace(transfer, paused=paused)), count, left))
+            left = sibling.remove(run.fetch, quarantined)
+            record(ready(quarantined.with_last(replace(transfer, paused=paused)), count, left))
 
-        self._transact(holding.table, work)
+        self._transact(quarantined.table, work)
 
-    def dispose(self, holding: Holding, record: Record) -> None:
+    def dispose(self, quarantined: QuarantinedRows, record: Record) -> None:
         def work(run: Run) -> None:
             numbers, exists = (
-                holding.transfers[-1].numbers,
-                sibling.exists(run.fetch, holding.sibling),
+                quarantined.transfers[-1].numbers,
+                sibling.exists(run.fetch, quarantined.sibling),
             )
             if numbers is not None:
                 if not exists:
                     raise RefusedError(
-                        f"{holding.sibling} is gone. Restore it, or dispose of the whole batch."
+                        f"{quarantined.sibling} is gone. Restore it, or dispose of the whole batch."
                     )
-                require_all_held(holding, sibling.count(run.fetch, holding, numbers))
-            rows = holding.held if numbers is None else len(numbers)
-            record(ready(holding, rows, sibling.remove(run.fetch, holding) if exists else 0))
+                require_all_held(quarantined, sibling.count(run.fetch, quarantined, numbers))
+            rows = quarantined.held if numbers is None else len(numbers)
+            record(
+                ready(quarantined, rows, sibling.remove(run.fetch, quarantined) if exists else 0)
+            )
 
-        transact(self.source.for_repairs, holding.sibling, work)
+        transact(self.source.for_repairs, quarantined.sibling, work)
 
-    def settle(self, holding: Holding) -> bool:
+    def settle(self, quarantined: QuarantinedRows) -> bool:
         """The quarantine table tells, once the transfer's transaction is over."""
-        transfer, found = holding.transfers[-1], []
+        transfer, found = quarantined.transfers[-1], []
 
         def count(run: Run) -> None:
             # A transaction that has yet to commit has not made the table visible either.
-            run.fetch(sibling.turn_on(holding.sibling))
-            if sibling.exists(run.fetch, holding.sibling):
-                found.append(sibling.count(run.fetch, holding))
-            elif transfer.way is Way.DISPOSED:
+            run.fetch(sibling.turn_on(quarantined.sibling))
+            if sibling.exists(run.fetch, quarantined.sibling):
+                found.append(sibling.count(run.fetch, quarantined))
+            elif transfer.action is RowAction.DISPOSED:
                 found.append(0)
 
         if transfer.rows:  # It is stored before it commits.
-            transact(self.source.for_repairs, holding.sibling, count)
+            transact(self.source.for_repairs, quarantined.sibling, count)
         return found == [transfer.left]
 
-    def held_rows(self, holding: Holding, most: int, skip: int) -> list[HeldRow]:
-        names = [*(field.name for field in holding.fields), *holding.added_columns]
+    def held_rows(self, quarantined: QuarantinedRows, most: int, skip: int) -> list[HeldRow]:
+        names = [*(field.name for field in quarantined.fields), *quarantined.added_columns]
         query = sql.SQL("SELECT {0}, {1}, {2} FROM {3} AS t ORDER BY {0} LIMIT {4} OFFSET {5}")
         values = _LIST.join(shown(column(name)) for name in names)
-        parts = column(NUMBER), column(REASON), values, sibling.rows_of(holding), most, skip
+        parts = column(NUMBER), column(REASON), values, sibling.rows_of(quarantined), most, skip
         with reading(reader_of(self.source, self.seconds)) as reader:
             rows = reader.fetch(query.format(*parts))
         return [HeldRow(n, why, dict(zip(names, row, strict=True))) for n, why, *row in rows]
@@ -185,24 +197,24 @@ def _previewed(fetch: Fetch, shape: Shape, selection: Selection, picked: str) ->
 
 def _corrected(
     run: Run,
-    holding: Holding,
+    quarantined: QuarantinedRows,
     needed: Sequence[Field],
     rows: sql.Composable,
     count: int,
     corrections: Sequence[str],
 ) -> sql.Composable:
     """A copy of the rows, under the table's name, after the corrections. `needed` start as null."""
-    copy, connection = sql.Identifier("pg_temp", holding.table.name), run.connection
-    values = {field.name: reinstating.held_value(field.name, field) for field in holding.fields}
+    copy, connection = sql.Identifier("pg_temp", quarantined.table.name), run.connection
+    values = {field.name: reinstating.held_value(field.name, field) for field in quarantined.fields}
     for field in needed:
         values[field.name] = sql.SQL("CAST(NULL AS {})").format(type_sql(unlimited(field.type)))
     typed = _LIST.join(
         sql.SQL("{} AS {}").format(value, sql.Identifier(name)) for name, value in values.items()
     )
     create = sql.SQL("CREATE TEMP TABLE {} ON COMMIT DROP AS SELECT {}, {} FROM {} AS t")
-    as_text = _LIST.join(map(column, (NUMBER, *holding.added_columns)))
+    as_text = _LIST.join(map(column, (NUMBER, *quarantined.added_columns)))
     run.fetch(create.format(copy, as_text, typed, rows))
-    path = f"pg_catalog, pg_temp, {sql.Identifier(holding.table.schema).as_string()}, public"
+    path = f"pg_catalog, pg_temp, {sql.Identifier(quarantined.table.schema).as_string()}, public"
     # Until the savepoint ends, only temporary tables can be written, even by a function.
     with connection.transaction():
         connection.execute("SET LOCAL transaction_read_only = on")

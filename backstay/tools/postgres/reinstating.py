@@ -10,7 +10,7 @@ from backstay.checks.quarantine import UnverifiedError, member_way_back, way_bac
 from backstay.checks.sql_names import column, identifier, type_sql
 from backstay.checks.type_names import unlimited
 from backstay.domain.errors import RefusedError
-from backstay.domain.quarantine import NUMBER, Holding
+from backstay.domain.quarantine import NUMBER, QuarantinedRows
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field, Shape
 from backstay.tools.postgres import triggers
@@ -78,18 +78,22 @@ def checksum(fetch: Fetch, rows: sql.Composable, values: Sequence[sql.Composable
 
 
 def insertions(
-    fetch: Fetch, describe: Describe, holding: Holding, shape: Shape, rows: sql.Composable
+    fetch: Fetch,
+    describe: Describe,
+    quarantined: QuarantinedRows,
+    shape: Shape,
+    rows: sql.Composable,
 ) -> Iterator[Insertion]:
-    if not holding.members:
-        pairs = way_back(holding, shape)
+    if not quarantined.members:
+        pairs = way_back(quarantined, shape)
         yield Insertion(shape.name, identifier(shape.name), rows, pairs, list(shape.types))
         return
     tables, between = tables_of(fetch, shape), "(SELECT * FROM {} AS t WHERE {} BETWEEN {} AND {})"
-    for member in holding.members:
+    for member in quarantined.members:
         own = sql.SQL(between).format(rows, column(NUMBER), member.first, member.last)
         if fetch(sql.SQL("SELECT EXISTS {}").format(own))[0][0]:
-            live = describe(find_member(tables, holding, shape, member))
-            pairs = member_way_back(holding, shape, member, live)
+            live = describe(find_member(tables, quarantined, shape, member))
+            pairs = member_way_back(quarantined, shape, member, live)
             yield Insertion(live.name, only(live.name), own, pairs, list(live.types))
 
 

@@ -10,7 +10,7 @@ from backstay.checks.quarantine import UnverifiedError, require_balance
 from backstay.checks.sql_names import column, identifier
 from backstay.checks.type_names import is_fractional, is_number
 from backstay.domain.errors import RefusedError
-from backstay.domain.quarantine import BOOKKEEPING, Holding, Tally
+from backstay.domain.quarantine import BOOKKEEPING, QuarantinedRows, Tally
 from backstay.domain.shape import Field, Shape
 from backstay.tools.postgres import reinstating, sibling, triggers
 from backstay.tools.postgres.executor import Run, refusal
@@ -36,7 +36,7 @@ class Move:
     run: Run
     describe: Describe
     shape: Shape
-    holding: Holding
+    quarantined: QuarantinedRows
     rows: int
     # A person has accepted that a NOT VALID constraint will not let some of them back.
     may_break_constraints: bool
@@ -44,8 +44,10 @@ class Move:
     def carry_out(self) -> None:
         fetch, connection = self.run.fetch, self.run.connection
         self._copy()
-        held = sibling.rows_of(self.holding)
-        planned = list(reinstating.insertions(fetch, self.describe, self.holding, self.shape, held))
+        held = sibling.rows_of(self.quarantined)
+        planned = list(
+            reinstating.insertions(fetch, self.describe, self.quarantined, self.shape, held)
+        )
         originals = [self._original(each) for each in planned]
         others = triggers.OtherTables(fetch, self.shape)
         with connection.transaction() as first:
@@ -65,16 +67,16 @@ class Move:
                 raise UnverifiedError("a trigger altered another table, and only sometimes does")
 
     def _copy(self) -> None:
-        holding, shape = self.holding, self.shape
-        tables = [(only(member.table), member.fields) for member in holding.members]
+        quarantined, shape = self.quarantined, self.shape
+        tables = [(only(member.table), member.fields) for member in quarantined.members]
         for table, added in tables or [(sql.Composed([identifier(shape.name)]), ())]:
             names = [field.name for field in (*shape.fields, *added)]
             copy = sql.SQL(_COPY).format(
-                identifier(holding.sibling),
+                identifier(quarantined.sibling),
                 _LIST.join(map(sql.Identifier, (*BOOKKEEPING, *names))),
-                holding.id,
-                holding.detector,
-                holding.at,
+                quarantined.id,
+                quarantined.detector,
+                quarantined.at,
                 _LIST.join(sql.SQL("CAST({} AS text)").format(column(name)) for name in names),
                 self._on_picked(_JOIN, table),
             )
@@ -100,7 +102,7 @@ class Move:
                 f"{self.rows:,} rows were to move, and {left:,} left the table, because a trigger "
                 f"or rule on {shape.name} changes what a DELETE does. {_WAY_OUT}"
             )
-        moved = _tally(fetch, sibling.rows_of(self.holding), held)
+        moved = _tally(fetch, sibling.rows_of(self.quarantined), held)
         require_balance(before, after, moved, self.rows)
         # Any change to a row gives it another ctid.
         if fetch(all_places)[0][0] != places - fetch(picked_places)[0][0]:
@@ -138,9 +140,9 @@ def _require_restored(before: Mapping[str, object], after: Mapping[str, object])
                 if is_unread
                 else "reinstating the rows would not leave it as it is"
             )
-            way_out = f"Grant it SELECT on {name}" if is_unread else _WAY_OUT
+            advice = f"Grant it SELECT on {name}" if is_unread else _WAY_OUT
             raise UnverifiedError(
-                f"a trigger or rule alters another table, {name}, and {why}. {way_out}"
+                f"a trigger or rule alters another table, {name}, and {why}. {advice}"
             )
 
 

@@ -10,7 +10,7 @@ from psycopg import sql
 from backstay.checks.sql_names import column, identifier
 from backstay.domain.errors import RefusedError
 from backstay.domain.finding import stable_id
-from backstay.domain.quarantine import BATCH, BOOKKEEPING, NUMBER, Holding
+from backstay.domain.quarantine import BATCH, BOOKKEEPING, NUMBER, QuarantinedRows
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.publications import publication_of
 from backstay.tools.rows.mover import Fetch
@@ -46,19 +46,19 @@ def exists(fetch: Fetch, table: TableName) -> bool:
     return bool(_columns(fetch, table))
 
 
-def prepare(fetch: Fetch, holding: Holding, reader: str | None) -> None:
+def prepare(fetch: Fetch, quarantined: QuarantinedRows, reader: str | None) -> None:
     """Create it, or add the columns that it lacks."""
-    fetch(turn_on(table := holding.sibling))
+    fetch(turn_on(table := quarantined.sibling))
     present = _columns(fetch, table)
     if present and not present >= set(BOOKKEEPING):
         raise RefusedError(f"{table} exists, and is no quarantine table. Give it another name.")
     if not present:
         _create(fetch, table, reader)
         # Else the owner's own pg_dump would fail on it.
-        for (owner,) in fetch(sql.SQL(_OWNER).format(identifier(holding.table).as_string())):
+        for (owner,) in fetch(sql.SQL(_OWNER).format(identifier(quarantined.table).as_string())):
             give = sql.SQL("ALTER TABLE {} OWNER TO {}")
             fetch(give.format(identifier(table), sql.Identifier(owner)))
-    names = [*(field.name for field in holding.fields), *holding.added_columns]
+    names = [*(field.name for field in quarantined.fields), *quarantined.added_columns]
     missing = [name for name in names if name not in present]
     for name in missing:
         add = sql.SQL("ALTER TABLE {} ADD COLUMN {} text")
@@ -71,27 +71,30 @@ def prepare(fetch: Fetch, holding: Holding, reader: str | None) -> None:
         )
 
 
-def rows_of(holding: Holding, numbers: Sequence[int] | None = None) -> sql.Composable:
+def rows_of(quarantined: QuarantinedRows, numbers: Sequence[int] | None = None) -> sql.Composable:
     return sql.SQL("(SELECT * FROM {} AS t WHERE {})").format(
-        identifier(holding.sibling), _is_among(holding, numbers)
+        identifier(quarantined.sibling), _is_among(quarantined, numbers)
     )
 
 
-def remove(fetch: Fetch, holding: Holding) -> int:
+def remove(fetch: Fetch, quarantined: QuarantinedRows) -> int:
     """The pending transfer's rows. Gives the number that the batch has left."""
-    table, chosen = identifier(holding.sibling), _is_among(holding, holding.transfers[-1].numbers)
-    fetch(turn_on(holding.sibling))
+    table, chosen = (
+        identifier(quarantined.sibling),
+        _is_among(quarantined, quarantined.transfers[-1].numbers),
+    )
+    fetch(turn_on(quarantined.sibling))
     fetch(sql.SQL("DELETE FROM {} AS t WHERE {}").format(table, chosen))
-    return count(fetch, holding)
+    return count(fetch, quarantined)
 
 
-def count(fetch: Fetch, holding: Holding, numbers: Sequence[int] | None = None) -> int:
-    query = sql.SQL("SELECT count(*) FROM {} AS t").format(rows_of(holding, numbers))
+def count(fetch: Fetch, quarantined: QuarantinedRows, numbers: Sequence[int] | None = None) -> int:
+    query = sql.SQL("SELECT count(*) FROM {} AS t").format(rows_of(quarantined, numbers))
     return int(fetch(query)[0][0])
 
 
-def _is_among(holding: Holding, numbers: Sequence[int] | None) -> sql.Composed:
-    condition = sql.SQL("{} = {}").format(column(BATCH), holding.id)
+def _is_among(quarantined: QuarantinedRows, numbers: Sequence[int] | None) -> sql.Composed:
+    condition = sql.SQL("{} = {}").format(column(BATCH), quarantined.id)
     if numbers is None:
         return condition
     return sql.SQL("{} AND {} = ANY ({})").format(condition, column(NUMBER), list(numbers))

@@ -20,7 +20,7 @@ from backstay.tools.rows.rule_check import TOTAL, RuleCheck
 
 
 @dataclass
-class Layer:
+class BatchTable:
     reader: Reader
     rows: Rows
     judge: Judge
@@ -49,7 +49,7 @@ class Layer:
         field = self.rows.shape.field(given)
         return field.name if field else given
 
-    def keys_missing_in(self, other: "Layer") -> tuple[int, list[Sample]]:
+    def keys_missing_in(self, other: "BatchTable") -> tuple[int, list[Sample]]:
         ours, theirs = self._key_fields(), other._key_fields()
         template = "SELECT {0} FROM {1} WHERE {2} EXCEPT SELECT {3} FROM {4}"
         # As text where the types differ, since a transformation may well cast its key.

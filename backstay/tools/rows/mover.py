@@ -14,7 +14,7 @@ from backstay.checks.quarantine import UnverifiedError
 from backstay.checks.sql_names import identifier
 from backstay.domain.errors import QueryError, RefusedError, UnavailableError
 from backstay.domain.plan import Hazard, HazardKind, Plan, Selection
-from backstay.domain.quarantine import BOOKKEEPING, Holding, sibling_of
+from backstay.domain.quarantine import BOOKKEEPING, QuarantinedRows, sibling_of
 from backstay.domain.scope import Violation
 from backstay.domain.shape import Shape
 from backstay.tools.rows.reader import Reader
@@ -22,7 +22,7 @@ from backstay.tools.rows.reader import Reader
 R = TypeVar("R", bound=Reader)
 Fetch = Callable[[sql.Composed], list[tuple[Any, ...]]]
 # Stores the batch with its pending transfer, just before that is published.
-Record = Callable[[Holding], None]
+Record = Callable[[QuarantinedRows], None]
 
 
 @dataclass(frozen=True)
@@ -48,21 +48,27 @@ class Mover(ABC):
 
     @abstractmethod
     def set_aside(
-        self, holding: Holding, selection: Selection, accepted: Sequence[Hazard], record: Record
+        self,
+        quarantined: QuarantinedRows,
+        selection: Selection,
+        accepted: Sequence[Hazard],
+        record: Record,
     ) -> None: ...
 
     @abstractmethod
-    def bring_back(self, holding: Holding, corrections: Sequence[str], record: Record) -> None: ...
+    def bring_back(
+        self, quarantined: QuarantinedRows, corrections: Sequence[str], record: Record
+    ) -> None: ...
 
     @abstractmethod
-    def dispose(self, holding: Holding, record: Record) -> None: ...
+    def dispose(self, quarantined: QuarantinedRows, record: Record) -> None: ...
 
     @abstractmethod
-    def settle(self, holding: Holding) -> bool:
+    def settle(self, quarantined: QuarantinedRows) -> bool:
         """Whether the transfer took effect. Afterwards it has wholly, or it never will."""
 
     @abstractmethod
-    def held_rows(self, holding: Holding, most: int, skip: int) -> list[HeldRow]: ...
+    def held_rows(self, quarantined: QuarantinedRows, most: int, skip: int) -> list[HeldRow]: ...
 
 
 @contextmanager
@@ -114,10 +120,12 @@ def require_goals_met(fetch: Fetch, selection: Selection) -> None:
             raise UnverifiedError(f"{left:,} would be left of {meaning}")
 
 
-def ready(holding: Holding, rows: int, left: int, snapshot: int | None = None) -> Holding:
-    return holding.with_last(
+def ready(
+    quarantined: QuarantinedRows, rows: int, left: int, snapshot: int | None = None
+) -> QuarantinedRows:
+    return quarantined.with_last(
         replace(
-            holding.transfers[-1],
+            quarantined.transfers[-1],
             rows=rows,
             left=left,
             snapshot=snapshot,

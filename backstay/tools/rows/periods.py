@@ -11,13 +11,13 @@ from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_moment, is_zoned
 from backstay.domain.errors import QueryError
 from backstay.domain.goal import Clock, Period
-from backstay.domain.quarantine import Handling
+from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.shape import Field, Shape
 from backstay.tools.origin import Origin
 from backstay.tools.rows.rule_sql import moment_literal
 
 
-def clock_of(origin: Origin, handling: Handling) -> Clock:
+def clock_of(origin: Origin, handling: QuarantinePolicy) -> Clock:
     return Clock(handling.period, ZoneInfo(origin.settings.time_zone))
 
 
@@ -27,7 +27,7 @@ class Timeline:
     clock: Clock
 
     @classmethod
-    def of(cls, shape: Shape, handling: Handling, clock: Clock) -> "Timeline | None":
+    def of(cls, shape: Shape, handling: QuarantinePolicy, clock: Clock) -> "Timeline | None":
         if not handling.time_column:
             return None
         field = shape.needed(handling.time_column)

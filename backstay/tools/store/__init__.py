@@ -15,10 +15,10 @@ from backstay.tools.store.cases import Cases
 from backstay.tools.store.database import Database
 from backstay.tools.store.deliveries import Deliveries
 from backstay.tools.store.goals import Goals
-from backstay.tools.store.holdings import Holdings
 from backstay.tools.store.links import Links
 from backstay.tools.store.listings import Listings
 from backstay.tools.store.outbox import Outbox
+from backstay.tools.store.quarantined_rows import Quarantines
 from backstay.tools.store.repairs import Repairs
 from backstay.tools.store.reports import Reports
 from backstay.tools.store.sqlite import SqliteDatabase
@@ -46,7 +46,7 @@ class Store:
         self.reports = Reports(self.database)
         self.batches = Batches(self.database)
         self.goals = Goals(self.database)
-        self.holdings = Holdings(self.database)
+        self.quarantined_rows = Quarantines(self.database)
         self._parsed_map: tuple[int, ProtectionMap] | None = None
 
     def generation(self) -> int:

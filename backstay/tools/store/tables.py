@@ -188,7 +188,7 @@ reports = Table(
     Column("document", Text, nullable=False),
 )
 
-# The violations and matters that stood when their contract was last checked.
+# The violations and contract problems that stood when their contract was last checked.
 streaks = Table(
     "streaks",
     metadata,
@@ -226,7 +226,7 @@ goals = Table(
     Column("series", Text),
 )
 
-holdings = Table(
+quarantined_rows = Table(
     "holdings",
     metadata,
     Column("id", Text, primary_key=True),

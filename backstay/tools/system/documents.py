@@ -11,7 +11,7 @@ T = TypeVar("T")
 
 def to_json(value: object) -> str:
     # Defaults are left out, so changing one is a change of the stored format.
-    return _adapter(type(value)).dump_json(value, exclude_defaults=True).decode()
+    return _adapter(type(value)).dump_json(value, exclude_defaults=True, by_alias=True).decode()
 
 
 def from_json(kind: type[T], document: str) -> T:
@@ -28,7 +28,7 @@ def to_plain(value: object) -> Any:
     """Dictionaries, lists, strings and numbers only."""
     if isinstance(value, list | tuple):
         return [to_plain(item) for item in value]
-    return _adapter(type(value)).dump_python(value, mode="json")
+    return _adapter(type(value)).dump_python(value, mode="json", by_alias=True)
 
 
 _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)

@@ -5,7 +5,7 @@ from datetime import datetime
 
 from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.finding import Kind
-from backstay.domain.quarantine import Way
+from backstay.domain.quarantine import RowAction
 from backstay.domain.repair import Repair, Stage, Tier
 from backstay.domain.result import percent
 from backstay.tools.origin import Origin
@@ -60,8 +60,12 @@ def verdicts_on(store: Store, repair: Repair) -> Iterator[tuple[datetime, bool]]
             yield decision.at, decision.approved
     if repair.stage is Stage.UNDONE and repair.undo_decision:
         yield repair.undo_decision.at, False
-    if holding := store.holdings.find(repair.id):
-        yield from ((each.at, False) for each in holding.transfers if each.way is Way.REINSTATED)
+    if quarantined := store.quarantined_rows.find(repair.id):
+        yield from (
+            (each.at, False)
+            for each in quarantined.transfers
+            if each.action is RowAction.REINSTATED
+        )
 
 
 def _obstacles(store: Store, repair: Repair, case: Case) -> Iterator[str]:

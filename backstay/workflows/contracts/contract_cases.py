@@ -3,16 +3,16 @@
 from collections import defaultdict
 from datetime import UTC, datetime
 
-from backstay.checks.contracts.owners import keepers_of
+from backstay.checks.contracts.owners import owners_of
 from backstay.checks.suppress import suppress_result
 from backstay.domain.case import Case, Checker, Status
 from backstay.domain.contract import Move
 from backstay.domain.finding import Check, Finding
 from backstay.domain.schema import TableName
-from backstay.domain.watchdog import MatterKind
+from backstay.domain.watchdog import ProblemKind
 from backstay.workflows.cases import rebuilds
 from backstay.workflows.cases.reconcile import close, reconcile_rows
-from backstay.workflows.contracts.folder import Library
+from backstay.workflows.contracts.folder import ContractFolder
 from backstay.workflows.contracts.run_rules import Run, run_contracts
 from backstay.workflows.workspace import Workspace
 
@@ -34,7 +34,8 @@ def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
             rebuilds.resolve_or_await(
                 workspace, case, checker, f"A run found no rule of {key} broken."
             )
-    reason = f"The contract {key} is violated. Its owner is {run.keepers and run.keepers.owner}."
+    owner = run.contract_owners and run.contract_owners.owner
+    reason = f"The contract {key} is violated. Its owner is {owner}."
     movable = {r.finding.id for r in results if r.is_violation and r.move is Move.QUARANTINE}
     case_of: dict[str, str] = {}
     for place, own in by_table.items():
@@ -46,11 +47,11 @@ def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
 
 def recheck_contract(workspace: Workspace, key: str) -> None:
     """Between two of the watchdog's runs, for its cases alone."""
-    library, now = Library(workspace.settings.contracts), datetime.now(UTC)
+    library, now = ContractFolder(workspace.settings.contracts), datetime.now(UTC)
     with workspace.store.lock("watchdog"):
         for placed in library.placed(workspace.origins()):
             if placed.key == key:
-                run = Run(placed, keepers_of(placed.contract, library.owners()))
+                run = Run(placed, owners_of(placed.contract, library.owners()))
                 run_contracts(workspace, [run], now)
                 suppressions = library.suppressions()
                 run.results = [
@@ -77,6 +78,6 @@ def in_doubt(workspace: Workspace, run: Run, key: str) -> list[Finding]:
         if (
             result.counts and result.holds is None
             if result
-            else run.has(MatterKind.AMBIGUOUS_CLAUSE)
+            else run.has(ProblemKind.AMBIGUOUS_CLAUSE)
         )
     ]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from backstay.checks.contracts.owners import Keepers, read_owners
+from backstay.checks.contracts.owners import ContractOwners, read_owners
 from backstay.checks.contracts.reading import read_contract
 from backstay.checks.contracts.suppressions_file import read_suppressions, unknown_rules
 from backstay.checks.contracts.yaml_file import MistakeError
-from backstay.domain.contract import Clause, Contract, Governed, Note, NoteKind
+from backstay.domain.contract import Clause, Contract, ContractTable, Note, NoteKind
 from backstay.domain.errors import InputError
 from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression
@@ -27,7 +27,7 @@ from backstay.tools.postgres.source import Source
 
 
 @dataclass(frozen=True)
-class Placed:
+class LocatedContract:
     """A contract, with the source and the schema that it is about."""
 
     key: str
@@ -44,7 +44,7 @@ class Placed:
             "one of type postgres the name that the source has in the settings."
         )
 
-    def governing(self, table: TableName) -> list[Governed]:
+    def governing(self, table: TableName) -> list[ContractTable]:
         spellings = {
             str(table).lower(),
             *([table.name.lower()] * (self.schema.lower() == table.schema.lower())),
@@ -57,7 +57,7 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Library:
+class ContractFolder:
     settings: ContractSettings
 
     @cached_property
@@ -78,7 +78,7 @@ class Library:
         if "folder" in self.settings.model_fields_set and not self.settings.folder.is_dir():
             raise InputError(f"The contracts' folder {self.settings.folder} does not exist.")
 
-    def owners(self) -> dict[str, Keepers]:
+    def owners(self) -> dict[str, ContractOwners]:
         if path := self.settings.owners or side_file(self.settings.folder, "owners"):
             return read_with(read_owners, path)
         raise InputError(
@@ -93,7 +93,7 @@ class Library:
                 raise InputError(f"{note.clause}: {note.message}")
         return found
 
-    def placed(self, origins: Sequence[Origin]) -> list[Placed]:
+    def placed(self, origins: Sequence[Origin]) -> list[LocatedContract]:
         return [_place(key, contract, origins) for key, contract in self.contracts.items()]
 
 
@@ -129,13 +129,13 @@ def lint_all(paths: Sequence[Path]) -> list[Contract]:
     return linted
 
 
-def _place(key: str, contract: Contract, origins: Sequence[Origin]) -> Placed:
+def _place(key: str, contract: Contract, origins: Sequence[Origin]) -> LocatedContract:
     """A contract's own host is never connected to: it only picks among the sources and lakes."""
     if not contract.is_in_force:
-        return Placed(key, contract, skipped=f"its status is {contract.status}")
+        return LocatedContract(key, contract, skipped=f"its status is {contract.status}")
     sources = [origin for origin in origins if isinstance(origin, Source)]
     if not contract.servers and len(sources or origins) == 1:
-        return Placed(key, contract, (sources or origins)[0])
+        return LocatedContract(key, contract, (sources or origins)[0])
     # ODCS has had a type for Iceberg only since 3.2.
     pairs = [
         (server, origin)
@@ -150,10 +150,10 @@ def _place(key: str, contract: Contract, origins: Sequence[Origin]) -> Placed:
     ]
     if contract.servers and not (fitting or any(s.is_postgres for s in contract.servers)):
         why = "none of its servers is PostgreSQL, or has the name of a lake in the settings"
-        return Placed(key, contract, skipped=why)
+        return LocatedContract(key, contract, skipped=why)
     production = [p for p in fitting if (p[0].environment or "").lower().startswith("prod")]
     places = {(origin.name, server.schema): origin for server, origin in production or fitting}
     if len(places) != 1:
-        return Placed(key, contract)
+        return LocatedContract(key, contract)
     ((_, schema), origin) = places.popitem()
-    return Placed(key, contract, origin, schema or "public")
+    return LocatedContract(key, contract, origin, schema or "public")

@@ -7,8 +7,8 @@ from datetime import datetime
 
 from backstay.checks.contracts.conflicts import conflicts
 from backstay.checks.contracts.judge import Judge
-from backstay.checks.contracts.owners import Keepers, disagreement
-from backstay.domain.contract import Clause, Governed, Move, NoteKind, Query, Rule
+from backstay.checks.contracts.owners import ContractOwners, disagreement
+from backstay.domain.contract import Clause, ContractTable, Move, NoteKind, Query, Rule
 from backstay.domain.errors import (
     InputError,
     OutOfTimeError,
@@ -19,12 +19,12 @@ from backstay.domain.errors import (
 from backstay.domain.finding import Kind, stable_id
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
-from backstay.domain.watchdog import Matter, MatterKind
+from backstay.domain.watchdog import ContractProblem, ProblemKind
 from backstay.tools.engines import open_reader
 from backstay.tools.origin import Origin
 from backstay.tools.rows.reader import Rows
 from backstay.tools.rows.rule_check import RuleCheck
-from backstay.workflows.contracts.folder import Placed
+from backstay.workflows.contracts.folder import LocatedContract
 from backstay.workflows.workspace import Workspace
 
 _BROKEN_COLUMN = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH)
@@ -34,11 +34,11 @@ _BROKEN_COLUMN = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH)
 class Run:
     """One contract's part in a run of the watchdog."""
 
-    placed: Placed
-    keepers: Keepers | None
+    placed: LocatedContract
+    contract_owners: ContractOwners | None
     skipped: str | None = None
     results: list[Result] = field(default_factory=list)
-    matters: list[Matter] = field(default_factory=list)
+    problems: list[ContractProblem] = field(default_factory=list)
     # The clauses that another contract contradicts.
     disputed: set[Clause] = field(default_factory=set)
     # The file that the store knows it by. Empty if that name is now another contract's.
@@ -62,8 +62,8 @@ class Run:
     def _memory(self, key: str) -> str:
         return memory_of(self.placed.source.name if self.placed.source else None, key)
 
-    def has(self, kind: MatterKind) -> bool:
-        return any(matter.kind is kind for matter in self.matters)
+    def has(self, kind: ProblemKind) -> bool:
+        return any(problem.kind is kind for problem in self.problems)
 
     def note_unchecked(self) -> None:
         """Unless a violation on its column says why."""
@@ -72,8 +72,10 @@ class Run:
             for r in self.results
             if r.holds is False and r.finding.kind in _BROKEN_COLUMN
         }
-        self.matters += [
-            Matter(MatterKind.RULE_UNCHECKED, result.clause, str(result), result.finding.id)
+        self.problems += [
+            ContractProblem(
+                ProblemKind.RULE_UNCHECKED, result.clause, str(result), result.finding.id
+            )
             for result in self.results
             if result.clause
             and result.counts
@@ -83,7 +85,7 @@ class Run:
         ]
 
 
-Share = tuple[Run, Governed]
+Share = tuple[Run, ContractTable]
 
 
 def memory_of(source: str | None, key: str) -> str:
@@ -96,8 +98,10 @@ def run_contracts(workspace: Workspace, runs: Sequence[Run], now: datetime) -> N
     for run in runs:
         run.skipped = run.placed.skipped
         if not run.skipped:
-            run.matters += _matters(run, now)
-        if differs := next((m for m in run.matters if m.kind is MatterKind.OWNERS_DISAGREE), None):
+            run.problems += _problems(run, now)
+        if differs := next(
+            (m for m in run.problems if m.kind is ProblemKind.OWNERS_DISAGREE), None
+        ):
             run.skipped = differs.message
         elif not run.skipped and not any(table.rules for table in run.placed.contract.tables):
             run.skipped = "it has no rule that can be checked"
@@ -107,16 +111,18 @@ def run_contracts(workspace: Workspace, runs: Sequence[Run], now: datetime) -> N
         _check(workspace, table, shares, now)
 
 
-def _matters(run: Run, now: datetime) -> Iterator[Matter]:
+def _problems(run: Run, now: datetime) -> Iterator[ContractProblem]:
     contract = run.placed.contract
-    if run.keepers and (differs := disagreement(contract, run.keepers, now.date())):
-        yield Matter(MatterKind.OWNERS_DISAGREE, run.keepers.clause, differs)
+    if run.contract_owners and (differs := disagreement(contract, run.contract_owners, now.date())):
+        yield ContractProblem(ProblemKind.OWNERS_DISAGREE, run.contract_owners.clause, differs)
     if contract.review and contract.review[0] < now.date():
         due, clause = contract.review
-        yield Matter(MatterKind.REVIEW_OVERDUE, clause, f"its review was due on {due}")
+        yield ContractProblem(ProblemKind.REVIEW_OVERDUE, clause, f"its review was due on {due}")
     for note in contract.notes:
         if note.kind is NoteKind.AMBIGUOUS:
-            yield Matter(MatterKind.AMBIGUOUS_CLAUSE, note.clause, f"ambiguous: {note.message}")
+            yield ContractProblem(
+                ProblemKind.AMBIGUOUS_CLAUSE, note.clause, f"ambiguous: {note.message}"
+            )
 
 
 def _by_table(workspace: Workspace, runs: list[Run]) -> dict[tuple[str, TableName], list[Share]]:
@@ -164,7 +170,9 @@ def _note_conflicts(table: TableName, shares: list[Share]) -> None:
         runs[key].disputed.add(ours.clause)
         if key < other:
             message = f"{theirs.clause} has another rule for {table}.{', '.join(ours.columns)}"
-            runs[key].matters.append(Matter(MatterKind.RULES_CONFLICT, ours.clause, message))
+            runs[key].problems.append(
+                ContractProblem(ProblemKind.RULES_CONFLICT, ours.clause, message)
+            )
 
 
 def _source(run: Run) -> Origin:

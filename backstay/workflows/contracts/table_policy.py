@@ -2,32 +2,34 @@
 
 from contextlib import suppress
 
-from backstay.checks.contracts.owners import keepers_of
-from backstay.domain.contract import Governed
+from backstay.checks.contracts.owners import owners_of
+from backstay.domain.contract import ContractTable
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.protection import Owner
-from backstay.domain.quarantine import Handling, strictest
+from backstay.domain.quarantine import QuarantinePolicy, strictest
 from backstay.domain.repair import Tier
 from backstay.domain.schema import TableName
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.catalog import Wanted, read_sightings
 from backstay.tools.postgres.source import Source
-from backstay.workflows.contracts.folder import Library, Placed
+from backstay.workflows.contracts.folder import ContractFolder, LocatedContract
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
 
 
-def governing(workspace: Workspace, source: str, table: TableName) -> list[tuple[Placed, Governed]]:
+def governing(
+    workspace: Workspace, source: str, table: TableName
+) -> list[tuple[LocatedContract, ContractTable]]:
     """Raises if a contract has a mistake, since it might be about this table."""
     return [
         (placed, governed)
-        for placed in Library(workspace.settings.contracts).placed(workspace.configured)
+        for placed in ContractFolder(workspace.settings.contracts).placed(workspace.configured)
         if placed.source and placed.source.name == source
         for governed in placed.governing(table)
     ]
 
 
-def handling_of(workspace: Workspace, source: str, table: TableName) -> Handling:
+def handling_of(workspace: Workspace, source: str, table: TableName) -> QuarantinePolicy:
     return strictest([governed.handling for _, governed in governing(workspace, source, table)])
 
 
@@ -60,13 +62,15 @@ def _database_of(origin: Origin, table: TableName) -> set[str]:
         return {each.database for each in read_sightings(connection, Wanted([table]))}
 
 
-def keepers(workspace: Workspace, source: str, table: TableName) -> list[Owner]:
+def owners_of_table(workspace: Workspace, source: str, table: TableName) -> list[Owner]:
     """Its contracts' owners, else its owners in DataHub, else the committee."""
     people: list[Owner] = []
     with suppress(InputError):  # The watchdog reports a broken owners file.
         for placed, _ in governing(workspace, source, table):
-            found = keepers_of(placed.contract, Library(workspace.settings.contracts).owners())
-            people += filter(None, [recipients.keeper(workspace, found)])
+            found = owners_of(
+                placed.contract, ContractFolder(workspace.settings.contracts).owners()
+            )
+            people += filter(None, [recipients.reachable_owner(workspace, found)])
     protection = workspace.store.protection_map()
     dataset = protection and protection.table(source, table)
     return people or list(dataset.owners if dataset else ()) or recipients.committee(workspace)

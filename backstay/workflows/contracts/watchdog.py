@@ -6,20 +6,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from backstay.checks.contracts.owners import keepers_of
+from backstay.checks.contracts.owners import owners_of
 from backstay.checks.suppress import idle_suppressions, suppress_result
 from backstay.domain.case import Checker
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, InputError, RefusedError
 from backstay.domain.finding import Check, stable_id
-from backstay.domain.notification import Letter
+from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.result import Result
 from backstay.domain.watchdog import (
     Assertion,
+    ContractProblem,
     ContractReport,
-    Matter,
-    MatterKind,
+    ProblemKind,
     Report,
     Stop,
     Streak,
@@ -27,7 +27,7 @@ from backstay.domain.watchdog import (
 )
 from backstay.tools.channels import require_channels
 from backstay.workflows.contracts.contract_cases import in_doubt, keep_cases
-from backstay.workflows.contracts.folder import Library
+from backstay.workflows.contracts.folder import ContractFolder
 from backstay.workflows.contracts.renames import carry_over, recognise
 from backstay.workflows.contracts.run_rules import Run, run_contracts
 from backstay.workflows.publishing import recipients
@@ -43,7 +43,9 @@ class _Entry:
     report: ContractReport
     streaks: dict[str, Streak]
     # Who has yet to hear of which.
-    news: dict[Owner, list[Violation | Matter]] = field(default_factory=lambda: defaultdict(list))
+    news: dict[Owner, list[Violation | ContractProblem]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
 
 
 def watchdog(
@@ -82,7 +84,7 @@ def watchdog(
 def _run(
     workspace: Workspace, only: str | None, now: datetime, last: Report | None
 ) -> tuple[list[Run], tuple[str, ...]]:
-    settings, library = workspace.settings, Library(workspace.settings.contracts)
+    settings, library = workspace.settings, ContractFolder(workspace.settings.contracts)
     if not library.contracts:
         raise InputError(
             f"There is no contract in {settings.contracts.folder}. Start one with `backstay "
@@ -93,7 +95,7 @@ def _run(
     for placed in library.placed(chosen):
         if only and not (placed.source or placed.skipped):
             placed = replace(placed, skipped=f"it is not about {chosen[0].name}")
-        runs.append(Run(placed, keepers_of(placed.contract, owners)))
+        runs.append(Run(placed, owners_of(placed.contract, owners)))
     run_contracts(workspace, runs, now)
     recognise(workspace, runs, last)
     for run in runs:
@@ -124,7 +126,7 @@ def _entry(workspace: Workspace, run: Run, last: dict[str, ContractReport]) -> _
     doubted = {finding.id for finding in in_doubt(workspace, run, run.former_key)}
     lasting |= earlier.keys() if run.skipped else doubted
     streaks = {name: streak for name, streak in earlier.items() if name in lasting}
-    for name in {*(result.finding.id for result in broken), *(each.id for each in run.matters)}:
+    for name in {*(result.finding.id for result in broken), *(each.id for each in run.problems)}:
         streak = earlier.get(name, Streak())
         streaks[name] = replace(streak, runs=streak.runs + 1)
     violations = (
@@ -137,11 +139,11 @@ def _entry(workspace: Workspace, run: Run, last: dict[str, ContractReport]) -> _
     report = ContractReport(
         key,
         run.placed.contract.name,
-        run.keepers.owner if run.keepers else None,
+        run.contract_owners.owner if run.contract_owners else None,
         run.skipped,
         tuple(violations),
         tuple(result for result in run.results if not result.is_violation),
-        tuple(run.matters),
+        tuple(run.problems),
         run.placed.contract.id,
         _first_key(run, last),
     )
@@ -164,7 +166,7 @@ def _referral(workspace: Workspace, run: Run, result: Result, runs: int, broken:
     reasons = {
         f"the contract has {broken:,} violations": broken > settings.max_violations,
         f"it has stood for {runs:,} runs": runs >= settings.runs_before_committee,
-        "the contract's review is overdue": run.has(MatterKind.REVIEW_OVERDUE),
+        "the contract's review is overdue": run.has(ProblemKind.REVIEW_OVERDUE),
         "another contract has another rule for the column": result.clause in run.disputed,
     }
     found = [reason for reason, applies in reasons.items() if applies]
@@ -182,9 +184,9 @@ def _address(workspace: Workspace, entries: list[_Entry]) -> None:
             f"is violated. Add `{ownerless[0].name}:` to it, with an `owner:`."
         )
     for entry in entries:
-        owner = recipients.keeper(workspace, entry.run.keepers)
+        owner = recipients.reachable_owner(workspace, entry.run.contract_owners)
         loud = [each for each in entry.report.violations if each.result.move is not Move.RECORD]
-        items: list[Violation | Matter] = [*loud, *entry.report.matters]
+        items: list[Violation | ContractProblem] = [*loud, *entry.report.problems]
         for item in items if settings.notifications.fallback else ():
             is_owners = isinstance(item, Violation) and not item.referral
             people = [owner] if owner and is_owners else committee
@@ -209,20 +211,20 @@ def _record(workspace: Workspace, entry: _Entry, report: Report) -> None:
             replace(each, case=cases.get(each.id)) for each in entry.report.violations
         ),
     )
-    # People who get the same letter are addressed together, so that a shared channel has it once.
-    by_letter: dict[tuple[str, Letter], tuple[list[Owner], set[str]]] = {}
+    # People who get the same text are addressed together, so that a shared channel has it once.
+    by_notification: dict[tuple[str, Notification], tuple[list[Owner], set[str]]] = {}
     for reader, items in entry.news.items():
-        by_topic: dict[str, list[Violation | Matter]] = defaultdict(list)
+        by_topic: dict[str, list[Violation | ContractProblem]] = defaultdict(list)
         for item in items:
             by_topic[cases.get(item.id) or stable_id(key)].append(item)
         for topic, about in by_topic.items():
-            letter = _letter(entry.report, about, report.id)
-            by_letter.setdefault((topic, letter), ([], {each.id for each in about}))[0].append(
-                reader
-            )
-    for (topic, letter), (people, names) in by_letter.items():
+            notification = _notification(entry.report, about, report.id)
+            by_notification.setdefault((topic, notification), ([], {each.id for each in about}))[
+                0
+            ].append(reader)
+    for (topic, notification), (people, names) in by_notification.items():
         numbers = recipients.post(
-            workspace, topic, people, letter, found_by=Checker(Check.CONTRACT, key)
+            workspace, topic, people, notification, found_by=Checker(Check.CONTRACT, key)
         )
         for name in names:
             streak = entry.streaks[name]
@@ -235,19 +237,21 @@ def _record(workspace: Workspace, entry: _Entry, report: Report) -> None:
         store.reports.queue_assertions(entry.run.memory, report.id, latest)
 
 
-def _letter(contract: ContractReport, items: list[Violation | Matter], report_id: str) -> Letter:
+def _notification(
+    contract: ContractReport, items: list[Violation | ContractProblem], report_id: str
+) -> Notification:
     def lines() -> Iterator[str]:
         for item in items:
-            if isinstance(item, Matter):
+            if isinstance(item, ContractProblem):
                 yield str(item)
             else:
-                why = f" It is the committee's, as {item.referral}." if item.referral else ""
+                why = f" The committee is told because {item.referral}." if item.referral else ""
                 yield f"{item.result} ({item.result.clause}; move: {item.result.move}).{why}"
         yield f"Owner: {contract.owner or 'none'}."
 
     violations = [item for item in items if isinstance(item, Violation)]
     is_owners = any(not each.referral for each in violations)
-    return Letter(
+    return Notification(
         f"{'Contract violated' if is_owners else 'For the committee'}: {contract.name}",
         tuple(lines()),
         any(each.result.move.blocks for each in violations),
@@ -265,8 +269,8 @@ def _completed(workspace: Workspace, report: Report, entries: list[_Entry]) -> R
             for name, each in entry.streaks.items()
         }
         violations = tuple(replace(each, told=told[each.id]) for each in entry.report.violations)
-        matters = tuple(replace(each, told=told[each.id]) for each in entry.report.matters)
-        contracts.append(replace(entry.report, violations=violations, matters=matters))
+        problems = tuple(replace(each, told=told[each.id]) for each in entry.report.problems)
+        contracts.append(replace(entry.report, violations=violations, problems=problems))
     return replace(report, contracts=tuple(contracts))
 
 
@@ -277,7 +281,9 @@ def _stopped(workspace: Workspace, report: Report) -> Report:
         if last and last.stop == report.stop:
             report = replace(report, id=last.id)
         else:
-            letter = Letter("The watchdog has stopped", (report.headline,), True, "contracts")
-            recipients.post(workspace, "watchdog", recipients.committee(workspace), letter)
+            notification = Notification(
+                "The watchdog has stopped", (report.headline,), True, "contracts"
+            )
+            recipients.post(workspace, "watchdog", recipients.committee(workspace), notification)
         store.reports.save(report)
     return report

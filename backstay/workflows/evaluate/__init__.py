@@ -102,8 +102,8 @@ def _at_gates(trial: Trial, model: LanguageModel) -> Score:
     calls, started = list[ModelCall](), time.monotonic()
     explanation: Explanation | str
     try:
-        explanation = explain(model, batch.holding, trial.workspace.settings.agents, calls.append)
+        explanation = explain(model, batch.blocking, trial.workspace.settings.agents, calls.append)
     except UnavailableError as error:
         explanation = str(error)
     seconds = time.monotonic() - started
-    return score_explanation(trial.scenario, explanation, calls, not batch.holding, seconds)
+    return score_explanation(trial.scenario, explanation, calls, not batch.blocking, seconds)

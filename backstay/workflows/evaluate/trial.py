@@ -12,7 +12,7 @@ from psycopg import sql
 
 from backstay.domain.batch import Gate
 from backstay.domain.case import Case
-from backstay.domain.protection import Model, ProtectedTable, ProtectionMap, Route
+from backstay.domain.protection import LineagePath, Model, ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.settings import ContractSettings, PipelineSettings, Settings, SourceSettings
 from backstay.tools.postgres.server import Server
@@ -128,7 +128,7 @@ def _protection() -> ProtectionMap:
             f"urn:li:dataset:(urn:li:dataPlatform:postgres,eval.public.{table},PROD)",
             table == "totals",
             tuple(
-                Route(model.urn, (table, model.name), READERS[model.name][table])
+                LineagePath(model.urn, (table, model.name), READERS[model.name][table])
                 for model in models
                 if table in READERS[model.name]
             ),

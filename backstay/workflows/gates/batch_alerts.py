@@ -1,18 +1,18 @@
-"""The case of a batch that is held, and the letters about it."""
+"""The case of a batch that is held, and the notifications about it."""
 
 from dataclasses import replace
 
-from backstay.checks.contracts.owners import keepers_of
+from backstay.checks.contracts.owners import owners_of
 from backstay.domain.batch import Batch, Verdict
 from backstay.domain.case import BACKSTAY, Checker, Status
 from backstay.domain.contract import Move
 from backstay.domain.errors import InputError
 from backstay.domain.finding import Check, stable_id
-from backstay.domain.notification import Letter
+from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName
 from backstay.workflows.cases.reconcile import close, reconcile_rows
-from backstay.workflows.contracts.folder import Library, Placed
+from backstay.workflows.contracts.folder import ContractFolder, LocatedContract
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
 
@@ -20,11 +20,11 @@ _UNCHECKED = ", as it could not be checked"
 
 
 def with_case(workspace: Workspace, batch: Batch, place: tuple[str, TableName]) -> Batch:
-    if not batch.holding:
+    if not batch.blocking:
         close_cases(workspace, batch, BACKSTAY)
         return batch
     # Its incident belongs on the table whose readers now wait.
-    findings = [result.finding for result in batch.holding]
+    findings = [result.finding for result in batch.blocking]
     case = reconcile_rows(
         workspace.store, place, Checker(Check.GATE, batch.name), findings, batch.headline
     )
@@ -37,9 +37,9 @@ def close_cases(workspace: Workspace, batch: Batch, actor: str) -> None:
 
 
 def with_alerts(
-    workspace: Workspace, batch: Batch, library: Library, applied: list[Placed]
+    workspace: Workspace, batch: Batch, library: ContractFolder, applied: list[LocatedContract]
 ) -> Batch:
-    loud = batch.holding + [result for result in batch.enforced if result.move is Move.WARN]
+    loud = batch.blocking + [result for result in batch.enforced if result.move is Move.WARN]
     if not loud:
         return batch
     people = list[Owner]()
@@ -47,18 +47,21 @@ def with_alerts(
         owners = library.owners() if applied else {}
         people += filter(
             None,
-            (recipients.keeper(workspace, keepers_of(each.contract, owners)) for each in applied),
+            (
+                recipients.reachable_owner(workspace, owners_of(each.contract, owners))
+                for each in applied
+            ),
         )
     except InputError as error:  # The verdict must not depend on who can be told.
         batch = replace(batch, notes=(*batch.notes, str(error)))
     people = people or recipients.committee(workspace)
     lines = [f"{result} ({result.move})" for result in loud]
-    if batch.holding:
+    if batch.blocking:
         people += recipients.named(workspace, workspace.settings.pipelines[batch.pipeline].waiting)
         lines.insert(0, "It has not been published. The last good data keeps serving.")
     is_unchecked = batch.exit_code == 3
-    ending = _UNCHECKED if is_unchecked else "" if batch.holding else ", with warnings"
-    letter = Letter(
+    ending = _UNCHECKED if is_unchecked else "" if batch.blocking else ", with warnings"
+    notification = Notification(
         batch.headline.rstrip(".") + ending,
         tuple(lines),
         batch.verdict is Verdict.QUARANTINED,
@@ -66,16 +69,17 @@ def with_alerts(
         "backstay batches",
     )
     topic, earlier = stable_id(batch.name), list(batch.deliveries)
-    if batch.holding and batch.case:
+    if batch.blocking and batch.case:
         # That it is held is news, also to someone who has had a warning about it.
         # So is an outage to someone who knows of bad rows, and the other way round.
         topic = batch.case
         earlier = [
             number
             for number, each in workspace.store.deliveries.of_case(topic).items()
-            if bool(each.letter and each.letter.title.endswith(_UNCHECKED)) == is_unchecked
+            if bool(each.notification and each.notification.title.endswith(_UNCHECKED))
+            == is_unchecked
         ]
     numbers = recipients.post(
-        workspace, topic, recipients.not_yet_told(workspace, people, earlier), letter
+        workspace, topic, recipients.not_yet_told(workspace, people, earlier), notification
     )
     return replace(batch, deliveries=(*batch.deliveries, *numbers))

@@ -20,9 +20,9 @@ from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.settings import PipelineSettings
 from backstay.settings.contracts import KpiSettings
-from backstay.tools.rows.batch_rows import Layer
+from backstay.tools.rows.batch_rows import BatchTable
 from backstay.tools.rows.reader import Reader, Rows
-from backstay.workflows.contracts.folder import Placed
+from backstay.workflows.contracts.folder import LocatedContract
 
 _OF_SHAPE = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH, Kind.DUPLICATE_KEYS)
 _NO_OUTPUT = "the pipeline has no output"
@@ -46,7 +46,7 @@ class Gates:
     reader: Reader
     pipeline: PipelineSettings
     batch: Batch
-    contracts: Sequence[Placed]
+    contracts: Sequence[LocatedContract]
     # The transformation's SQL, by file.
     scripts: Mapping[str, str]
     # The sound batches, newest first.
@@ -214,19 +214,19 @@ class Gates:
             raise QueryError("its query gave no number")
 
     @property
-    def layers(self) -> list[Layer]:
+    def layers(self) -> list[BatchTable]:
         return [self._input, *filter(None, [self._output])]
 
     @cached_property
-    def _input(self) -> Layer:
+    def _input(self) -> BatchTable:
         return self._layer(self.pipeline.input, lambda name: name, is_last=not self.pipeline.output)
 
     @cached_property
-    def _output(self) -> Layer | None:
+    def _output(self) -> BatchTable | None:
         output = self.pipeline.output
         return self._layer(output, self._renamed, is_last=True) if output else None
 
-    def _layer(self, table: str, renamed: Callable[[str], str], *, is_last: bool) -> Layer:
+    def _layer(self, table: str, renamed: Callable[[str], str], *, is_last: bool) -> BatchTable:
         """The last one is held to the contracts of the table that it will become."""
         pipeline, shape = self.pipeline, self.reader.readable(table, "public")
         rows = Rows(shape)
@@ -246,7 +246,7 @@ class Gates:
                 served = self.reader.shape(pipeline.serves, "public")
                 rules = [rule for rule in rules if not _is_filled_later(rule, shape, served)]
         keys = list(map(renamed, pipeline.keys))
-        return Layer(
+        return BatchTable(
             self.reader,
             rows,
             Judge(self.subject.source, list(names)[-1], self.batch.at),

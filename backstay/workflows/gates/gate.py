@@ -23,7 +23,7 @@ from backstay.tools.channels import require_channels
 from backstay.tools.engines import open_reader
 from backstay.tools.llm import open_model
 from backstay.tools.postgres.source import Source
-from backstay.workflows.contracts.folder import Library, Placed
+from backstay.workflows.contracts.folder import ContractFolder, LocatedContract
 from backstay.workflows.contracts.table_policy import governing
 from backstay.workflows.gates.batch_alerts import close_cases, with_alerts, with_case
 from backstay.workflows.gates.four_gates import Gates, named_table, unjudged
@@ -46,7 +46,7 @@ def gate(workspace: Workspace, name: str, batch_id: str) -> tuple[Batch, WriteBa
     store, pipeline, library = (
         workspace.store,
         settings.pipelines[name],
-        Library(settings.contracts),
+        ContractFolder(settings.contracts),
     )
     source = workspace.one_source(pipeline.source, f"source under [pipelines.{name}]")
     with store.lock(f"batch-{stable_id(name, batch_id)}"):
@@ -99,10 +99,10 @@ def release(
 
 def effect_of_release(batch: Batch) -> str:
     _require_pending(batch)
-    results = f"{len(batch.holding):,} result{'s' * (len(batch.holding) != 1)}"
+    results = f"{len(batch.blocking):,} result{'s' * (len(batch.blocking) != 1)}"
     return (
         f"Batch {batch.name} would be released in spite of {results}, and that cannot be taken "
-        f"back: {'; '.join(map(str, batch.holding))}."
+        f"back: {'; '.join(map(str, batch.blocking))}."
     )
 
 
@@ -117,8 +117,12 @@ def _require_pending(batch: Batch) -> None:
 
 
 def _judged(
-    workspace: Workspace, batch: Batch, earlier: Batch | None, source: Source, library: Library
-) -> tuple[Batch, TableName, list[Placed]]:
+    workspace: Workspace,
+    batch: Batch,
+    earlier: Batch | None,
+    source: Source,
+    library: ContractFolder,
+) -> tuple[Batch, TableName, list[LocatedContract]]:
     """With the table that it is for, and the contracts that it was held to."""
     store, settings = workspace.store, workspace.settings.contracts
     pipeline = workspace.settings.pipelines[batch.pipeline]
@@ -160,7 +164,7 @@ def _judged(
     if earlier:
         made = (*earlier.earlier_quarantines, *filter(None, [earlier.quarantine]))
         batch = replace(batch, earlier_quarantines=made)
-        held = (each for each in map(store.holdings.find, made) if each and each.held)
+        held = (each for each in map(store.quarantined_rows.find, made) if each and each.held)
         notes += tuple(
             f"An earlier run's rows are still in batch {each.id} of quarantine." for each in held
         )
@@ -168,7 +172,9 @@ def _judged(
     return without_bad_rows(workspace, batch, source, gates), table, applied
 
 
-def _applied(contracts: list[Placed], reports: Sequence[GateReport]) -> list[Placed]:
+def _applied(
+    contracts: list[LocatedContract], reports: Sequence[GateReport]
+) -> list[LocatedContract]:
     files = {r.clause.file for each in reports for r in each.results if r.clause}
     return [each for each in contracts if each.contract.file in files]
 
@@ -201,7 +207,7 @@ def _after(earlier: Batch | None, batch: Batch) -> Batch:
     )
 
 
-def _notes(applied: list[Placed], pipeline: PipelineSettings) -> tuple[str, ...]:
+def _notes(applied: list[LocatedContract], pipeline: PipelineSettings) -> tuple[str, ...]:
     notes = [
         str(n) for each in applied for n in each.contract.notes if n.kind is NoteKind.AMBIGUOUS
     ]

@@ -11,13 +11,13 @@ from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, QueryError, RefusedError
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import Plan
-from backstay.domain.quarantine import Handling, Holding, Way, strictest
+from backstay.domain.quarantine import QuarantinedRows, QuarantinePolicy, RowAction, strictest
 from backstay.domain.result import Result, percent
 from backstay.playbooks.rows import quarantines_for
 from backstay.tools.engines import mover_for, open_reader
-from backstay.tools.for_agents.row_situation import Grounds, situation_of
+from backstay.tools.for_agents.row_situation import QuarantineCriteria, situation_of
 from backstay.tools.postgres.source import Source
-from backstay.tools.rows.batch_rows import Layer
+from backstay.tools.rows.batch_rows import BatchTable
 from backstay.tools.rows.mover import prove
 from backstay.tools.rows.reader import Reader
 from backstay.workflows.contracts.table_policy import governing, require_changeable
@@ -28,21 +28,22 @@ from backstay.workflows.workspace import Workspace
 
 def without_bad_rows(workspace: Workspace, batch: Batch, source: Source, gates: Gates) -> Batch:
     """Only if nothing else holds the batch. If its rows cannot move, it stays held."""
-    if {(result.move, result.holds) for result in batch.holding} != {(Move.QUARANTINE, False)}:
+    if {(result.move, result.holds) for result in batch.blocking} != {(Move.QUARANTINE, False)}:
         return batch
     try:
-        holding = _set_aside(workspace, batch, source, gates)
+        quarantined = _set_aside(workspace, batch, source, gates)
     except (BackstayError, QueryError) as error:
         return replace(batch, notes=(*batch.notes, f"The bad rows were not moved. {error}"))
     reports = tuple(
         replace(
-            g, results=tuple(_moved(r, holding) if r in batch.holding else r for r in g.results)
+            g,
+            results=tuple(_moved(r, quarantined) if r in batch.blocking else r for r in g.results),
         )
         for g in batch.gates
     )
     with open_reader(source, gates.pipeline.timeout_seconds) as reader:
         remainder = remainder_of(reader, gates)
-    return replace(batch, gates=reports, quarantine=holding.id, remainder=remainder)
+    return replace(batch, gates=reports, quarantine=quarantined.id, remainder=remainder)
 
 
 def remainder_of(reader: Reader, gates: Gates) -> str | None:
@@ -56,7 +57,7 @@ def remainder_of(reader: Reader, gates: Gates) -> str | None:
     return stable_id(str(found), rules, gates.pipeline.model_dump_json())
 
 
-def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates) -> Holding:
+def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates) -> QuarantinedRows:
     last, home = gates.layers[-1], gates.subject.table
     names = dict.fromkeys([home, last.rows.shape.name])
     for name in names:
@@ -76,43 +77,47 @@ def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates)
             f"They are {percent(plan.rows_moved, last.profile.rows)} of the load, and the "
             f"contract's maxShare is {percent(handling.max_share, 1)}."
         )
-    holding = transfers.new_holding(source, home, plan, handling, BACKSTAY, _authority(batch))
-    return transfers.set_aside(workspace, source, replace(holding, found_at=batch.at), plan, ())
+    quarantined = transfers.new_quarantine(
+        source, home, plan, handling, BACKSTAY, _authority(batch)
+    )
+    return transfers.set_aside(workspace, source, replace(quarantined, found_at=batch.at), plan, ())
 
 
 def _require_none_reinstated(workspace: Workspace, batch: Batch) -> None:
     """They went back into the very table that is judged, and a gate must not overrule that."""
-    for holding in filter(None, map(workspace.store.holdings.find, batch.earlier_quarantines)):
-        for transfer in holding.transfers:
-            if transfer.way is Way.REINSTATED:
+    for quarantined in filter(
+        None, map(workspace.store.quarantined_rows.find, batch.earlier_quarantines)
+    ):
+        for transfer in quarantined.transfers:
+            if transfer.action is RowAction.REINSTATED:
                 raise RefusedError(
-                    f"{transfer.actor} reinstated rows of this load, from batch {holding.id}. "
+                    f"{transfer.actor} reinstated rows of this load, from batch {quarantined.id}. "
                     "Correct them, or add a suppression for the rule."
                 )
 
 
 def _authority(batch: Batch) -> str:
     """The lines that a person wrote to allow the move, since nobody is asked."""
-    gates = [g.gate for g in batch.gates if any(result in batch.holding for result in g.results)]
-    rules = dict.fromkeys(str(result.clause) for result in batch.holding)
+    gates = [g.gate for g in batch.gates if any(result in batch.blocking for result in g.results)]
+    rules = dict.fromkeys(str(result.clause) for result in batch.blocking)
     return (
         f"They broke a rule in the load {batch.name}. The move is quarantine at "
         f"{', '.join(rules)}, and [pipelines.{batch.pipeline}] enforces {' and '.join(gates)}."
     )
 
 
-def _plan(reader: Reader, batch: Batch, last: Layer, handling: Handling) -> Plan:
+def _plan(reader: Reader, batch: Batch, last: BatchTable, handling: QuarantinePolicy) -> Plan:
     """Only the last table's rows can leave: an output has been computed from its input's."""
-    findings = {result.finding.id: result.finding for result in batch.holding}
+    findings = {result.finding.id: result.finding for result in batch.blocking}
     rules = {
         findings[own]: rule
         for rule in last.rules
         if (own := last.judge.result(rule, False, "").finding.id) in findings
     }
-    grounds = Grounds(
+    criteria = QuarantineCriteria(
         tuple(findings.values()), handling, tuple(rules.items()), (), secrets.token_hex()
     )
-    plans = quarantines_for(situation_of(reader, last.rows, grounds))
+    plans = quarantines_for(situation_of(reader, last.rows, criteria))
     if not plans or set(plans[0].findings) != findings.keys():
         raise RefusedError(
             "Rows leave only a load's last table, and duplicates only if the contract has `keep`."
@@ -120,6 +125,6 @@ def _plan(reader: Reader, batch: Batch, last: Layer, handling: Handling) -> Plan
     return plans[0]
 
 
-def _moved(result: Result, holding: Holding) -> Result:
-    note = f"{result.finding.note}; moved to {holding.sibling}, in batch {holding.id}"
+def _moved(result: Result, quarantined: QuarantinedRows) -> Result:
+    note = f"{result.finding.note}; moved to {quarantined.sibling}, in batch {quarantined.id}"
     return replace(result, finding=replace(result.finding, note=note), move=Move.WARN, query=None)

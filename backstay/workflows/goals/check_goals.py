@@ -4,11 +4,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from backstay.checks.goals.hints import hints_from
-from backstay.domain.contract import Governed
+from backstay.domain.contract import ContractTable
 from backstay.domain.errors import InputError, QueryError, UnavailableError
 from backstay.domain.finding import Kind
 from backstay.domain.goal import GoalHealth, Sweep, TableHealth
-from backstay.domain.quarantine import Holding
+from backstay.domain.quarantine import QuarantinedRows
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.engines import open_reader
@@ -16,7 +16,7 @@ from backstay.tools.origin import Origin
 from backstay.tools.rows.periods import clock_of
 from backstay.tools.rows.reader import Reader
 from backstay.workflows import crash_recovery
-from backstay.workflows.contracts.folder import Library
+from backstay.workflows.contracts.folder import ContractFolder
 from backstay.workflows.goals import goal_cases
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
 from backstay.workflows.quarantine import transfers
@@ -28,9 +28,9 @@ _MAX_HINTS = 20
 
 
 @dataclass(frozen=True)
-class Sensed:
+class GoalReport:
     tables: tuple[TableHealth, ...]
-    overdue: tuple[Holding, ...] = ()
+    overdue: tuple[QuarantinedRows, ...] = ()
     # What could not be done at all.
     problems: tuple[str, ...] = ()
     written: WriteBack = field(default_factory=WriteBack)
@@ -50,7 +50,7 @@ class _Watched:
     # As the contract spells it.
     table: TableName
     contract: str
-    governed: Governed
+    governed: ContractTable
 
 
 def sense(
@@ -60,7 +60,7 @@ def sense(
     *,
     if_due: bool = False,
     writes: bool = True,
-) -> Sensed:
+) -> GoalReport:
     """With `if_due`, a table is profiled only on its schedule, or when its metadata hints at it."""
     origins = workspace.origins(source)
     problems = transfers.settle_transfers(workspace, origins)
@@ -77,12 +77,12 @@ def sense(
     for each in watched:
         with transfers.rows_lock(workspace, each.origin.name, each.table):
             found.append(_sense(workspace, each, if_due))
-    sensed = Sensed(tuple(found), tuple(alert_overdue(workspace)), tuple(problems))
-    return replace(sensed, written=write_back(workspace)) if writes else sensed
+    goal_report = GoalReport(tuple(found), tuple(alert_overdue(workspace)), tuple(problems))
+    return replace(goal_report, written=write_back(workspace)) if writes else goal_report
 
 
 def _watched(workspace: Workspace, origins: list[Origin], problems: list[str]) -> list[_Watched]:
-    library, chosen = Library(workspace.settings.contracts), {o.name: o for o in origins}
+    library, chosen = ContractFolder(workspace.settings.contracts), {o.name: o for o in origins}
     library.require_named_folder()
     found: dict[tuple[str, str], _Watched] = {}
     for placed in library.placed(workspace.configured or origins):
@@ -122,15 +122,15 @@ def _sense(workspace: Workspace, watched: _Watched, if_due: bool) -> TableHealth
                 or goal_cases.has_news(workspace, health)
             )
             if is_due or not if_due:
-                from backstay.workflows.goals.profile_table import Study
+                from backstay.workflows.goals.profile_table import GoalCheck
 
                 workspace.say(f"Profiling {shape.name}")
                 health = _dated_by_rows(reader, shape, watched.governed, health, now)
                 cases = store.cases.on_table(origin.name, shape.name)
                 covered = min((c.opened_at for c in cases if c.status.is_open), default=None)
                 clock = clock_of(origin, watched.governed.handling)
-                study = Study(reader, shape, watched.governed, clock, health, now, covered)
-                found, series = study.of(goal_cases.with_verdicts(workspace, health))
+                goal_check = GoalCheck(reader, shape, watched.governed, clock, health, now, covered)
+                found, series = goal_check.of(goal_cases.with_verdicts(workspace, health))
                 health = replace(health, goals=found, profiled_at=now)
     except (QueryError, UnavailableError) as error:
         unchecked = tuple(GoalHealth(goal, None, f"not checked: {error}") for goal in goals)
@@ -156,7 +156,7 @@ def _swept(workspace: Workspace, health: TableHealth, sweep: Sweep, now: datetim
 
 
 def _dated_by_rows(
-    reader: Reader, shape: Shape, governed: Governed, health: TableHealth, now: datetime
+    reader: Reader, shape: Shape, governed: ContractTable, health: TableHealth, now: datetime
 ) -> TableHealth:
     """Freshness with no time column needs the last write, also where the metadata shows none."""
     is_needed = any(goal.kind is Kind.FRESHNESS for goal in governed.goals)

@@ -9,12 +9,12 @@ from backstay.checks.suppress import suppress_goal
 from backstay.domain.case import Case, Checker, Status
 from backstay.domain.finding import Check, Severity
 from backstay.domain.goal import Mark, Series, TableHealth
-from backstay.domain.notification import Letter
+from backstay.domain.notification import Notification
 from backstay.domain.schema import TableName
 from backstay.tools.contract_files import suppressions_if_readable
 from backstay.workflows.cases import rebuilds
 from backstay.workflows.cases.reconcile import close, reconcile_rows
-from backstay.workflows.contracts.table_policy import keepers
+from backstay.workflows.contracts.table_policy import owners_of_table
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
 
@@ -57,7 +57,7 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
     health = replace(health, goals=tuple(each for each, _ in judged))
     missed = [each for each in health.goals if each.is_missed and not each.is_suppressed]
     findings = [finding for each, finding in judged if each in missed]
-    people = keepers(workspace, *place) if missed else []
+    people = owners_of_table(workspace, *place) if missed else []
     with store.transaction():
         case = _case_of(workspace, health)
         unknown = {each.finding(*place).id for each in health.goals if each.score is None}
@@ -68,7 +68,7 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
             reason = "Backstay cannot tell which rows cause this, so it proposes no quarantine."
             case = reconcile_rows(store, place, _GOALS, findings, reason, can_move)
             untold = recipients.not_yet_told(workspace, people, store.deliveries.of_case(case.id))
-            recipients.post(workspace, case.id, untold, _letter(case), found_by=_GOALS)
+            recipients.post(workspace, case.id, untold, _notification(case), found_by=_GOALS)
         elif case and {f.id for f in known} & {f.id for g, f in judged if g.is_suppressed}:
             close(store, case, _GOALS, Status.DISMISSED, "What remains is suppressed.")
         elif case and case.status.is_open:
@@ -95,8 +95,8 @@ def _case_of(workspace: Workspace, health: TableHealth) -> Case | None:
     return next((case for case in cases if case.answers_for(_GOALS)), None)
 
 
-def _letter(case: Case) -> Letter:
-    return Letter(
+def _notification(case: Case) -> Notification:
+    return Notification(
         f"Goal missed ({case.severity}): {case.title}",
         (
             *(finding.summary for finding in case.all_findings),

@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 from backstay.checks.goals.detector import SHORT_WINDOW
 from backstay.checks.goals.health import AGE, LEAST_HISTORY, Assessor, strict_health, with_marks
-from backstay.domain.contract import Governed
+from backstay.domain.contract import ContractTable
 from backstay.domain.finding import Kind, stable_id
 from backstay.domain.goal import Clock, Goal, GoalHealth, Mark, Period, Point, Series, TableHealth
 from backstay.domain.shape import Shape
@@ -21,10 +21,10 @@ _UNDATED = "neither its statistics nor its rows show when it was written; give i
 
 
 @dataclass(frozen=True)
-class Study:
+class GoalCheck:
     reader: Reader
     shape: Shape
-    governed: Governed
+    governed: ContractTable
     clock: Clock
     health: TableHealth
     now: datetime

@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 from functools import cache
 
 from backstay.domain.protection import (
+    LineagePath,
     Model,
     Owner,
     ProtectedTable,
     ProtectionMap,
-    Route,
     Suggestion,
     Uncovered,
 )
@@ -53,7 +53,7 @@ class MapBuilder:
             for each in self._versions
         ]
         self._join(inputs)
-        routes: dict[str, list[Route]] = defaultdict(list)
+        routes: dict[str, list[LineagePath]] = defaultdict(list)
         uncovered, suggestions = list[Uncovered](), list[Suggestion]()
         for each in inputs:
             found = dict(self._routes(each))
@@ -103,7 +103,7 @@ class MapBuilder:
                 for column, fields in definition.columns.items():
                     lineage.columns[urn][column] += sorted(fields)
 
-    def _routes(self, inputs: ModelInputs) -> Iterator[tuple[str, Route]]:
+    def _routes(self, inputs: ModelInputs) -> Iterator[tuple[str, LineagePath]]:
         model, tables = inputs.version.urn, self._tables
         way_back, direct = self._lineage.walk(model), tables.inputs(model)
         first = first_columns(
@@ -134,7 +134,7 @@ class MapBuilder:
             )
             yield (
                 urn,
-                Route(
+                LineagePath(
                     model,
                     tuple(map(short_name, path)),
                     tuple(name for name in tables.column_names(urn) if name.lower() in certain),

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from backstay.checks.reach import with_reach
 from backstay.domain.finding import Finding
-from backstay.domain.notification import Letter
+from backstay.domain.notification import Notification
 from backstay.domain.protection import ProtectionMap
 from backstay.workflows.lineage.build_map import MapBuilder
 from backstay.workflows.lineage.estate import Estate, open_estate
@@ -82,5 +82,7 @@ def _raise_alarm(workspace: Workspace, found: ProtectionMap, before: ProtectionM
         owners = recipients.committee(workspace)
     subject = f"The model {min(fresh)} has" if len(fresh) == 1 else f"{len(fresh):,} models have"
     lines = tuple(map(str, fresh.values()))
-    letter = Letter(f"{subject} lost Backstay's cover", lines, True, "", "backstay discover")
-    recipients.post(workspace, "lost cover", owners, letter)
+    notification = Notification(
+        f"{subject} lost Backstay's cover", lines, True, "", "backstay discover"
+    )
+    recipients.post(workspace, "lost cover", owners, notification)

@@ -135,12 +135,12 @@ def _facts(case: Case) -> Iterator[str]:
     yield from ["## Fix", ""]
     yield from _items(case.moves)
     if case.rebuilds or case.awaits_checks:
-        yield from [as_markdown(case.way_out), ""]
+        yield from [as_markdown(case.next_step), ""]
         return
     if case.moves and not (case.status.is_open or (found.plan and not found.plan.is_manual)):
         return  # A person's own plan has overtaken whatever the agents concluded.
     if case.check is not Check.SCHEMA and not found.reviews:
-        yield from [as_markdown(case.way_out), ""] if case.status.is_open else []
+        yield from [as_markdown(case.next_step), ""] if case.status.is_open else []
         return
     if found.plan and found.reviews and found.reviews[-1].approved:
         yield from _fix(found.plan, case)

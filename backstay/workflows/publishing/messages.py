@@ -5,7 +5,7 @@ from datetime import datetime
 
 from backstay.domain.case import Case, Entry, Status
 from backstay.domain.finding import Severity
-from backstay.domain.notification import Letter, Occasion
+from backstay.domain.notification import Notification, NotificationKind
 from backstay.settings import Settings
 from backstay.tools.channels import Message, Tone
 from backstay.tools.datahub.urns import page_of
@@ -14,19 +14,19 @@ from backstay.tools.for_agents.registry import as_line
 _MAX_LISTED = 30
 _MAX_DETAILS = 5
 _HEADINGS = {
-    Occasion.VERDICT: "Reviewed",
-    Occasion.ESCALATION: "Escalated",
-    Occasion.NOT_INVESTIGATED: "Not investigated",
-    Occasion.DELAY: "Not investigated yet",
-    Occasion.REHEARSAL: "Rehearsed",
-    Occasion.NOT_APPLIED: "Not repaired",
-    Occasion.RESOLUTION: "Closed",
+    NotificationKind.VERDICT: "Reviewed",
+    NotificationKind.ESCALATION: "Escalated",
+    NotificationKind.NOT_INVESTIGATED: "Not investigated",
+    NotificationKind.DELAY: "Not investigated yet",
+    NotificationKind.REHEARSAL: "Rehearsed",
+    NotificationKind.NOT_APPLIED: "Not repaired",
+    NotificationKind.RESOLUTION: "Closed",
 }
 
 
-def about_case(case: Case, occasion: Occasion, entry: Entry, settings: Settings) -> Message:
+def about_case(case: Case, occasion: NotificationKind, entry: Entry, settings: Settings) -> Message:
     tone = Tone.FAILURE if case.severity is Severity.CRITICAL else Tone.WARNING
-    if occasion is Occasion.RESOLUTION:
+    if occasion is NotificationKind.RESOLUTION:
         tone, lines = (
             Tone.SUCCESS,
             [f"{entry.action.capitalize()} by {entry.actor}: {entry.reason}"],
@@ -37,12 +37,16 @@ def about_case(case: Case, occasion: Occasion, entry: Entry, settings: Settings)
     return Message(title, "\n".join([*map(_inert, lines), *_links(case, settings)]), tone, case.id)
 
 
-def from_letter(letter: Letter, topic: str, settings: Settings) -> Message:
-    lines = _some(list(map(_inert, letter.lines)), _MAX_LISTED)
-    if where := f"{settings.ui.url}/{letter.page}" if settings.ui.url else letter.command:
+def from_notification(notification: Notification, topic: str, settings: Settings) -> Message:
+    lines = _some(list(map(_inert, notification.lines)), _MAX_LISTED)
+    if (
+        where := f"{settings.ui.url}/{notification.page}"
+        if settings.ui.url
+        else notification.command
+    ):
         lines.append(f"Details: {where}")
-    tone = Tone.FAILURE if letter.is_urgent else Tone.WARNING
-    return Message(_inert(letter.title), "\n".join(lines), tone, topic)
+    tone = Tone.FAILURE if notification.is_urgent else Tone.WARNING
+    return Message(_inert(notification.title), "\n".join(lines), tone, topic)
 
 
 def digest(cases: Sequence[Case], settings: Settings) -> Message:
@@ -91,27 +95,27 @@ def _facts(case: Case) -> Iterator[str]:
     yield f"Owners: {', '.join(owner.name for owner in case.owners) or 'none on record'}."
 
 
-def _outcome(case: Case, occasion: Occasion, entry: Entry) -> Iterator[str]:
+def _outcome(case: Case, occasion: NotificationKind, entry: Entry) -> Iterator[str]:
     found = case.investigation
-    if occasion is Occasion.NOT_INVESTIGATED:
+    if occasion is NotificationKind.NOT_INVESTIGATED:
         yield f"This is the bare finding: it was not investigated. {entry.reason}"
         return
-    if occasion is Occasion.DELAY:
+    if occasion is NotificationKind.DELAY:
         yield f"This is the bare finding, and the agents' verdict will follow. {entry.reason}"
         return
-    if occasion is Occasion.REHEARSAL:
+    if occasion is NotificationKind.REHEARSAL:
         yield entry.reason
         return
-    if occasion is Occasion.NOT_APPLIED:
+    if occasion is NotificationKind.NOT_APPLIED:
         yield f"The approved fix has not taken effect. {entry.reason}"
         return
     if case.rebuilds:
-        yield case.way_out
+        yield case.next_step
         return
     if cause := found.cause:
         yield f"The model's hypothesis ({cause.confidence} confidence): {cause.hypothesis}"
     yield from _some(list(dict.fromkeys(map(str, found.impact))))
-    if occasion is Occasion.ESCALATION:
+    if occasion is NotificationKind.ESCALATION:
         yield f"A person needs to decide. {entry.reason}"
     elif found.plan:
         yield f"Fix: {found.plan.summary}"

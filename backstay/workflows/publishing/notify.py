@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 from backstay.domain.case import APPROVED, BACKSTAY, Case, Entry, Status
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Check
-from backstay.domain.notification import Delivery, Manner, Occasion, news
+from backstay.domain.notification import Delivery, Grouping, NotificationKind, news
 from backstay.settings import NotificationSettings
 from backstay.tools.channels import (
     Message,
@@ -29,7 +29,7 @@ _JUST_NOW = timedelta(minutes=10)
 _FAILURES_BEFORE_FALLBACK = 3
 _FALLBACK = "the fallback route"
 
-Batch = dict[int, Delivery]
+Group = dict[int, Delivery]
 
 
 @dataclass
@@ -76,30 +76,30 @@ def require_notifications(settings: NotificationSettings) -> None:
 def _address(workspace: Workspace) -> None:
     """Turn what is new in the cases' histories into deliveries."""
     store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
-    loud: list[tuple[Case, Occasion, Entry]] = []
+    loud: list[tuple[Case, NotificationKind, Entry]] = []
     closed: list[tuple[Case, Entry]] = []
     for case, told in store.cases.untold():
         store.cases.mark_told(case)
         if not (found := news(case, told)) or found[1].at < now - _OLD_NEWS:
             continue
         occasion, entry = found
-        manners = {delivery.manner for delivery in store.deliveries.of_case(case.id).values()}
-        if occasion is Occasion.RESOLUTION:
+        groupings = {delivery.grouping for delivery in store.deliveries.of_case(case.id).values()}
+        if occasion is NotificationKind.RESOLUTION:
             closed.append((case, entry))
         elif case.awaits_checks:
             continue  # Nobody has to act, and "Closed" follows.
         elif case.check is not Check.SCHEMA and not (case.investigation.agents or case.rebuilds):
-            continue  # Its check has written its own letters.
-        elif case.severity.rank < settings.min_severity.rank and manners <= {Manner.DIGEST}:
-            _add(workspace, case, Manner.DIGEST)
-        elif occasion is not Occasion.OPENING:
+            continue  # Its check has written its own notifications.
+        elif case.severity.rank < settings.min_severity.rank and groupings <= {Grouping.DIGEST}:
+            _add(workspace, case, Grouping.DIGEST)
+        elif occasion is not NotificationKind.OPENING:
             loud.append((case, occasion, entry))
     alarmed = _raise_alarm(workspace, [case for case, *_ in loud]) if loud else set()
     for case, occasion, entry in loud:
         if case.id not in alarmed:
-            _add(workspace, case, Manner.ALONE, occasion, entry)
+            _add(workspace, case, Grouping.ALONE, occasion, entry)
         elif case.investigation.agents or not _has_told_owners(workspace, case):
-            _add(workspace, case, Manner.DIGEST, occasion, entry)
+            _add(workspace, case, Grouping.DIGEST, occasion, entry)
     _close(workspace, closed)
 
 
@@ -112,13 +112,13 @@ def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
         alerted = [
             (told.owner, told.channel) if told.failures < _FAILURES_BEFORE_FALLBACK else (None, 0)
             for told in earlier
-            if told.manner is Manner.ALONE
+            if told.grouping is Grouping.ALONE
         ]
         if not earlier and _is_just_repaired_unasked(case, now):
-            _add(workspace, case, Manner.ALONE, Occasion.RESOLUTION, entry)
+            _add(workspace, case, Grouping.ALONE, NotificationKind.RESOLUTION, entry)
         for owner, channel in dict.fromkeys(alerted):
             notice = Delivery(
-                case.id, Manner.ALONE, owner, now, channel, Occasion.RESOLUTION, entry
+                case.id, Grouping.ALONE, owner, now, channel, NotificationKind.RESOLUTION, entry
             )
             store.deliveries.add(notice, now)
         alarms |= {url_of(settings, alarm): alarm for alarm in _alarms(workspace, case.id)}
@@ -127,7 +127,7 @@ def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
             alarms.pop(url_of(settings, alarm), None)
     for alarm in alarms.values():
         all_clear = Delivery(
-            alarm.case, Manner.ALARM, alarm.owner, now, alarm.channel, Occasion.RESOLUTION
+            alarm.case, Grouping.ALARM, alarm.owner, now, alarm.channel, NotificationKind.RESOLUTION
         )
         store.deliveries.add(all_clear, now)
 
@@ -142,7 +142,7 @@ def _is_just_repaired_unasked(case: Case, now: datetime) -> bool:
 
 def _alarms(workspace: Workspace, case_id: str) -> list[Delivery]:
     deliveries = workspace.store.deliveries.of_case(case_id).values()
-    return [delivery for delivery in deliveries if delivery.manner is Manner.ALARM]
+    return [delivery for delivery in deliveries if delivery.grouping is Grouping.ALARM]
 
 
 def _has_told_owners(workspace: Workspace, case: Case) -> bool:
@@ -166,11 +166,11 @@ def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
     fresh = [case for case in crowd.values() if case.id not in alarmed]
     if len({owner.urn for case in fresh for owner in case.owners}) > settings.max_people:
         for case in fresh:
-            store.deliveries.add(Delivery(case.id, Manner.ALARM, None, now), now)
+            store.deliveries.add(Delivery(case.id, Grouping.ALARM, None, now), now)
         return set(crowd)
     for case in fresh:
         if case.is_widespread:
-            _add(workspace, case, Manner.ALARM)
+            _add(workspace, case, Grouping.ALARM)
             alarmed.add(case.id)
     return alarmed
 
@@ -178,8 +178,8 @@ def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
 def _add(
     workspace: Workspace,
     case: Case,
-    manner: Manner,
-    occasion: Occasion = Occasion.OPENING,
+    grouping: Grouping,
+    occasion: NotificationKind = NotificationKind.OPENING,
     entry: Entry | None = None,
 ) -> None:
     settings, now = workspace.settings.notifications, datetime.now(UTC)
@@ -187,8 +187,10 @@ def _add(
     digest_at = datetime.fromtimestamp(math.ceil(now.timestamp() / period) * period, UTC)
     for owner in case.owners or (None,):
         for channel in range(len(own_channels(settings, owner)) or 1 if owner else 1):
-            delivery = Delivery(case.id, manner, owner, now, channel, occasion, entry)
-            workspace.store.deliveries.add(delivery, digest_at if manner is Manner.DIGEST else now)
+            delivery = Delivery(case.id, grouping, owner, now, channel, occasion, entry)
+            workspace.store.deliveries.add(
+                delivery, digest_at if grouping is Grouping.DIGEST else now
+            )
 
 
 def _deliver(workspace: Workspace, flush: bool) -> Notified:
@@ -196,26 +198,26 @@ def _deliver(workspace: Workspace, flush: bool) -> Notified:
     _drop_outdated(workspace)
     due = store.deliveries.unsent(None if flush else datetime.now(UTC))
     channels = {url_of(settings, delivery) for delivery in due.values()}
-    batches: dict[tuple[str, object], Batch] = defaultdict(dict)
+    groups: dict[tuple[str, object], Group] = defaultdict(dict)
     for number, delivery in store.deliveries.unsent().items():
         url = url_of(settings, delivery)
         # One that waits for its retry goes along, so that a resolution never overtakes it.
         if number in due or (delivery.failures and url in channels):
-            batches[url, delivery.subject][number] = delivery
+            groups[url, delivery.subject][number] = delivery
     down: dict[str, str] = {}
-    for (url, _), batch in batches.items():
-        names = ", ".join(dict.fromkeys(_channel(settings, item)[0] for item in batch.values()))
-        if _has_gone(workspace, url, batch):
-            _settle(workspace, batch, None)
+    for (url, _), group in groups.items():
+        names = ", ".join(dict.fromkeys(_channel(settings, item)[0] for item in group.values()))
+        if _has_gone(workspace, url, group):
+            _settle(workspace, group, None)
             continue
         if url not in down:
-            message = _message(workspace, batch.values())
+            message = _message(workspace, group.values())
             try:
                 send(url, message)
                 result.done.append(f"Told {names}: {message.title}")
             except UnavailableError as error:
                 down[url] = f"Could not notify {names}: {error}. The message waits in the store."
-        _settle(workspace, batch, down.get(url))
+        _settle(workspace, group, down.get(url))
     return replace(result, errors=list(down.values()))
 
 
@@ -225,7 +227,8 @@ def _drop_outdated(workspace: Workspace) -> None:
     alerts = {
         number: delivery
         for number, delivery in store.deliveries.unsent().items()
-        if delivery.manner is not Manner.DIGEST and delivery.occasion is not Occasion.RESOLUTION
+        if delivery.grouping is not Grouping.DIGEST
+        and delivery.occasion is not NotificationKind.RESOLUTION
     }
     statuses = store.listings.statuses({delivery.case for delivery in alerts.values()})
     for number, delivery in alerts.items():
@@ -234,10 +237,10 @@ def _drop_outdated(workspace: Workspace) -> None:
             store.deliveries.update(number, delivery, None)
 
 
-def _has_gone(workspace: Workspace, url: str, batch: Batch) -> bool:
+def _has_gone(workspace: Workspace, url: str, group: Group) -> bool:
     """The fallback may have had it already, for another owner."""
-    first, settings = next(iter(batch.values())), workspace.settings.notifications
-    return first.manner is Manner.ALONE and any(
+    first, settings = next(iter(group.values())), workspace.settings.notifications
+    return first.grouping is Grouping.ALONE and any(
         sent.subject == first.subject and url_of(settings, sent) == url
         for sent in workspace.store.deliveries.sent(first.case)
     )
@@ -256,7 +259,7 @@ def url_of(settings: NotificationSettings, delivery: Delivery) -> str:
     return _channel(settings, delivery)[1]
 
 
-def way_of(settings: NotificationSettings, delivery: Delivery) -> str:
+def channel_kind(settings: NotificationSettings, delivery: Delivery) -> str:
     """The kind of channel, and nothing of its secret."""
     if not settings.fallback:
         return "no channel"
@@ -265,27 +268,29 @@ def way_of(settings: NotificationSettings, delivery: Delivery) -> str:
     return f"{name} ({scheme})" if name == _FALLBACK else scheme
 
 
-def _message(workspace: Workspace, batch: Iterable[Delivery]) -> Message:
-    first, *others = batch
-    if first.letter:
-        return messages.from_letter(first.letter, first.case, workspace.settings)
+def _message(workspace: Workspace, group: Iterable[Delivery]) -> Message:
+    first, *others = group
+    if first.notification:
+        return messages.from_notification(first.notification, first.case, workspace.settings)
     ids = dict.fromkeys(delivery.case for delivery in (first, *others))
     cases, settings = list(map(workspace.store.cases.get, ids)), workspace.settings
-    if first.manner is Manner.ALONE:
+    if first.grouping is Grouping.ALONE:
         assert first.entry
         return messages.about_case(cases[0], first.occasion, first.entry, settings)
-    if (first.manner, first.occasion) == (Manner.ALARM, Occasion.RESOLUTION):
+    if (first.grouping, first.occasion) == (Grouping.ALARM, NotificationKind.RESOLUTION):
         return messages.all_clear()
-    return (messages.alarm if first.manner is Manner.ALARM else messages.digest)(cases, settings)
+    return (messages.alarm if first.grouping is Grouping.ALARM else messages.digest)(
+        cases, settings
+    )
 
 
-def _settle(workspace: Workspace, batch: Batch, error: str | None) -> None:
+def _settle(workspace: Workspace, group: Group, error: str | None) -> None:
     store, now = workspace.store, datetime.now(UTC)
     with store.transaction():
-        for number, delivery in batch.items():
+        for number, delivery in group.items():
             if error is None:
-                way = way_of(workspace.settings.notifications, delivery)
-                store.deliveries.update(number, replace(delivery, sent_by=way), None)
+                kind = channel_kind(workspace.settings.notifications, delivery)
+                store.deliveries.update(number, replace(delivery, sent_by=kind), None)
                 continue
             pause = workspace.settings.watch.retry_seconds * 2 ** min(delivery.failures, 4)
             failed = replace(delivery, failures=delivery.failures + 1, error=error)

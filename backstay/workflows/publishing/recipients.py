@@ -3,13 +3,13 @@
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 
-from backstay.checks.contracts.owners import Keepers
+from backstay.checks.contracts.owners import ContractOwners
 from backstay.domain.case import Checker
-from backstay.domain.notification import Delivery, Letter, Manner, Told
+from backstay.domain.notification import Delivery, DeliveryRecord, Grouping, Notification
 from backstay.domain.protection import Owner
 from backstay.settings.contracts import people_in
 from backstay.tools.channels import own_channels
-from backstay.workflows.publishing.notify import url_of, way_of
+from backstay.workflows.publishing.notify import channel_kind, url_of
 from backstay.workflows.workspace import Workspace
 
 
@@ -27,11 +27,13 @@ def named(workspace: Workspace, entries: Iterable[str]) -> list[Owner]:
     ]
 
 
-def keeper(workspace: Workspace, keepers: Keepers | None) -> Owner | None:
+def reachable_owner(workspace: Workspace, contract_owners: ContractOwners | None) -> Owner | None:
     """The owner, or the backup if only the backup has a channel."""
-    if not (keepers and keepers.owner):
+    if not (contract_owners and contract_owners.owner):
         return None
-    people = [Owner.called(name) for name in (keepers.owner, keepers.backup) if name]
+    people = [
+        Owner.called(name) for name in (contract_owners.owner, contract_owners.backup) if name
+    ]
     settings = workspace.settings.notifications
     return next((each for each in people if own_channels(settings, each)), people[0])
 
@@ -40,7 +42,7 @@ def post(
     workspace: Workspace,
     topic: str,
     people: Iterable[Owner],
-    letter: Letter,
+    notification: Notification,
     *,
     found_by: Checker | None = None,
 ) -> list[int]:
@@ -56,9 +58,11 @@ def post(
     knowing = set()
     if status and found_by and found_by in store.cases.get(topic).open_symptoms:
         earlier = store.deliveries.of_case(topic).values()
-        knowing = {url_of(settings, each) for each in earlier if each.manner is not Manner.DIGEST}
+        knowing = {
+            url_of(settings, each) for each in earlier if each.grouping is not Grouping.DIGEST
+        }
     deliveries = (
-        Delivery(topic, Manner.ALONE, owner, now, channel, letter=letter)
+        Delivery(topic, Grouping.ALONE, owner, now, channel, notification=notification)
         for owner in {each.urn: each for each in people}.values()
         for channel in range(len(own_channels(settings, owner)) or 1)
     )
@@ -73,12 +77,12 @@ def not_yet_told(
     return [each for each in people if each.urn not in reached]
 
 
-def told(workspace: Workspace, numbers: Collection[int]) -> tuple[Told, ...]:
+def told(workspace: Workspace, numbers: Collection[int]) -> tuple[DeliveryRecord, ...]:
     settings = workspace.settings.notifications
     return tuple(
-        Told(
+        DeliveryRecord(
             each.owner.name,
-            each.sent_by or way_of(settings, each),
+            each.sent_by or channel_kind(settings, each),
             each.created_at,
             bool(each.sent_by),
         )

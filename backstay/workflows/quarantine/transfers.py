@@ -10,7 +10,7 @@ from backstay.checks.goals import verdicts
 from backstay.domain.errors import BackstayError, BusyError, RefusedError, UnavailableError
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import Hazard, Plan
-from backstay.domain.quarantine import Handling, Holding, Transfer, Way
+from backstay.domain.quarantine import QuarantinedRows, QuarantinePolicy, RowAction, Transfer
 from backstay.domain.ranges import ranges_of
 from backstay.domain.schema import TableName
 from backstay.tools.engines import mover_for
@@ -26,16 +26,21 @@ def rows_lock(
     return workspace.store.lock(f"rows-{stable_id(source, str(table).lower())}", wait=wait)
 
 
-def new_transfer(way: Way, actor: str, reason: str) -> Transfer:
-    return Transfer(secrets.token_hex(6), way, datetime.now(UTC), actor, reason)
+def new_transfer(action: RowAction, actor: str, reason: str) -> Transfer:
+    return Transfer(secrets.token_hex(6), action, datetime.now(UTC), actor, reason)
 
 
-def new_holding(
-    origin: Origin, table: TableName, plan: Plan, handling: Handling, actor: str, reason: str
-) -> Holding:
+def new_quarantine(
+    origin: Origin,
+    table: TableName,
+    plan: Plan,
+    handling: QuarantinePolicy,
+    actor: str,
+    reason: str,
+) -> QuarantinedRows:
     assert plan.selection
-    transfer = new_transfer(Way.QUARANTINED, actor, reason)
-    return Holding(
+    transfer = new_transfer(RowAction.QUARANTINED, actor, reason)
+    return QuarantinedRows(
         plan.id,
         origin.name,
         table,
@@ -48,54 +53,62 @@ def new_holding(
 
 
 def set_aside(
-    workspace: Workspace, origin: Origin, holding: Holding, plan: Plan, accepted: Sequence[Hazard]
-) -> Holding:
+    workspace: Workspace,
+    origin: Origin,
+    quarantined: QuarantinedRows,
+    plan: Plan,
+    accepted: Sequence[Hazard],
+) -> QuarantinedRows:
     """Raises unless it took effect."""
     selection = plan.selection
     assert selection
-    with rows_lock(workspace, origin.name, holding.table):
-        _settle_table(workspace, origin, holding.table)
+    with rows_lock(workspace, origin.name, quarantined.table):
+        _settle_table(workspace, origin, quarantined.table)
         return _carry_out(
             workspace,
             origin,
-            holding,
-            lambda mover, record: mover.set_aside(holding, selection, accepted, record),
+            quarantined,
+            lambda mover, record: mover.set_aside(quarantined, selection, accepted, record),
         )
 
 
 def take_out(
     workspace: Workspace,
     origin: Origin,
-    holding_id: str,
+    quarantine_id: str,
     transfer: Transfer,
     corrections: Sequence[str] = (),
     seen: str | None = None,
-) -> Holding:
+) -> QuarantinedRows:
     """Reinstate rows, or dispose of them. Raises unless it took effect.
 
     `seen` is the id of the batch's last transfer when the person decided.
     """
-    holdings = workspace.store.holdings
-    with rows_lock(workspace, origin.name, table := holdings.get(holding_id).table):
+    quarantined_rows = workspace.store.quarantined_rows
+    with rows_lock(workspace, origin.name, table := quarantined_rows.get(quarantine_id).table):
         _settle_table(workspace, origin, table)
-        holding = holdings.get(holding_id)
-        if not holding.held:
-            raise RefusedError(f"Batch {holding.id} is already {holding.state}.")
-        if seen not in (None, (last := holding.transfers[-1]).id):
+        quarantined = quarantined_rows.get(quarantine_id)
+        if not quarantined.held:
+            raise RefusedError(f"Batch {quarantined.id} is already {quarantined.state}.")
+        if seen not in (None, (last := quarantined.transfers[-1]).id):
             raise RefusedError(
-                f"Batch {holding.id} has changed since you looked, so nothing was done. {last} "
+                f"Batch {quarantined.id} has changed since you looked, so nothing was done. {last} "
                 "Look at its rows again, and decide anew."
             )
-        ranges = holding.held_ranges if transfer.numbers is None else ranges_of(transfer.numbers)
-        holding = replace(holding, transfers=(*holding.transfers, replace(transfer, ranges=ranges)))
+        ranges = (
+            quarantined.held_ranges if transfer.numbers is None else ranges_of(transfer.numbers)
+        )
+        quarantined = replace(
+            quarantined, transfers=(*quarantined.transfers, replace(transfer, ranges=ranges))
+        )
 
         def act(mover: Mover, record: Record) -> None:
-            if transfer.way is Way.DISPOSED:
-                mover.dispose(holding, record)
+            if transfer.action is RowAction.DISPOSED:
+                mover.dispose(quarantined, record)
             else:
-                mover.bring_back(holding, corrections, record)
+                mover.bring_back(quarantined, corrections, record)
 
-        return _carry_out(workspace, origin, holding, act)
+        return _carry_out(workspace, origin, quarantined, act)
 
 
 def settle_table(workspace: Workspace, origin: Origin, table: TableName) -> None:
@@ -106,78 +119,82 @@ def settle_table(workspace: Workspace, origin: Origin, table: TableName) -> None
 def settle_transfers(workspace: Workspace, origins: Sequence[Origin]) -> list[str]:
     """Those whose process is gone. Gives why any has to be left for the next run."""
     named, problems = {origin.name: origin for origin in origins}, []
-    for holding in workspace.store.holdings.unsettled():
-        if origin := named.get(holding.source):
+    for quarantined in workspace.store.quarantined_rows.unsettled():
+        if origin := named.get(quarantined.source):
             try:
                 with (
                     suppress(BusyError),
-                    rows_lock(workspace, origin.name, holding.table, wait=False),
+                    rows_lock(workspace, origin.name, quarantined.table, wait=False),
                 ):
-                    _settle_table(workspace, origin, holding.table)
+                    _settle_table(workspace, origin, quarantined.table)
             except BackstayError as error:
-                problems.append(f"Batch {holding.id} is unsettled. {error}")
+                problems.append(f"Batch {quarantined.id} is unsettled. {error}")
     return problems
 
 
 def _carry_out(
-    workspace: Workspace, origin: Origin, holding: Holding, act: Callable[[Mover, Record], None]
-) -> Holding:
-    holdings, mover = workspace.store.holdings, _mover(workspace, origin)
+    workspace: Workspace,
+    origin: Origin,
+    quarantined: QuarantinedRows,
+    act: Callable[[Mover, Record], None],
+) -> QuarantinedRows:
+    quarantined_rows, mover = workspace.store.quarantined_rows, _mover(workspace, origin)
     failure: BackstayError = UnavailableError("It was not published, and nothing was changed.")
-    holdings.save(holding)
+    quarantined_rows.save(quarantined)
     try:
-        act(mover, holdings.save)
+        act(mover, quarantined_rows.save)
     except BackstayError as error:
         failure = error
     # Even an error may have come after the commit, so the back end has the last word.
     try:
-        is_done = _settle(workspace, mover, holdings.get(holding.id))
+        is_done = _settle(workspace, mover, quarantined_rows.get(quarantined.id))
     except BackstayError as error:
         raise UnavailableError(
-            f"It is not known yet whether the rows of batch {holding.id} moved. No row is lost, "
-            f"and the next `backstay sense` or `backstay quarantine` settles it. {error}"
+            f"It is not known yet whether the rows of batch {quarantined.id} moved. No row is "
+            f"lost, and the next `backstay sense` or `backstay quarantine` settles it. {error}"
         ) from error
     if not is_done:
         raise failure
-    return holdings.get(holding.id)
+    return quarantined_rows.get(quarantined.id)
 
 
 def _settle_table(workspace: Workspace, origin: Origin, table: TableName) -> None:
-    for holding in workspace.store.holdings.unsettled():
-        if (holding.source, holding.table) == (origin.name, table):
-            _settle(workspace, _mover(workspace, origin), holding)
+    for quarantined in workspace.store.quarantined_rows.unsettled():
+        if (quarantined.source, quarantined.table) == (origin.name, table):
+            _settle(workspace, _mover(workspace, origin), quarantined)
 
 
-def _settle(workspace: Workspace, mover: Mover, holding: Holding) -> bool:
-    store, transfer, is_done = workspace.store, holding.transfers[-1], mover.settle(holding)
+def _settle(workspace: Workspace, mover: Mover, quarantined: QuarantinedRows) -> bool:
+    store, transfer, is_done = workspace.store, quarantined.transfers[-1], mover.settle(quarantined)
     with store.transaction():
         if is_done:
-            transfer = holding.with_last(replace(transfer, is_done=True)).history[-1]
-            store.holdings.save(holding.with_last(replace(transfer, numbers=None)))
-            _note(workspace, holding, transfer)
-        elif holding.transfers[1:]:
-            store.holdings.save(replace(holding, transfers=holding.transfers[:-1]))
+            transfer = quarantined.with_last(replace(transfer, is_done=True)).history[-1]
+            store.quarantined_rows.save(quarantined.with_last(replace(transfer, numbers=None)))
+            _note(workspace, quarantined, transfer)
+        elif quarantined.transfers[1:]:
+            store.quarantined_rows.save(replace(quarantined, transfers=quarantined.transfers[:-1]))
         else:
-            store.holdings.forget(holding)
+            store.quarantined_rows.forget(quarantined)
     return is_done
 
 
-def _note(workspace: Workspace, holding: Holding, transfer: Transfer) -> None:
+def _note(workspace: Workspace, quarantined: QuarantinedRows, transfer: Transfer) -> None:
     """On the case, and so that what the transfer does to the table opens no new one."""
     store = workspace.store
-    if holding.case:
-        case = store.cases.get(holding.case)
-        case = case.noting(transfer.actor, transfer.way, f"Batch {holding.id}: {transfer}")
+    if quarantined.case:
+        case = store.cases.get(quarantined.case)
+        case = case.noting(transfer.actor, transfer.action, f"Batch {quarantined.id}: {transfer}")
         case = replace(
-            case, moves=(*case.moves, f"Batch {holding.id} in {holding.sibling}: {transfer}")
+            case,
+            moves=(*case.moves, f"Batch {quarantined.id} in {quarantined.sibling}: {transfer}"),
         )
         store.cases.save(case.published() if case.incident else case)
-    if health := store.goals.health(holding.source, holding.table):
+    if health := store.goals.health(quarantined.source, quarantined.table):
         series, goals = (
-            store.goals.series(holding.source, holding.table),
+            store.goals.series(quarantined.source, quarantined.table),
             [g.goal for g in health.goals],
         )
-        store.goals.save(health, verdicts.after_transfer(series, goals, holding, transfer))
+        store.goals.save(health, verdicts.after_transfer(series, goals, quarantined, transfer))
 
 
 def _mover(workspace: Workspace, origin: Origin) -> Mover:

@@ -10,7 +10,7 @@ from backstay.domain.errors import BackstayError, CommittedError, RefusedError, 
 from backstay.domain.finding import Check, Scan
 from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, Plan, unaccepted
-from backstay.domain.quarantine import Way
+from backstay.domain.quarantine import RowAction
 from backstay.domain.repair import Commit, Decision, Repair, Stage
 from backstay.domain.schema import Relation
 from backstay.tools.origin import Origin
@@ -126,8 +126,8 @@ def effect_of_undo(
     if repair.plan.selection:
         from backstay.workflows.quarantine.review_rows import choose
 
-        holding = workspace.store.holdings.get(repair.id)
-        return choose(workspace, holding, source, None).reinstating(is_corrected=False), []
+        quarantined = workspace.store.quarantined_rows.get(repair.id)
+        return choose(workspace, quarantined, source, None).reinstating(is_corrected=False), []
     hazards = _undo_hazards(workspace, workspace.source_of(repair, source), repair)
     return " ".join([note, *map(str, hazards)]), hazards
 
@@ -212,16 +212,16 @@ def _move_rows(workspace: Workspace, origin: Origin, repair: Repair, decision: D
 
     by = decision.actor, decision.reason
     if repair.stage is Stage.UNDOING:
-        transfer = replace(transfers.new_transfer(Way.REINSTATED, *by), is_undo=True)
+        transfer = replace(transfers.new_transfer(RowAction.REINSTATED, *by), is_undo=True)
         transfers.take_out(workspace, origin, repair.id, transfer)
         return
     case, handling = (
         workspace.store.cases.get(repair.case),
         handling_of(workspace, origin.name, repair.table),
     )
-    holding = transfers.new_holding(origin, repair.table, repair.plan, handling, *by)
-    holding = replace(holding, case=case.id, found_at=case.opened_at)
-    transfers.set_aside(workspace, origin, holding, repair.plan, decision.hazards)
+    quarantined = transfers.new_quarantine(origin, repair.table, repair.plan, handling, *by)
+    quarantined = replace(quarantined, case=case.id, found_at=case.opened_at)
+    transfers.set_aside(workspace, origin, quarantined, repair.plan, decision.hazards)
 
 
 def _undo_hazards(workspace: Workspace, source: Origin, repair: Repair) -> list[Hazard]:

@@ -7,9 +7,9 @@ from backstay.domain.case import Case
 from backstay.domain.contract import Move
 from backstay.domain.finding import Check
 from backstay.domain.quarantine import strictest
-from backstay.tools.for_agents.drift_tools import CaseTools
+from backstay.tools.for_agents.drift_tools import DriftTools
 from backstay.tools.for_agents.registry import Tool
-from backstay.tools.for_agents.row_situation import Grounds
+from backstay.tools.for_agents.row_situation import QuarantineCriteria
 from backstay.tools.for_agents.row_tools import RowTools
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
@@ -18,20 +18,20 @@ from backstay.workflows.workspace import Workspace
 
 
 def row_tools(workspace: Workspace, origin: Origin, case: Case) -> RowTools:
-    grounds = partial(_grounds, workspace, case)
+    criteria = partial(_criteria, workspace, case)
     return RowTools(
-        case, origin, workspace.store, grounds, workspace.settings.contracts.timeout_seconds
+        case, origin, workspace.store, criteria, workspace.settings.contracts.timeout_seconds
     )
 
 
-def drift_tools(workspace: Workspace, source: Origin, case: Case) -> CaseTools:
+def drift_tools(workspace: Workspace, source: Origin, case: Case) -> DriftTools:
     assert isinstance(source, Source)
-    return CaseTools(
-        case, source, workspace.store, workspace.say, partial(_grounds, workspace, case)
+    return DriftTools(
+        case, source, workspace.store, workspace.say, partial(_criteria, workspace, case)
     )
 
 
-def _grounds(workspace: Workspace, case: Case) -> Grounds:
+def _criteria(workspace: Workspace, case: Case) -> QuarantineCriteria:
     store, contracts = workspace.store, governing(workspace, case.source, case.table)
     found, judge = {f.id: f for f in case.findings}, Judge(case.source, case.table, case.opened_at)
     rules = {
@@ -53,7 +53,7 @@ def _grounds(workspace: Workspace, case: Case) -> Grounds:
     handlings = [
         governed.handling for _, governed in sorted(contracts, key=lambda c: not c[1].goals)
     ]
-    return Grounds(
+    return QuarantineCriteria(
         case.findings,
         strictest(handlings),
         tuple(rules.items()),

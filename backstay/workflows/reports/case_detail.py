@@ -48,7 +48,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Dossier:
+class CaseDetail:
     run: Run
     columns: tuple[ColumnChange, ...]
     plan: Plan | None
@@ -88,7 +88,7 @@ def current_run(workspace: Workspace) -> Run | None:
     return run_of(workspace, upcoming.id) if upcoming and not (run and run.at_work) else run
 
 
-def dossier(workspace: Workspace, case_id: str) -> Dossier:
+def detail(workspace: Workspace, case_id: str) -> CaseDetail:
     store, run = workspace.store, run_of(workspace, case_id)
     case = run.case
     seen = next(e.at for e in reversed(case.history) if e.action in (OPENED, Status.INVESTIGATING))
@@ -103,7 +103,7 @@ def dossier(workspace: Workspace, case_id: str) -> Dossier:
             obstacle = str(error)
     plan = repair.plan if repair else case.investigation.plan
     rejected = rejection(workspace, repair, case) if repair and repair.is_open else None
-    return Dossier(run, tuple(columns), plan, repair, obstacle, rejected)
+    return CaseDetail(run, tuple(columns), plan, repair, obstacle, rejected)
 
 
 def _latest_repair(workspace: Workspace, case: Case) -> Repair | None:

@@ -11,7 +11,7 @@ from backstay.domain.errors import InputError
 from backstay.domain.goal import TableHealth
 from backstay.domain.investigation import AgentName
 from backstay.domain.people import require_reason
-from backstay.domain.quarantine import Escape, Holding, Way
+from backstay.domain.quarantine import Escape, QuarantinedRows, RowAction
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Stage, Tier
 from backstay.domain.schema import TableName
 from backstay.playbooks.rows import ROW_PLAYBOOKS
@@ -52,7 +52,7 @@ class Scorecard:
     at: datetime
     days: int
     tables: tuple[TableHealth, ...]
-    backlog: tuple[Holding, ...]
+    backlog: tuple[QuarantinedRows, ...]
     # From the finding of each violation until its rows had moved, in seconds.
     containments: tuple[float, ...]
     escapes: tuple[Escape, ...]
@@ -61,12 +61,12 @@ class Scorecard:
     promotions: tuple[str, ...]
 
     @property
-    def overdue(self) -> list[Holding]:
-        return [holding for holding in self.backlog if holding.is_overdue(self.at)]
+    def overdue(self) -> list[QuarantinedRows]:
+        return [quarantined for quarantined in self.backlog if quarantined.is_overdue(self.at)]
 
     @property
     def rows_held(self) -> int:
-        return sum(holding.held for holding in self.backlog)
+        return sum(quarantined.held for quarantined in self.backlog)
 
     @property
     def median_containment(self) -> float | None:
@@ -76,14 +76,19 @@ class Scorecard:
 def scorecard(workspace: Workspace, days: int = DEFAULT_DAYS) -> Scorecard:
     store, now = workspace.store, datetime.now(UTC)
     since = now - timedelta(days=days)
-    holdings = [each for each in store.holdings.since(since) if each.transfers[0].is_done]
-    records, escapes = tuple(_records(store, since, holdings)), store.holdings.escapes(since)
+    quarantined_rows = [
+        each for each in store.quarantined_rows.since(since) if each.transfers[0].is_done
+    ]
+    records, escapes = (
+        tuple(_records(store, since, quarantined_rows)),
+        store.quarantined_rows.escapes(since),
+    )
     return Scorecard(
         now,
         days,
         tuple(health for health in store.goals.all() if health.goals),
-        tuple(sorted(store.holdings.open(), key=lambda holding: holding.review_by)),
-        tuple((h.moved_at - h.found_at).total_seconds() for h in holdings if h.found_at),
+        tuple(sorted(store.quarantined_rows.open(), key=lambda quarantined: quarantined.review_by)),
+        tuple((h.moved_at - h.found_at).total_seconds() for h in quarantined_rows if h.found_at),
         tuple(escapes),
         records,
         _supervision(store, since, days),
@@ -103,11 +108,13 @@ def record_escape(
     known = [o for o in origins if workspace.store.goals.health(o.name, name)]
     origin = only_one(known or origins)
     escape = Escape(datetime.now(UTC), origin.name, name, actor, reason)
-    workspace.store.holdings.add_escape(escape)
+    workspace.store.quarantined_rows.add_escape(escape)
     return escape
 
 
-def _records(store: Store, since: datetime, holdings: list[Holding]) -> Iterator[TrackRecord]:
+def _records(
+    store: Store, since: datetime, quarantined_rows: list[QuarantinedRows]
+) -> Iterator[TrackRecord]:
     tallies: dict[Place, Counter[str]] = defaultdict(Counter)
 
     def count(place: Place, is_upheld: bool, actor: str) -> None:
@@ -118,24 +125,31 @@ def _records(store: Store, since: datetime, holdings: list[Holding]) -> Iterator
         if has_run or repair.stage is Stage.REJECTED:
             place = repair.source, repair.table, "+".join(repair.plan.playbooks)
             count(place, repair.stage is Stage.APPLIED, repair.decisions[-1].actor)
-    for holding in holdings:
-        is_undone = any(each.is_undo and each.is_done for each in holding.transfers)
-        stands = holding.count(Way.REINSTATED) <= _MOST_REINSTATED * holding.rows and not is_undone
-        count((holding.source, holding.table, holding.playbook), stands, holding.transfers[0].actor)
+    for quarantined in quarantined_rows:
+        is_undone = any(each.is_undo and each.is_done for each in quarantined.transfers)
+        stands = (
+            quarantined.count(RowAction.REINSTATED) <= _MOST_REINSTATED * quarantined.rows
+            and not is_undone
+        )
+        count(
+            (quarantined.source, quarantined.table, quarantined.playbook),
+            stands,
+            quarantined.transfers[0].actor,
+        )
     for place, tally in sorted(tallies.items()):
         yield TrackRecord(*place, tally["actions"], tally["upheld"], tally["unasked"])
 
 
 def _supervision(store: Store, since: datetime, days: int) -> Supervision:
     # An approval is one decision, though the history also credits its effects to the approver.
-    effects = {Status.APPLIED, Status.INVESTIGATING, OVERRULED, *Way}
+    effects = {Status.APPLIED, Status.INVESTIGATING, OVERRULED, *RowAction}
     machines = {BACKSTAY, *AgentName}
     entries = [entry for case in store.cases.moved_since(since) for entry in case.history]
     moments = [e.at for e in entries if e.actor not in machines and e.action not in effects]
     moments += [
         transfer.at
-        for holding in store.holdings.since(None)
-        for transfer in holding.transfers[bool(holding.case) :]
+        for quarantined in store.quarantined_rows.since(None)
+        for transfer in quarantined.transfers[bool(quarantined.case) :]
         if transfer.actor != BACKSTAY and not transfer.is_undo
     ]
     decisions, counts = sum(moment >= since for moment in moments), store.listings.open_counts()

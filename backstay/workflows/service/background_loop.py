@@ -14,22 +14,22 @@ log = logging.getLogger("backstay")
 
 
 @dataclass(frozen=True)
-class Rest:
-    """What a duty yields after each step: how long to pause, and anything that is amiss."""
+class Pause:
+    """What a loop yields after each step: how long to pause, and anything that is amiss."""
 
     seconds: float
     problem: str | None = None
-    # The problem keeps the duty from its work, and is not about one table or case.
+    # The problem keeps the loop from its work, and is not about one table or case.
     is_outage: bool = False
     # The part of the pause that nothing cuts short.
     at_least: float = 0
 
 
-Steps = Generator[Rest, None, None]
+Steps = Generator[Pause, None, None]
 
 
 @dataclass
-class Duty:
+class BackgroundLoop:
     name: str
     # Called again after a failure, so it may hold connections open.
     steps: Callable[[], Steps]
@@ -37,11 +37,11 @@ class Duty:
     wake: threading.Event = field(default_factory=threading.Event)
     # With this, it is not well until its first step has ended, nor while one takes longer.
     longest_step: float | None = None
-    # What people are told while it fails or hangs. Duties that say the same have one outage.
+    # What people are told while it fails or hangs. Loops that say the same have one outage.
     outage: str | None = None
     failures: int = 0
     step_seconds: float = 0
-    _last: Rest | None = None
+    _last: Pause | None = None
     _step_began: float | None = None
     _logged: str | None = None
     _logging: threading.Lock = field(default_factory=threading.Lock)
@@ -80,10 +80,10 @@ class Duty:
             except BackstayError as error:
                 problem = str(error)
             except Exception as error:  # noqa: BLE001  (a fault in one step must not end the watch)
-                problem = unexpected(error, duty=self.name)
+                problem = unexpected(error, loop=self.name)
             self.failures += 1
             pause = min(2 * pause, longest_pause)
-            self._end_step(Rest(pause, problem, is_outage=True))
+            self._end_step(Pause(pause, problem, is_outage=True))
             self._pause(pause, stopping)
 
     def log_change(self) -> None:
@@ -96,19 +96,19 @@ class Duty:
                 log.info("Recovered", extra={"duty": self.name})
             self._logged = problem
 
-    def _state(self) -> Rest:
-        began, longest, last = self._step_began, self.longest_step, self._last or Rest(0)
+    def _state(self) -> Pause:
+        began, longest, last = self._step_began, self.longest_step, self._last or Pause(0)
         is_overdue = began and longest is not None and time.monotonic() - began > longest
         if is_overdue and not last.is_outage:
             problem = f"A step has taken more than {longest:.0f} s, so a server may have frozen."
-            return Rest(0, problem, is_outage=True)
+            return Pause(0, problem, is_outage=True)
         return last
 
     def _pause(self, seconds: float, stopping: threading.Event) -> None:
         if not stopping.is_set() and self.wake.wait(seconds):
             self.wake.clear()
 
-    def _end_step(self, rest: Rest) -> None:
+    def _end_step(self, rest: Pause) -> None:
         self._last, self._step_began = rest, None
         self.log_change()
 

@@ -1,4 +1,4 @@
-"""The duties that follow cases and work on them, in `watch` and in workers."""
+"""The loops that follow cases and work on them, in `watch` and in workers."""
 
 from contextlib import closing, suppress
 from functools import partial
@@ -8,10 +8,10 @@ from backstay.domain.errors import BackstayError, InputError, StoppedError
 from backstay.tools.llm import require_model
 from backstay.workflows.publishing import delays
 from backstay.workflows.repairs.rehearse_again import rehearse_again
-from backstay.workflows.service.background_loop import Duty, Rest, Steps, log, unexpected
-from backstay.workflows.service.case_schedule import Agenda
+from backstay.workflows.service.background_loop import BackgroundLoop, Pause, Steps, log, unexpected
+from backstay.workflows.service.case_schedule import CaseSchedule
 from backstay.workflows.service.case_worker import attend, give_up
-from backstay.workflows.service.outages import outage_duties
+from backstay.workflows.service.outages import outage_loops
 from backstay.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -20,86 +20,90 @@ if TYPE_CHECKING:
 _TICK_SECONDS = 0.5
 
 
-def case_duties(workspace: Workspace, scans: dict[str, Duty], *, works: bool) -> list[Duty]:
+def case_loops(
+    workspace: Workspace, scans: dict[str, BackgroundLoop], *, works: bool
+) -> list[BackgroundLoop]:
     following = partial(_follow_cases, workspace, scans)
-    duties = [
-        Duty("cases", following, outage="cases cannot be investigated"),
-        Duty("delays", partial(_follow_delays, workspace)),
+    loops = [
+        BackgroundLoop("cases", following, outage="cases cannot be investigated"),
+        BackgroundLoop("delays", partial(_follow_delays, workspace)),
     ]
     if works and not workspace.settings.store.url:
-        return [*duties, Duty("work", partial(_work_alone, workspace))]
+        return [*loops, BackgroundLoop("work", partial(_work_alone, workspace))]
     queue = _queue(workspace)
-    duties.append(Duty("queue", partial(_hand_out, workspace, queue)))
-    return [*duties, Duty("work", partial(_work_from, workspace, queue))] if works else duties
+    loops.append(BackgroundLoop("queue", partial(_hand_out, workspace, queue)))
+    return (
+        [*loops, BackgroundLoop("work", partial(_work_from, workspace, queue))] if works else loops
+    )
 
 
-def worker_duties(workspace: Workspace) -> list[Duty]:
+def worker_loops(workspace: Workspace) -> list[BackgroundLoop]:
     """None of them names an outage, since `watch` tells of those once for all workers."""
     queue = _queue(workspace)
     workspace.origins()
     require_model(workspace.settings.model)
-    duties = [
-        Duty("work", partial(_work_from, workspace, queue)),
-        Duty("cases", partial(_report_on_agents, workspace)),
+    loops = [
+        BackgroundLoop("work", partial(_work_from, workspace, queue)),
+        BackgroundLoop("cases", partial(_report_on_agents, workspace)),
     ]
-    return duties + outage_duties(workspace, duties)
+    return loops + outage_loops(workspace, loops)
 
 
-def _follow_cases(workspace: Workspace, scans: dict[str, Duty]) -> Steps:
+def _follow_cases(workspace: Workspace, scans: dict[str, BackgroundLoop]) -> Steps:
     """Asks for the scan that ends a case's quiet time, and reports the cases that are held up."""
-    agenda = Agenda(workspace)
+    schedule = CaseSchedule(workspace)
     while True:
-        agenda.refresh()
-        for source in agenda.sources_to_scan():
+        schedule.refresh()
+        for source in schedule.sources_to_scan():
             scans[source].wake.set()
-        outage = agenda.outage()
-        yield Rest(_TICK_SECONDS, outage or agenda.problem, is_outage=bool(outage))
+        outage = schedule.outage()
+        yield Pause(_TICK_SECONDS, outage or schedule.problem, is_outage=bool(outage))
 
 
 def _follow_delays(workspace: Workspace) -> Steps:
     while True:
         delays.note_delays(workspace, {*workspace.settings.sources, *workspace.settings.lakes})
-        yield Rest(delays.TICK_SECONDS)
+        yield Pause(delays.TICK_SECONDS)
 
 
 def _report_on_agents(workspace: Workspace) -> Steps:
-    """A worker's own duty goes on stepping while the model hangs."""
-    agenda = Agenda(workspace)
+    """A worker's own loop goes on stepping while the model hangs."""
+    schedule = CaseSchedule(workspace)
     while True:
-        agenda.refresh()
-        yield Rest(workspace.settings.watch.retry_seconds, agenda.outage())
+        schedule.refresh()
+        yield Pause(workspace.settings.watch.retry_seconds, schedule.outage())
 
 
 def _work_alone(workspace: Workspace) -> Steps:
-    agenda = Agenda(workspace)
+    schedule = CaseSchedule(workspace)
     while True:
-        agenda.refresh()
-        if job := next(iter(agenda.due()), None):
+        schedule.refresh()
+        if job := next(iter(schedule.due()), None):
             _attend(workspace, job.case, job.rehearses)
-            agenda.tried(job)
-        yield Rest(0 if job else _TICK_SECONDS)
+            schedule.tried(job)
+        yield Pause(0 if job else _TICK_SECONDS)
 
 
 def _hand_out(workspace: Workspace, queue: "SharedQueue") -> Steps:
-    agenda = Agenda(workspace)
+    schedule = CaseSchedule(workspace)
     with queue.open() as jobs:
         while True:
             # Read first, so that a job which ends just now is not handed out again.
             queued = jobs.cases()
-            agenda.refresh()
-            for job in agenda.due(queued):
-                priority = agenda.priority(job)
+            schedule.refresh()
+            for job in schedule.due(queued):
+                priority = schedule.priority(job)
                 jobs.put(job.case, table=job.table, priority=priority, rehearses=job.rehearses)
-                agenda.tried(job)
+                schedule.tried(job)
             is_stuck = queued and not jobs.has_workers()
             problem = "Cases wait, and no worker is running. Start `backstay worker`."
-            yield Rest(_TICK_SECONDS, problem if is_stuck else None)
+            yield Pause(_TICK_SECONDS, problem if is_stuck else None)
 
 
 def _work_from(workspace: Workspace, queue: "SharedQueue") -> Steps:
     with closing(queue.serve(partial(_attend, workspace))) as serving:
         for _ in serving:
-            yield Rest(0)
+            yield Pause(0)
 
 
 def _attend(workspace: Workspace, case_id: str, rehearses: bool) -> None:

@@ -39,7 +39,7 @@ class _Try:
     pause: float
 
 
-class Agenda:
+class CaseSchedule:
     """Reads what is due from the store, so that a restart forgets nothing."""
 
     def __init__(self, workspace: Workspace) -> None:

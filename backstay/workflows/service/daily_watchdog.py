@@ -1,11 +1,11 @@
-"""The watchdog as a duty of the service."""
+"""The watchdog as a loop of the service."""
 
 from datetime import UTC, datetime
 
 from backstay.checks.contracts.zones import zone_named
 from backstay.domain.contract import LandedBy
 from backstay.workflows.contracts.watchdog import watchdog
-from backstay.workflows.service.background_loop import Rest, Steps, log
+from backstay.workflows.service.background_loop import Pause, Steps, log
 from backstay.workflows.workspace import Workspace
 
 # A run that has stopped may have read every table first, so it is not repeated at once.
@@ -23,8 +23,8 @@ def mornings(workspace: Workspace) -> Steps:
             if not last or last < daily.last_deadline(datetime.now(UTC)):
                 report, _ = watchdog(workspace, is_scheduled=True)
         if report and report.stop:
-            yield Rest(_RETRY_FACTOR * settings.watch.retry_seconds, report.headline)
+            yield Pause(_RETRY_FACTOR * settings.watch.retry_seconds, report.headline)
             continue
         if report:
             log.info(report.headline, extra={"report": report.id})
-        yield Rest(settings.watch.retry_seconds)
+        yield Pause(settings.watch.retry_seconds)

@@ -12,10 +12,10 @@ from functools import partial
 
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import stable_id
-from backstay.domain.notification import Delivery, Manner, Occasion
+from backstay.domain.notification import Delivery, Grouping, NotificationKind
 from backstay.tools.channels import Message, Tone, send
 from backstay.workflows.publishing import messages
-from backstay.workflows.service.background_loop import Duty, Rest, Steps, log
+from backstay.workflows.service.background_loop import BackgroundLoop, Pause, Steps, log
 from backstay.workflows.workspace import Workspace
 
 # Longer than a restart or a failover.
@@ -67,7 +67,7 @@ class Outage:
 
 @dataclass
 class _Outages:
-    """What the two duties share. Only one of them touches the store, which may hang."""
+    """What the two loops share. Only one of them touches the store, which may hang."""
 
     each: dict[str, Outage]
     unsent: dict[str, Message] = field(default_factory=dict)
@@ -75,18 +75,18 @@ class _Outages:
     is_loaded: bool = False
 
 
-def outage_duties(workspace: Workspace, duties: Sequence[Duty]) -> list[Duty]:
-    """They log the steps that hang, and tell of outages if any of these duties names one."""
-    named = [duty.outage for duty in duties if duty.outage]
+def outage_loops(workspace: Workspace, loops: Sequence[BackgroundLoop]) -> list[BackgroundLoop]:
+    """They log the steps that hang, and tell of outages if any of these loops names one."""
+    named = [loop.outage for loop in loops if loop.outage]
     is_told = named and workspace.settings.notifications.fallback
     outages = _Outages({what: Outage(what) for what in [_STORE_OUTAGE, *named] if is_told})
-    store = Duty(
+    store = BackgroundLoop(
         "store",
         partial(_try_store, workspace, outages),
         longest_step=_LONGEST_WRITE_SECONDS,
         outage=_STORE_OUTAGE,
     )
-    return [store, Duty("outages", partial(_follow, workspace, outages, store, duties))]
+    return [store, BackgroundLoop("outages", partial(_follow, workspace, outages, store, loops))]
 
 
 def _try_store(workspace: Workspace, outages: _Outages) -> Steps:
@@ -96,29 +96,31 @@ def _try_store(workspace: Workspace, outages: _Outages) -> Steps:
         workspace.store.activity.try_writing()
         for outage in () if outages.is_loaded else outages.each.values():
             told = deliveries.sent(outage.topic)
-            if told and told[-1].occasion is Occasion.OPENING and not outage.is_told:
+            if told and told[-1].occasion is NotificationKind.OPENING and not outage.is_told:
                 outage.since, outage.is_told = told[-1].created_at, True
         outages.is_loaded = True
         while outages.unrecorded:
             deliveries.add(outages.unrecorded[0], None)
             outages.unrecorded.popleft()
-        yield Rest(min(workspace.settings.watch.retry_seconds, _TRY_STORE_SECONDS))
+        yield Pause(min(workspace.settings.watch.retry_seconds, _TRY_STORE_SECONDS))
 
 
-def _follow(workspace: Workspace, outages: _Outages, store: Duty, others: Sequence[Duty]) -> Steps:
+def _follow(
+    workspace: Workspace, outages: _Outages, store: BackgroundLoop, others: Sequence[BackgroundLoop]
+) -> Steps:
     problem, retry_at = None, 0.0
     while True:
-        for duty in (store, *others):
-            duty.log_change()
+        for loop in (store, *others):
+            loop.log_change()
         now = datetime.now(UTC)
         # Everything fails without the store, and that is one outage.
         seen = [store] if store.failure else [store, *others]
         for outage in outages.each.values():
-            own = [duty for duty in seen if duty.outage == outage.what]
-            failure = next(filter(None, (duty.failure for duty in own)), None)
+            own = [loop for loop in seen if loop.outage == outage.what]
+            failure = next(filter(None, (loop.failure for loop in own)), None)
             if not (own or outage.is_told):
                 outage.since = None
-            is_known = failure or (own and all(duty.has_stepped for duty in own))
+            is_known = failure or (own and all(loop.has_stepped for loop in own))
             if is_known and (message := outage.observe(failure, now)):
                 outages.unsent[outage.what] = message
         if outages.unsent and time.monotonic() >= retry_at:
@@ -126,7 +128,7 @@ def _follow(workspace: Workspace, outages: _Outages, store: Duty, others: Sequen
             retry_at = time.monotonic() + workspace.settings.watch.retry_seconds if problem else 0
             if outages.unrecorded:
                 store.wake.set()
-        yield Rest(_TICK_SECONDS, problem)
+        yield Pause(_TICK_SECONDS, problem)
 
 
 def _send(workspace: Workspace, outages: _Outages) -> str | None:
@@ -140,8 +142,12 @@ def _send(workspace: Workspace, outages: _Outages) -> str | None:
             return f"Could not tell the fallback route of an outage: {error}."
         log.info(f"Told the fallback route: {message.title}")
         del outages.unsent[what]
-        occasion = Occasion.RESOLUTION if message.tone is Tone.SUCCESS else Occasion.OPENING
+        occasion = (
+            NotificationKind.RESOLUTION
+            if message.tone is Tone.SUCCESS
+            else NotificationKind.OPENING
+        )
         since = outages.each[what].since or datetime.now(UTC)
-        told = Delivery(message.topic, Manner.ALONE, None, since, occasion=occasion)
+        told = Delivery(message.topic, Grouping.ALONE, None, since, occasion=occasion)
         outages.unrecorded.append(told)
     return None

@@ -8,7 +8,7 @@ from backstay.domain.errors import BackstayError
 from backstay.settings import Settings
 from backstay.tools.store.pruning import Pruning
 from backstay.tools.system.temporary import sweep_temporary_folders
-from backstay.workflows.service.background_loop import Rest, Steps, log
+from backstay.workflows.service.background_loop import Pause, Steps, log
 from backstay.workflows.workspace import Workspace
 
 # For a pipeline that only another process's settings name: the most that `history` can be.
@@ -44,7 +44,7 @@ def prune_hourly(workspace: Workspace) -> Steps:
     while True:
         if any((deleted := prune(workspace)).values()):
             log.info("Pruned", extra=deleted)
-        yield Rest(3600)
+        yield Pause(3600)
 
 
 def _history(settings: Settings, name: str) -> int:

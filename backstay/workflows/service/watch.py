@@ -17,9 +17,9 @@ from backstay.workflows.drift.scan import check_source, left_behind
 from backstay.workflows.lineage.discover import discover
 from backstay.workflows.publishing.notify import notify
 from backstay.workflows.publishing.to_datahub import has_pending_writes, update_datahub
-from backstay.workflows.service.background_loop import Duty, Rest, Steps, log
-from backstay.workflows.service.case_loops import case_duties
-from backstay.workflows.service.outages import outage_duties
+from backstay.workflows.service.background_loop import BackgroundLoop, Pause, Steps, log
+from backstay.workflows.service.case_loops import case_loops
+from backstay.workflows.service.outages import outage_loops
 from backstay.workflows.service.retention import prune_hourly
 from backstay.workflows.workspace import Workspace
 
@@ -34,7 +34,7 @@ _CATALOG_OUTAGE = "DataHub or MLflow cannot be used"
 _GRACE_SECONDS = 25
 
 
-def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
+def watch_loops(workspace: Workspace, *, works: bool = True) -> list[BackgroundLoop]:
     """Without `works`, cases are left to `backstay worker`."""
     settings = workspace.settings
     sources = [origin for origin in workspace.origins() if isinstance(origin, Source)]
@@ -42,7 +42,7 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
     if works:
         require_model(settings.model)
     scans = {
-        s.name: Duty(
+        s.name: BackgroundLoop(
             f"scan {s.name}",
             partial(_scan, workspace, s),
             longest_step=min(s.settings.query_timeout_seconds + _OVERDUE_SECONDS, _LONGEST_SCAN),
@@ -50,33 +50,36 @@ def watch_duties(workspace: Workspace, *, works: bool = True) -> list[Duty]:
         )
         for s in sources
     }
-    duties = [*scans.values()]
-    duties += [
-        Duty(f"audit {s.name}", partial(_listen, workspace, s, scans[s.name])) for s in sources
+    loops = [*scans.values()]
+    loops += [
+        BackgroundLoop(f"audit {s.name}", partial(_listen, workspace, s, scans[s.name]))
+        for s in sources
     ]
     if workspace.has_catalog:
         discovering = partial(_discover, workspace, [*scans.values()])
-        duties.append(Duty("discovery", discovering, outage=_CATALOG_OUTAGE))
-        duties.append(
-            Duty("datahub", partial(_write_to_datahub, workspace), outage=_CATALOG_OUTAGE)
+        loops.append(BackgroundLoop("discovery", discovering, outage=_CATALOG_OUTAGE))
+        loops.append(
+            BackgroundLoop("datahub", partial(_write_to_datahub, workspace), outage=_CATALOG_OUTAGE)
         )
     if settings.notifications.fallback:
-        duties.append(Duty("notifications", partial(_notify, workspace)))
+        loops.append(BackgroundLoop("notifications", partial(_notify, workspace)))
     if settings.contracts.daily_at:
         from backstay.workflows.service.daily_watchdog import mornings
 
-        duties.append(Duty("watchdog", partial(mornings, workspace)))
-    duties.append(Duty("goals", partial(_sense, workspace), outage="goals cannot be checked"))
-    duties.append(Duty("retention", partial(prune_hourly, workspace)))
-    duties += case_duties(workspace, scans, works=works)
-    return duties + outage_duties(workspace, duties)
+        loops.append(BackgroundLoop("watchdog", partial(mornings, workspace)))
+    loops.append(
+        BackgroundLoop("goals", partial(_sense, workspace), outage="goals cannot be checked")
+    )
+    loops.append(BackgroundLoop("retention", partial(prune_hourly, workspace)))
+    loops += case_loops(workspace, scans, works=works)
+    return loops + outage_loops(workspace, loops)
 
 
 @contextmanager
-def on_duty(workspace: Workspace, duties: Sequence[Duty]) -> Iterator[None]:
+def running_loops(workspace: Workspace, loops: Sequence[BackgroundLoop]) -> Iterator[None]:
     """Runs them while the block lasts."""
     arguments = workspace.stopping, workspace.settings.watch.retry_seconds
-    threads = [threading.Thread(target=duty.run, args=arguments, daemon=True) for duty in duties]
+    threads = [threading.Thread(target=loop.run, args=arguments, daemon=True) for loop in loops]
     workspace.store.generation()  # A store that cannot be opened is the caller's error.
     for thread in threads:
         thread.start()
@@ -85,8 +88,8 @@ def on_duty(workspace: Workspace, duties: Sequence[Duty]) -> Iterator[None]:
     finally:
         workspace.stopping.set()
         deadline = time.monotonic() + _GRACE_SECONDS
-        for duty in duties:
-            duty.wake.set()
+        for loop in loops:
+            loop.wake.set()
         for thread in threads:
             thread.join(max(0, deadline - time.monotonic()))
 
@@ -118,31 +121,33 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         if not (found.checked or found.unchecked or workspace.store.goals.all()):
             problem = f"Nothing is watched in {source.name}: no model reads it, nothing is pinned."
         soon = min(settings.scan_seconds, settings.retry_seconds)
-        yield Rest(soon if found.unchecked else settings.scan_seconds, problem, at_least=at_least)
+        yield Pause(soon if found.unchecked else settings.scan_seconds, problem, at_least=at_least)
 
 
 def _sense(workspace: Workspace) -> Steps:
     settings = workspace.settings.contracts
     while True:
         problems, is_outage = [], False
-        if settings.folder.is_dir() or workspace.store.holdings.open():
+        if settings.folder.is_dir() or workspace.store.quarantined_rows.open():
             from backstay.workflows.goals.check_goals import sense
 
-            sensed = sense(workspace, if_due=True, writes=False)
-            problems = [*sensed.problems]
+            goal_report = sense(workspace, if_due=True, writes=False)
+            problems = [*goal_report.problems]
             problems += [
                 f"{table.table}, {each.goal.name}: {each.note}"
-                for table in sensed.tables
+                for table in goal_report.tables
                 for each in table.goals
                 if each.standing == "unchecked"
             ]
             # A source has its scan to say that it is down, and a lake has only this.
-            asked = {table.source for table in sensed.tables} & workspace.settings.lakes.keys()
-            is_outage = bool(asked - {table.source for table in sensed.tables if table.profiled_at})
-        yield Rest(settings.sweep_seconds, next(iter(problems), None), is_outage)
+            asked = {table.source for table in goal_report.tables} & workspace.settings.lakes.keys()
+            is_outage = bool(
+                asked - {table.source for table in goal_report.tables if table.profiled_at}
+            )
+        yield Pause(settings.sweep_seconds, next(iter(problems), None), is_outage)
 
 
-def _listen(workspace: Workspace, source: Source, scan: Duty) -> Steps:
+def _listen(workspace: Workspace, source: Source, scan: BackgroundLoop) -> Steps:
     seen = None
     while True:
         with source.connect() as connection:
@@ -154,11 +159,11 @@ def _listen(workspace: Workspace, source: Source, scan: Duty) -> Steps:
                 if position != seen:
                     seen = position
                     scan.wake.set()
-                yield Rest(_AUDIT_POLL_SECONDS)
-        yield Rest(workspace.settings.watch.scan_seconds)
+                yield Pause(_AUDIT_POLL_SECONDS)
+        yield Pause(workspace.settings.watch.scan_seconds)
 
 
-def _discover(workspace: Workspace, scans: Sequence[Duty]) -> Steps:
+def _discover(workspace: Workspace, scans: Sequence[BackgroundLoop]) -> Steps:
     interval = workspace.settings.watch.discover_seconds
     while True:
         stored = workspace.store.protection_map()
@@ -173,7 +178,7 @@ def _discover(workspace: Workspace, scans: Sequence[Duty]) -> Steps:
                 scan.wake.set()
         # Another process may find a loss of cover, or end one, long before the next discovery.
         pause = min(interval - age, workspace.settings.watch.scan_seconds)
-        yield Rest(pause, next(map(str, stored.lost), None))
+        yield Pause(pause, next(map(str, stored.lost), None))
 
 
 def _write_to_datahub(workspace: Workspace) -> Steps:
@@ -186,7 +191,7 @@ def _write_to_datahub(workspace: Workspace) -> Steps:
             if written.errors:
                 raise UnavailableError(written.errors[0])
             tags_at = time.monotonic() + workspace.settings.watch.scan_seconds
-        yield Rest(_TICK_SECONDS)
+        yield Pause(_TICK_SECONDS)
 
 
 def _notify(workspace: Workspace) -> Steps:
@@ -198,4 +203,4 @@ def _notify(workspace: Workspace) -> Steps:
         if result.errors or problem:
             errors = [delivery.error for delivery in workspace.store.deliveries.unsent().values()]
             problem = next(filter(None, errors), None)
-        yield Rest(_TICK_SECONDS, problem)
+        yield Pause(_TICK_SECONDS, problem)

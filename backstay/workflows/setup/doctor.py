@@ -22,7 +22,7 @@ from backstay.tools.postgres.privileges import read_access, read_ownership
 from backstay.tools.postgres.server import OLDEST_VERSION
 from backstay.tools.postgres.source import Source
 from backstay.tools.store.sqlite import STATE
-from backstay.workflows.contracts.folder import Library
+from backstay.workflows.contracts.folder import ContractFolder
 from backstay.workflows.lineage.discover import preview
 from backstay.workflows.lineage.estate import open_estate
 from backstay.workflows.workspace import Workspace
@@ -225,7 +225,7 @@ def _source(workspace: Workspace, source: Source, maps: list[ProtectionMap]) -> 
 
 
 def _contracts(workspace: Workspace) -> Notes:
-    library = Library(workspace.settings.contracts)
+    library = ContractFolder(workspace.settings.contracts)
     placed = [p for p in library.placed(workspace.configured) if p.contract.is_in_force]
     if placed:
         library.owners()
