@@ -186,5 +186,5 @@ class Batch:
         if self.release:
             return f"{text} by {self.release.actor}: {self.release.reason}"
         if self.verdict_if_enforced is not self.verdict:
-            return f"{text}. Were every gate enforced, it would be {self.verdict_if_enforced}."
+            return f"{text}. With every gate enforced, it would be {self.verdict_if_enforced}."
         return f"{text}. Run the load again later." if self.wants_retry else f"{text}."

@@ -238,8 +238,8 @@ class Case:
             checks = " and ".join(map(str, self.open_symptoms))
             commands = dict.fromkeys(_COMMANDS[each.check] for each in self.open_symptoms)
             return (
-                f"The cause is gone. The case closes at the next check of {checks}. "
-                f"To have that now, run {' and '.join(commands)}."
+                f"The cause is gone. The case closes at the next check of {checks}. To check now, "
+                f"run {' and '.join(commands)}."
             )
         if self.rebuilds:
             return self._what_to_rebuild()
@@ -250,7 +250,10 @@ class Case:
                 "Correct the rows, and the case closes once its goals are met. If this is normal, "
                 "dismiss it, and Backstay learns that."
             )
-        return f"Correct the rows or {self.about}. The case closes once a run finds the rules kept."
+        return (
+            f"Correct the rows or {self.about}. The case closes once the watchdog finds no rule "
+            "broken."
+        )
 
     def _what_to_rebuild(self) -> str:
         text = f"{self.table} is right again, but what was built from it may not be."

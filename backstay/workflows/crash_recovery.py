@@ -77,7 +77,9 @@ def _settle_quarantine(workspace: Workspace, origin: Origin, repair: Repair) -> 
             is_displaced = any(c.answers_for(case.found_by) and c.id != case.id for c in others)
             store.cases.save(_after(case, repair, is_displaced))
         elif case.status.is_open and not is_undo:
-            reason = "The rows that stood in the way are in quarantine, so a repair can be planned."
+            reason = (
+                "The rows that blocked the repair are in quarantine, so a repair can be planned."
+            )
             case = replace(case, investigation=Investigation())
             store.cases.save(case.moved(Status.INVESTIGATING, BACKSTAY, reason))
     return store.repairs.get(repair.id)

@@ -252,9 +252,9 @@ def test_a_quarantine_rule_on_the_input_blocks_until_the_named_rows_are_moved(lo
     held = load(NEGATIVE, code=1)
     (result,) = (r for r in held["gates"][0]["results"] if r["status"] == "FAIL")
     assert (result["rows"], result["samples"][0]["key"]) == (1, {"id": "9001"})
-    assert "keeps serving" in people.received[1][1]["message"]
+    assert "last good data" in people.received[1][1]["message"]
     assert (
-        "no review overrules"
+        "cannot be released by a review"
         in cli.json("batches", "release", "p", "today", "--reason", "x")["error"]
     )
     moved = f"create table aside as {result['query']};" + both("delete from {} where id = 9001")

@@ -103,5 +103,8 @@ def _report(case: "Case", written: "WriteBack", json: bool) -> None:
         show(f"Case {case.id} is {case.status}.")
         as_text.written(written)
         if not case.status.is_open and case.check is Check.SCHEMA:
-            show("While the drift lasts, scans still report it. `backstay accept` ends that.")
+            show(
+                "While the drift lasts, scans still report it. To make it the new baseline, run "
+                "`backstay accept`."
+            )
     raise typer.Exit(3 if written.problems else 0)

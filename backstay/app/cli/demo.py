@@ -44,7 +44,10 @@ def demo(
     if ui and json:
         raise InputError("--ui serves a page until it is stopped, and has no JSON. Leave one out.")
     if ui and scenario is not Scenario.TYPE_DRIFT:
-        raise InputError("--ui plays a drift. For this story, give --keep, then run `backstay ui`.")
+        raise InputError(
+            "--ui works only with the stories about drift. For this story, give --keep, then run "
+            "`backstay ui`."
+        )
     if scenario is Scenario.CONTRACTS:
         _contracts(workspace(model).settings, keep, json)
         return

@@ -75,7 +75,7 @@ def scan(report: ScanReport) -> None:
     for each in report.lost:
         show(str(each), "red")
     if models := {gap.model for gap in report.uncovered}:
-        show(f"{count(len(models), 'model')} not fully covered; `backstay discover` says why.")
+        show(f"{count(len(models), 'model')} not fully covered. `backstay discover` says why.")
     elif not report.scan.checked and not report.scan.unchecked:
         show("No production model was found. Check [discovery], then run `backstay discover`.")
 

@@ -68,9 +68,9 @@ def _create_log(connection: Connection) -> None:
     connection.execute(create := read_sql("audit_log"))
     if is_new and (name := publication_of(lambda q: connection.execute(q).fetchall(), _LOG)):
         raise RefusedError(
-            f"The publication {name} would take in the new table {_LOG}, and stall subscribers "
-            "that lack it. Run this on every subscriber and then on this database, and install "
-            f"again: {' '.join(create.decode().split())}"
+            f"The publication {name} would be changed to accept the new table {_LOG}, and stall "
+            "subscribers that lack it. Run this on every subscriber and then on this database, "
+            f"and install again: {' '.join(create.decode().split())}"
         )
 
 

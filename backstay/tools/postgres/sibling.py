@@ -66,8 +66,9 @@ def prepare(fetch: Fetch, quarantined: QuarantinedRows, reader: str | None) -> N
     if missing and (publication := publication_of(fetch, table)):
         new = f"column {missing[0]} of {table}" if present else f"table {table}"
         raise RefusedError(
-            f"The publication {publication} would take in the new {new}, and stall "
-            "subscribers that lack it. Create it on both sides first, as docs/quarantine.md shows."
+            f"The publication {publication} would be changed to accept the new {new}, and stall "
+            "subscribers that lack it. Create it on both sides first, as docs/quarantine.md "
+            "shows."
         )
 
 

@@ -54,7 +54,9 @@ def reject(
         case = store.cases.get(repair.case)
         if repair.thread and case.status is Status.REVIEWED:
             case = case.moved(
-                Status.INVESTIGATING, actor, "The agents are to propose something else."
+                Status.INVESTIGATING,
+                actor,
+                "The plan was rejected, so the agents will propose another.",
             )
         return _record(workspace, repair, case, Decision(datetime.now(UTC), actor, reason, False))
 
@@ -67,7 +69,10 @@ def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
     if plan.vetoes:
         raise RefusedError(f"Plan {plan.id} is vetoed. {plan.vetoes[0].message}")
     if plan.is_manual:
-        raise RefusedError(f"Plan {plan.id} is for a person to carry out. {' '.join(plan.steps)}")
+        raise RefusedError(
+            f"Plan {plan.id} has nothing that Backstay can run. A person has to carry out its "
+            f"steps. {' '.join(plan.steps)}"
+        )
     if not case.status.is_open:
         raise RefusedError(f"The plan's case {case.id} is closed. {case.last_move}")
     if has_baseline_moved(workspace, repair) or set(plan.findings) - {f.id for f in case.findings}:
@@ -122,8 +127,8 @@ def require_accepted(hazards: Sequence[Hazard], kinds: Collection[HazardKind]) -
     if missing := [hazard for hazard in hazards if hazard.kind not in kinds]:
         flags = " ".join(dict.fromkeys(f"--accept {hazard.kind}" for hazard in missing))
         raise RefusedError(
-            f"{' '.join(map(str, missing))} To go ahead knowingly, accept each hazard by name "
-            f"(on the command line: {flags})."
+            f"{' '.join(map(str, missing))} To go ahead anyway, accept each hazard by name (on "
+            f"the command line: {flags})."
         )
 
 

@@ -103,8 +103,9 @@ def accept(
 
 def effect_of_accepting(table: TableName, findings: Sequence[Finding]) -> str:
     return (
-        f"The baseline of {table} would take in {len(findings):,} "
-        f"finding{'s' * (len(findings) != 1)}, which Backstay would then neither report nor repair."
+        f"The baseline of {table} would be changed to accept {len(findings):,} "
+        f"finding{'s' * (len(findings) != 1)}, which Backstay would then neither report nor "
+        "repair."
     )
 
 
@@ -181,7 +182,9 @@ def _with_columns(pinned: Relation, live: Relation, edits: Edits) -> Relation:
     new = [column for _, column in edits if column]
     kept = [column for column in pinned.columns if column.name not in old_names]
     if clashes := {column.name for column in new} & {column.name for column in kept}:
-        raise InputError(f"The name {min(clashes)} changed hands. Accept that column as well.")
+        raise InputError(
+            f"The name {min(clashes)} now belongs to another column. Accept that column as well."
+        )
     came = {column.name for column in new} - {column.name for column in pinned.columns}
     went = old_names - {column.name for column in new}
     constraints = [c for c in pinned.constraints if not went & set(c.columns)]

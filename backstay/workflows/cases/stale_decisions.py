@@ -27,7 +27,7 @@ class Seen:
             # The first is the decision, and the others mostly follow from it.
             return " ".join(map(str, entries[:_MAX_ENTRIES_TOLD]))
         if case.signature != self.case.signature:
-            return f"It is about something else: {case.title}."
+            return f"Its findings have changed: {case.title}."
         if self.repair and (now := store.repairs.get(self.repair.id)).stage != self.repair.stage:
             return f"Plan {now.id} is {now.stage}."
         if self.repair and now.signature != self.repair.signature:

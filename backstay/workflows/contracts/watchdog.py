@@ -106,7 +106,8 @@ def _run(
     )
     in_force = {run.former_key for run in runs if run.placed.contract.is_in_force}
     notes += [
-        f"Case {case.id} is about {each.about}, which is gone or not in force. A person closes it."
+        f"Case {case.id} is about {each.about}, which has been removed or is not active. Close "
+        "the case with `backstay cases resolve` or `dismiss`."
         for case in workspace.store.cases.open()
         for each in (case.found_by, *case.open_symptoms)
         if each.check is Check.CONTRACT and each.about not in in_force
@@ -165,7 +166,7 @@ def _referral(workspace: Workspace, run: Run, result: Result, runs: int, broken:
     settings = workspace.settings.contracts
     reasons = {
         f"the contract has {broken:,} violations": broken > settings.max_violations,
-        f"it has stood for {runs:,} runs": runs >= settings.runs_before_committee,
+        f"it has been violated for {runs:,} runs": runs >= settings.runs_before_committee,
         "the contract's review is overdue": run.has(ProblemKind.REVIEW_OVERDUE),
         "another contract has another rule for the column": result.clause in run.disputed,
     }
@@ -197,8 +198,9 @@ def _address(workspace: Workspace, entries: list[_Entry]) -> None:
     names = sorted({each.urn: each.name for entry in entries for each in entry.news}.values())
     if len(names) > settings.contracts.max_people:
         raise RefusedError(
-            f"{len(names):,} people would be notified: {', '.join(names[:30])}. So much at once "
-            "points to one cause. If each should hear of it, raise max_people under [contracts]."
+            f"{len(names):,} people would be notified: {', '.join(names[:30])}. That many usually "
+            "have one cause, so the run was stopped. To notify them all, raise max_people under "
+            "[contracts]."
         )
 
 

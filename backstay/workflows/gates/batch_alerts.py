@@ -58,7 +58,7 @@ def with_alerts(
     lines = [f"{result} ({result.move})" for result in loud]
     if batch.blocking:
         people += recipients.named(workspace, workspace.settings.pipelines[batch.pipeline].waiting)
-        lines.insert(0, "It has not been published. The last good data keeps serving.")
+        lines.insert(0, "It has not been published. Its readers still get the last good data.")
     is_unchecked = batch.exit_code == 3
     ending = _UNCHECKED if is_unchecked else "" if batch.blocking else ", with warnings"
     notification = Notification(

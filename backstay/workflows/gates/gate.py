@@ -109,8 +109,8 @@ def effect_of_release(batch: Batch) -> str:
 def _require_pending(batch: Batch) -> None:
     if batch.verdict is Verdict.QUARANTINED:
         raise RefusedError(
-            f"Batch {batch.name} is QUARANTINED, which no review overrules. Correct its rows "
-            "or add a suppression, and run the gates again."
+            f"Batch {batch.name} is QUARANTINED, so it cannot be released by a review. Correct "
+            "its rows or add a suppression, and run the gates again."
         )
     if batch.verdict is Verdict.RELEASED:
         raise RefusedError(f"Batch {batch.name} is already RELEASED. {batch.release or ''}".strip())

@@ -120,7 +120,8 @@ def _plan(reader: Reader, batch: Batch, last: BatchTable, handling: QuarantinePo
     plans = quarantines_for(situation_of(reader, last.rows, criteria))
     if not plans or set(plans[0].findings) != findings.keys():
         raise RefusedError(
-            "Rows leave only a load's last table, and duplicates only if the contract has `keep`."
+            "Backstay quarantines rows only from a load's last table. For duplicates, the "
+            "contract must say with `keep` which row stays."
         )
     return plans[0]
 

@@ -96,7 +96,8 @@ def _watched(workspace: Workspace, origins: list[Origin], problems: list[str]) -
             own = _Watched(chosen[placed.source.name], table, placed.key, governed)
             if (other := found.setdefault((own.origin.name, str(table).lower()), own)) is not own:
                 raise InputError(
-                    f"{other.contract} and {own.contract} give {table} goals. Keep them in one."
+                    f"{other.contract} and {own.contract} give {table} goals. Move them all into "
+                    "one of these contracts."
                 )
     return list(found.values())
 

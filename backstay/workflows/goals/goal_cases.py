@@ -72,7 +72,7 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
         elif case and {f.id for f in known} & {f.id for g, f in judged if g.is_suppressed}:
             close(store, case, _GOALS, Status.DISMISSED, "What remains is suppressed.")
         elif case and case.status.is_open:
-            rebuilds.resolve_or_await(workspace, case, _GOALS, "A profile found the goals met.")
+            rebuilds.resolve_or_await(workspace, case, _GOALS, "The table meets its goals again.")
         health = replace(health, case=case.id if case and findings else None)
         store.goals.save(health, series)
     return health
@@ -85,7 +85,7 @@ def retire(workspace: Workspace, kept: Collection[tuple[str, TableName]]) -> Non
         if health.goals and (health.source, str(health.table).lower()) not in names:
             with store.transaction():
                 if case := _case_of(workspace, health):
-                    reason = "No contract in force declares its goals any more."
+                    reason = "No active contract declares its goals any more."
                     close(store, case, _GOALS, Status.DISMISSED, reason)
                 store.goals.save(replace(health, goals=(), case=None))
 

@@ -134,7 +134,10 @@ def _scope(workspace: Workspace, source: Source, options: Options) -> _Scope:
         watched = protected.keys() | watched_markers(workspace.store, source.name, protected).keys()
     if not (protection and protection.tables_in(source.name)):
         scope = "pinned table" if watched else "table"
-        notes.append(f"No model is known to read {source.name}, so every {scope} counts alike.")
+        notes.append(
+            f"No model is known to read {source.name}, so every {scope} is treated as equally "
+            "important."
+        )
     return _Scope(source.name, protection, watched, tuple(notes))
 
 

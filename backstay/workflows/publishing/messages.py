@@ -65,8 +65,8 @@ def alarm(cases: Sequence[Case], settings: Settings) -> Message:
     if len(people) > settings.notifications.max_people:
         title = f"WIDESPREAD DRIFT: {len(people):,} owners are affected, and only you are told"
         advice = (
-            "So much at once points to one cause, such as a restore or a wrong database in the "
-            "settings. The owners will find these cases in their digests.\n"
+            "This many cases at once usually have one cause, such as a restore or a wrong "
+            "database in the settings. The owners will find these cases in their digests.\n"
         )
     return Message(title, advice + _listing(cases, settings), Tone.FAILURE, "alarm")
 
@@ -98,10 +98,10 @@ def _facts(case: Case) -> Iterator[str]:
 def _outcome(case: Case, occasion: NotificationKind, entry: Entry) -> Iterator[str]:
     found = case.investigation
     if occasion is NotificationKind.NOT_INVESTIGATED:
-        yield f"This is the bare finding: it was not investigated. {entry.reason}"
+        yield f"The agents could not investigate this finding. {entry.reason}"
         return
     if occasion is NotificationKind.DELAY:
-        yield f"This is the bare finding, and the agents' verdict will follow. {entry.reason}"
+        yield f"The agents have not finished yet, and their verdict will follow. {entry.reason}"
         return
     if occasion is NotificationKind.REHEARSAL:
         yield entry.reason

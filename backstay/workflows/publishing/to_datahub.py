@@ -103,7 +103,7 @@ def _incident(workspace: Workspace, catalog: Catalog, case: Case, on_models: boo
     )
     state = read_state(catalog, urn)
     if state is None:
-        raise UnavailableError(f"DataHub took the incident {urn}, but does not give it back.")
+        raise UnavailableError(f"DataHub took the incident {urn}, but it cannot be read back.")
     record(Incident(urn, state, on_models, content, pending=False))
     where = f"on the dataset {short_name(case.dataset.urn)}"
     if case.affected and on_models:

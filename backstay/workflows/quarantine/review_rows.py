@@ -254,7 +254,7 @@ def _row_numbers(text: str) -> set[int]:
     numbers: set[int] = set()
     for part in re.sub(r"\s*-\s*", "-", text).replace(",", " ").split():
         if not (span := re.fullmatch(r"([0-9]{1,15})(?:-([0-9]{1,15}))?", part)):
-            raise InputError(f"{part!r} is no row's number. Write them as in 1,4,7-9.")
+            raise InputError(f"{part!r} is not a row number. Write row numbers as in 1,4,7-9.")
         first, last = sorted((int(span[1]), int(span[2] or span[1])))
         if len(numbers) + last - first >= MAX_ROWS_NAMED:
             raise InputError(f"Name at most {MAX_ROWS_NAMED:,} rows at a time.")

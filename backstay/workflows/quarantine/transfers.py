@@ -92,8 +92,8 @@ def take_out(
             raise RefusedError(f"Batch {quarantined.id} is already {quarantined.state}.")
         if seen not in (None, (last := quarantined.transfers[-1]).id):
             raise RefusedError(
-                f"Batch {quarantined.id} has changed since you looked, so nothing was done. {last} "
-                "Look at its rows again, and decide anew."
+                f"Batch {quarantined.id} has changed since you looked, so nothing was done. "
+                f"{last} Look at its rows again, and then decide."
             )
         ranges = (
             quarantined.held_ranges if transfer.numbers is None else ranges_of(transfer.numbers)
@@ -139,7 +139,7 @@ def _carry_out(
     act: Callable[[Mover, Record], None],
 ) -> QuarantinedRows:
     quarantined_rows, mover = workspace.store.quarantined_rows, _mover(workspace, origin)
-    failure: BackstayError = UnavailableError("It was not published, and nothing was changed.")
+    failure: BackstayError = UnavailableError("The rows were not moved, and nothing was changed.")
     quarantined_rows.save(quarantined)
     try:
         act(mover, quarantined_rows.save)
@@ -151,7 +151,8 @@ def _carry_out(
     except BackstayError as error:
         raise UnavailableError(
             f"It is not known yet whether the rows of batch {quarantined.id} moved. No row is "
-            f"lost, and the next `backstay sense` or `backstay quarantine` settles it. {error}"
+            "lost, and the next `backstay sense` or `backstay quarantine` finds out and records "
+            f"it. {error}"
         ) from error
     if not is_done:
         raise failure

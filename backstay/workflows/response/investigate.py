@@ -39,7 +39,9 @@ def take(
             case = workspace.store.cases.get(case_id)
             if case.status not in WAITING:
                 return False
-            _end_turns(workspace, case, "Its process ended, and the turn starts again.")
+            _end_turns(
+                workspace, case, "The process ended during this step, so the agent starts it again."
+            )
             try:
                 return _investigate(workspace, case, source, model, watcher, adapt)
             finally:

@@ -119,7 +119,10 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         missed = {item.table for item in unchecked}
         problem = f"{lasting[0].table} is unchecked: {lasting[0].reason}" if lasting else None
         if not (found.checked or found.unchecked or workspace.store.goals.all()):
-            problem = f"Nothing is watched in {source.name}: no model reads it, nothing is pinned."
+            problem = (
+                f"Nothing is watched in {source.name}, because no model reads it and nothing is "
+                "pinned."
+            )
         soon = min(settings.scan_seconds, settings.retry_seconds)
         yield Pause(soon if found.unchecked else settings.scan_seconds, problem, at_least=at_least)
 

@@ -196,7 +196,10 @@ def _source(workspace: Workspace, source: Source, maps: list[ProtectionMap]) -> 
             yield Health.FAILED, "repair_url names a replica. Set it to the primary."
         elif owned.foreign:
             listed = ", ".join(owned.foreign[:20])
-            yield Health.WARNING, f"The role in repair_url cannot repair {listed}: it is no owner."
+            yield (
+                Health.WARNING,
+                f"The role in repair_url cannot repair {listed}: it is not the owner.",
+            )
         else:
             yield Health.OK, "The role in repair_url owns every watched table and view."
     if access.is_superuser:
