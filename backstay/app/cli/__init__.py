@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from functools import cache, partial
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -96,8 +97,6 @@ app = typer.Typer(
     help="Protects production ML models from silent changes in their data.",
     no_args_is_help=True,
     add_completion=False,
-    # Rich tracebacks print local variables, which hold passwords.
-    pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 for section in _SECTIONS.values():
@@ -125,6 +124,10 @@ def _options(
     pass
 
 
+# typer would read every command's signature anew for each use.
+_commands = cache(partial(typer.main.get_command, app))
+
+
 class _Stopped(BaseException):
     """Raised on a signal, so that servers we started are stopped on the way out."""
 
@@ -145,7 +148,7 @@ def _require_json_in_place(words: list[str]) -> None:
         raise InputError("Put --json after the command, as in `backstay scan --json`.")
     if not before[-1].startswith("-"):
         return
-    command = typer.main.get_command(app)
+    command = _commands()
     for word in before:
         command = getattr(command, "commands", {}).get(word, command)
     for option in command.params:
@@ -165,7 +168,7 @@ def main() -> None:
     try:
         _require_json_in_place(sys.argv[1:])
         with collected_by_the_clock(), pruning_afterwards():
-            code = app(prog_name="backstay", standalone_mode=False)
+            code = _commands().main(prog_name="backstay", standalone_mode=False)
         sys.exit(code)
     except typer.Abort:
         _fail(RefusedError("The question got no answer."))

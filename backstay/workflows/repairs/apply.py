@@ -265,10 +265,11 @@ def _verify(workspace: Workspace, source: Origin, plan_id: str) -> Done:
             _check_rows_again(workspace, case, checker)
         except BackstayError as error:
             workspace.say(f"The plan has run, and the next check looks at the table. {error}")
+    written = write_back(workspace)
     case = store.cases.get(case.id)
     others = tuple(each for each in report.resolved if each.id != case.id)
     resolved = others + (case,) * (case.status is Status.RESOLVED)
-    report = replace(report, resolved=resolved, written=write_back(workspace))
+    report = replace(report, resolved=resolved, written=written)
     return Done(store.repairs.get(plan_id), case, report)
 
 
