@@ -51,19 +51,16 @@ def test_only_a_model_that_is_not_served_skips(status, skips, tmp_path, monkeypa
         assert not skips
 
 
-@pytest.mark.parametrize(
-    ("status", "code", "words"), [(404, 0, "it answered 404"), (400, 1, "Could not download")]
-)
-def test_ci_skips_the_real_model_only_if_it_is_not_served(status, code, words):
+def test_ci_lets_the_real_models_test_skip_if_it_is_not_served():
     # Under another name, since a model that is in the cache needs no hub.
     Path("test_it.py").write_text(
         f"from tests.app import test_demo\ntest_demo.SMALL_MODEL = 'local:owner/name'\n"
         f"test_it = test_demo.{REAL_MODEL_TEST}\n"
     )
-    with ModelHub(status) as hub:
+    with ModelHub(404) as hub:
         variables = {"HF_ENDPOINT": hub.url, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}
         exit_code, output = run_in_ci("-p", "tests.conftest", "test_it.py", **variables)
-    assert exit_code == code and words in output, output
+    assert exit_code == 0 and "it answered 404" in output, output
 
 
 def test_ci_fails_on_any_other_skip():

@@ -135,7 +135,8 @@ def test_scan_reject_plan_approve_apply_and_undo(pinned, model, database, cli, s
     press(page, "Reject")
     expect(page.locator(".history li").first).to_contain_text(re.compile("rejected.*Writers need"))
 
-    page.get_by_text("I accept the hazard").click()
+    for hazard in ("values_change", "data_not_recoverable"):
+        page.get_by_text(f"I accept the hazard {hazard}").click()
     type_in(page, "Reason", "They have moved on.")
     press(page, "Overrule the rejection")
     press(page, "Yes, overrule it")

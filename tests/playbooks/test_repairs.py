@@ -31,7 +31,7 @@ def test_a_plan_restores_accepts_or_holds(case, pinned, database, cli):
     if case["outcome"] == "held":
         assert (database.dump(), cli.findings()) == (drifted, findings)
         if "says" in case or "hazard" not in case:
-            assert case["says"] in json.dumps(plan)
+            assert case["says"] in json.dumps(plan), plan["steps"]
         assert plan["status"] == ("hazardous" if "hazard" in case else "manual")
         if "hazard" in case:
             (hazard,) = (h for h in plan["hazards"] if h["kind"] == case["hazard"])

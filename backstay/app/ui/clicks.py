@@ -43,16 +43,15 @@ def is_pressed(label: str, key: str, changes: Callable[[], str], **options: Any)
     here.changes.pop(key, None)
     here.changes[key] = changes
     st.button(label, key=key, on_click=here.press, args=(key,), **options)
-    if here.pressed != key or options.get("disabled"):
-        return False
-    here.pressed = None
-    return True
+    return here.pressed == key and not options.get("disabled")
 
 
 def act(action: Callable[[], Outcome | None]) -> None:
     """Run it, and draw the page again with what came of it."""
     here, url = tab(), st.context.url
     with st.spinner("Working"):
+        # Not earlier: any use of the session lets a redraw end this run, which would lose it.
+        here.pressed = None
         try:
             outcome = action()
         except BackstayError as error:
@@ -65,7 +64,7 @@ def answer_stale_click(drawn: set[str]) -> None:
     """Call it after the page, with the keys of the page's buttons."""
     here = tab()
     if key := here.pressed:
-        here.pressed, changes = None, here.changes.get(key, str)
+        changes = here.changes.get(key, str)
         refusal = "The page had changed before your click arrived, so nothing was done."
         act(lambda: (f"{refusal} {changes() or 'Look at it again before you decide.'}", "bad"))
     gone = [key for key in here.changes if key not in drawn]
