@@ -3,13 +3,18 @@ BIN := .venv/bin
 INSTALLED := .venv/installed
 DBT := .venv/dbt/installed
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4
+# Tests often wait for a server, so one worker more than there are cores keeps them all busy.
+WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 6))')
+PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
+# All the pure logic, and the main path of each stage on a real PostgreSQL.
+FAST := tests/checks tests/agents tests/playbooks/test_playbooks.py tests/promises/test_stores.py \
+  $(patsubst %,tests/workflows/test_%.py,discover cases one_cause watchdog gate notify quarantine_postgres)
 POSTGRES_VERSIONS ?= 14 15 16 17 18
 
 # Modules are compiled as they are first imported, and that has to last.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-ui test lint matrix campaign benchmark lock
+.PHONY: demo demo-ui test test-fast lint matrix campaign benchmark lock
 
 demo: $(INSTALLED)
 	$(BIN)/backstay demo
@@ -19,6 +24,9 @@ demo-ui: $(INSTALLED)
 
 test: $(INSTALLED) $(DBT)
 	$(PYTEST)
+
+test-fast: $(INSTALLED)
+	$(PYTEST) $(FAST) --ignore tests/checks/test_random_ddl.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

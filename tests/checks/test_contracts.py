@@ -241,7 +241,7 @@ def test_a_comment_that_can_be_no_value_is_left_alone(line):
 def test_a_ticket_may_be_named_beside_a_suppression():
     text = "- table: t #12\n  rule: late #13\n  until: 2027-01-31\n  reason: "
     (suppression,) = read_suppressions("f.yaml", text + "Backfill")
-    assert (suppression.table, suppression.rule) == ("t", "late")
+    assert (suppression.table, suppression.kind) == ("t", "late")
     with pytest.raises(MistakeError, match='write "#14"'):
         read_suppressions("f.yaml", text + "#14")
 
