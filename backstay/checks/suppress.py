@@ -7,7 +7,7 @@ from datetime import date
 
 from backstay.domain.contract import Move
 from backstay.domain.finding import Check, Finding, Kind, Scan, Severity, Suppressed
-from backstay.domain.goal import GoalHealth
+from backstay.domain.health import GoalHealth
 from backstay.domain.result import Result
 from backstay.domain.suppression import Suppression, SuppressionState
 

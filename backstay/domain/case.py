@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 
+from backstay.domain.damage import Damage, worst_of
 from backstay.domain.finding import (
     AffectedModel,
     Certainty,
@@ -135,6 +136,23 @@ class Case:
     symptoms: tuple[Symptoms, ...] = ()
     # Its own findings are gone, and it is open until the checks behind its symptoms run again.
     awaits_checks: bool = False
+    # For drift: each model's damage, and what was left of it after the repair.
+    drift_damage: tuple[Damage, ...] = ()
+    damage_left: tuple[Damage, ...] = ()
+
+    @property
+    def damage(self) -> tuple[Damage, ...]:
+        """Each model's worst, the most damaged first. Faults come before real events."""
+        faults = [d for f in self.all_findings if not f.is_natural for d in f.damage]
+        found = [*self.drift_damage, *faults] or [d for f in self.all_findings for d in f.damage]
+        own = (
+            tuple(d for d in found if d.model == m) for m in dict.fromkeys(d.model for d in found)
+        )
+        return tuple(sorted(filter(None, map(worst_of, own)), key=lambda d: -(d.changed or 0)))
+
+    @property
+    def damage_lines(self) -> list[str]:
+        return [*map(str, self.damage), *(f"After the repair: {d}" for d in self.damage_left)]
 
     @property
     def found_by(self) -> Checker:
@@ -164,6 +182,12 @@ class Case:
     @property
     def severity(self) -> Severity:
         return max((finding.severity for finding in self.all_findings), key=lambda s: s.rank)
+
+    @property
+    def is_minor(self) -> bool:
+        """Its features have moved harmlessly or for a natural reason, so it raises no incident."""
+        is_explained = all(f.is_natural is not None or f.damage for f in self.findings)
+        return is_explained and self.severity is Severity.LOW and not self.incident
 
     @property
     def worst(self) -> Finding:
@@ -307,6 +331,8 @@ class Case:
         return replace(moved, awaits_checks=True)
 
     def published(self) -> "Case":
+        if self.dataset and not self.dataset.is_catalogued:
+            return self
         incident = self.incident or Incident(f"urn:li:incident:backstay-{self.id}")
         return replace(self, incident=replace(incident, pending=True))
 

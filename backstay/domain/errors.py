@@ -47,3 +47,7 @@ class OutOfTimeError(UnreadableError):
 
 class StoppedError(Exception):
     """The process was asked to stop. The work goes on from its last checkpoint, later."""
+
+
+class NotScoredError(Exception):
+    """An ML model could not be run. Its text is a phrase, for the caller's own sentence."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
+from backstay.domain.damage import Damage
 from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression, SuppressionState
 
@@ -108,6 +109,8 @@ class Kind(StrEnum):
     STABLE_VOLUME = "stable_volume", Check.GOAL
     STABLE_DISTRIBUTION = "stable_distribution", Check.GOAL
     CONSISTENCY = "consistency", Check.GOAL
+    # Only a model's features have this goal, since it is measured in predictions.
+    STABLE_HISTORY = "stable_history", Check.GOAL
 
     @property
     def is_drift(self) -> bool:
@@ -171,6 +174,9 @@ class Finding:
     diff: str | None = None
     # It shows in the SQL of the dbt model that fills the table, and not in the table itself.
     is_in_sql: bool = False
+    # For a change in values: each model's damage, and whether it looks like a real event.
+    damage: tuple[Damage, ...] = ()
+    is_natural: bool | None = None
 
     @property
     def id(self) -> str:

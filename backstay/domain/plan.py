@@ -6,6 +6,7 @@ from datetime import datetime
 from enum import StrEnum
 from typing import ClassVar
 
+from backstay.domain.damage import Damage
 from backstay.domain.errors import RefusedError
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Scope, Violation
@@ -28,6 +29,7 @@ class HazardKind(StrEnum):
     ROWS_UNCHECKED = "rows_unchecked"
     CHILD_ROWS = "child_rows"
     PROTECTED_PARTITION = "protected_partition"
+    NOT_PROVEN_BAD = "not_proven_bad"
 
     @property
     def blocks(self) -> bool:
@@ -164,6 +166,8 @@ class Plan:
     undo: "Plan | None" = None
     # A quarantine has this instead of statements.
     selection: Selection | None = None
+    # Each model's damage as it would be afterwards.
+    damage_left: tuple[Damage, ...] = ()
 
     @property
     def script(self) -> str:

@@ -1,5 +1,6 @@
 """The protection map: which tables feed which production models, and who owns them."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
@@ -36,6 +37,8 @@ class FoundBy(StrEnum):
     TAG = "the tag backstay.reads"
     # It counts beside any of the others.
     LINK = "a link"
+    # No registry knows the model, so discovery leaves it as it is.
+    PROTECT = "backstay protect"
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,20 @@ class Model:
     @property
     def label(self) -> str:
         return f"{self.name} version {self.version}" if self.version else self.name
+
+
+@dataclass(frozen=True)
+class AllowedModel:
+    """A person has let Backstay run this model, in whichever version is in production."""
+
+    name: str
+    by: str
+    at: datetime
+    # Where it runs, if not in Backstay's own Python.
+    python: str | None = None
+    endpoint: str | None = None
+    # Of the tables that it reads. None leaves the choice to Backstay, and "" says there is none.
+    time_column: str | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +118,8 @@ class ProtectedTable:
     dbt: DbtModel | None = None
     # For a derived table: each column whose origin is known, and what it is computed from.
     computed_from: tuple[tuple[str, tuple[Use, ...]], ...] = ()
+    # False where only `backstay protect` knows it, and there is no catalog to raise incidents in.
+    is_catalogued: bool = True
 
     @property
     def kind(self) -> str:
@@ -201,6 +220,42 @@ class ProtectionMap:
             ]
         order = TopologicalSorter({each: tables[each].fed_by for each in found[1:]})
         return [tables[each] for each in order.static_order() if each in found[1:]]
+
+    def features_in(self, table: ProtectedTable) -> dict[Model, tuple[str, ...]]:
+        """The columns that each model takes from a table that it reads itself."""
+        direct = ((self.model(r.model), r.columns) for r in table.routes if r.is_direct)
+        return {model: columns for model, columns in direct if model.signature and columns}
+
+    def without(self, models: Collection[str]) -> "ProtectionMap":
+        """By their URNs, with the tables that only they reach."""
+        tables = (
+            replace(table, routes=tuple(r for r in table.routes if r.model not in models))
+            for table in self.tables
+        )
+        return replace(
+            self,
+            models=tuple(model for model in self.models if model.urn not in models),
+            tables=tuple(table for table in tables if table.routes),
+            uncovered=tuple(gap for gap in self.uncovered if gap.model not in models),
+        )
+
+    def joined(self, other: "ProtectionMap") -> "ProtectionMap":
+        """With the other's models and tables. Where both have a table, this one knows best."""
+        tables = {(table.source, table.name): table for table in self.tables}
+        for table in other.tables:
+            known = tables.get((table.source, table.name), replace(table, routes=()))
+            tables[table.source, table.name] = replace(known, routes=known.routes + table.routes)
+        return replace(
+            self,
+            models=self.models + other.models,
+            tables=tuple(tables[place] for place in sorted(tables)),
+            uncovered=self.uncovered + other.uncovered,
+        )
+
+    @property
+    def unregistered(self) -> set[str]:
+        """The URNs of the models that only `backstay protect` knows."""
+        return {model.urn for model in self.models if FoundBy.PROTECT in model.found_by}
 
     def without_proofs_through(self, source: str, edited: set[TableName]) -> "ProtectionMap":
         """Once a change is accepted, a model may need other columns, or them under other names."""

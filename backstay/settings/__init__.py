@@ -11,6 +11,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 from backstay.domain.errors import InputError
 from backstay.settings.contracts import ContractSettings, PipelineSettings
 from backstay.settings.files import read_text
+from backstay.settings.goals import GoalSettings, ScoringSettings
 from backstay.settings.responder import (
     AgentSettings,
     DataHubSettings,
@@ -34,12 +35,14 @@ __all__ = [
     "ContractSettings",
     "DataHubSettings",
     "DiscoverySettings",
+    "GoalSettings",
     "LakeSettings",
     "MlflowSettings",
     "ModelSettings",
     "NotificationSettings",
     "OriginSettings",
     "PipelineSettings",
+    "ScoringSettings",
     "Settings",
     "SourceSettings",
     "StoreSettings",
@@ -73,6 +76,8 @@ class Settings(BaseSettings):
     notifications: NotificationSettings = NotificationSettings()
     ui: UiSettings = UiSettings()
     contracts: ContractSettings = ContractSettings()
+    goals: GoalSettings = GoalSettings()
+    scoring: ScoringSettings = ScoringSettings()
     pipelines: dict[str, PipelineSettings] = {}
 
     @field_validator("sources", "lakes", "pipelines", mode="before")

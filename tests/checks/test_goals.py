@@ -9,8 +9,10 @@ from backstay.checks.contracts.reading import read_contract
 from backstay.checks.goals.detector import Reading, Scale, deviations
 from backstay.checks.goals.health import Assessor
 from backstay.domain.finding import Severity
-from backstay.domain.goal import Clock, Hint, Mark, Period, Signal
+from backstay.domain.goal import Clock, Period
+from backstay.domain.health import Hint, Signal
 from backstay.domain.quarantine import Order, Partition
+from backstay.domain.series import Mark
 from tests.support import series
 from tests.support.contracts import custom, text_of
 from tests.support.series import AMOUNTS, CLOCK, HISTORY_DAYS, UNIQUE, VOLUME, SeededTable

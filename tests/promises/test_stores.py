@@ -12,7 +12,7 @@ from backstay.domain.baseline import BaselineVersion, SchemaEdit
 from backstay.domain.batch import Batch
 from backstay.domain.case import Case
 from backstay.domain.finding import ScanRecord
-from backstay.domain.goal import TableHealth
+from backstay.domain.health import TableHealth
 from backstay.domain.investigation import Event
 from backstay.domain.notification import Delivery
 from backstay.domain.protection import ProtectionMap

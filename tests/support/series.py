@@ -9,7 +9,8 @@ import numpy as np
 from backstay.checks.goals import health
 from backstay.checks.goals.health import Assessor, with_marks
 from backstay.domain.finding import Kind
-from backstay.domain.goal import Clock, Goal, Period, Point
+from backstay.domain.goal import Clock, Goal, Period
+from backstay.domain.series import Point
 
 VOLUME, FRESHNESS = Goal(Kind.STABLE_VOLUME), Goal(Kind.FRESHNESS)
 UNIQUE, FILLED = Goal(Kind.UNIQUENESS, ("id",)), Goal(Kind.COMPLETENESS, ("amount",))

@@ -19,6 +19,7 @@ from backstay.app.cli import (
     evaluate,
     goals,
     migrations,
+    models,
     quarantine,
     repairs,
     service,
@@ -32,6 +33,7 @@ from backstay.domain.errors import BackstayError, InputError, RefusedError
 _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
     "Everyday": {
         "scan": checks.scan,
+        "sense": goals.sense,
         "respond": checks.respond,
         "cases": cases.app,
         "plan": repairs.plan,
@@ -44,6 +46,8 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "init": setup.init,
         "doctor": setup.doctor,
         "discover": setup.discover,
+        "protect": models.protect,
+        "backtest": models.backtest,
         "link": setup.link,
         "pin": baselines.pin,
         "audit": setup.audit,
@@ -59,7 +63,6 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
     "Contracts and rows": {
         "contract": contracts.contract,
         "watchdog": contracts.watchdog,
-        "sense": goals.sense,
         "gate": contracts.gate,
         "batches": contracts.batches,
         "quarantine": quarantine.app,

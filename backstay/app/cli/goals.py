@@ -19,20 +19,20 @@ def sense(
     source: Source = None,
     json: Json = False,
 ) -> None:
-    """Check each table's goals against its own history. Changes no data, and needs no model."""
+    """Check models' features and other goals against their history. Changes no data."""
     from backstay.app.output import as_json, as_text, goal_json, goal_text
     from backstay.workflows.goals.check_goals import sense
+    from backstay.workflows.goals.watched_tables import NOTHING_WATCHED
 
     here = workspace()
     goal_report = sense(here, source, table, if_due=if_due)
     if not (goal_report.tables or goal_report.problems or here.store.quarantined_rows.open()):
-        raise InputError(
-            f"No active contract in {here.settings.contracts.folder} has goals. See docs/goals.md."
-        )
+        raise InputError(NOTHING_WATCHED)
     if json:
         show_json(
             {
                 "tables": list(map(goal_json.table, goal_report.tables)),
+                "findings": list(map(as_json.finding, goal_report.findings)),
                 "overdue": list(map(goal_json.quarantined, goal_report.overdue)),
                 "errors": goal_report.problems,
             }

@@ -28,10 +28,13 @@ from backstay.tools.system.extras import require_extra
 from backstay.tools.system.temporary import temporary_folder
 from backstay.workflows.drift.scan import scan
 from backstay.workflows.lineage.discover import discover
+from backstay.workflows.lineage.protect import Wish
 from backstay.workflows.setup import audit_trail
+from backstay.workflows.setup.protect_model import protect
 from backstay.workflows.workspace import Workspace
 
 LOCAL_MODEL = "local:HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_FRAUD_MODEL = "fraud_detector"
 
 
 @contextmanager
@@ -78,6 +81,10 @@ def stage(
         chapter("Discovery")
         protection_map.as_text(discover(workspace))
         as_text.scan(scan(workspace))
+        if needs_model:
+            show(f"A person lets Backstay run the fraud model: backstay protect {_FRAUD_MODEL}")
+            if problem := protect(workspace, Wish(_FRAUD_MODEL, "demo operator")).problem:
+                raise UnavailableError(f"The demo's model could not be run: {problem}.")
         yield workspace, cluster
 
 

@@ -11,6 +11,7 @@ from backstay.app.output.terminal import show
 from backstay.domain.case import Case
 from backstay.domain.incident import IncidentState
 from backstay.settings import Settings
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.quarantine import review_rows
 from backstay.workflows.repairs.apply import apply
 from backstay.workflows.workspace import Workspace
@@ -25,6 +26,7 @@ _CORRECTION = "UPDATE payments SET amount = replace(amount, ',', '.');"
 def type_drift(user_settings: Settings, keep: Path | None = None) -> Case:
     with stage(user_settings, keep) as (workspace, cluster):
         _migrate(cluster)
+        as_text.scan(scan(workspace))
         return _repair(workspace, cluster, steps.investigate(workspace))
 
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from backstay.domain.baseline import BaselineVersion
 from backstay.domain.case import Case
+from backstay.domain.damage import Damage, worst_of
 from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecked
 from backstay.domain.investigation import AgentName, Review
 from backstay.domain.migration import MigrationReport, Prediction
@@ -45,6 +46,23 @@ def finding(item: Finding) -> Document:
             for e in item.effects
         ],
         "models": list(map(_model, item.models)),
+        "looks_natural": item.is_natural,
+        "damage": (worst := worst_of(item.damage)) and _damage(worst),
+        "damage_by_model": list(map(_damage, item.damage)),
+    }
+
+
+def _damage(item: Damage) -> Document:
+    is_measured = item.changed is not None
+    return {
+        "model": item.model,
+        "changed": item.changed,
+        "interval": [item.low, item.high] if is_measured else None,
+        "rows": item.rows,
+        "errors": item.errors if is_measured else None,
+        "shift": item.shift,
+        "columns": item.parts,
+        "reason": item.reason or None,
     }
 
 
@@ -104,6 +122,8 @@ def case(item: Case) -> Document:
         "findings": list(map(finding, item.all_findings)),
         "suppressions": list(map(_suppressed, item.suppressed)),
         "models": list(map(_model, item.affected)),
+        "damage": list(map(_damage, item.damage)),
+        "damage_left": list(map(_damage, item.damage_left)),
         "agents": to_plain(found.agents),
         "cause": found.cause and to_plain(found.cause),
         "impact": to_plain(found.impact),
@@ -168,6 +188,7 @@ def _plan(plan: Plan) -> Document:
         "warnings": plan.warnings,
         "vetoes": to_plain(plan.vetoes),
         "rehearsal": plan.rehearsal,
+        "damage_left": list(map(_damage, plan.damage_left)),
         "undo": plan.undo and {"summary": plan.undo_note, "statements": plan.undo.statements},
     }
 

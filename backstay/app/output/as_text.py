@@ -44,6 +44,9 @@ def findings(items: Iterable[Finding]) -> None:
             show(f"         with it: {effect}")
         for model in item.models:
             show(f"         {model.certainty.adverb} affects {model.name}")
+        for line in (line for line in map(str, item.damage) if line not in shown):
+            shown.add(line)
+            show(f"         {line}", bold=True)
 
 
 def unchecked(items: Iterable[Unchecked]) -> None:
@@ -108,6 +111,8 @@ def case_line(case: Case) -> None:
 
 def case_outcome(case: Case) -> None:
     show(f"Case {case.id} is {case.status}: {case.title}", bold=True)
+    for line in case.damage_lines:
+        show(f"  {line}")
     plan = case.investigation.plan
     if case.status is Status.REVIEWED and plan:
         show(f"  Fix: {plan.summary}")
@@ -147,7 +152,15 @@ def outcome(done: "Done") -> str:
         text += " Data may have been lost, so it stays open until you run `backstay cases resolve`."
     if case.rebuilds and repair.plan.selection:  # After a change of schema, the rescan says it.
         text += f" {case.next_step}"
-    return text
+    return " ".join(
+        [
+            text,
+            *(
+                f"Now {each}" if each.changed is not None else str(each)
+                for each in case.damage_left
+            ),
+        ]
+    )
 
 
 def done(result: "Done") -> None:

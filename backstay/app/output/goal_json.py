@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 
 from backstay.app.output.as_json import Document, place
-from backstay.domain.goal import GoalHealth, TableHealth
+from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.quarantine import Escape, QuarantinedRows, Transfer
 from backstay.domain.ranges import as_text
 from backstay.tools.system.documents import to_plain
@@ -13,6 +13,10 @@ from backstay.workflows.reports.scorecard import Scorecard
 def table(item: TableHealth) -> Document:
     return place(item.source, item.table) | {
         "contract": item.contract,
+        "models": item.models,
+        "time": item.time_column,
+        "time_inferred": item.is_time_inferred,
+        "notes": item.notes,
         "profiled_at": item.profiled_at,
         "snapshot": item.sweep and _long_id(item.sweep.snapshot),
         "hints": [hint.signal.text for hint in item.hints],
@@ -70,6 +74,10 @@ def _goal(item: GoalHealth) -> Document:
         "goal": goal.kind,
         "columns": goal.columns,
         "priority": goal.priority,
+        "severity": item.severity if item.is_missed else None,
+        "inferred": goal.is_inferred,
+        "accepts": item.band or None,
+        "too_wide": item.is_too_wide,
         "invariant": goal.is_invariant,
         "status": item.standing,
         "health": item.score,

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from backstay.app.output.terminal import count, duration, show
-from backstay.domain.goal import TableHealth
+from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.quarantine import RANGES_NAMED, QuarantinedRows
 from backstay.domain.ranges import as_text
 from backstay.domain.result import Sample, percent
@@ -18,20 +18,36 @@ def tables(found: Iterable[TableHealth]) -> None:
     for table in found:
         when = f", profiled {table.profiled_at:%Y-%m-%d %H:%M} UTC" if table.profiled_at else ""
         show(f"{table.table} in {table.source}{when}", bold=True)
-        for each in sorted(table.goals, key=lambda each: -each.goal.priority.rank):
-            score = "-" if each.score is None else each.score
-            name = (
-                f"{each.goal.name} ({each.goal.priority}{', invariant' * each.goal.is_invariant})"
-            )
-            show(f"  {each.standing:<10} {score:>3}  {name}", _COLORS.get(each.standing))
-            for signal in each.signals:
-                show(f"{'':<20}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
-            if each.note and not each.signals:
-                show(f"{'':<20}{each.note}")
-            if each.suppression:
-                show(f"{'':<20}{each.suppression}")
+        if table.models:
+            show(f"  It feeds {', '.join(table.models)}. {time_of(table)}")
+        for note in table.notes:
+            show(f"  {note}", "yellow")
+        for each in table.listed:
+            _goal(each)
+        for line in table.summaries:
+            show(f"  {line}")
         if table.case:
             show(f"  Details: backstay cases show {table.case}")
+
+
+def time_of(table: TableHealth) -> str:
+    text = f"Its time column is {table.time_column}."
+    if not table.time_column:
+        text = "It has no time column, so each check is compared with earlier ones."
+    return text + " To choose another, use `backstay protect --time`." * table.is_time_inferred
+
+
+def _goal(health: GoalHealth) -> None:
+    goal, score = health.goal, "-" if health.score is None else health.score
+    facts = f" ({health.severity}{', invariant' * goal.is_invariant})"
+    facts *= health.is_missed or not goal.is_inferred
+    show(f"  {health.standing:<10} {score:>3}  {goal.name}{facts}", _COLORS.get(health.standing))
+    for damage in health.verdict.damage if health.verdict else ():
+        show(f"{'':<20}{damage}", bold=True)
+    for signal in health.signals:
+        show(f"{'':<20}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
+    for line in health.remarks:
+        show(f"{'':<20}{line}")
 
 
 def quarantined_rows(found: Iterable[QuarantinedRows]) -> None:
@@ -63,7 +79,7 @@ def scorecard(found: Scorecard) -> None:
     show("Goals", bold=True)
     tables(found.tables)
     if not found.tables:
-        show("None has been checked. Declare them in a contract, and run `backstay sense`.")
+        show("None has been checked. Protect a model or declare goals, and run `backstay sense`.")
     show("\nQuarantine", bold=True)
     quarantined_rows(found.backlog)
     show(

@@ -14,7 +14,8 @@ from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
 
 MAX_GOALS = 100
 
-_KINDS = {folded(kind): kind for kind in Kind if kind.is_goal}
+_DECLARED = [kind for kind in Kind if kind.is_goal and kind is not Kind.STABLE_HISTORY]
+_KINDS = {folded(kind): kind for kind in _DECLARED}
 _KINDS |= {"volume": Kind.STABLE_VOLUME, "distribution": Kind.STABLE_DISTRIBUTION}
 _OF_THE_TABLE = (Kind.FRESHNESS, Kind.STABLE_VOLUME)
 _PERIODS = {"hour": Period.HOUR, "hourly": Period.HOUR, "day": Period.DAY, "daily": Period.DAY}
@@ -68,8 +69,7 @@ def _goals(entry: Value, elements: Elements, table: str, keys: tuple[str, ...]) 
     parts = entry.fields(known) if entry.is_mapping else {"goal": entry}
     kind = _KINDS.get(folded(parts["goal"].text)) if "goal" in parts else None
     if kind is None:
-        names = ", ".join(each for each in Kind if each.is_goal)
-        raise entry.mistake(f"goal takes one of {names}")
+        raise entry.mistake(f"goal takes one of {', '.join(_DECLARED)}")
     listed = [*_listed(parts.get("columns")), *_listed(parts.get("column"))]
     columns = tuple(elements.column_named(table, name) for name in listed)
     columns = columns or (keys if kind is Kind.UNIQUENESS else ())

@@ -22,7 +22,7 @@ def against_history(
             f"not checked: {name} has {len(known)} of the {LEAST_READINGS} sound batches it needs"
         )
         return subject.judged(Kind.KPI_ANOMALY, None, Severity.LOW, note, name=name)
-    from backstay.checks.goals.detector import Reading, Scale, deviations
+    from backstay.checks.goals.detector import Readings, Scale, bands
 
     accepted = [
         _time_of(each)
@@ -33,12 +33,11 @@ def against_history(
             if r.holds is False
         )
     ]
-    history = [Reading(_time_of(each), each.kpis[name]) for each in known]
-    (found,) = deviations(history, [Reading(_time_of(batch), value)], Scale.LEVEL, shifts=accepted)
-    note = f"{name} is {value:,.12g}, and its history leads to expect {found.expected:,.4g}"
-    return subject.judged(
-        Kind.KPI_ANOMALY, abs(found.strength) < 1, Severity.MEDIUM, note, name=name
-    )
+    history = Readings.of([(_time_of(each), each.kpis[name]) for each in known])
+    found = bands(history, Readings.of([(_time_of(batch), value)]), Scale.LEVEL, shifts=accepted)
+    note = f"{name} is {value:,.12g}, and its history leads to expect {found.expected.item():,.4g}"
+    holds = abs(found.strength.item()) < 1
+    return subject.judged(Kind.KPI_ANOMALY, holds, Severity.MEDIUM, note, name=name)
 
 
 def _time_of(batch: Batch) -> datetime:

@@ -1,11 +1,11 @@
-"""How far a figure lies from what its history leads one to expect.
+"""The band in which a figure is expected, from its history.
 
-History is fitted with a trend and with daily and weekly seasons, twice. The short window follows
-the table as it changes. The long one leaves the short one's data out, so that a slow creep, which
-the short window takes for a trend, shows against it.
+A figure is expected at the median of its last week, plus what its weekday and hour usually add. So
+the expectation follows a season, and never runs ahead of it. The band is as wide as the errors that
+this rule has made in the past. A creep, which the last week follows, shows against older history,
+where that was steady.
 """
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -13,23 +13,24 @@ from enum import StrEnum
 from typing import Any
 
 import numpy as np
-from scipy import stats
-from statsmodels.regression.linear_model import OLS
-from statsmodels.robust.norms import HuberT
-from statsmodels.robust.robust_linear_model import RLM
+from numpy.lib.stride_tricks import sliding_window_view
 
 from backstay.checks.goals import LEAST_READINGS
 
+# A row for each period, and a column for each figure.
 Array = np.ndarray[Any, np.dtype[np.float64]]
 
 SHORT_WINDOW = timedelta(days=28)
+# The band's half width, in standard deviations.
+LIMIT = 4.0
 
-# The chance that an ordinary day has a reading beyond the limit, on one side.
-_TAIL = 2e-5
-# Readings this many deviations out are left out of the fit.
-_OUTLIER = 4
 _WEEK = timedelta(days=7)
-_HOURS_A_WEEK = 168
+# Real series have heavy tails, so the band also holds what all but the wildest period did.
+_BEYOND_EXTREMES = 1.25
+# A trend is followed for so many windows without news.
+_LONGEST_REACH = 4
+# Older history counts as steady if it strays no more than this many times a forecast's error.
+_STEADY = 1.5
 
 
 class Scale(StrEnum):
@@ -41,176 +42,250 @@ class Scale(StrEnum):
     AGE = "age"
 
 
-# The least spread that is assumed, on each transformed scale. Without it, any change at all to a
-# steady figure would be an anomaly.
-_FLOORS = {Scale.COUNT: 0.01, Scale.SHARE: 0.002, Scale.LEVEL: 0.01, Scale.AGE: 0.05}
+# Standard deviations on each transformed scale. Without the least, any change at all to a steady
+# figure would be an anomaly.
+_LEAST = {Scale.COUNT: 0.02, Scale.SHARE: 0.002, Scale.LEVEL: 0.01, Scale.AGE: 0.05}
+_ASSUMED = {Scale.COUNT: 0.1, Scale.SHARE: 0.11, Scale.LEVEL: 0.06, Scale.AGE: 0.25}
 
 
 @dataclass(frozen=True)
-class Reading:
-    # In the zone whose days and weeks the data follows.
-    at: datetime
-    value: float
-    # The number of rows behind a share or a level.
-    size: int = 1
+class Readings:
+    # Oldest first, in the zone whose days and weeks the data follows.
+    moments: Sequence[datetime]
+    values: Array
+    # The number of rows behind each period's shares and levels.
+    sizes: Array
+
+    @classmethod
+    def of(cls, figures: Sequence[tuple[datetime, float]], size: int = 1) -> "Readings":
+        """Of a single figure."""
+        values = np.array([[value] for _, value in figures], dtype=float)
+        return cls([at for at, _ in figures], values, np.full(len(figures), float(size)))
 
 
 @dataclass(frozen=True)
-class Deviation:
-    expected: float
-    # Negative below the expected value. At 1 or -1, it has reached the limit of the ordinary.
-    strength: float
-    # Only the long window shows this much.
-    is_creep: bool = False
+class Bands:
+    expected: Array
+    low: Array
+    high: Array
+    # Negative below the expected value. At 1 or -1, the reading is at the band's edge.
+    strength: Array
+    # Only older history shows this much.
+    is_creep: Any
 
 
-def deviations(
-    history: Sequence[Reading],
-    readings: Sequence[Reading],
+@dataclass(frozen=True)
+class _Forecast:
+    """On the transformed scale."""
+
+    centre: Array
+    below: Array
+    above: Array
+
+
+def bands(
+    history: Readings,
+    readings: Readings,
     scale: Scale,
     *,
     shifts: Sequence[datetime] = (),
     is_invariant: bool = False,
-) -> list[Deviation]:
-    """One for each reading. The history is oldest first, and has at least LEAST_READINGS.
-
-    `shifts` are moments at which a person accepted a change. It may have lasted or passed, so a
-    reading is ordinary if it fits either. An invariant is held to its first window, with no trend.
+    chance: tuple[Array, Array] | None = None,
+    width: float = 1,
+) -> Bands:
+    """`shifts` are moments at which a change was accepted. It may have lasted or passed, so a
+    reading is ordinary if it fits either. An invariant is held to its first window. `chance` is how
+    far down and up sampling alone may move each level.
     """
+    fit = _Fit(history, readings, scale, shifts)
+
+    def nearest(forecasts: Sequence[_Forecast]) -> Bands:
+        best, *others = (fit.bands(each, chance, width) for each in forecasts)
+        for other in others:
+            best = _where(abs(other.strength) < abs(best.strength), other, best)
+        return best
+
+    if len(history.moments) < LEAST_READINGS:
+        return nearest([fit.assumed()])
     if is_invariant:
-        first = _window(history, history[0].at)
-        return _Fit(first, readings, scale, (), has_trend=False).deviations()
-    plain = _anchored(history, readings, scale, ())
-    if not shifts:
-        return plain
-    pairs = zip(plain, _anchored(history, readings, scale, shifts), strict=True)
-    return [min(pair, key=lambda each: abs(each.strength)) for pair in pairs]
-
-
-def _anchored(
-    history: Sequence[Reading],
-    readings: Sequence[Reading],
-    scale: Scale,
-    shifts: Sequence[datetime],
-) -> list[Deviation]:
-    short = _window(history[::-1], history[-1].at)[::-1]
-    long = history[: -len(short)]
-    near = _Fit(short, readings, scale, shifts).deviations()
-    if len(long) < len(short) or any(shift > long[-1].at for shift in shifts):
+        return nearest([fit.first_window()])
+    near = nearest(fit.recent())
+    if not (older := fit.older()):
         return near
-    return [
-        Deviation(far.expected, far.strength, abs(own.strength) < 1)
-        if abs(far.strength) > abs(own.strength)
-        else own
-        for own, far in zip(near, _Fit(long, readings, scale, shifts).deviations(), strict=True)
-    ]
+    far = nearest(older)
+    far = Bands(far.expected, far.low, far.high, far.strength, np.ones_like(far.is_creep))
+    return _where((abs(near.strength) < 1) & (abs(far.strength) >= 1), far, near)
 
 
-def _window(readings: Sequence[Reading], end: datetime) -> Sequence[Reading]:
-    within = sum(abs(reading.at - end) < SHORT_WINDOW for reading in readings)
-    return readings[: max(within, 2 * LEAST_READINGS)]
+def _where(mask: Any, first: Bands, second: Bands) -> Bands:
+    pairs = zip(vars(first).values(), vars(second).values(), strict=True)
+    return Bands(*(np.where(mask, one, other) for one, other in pairs))
 
 
 class _Fit:
-    """The arrays hold the history, and then the readings."""
-
     def __init__(
-        self,
-        history: Sequence[Reading],
-        readings: Sequence[Reading],
-        scale: Scale,
-        shifts: Sequence[datetime],
-        *,
-        has_trend: bool = True,
+        self, history: Readings, readings: Readings, scale: Scale, shifts: Sequence[datetime]
     ) -> None:
-        both, self._known, self._scale = [*history, *readings], len(history), scale
-        values = np.array([reading.value for reading in both], dtype=float)
-        past = values[: self._known]
-        # Far above this unit, levels compare by ratio. Below it, as around zero, by difference.
-        self._unit = max(np.median(abs(past)) / 10, stats.median_abs_deviation(past)) or 1.0
-        self._y = self._transformed(values)
-        self._sizes = np.array([max(reading.size, 1) for reading in both], dtype=float)
-        self._moments = [reading.at for reading in both]
-        self._x = _design(self._moments, self._known, shifts, has_trend)
+        self._readings, self._scale, self._known = readings, scale, len(history.moments)
+        self._usual_size = np.median(history.sizes)
+        self._unit: Any = 1
+        if scale is Scale.LEVEL:
+            # Far above this unit, levels compare by ratio. Below it, as around zero, by difference.
+            middle = np.median(history.values, axis=0)
+            unit = np.maximum(abs(middle) / 10, np.median(abs(history.values - middle), axis=0))
+            self._unit = np.where(unit > 0, unit, 1)
+        moments, start = [*history.moments, *readings.moments], history.moments[0]
+        self._days = np.array([(at - start).total_seconds() for at in moments]) / 86_400
+        self._shifts = [(at - start).total_seconds() / 86_400 for at in shifts]
+        hours = np.array([at.hour for at in moments])
+        self._is_hourly = len(set(hours)) > 12
+        self._window = 24 if self._is_hourly else 7
+        past = self._transformed(history.values)
+        self._typical = np.median(past, axis=0)
+        self._seasons, self._spent = np.zeros((len(moments), past.shape[1])), 1
+        if self._known >= LEAST_READINGS:
+            self._find_seasons(past, np.array([at.weekday() for at in moments]), hours)
+        self._level = past - self._seasons[: self._known]
 
-    def deviations(self) -> list[Deviation]:
-        known, floor = self._known, _FLOORS[self._scale]
-        x, y = self._x[:known], self._y[:known]
-        with warnings.catch_warnings():
-            # A perfect fit, or a season that has no readings left, is no trouble here.
-            warnings.simplefilter("ignore")
-            residuals = RLM(y, x, M=HuberT()).fit(maxiter=10).resid if np.ptp(y) else y - y[0]
-            spread = max(np.quantile(abs(residuals), 0.9) / stats.norm.isf(0.05), floor)
-            habits = self._habits(residuals, spread)
-            # A fit absorbs part of the spread, and more of it the shorter the history is.
-            spread *= np.sqrt(known / max(known - x.shape[1], 1))
-            is_usual = abs(residuals - habits[:known]) <= _OUTLIER * spread
-            fitted = OLS((y - habits[:known])[is_usual], x[is_usual]).fit()
-            forecast = fitted.get_prediction(self._x[known:])
-        expected = forecast.predicted_mean + habits[known:]
-        spreads = self._spreads(np.nan_to_num(forecast.se_obs), expected)
-        is_hourly = len({at.hour for at in self._moments}) == 24
-        limit = stats.t.isf(_TAIL / (24 if is_hourly else 1), max(fitted.df_resid, 3))
-        strengths = (self._y[known:] - expected) / (limit * spreads)
-        return list(map(Deviation, self._restored(expected).tolist(), strengths.tolist()))
+    def assumed(self) -> _Forecast:
+        centre = np.median(self._level[-self._window :], axis=0)
+        seen = _BEYOND_EXTREMES * abs(self._level - centre).max(axis=0)
+        half = np.maximum(LIMIT * _ASSUMED[self._scale], seen)
+        return _Forecast(centre, half, half)
 
-    def _habits(self, residuals: Array, spread: float) -> Array:
-        """What one hour of the week does every time, such as a weekly job."""
-        slots = np.array([24 * at.weekday() + at.hour for at in self._moments])
-        habits = np.zeros(_HOURS_A_WEEK)
-        for slot in set(slots[: self._known][abs(residuals) > _OUTLIER * spread]):
-            own = residuals[slots[: self._known] == slot]
-            if len(own) > 1 and np.mean(abs(own) > _OUTLIER * spread) > 0.5:
-                habits[slot] = np.median(own)
-        found: Array = habits[slots]
-        return found
+    def first_window(self) -> _Forecast:
+        count = max(int(np.sum(self._days[: self._known] < SHORT_WINDOW.days)), LEAST_READINGS)
+        centre = np.median(self._level[:count], axis=0)
+        return self._around(centre, self._level[:count] - centre)
 
-    def _spreads(self, errors: Array, expected: Array) -> Array:
-        """A period with few rows is noisier than the fit's typical one."""
-        sizes, usual = self._sizes[self._known :], np.median(self._sizes[: self._known])
-        variances = np.maximum(errors, _FLOORS[self._scale]) ** 2
-        if self._scale is Scale.LEVEL:
-            variances *= np.maximum(usual / sizes, 1)
-        elif self._scale is Scale.SHARE:
-            variances = np.maximum(variances, 0.25 / usual) + np.maximum(
-                0.25 / sizes - 0.25 / usual, 0
+    def recent(self) -> list[_Forecast]:
+        level, window, days = self._level, self._window, self._days
+        start = np.repeat(np.median(level[:window], axis=0)[None], window, axis=0)
+        medians = np.median(sliding_window_view(np.vstack([start, level]), window, axis=0), axis=2)
+        errors = level - medians[:-1]
+        # An accepted step is no picture of the usual error.
+        firsts = np.searchsorted(days[: self._known], self._shifts)
+        is_usual = np.ones(self._known, dtype=bool)
+        for first in firsts:
+            is_usual[first : first + window // 2 + 1] = False
+        errors = errors[is_usual] if is_usual.sum() >= LEAST_READINGS // 2 else errors
+        # A median lags half its window behind a trend, and further without news.
+        lag = np.median(errors, axis=0)
+        waited = (days[self._known :] - days[self._known - 1]) / (np.median(np.diff(days)) or 1)
+        reach = np.clip(1 + 2 * (waited - 1) / (window + 1), 1, 2 * _LONGEST_REACH)[:, None]
+        forecast = self._around(medians[-1] + lag * reach, errors - lag)
+        centres = [
+            centre
+            for shift, first in zip(self._shifts, firsts, strict=True)
+            if first < self._known and shift > days[self._known - 1] - SHORT_WINDOW.days
+            for centre in (medians[first], level[first])
+        ]
+        return [forecast, *(_Forecast(each, forecast.below, forecast.above) for each in centres)]
+
+    def older(self) -> list[_Forecast]:
+        """As flat and as a trend, since neither alone may be carried so far forward."""
+        days, end = self._days[: self._known], self._days[self._known - 1] - SHORT_WINDOW.days
+        is_older = (days <= end) & (days >= max(self._shifts, default=0))
+        days, level = days[is_older], self._level[is_older]
+        if len(days) < 2 * LEAST_READINGS or np.ptp(days) < 2 * SHORT_WINDOW.days - 1:
+            return []
+        slope, intercept = np.polyfit(days, level, 1)
+        flat, strays = np.median(level, axis=0), level - intercept - slope * days[:, None]
+        steps = _deviation(np.diff(level, axis=0)) / np.sqrt(2)
+        is_steady = _deviation(strays) <= _STEADY * np.maximum(steps, _LEAST[self._scale])
+        along = intercept + slope * self._days[self._known :, None]
+        return [
+            _Forecast(each.centre, *np.where(is_steady, [each.below, each.above], 1e3))
+            for each in (self._around(flat, level - flat), self._around(along, strays))
+        ]
+
+    def bands(self, forecast: _Forecast, chance: tuple[Array, Array] | None, width: float) -> Bands:
+        centre = forecast.centre + self._seasons[self._known :]
+        expected, sizes = self._restored(centre), np.maximum(self._readings.sizes, 1)[:, None]
+        below, above = forecast.below, forecast.above
+        if self._scale is Scale.LEVEL:  # A period with few rows is noisier than the usual one.
+            below, above = (
+                e * np.sqrt(np.maximum(self._usual_size / sizes, 1)) for e in (below, above)
             )
-        elif self._scale is Scale.COUNT:
-            own, typical = np.exp(-np.maximum(expected, 0)), np.exp(-np.median(self._y))
-            variances = np.maximum(variances + np.maximum(own - typical, 0), own)
-        spreads: Array = np.sqrt(variances)
-        return spreads
+        elif self._scale is Scale.COUNT:  # So is an hour or a weekday that expects few.
+            more = LIMIT**2 * np.maximum(1 / (expected + 1) - np.exp(-self._typical), 0)
+            below, above = np.sqrt(below**2 + more), np.sqrt(above**2 + more)
+            chance = np.array(2.5), np.array(2.5)
+        elif self._scale is Scale.SHARE:
+            chance = _binomial_reach(1 - expected, sizes), _binomial_reach(expected, sizes)
+        if chance:
+            below = np.maximum(below, centre - self._transformed(expected - chance[0], clip=False))
+            above = np.maximum(above, self._transformed(expected + chance[1], clip=False) - centre)
+        below, above = below * width, above * width
+        away = self._transformed(self._readings.values) - centre
+        strength = away / np.where(away < 0, below, above)
+        low, high = self._restored(centre - below), self._restored(centre + above)
+        return Bands(expected, low, high, strength, np.zeros(strength.shape, dtype=bool))
 
-    def _transformed(self, values: Array) -> Array:
+    def _around(self, centre: Array, errors: Array) -> _Forecast:
+        # A fit absorbs part of the spread, and a short history shows the rest less surely.
+        free = max(len(errors) - self._spent, LEAST_READINGS // 2)
+        deviation = _deviation(errors) * np.sqrt(max(len(errors) / free, 1))
+        limit = LIMIT + 0.5 * self._is_hourly + (LIMIT**3 + LIMIT) / (4 * free)
+        half = limit * np.maximum(deviation, _LEAST[self._scale])
+        ranked = np.sort(errors, axis=0)
+        below, above = -_BEYOND_EXTREMES * ranked[1], _BEYOND_EXTREMES * ranked[-2]
+        return _Forecast(centre, np.maximum(half, below), np.maximum(half, above))
+
+    def _find_seasons(self, past: Array, weekdays: Any, hours: Any) -> None:
+        known, week = self._known, min(7 * (24 if self._is_hourly else 1), self._known)
+        # Weekends have a daily rhythm of their own.
+        slots = 24 * (weekdays > 4) + hours if self._is_hourly else weekdays
+        if self._days[known - 1] < 2 * _WEEK.days - 1:
+            slots = hours if self._is_hourly else 0 * weekdays
+        self._spent = len(set(slots[:known]))
+        for _ in range(2):  # Gaps in the history bias the first pass.
+            means = sliding_window_view(past - self._seasons[:known], week, axis=0).mean(axis=2)
+            rest = past - np.pad(means, ((week // 2, (week - 1) // 2), (0, 0)), mode="edge")
+            self._seasons = _medians_by(slots, rest)
+        if self._is_hourly:  # What one hour of the week does every time, such as a weekly job.
+            rest, slots = rest - self._seasons[:known], 24 * weekdays + hours
+            is_large = abs(rest) > LIMIT * np.maximum(_deviation(rest), _LEAST[self._scale])
+            is_habit = _medians_by(slots, is_large.astype(float)) > 0.5
+            self._seasons += np.where(is_habit, _medians_by(slots, rest), 0)
+
+    def _transformed(self, values: Array, *, clip: bool = True) -> Array:
         """So that seasons add up, and noise is about as large at any level."""
         if self._scale is Scale.SHARE:
-            return np.arcsin(np.sqrt(np.clip(values, 0, 1)))
+            within = np.clip(values, 0, 1)
+            return np.asarray(np.arcsin(np.sqrt(within)) + (0 if clip else values - within))
         if self._scale is Scale.LEVEL:
-            return np.arcsinh(values / self._unit)
+            return np.asarray(np.arcsinh(values / self._unit))
         return np.log1p(np.maximum(values, 0))
 
     def _restored(self, values: Array) -> Array:
         if self._scale is Scale.SHARE:
             return np.sin(np.clip(values, 0, np.pi / 2)) ** 2
         if self._scale is Scale.LEVEL:
-            return np.sinh(np.clip(values, -700, 700)) * self._unit
-        return np.expm1(np.clip(values, 0, 700))
+            return np.asarray(np.sinh(np.clip(values, -300, 300)) * self._unit)
+        return np.expm1(np.clip(values, 0, 300))
 
 
-def _design(
-    moments: Sequence[datetime], known: int, shifts: Sequence[datetime], has_trend: bool
-) -> Array:
-    span = moments[known - 1] - moments[0]
-    weekdays = np.array([at.weekday() for at in moments])
-    hours = np.array([at.hour for at in moments])
-    columns: list[Any] = [np.array([at >= shift for at in moments]) for shift in shifts]
-    if has_trend and span >= _WEEK:
-        columns.append(np.array([(at - moments[0]) / span for at in moments]))
-    if span >= 2 * _WEEK - timedelta(days=1):
-        columns += [weekdays == day for day in np.unique(weekdays[:known])[1:]]
-        if known >= 2 * _HOURS_A_WEEK * 0.9:
-            # Weekends have a daily rhythm of their own.
-            sides = weekdays < 5, weekdays >= 5
-            columns += [side & (hours == hour) for side in sides for hour in range(1, 24)]
-    varying = [column for column in columns if np.ptp(column[:known].astype(float))]
-    return np.column_stack([np.ones(len(moments)), *varying])
+def _deviation(errors: Array) -> Array:
+    """A standard deviation that a few wild periods do not move."""
+    ranked = np.sort(abs(errors), axis=0)
+    deviation: Array = ranked[round(0.9 * (len(ranked) - 1))] / 1.645
+    return deviation
+
+
+def _medians_by(slots: Any, values: Array) -> Array:
+    """For each slot that is listed. `values` has rows for the first of them. A lone one is 0."""
+    known, medians = slots[: len(values)], np.zeros((slots.max() + 1, values.shape[1]))
+    for slot in set(known):
+        own = np.sort(values[known == slot], axis=0)
+        if len(own) > 1:
+            medians[slot] = (own[len(own) // 2] + own[(len(own) - 1) // 2]) / 2
+    found: Array = medians[slots]
+    return found
+
+
+def _binomial_reach(share: Array, rows: Array) -> Array:
+    """How far above its share chance may put a count, allowing for the skew of a rare event."""
+    deviations = LIMIT * np.sqrt(rows * share * (1 - share))
+    reach: Array = (deviations + np.maximum(LIMIT**2 / 6 * (1 - 2 * share), 0) + 0.5) / rows
+    return reach

@@ -1,49 +1,35 @@
-"""From a table's series and hints to the health of each goal."""
+"""From a table's figures to the health of each goal."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
-from itertools import pairwise
+from functools import cached_property
+from itertools import compress
+from statistics import median
 
-from backstay.checks.goals import LEAST_READINGS
-from backstay.checks.goals.detector import Deviation, Reading, Scale, deviations
+from backstay.checks.goals import AGE, BAD_SHARE, OUTSIDE, ROWS, SEGMENT, TOP, UNSEEN
+from backstay.checks.goals.evidence import Evidence, Question, evidence_for
+from backstay.checks.goals.wording import BAD_ROWS, band_of, described
 from backstay.domain.finding import Kind
-from backstay.domain.goal import (
-    MISSED_AT,
-    Clock,
-    Goal,
-    GoalHealth,
-    Hint,
-    Mark,
-    Period,
-    Point,
-    Signal,
-)
+from backstay.domain.goal import Clock, Goal, Period, Tuning
+from backstay.domain.health import MISSED_AT, GoalHealth, Hint, Signal
 from backstay.domain.result import percent
-
-# The names of figures. A segment's is the prefix and then its value.
-BAD_SHARE, ROWS, AGE, MEAN, MEDIAN = "share", "rows", "age", "geometric mean", "median"
-SEGMENT, OTHER_VALUES = "=", "others"
+from backstay.domain.series import Mark, Point, Sketch
 
 LEAST_HISTORY = {Period.DAY: timedelta(days=21), Period.HOUR: timedelta(days=14)}
+# A broken feed moves these, and a busy day or a holiday seldom does. They are bad only when high.
+_OF_BAD_VALUES = (BAD_SHARE, OUTSIDE, UNSEEN)
 
-_SCALES = {ROWS: Scale.COUNT, AGE: Scale.AGE, MEAN: Scale.LEVEL, MEDIAN: Scale.LEVEL}
-_BAD_ROWS = {
-    Kind.COMPLETENESS: "are null",
-    Kind.UNIQUENESS: "repeat an earlier row's key",
-    Kind.CONSISTENCY: "have no match",
-}
+# Where one of these is missed, the period's rows are not the usual ones for any goal.
+_OF_ALL_ROWS = ("stable volume", "freshness", "uniqueness", "consistency")
+# In a large table a new value turns up now and then, however surely that can be told.
+_LEAST_UNSEEN = 0.02
 _MOST_WEIGHT = 10
 _MOST_FROM_HINTS = 0.6
-_LEAST_FOR_A_LEVEL = 20
-_MAX_SIGNALS = 6
-
-
-@dataclass(frozen=True)
-class _Evidence:
-    signal: Signal
-    is_excess: bool
+_MAX_SIGNALS = 3
+# A period that is still filling is like a whole one once it has this share of the usual rows.
+_NEARLY_FULL = 0.8
 
 
 @dataclass(frozen=True)
@@ -58,153 +44,179 @@ class Assessor:
     # The periods from here on are under an open case, and nothing is learned from them.
     covered_from: datetime | None = None
     hints: Sequence[Hint] = ()
+    sketches: Mapping[str, Sketch] = field(default_factory=dict)
+    tuning: Tuning = field(default_factory=Tuning)
+    # Rows may still come for the periods from here on, so none counts as lacking there.
+    awaited_from: datetime | None = None
+    # Each point is of the whole table, and not of one period's rows.
+    is_whole_table: bool = False
 
-    def health_of(self, goal: Goal) -> GoalHealth:
-        judged = [point for point in self.points if self._is_judged(point, goal)]
-        history = [point for point in self.points if self._is_learned_from(point)]
+    def judged_for(self, goal: Goal) -> list[Point]:
+        return [point for point in self._open if self._is_judged(point, goal)]
+
+    def health_of(self, goal: Goal, worst: datetime | None = None) -> GoalHealth:
+        """`worst` is the period to tell of, if not the one that is furthest from its band."""
+        return self.healths_of([goal], worst)[0]
+
+    def healths_of(self, goals: Sequence[Goal], worst: datetime | None = None) -> list[GoalHealth]:
+        questions = list(map(self._question, goals))
+        # Nobody chose to wait for an inferred goal, so gross faults count from its second period.
+        asked = [each for each in questions if each.goal.is_inferred or not each.is_young]
+        width = self.tuning.sensitivity.width
+        found = evidence_for(asked, self._past, self._open, self.clock, self.sketches, width)
+        return [self._health(each, found[each.goal], worst) for each in questions]
+
+    def _question(self, goal: Goal) -> Question:
+        judged = self.judged_for(goal)
         if goal.kind is Kind.FRESHNESS:  # A stall that is over is no longer stale data.
-            judged = [point for point in judged if point.start != self.unfinished][-1:]
-        needed = LEAST_HISTORY[self.clock.period] // self.clock.period.length
-        known = sum(goal.name in point.figures for point in history)
-        if known < needed:
-            note = f"too little history: {known} of the {needed} {self.clock.period}s that it needs"
-            return GoalHealth(goal, None, note, is_learning=True)
-        found: dict[datetime, list[_Evidence]] = defaultdict(list)
-        for start, evidence in self._evidence(goal, history, judged):
-            found[start].append(evidence)
-        if not found and any(point.rows for point in judged):
-            return GoalHealth(goal, None, "not checked: the latest periods have too few rows")
-        health = self._summed_up(goal, found)
-        return health if found or not judged else replace(health, note="it has no new rows")
+            judged = [point for point in judged if not self._is_awaited(point)][-1:]
+        starts = {point.start for point in judged}
+        is_sound = [not point.marks or is_sound_for(point, goal) for point in self._past]
+        is_young = self._known(goal, is_sound) < self._needed
+        return Question(goal, is_sound, [point.start in starts for point in self._open], is_young)
 
-    def _summed_up(self, goal: Goal, found: dict[datetime, list[_Evidence]]) -> GoalHealth:
+    def _known(self, goal: Goal, is_sound: Sequence[bool]) -> int:
+        return sum(goal.name in point.figures for point in compress(self._past, is_sound))
+
+    @property
+    def _needed(self) -> int:
+        return LEAST_HISTORY[self.clock.period] // self.clock.period.length
+
+    def _health(
+        self, question: Question, evidence: list[Evidence], worst: datetime | None
+    ) -> GoalHealth:
+        goal, found = question.goal, defaultdict(list)
+        for each in evidence:
+            reading = replace(each.reading, strength=self._against(each, question.is_young))
+            found[reading.start].append(replace(each, reading=reading))
+        health = self._summed_up(goal, found, worst)
+        if question.is_young and not health.is_missed:
+            known = f"{self._known(goal, question.is_sound)} of the {self._needed}"
+            note = f"too little history: {known} {self.clock.period}s that it needs"
+            return GoalHealth(goal, None, note, is_learning=True)
+        judged = list(compress(self._open, question.is_judged))
+        if not found and any(point.figures.get(goal.name) for point in judged):
+            return GoalHealth(goal, None, "not checked: the earlier periods have too few values")
+        return health if found or not judged else replace(health, note="it has no new values")
+
+    def _summed_up(
+        self, goal: Goal, found: dict[datetime, list[Evidence]], worst: datetime | None
+    ) -> GoalHealth:
         hints = [hint.signal for hint in self.hints if hint.bears_on(goal)]
         hinted = min(sum(signal.weight for signal in hints), _MOST_FROM_HINTS)
-        scores = {
-            start: _score(hinted + sum(each.signal.weight for each in own))
-            for start, own in found.items()
-        }
+        # A goal's figures move together, so only the strongest counts.
+        scores = {s: _score(hinted + max(_weight(e) for e in own)) for s, own in found.items()}
         missed = sorted(start for start, score in scores.items() if score <= MISSED_AT)
-        worst = min(scores, key=lambda start: (scores[start], start), default=None)
-        ranked = sorted(found[worst] if worst else (), key=lambda each: -each.signal.weight)
-        signals = [each.signal for each in ranked if each.signal.weight][:_MAX_SIGNALS] + hints
+        worst = worst or min(scores, key=lambda start: (scores[start], start), default=None)
+        signals = [*self._signals(goal, found[worst] if worst else []), *hints]
         notes = [signal.text for signal in signals]
+        period = f"{self.clock.name_of(worst)}: " if worst else ""
+        notes[1:] = [note.removeprefix(period) for note in notes[1:]]
         if missed[1:]:
             notes.append(f"it is missed in {len(missed):,} {self.clock.period}s")
+        misses = [
+            e.reading for s in missed for e in found[s] if _score(_weight(e) + hinted) <= MISSED_AT
+        ]
+        is_excess = goal.kind is not Kind.FRESHNESS and all(
+            miss.value > miss.expected or miss.figure != ROWS for miss in misses
+        )
+        latest = max(found, key=lambda start: (start != self.unfinished, start), default=None)
+        shown = found[latest] if latest else ()
+        edges = {e.reading.figure: (e.low, e.reading.expected, e.high) for e in shown}
+        band, is_too_wide = band_of(goal, self.clock, edges)
         return GoalHealth(
             goal,
             scores[worst] if worst else _score(hinted),
             "; ".join(notes),
             tuple(signals),
             tuple(missed),
-            bool(missed) and all(any(each.is_excess for each in found[s]) for s in missed),
+            bool(missed) and is_excess,
+            misses=tuple(misses),
+            band=band,
+            is_too_wide=is_too_wide,
         )
+
+    def _signals(self, goal: Goal, found: list[Evidence]) -> Iterator[Signal]:
+        segments = [e.reading for e in found if e.reading.figure.startswith(SEGMENT)]
+        ranks = [each.figure for each in sorted(segments, key=lambda each: -each.expected)]
+        for each in sorted(found, key=lambda each: -each.reading.strength)[:_MAX_SIGNALS]:
+            if _weight(each):
+                name = each.reading.figure
+                rank = ranks.index(name) + 1 if name in ranks else 0
+                text = described(goal, self.clock, each.reading, each.point.rows, rank)
+                yield Signal(text, _weight(each), name.removeprefix(SEGMENT) if rank else None)
 
     def _is_judged(self, point: Point, goal: Goal) -> bool:
         mark = point.marks.get(goal.name)
-        is_open = mark is None or goal.counts_bad_rows
+        is_open = mark in (None, Mark.MINOR) or goal.counts_bad_rows
         return mark is Mark.SUSPECT or (is_open and point.start >= self.judged_from)
 
-    def _is_learned_from(self, point: Point) -> bool:
-        is_sound = set(point.marks.values()) <= {Mark.ACCEPTED}
-        is_new = point.start >= self.judged_from and not point.marks
-        is_covered = self.covered_from is not None and point.start >= self.covered_from
-        return is_sound and not (is_new or is_covered or point.start == self.unfinished)
+    def _is_awaited(self, point: Point) -> bool:
+        first = self.awaited_from or self.unfinished
+        return first is not None and point.start >= first
 
-    def _evidence(
-        self, goal: Goal, history: list[Point], judged: list[Point]
-    ) -> Iterator[tuple[datetime, _Evidence]]:
-        names = list(dict.fromkeys(name for p in judged for name in p.figures.get(goal.name, ())))
-        for name in names:
-            scale = _SCALES.get(name, Scale.SHARE)
-            points = [point for point in judged if _has(point, goal, name, scale)]
-            found = self._deviations(goal, name, scale, history, points) if points else []
-            for point, deviation in zip(points, found, strict=False):
-                strength = self._against(goal, point, deviation.strength)
-                text = self._described(goal, name, point, deviation, names.index(name) + 1)
-                value = name.removeprefix(SEGMENT) if name.startswith(SEGMENT) else None
-                signal = Signal(text, min(max(2 * strength - 1, 0) ** 2, _MOST_WEIGHT), value)
-                is_excess = deviation.strength > 0 or goal.kind is Kind.STABLE_DISTRIBUTION
-                yield point.start, _Evidence(signal, is_excess and name != AGE)
+    def _is_holiday(self, point: Point) -> bool:
+        holidays = self.tuning.holidays
+        return bool(holidays) and point.start.astimezone(self.clock.zone).date() in holidays
 
-    def _deviations(
-        self, goal: Goal, name: str, scale: Scale, history: list[Point], points: list[Point]
-    ) -> list[Deviation]:
-        def reading(point: Point, excused: int = 0) -> Reading:
-            value = point.figures[goal.name][name] - excused / max(point.rows, 1)
-            return Reading(point.start.astimezone(self.clock.zone), value, point.rows)
+    @cached_property
+    def _open(self) -> list[Point]:
+        return [
+            p
+            for p in self.points
+            if p.start >= self.judged_from or Mark.SUSPECT in p.marks.values()
+        ]
 
-        accepted = [point.marks.get(goal.name) is Mark.ACCEPTED for point in self.points]
-        starts = zip(self.points, pairwise([False, *accepted]), strict=True)
-        known = [reading(point) for point in history if _has(point, goal, name, scale)]
-        if len(known) < LEAST_READINGS:
-            return []
-        return deviations(
-            known,
-            [reading(point, point.excused.get(goal.name, 0)) for point in points],
-            scale,
-            shifts=[point.start for point, (before, now) in starts if now and not before],
-            is_invariant=goal.is_invariant,
-        )
+    @cached_property
+    def _past(self) -> list[Point]:
+        def is_past(point: Point) -> bool:
+            is_new = point.start >= self.judged_from and Mark.ACCEPTED not in point.marks.values()
+            is_covered = self.covered_from is not None and point.start >= self.covered_from
+            return not (is_new or is_covered or point.start == self.unfinished)
 
-    def _against(self, goal: Goal, point: Point, strength: float) -> float:
+        return [point for point in self.points if is_past(point) and not self._is_holiday(point)]
+
+    @cached_property
+    def _usual_rows(self) -> float:
+        return median(point.rows for point in self._past[-28:]) if self._past else 0
+
+    def _against(self, evidence: Evidence, is_young: bool) -> float:
         """Only some directions are bad, and part of a period is not like a whole one."""
-        is_unfinished = point.start == self.unfinished
-        if goal.kind is Kind.STABLE_DISTRIBUTION:
-            return abs(strength) / (3 if is_unfinished else 1)
-        if goal.kind is Kind.STABLE_VOLUME and not is_unfinished:
-            return abs(strength)
-        return max(strength, 0)
+        point, figure, strength = evidence.point, evidence.reading.figure, evidence.reading.strength
+        if figure == UNSEEN and evidence.reading.value < _LEAST_UNSEEN:
+            return 0
+        if figure in _OF_BAD_VALUES:
+            return max(strength, 0)
+        # Until each weekday is known, a weekend would pass for a fault.
+        if self._is_holiday(point) or (is_young and not self.is_whole_table and figure != TOP):
+            return 0
+        if figure in (ROWS, AGE):
+            is_one_way = figure == AGE or self._is_awaited(point)
+            return max(strength, 0) if is_one_way else abs(strength)
+        if point.start == self.unfinished and point.rows < _NEARLY_FULL * self._usual_rows:
+            return 0
+        return max(strength, 0) if figure == TOP else abs(strength)
 
-    def _described(self, goal: Goal, name: str, point: Point, found: Deviation, rank: int) -> str:
-        value, expected = point.figures[goal.name][name], found.expected
-        usually = ", and in the long run " if found.is_creep else ", and usually "
-        if name == ROWS:
-            text = f"{value:,.0f} rows{usually}{expected:,.0f}"
-        elif name == AGE:
-            hours = self.clock.period.length / timedelta(hours=1)
-            text = (
-                f"the newest row was {value * hours:,.1f} h old{usually}{expected * hours:,.1f} h"
-            )
-        elif name in (MEAN, MEDIAN):
-            text = f"the {name} is {value:,.4g}{usually}{expected:,.4g}"
-        else:
-            segment = "hold a rare value" if name == OTHER_VALUES else f"hold common value #{rank}"
-            text = f"{round(value * point.rows):,} of {point.rows:,} rows ({percent(value, 1)}) "
-            text += _BAD_ROWS.get(goal.kind, segment)
-            text += f"{usually}{percent(round(expected, 4), 1)}"
-        return f"{self.clock.name_of(point.start)}: {text}"
+
+def is_sound_for(point: Point, goal: Goal) -> bool:
+    """One column's trouble leaves the other columns to be learned from."""
+    column = f" of {goal.columns[0]}" if goal.columns else goal.name
+    return not any(
+        mark is not Mark.ACCEPTED and (name.endswith(column) or name.startswith(_OF_ALL_ROWS))
+        for name, mark in point.marks.items()
+    )
 
 
 def strict_health(goal: Goal, bad: int, rows: int, excused: int) -> GoalHealth:
     """Of a goal that allows no row."""
     if bad <= excused:
         return GoalHealth(goal, 100, "" if rows else "it has no rows", bad_rows=bad)
-    text = f"{bad:,} of {rows:,} rows ({percent(bad, rows)}) {_BAD_ROWS[goal.kind]}, which none may"
+    text = f"{bad:,} of {rows:,} rows ({percent(bad, rows)}) {BAD_ROWS[goal.kind]}, which none may"
     return GoalHealth(goal, 0, text, (Signal(text, _MOST_WEIGHT),), has_excess=True, bad_rows=bad)
 
 
-def with_marks(points: Sequence[Point], found: Sequence[GoalHealth]) -> tuple[Point, ...]:
-    """Suspect where a goal is missed, and no longer where it is known to be met."""
-
-    def marked(point: Point) -> Point:
-        marks = dict(point.marks)
-        for health in found:
-            name = health.goal.name
-            if point.start in health.periods:
-                marks[name] = Mark.SUSPECT
-            elif marks.get(name) is Mark.SUSPECT and health.score is not None:
-                del marks[name]
-                if health.goal.kind is Kind.FRESHNESS and point is not points[-1]:
-                    marks[name] = Mark.SET_ASIDE
-        return replace(point, marks=marks)
-
-    return tuple(map(marked, points))
-
-
-def _has(point: Point, goal: Goal, name: str, scale: Scale) -> bool:
-    is_thin = scale is Scale.LEVEL and point.rows < _LEAST_FOR_A_LEVEL
-    return name in point.figures.get(goal.name, ()) and not is_thin
+def _weight(evidence: Evidence) -> float:
+    return min(max(2 * evidence.reading.strength - 1, 0) ** 2, _MOST_WEIGHT)
 
 
 def _score(weight: float) -> int:

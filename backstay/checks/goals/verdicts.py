@@ -7,23 +7,48 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from backstay.domain.finding import Kind
-from backstay.domain.goal import Goal, GoalHealth, Mark, Point, Series
+from backstay.domain.goal import Goal
+from backstay.domain.health import GoalHealth
 from backstay.domain.quarantine import QuarantinedRows, RowAction, Transfer
+from backstay.domain.series import Mark, Point, Series, Sketch
 
 _OF_ABSENT_ROWS = (Kind.STABLE_VOLUME, Kind.FRESHNESS)
 
 
 def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: Mark) -> Series:
     def closed(point: Point) -> Point:
-        goals = [each.goal for each in healths if point.marks.get(each.goal.name) is Mark.SUSPECT]
+        goals = [each.goal for each in healths if _is_open(point, each)]
         counts = {goal.name: point.bad_rows(goal) for goal in goals if goal.counts_bad_rows}
         marks = point.marks | {goal.name: verdict for goal in goals}
         return replace(point, marks=marks, excused=point.excused | counts)
 
     strict = {each.goal.name: each.bad_rows for each in healths if each.bad_rows}
-    return replace(
-        series, points=tuple(map(closed, series.points)), excused=series.excused | strict
-    )
+    if verdict is Mark.ACCEPTED:
+        series = replace(series, sketches=_with_accepted_values(series, healths))
+    for each in healths:
+        if each.goal.kind is Kind.STABLE_HISTORY and each.is_missed:
+            usual = {miss.figure: miss.value for miss in each.misses if verdict is Mark.ACCEPTED}
+            series = replace(series, fixed_sample=None, rewritten=series.rewritten | usual)
+    points = tuple(map(closed, series.points))
+    return replace(series, points=points, excused=series.excused | strict)
+
+
+def _is_open(point: Point, health: GoalHealth) -> bool:
+    is_minor = health.is_minor and point.start in health.periods
+    return is_minor or point.marks.get(health.goal.name) is Mark.SUSPECT
+
+
+def _with_accepted_values(series: Series, healths: Sequence[GoalHealth]) -> dict[str, Sketch]:
+    """At once, so that the next period's rows of the same kind are no news."""
+    from backstay.checks.goals.sketches import learned
+
+    sketches = dict(series.sketches)
+    for health in (each for each in healths if each.goal.kind is Kind.STABLE_DISTRIBUTION):
+        name = health.goal.columns[0]
+        for point in series.points:
+            if _is_open(point, health) and name in point.sketches:
+                sketches[name] = learned(sketches.get(name), point.sketches[name], 0.5)
+    return sketches
 
 
 def after_transfer(

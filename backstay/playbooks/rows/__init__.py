@@ -1,7 +1,7 @@
 """The quarantine playbooks, and the plans that they make together."""
 
 from backstay.domain.finding import stable_id
-from backstay.domain.plan import Plan, Selection, Target
+from backstay.domain.plan import Hazard, HazardKind, Plan, Selection, Target
 from backstay.domain.scope import Scope
 from backstay.playbooks import hand_over
 from backstay.playbooks.rows.by_key import CORRECTIONS, DUPLICATES
@@ -11,6 +11,11 @@ from backstay.playbooks.rows.playbook import RowPlaybook, RowSituation
 # In the order in which they pick, so that a bad row is never the duplicate that stays.
 _ROW_BY_ROW = (UNCASTABLE, RULE_BREAKERS, CORRECTIONS, DUPLICATES)
 ROW_PLAYBOOKS = {playbook.name: playbook for playbook in (*_ROW_BY_ROW, PARTITION)}
+_NOT_PROVEN_BAD = Hazard(
+    HazardKind.NOT_PROVEN_BAD,
+    "These periods are unusual, which does not prove that their rows are bad: a holiday or a storm "
+    "is unusual too. Look at the rows first.",
+)
 
 
 def quarantines_for(situation: RowSituation) -> list[Plan]:
@@ -49,6 +54,7 @@ def _compose(situation: RowSituation, playbooks: tuple[RowPlaybook, ...]) -> Pla
         named = ",\n".join(f"{name} AS (\n{text}\n)" for name, text in parts.items())
         query = f"WITH {named}\n" + " UNION ALL ".join(f"SELECT * FROM {name}" for name in parts)
     findings = list(dict.fromkeys(finding for pick in picks for finding in pick.findings))
+    is_learned = any(finding.kind.is_goal for finding in findings)
     selection = Selection(
         table,
         query,
@@ -67,5 +73,6 @@ def _compose(situation: RowSituation, playbooks: tuple[RowPlaybook, ...]) -> Pla
         Target(table, ""),
         tuple(finding.id for finding in findings),
         steps=tuple(f"Left open: {f.headline}." for f in situation.findings if f not in findings),
+        hazards=(_NOT_PROVEN_BAD,) * (PARTITION.name in by_playbook and is_learned),
         selection=selection,
     )

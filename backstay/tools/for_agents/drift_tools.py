@@ -49,8 +49,10 @@ class DriftTools(CaseRecords):
         store: Store,
         say: Say,
         criteria: Callable[[], QuarantineCriteria],
+        with_predictions: Callable[[Plan], Plan],
     ) -> None:
         super().__init__(case, store)
+        self._with_predictions = with_predictions
         self._source, self._say, self._criteria = source, say, criteria
         self._seconds = source.settings.query_timeout_seconds
         self._proven: dict[str, Plan] = {}
@@ -91,7 +93,8 @@ class DriftTools(CaseRecords):
         pinned, live = self._sides()
         measured = impact.measure(self._source, self._case.findings, pinned, live)
         outcome = Outcome.ERROR if all(item.error for item in measured) else Outcome.OK
-        return Result(measured, list(dict.fromkeys(map(str, measured))), outcome)
+        lines = [*self._case.damage_lines, *dict.fromkeys(map(str, measured))]
+        return Result(measured, lines, outcome)
 
     def profile_column(self, column: str) -> Result:
         counts = rows.profile_column(self._source, self._live(column).name, column)
@@ -131,7 +134,7 @@ class DriftTools(CaseRecords):
                     mover.prove(mover_for(self._source, self._seconds), plan), self._case.dataset
                 )
                 if plan.selection
-                else prove(self._source, self._situation, plan, self._say)
+                else self._with_predictions(prove(self._source, self._situation, plan, self._say))
             )
         return self._proven[plan.id]
 

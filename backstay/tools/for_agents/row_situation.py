@@ -11,7 +11,7 @@ from backstay.checks.type_names import is_fractional, is_integer, is_moment, is_
 from backstay.domain.contract import Refers, Rule, Unique
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.finding import Finding, Kind
-from backstay.domain.goal import GoalHealth
+from backstay.domain.health import GoalHealth
 from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape

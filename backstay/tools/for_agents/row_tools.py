@@ -55,7 +55,7 @@ class RowTools(CaseRecords):
         """The findings tell of the goals that are missed, and this of the rest."""
         health = self._store.goals.health(self._case.source, self._case.table)
         met = [each.goal.name for each in health.goals if each.standing == "met"] if health else []
-        lines = [f"Still as usual: {', '.join(met)}."] if met else []
+        lines = [f"Still as usual: {', '.join(met[:40])}."] if met else []
         lines += [f"Metadata: {hint.signal.text}." for hint in health.hints] if health else []
         return Result(
             health, lines or ["No other signal."], Outcome.OK if lines else Outcome.NO_DATA
@@ -67,12 +67,14 @@ class RowTools(CaseRecords):
 
     def measure_rows(self) -> Result:
         selection, place = self.recommended().selection, str(self._case.table)
+        damage = self._case.damage_lines
         if not (selection and selection.rows):
-            return Result((), ["No rows can be told to be the bad ones."], Outcome.NO_DATA)
+            lines = [*damage, "Backstay cannot tell which rows are bad."]
+            return Result((), lines, Outcome.OK if damage else Outcome.NO_DATA)
         impact = RowImpact(
             self._case.findings[0].id, place, selection.total, suspect=selection.rows
         )
-        return Result([impact], [str(impact)])
+        return Result([impact], [*damage, str(impact)])
 
     def list_playbooks(self, vetoed: Sequence[str]) -> Result:
         return offering(self._plans, vetoed)

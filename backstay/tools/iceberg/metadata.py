@@ -13,7 +13,7 @@ from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
 from pyiceberg.types import ListType, NestedField, PrimitiveType
 
 from backstay.checks.type_names import is_number
-from backstay.domain.goal import ColumnFigures, Sweep
+from backstay.domain.health import ColumnFigures, Sweep
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Engine, Field, Shape
 

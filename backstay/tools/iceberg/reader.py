@@ -29,7 +29,7 @@ from pyiceberg.table import FileScanTask, Table
 from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_zoned
 from backstay.domain.errors import QueryError, UnreadableError
-from backstay.domain.goal import Sweep
+from backstay.domain.health import Sweep
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.iceberg import files
@@ -143,6 +143,9 @@ class LakeReader(Reader):
 
     def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
         return sweep_of(self._opened[shape.name].table, earlier)
+
+    def draw(self, shape: Shape) -> sql.Composable:
+        return sql.SQL(f"(hash(t.{FILE} * 4294967296 + t.{PLACE}) % 1073741824) / 1073741824")
 
     def fetch(self, query: sql.Composed) -> list[tuple[Any, ...]]:
         return self._rows(query.as_string())

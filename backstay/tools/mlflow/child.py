@@ -5,9 +5,11 @@ import shutil
 import sys
 import tempfile
 import threading
+from contextlib import nullcontext
 from pathlib import Path
 
-from backstay.domain.errors import BackstayError, InputError
+from backstay.domain.errors import BackstayError, InputError, UnavailableError
+from backstay.tools.mlflow.credentials import quotable, without_credentials
 from backstay.tools.mlflow.registry import ANSWER_FILE, Answer, Request
 from backstay.tools.system.documents import from_json, to_json
 
@@ -33,10 +35,33 @@ def _answer(request: Request) -> Answer:
     from backstay.tools.mlflow.versions import read_versions
 
     try:
+        if request.model:
+            with connect(request.uri) if request.uri else nullcontext():
+                return Answer(folder=_download(request.model, request))
         with connect(request.uri) as client:
             return Answer(read_versions(client, request.discovery, request.deadline))
     except BackstayError as error:
         return Answer(error=str(error), is_input_error=isinstance(error, InputError))
+
+
+def _download(model: str, request: Request) -> Path:
+    from mlflow.artifacts import download_artifacts
+
+    from backstay.tools.mlflow.connection import root_cause
+
+    # Whoever registers a version chooses its address, and must not get the sign-in.
+    if model.lower().startswith(("http:", "https:")) and not model.startswith(
+        f"{request.uri.rstrip('/')}/"
+    ):
+        for name in ("TOKEN", "USERNAME", "PASSWORD"):
+            os.environ.pop(f"MLFLOW_TRACKING_{name}", None)
+    try:
+        return Path(download_artifacts(model, dst_path=str(request.scratch / "model")))
+    except Exception as error:  # noqa: BLE001  (Each store's library has errors of its own.)
+        said = quotable(root_cause(error), model, request.uri)
+        raise UnavailableError(
+            f"{without_credentials(model)} could not be fetched: {said}."
+        ) from None
 
 
 if __name__ == "__main__":

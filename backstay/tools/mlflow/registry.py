@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backstay.domain.errors import InputError, UnavailableError
@@ -32,6 +32,8 @@ class Request:
     deadline: float
     # For downloads and the answer.
     scratch: Path
+    # The URI of a model to download, instead of reading the registry.
+    model: str | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class Answer:
     registry: Registry | None = None
     error: str = ""
     is_input_error: bool = False
+    folder: Path | None = None
 
 
 def address(settings: MlflowSettings) -> str:
@@ -51,19 +54,40 @@ def read_registry(settings: MlflowSettings, discovery: DiscoverySettings) -> Reg
     uri = settings.uri.get_secret_value().strip() if settings.uri else ""
     if not uri:
         raise InputError("No MLflow registry is named. Set mlflow.uri to its tracking URI.")
-    require_extra("mlflow", "mlflow", "Reading an MLflow registry")
-    seconds = settings.timeout_seconds
     with temporary_folder("mlflow") as scratch:
-        try:
-            answer = _ask(Request(uri, discovery, time.time() + seconds, scratch), seconds)
-        except subprocess.TimeoutExpired:
-            raise UnavailableError(
-                f"MLflow at {address(settings)} could not be read in {seconds:g} seconds. "
-                "Check that it answers, or raise mlflow.timeout_seconds."
-            ) from None
-    if answer.registry is None:
+        registry = _answered(settings, Request(uri, discovery, 0, scratch)).registry
+    assert registry
+    return registry
+
+
+def download_model(settings: MlflowSettings, model: str, scratch: Path) -> Path:
+    """With no tracking URI in the settings, MLflow's own variable counts."""
+    given = (
+        settings.uri.get_secret_value() if settings.uri else os.getenv("MLFLOW_TRACKING_URI", "")
+    )
+    if not given.strip() and model.startswith(("models:", "runs:", "mlflow-artifacts:")):
+        raise InputError(f"{model} needs MLflow's address. Set mlflow.uri or MLFLOW_TRACKING_URI.")
+    folder = _answered(
+        settings, Request(given.strip(), DiscoverySettings(), 0, scratch, model)
+    ).folder
+    assert folder
+    return folder
+
+
+def _answered(settings: MlflowSettings, request: Request) -> Answer:
+    require_extra("mlflow", "mlflow", "Reading from MLflow")
+    seconds = settings.timeout_seconds
+    try:
+        answer = _ask(replace(request, deadline=time.time() + seconds), seconds)
+    except subprocess.TimeoutExpired:
+        place = without_credentials(request.uri or request.model or "")
+        raise UnavailableError(
+            f"MLflow at {place} could not be read in {seconds:g} seconds. "
+            "Check that it answers, or raise mlflow.timeout_seconds."
+        ) from None
+    if answer.error:
         raise (InputError if answer.is_input_error else UnavailableError)(answer.error)
-    return answer.registry
+    return answer
 
 
 def _ask(request: Request, seconds: float) -> Answer:

@@ -1,6 +1,5 @@
 """A model's input columns, from its MLmodel file. The model itself is never fetched."""
 
-import json
 import re
 import tempfile
 import time
@@ -12,7 +11,6 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from urllib.parse import urlsplit
 
-import yaml
 from mlflow.artifacts import download_artifacts
 from mlflow.exceptions import MlflowException
 from mlflow.store.artifact.mlflow_artifacts_repo import MlflowArtifactsRepository
@@ -21,6 +19,7 @@ from mlflow.utils.rest_utils import MlflowHostCreds, http_request
 
 from backstay.tools.mlflow.connection import check_server, root_cause
 from backstay.tools.mlflow.credentials import quotable, without_credentials
+from backstay.tools.mlflow.model_files import input_names
 
 _STORES_AT_ONCE = 8
 _FILES_AT_ONCE = 4
@@ -33,7 +32,6 @@ _WORTH_A_RETRY = (429, 502, 503)
 _STORE = re.compile(r"[\w+.-]+:(//[^/]*)?|")
 # MLflow passes on the errors of each store's own library, as text.
 _MISSING = re.compile(r"\b404\b|not ?found|no ?such ?(file|key|artifact)", re.IGNORECASE)
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 @dataclass(frozen=True)
@@ -105,12 +103,8 @@ def _columns(location: str, tracking_uri: str) -> tuple[str, ...]:
     else:
         document = _downloaded(location)
     try:
-        signature = yaml.load(document, _Loader).get("signature") or {}
-        inputs = json.loads(signature.get("inputs") or "[]")
-        if any(each.get("type") == "tensor" or each.get("name") in (None, "") for each in inputs):
-            return ()
-        return tuple(str(each["name"]) for each in inputs)
-    except (yaml.YAMLError, ValueError, TypeError, AttributeError, RecursionError):
+        return input_names(document)
+    except ValueError:
         raise _FileError("its MLmodel file is not valid") from None
 
 

@@ -7,10 +7,10 @@ from typing import Any
 import psycopg
 from psycopg import errors, sql
 
-from backstay.checks.sql_names import identifier
+from backstay.checks.sql_names import column, identifier
 from backstay.checks.type_names import is_type_name
 from backstay.domain.errors import QueryError, UnreadableError
-from backstay.domain.goal import Sweep
+from backstay.domain.health import Sweep
 from backstay.domain.shape import Shape
 from backstay.tools.postgres.deadline import limit_statements
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
@@ -85,6 +85,12 @@ class PostgresReader(Reader):
         with self._attempt():
             ((document,),) = self._connection.execute(read_sql("sweep"), {"table": shape.identity})
         return from_json(Sweep, document)
+
+    def draw(self, shape: Shape) -> sql.Composable:
+        if not shape.primary_key:
+            return super().draw(shape)
+        key = sql.SQL(", ").join(map(column, shape.primary_key))
+        return sql.SQL("(hash_record(ROW({})) & 1073741823) / 1073741824::float8").format(key)
 
     def row_versions(self, shape: Shape) -> str | None:
         try:

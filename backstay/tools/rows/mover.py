@@ -149,4 +149,9 @@ def prove(mover: Mover, plan: Plan) -> Plan:
         f"Counted on the live table: {selection.rows:,} of {selection.total:,} rows would move to "
         f"{sibling_of(selection.table)}."
     )
-    return replace(plan, selection=selection, hazards=found.hazards, rehearsal=rehearsal)
+    hazards = tuple(
+        dict.fromkeys(
+            [*(h for h in plan.hazards if h.kind is HazardKind.NOT_PROVEN_BAD), *found.hazards]
+        )
+    )
+    return replace(plan, selection=selection, hazards=hazards, rehearsal=rehearsal)

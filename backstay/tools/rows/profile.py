@@ -1,4 +1,4 @@
-"""A table's figures for each period. One pass serves all its goals but uniqueness."""
+"""A table's counts for each period. One pass serves all its goals but uniqueness."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -6,21 +6,19 @@ from datetime import UTC, datetime
 
 from psycopg import sql
 
-from backstay.checks.goals.health import AGE, BAD_SHARE, MEAN, MEDIAN, OTHER_VALUES, ROWS, SEGMENT
+from backstay.checks.goals import AGE, BAD_SHARE, ROWS
 from backstay.checks.sql_names import column, identifier
-from backstay.checks.type_names import is_number
 from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.finding import Kind
-from backstay.domain.goal import Clock, Goal, Point
+from backstay.domain.goal import Clock, Goal
+from backstay.domain.series import Point
 from backstay.domain.shape import Shape
 from backstay.tools.rows import goal_sql, rule_sql
 from backstay.tools.rows.periods import Timeline
 from backstay.tools.rows.reader import Aggregate, Reader
 
-_MAX_SEGMENTS = 12
-_LEAST_SEGMENT = 0.01
-_MAX_VALUE_LENGTH = 200
 _NEWEST = "newest"
+_NOT_IN_THE_PASS = (Kind.UNIQUENESS, Kind.STABLE_DISTRIBUTION)
 
 Wanted = dict[tuple[str, str], Aggregate]
 
@@ -36,15 +34,17 @@ class Profiler:
     horizon: datetime
     since: datetime
     now: datetime
-    # Filled in for the columns that have none yet.
-    segments: dict[str, tuple[str, ...]]
     # By the goal's name: why it could not be measured.
     problems: dict[str, str] = field(default_factory=dict)
     _found: dict[datetime, dict[tuple[str, str], float]] = field(default_factory=dict)
 
     def points(self, goals: Sequence[Goal], newest: datetime | None) -> list[Point]:
         """`newest` is the time of the last row before `since`, or else of the last write."""
-        self._measure([goal for goal in goals if goal.kind is not Kind.UNIQUENESS])
+        for goal in goals:  # Found here, a missing column costs no pass of its own.
+            if missing := [name for name in goal.columns if not self.shape.field(name)]:
+                self.problems[goal.name] = f"{self.shape.name} has no column {missing[0]}"
+        goals = [goal for goal in goals if goal.name not in self.problems]
+        self._measure([goal for goal in goals if goal.kind not in _NOT_IN_THE_PASS])
         for goal in goals:
             if goal.kind is Kind.UNIQUENESS:
                 self._measure([goal])
@@ -101,41 +101,7 @@ class Profiler:
             return {
                 BAD_SHARE: goal_sql.breach_of(self.reader, self.shape, goal, f"p{number}").count
             }
-        if goal.kind is not Kind.STABLE_DISTRIBUTION:
-            return {}
-        own = self.shape.needed(goal.columns[0])
-        if is_number(own.type):
-            value = sql.SQL("CAST({} AS double precision)").format(column(own.name))
-            finite = sql.SQL("FILTER (WHERE abs({}) < 1e150)").format(value)
-            # Unlike a plain mean, this one is not moved by a single large value. It is geometric
-            # for values well above one, and takes zero and below too.
-            middle = sql.SQL("percentile_cont(0.5) WITHIN GROUP (ORDER BY {}) {}")
-            return {
-                MEAN: Aggregate(sql.SQL("sinh(avg(asinh({})) {})").format(value, finite)),
-                MEDIAN: Aggregate(middle.format(value, finite)),
-            }
-        text = sql.SQL("CAST({} AS text)").format(column(own.name))
-        if not (values := self.segments.get(own.name) or self._common_values(text)):
-            raise QueryError(f"no value of {own.name} is common enough to follow")
-        self.segments[own.name] = values
-        counted = sql.SQL("count(*) FILTER (WHERE {} {} ({}))")
-        listed = sql.SQL(", ").join(map(sql.Literal, values))
-        return {
-            **{SEGMENT + v: Aggregate(counted.format(text, sql.SQL("IN"), v)) for v in values},
-            OTHER_VALUES: Aggregate(counted.format(text, sql.SQL("NOT IN"), listed)),
-        }
-
-    def _common_values(self, text: sql.Composable) -> tuple[str, ...]:
-        query = sql.SQL(
-            "SELECT {}, count(*), sum(count(*)) OVER () FROM {} WHERE {} GROUP BY 1 "
-            "ORDER BY 2 DESC, 1 LIMIT {}"
-        ).format(text, self._table, self._window(self.horizon), _MAX_SEGMENTS)
-        return tuple(
-            value
-            for value, rows, total in self.reader.fetch(query)
-            if value is not None and len(value) <= _MAX_VALUE_LENGTH and "\0" not in value
-            if rows >= _LEAST_SEGMENT * int(total)
-        )
+        return {}
 
     def _count_repeats(self, goal: Goal) -> None:
         fields = [self.shape.needed(name) for name in goal.columns]
@@ -194,7 +160,6 @@ def _figures(
         return {ROWS: rows}
     if goal.kind is Kind.FRESHNESS:
         return {} if age is None else {AGE: max(age, 0)}
-    own = {name: value for (owner, name), value in found.items() if owner == goal.name}
-    if goal.kind is Kind.UNIQUENESS:
-        own.setdefault(BAD_SHARE, 0)
-    return {n: v if n in (MEAN, MEDIAN) else v / rows for n, v in own.items()} if rows else {}
+    if not (rows and goal.counts_bad_rows):
+        return {}
+    return {BAD_SHARE: found.get((goal.name, BAD_SHARE), 0) / rows}

@@ -12,7 +12,7 @@ from psycopg import sql
 from backstay.checks.own_query import filled_in
 from backstay.checks.sql_names import identifier
 from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
-from backstay.domain.goal import Sweep
+from backstay.domain.health import Sweep
 from backstay.domain.result import Sample
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
@@ -90,6 +90,10 @@ class Reader(ABC):
     @abstractmethod
     def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
         """From metadata alone."""
+
+    def draw(self, shape: Shape) -> sql.Composable:
+        """A number from 0 to 1 for each row of `t`: the same each time, if the rows have a key."""
+        return sql.SQL("random()")
 
     def row_versions(self, shape: Shape) -> str | None:
         """Differs after any write, but reads every row. None if the rows do not tell."""

@@ -9,6 +9,7 @@ from sqlalchemy import select
 from backstay.domain.errors import UnavailableError
 from backstay.domain.protection import ProtectionMap
 from backstay.tools.store.activity import Activity
+from backstay.tools.store.allowed_models import AllowedModels
 from backstay.tools.store.baselines import Baselines
 from backstay.tools.store.batches import Batches
 from backstay.tools.store.cases import Cases
@@ -36,6 +37,7 @@ class Store:
         else:
             self.database = SqliteDatabase(home)
         self.links = Links(self.database)
+        self.allowed_models = AllowedModels(self.database)
         self.baselines = Baselines(self.database)
         self.cases = Cases(self.database)
         self.listings = Listings(self.database)

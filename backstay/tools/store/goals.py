@@ -3,8 +3,9 @@
 from sqlalchemy import select
 
 from backstay.domain.finding import stable_id
-from backstay.domain.goal import Series, TableHealth
+from backstay.domain.health import TableHealth
 from backstay.domain.schema import TableName
+from backstay.domain.series import Series
 from backstay.tools.store.database import Database
 from backstay.tools.store.tables import goals
 from backstay.tools.system.documents import from_json, to_json

@@ -15,7 +15,7 @@ from sqlalchemy import (
 )
 
 # The migration that these tables match.
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData()
 
@@ -39,6 +39,13 @@ links = Table(
     metadata,
     Column("model", Text, primary_key=True),
     Column("dataset", Text, primary_key=True),
+)
+
+allowed_models = Table(
+    "allowed_models",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("document", Text, nullable=False),
 )
 
 baselines = Table(

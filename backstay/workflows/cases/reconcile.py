@@ -70,6 +70,7 @@ def reconcile_rows(
 
     def advance(known: Case | None, case: Case) -> Case:
         is_new = not known or case.signature != known.signature or known.status is Status.APPLIED
+        is_new = is_new or bool(known and known.is_minor and not case.is_minor)
         if known and can_move_rows and (is_new or known.rebuilds or known.awaits_checks):
             case = replace(case, investigation=Investigation())
             case = case.moved(Status.INVESTIGATING, BACKSTAY, f"Now it is: {case.title}.")
@@ -78,7 +79,7 @@ def reconcile_rows(
         ):
             case = replace(case, investigation=Investigation(), rebuilds=())
             case = case.moved(Status.ESCALATED, BACKSTAY, reason)
-        return case.published() if case.dataset and case != known else case
+        return case.published() if case.dataset and case != known and not case.is_minor else case
 
     protection = store.protection_map()
     # The rule has said in advance how severe it is, so the models do not raise that.

@@ -1,5 +1,6 @@
 """What the contracts, together with the settings, say about one table."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from backstay.checks.contracts.owners import owners_of
@@ -62,8 +63,10 @@ def _database_of(origin: Origin, table: TableName) -> set[str]:
         return {each.database for each in read_sightings(connection, Wanted([table]))}
 
 
-def owners_of_table(workspace: Workspace, source: str, table: TableName) -> list[Owner]:
-    """Its contracts' owners, else its owners in DataHub, else the committee."""
+def owners_of_table(
+    workspace: Workspace, source: str, table: TableName, others: Sequence[Owner] = ()
+) -> list[Owner]:
+    """Its contracts' owners, else its owners in DataHub, with the others. Else the committee."""
     people: list[Owner] = []
     with suppress(InputError):  # The watchdog reports a broken owners file.
         for placed, _ in governing(workspace, source, table):
@@ -73,4 +76,5 @@ def owners_of_table(workspace: Workspace, source: str, table: TableName) -> list
             people += filter(None, [recipients.reachable_owner(workspace, found)])
     protection = workspace.store.protection_map()
     dataset = protection and protection.table(source, table)
-    return people or list(dataset.owners if dataset else ()) or recipients.committee(workspace)
+    people = people or list(dataset.owners if dataset else ())
+    return [*people, *others] or recipients.committee(workspace)

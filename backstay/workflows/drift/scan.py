@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from backstay.domain.case import Case, Status
+from backstay.domain.damage import Damage
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Scan, Unchecked
 from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
@@ -44,8 +45,27 @@ class ScanReport:
 
 
 def scan(workspace: Workspace, source: str | None = None) -> ScanReport:
-    report = check(workspace, workspace.sources(source), discovers=source is None)
+    sources = workspace.sources(source)
+    report = check(workspace, sources, discovers=source is None)
+    if any(finding.models for finding in report.scan.findings):
+        report = _with_damage(workspace, sources, report)
     return replace(report, written=report.written + write_back(workspace))
+
+
+def _with_damage(workspace: Workspace, sources: list[Source], report: ScanReport) -> ScanReport:
+    from backstay.workflows.damage.drift_damage import with_damage
+
+    damage: dict[str, tuple[Damage, ...]] = {}
+    for source in sources:
+        for case in workspace.store.cases.current(source.name).values():
+            if case.status.is_open and case.status is not Status.APPLIED:
+                damage |= dict.fromkeys(
+                    (f.id for f in case.findings), with_damage(workspace, source, case).drift_damage
+                )
+    findings = (
+        replace(f, damage=damage.get(f.id, ()) if f.models else ()) for f in report.scan.findings
+    )
+    return replace(report, scan=replace(report.scan, findings=tuple(findings)))
 
 
 def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> ScanReport:

@@ -4,20 +4,21 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from backstay.checks.goals.hints import hints_from
-from backstay.domain.contract import ContractTable
+from backstay.checks.reach import with_reach
 from backstay.domain.errors import InputError, QueryError, UnavailableError
-from backstay.domain.finding import Kind
-from backstay.domain.goal import GoalHealth, Sweep, TableHealth
+from backstay.domain.finding import Finding, Kind
+from backstay.domain.health import GoalHealth, Sweep, TableHealth
+from backstay.domain.protection import ProtectionMap
 from backstay.domain.quarantine import QuarantinedRows
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.engines import open_reader
 from backstay.tools.origin import Origin
-from backstay.tools.rows.periods import clock_of
 from backstay.tools.rows.reader import Reader
 from backstay.workflows import crash_recovery
-from backstay.workflows.contracts.folder import ContractFolder
 from backstay.workflows.goals import goal_cases
+from backstay.workflows.goals.watched_tables import Watched, watched_tables, with_time
+from backstay.workflows.lineage.current_map import discover_if_needed
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
 from backstay.workflows.quarantine import transfers
 from backstay.workflows.quarantine.review_rows import alert_overdue
@@ -33,24 +34,22 @@ class GoalReport:
     overdue: tuple[QuarantinedRows, ...] = ()
     # What could not be done at all.
     problems: tuple[str, ...] = ()
+    protection: ProtectionMap | None = None
     written: WriteBack = field(default_factory=WriteBack)
+
+    @property
+    def findings(self) -> list[Finding]:
+        missed = ((t, goal) for t in self.tables for goal in t.goals if goal.is_missed)
+        found = (g.finding(t.source, t.table) for t, g in missed if not g.is_suppressed)
+        return [replace(f, models=with_reach(f, self.protection).models) for f in found]
 
     @property
     def exit_code(self) -> int:
         goals = [goal for table in self.tables for goal in table.goals]
-        if self.overdue or any(goal.is_missed and not goal.is_suppressed for goal in goals):
+        if self.overdue or any(goal.standing == "missed" for goal in goals):
             return 1
         is_known = all(goal.score is not None for goal in goals)
         return 0 if is_known and not (self.problems or self.written.problems) else 3
-
-
-@dataclass(frozen=True)
-class _Watched:
-    origin: Origin
-    # As the contract spells it.
-    table: TableName
-    contract: str
-    governed: ContractTable
 
 
 def sense(
@@ -64,83 +63,89 @@ def sense(
     """With `if_due`, a table is profiled only on its schedule, or when its metadata hints at it."""
     origins = workspace.origins(source)
     problems = transfers.settle_transfers(workspace, origins)
+    if source is None and not if_due:
+        problems += discover_if_needed(workspace)
     for origin in origins:
         crash_recovery.settle_plans(workspace, origin)
-    watched = _watched(workspace, origins, problems)
-    if table is not None:
-        watched = [each for each in watched if each.table.is_called(table)]
-        if not watched:
-            raise InputError(f"No contract gives {table} a goal. See docs/goals.md.")
-    elif source is None and not problems:
-        goal_cases.retire(workspace, [(each.origin.name, each.table) for each in watched])
+    watched = watched_tables(workspace, origins, table, problems)
+    if table is None and not problems:
+        goal_cases.retire(
+            workspace, origins if source else None, [(w.origin.name, w.table) for w in watched]
+        )
     found = []
     for each in watched:
         with transfers.rows_lock(workspace, each.origin.name, each.table):
             found.append(_sense(workspace, each, if_due))
-    goal_report = GoalReport(tuple(found), tuple(alert_overdue(workspace)), tuple(problems))
+    goal_report = GoalReport(
+        tuple(found),
+        tuple(alert_overdue(workspace)),
+        tuple(problems),
+        workspace.store.protection_map(),
+    )
     return replace(goal_report, written=write_back(workspace)) if writes else goal_report
 
 
-def _watched(workspace: Workspace, origins: list[Origin], problems: list[str]) -> list[_Watched]:
-    library, chosen = ContractFolder(workspace.settings.contracts), {o.name: o for o in origins}
-    library.require_named_folder()
-    found: dict[tuple[str, str], _Watched] = {}
-    for placed in library.placed(workspace.configured or origins):
-        tables = [governed for governed in placed.contract.tables if governed.goals]
-        if tables and placed.contract.is_in_force and not placed.source:
-            why = placed.skipped and f"{placed.contract.file} is skipped: {placed.skipped}."
-            problems.append(why or placed.homeless)
-        for governed in tables if placed.source and placed.source.name in chosen else ():
-            assert placed.source
-            table = TableName.parse(governed.table, placed.schema)
-            own = _Watched(chosen[placed.source.name], table, placed.key, governed)
-            if (other := found.setdefault((own.origin.name, str(table).lower()), own)) is not own:
-                raise InputError(
-                    f"{other.contract} and {own.contract} give {table} goals. Move them all into "
-                    "one of these contracts."
-                )
-    return list(found.values())
+def start_watching(workspace: Workspace, origin: Origin, table: TableName) -> TableHealth:
+    """Choose the table's time and score its fixed sample, so that the next change is measured."""
+    found = [
+        each
+        for each in watched_tables(workspace, [origin], None, [])
+        if each.table.is_called(str(table))
+    ]
+    if not found:
+        raise InputError("No features are watched, since goals.features is off in the settings.")
+    with transfers.rows_lock(workspace, origin.name, table):
+        return _sense(workspace, found[0], if_due=False, judges=False)
 
 
-def _sense(workspace: Workspace, watched: _Watched, if_due: bool) -> TableHealth:
+def _sense(
+    workspace: Workspace, watched: Watched, if_due: bool, judges: bool = True
+) -> TableHealth:
     store, settings, now = workspace.store, workspace.settings.contracts, datetime.now(UTC)
-    origin, goals = watched.origin, watched.governed.goals
-    before = store.goals.health(origin.name, watched.table)
-    health = replace(
-        before or TableHealth(origin.name, watched.table, ""), contract=watched.contract
-    )
-    series = None
+    before = store.goals.health(watched.origin.name, watched.table)
+    names = tuple(dict.fromkeys(model.name for model in watched.models))
+    health = before or TableHealth(watched.origin.name, watched.table, "")
+    health, read = replace(health, contract=watched.contract, models=names), None
     try:
-        with open_reader(origin, settings.timeout_seconds) as reader:
+        with open_reader(watched.origin, settings.timeout_seconds) as reader:
             shape = reader.readable(watched.table.name, watched.table.schema)
             health = replace(health, table=shape.name)
             health = _swept(workspace, health, reader.sweep(shape, health.sweep), now)
-            is_due = (
-                not health.profiled_at
-                or (now - health.profiled_at).total_seconds() >= settings.profile_seconds
-                or any(hint.at == now for hint in health.hints)
-                or goals != tuple(each.goal for each in health.goals)
-                or goal_cases.has_news(workspace, health)
-            )
-            if is_due or not if_due:
-                from backstay.workflows.goals.profile_table import GoalCheck
+            if not if_due or _is_due(workspace, watched, shape, health, now):
+                from backstay.workflows.goals.judge_table import read_table
 
                 workspace.say(f"Profiling {shape.name}")
-                health = _dated_by_rows(reader, shape, watched.governed, health, now)
-                cases = store.cases.on_table(origin.name, shape.name)
-                covered = min((c.opened_at for c in cases if c.status.is_open), default=None)
-                clock = clock_of(origin, watched.governed.handling)
-                goal_check = GoalCheck(reader, shape, watched.governed, clock, health, now, covered)
-                found, series = goal_check.of(goal_cases.with_verdicts(workspace, health))
-                health = replace(health, goals=found, profiled_at=now)
+                watched, health = with_time(watched, reader, shape, health, now)
+                health = _dated_by_rows(reader, shape, watched, health, now)
+                read = read_table(workspace, reader, shape, watched, health, now, judges=judges)
     except (QueryError, UnavailableError) as error:
-        unchecked = tuple(GoalHealth(goal, None, f"not checked: {error}") for goal in goals)
-        health = replace(health, goals=unchecked, profiled_at=None)
-    if series is not None:
-        return goal_cases.record(workspace, health, series)
-    if health != before:
-        store.goals.save(health)
+        goals = [each.goal for each in health.goals] if watched.models else ()
+        unchecked = (GoalHealth.unchecked(goal, error) for goal in goals or watched.goals())
+        health = replace(health, goals=tuple(unchecked), profiled_at=None)
+    if read and judges:
+        return goal_cases.record(workspace, *read.judged())
+    health, series = read.judged() if read else (health, None)
+    if health != before or series:
+        store.goals.save(health, series)
     return health
+
+
+def _is_due(
+    workspace: Workspace, watched: Watched, shape: Shape, health: TableHealth, now: datetime
+) -> bool:
+    if not watched.is_time_given:
+        watched = replace(
+            watched, handling=replace(watched.handling, time_column=health.time_column)
+        )
+    judged = tuple(each.goal for each in health.goals if each.goal.kind is not Kind.STABLE_HISTORY)
+    return (
+        not health.profiled_at
+        or (now - health.profiled_at).total_seconds()
+        >= workspace.settings.contracts.profile_seconds
+        or any(hint.at == now for hint in health.hints)
+        or watched.goals(shape) != judged
+        or goal_cases.has_news(workspace, health)
+    )
 
 
 def _swept(workspace: Workspace, health: TableHealth, sweep: Sweep, now: datetime) -> TableHealth:
@@ -157,12 +162,12 @@ def _swept(workspace: Workspace, health: TableHealth, sweep: Sweep, now: datetim
 
 
 def _dated_by_rows(
-    reader: Reader, shape: Shape, governed: ContractTable, health: TableHealth, now: datetime
+    reader: Reader, shape: Shape, watched: Watched, health: TableHealth, now: datetime
 ) -> TableHealth:
     """Freshness with no time column needs the last write, also where the metadata shows none."""
-    is_needed = any(goal.kind is Kind.FRESHNESS for goal in governed.goals)
+    is_needed = any(goal.kind is Kind.FRESHNESS for goal in watched.goals(shape))
     sweep = health.sweep
-    if not (sweep and sweep.position is None and is_needed) or governed.handling.time_column:
+    if not (sweep and sweep.position is None and is_needed) or watched.handling.time_column:
         return health
     versions = reader.row_versions(shape)
     is_still = sweep.written_at and sweep.row_versions in (versions, None)

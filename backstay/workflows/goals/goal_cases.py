@@ -1,17 +1,21 @@
 """The case of a table that misses its goals, and what a person's verdict on it teaches."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 
 from backstay.checks.goals import verdicts
+from backstay.checks.same_cause import alters_values
 from backstay.checks.suppress import suppress_goal
 from backstay.domain.case import Case, Checker, Status
 from backstay.domain.finding import Check, Severity
-from backstay.domain.goal import Mark, Series, TableHealth
+from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.notification import Notification
+from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName
+from backstay.domain.series import Mark, Series
 from backstay.tools.contract_files import suppressions_if_readable
+from backstay.tools.origin import Origin
 from backstay.workflows.cases import rebuilds
 from backstay.workflows.cases.reconcile import close, reconcile_rows
 from backstay.workflows.contracts.table_policy import owners_of_table
@@ -56,16 +60,25 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
     ]
     health = replace(health, goals=tuple(each for each, _ in judged))
     missed = [each for each in health.goals if each.is_missed and not each.is_suppressed]
+    if cause := drift_behind(workspace, health):  # Its case answers for what it does to features.
+        missed = [each for each in missed if not each.goal.is_inferred]
+    # What is not worth an alert does not keep a case that was open, nor swell it.
+    alerts = [each for each in missed if not each.is_minor]
+    was_alert = (
+        known_case := _case_of(workspace, health)
+    ) and known_case.severity is not Severity.LOW
+    missed = alerts if alerts or was_alert else missed
     findings = [finding for each, finding in judged if each in missed]
-    people = owners_of_table(workspace, *place) if missed else []
+    people = _people(workspace, health, alerts)
     with store.transaction():
         case = _case_of(workspace, health)
         unknown = {each.finding(*place).id for each in health.goals if each.score is None}
         known = case.findings_of(_GOALS) if case else ()
         findings += [finding for finding in known if finding.id in unknown]
         if findings:
-            can_move = any(each.has_excess for each in missed)
+            can_move = any(each.has_excess for each in alerts)
             reason = "Backstay cannot tell which rows cause this, so it proposes no quarantine."
+            reason = reason if alerts else "It is not worth an alert, so it goes into the digest."
             case = reconcile_rows(store, place, _GOALS, findings, reason, can_move)
             untold = recipients.not_yet_told(workspace, people, store.deliveries.of_case(case.id))
             recipients.post(workspace, case.id, untold, _notification(case), found_by=_GOALS)
@@ -73,21 +86,60 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
             close(store, case, _GOALS, Status.DISMISSED, "What remains is suppressed.")
         elif case and case.status.is_open:
             rebuilds.resolve_or_await(workspace, case, _GOALS, "The table meets its goals again.")
-        health = replace(health, case=case.id if case and findings else None)
+        answering = case if case and findings else cause
+        health = replace(health, case=answering.id if answering else None)
         store.goals.save(health, series)
     return health
 
 
-def retire(workspace: Workspace, kept: Collection[tuple[str, TableName]]) -> None:
-    """Tables whose goals are no longer declared. What was learned stays, should they come back."""
+def retire(
+    workspace: Workspace, origins: Sequence[Origin] | None, kept: Collection[tuple[str, TableName]]
+) -> None:
+    """Tables that have no goals any more. What was learned stays, should they come back.
+
+    In a source that was given by itself, contracts are not all seen, so only features retire.
+    """
     store, names = workspace.store, {(source, str(table).lower()) for source, table in kept}
+    seen = {origin.name for origin in origins or workspace.configured}
     for health in store.goals.all():
-        if health.goals and (health.source, str(health.table).lower()) not in names:
+        is_judged = origins is None if health.contract else health.source in seen
+        if health.goals and is_judged and (health.source, str(health.table).lower()) not in names:
             with store.transaction():
                 if case := _case_of(workspace, health):
-                    reason = "No active contract declares its goals any more."
+                    reason = "No active contract or protected model gives it goals any more."
                     close(store, case, _GOALS, Status.DISMISSED, reason)
                 store.goals.save(replace(health, goals=(), case=None))
+
+
+def drift_behind(workspace: Workspace, health: TableHealth) -> Case | None:
+    """The open case of a change of schema, here or upstream, that alters the table's features."""
+    protection = workspace.store.protection_map() if health.models else None
+    for case in workspace.store.cases.open() if protection else ():
+        assert protection
+        if case.source == health.source and case.check is Check.SCHEMA and not case.awaits_checks:
+            reached = [
+                case.table,
+                *(t.name for t in protection.downstream(case.source, case.table)),
+            ]
+            altering = [finding for finding in case.findings if alters_values(finding)]
+            if health.table in reached and any(
+                m.name in health.models for f in altering for m in f.models
+            ):
+                return case
+    return None
+
+
+def _people(workspace: Workspace, health: TableHealth, alerts: list[GoalHealth]) -> list[Owner]:
+    """The table's owners, and for a feature those of the models that read it."""
+    protection = workspace.store.protection_map()
+    has_feature = protection and any(each.goal.is_inferred for each in alerts)
+    models = (
+        [m for m in protection.models if m.name in health.models]
+        if protection and has_feature
+        else []
+    )
+    of_models = [owner for model in models for owner in model.owners]
+    return owners_of_table(workspace, health.source, health.table, of_models) if alerts else []
 
 
 def _case_of(workspace: Workspace, health: TableHealth) -> Case | None:
@@ -99,6 +151,7 @@ def _notification(case: Case) -> Notification:
     return Notification(
         f"Goal missed ({case.severity}): {case.title}",
         (
+            *case.damage_lines,
             *(finding.summary for finding in case.all_findings),
             *(f"{model.name} is {model.certainty.adverb} affected." for model in case.affected),
         ),

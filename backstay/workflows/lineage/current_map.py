@@ -1,5 +1,6 @@
 """The protection map that fits the settings."""
 
+from backstay.domain.errors import UnavailableError
 from backstay.domain.protection import ProtectionMap
 from backstay.workflows.workspace import Workspace
 
@@ -16,3 +17,12 @@ def current_map(workspace: Workspace) -> ProtectionMap | None:
         "Discovering the production models" + (", as the settings changed" if stored else "")
     )
     return discover(workspace)
+
+
+def discover_if_needed(workspace: Workspace) -> list[str]:
+    """For work that can go on with the last map, or with none. Gives what went wrong."""
+    try:
+        current_map(workspace)
+    except UnavailableError as error:
+        return [f"{error} New models and their features may be missing."]
+    return []

@@ -48,7 +48,9 @@ def preview(
     builder = MapBuilder(estate, workspace.store.links.all(), protected)
     found = replace(builder.build(), made_with=workspace.map_settings)
     if before and not forget_lost:
-        found = with_lost_cover(found, before, estate)
+        found = with_lost_cover(found, before.without(before.unregistered), estate)
+    if before and before.unregistered:
+        found = found.joined(before.without({m.urn for m in before.models} - before.unregistered))
     return found, builder.links
 
 

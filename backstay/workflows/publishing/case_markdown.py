@@ -102,6 +102,8 @@ def _formatted(statement: str) -> str:
 
 def _facts(case: Case) -> Iterator[str]:
     found = case.investigation
+    if case.damage:
+        yield from ["## Damage", "", *_items(case.damage_lines)]
     yield from ["## What changed" if case.check is Check.SCHEMA else "## What was found", ""]
     effects = [f"With it: {e}" for f in case.findings for e in f.effects]
     drift = [f"{finding.summary} ({finding.severity})" for finding in case.all_findings]

@@ -29,7 +29,10 @@ def about_case(case: Case, occasion: NotificationKind, entry: Entry, settings: S
     if occasion is NotificationKind.RESOLUTION:
         tone, lines = (
             Tone.SUCCESS,
-            [f"{entry.action.capitalize()} by {entry.actor}: {entry.reason}"],
+            [
+                f"{entry.action.capitalize()} by {entry.actor}: {entry.reason}",
+                *case.damage_lines[len(case.damage) :],
+            ],
         )
     else:
         lines = [*_facts(case), *_outcome(case, occasion, entry)]
@@ -89,6 +92,7 @@ def outage_over(what: str, topic: str, since: datetime, until: datetime) -> Mess
 
 
 def _facts(case: Case) -> Iterator[str]:
+    yield from _some(case.damage_lines)
     yield from _some([finding.summary for finding in case.all_findings])
     yield from _some([f"{m.name} is {m.certainty.adverb} affected." for m in case.affected])
     yield from _some([line for item in case.suppressed for line in item.lines])
@@ -119,6 +123,7 @@ def _outcome(case: Case, occasion: NotificationKind, entry: Entry) -> Iterator[s
         yield f"A person needs to decide. {entry.reason}"
     elif found.plan:
         yield f"Fix: {found.plan.summary}"
+        yield from _some([each.restoration for each in found.plan.damage_left])
         yield from case.moves
         yield from (f"Hazard {hazard}" for hazard in found.plan.hazards)
         if case.status is Status.REVIEWED and not found.plan.is_manual:

@@ -88,6 +88,8 @@ def _address(workspace: Workspace) -> None:
             closed.append((case, entry))
         elif case.awaits_checks:
             continue  # Nobody has to act, and "Closed" follows.
+        elif case.is_minor:
+            _add(workspace, case, Grouping.DIGEST)
         elif case.check is not Check.SCHEMA and not (case.investigation.agents or case.rebuilds):
             continue  # Its check has written its own notifications.
         elif case.severity.rank < settings.min_severity.rank and groupings <= {Grouping.DIGEST}:

@@ -73,7 +73,11 @@ def not_yet_told(
     workspace: Workspace, people: list[Owner], numbers: Collection[int]
 ) -> list[Owner]:
     earlier = workspace.store.deliveries.numbered(numbers).values()
-    reached = {delivery.owner.urn for delivery in earlier if delivery.owner}
+    reached = {
+        delivery.owner.urn
+        for delivery in earlier
+        if delivery.owner and delivery.grouping is not Grouping.DIGEST
+    }
     return [each for each in people if each.urn not in reached]
 
 

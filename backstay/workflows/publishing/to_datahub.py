@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from backstay.domain.case import Case
 from backstay.domain.errors import BackstayError, UnavailableError
 from backstay.domain.incident import Incident
+from backstay.domain.protection import FoundBy
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.incidents import read_state, write_incident
 from backstay.tools.datahub.urns import escape, key, short_name, tag_urn
@@ -146,7 +147,14 @@ def _create_version(workspace: Workspace, catalog: Catalog, urn: str) -> None:
     """DataHub tags only what exists, and may not have ingested a new version yet."""
     protection = workspace.store.protection_map()
     models = protection.models if protection else ()
-    if name := next((each.name for each in models if each.urn == urn and each.version), None):
+    if name := next(
+        (
+            each.name
+            for each in models
+            if each.urn == urn and (each.version or FoundBy.PROTECT in each.found_by)
+        ),
+        None,
+    ):
         platform, _, environment = key(urn)
         group = f"urn:li:mlModelGroup:(urn:li:dataPlatform:{platform},{escape(name)},{environment})"
         catalog.update(urn, "mlModelProperties", lambda stored: stored or {"groups": [group]})

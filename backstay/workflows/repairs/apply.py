@@ -21,6 +21,7 @@ from backstay.tools.schema.rehearsal import live_hazards
 from backstay.workflows.approval import by_person
 from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
 from backstay.workflows.crash_recovery import finish, settle
+from backstay.workflows.damage.drift_damage import note_damage_left
 from backstay.workflows.drift.scan import ScanReport, check
 from backstay.workflows.publishing.to_datahub import write_back
 from backstay.workflows.workspace import Workspace
@@ -254,6 +255,7 @@ def _verify(workspace: Workspace, source: Origin, plan_id: str) -> Done:
     report = ScanReport(Scan(), is_skipped=True)
     if case.check is Check.SCHEMA:
         assert isinstance(source, Source)
+        note_damage_left(workspace, source, case)
         try:
             report = check(workspace, [source], discovers=False)
         except UnavailableError as error:

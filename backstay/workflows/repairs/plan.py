@@ -16,6 +16,7 @@ from backstay.tools.schema.inspection import Inspection, inspect_source
 from backstay.tools.schema.rehearsal import prove
 from backstay.tools.schema.situation import situation_of
 from backstay.tools.store import Store
+from backstay.workflows.damage.drift_damage import with_damage, with_predictions
 from backstay.workflows.drift.scan import check_drift
 from backstay.workflows.workspace import Workspace
 
@@ -53,6 +54,7 @@ def make_plans(
         for case in (case for case in cases if case.source == origin.name):
             try:
                 if case.check is Check.SCHEMA:
+                    case = with_damage(workspace, origin, case)
                     plan = _for_drift(workspace, origin, case, inspect(), quarantines)
                 elif not (plan := _for_rows(workspace, origin, case)).selection:
                     continue
@@ -115,7 +117,9 @@ def _for_drift(
     plans = plans_for(situation)
     if plans[0].statements:
         workspace.say(f"Rehearsing a repair of {case.table}")
-    plan = prove(source, situation, plans[0], workspace.say)
+    plan = with_predictions(
+        workspace, source, case, prove(source, situation, plans[0], workspace.say)
+    )
     return replace(plan, steps=plans[-1].steps) if plan.violations else plan
 
 

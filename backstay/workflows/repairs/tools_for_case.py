@@ -14,6 +14,7 @@ from backstay.tools.for_agents.row_tools import RowTools
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 from backstay.workflows.contracts.table_policy import governing
+from backstay.workflows.damage.drift_damage import with_predictions
 from backstay.workflows.workspace import Workspace
 
 
@@ -26,9 +27,11 @@ def row_tools(workspace: Workspace, origin: Origin, case: Case) -> RowTools:
 
 def drift_tools(workspace: Workspace, source: Origin, case: Case) -> DriftTools:
     assert isinstance(source, Source)
-    return DriftTools(
-        case, source, workspace.store, workspace.say, partial(_criteria, workspace, case)
+    criteria, scored = (
+        partial(_criteria, workspace, case),
+        partial(with_predictions, workspace, source, case),
     )
+    return DriftTools(case, source, workspace.store, workspace.say, criteria, scored)
 
 
 def _criteria(workspace: Workspace, case: Case) -> QuarantineCriteria:
@@ -46,7 +49,10 @@ def _criteria(workspace: Workspace, case: Case) -> QuarantineCriteria:
     goals = [
         (found[own], each)
         for each in (health.goals if health else ())
-        if each.is_missed and (own := each.finding(case.source, case.table).id) in found
+        # Only a contract can ask for rows to be moved.
+        if each.is_missed
+        and not each.goal.is_inferred
+        and (own := each.finding(case.source, case.table).id) in found
     ]
     spent = sum(not repair.is_open for repair in store.repairs.of_case(case.id))
     # The contract with the goals has the first say on time, since their periods are its own.

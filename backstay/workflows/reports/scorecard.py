@@ -8,7 +8,7 @@ from statistics import median
 
 from backstay.domain.case import BACKSTAY, OVERRULED, Status
 from backstay.domain.errors import InputError
-from backstay.domain.goal import TableHealth
+from backstay.domain.health import TableHealth
 from backstay.domain.investigation import AgentName
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import Escape, QuarantinedRows, RowAction

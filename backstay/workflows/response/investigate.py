@@ -12,6 +12,7 @@ from backstay.domain.repair import Decision, Repair, Stage
 from backstay.tools.for_agents.registry import Tool
 from backstay.tools.llm import open_model
 from backstay.tools.origin import Origin
+from backstay.workflows.damage.drift_damage import with_damage
 from backstay.workflows.repairs.tools_for_case import tools_for
 from backstay.workflows.workspace import Workspace
 
@@ -43,7 +44,9 @@ def take(
                 workspace, case, "The process ended during this step, so the agent starts it again."
             )
             try:
-                return _investigate(workspace, case, source, model, watcher, adapt)
+                return _investigate(
+                    workspace, with_damage(workspace, source, case), source, model, watcher, adapt
+                )
             finally:
                 _end_turns(workspace, case, "The investigation broke off here.")
     except BusyError:

@@ -131,7 +131,9 @@ def _sense(workspace: Workspace) -> Steps:
     settings = workspace.settings.contracts
     while True:
         problems, is_outage = [], False
-        if settings.folder.is_dir() or workspace.store.quarantined_rows.open():
+        protection = workspace.store.protection_map()
+        has_features = protection and any(model.signature for model in protection.models)
+        if has_features or settings.folder.is_dir() or workspace.store.quarantined_rows.open():
             from backstay.workflows.goals.check_goals import sense
 
             goal_report = sense(workspace, if_due=True, writes=False)

@@ -1,0 +1,173 @@
+"""A backtest as JSON, as a table in a terminal, and as one HTML file with charts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import jinja2
+
+from backstay.app.output import as_json
+from backstay.app.output.as_json import Document
+from backstay.app.output.terminal import count, show, warn
+from backstay.checks.goals import MEDIAN, TOP
+from backstay.domain.damage import as_percent
+from backstay.domain.finding import Kind
+from backstay.domain.goal import Goal
+from backstay.domain.health import GoalHealth
+from backstay.workflows.goals.backtest import Backtest, Replayed, ReplayedPeriod
+
+_FINDING_KEYS = ("kind", "column", "severity", "note", "looks_natural", "damage")
+_MAX_CHARTS = 24
+_CHARTED = {MEDIAN: "median", TOP: "share of its commonest value"}
+
+
+@dataclass(frozen=True)
+class _Chart:
+    title: str
+    # For each period that has a value: its place from 0 to 1, its height from 0 to 1, a label,
+    # and whether it alerted.
+    marks: list[tuple[float, float, str, bool]]
+    low: str
+    high: str
+
+
+def document(found: Backtest) -> Document:
+    return {
+        "tables": [
+            as_json.place(table.source, table.table)
+            | {"time": table.time_column, "models": table.models, "unchecked": table.unchecked}
+            for table in found.tables
+        ],
+        "periods": [_period(table, each) for table in found.tables for each in table.periods],
+        "errors": found.problems,
+    }
+
+
+def as_text(found: Backtest) -> None:
+    for table in found.tables:
+        show(f"{table.table} in {table.source}, by {table.time_column}", bold=True)
+        if alerts := [each for each in table.periods if each.alerts]:
+            show(f"  {'Period':<17}{'Severity':<10}{'Changed':>8}  What happened")
+        for period in alerts:
+            name, severity = table.clock.name_of(period.point.start), _severity(period)
+            lines = _what_happened(period)
+            show(f"  {name:<17}{severity:<10}{_changed(period):>8}  {lines[0]}")
+            for line in lines[1:4]:
+                show(f"{'':<39}{line}")
+        show(f"  {_summary(table)}")
+        for line in _caveats(table):
+            warn(f"  {line}")
+    for problem in found.problems:
+        warn(problem)
+
+
+def as_html(found: Backtest) -> str:
+    loader = jinja2.PackageLoader(__package__, ".")
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
+    words = _summary, _caveats, _severity, _changed, _what_happened, _charts
+    functions = {each.__name__.removeprefix("_"): each for each in words}
+    return pages.get_template("backtest.html").render(backtest=found, **functions)
+
+
+def _period(table: Replayed, period: ReplayedPeriod) -> Document:
+    damage = period.damage
+    return as_json.place(table.source, table.table) | {
+        "start": period.point.start.astimezone(table.clock.zone).isoformat(),
+        "rows": period.point.rows,
+        "learning": period.is_learning,
+        "alert": bool(period.alerts),
+        "columns": period.columns,
+        "changed": damage and damage.changed,
+        "findings": [
+            {key: finding[key] for key in _FINDING_KEYS}
+            for each in period.missed
+            for finding in [as_json.finding(each.finding(table.source, table.table))]
+        ],
+    }
+
+
+def _summary(table: Replayed) -> str:
+    periods, unit = table.periods, table.clock.period
+    alerts = sum(bool(each.alerts) for each in periods)
+    minor = sum(bool(each.missed) for each in periods) - alerts
+    text = f"{alerts:,} of {count(len(periods), unit)} would have alerted"
+    text += f", and {minor:,} more would have gone into the digest." if minor else "."
+    if learning := sum(each.is_learning for each in periods):
+        text += f" In {count(learning, unit)} it was still learning, and saw only gross faults."
+    return text
+
+
+def _caveats(table: Replayed) -> list[str]:
+    verdicts = (each.verdict for period in table.periods for each in period.missed)
+    unmeasured = (str(d) for v in verdicts if v for d in v.damage if d.changed is None)
+    unchecked = (
+        f"The goal {name} was not checked: {why}." for name, why in table.unchecked.items()
+    )
+    return list(islice(dict.fromkeys([*unmeasured, *unchecked]), 10))
+
+
+def _severity(period: ReplayedPeriod) -> str:
+    return max((each.severity for each in period.missed), key=lambda each: each.rank)
+
+
+def _changed(period: ReplayedPeriod) -> str:
+    damage = period.damage
+    return "-" if not damage or damage.changed is None else as_percent(damage.changed)
+
+
+def _what_happened(period: ReplayedPeriod) -> list[str]:
+    def line(health: GoalHealth) -> str:
+        signal = health.signals[0].text.partition(": ")[2]
+        change = health.verdict and health.verdict.change
+        place = ", ".join(health.goal.columns) or health.goal.name
+        return f"{place}: {change if change and not health.is_minor else signal}"
+
+    return list(dict.fromkeys(map(line, period.shown)))
+
+
+def _charts(table: Replayed) -> list[_Chart]:
+    periods = table.periods
+    changed = [(each.damage and each.damage.changed) or 0 for each in periods]
+    charts = [
+        _chart(table, "Predictions that changed, in percent", [100 * each for each in changed]),
+        _chart(table, "Rows", [each.point.rows for each in periods], ""),
+    ]
+    prefix = Goal(Kind.STABLE_DISTRIBUTION, ("",)).name
+    named = (name for each in periods for name in each.point.figures if name.startswith(prefix))
+    alerted = (prefix + column for each in periods if each.alerts for column in each.columns)
+    for name in islice(dict.fromkeys([*alerted, *named]), _MAX_CHARTS):
+        figures, column = (
+            [p.point.figures.get(name, {}) for p in periods],
+            name.removeprefix(prefix),
+        )
+        if figure := next((f for f in _CHARTED if any(f in each for each in figures)), None):
+            values = [each.get(figure) for each in figures]
+            charts.append(_chart(table, f"{column}: {_CHARTED[figure]}", values, column))
+    return charts
+
+
+def _chart(
+    table: Replayed, title: str, values: Sequence[float | None], column: str | None = None
+) -> _Chart:
+    """A column's chart is scaled to its ordinary periods, so that a fault does not flatten them."""
+
+    def is_alert(period: ReplayedPeriod) -> bool:
+        return any(column in (None, ", ".join(each.goal.columns)) for each in period.alerts)
+
+    known = [
+        (at, p, v)
+        for at, (p, v) in enumerate(zip(table.periods, values, strict=True))
+        if v is not None
+    ]
+    scaled = [v for _, p, v in known if not (column and p.missed)] or [v for *_, v in known] or [0]
+    low, high = min(scaled) if column else 0, max(scaled)
+    marks = [
+        (
+            (at + 0.5) / len(values),
+            min(max((value - low) / (high - low), -0.08), 1.08) if high > low else 0,
+            f"{table.clock.name_of(period.point.start)}: {value:,.4g}",
+            is_alert(period),
+        )
+        for at, period, value in known
+    ]
+    return _Chart(title, marks, f"{low:,.4g}", f"{high:,.4g}")

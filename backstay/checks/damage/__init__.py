@@ -1,0 +1,1 @@
+"""Damage: what happened to a column, how it would have been, and what a model makes of that."""

@@ -1,0 +1,178 @@
+"""Recognise a change that can be inverted: another unit, a sign, an offset or another spelling."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from backstay.checks.goals.sketches import (
+    HUGE,
+    PERCENTILES,
+    Values,
+    is_closed,
+    is_finer,
+    is_known,
+    is_null,
+    is_outside,
+    is_unseen,
+)
+from backstay.domain.series import Sketch
+
+# Between units of amount, time, length, speed, weight and size.
+_COMMON_FACTORS = (10, 100, 1000, 60, 3600, 1.609)
+_OTHER_FACTORS = (
+    *(1e6, 7, 12, 24, 1440, 86_400, 1024),
+    *(1609.344, 1.609344, 1.852, 1.15078, 2.54, 25.4, 3.28084, 3.6, 2.23694, 2.20462),
+)
+# A season moves values away from the usual ones, but not out of their range or off their grid.
+_OUT_OF_RANGE, _OFF_GRID = 3, 1
+# A conversion explains a change if it leaves no more than this share of the misfit.
+_EXPLAINS = 0.5
+# By how much a less likely conversion must fit better to be believed.
+_CERTAIN, _LIKELY, _LESS_LIKELY, _FITTED = -1.0, 0.0, 0.1, 0.5
+_LOOKED_AT = 500
+
+Inverse = Callable[[Values], Values]
+
+
+@dataclass(frozen=True)
+class Conversion:
+    # What seems to have happened to the values, and how to take that back.
+    text: str
+    restored: Values
+    # It is a known mix-up, and not merely a curve that was fitted.
+    is_known: bool = True
+
+
+def misfit(values: Values, normal: Sketch) -> float:
+    """0 for values that are just like the normal ones."""
+    values = values[~is_null(values)]
+    if not len(values):
+        return np.inf
+    if not normal.is_numeric:
+        return _OUT_OF_RANGE * float(np.mean(~is_known(values, normal)))
+    ordered, usual = np.sort(values), np.array(normal.quantiles)
+
+    def ranks(of: Values) -> Values:
+        # Halfway through ties, which a count has many of.
+        ends = np.searchsorted(of, usual, "left") + np.searchsorted(of, usual, "right")
+        return np.asarray(ends / (2 * len(of)))
+
+    distance = 2 * np.mean(abs(ranks(ordered) - ranks(usual)))
+    outside, unseen = is_outside(values, normal), is_unseen(values, normal)
+    return float(distance + _OUT_OF_RANGE * outside.mean() + _OFF_GRID * np.mean(unseen | outside))
+
+
+def is_odd(values: Values, normal: Sketch) -> Values:
+    odd = is_unseen(values, normal)
+    return odd | is_outside(values, normal) if normal.is_numeric else odd
+
+
+def is_impossible(values: Values, normal: Sketch) -> Values:
+    """No real event gives such a number."""
+    return is_outside(values, normal) | is_finer(values, normal)
+
+
+def conversion_of(values: Values, normal: Sketch) -> Conversion | None:
+    """The one that best explains the change, if any does."""
+    if not normal.is_numeric:
+        return _respelling(values, normal)
+    some = values[abs(values) < HUGE][:_LOOKED_AT]
+    if not len(some) or not np.ptp(some):
+        return None
+    before, found = misfit(some, normal), []
+    for is_all in (True, False) if 0 < is_impossible(some, normal).mean() < 0.7 else (True,):
+        for text, invert, doubt in _candidates(some, normal, is_all):
+            restored = _restored(some, normal, invert, is_all)
+            left = misfit(restored, normal)
+            if left < _EXPLAINS * before:
+                found.append((left + doubt + 0.05 * (not is_all), text, invert, doubt, is_all))
+    if not found:
+        return None
+    _, text, invert, doubt, is_all = min(found, key=lambda each: each[0])
+    text = f"{'the' if is_all else 'some'} values seem to {text}"
+    restored = _restored(values, normal, invert, is_all)
+    # A model may take nothing but whole numbers.
+    return Conversion(text, restored if normal.decimals else np.round(restored), doubt < _FITTED)
+
+
+def onto_normal(values: Values, normal: Sketch) -> Values:
+    """Each number becomes the normal one of its rank."""
+    ordered = np.sort(values[~is_null(values)])
+    ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+    ranks = np.round(ends / (2 * max(len(ordered), 1)) * (len(PERCENTILES) - 1)).astype(int)
+    return np.where(is_null(values), np.nan, np.array(normal.quantiles)[ranks])
+
+
+def _restored(values: Values, normal: Sketch, invert: Inverse, is_all: bool) -> Values:
+    inverted = _snapped(invert(np.clip(values, -HUGE, HUGE)), normal)
+    if is_all:
+        return inverted
+    # A converted value may be far from the usual ones and yet within their range.
+    is_better = ~is_odd(inverted, normal) & (values != inverted)
+    low, high = normal.quantiles[0], normal.quantiles[-1]
+    is_far = ((values < low) | (values > high)) & (inverted >= low) & (inverted <= high)
+    return np.where(is_impossible(values, normal) | (is_better & is_far), inverted, values)
+
+
+def _snapped(values: Values, normal: Sketch) -> Values:
+    """Back onto the column's grid, where only a conversion's rounding keeps them off it."""
+    rounded = np.round(values, normal.decimals)
+    is_near = abs(rounded - values) <= np.minimum(1e-3 * abs(values), 0.02 / 10**normal.decimals)
+    return np.where(is_near & is_finer(values, normal), rounded, values)
+
+
+def _candidates(
+    values: Values, normal: Sketch, is_all: bool
+) -> Iterator[tuple[str, Inverse, float]]:
+    def line(factor: float, offset: float = 0) -> Inverse:
+        return lambda each: (each - offset) / factor
+
+    def wrapped(hours: int) -> Inverse:
+        return lambda each: (each - hours) % 24
+
+    for factor in (*_COMMON_FACTORS, *_OTHER_FACTORS):
+        doubt = _LIKELY if factor in _COMMON_FACTORS else _LESS_LIKELY
+        yield f"have been multiplied by {factor:,.7g}", line(factor), doubt
+        yield f"have been divided by {factor:,.7g}", line(1 / factor), doubt
+    # Whole numbers that all share a factor have been multiplied by just that.
+    is_whole = not normal.decimals and not np.any(values % 1) and abs(values).max() < 2**53
+    if is_whole and len(set(values)) >= 5 and is_closed(normal):
+        step = np.gcd.reduce(np.clip(normal.codes, -(2**53), 2**53).astype(int)) or 1
+        if (shared := np.gcd.reduce(values.astype(int)) // step) > 1:
+            yield f"have been multiplied by {shared:,}", line(shared), _CERTAIN
+    yield "have the opposite sign", line(-1), _LIKELY
+    if not is_all:
+        return
+    yield "have been converted from °F to °C", line(5 / 9, -160 / 9), _LIKELY
+    yield "have been converted from °C to °F", line(9 / 5, 32), _LIKELY
+    yield "have been converted from °C to kelvin", line(1, 273.15), _LESS_LIKELY
+    yield "have been converted from degrees to radians", line(np.pi / 180), _LESS_LIKELY
+    is_hour = not normal.decimals and normal.lows[0] >= 0 and 12 < normal.highs[0] <= 23
+    for hours in range(-11, 13) if is_hour and 0 <= values.min() <= values.max() <= 23 else ():
+        yield f"be hours of another time zone, {hours:+d}", wrapped(hours), _LESS_LIKELY
+    now, usual = np.quantile(values, PERCENTILES[10:91]), np.array(normal.quantiles[10:91])
+    if offset := round(float(np.median(now - usual)), normal.decimals):
+        side = "high" if offset > 0 else "low"
+        yield f"be about {abs(offset):,.4g} too {side}", line(1, offset), _FITTED
+    if usual.any() and (factor := float(abs(now).mean() / abs(usual).mean())):
+        yield f"have been multiplied by about {factor:,.3g}", line(factor), _FITTED
+
+
+def _respelling(values: Values, normal: Sketch) -> Conversion | None:
+    def folded(value: str) -> str:
+        return "".join(filter(str.isalnum, value.casefold())).lstrip("0")
+
+    is_new = ~is_known(values, normal) & ~is_null(values)
+    common, usual = {folded(value): value for value in reversed(normal.common)}, {}
+    for value in list(dict.fromkeys(values[is_new]))[:_LOOKED_AT] if is_closed(normal) else ():
+        bare = value.strip()
+        spellings = np.array([bare, bare.upper(), bare.lower(), bare.title()], dtype=object)
+        if known := [*spellings[is_known(spellings, normal)], common.get(folded(value))][0]:
+            usual[value] = known
+    restored = np.array([usual.get(value, value) for value in values], dtype=object)
+    if not usual or np.sum(restored != values) < is_new.sum() / 2:
+        return None
+    return Conversion(
+        "known values are spelled differently, as in letter case or padding", restored
+    )

@@ -1,0 +1,199 @@
+"""What happened to the columns that missed a goal in one period, and whether it is a fault.
+
+A storm or a holiday moves several features at once, within the values that they can take. A broken
+feed gives values that the column never had, or ones that a known mix-up explains.
+"""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from backstay.checks.damage.conversions import (
+    conversion_of,
+    is_impossible,
+    is_odd,
+    misfit,
+    onto_normal,
+)
+from backstay.checks.goals import BAD_SHARE, LEVELS, SEGMENT, TOP, UNSEEN
+from backstay.checks.goals.sketches import (
+    LEAST_FOR_A_LEVEL,
+    RowSample,
+    Values,
+    is_closed,
+    is_coarser,
+    is_null,
+    is_numeric,
+    is_outside,
+)
+from backstay.domain.health import Miss
+from backstay.domain.series import Sketch
+
+# A figure this far outside its band is beyond what chance or the weather does.
+_BEYOND_DOUBT = 2
+_RARE = 0.15
+_MANY = 0.25
+_A_FEW = 0.02
+_ALL_BUT_A_FEW = 0.95
+# With so many columns moving in plausible ways, the cause is in the world.
+_TOGETHER = 3
+# A swap explains a change if it leaves no more than this share of the misfit.
+_SWAP_EXPLAINS = 0.35
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    is_natural: bool
+    # What seems to have happened. It names no value of the column.
+    change: str
+    # The values as they would have been, as far as they can be had from those that are there.
+    restored: Values
+    # The rows whose values are lost, so that those of similar rows must stand in.
+    lost: Values
+
+
+def diagnose(
+    sample: RowSample, misses: Mapping[str, Sequence[Miss]], normals: Mapping[str, Sketch]
+) -> dict[str, Diagnosis]:
+    """`misses` is by column. A column that was swapped with one of those is in the result too."""
+    usable = {
+        name: normal
+        for name, normal in normals.items()
+        if normal.rows and name in sample.columns
+        if normal.is_numeric == is_numeric(sample.columns[name])
+    }
+    moved = [name for name, own in misses.items() if any(m.figure != BAD_SHARE for m in own)]
+    found: dict[str, Diagnosis] = {}
+    for name in moved:
+        if name in usable and name not in found:
+            found |= _swap(sample, name, {n: s for n, s in usable.items() if n not in found})
+    for name in (name for name in misses if name not in found and name in sample.columns):
+        is_alone = len(moved) < _TOGETHER
+        found[name] = _of_column(sample, name, misses[name], usable.get(name), is_alone)
+    return found
+
+
+def _swap(sample: RowSample, name: str, normals: Mapping[str, Sketch]) -> dict[str, Diagnosis]:
+    values, normal, gains = sample.columns[name], normals[name], {}
+    own = misfit(values, normal)
+    for other, theirs in normals.items():
+        if other == name or theirs.is_numeric != normal.is_numeric or not 0.5 < own < np.inf:
+            continue
+        if (left := misfit(sample.columns[other], normal)) < 2 * _SWAP_EXPLAINS * own:
+            now = own + misfit(sample.columns[other], theirs)
+            gains[other] = (left + misfit(values, theirs)) / now
+    best = min(gains, key=lambda other: gains[other], default=None)
+    if best is None or not gains[best] <= _SWAP_EXPLAINS:
+        return {}
+    return {
+        one: _broken(f"it seems to be swapped with {other}", sample.columns[other])
+        for one, other in ((name, best), (best, name))
+    }
+
+
+def _of_column(
+    sample: RowSample, name: str, misses: Sequence[Miss], normal: Sketch | None, is_alone: bool
+) -> Diagnosis:
+    values, missed = sample.columns[name], {miss.figure: miss for miss in misses}
+    nulls = missed.pop(BAD_SHARE, None)
+    conversion = conversion_of(values, normal) if normal and missed else None
+    if nulls or (UNSEEN in missed and sample.nans.get(name)):
+        restored = conversion.restored if conversion and conversion.is_known else values
+        lost = _excess(is_null(values), nulls.expected if nulls else 0)
+        return Diagnosis(False, "values are missing, as when a join stops matching", restored, lost)
+    if normal is None:
+        return _broken("", values)
+
+    def is_beyond_doubt(*figures: str) -> bool:
+        return any(missed[each].strength >= _BEYOND_DOUBT for each in missed.keys() & figures)
+
+    has_impossible = normal.is_numeric and is_impossible(values, normal).sum() >= max(
+        _A_FEW * len(values), 3
+    )
+    if all(miss.is_creep for miss in misses) and not has_impossible:
+        return _natural(values, normal, misses, "the values have crept away over weeks")
+    # A month or a season is the same in all of a period's rows, and then jumps.
+    if normal.constancy > 0.8 and len(normal.codes) > 1 and not (conversion or has_impossible):
+        return _natural(values, normal, misses, "it has moved on, as a date does")
+    if TOP in missed and not has_impossible and normal.is_numeric:
+        conversion = None  # Many rows with one value fit almost any conversion.
+    if not conversion and (present := Counter(values[~is_null(values)])):
+        commonest, rows = present.most_common(1)[0]
+        usual = _usual_share(commonest, normal)
+        is_everywhere = rows >= max(_ALL_BUT_A_FEW * present.total(), LEAST_FOR_A_LEVEL)
+        if (is_everywhere and usual < _RARE) or (
+            is_beyond_doubt(TOP) and (is_alone or is_everywhere)
+        ):
+            lost = _excess(values == commonest, usual)
+            return Diagnosis(False, "one value has taken over, as a default does", values, lost)
+    vanished = [m.figure for m in misses if m.figure.startswith(SEGMENT) and not m.value]
+    # A few new numbers within the range are a rare day's, such as the visibility in a fog.
+    is_off_grid = is_beyond_doubt(UNSEEN) and (
+        not normal.is_numeric or missed[UNSEEN].value > _MANY
+    )
+    is_strange = has_impossible or is_off_grid or bool(vanished and UNSEEN in missed)
+    if (
+        is_off_grid
+        and not (has_impossible or missed.keys() & set(LEVELS))
+        and is_coarser(values, normal)
+    ):
+        return _of_strange_values(values, normal, missed)
+    if conversion and conversion.is_known and (is_strange or is_alone or UNSEEN in missed):
+        return _broken(conversion.text, conversion.restored)
+    if conversion and (is_strange or (is_alone and is_beyond_doubt(*LEVELS))):
+        return _broken(conversion.text, conversion.restored)
+    if is_strange:
+        return _of_strange_values(values, normal, missed)
+    if is_beyond_doubt(*vanished):
+        lost = _excess_of_segments(values, misses)
+        return Diagnosis(False, "a common value has vanished", values, lost)
+    return _natural(values, normal, misses, "the values are plausible ones")
+
+
+def _of_strange_values(values: Values, normal: Sketch, missed: Mapping[str, Miss]) -> Diagnosis:
+    odd, text = is_odd(values, normal), "it has values that it never had"
+    if not normal.is_numeric:
+        gone = [m for m in missed.values() if m.figure.startswith(SEGMENT) and not m.value]
+        if len(gone) == 1 and len(set(values[odd])) == 1:
+            restored = np.where(odd, gone[0].figure.removeprefix(SEGMENT), values)
+            return _broken("a common value seems to have been renamed", restored)
+        return Diagnosis(False, text, values, odd)
+    if not (is_outside(values, normal).any() or missed.keys() & set(LEVELS)):
+        grid = np.sort(normal.codes if is_closed(normal) else normal.quantiles)
+        nearest = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, np.nan_to_num(values))]
+        return _broken("the values have another precision", np.where(odd, nearest, values))
+    if odd.mean() > 0.5 and len(set(values[odd])) > 1:
+        return _broken(text, onto_normal(values, normal))
+    return Diagnosis(False, text, values, odd)
+
+
+def _broken(text: str, restored: Values) -> Diagnosis:
+    return Diagnosis(False, text, restored, np.zeros(len(restored), dtype=bool))
+
+
+def _natural(values: Values, normal: Sketch, misses: Sequence[Miss], text: str) -> Diagnosis:
+    if normal.is_numeric:
+        return Diagnosis(True, text, onto_normal(values, normal), np.zeros(len(values), dtype=bool))
+    lost = is_odd(values, normal) | _excess_of_segments(values, misses)
+    return Diagnosis(True, text, values, lost)
+
+
+def _usual_share(value: float | str, normal: Sketch) -> float:
+    if isinstance(value, str):
+        return normal.common.get(value, 0)
+    return float(np.mean(np.array(normal.quantiles) == value))
+
+
+def _excess(has: Values, usual: float) -> Values:
+    """Of the rows that have something, as many as are too many. A sample is in no order."""
+    return np.asarray(has & (np.cumsum(has) > round(usual * len(has))))
+
+
+def _excess_of_segments(values: Values, misses: Sequence[Miss]) -> Values:
+    lost = np.zeros(len(values), dtype=bool)
+    for miss in misses:
+        if miss.figure.startswith(SEGMENT):
+            lost |= _excess(values == miss.figure.removeprefix(SEGMENT), miss.expected)
+    return lost

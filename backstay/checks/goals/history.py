@@ -1,0 +1,135 @@
+"""A table's history as it is judged and learned from. Watching and backtests share it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime, timedelta
+
+from backstay.checks.goals.health import Assessor, is_sound_for
+from backstay.checks.goals.sketches import RowSample, figures_of, learned, sketch_of
+from backstay.domain.finding import Kind
+from backstay.domain.goal import Clock, Goal, Tuning
+from backstay.domain.health import GoalHealth, Miss, Verdict
+from backstay.domain.series import Mark, Point, Sketch
+
+# What has been minor for so long has come to stay, and is learned as normal.
+LASTING = timedelta(days=7)
+
+# For the goals that are missed in the period that starts then.
+Judge = Callable[[datetime, Mapping[Goal, Sequence[Miss]]], Mapping[Goal, Verdict]]
+
+
+@dataclass
+class History:
+    goals: Sequence[Goal]
+    clock: Clock
+    tuning: Tuning = field(default_factory=Tuning)
+    # By their starts.
+    points: dict[datetime, Point] = field(default_factory=dict)
+    sketches: dict[str, Sketch] = field(default_factory=dict)
+
+    def add(self, point: Point, sample: RowSample | None) -> None:
+        """What was decided about the period stays. With no sample, so do its distributions."""
+        earlier = self.points.get(point.start, point)
+        figures, sketches = dict(point.figures), {} if sample is not None else earlier.sketches
+        for goal in self._distributions:
+            name = goal.columns[0]
+            if sample is None and goal.name in earlier.figures:
+                figures[goal.name] = earlier.figures[goal.name]
+            elif sample is not None and name in sample.columns:
+                values, nans = sample.columns[name], sample.nans.get(name, 0)
+                figures[goal.name] = figures_of(values, nans, self.sketches.get(name))
+                sketches[name] = sketch_of(values)
+        sampled = earlier.sampled if sample is None else len(sample)
+        self.points[point.start] = replace(
+            earlier,
+            rows=point.rows,
+            figures=figures,
+            sampled=None if sampled == point.rows else sampled,
+            sketches=sketches,
+        )
+
+    def assessor(self, judged_from: datetime, end: datetime) -> Assessor:
+        points = [self.points[start] for start in sorted(self.points) if start < end]
+        return Assessor(self.clock, points, judged_from, sketches=self.sketches, tuning=self.tuning)
+
+    def judged(
+        self, assessor: Assessor, judge: Judge, *, is_past: bool = False
+    ) -> list[GoalHealth]:
+        """Each goal's health, with the verdict on its worst period. It marks the periods too.
+
+        Nobody is asked about the time before a table was watched, so nothing there is suspect.
+        """
+        healths = assessor.healths_of(self.goals)
+        missed: dict[datetime, dict[Goal, list[Miss]]] = defaultdict(lambda: defaultdict(list))
+        for health in healths:
+            for miss in health.misses:
+                missed[miss.start][health.goal].append(miss)
+        verdicts = {start: judge(start, goals) for start, goals in sorted(missed.items())}
+        found = []
+        for health in healths:
+            own = {start: verdicts[start][health.goal] for start in health.periods}
+            if health.score is not None or health.is_learning:
+                self._mark(health.goal, assessor.judged_for(health.goal), own, is_past)
+            worst = max(own, key=lambda start: _badness(own[start]), default=None)
+            if worst and len(own) > 1:  # Its signals are to be those of the same period.
+                health = assessor.health_of(health.goal, worst)
+            found.append(replace(health, verdict=own[worst]) if worst else health)
+        return found
+
+    def is_sound(self, start: datetime) -> bool:
+        return set(self.points[start].marks.values()) <= {Mark.ACCEPTED}
+
+    def learn(self, before: datetime) -> None:
+        """From the periods that are over and sound. The sketches of the rest wait for a verdict."""
+        past = [start for start in sorted(self.points) if start < before]
+        count = LASTING // self.clock.period.length
+        latest = [self.points[start] for start in past[-count:]]
+        for name in dict(latest[-1].marks) if len(latest) == count else ():
+            if all(point.marks.get(name) is Mark.MINOR for point in latest):
+                for point in latest:
+                    self._set_mark(point.start, name, Mark.ACCEPTED)
+        weight = self.clock.period.length / LASTING
+        for point in (self.points[start] for start in past if self.points[start].sketches):
+            waiting = {}
+            for goal in self._distributions:
+                if (sketch := point.sketches.get(name := goal.columns[0])) is None:
+                    continue
+                if is_sound_for(point, goal):
+                    self.sketches[name] = learned(self.sketches.get(name), sketch, weight)
+                elif Mark.SUSPECT in point.marks.values() or point.start >= before - LASTING:
+                    waiting[name] = sketch
+            self.points[point.start] = replace(point, sketches=waiting)
+
+    @property
+    def _distributions(self) -> list[Goal]:
+        return [goal for goal in self.goals if goal.kind is Kind.STABLE_DISTRIBUTION]
+
+    def _mark(
+        self, goal: Goal, judged: list[Point], verdicts: Mapping[datetime, Verdict], is_past: bool
+    ) -> None:
+        for point in judged:
+            start, mark, verdict = (
+                point.start,
+                point.marks.get(goal.name),
+                verdicts.get(point.start),
+            )
+            if is_past and mark not in (None, Mark.MINOR):
+                continue
+            if verdict and not is_past and not (goal.is_inferred and verdict.is_minor):
+                self._set_mark(start, goal.name, Mark.SUSPECT)
+            elif verdict and not verdict.is_natural:
+                self._set_mark(start, goal.name, Mark.MINOR)
+            elif mark in (Mark.SUSPECT, Mark.MINOR):
+                # Only the latest period is judged for freshness. An earlier stall was still real.
+                is_over = goal.kind is Kind.FRESHNESS and start != max(self.points)
+                self._set_mark(start, goal.name, Mark.SET_ASIDE if is_over else None)
+
+    def _set_mark(self, start: datetime, name: str, mark: Mark | None) -> None:
+        point = self.points[start]
+        marks = {other: each for other, each in point.marks.items() if other != name}
+        self.points[start] = replace(point, marks=marks | ({name: mark} if mark else {}))
+
+
+def _badness(verdict: Verdict) -> tuple[int, float]:
+    return verdict.severity.rank, max((each.changed or 0 for each in verdict.damage), default=0)

@@ -1,0 +1,95 @@
+"""A table or view as it would read once a plan had run, as a query that changes nothing."""
+
+from collections.abc import Sequence
+
+from psycopg import sql
+
+from backstay.checks.sql_names import identifier
+from backstay.checks.sql_tree import Node, SqlSyntaxError, parse, print_expression, rewrite
+from backstay.domain.errors import QueryError
+from backstay.domain.finding import Finding, Kind
+from backstay.domain.plan import CastCheck, Plan
+from backstay.domain.protection import ProtectedTable
+from backstay.domain.schema import TableName
+from backstay.domain.shape import Shape
+from backstay.tools.postgres.inventory import read_view_definitions
+from backstay.tools.postgres.source import Source
+
+
+def as_repaired(
+    source: Source,
+    plan: Plan,
+    findings: Sequence[Finding],
+    live: Shape,
+    way: Sequence[ProtectedTable],
+) -> sql.Composed:
+    """Of the last relation of `way`, which leads there from the plan's own."""
+    if built := [table.name for table in way[1:] if not table.is_view]:
+        raise QueryError(f"{built[0]} has to be rebuilt after the repair")
+    queries = {
+        name: parse(text)[0]
+        for name, text in read_view_definitions(source, [t.name for t in way if t.is_view]).items()
+    }
+    queries |= _views_made_by(plan)
+    aliases = {table.name: f"backstay_{number}" for number, table in enumerate(way)}
+    aliases[live.name] = aliases[way[0].name]
+
+    def redirected(node: Node) -> Node:
+        table = node.get("range_var", {})
+        alias = aliases.get(TableName(table.get("schemaname", ""), table.get("relname", "")))
+        if alias is None:
+            return node
+        named = table.get("alias") or {"aliasname": table["relname"]}
+        return {"range_var": {"relname": alias, "inh": True, "relpersistence": "p", "alias": named}}
+
+    def body(table: ProtectedTable) -> sql.Composable:
+        if table is way[0] and table.name not in queries:
+            return _with_columns_restored(plan, findings, live)
+        if table.name not in queries:
+            raise QueryError(f"the definition of {table.name} could not be read")
+        link = {
+            "sub_link_type": "EXPR_SUBLINK",
+            "subselect": rewrite(queries[table.name], redirected),
+        }
+        return sql.SQL(print_expression({"sub_link": link}))
+
+    try:
+        parts = [
+            sql.SQL("{} AS NOT MATERIALIZED {}").format(sql.Identifier(aliases[t.name]), body(t))
+            for t in way
+        ]
+    except SqlSyntaxError as error:
+        raise QueryError(f"a view on the way could not be followed: {error}") from None
+    last = sql.Identifier(aliases[way[-1].name])
+    return sql.SQL("(WITH {} SELECT * FROM {})").format(sql.SQL(", ").join(parts), last)
+
+
+def _views_made_by(plan: Plan) -> dict[TableName, Node]:
+    views = {}
+    for statement in parse(plan.script):
+        if made := statement.get("view_stmt") or statement.get("create_table_as_stmt"):
+            name = made.get("view") or made["into"]["rel"]
+            views[TableName(name["schemaname"], name["relname"])] = made["query"]
+    return views
+
+
+def _with_columns_restored(plan: Plan, findings: Sequence[Finding], live: Shape) -> sql.Composed:
+    """A renamed column is there under both names, since a view that stays uses the new one."""
+    values: dict[str, sql.Composable] = {f.name: sql.Identifier(f.name) for f in live.fields}
+    for check in plan.target.casts:
+        values[check.column] = sql.SQL(
+            check.cast.replace(CastCheck.VALUE, sql.Identifier(check.column).as_string())
+        )
+    renames = [
+        f
+        for f in findings
+        if f.kind is Kind.COLUMN_RENAMED and f.id in set(plan.findings) - set(plan.accepts)
+    ]
+    values |= {
+        f.column: values[f.after] for f in renames if f.column and f.after in values and f.after
+    }
+    values |= dict.fromkeys(plan.recreates, sql.SQL("NULL"))
+    listed = (
+        sql.SQL("{} AS {}").format(value, sql.Identifier(name)) for name, value in values.items()
+    )
+    return sql.SQL("(SELECT {} FROM {})").format(sql.SQL(", ").join(listed), identifier(live.name))

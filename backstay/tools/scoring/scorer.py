@@ -1,0 +1,95 @@
+"""What every way of running a model shares: rows that fail, and what counts as a prediction."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from backstay.checks.damage.counterfactual import Prediction
+from backstay.checks.goals.sketches import Values
+from backstay.domain.errors import NotScoredError
+
+# Finding each row that fails takes calls. After so many have failed, the rest go unscored.
+_MAX_FAILED_CALLS = 120
+
+
+class RefusedRowsError(Exception):
+    """The model raised an error on some of these rows. Its text may quote their values."""
+
+
+class ModelScorer(ABC):
+    def __init__(self, name: str, inputs: Mapping[str, str]) -> None:
+        """`inputs` has each input's column, in the model's order."""
+        self.name, self._inputs = name, inputs
+        self.features: Sequence[str] = list(inputs.values())
+        # For a terminal only, since it may quote row values.
+        self.last_refusal = ""
+        self._failure: NotScoredError | None = None
+
+    @property
+    @abstractmethod
+    def version(self) -> str:
+        """Differs for another model under the same name, as far as that can be told."""
+
+    @abstractmethod
+    def _call(self, columns: dict[str, list[Any]]) -> list[Any]: ...
+
+    def close(self) -> None:  # noqa: B027
+        pass
+
+    def predict(self, columns: Mapping[str, Values]) -> list[Prediction]:
+        if self._failure:  # Each try might take the whole time limit again.
+            raise self._failure
+        given = {
+            name: [None if each != each else each for each in columns[column].tolist()]
+            for name, column in self._inputs.items()
+        }
+        try:
+            return _predictions(self._outputs(given, len(columns[self.features[0]])))
+        except NotScoredError as error:
+            self._failure = error
+            raise
+
+    def _outputs(self, given: dict[str, list[Any]], rows: int) -> list[Any]:
+        outputs: list[Any] = []
+        waiting, failed = [(0, rows)] if rows else [], 0
+        while waiting and failed < _MAX_FAILED_CALLS:
+            start, end = waiting.pop()
+            try:
+                own = self._call({name: values[start:end] for name, values in given.items()})
+            except RefusedRowsError as error:
+                self.last_refusal, failed, middle = str(error), failed + 1, (start + end) // 2
+                if end - start == 1:
+                    outputs.append(None)
+                else:
+                    waiting += [(middle, end), (start, middle)]
+                continue
+            if len(own) != end - start:
+                raise NotScoredError(f"it gave {len(own):,} predictions for {end - start:,} rows")
+            outputs += own
+        return outputs
+
+
+def _predictions(outputs: list[Any]) -> list[Prediction]:
+    values = list(map(_main_output, outputs))
+    # JSON may write a regressor's 3.0 as 3.
+    is_number = any(isinstance(each, float) for each in values)
+
+    def prediction(value: Any) -> Prediction:
+        if is_number and isinstance(value, int | float):
+            return float(value) if math.isfinite(value) else None
+        return None if value is None else str(value)
+
+    return list(map(prediction, values))
+
+
+def _main_output(output: Any) -> Any:
+    """The decision, if there is one. Probabilities decide for the likeliest class."""
+    if not isinstance(output, dict | list):
+        return output
+    parts = list(output.values()) if isinstance(output, dict) else output
+    if decisions := [each for each in parts if isinstance(each, str | int)]:
+        return decisions[0]
+    if len(parts) > 1 and all(isinstance(each, float) and each >= 0 for each in parts):
+        return parts.index(max(parts)) if math.isclose(sum(parts), 1, abs_tol=1e-3) else parts[0]
+    return _main_output(parts[0]) if parts else None

@@ -1,0 +1,140 @@
+"""What schema drift does to predictions, and how many of them a plan would restore.
+
+Both compare with the scores that the table's fixed sample got before the drift.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from psycopg import sql
+
+from backstay.checks.sql_names import identifier
+from backstay.domain.case import Case
+from backstay.domain.damage import Damage
+from backstay.domain.errors import QueryError, UnavailableError
+from backstay.domain.finding import Check
+from backstay.domain.plan import Plan
+from backstay.domain.protection import Model, ProtectedTable, ProtectionMap
+from backstay.tools.engines import open_reader
+from backstay.tools.origin import Origin
+from backstay.tools.postgres.repaired_rows import as_repaired
+from backstay.tools.postgres.source import Source
+from backstay.workflows.workspace import Workspace
+
+if TYPE_CHECKING:
+    from backstay.tools.rows.reader import Reader
+
+# The relation to read, and the columns that it has.
+Relation = Callable[["Reader", ProtectedTable], tuple[sql.Composable, Callable[[str], object]]]
+
+
+def with_damage(workspace: Workspace, source: Origin, case: Case) -> Case:
+    """Measured once for each state of the drift, and kept with the case."""
+    is_measured = case.drift_damage and all(each.changed is not None for each in case.drift_damage)
+    if case.check is not Check.SCHEMA or is_measured:
+        return case
+    damage = tuple(_measured(workspace, source, case, _as_it_is))
+    if damage == case.drift_damage:
+        return case
+
+    def change(now: Case) -> Case:
+        if now.signature != case.signature:
+            return now
+        now = replace(now, drift_damage=damage)
+        return now.published() if now.incident else now
+
+    workspace.store.cases.update(case.id, change)
+    return replace(case, drift_damage=damage)
+
+
+def note_damage_left(workspace: Workspace, source: Origin, case: Case) -> None:
+    """Once its plan has run."""
+    if any(each.changed for each in case.drift_damage):
+        left = tuple(_measured(workspace, source, case, _as_it_is))
+        workspace.store.cases.update(case.id, lambda now: replace(now, damage_left=left))
+
+
+def with_predictions(workspace: Workspace, source: Origin, case: Case, plan: Plan) -> Plan:
+    """The rehearsal goes on to score the real rows, as they would be after the repair."""
+    protection = workspace.store.protection_map()
+    if not (protection and plan.statements and plan.rehearsal) or plan.vetoes:
+        return plan
+
+    def repaired(
+        reader: "Reader", table: ProtectedTable
+    ) -> tuple[sql.Composable, Callable[[str], object]]:
+        assert isinstance(source, Source)
+        live = reader.readable(plan.target.table.name, plan.target.table.schema)
+        return as_repaired(source, plan, case.findings, live, _way(protection, case, table)), bool
+
+    left = tuple(_measured(workspace, source, case, repaired))
+    return replace(
+        plan, damage_left=left, rehearsal=" ".join([plan.rehearsal, *(d.restoration for d in left)])
+    )
+
+
+def _as_it_is(
+    reader: "Reader", table: ProtectedTable
+) -> tuple[sql.Composable, Callable[[str], object]]:
+    shape = reader.readable(table.name.name, table.name.schema)
+    return identifier(shape.name), shape.field
+
+
+def _way(protection: ProtectionMap, case: Case, end: ProtectedTable) -> list[ProtectedTable]:
+    start = protection.table(case.source, case.table)
+    way = [end]
+    for table in reversed(
+        [*filter(None, [start]), *protection.downstream(case.source, case.table)]
+    ):
+        if any(table.name in later.fed_by for later in way):
+            way.insert(0, table)
+    if way[0].name != case.table:
+        raise QueryError(f"it is not known how {end.name} is made from {case.table}")
+    return way
+
+
+def _measured(
+    workspace: Workspace, source: Origin, case: Case, relation: Relation
+) -> Iterator[Damage]:
+    protection, store = workspace.store.protection_map(), workspace.store
+    allowed = store.allowed_models.all() if protection and case.affected else {}
+    # A model that nobody has allowed costs a scan nothing.
+    waiting = {model.urn: model.name for model in case.affected if model.name in allowed}
+    for table in protection.tables_in(case.source).values() if protection and waiting else ():
+        assert protection
+        reached = {case.table, *(t.name for t in protection.downstream(case.source, case.table))}
+        models = {m: c for m, c in protection.features_in(table).items() if m.urn in waiting}
+        if models and table.name in reached:
+            waiting = {
+                urn: name for urn, name in waiting.items() if urn not in {m.urn for m in models}
+            }
+            yield from _on_table(workspace, source, table, models, relation)
+    reason = f"it is not known how its features are made from {case.table}"
+    yield from (Damage(name, reason=reason) for name in waiting.values())
+
+
+def _on_table(
+    workspace: Workspace,
+    source: Origin,
+    table: ProtectedTable,
+    models: dict[Model, tuple[str, ...]],
+    relation: Relation,
+) -> list[Damage]:
+    from backstay.checks.damage.fixed_sample import rescored
+    from backstay.tools.rows.keyed_rows import read_keyed_rows
+    from backstay.workflows.damage.scorers import scorers_for
+
+    sample = workspace.store.goals.series(table.source, table.name).fixed_sample
+    try:
+        if not (sample and sample.keys):
+            raise QueryError(f"no rows of {table.name} were scored before the change")
+        with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
+            rows_from, has = relation(reader, table)
+            features = list(filter(has, sample.checksums))
+            rows = read_keyed_rows(reader, rows_from, sample.key, sample.keys, features)
+    except (QueryError, UnavailableError) as error:
+        return [Damage(model.name, reason=str(error)) for model in models]
+    with scorers_for(workspace, models) as scorers:
+        workspace.say(f"Scoring {len(sample.keys):,} rows of {table.name}")
+        return [rescored(sample, rows, scorer) for scorer in scorers]

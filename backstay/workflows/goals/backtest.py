@@ -1,0 +1,141 @@
+"""Replay each table's history, and list what would have alerted. It stores nothing."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from backstay.checks.damage.replay import replay
+from backstay.checks.goals.history import History
+from backstay.domain.damage import Damage, worst_of
+from backstay.domain.errors import InputError, QueryError, UnavailableError
+from backstay.domain.goal import Clock
+from backstay.domain.health import GoalHealth, TableHealth
+from backstay.domain.schema import TableName
+from backstay.domain.series import Point, Series
+from backstay.tools.engines import open_reader
+from backstay.tools.rows.periods import Timeline
+from backstay.tools.rows.time_column import newest_row
+from backstay.workflows.damage.scorers import scorers_for
+from backstay.workflows.goals.profile_table import Profile, read_profile
+from backstay.workflows.goals.watched_tables import (
+    NOTHING_WATCHED,
+    Watched,
+    watched_tables,
+    with_time,
+)
+from backstay.workflows.lineage.current_map import discover_if_needed
+from backstay.workflows.workspace import Workspace
+
+_PROGRESS_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class ReplayedPeriod:
+    point: Point
+    # The goals that are missed in it, the minor ones too.
+    missed: tuple[GoalHealth, ...]
+    is_learning: bool
+
+    @property
+    def alerts(self) -> tuple[GoalHealth, ...]:
+        return tuple(each for each in self.missed if not each.is_minor)
+
+    @property
+    def shown(self) -> tuple[GoalHealth, ...]:
+        """What an alert would be about, or else what would go into the digest."""
+        return self.alerts or self.missed
+
+    @property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(name for each in self.shown for name in each.goal.columns))
+
+    @property
+    def damage(self) -> Damage | None:
+        return worst_of(
+            tuple(d for each in self.shown if each.verdict for d in each.verdict.damage)
+        )
+
+
+@dataclass(frozen=True)
+class Replayed:
+    source: str
+    table: TableName
+    time_column: str
+    clock: Clock
+    models: tuple[str, ...]
+    periods: tuple[ReplayedPeriod, ...]
+    # The goals that could not be measured, each with why.
+    unchecked: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Backtest:
+    tables: tuple[Replayed, ...]
+    problems: tuple[str, ...]
+
+    @property
+    def exit_code(self) -> int:
+        """An alert in the past is no finding of today."""
+        return 3 if self.problems or any(table.unchecked for table in self.tables) else 0
+
+
+def backtest(workspace: Workspace, source: str | None = None, table: str | None = None) -> Backtest:
+    problems = discover_if_needed(workspace) if source is None else []
+    watched, tables = watched_tables(workspace, workspace.origins(source), table, problems), []
+    if not (watched or problems):
+        raise InputError(NOTHING_WATCHED)
+    for each in watched:
+        workspace.say(f"Reading the history of {each.table}")
+        try:
+            tables.append(_replayed(workspace, *_read(workspace, each)))
+        except (QueryError, UnavailableError) as error:
+            problems.append(f"{each.table} cannot be replayed: {str(error).rstrip('.')}.")
+    return Backtest(tuple(tables), tuple(problems))
+
+
+def _read(workspace: Workspace, watched: Watched) -> tuple[Watched, Profile]:
+    origin, now = watched.origin, datetime.now(UTC)
+    health = workspace.store.goals.health(origin.name, watched.table)
+    with open_reader(origin, workspace.settings.contracts.timeout_seconds) as reader:
+        shape = reader.readable(watched.table.name, watched.table.schema)
+        watched, _ = with_time(
+            watched, reader, shape, health or TableHealth(origin.name, shape.name, ""), now
+        )
+        if not (timeline := Timeline.of(shape, watched.handling, watched.clock)):
+            raise QueryError(
+                "it has no time column to replay it by; name one with `backstay protect --time`"
+            )
+        if not (newest := newest_row(reader, shape, timeline.moment, now)):
+            raise QueryError("it has no rows")
+        # It ends with the last finished period that has rows, however long ago that is.
+        end = min(
+            watched.clock.shifted(watched.clock.start_of(newest), 1), watched.clock.start_of(now)
+        )
+        if not (profile := read_profile(reader, shape, watched, Series(), end)):
+            raise QueryError("all its goals are invariants, which need no history")
+        return watched, profile
+
+
+def _replayed(workspace: Workspace, watched: Watched, profile: Profile) -> Replayed:
+    goals = [goal for goal in profile.goals if goal.name not in profile.problems]
+    tuning = workspace.settings.goals.tuning(profile.horizon.date(), profile.current.date())
+    past = [(p, profile.samples.get(p.start)) for p in profile.points if p.start < profile.current]
+    periods, said_at, clock = list[ReplayedPeriod](), time.monotonic(), watched.clock
+    history = History(goals, clock, tuning)
+    with scorers_for(workspace, watched.models) as scorers:
+        for point, healths in replay(history, past, 1, scorers):
+            missed = tuple(each for each in healths if each.is_missed)
+            periods.append(
+                ReplayedPeriod(history.points[point.start], missed, _is_learning(healths))
+            )
+            if time.monotonic() > said_at + _PROGRESS_SECONDS:
+                workspace.say(f"Replayed {len(periods):,} of {len(past):,} {clock.period}s")
+                said_at = time.monotonic()
+    names = tuple(model.name for model in watched.models)
+    place = watched.origin.name, watched.table, watched.handling.time_column or ""
+    return Replayed(*place, clock, names, tuple(periods), profile.problems)
+
+
+def _is_learning(healths: Sequence[GoalHealth]) -> bool:
+    return 2 * sum(each.is_learning for each in healths) > len(healths)

@@ -1,0 +1,155 @@
+"""Add a table's profile to its series, and judge its goals."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import cached_property
+
+from backstay.checks.damage.counterfactual import Scorer
+from backstay.checks.damage.replay import NORMAL_PERIODS, replay
+from backstay.checks.damage.severity import verdicts_on
+from backstay.checks.goals.detector import SHORT_WINDOW
+from backstay.checks.goals.history import LASTING, History
+from backstay.checks.goals.sketches import RowSample, joined
+from backstay.domain.errors import QueryError, UnavailableError
+from backstay.domain.finding import Check, Severity
+from backstay.domain.goal import Goal
+from backstay.domain.health import GoalHealth, Miss, TableHealth, Verdict
+from backstay.domain.series import Mark, Point, Series
+from backstay.tools.engines import open_reader
+from backstay.workflows.goals.profile_table import Profile, samples_of
+from backstay.workflows.goals.watched_tables import Watched
+from backstay.workflows.workspace import Workspace
+
+_NORMAL_ROWS_A_PERIOD = 450
+
+
+@dataclass(frozen=True)
+class GoalCheck:
+    workspace: Workspace
+    watched: Watched
+    health: TableHealth
+    profile: Profile
+    scorers: Sequence[Scorer]
+
+    def judged(self) -> tuple[list[GoalHealth], Series]:
+        profile, history, clock = self.profile, self._history, self.watched.clock
+        covered = self._covered_from()
+        if profile.has_past:
+            past = [
+                (p, profile.samples.get(p.start))
+                for p in profile.points
+                if p.start < profile.judged_from
+            ]
+            for _ in replay(history, past, LASTING // clock.period.length):
+                pass
+        elif self.watched.models and not (self._has_time or history.sketches):
+            # The first look at a table with no time is all that the second can be compared with.
+            first = replace(profile.points[0], start=clock.shifted(profile.current, -1))
+            history.add(first, profile.samples.get(profile.current))
+        history.learn(min(profile.judged_from, covered or profile.judged_from))
+        for point in profile.points:
+            is_suspect = Mark.SUSPECT in history.points.get(point.start, point).marks.values()
+            is_judged = is_suspect or point.start >= profile.judged_from
+            history.add(point, profile.samples.get(point.start) if is_judged else None)
+        assessor = replace(
+            history.assessor(profile.judged_from, clock.shifted(profile.current, 1)),
+            unfinished=profile.current if self._has_time else None,
+            awaited_from=clock.shifted(profile.current, -self.health.lag_days)
+            if self._has_time
+            else None,
+            covered_from=covered,
+            hints=self.health.hints,
+            is_whole_table=not self._has_time,
+        )
+        found = history.judged(assessor, self._verdicts)
+        found += [
+            GoalHealth.unchecked(g, profile.problems[g.name])
+            for g in profile.goals
+            if g.name in profile.problems
+        ]
+        series = profile.series
+        fewest = profile.undated if series.undated is None else min(profile.undated, series.undated)
+        if profile.undated > fewest:
+            why = (
+                f"{profile.undated - fewest:,} new rows have no {self.watched.handling.time_column}"
+            )
+            found = [
+                each if each.is_missed else GoalHealth.unchecked(each.goal, why) for each in found
+            ]
+        return found, replace(
+            series, points=self._kept(), sketches=history.sketches, undated=fewest
+        )
+
+    @property
+    def _has_time(self) -> bool:
+        return bool(self.watched.handling.time_column)
+
+    @cached_property
+    def _history(self) -> History:
+        profile, names = self.profile, {goal.name for goal in self.profile.goals}
+
+        def marks(point: Point) -> dict[str, Mark]:
+            # A table with no time cannot be asked again how it was then.
+            is_over = point.start < (profile.horizon if self._has_time else profile.current)
+            return {
+                name: Mark.SET_ASIDE if is_over and mark is Mark.SUSPECT else mark
+                for name, mark in point.marks.items()
+                if name in names
+            }
+
+        return History(
+            [goal for goal in profile.goals if goal.name not in profile.problems],
+            self.watched.clock,
+            self.workspace.settings.goals.tuning(profile.horizon.date(), profile.current.date()),
+            {point.start: replace(point, marks=marks(point)) for point in profile.series.points},
+            {} if profile.has_past else dict(profile.series.sketches),
+        )
+
+    def _covered_from(self) -> datetime | None:
+        """When the table's oldest open case began. For features, their own marks are enough."""
+        cases = self.workspace.store.cases.on_table(self.health.source, self.health.table)
+        times = [
+            case.opened_at
+            for case in cases
+            if case.status.is_open and case.severity is not Severity.LOW
+            if self.watched.declared or case.check is not Check.GOAL
+        ]
+        return self.watched.clock.start_of(min(times)) if times else None
+
+    def _verdicts(
+        self, start: datetime, missed: Mapping[Goal, Sequence[Miss]]
+    ) -> dict[Goal, Verdict]:
+        history, sample = self._history, self.profile.samples.get(start)
+        sensitivity = history.tuning.sensitivity
+        return verdicts_on(
+            missed, sample, history.sketches, sensitivity, self.scorers, lambda: self._normal_rows
+        )
+
+    @cached_property
+    def _normal_rows(self) -> RowSample | None:
+        """Read only where a model is run. Without them, the sketches stand in."""
+        history, profile = self._history, self.profile
+        past = (p for s, p in sorted(history.points.items()) if s < profile.judged_from and p.rows)
+        points = [p for p in past if history.is_sound(p.start)][-NORMAL_PERIODS:]
+        if profile.has_past or not (self._has_time and points):
+            return joined([profile.samples[p.start] for p in points if p.start in profile.samples])
+        seconds, table = self.workspace.settings.contracts.timeout_seconds, self.health.table
+        try:
+            with open_reader(self.watched.origin, seconds) as reader:
+                shape = reader.readable(table.name, table.schema)
+                found = samples_of(reader, shape, self.watched, points, _NORMAL_ROWS_A_PERIOD)
+        except (QueryError, UnavailableError):
+            return None
+        return joined([sample for sample in found.values() if sample])
+
+    def _kept(self) -> tuple[Point, ...]:
+        """An invariant is held to the first window for good."""
+        points = self._history.points
+        is_fixed = any(goal.is_invariant for goal in self.profile.goals)
+        first = min(points, default=self.profile.horizon)
+        return tuple(
+            points[start]
+            for start in sorted(points)
+            if start >= self.profile.horizon or (is_fixed and start < first + SHORT_WINDOW)
+        )
