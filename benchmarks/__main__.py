@@ -10,6 +10,7 @@ from backstay.tools.postgres.server import throwaway_server
 from benchmarks import (
     case,
     contracts,
+    damage,
     discovery,
     goals,
     migration,
@@ -37,6 +38,9 @@ BENCHMARKS = {
     "lock": repair.waiting_for_a_lock,
     "migration": migration.ten_statements,
     "contracts": contracts.ten_rules,
+    "damage": damage.studies_beside_peers,
+    "features": damage.one_large_period,
+    "wide": damage.many_features,
     "goals": goals.planted_faults,
     "quarantine": goals.ten_million_rows,
     "watch": service.commit_to_case,

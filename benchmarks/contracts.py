@@ -85,18 +85,20 @@ def ten_rules(server: Server) -> None:
         ours = Process([BACKSTAY, "watchdog", "--source", database.url()])
         soda = peers.soda_session(database, {"orders": SODA})
         contenders = {"one query": lambda: database.run(FLOOR), "Backstay": ours, "Soda": soda}
-        _compare(server, contenders, runs=7)
+        compare_server_cpu(server, contenders, runs=7)
         assert "1 clean" in ours.output and "10 checks\n0 failed" in soda.output, (
             ours.output + soda.output
         )
         database.run("update orders set amount = -1, city = 'N/A' where id % 1000000 = 0; vacuum")
         ours.code = 1
-        _compare(
+        compare_server_cpu(
             server, {"one query": contenders["one query"], "with two violations": ours}, runs=3
         )
 
 
-def _compare(server: Server, contenders: dict[str, Callable[[], object]], runs: int) -> None:
+def compare_server_cpu(
+    server: Server, contenders: dict[str, Callable[[], object]], runs: int
+) -> None:
     figures: dict[str, list[tuple[float, float]]] = {name: [] for name in contenders}
     for _ in range(runs):
         for name, contender in contenders.items():

@@ -1,4 +1,4 @@
-"""Soda and Atlas, each installed into an environment of its own."""
+"""Soda, Atlas and the other peers, each installed into an environment of its own."""
 
 import json
 import subprocess
@@ -25,6 +25,16 @@ print(sum(not contract.is_passed for contract in result.contract_verification_re
 """
 
 
+def python_with(package: str) -> str:
+    environment = cache_folder() / package
+    if not (environment / "installed").exists():
+        print(f"Installing {package}")
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        subprocess.run([environment / "bin/pip", "install", "-qq", package], check=True)
+        (environment / "installed").touch()
+    return str(environment / "bin/python")
+
+
 def soda(live: Database, tables: int) -> Process:
     """One session that verifies a schema contract for each table."""
     columns = [{"name": name, "data_type": kind} for name, kind in COLUMNS.items()]
@@ -33,12 +43,6 @@ def soda(live: Database, tables: int) -> Process:
 
 
 def soda_session(live: Database, contracts: dict[str, dict]) -> Process:
-    environment = cache_folder() / _SODA
-    if not (environment / "installed").exists():
-        print(f"Installing {_SODA}")
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([environment / "bin/pip", "install", "-qq", _SODA], check=True)
-        (environment / "installed").touch()
     connection = {"host": "127.0.0.1", "port": live.server.port, "database": live.name}
     connection |= {"user": "postgres", "password": live.server.password}
     source = {"type": "postgres", "name": "live", "connection": connection}
@@ -48,7 +52,7 @@ def soda_session(live: Database, contracts: dict[str, dict]) -> Process:
         contract = {"dataset": f"live/{live.name}/public/{table}", **checks}
         Path(f"soda/{table}.yml").write_text(json.dumps(contract))
     return Process(
-        [str(environment / "bin/python"), "-c", _SODA_SESSION],
+        [python_with(_SODA), "-c", _SODA_SESSION],
         environment={"SODA_CORE_TELEMETRY_ENABLED": "false"},
     )
 

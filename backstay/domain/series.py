@@ -33,11 +33,16 @@ class Sketch:
     constancy: float = 0
     # For text: the share of each value that is common.
     common: dict[str, float] = field(default_factory=dict)
-    # For numbers: each percentile, the extremes of the most extreme periods, and the precision.
+    # For numbers: each percentile, and the ends and decimals of the most extreme periods.
     quantiles: tuple[float, ...] = ()
     lows: tuple[float, ...] = ()
     highs: tuple[float, ...] = ()
-    decimals: int = 0
+    precisions: tuple[int, ...] = ()
+
+    @property
+    def decimals(self) -> int:
+        """The most that were seen in more than one period."""
+        return min(self.precisions, default=0)
 
 
 @dataclass(frozen=True)

@@ -74,10 +74,15 @@ def test_the_wheel_tells_the_story_from_outside_the_checkout(model, tmp_path):
     assert [(m["name"], m["certainty"]) for m in case["models"]] == [("fraud_detector", "certain")]
     assert case["impact"][0]["rows"] >= 100_000 and "Role etl" in case["cause"]["evidence"][0]
     assert (case["plan"]["playbooks"], case["incident"]["state"]) == (["restore_type"], "RESOLVED")
+    (damage,) = case["damage"]
+    assert 0.05 < damage["changed"] < 1 and damage["rows"] > 500
     for told in (
+        f"{damage['changed']:.0%} of predictions changed for fraud_detector".encode(),
         b"1 is @champion",
         b"DATA_SCHEMA, ACTIVE",
         b"Passed on a shadow",
+        b"It restores 100% of predictions for fraud_detector",
+        b"Now 0% of predictions changed for fraud_detector",
         b"approves as its own operator",
     ):
         assert told in done.stderr

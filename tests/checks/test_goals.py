@@ -1,3 +1,4 @@
+from collections import namedtuple
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo
@@ -6,7 +7,7 @@ import numpy as np
 import pytest
 
 from backstay.checks.contracts.reading import read_contract
-from backstay.checks.goals.detector import Reading, Scale, deviations
+from backstay.checks.goals.detector import Readings, Scale, bands
 from backstay.checks.goals.health import Assessor
 from backstay.domain.finding import Severity
 from backstay.domain.goal import Clock, Period
@@ -17,19 +18,22 @@ from tests.support import series
 from tests.support.contracts import custom, text_of
 from tests.support.series import AMOUNTS, CLOCK, HISTORY_DAYS, UNIQUE, VOLUME, SeededTable
 
+Reading = namedtuple("Reading", "at value")
 MONDAY = datetime(2026, 1, 5, tzinfo=UTC)
 
 
 def readings(count, value, step=timedelta(days=1), noise=0.02):
     chance = np.random.default_rng(1)
     moments = (MONDAY + n * step for n in range(count))
-    return [
-        Reading(at, value(n, at) * chance.normal(1, noise), 1000) for n, at in enumerate(moments)
-    ]
+    return [Reading(at, value(n, at) * chance.normal(1, noise)) for n, at in enumerate(moments)]
+
+
+def judged(history, later, scale=Scale.COUNT, **options):
+    return bands(Readings.of(history, 1000), Readings.of(later, 1000), scale, **options)
 
 
 def strength(history, reading, scale=Scale.COUNT, **options):
-    return deviations(history, [reading], scale, **options)[0].strength
+    return judged(history, [reading], scale, **options).strength.item()
 
 
 @pytest.mark.parametrize("fault", series.FAULTS)
@@ -45,7 +49,7 @@ def test_a_weekends_volume_is_normal_on_a_saturday_only_and_growth_is_expected()
     days = readings(84, lambda n, at: (2000 if at.weekday() > 4 else 9000) * 1.02**n)
     *history, friday, saturday, _ = days
     assert abs(strength(history, friday)) < 1 > abs(strength(history, saturday))
-    assert strength(history, replace(friday, value=saturday.value)) < -1
+    assert strength(history, friday._replace(value=saturday.value)) < -1
 
 
 def test_hours_have_their_own_season_and_a_weekly_job_is_learned():
@@ -54,16 +58,22 @@ def test_hours_have_their_own_season_and_a_weekly_job_is_learned():
 
     hours = readings(24 * 29, volume, timedelta(hours=1))
     history, monday = hours[:-24], hours[-24:]
-    assert all(abs(each.strength) < 1 for each in deviations(history, monday, Scale.COUNT))
-    assert strength(history, replace(monday[12], value=500)) < -1
+    assert abs(judged(history, monday).strength).max() < 1
+    assert strength(history, monday[12]._replace(value=500)) < -1
 
 
 def test_a_creep_that_the_short_window_follows_shows_against_the_long_one():
     *history, last = readings(140, lambda n, at: 100 * 1.01 ** max(n - 110, 0))
     assert abs(strength(history[-28:], last, Scale.LEVEL)) < 1
-    (found,) = deviations(history, [last], Scale.LEVEL)
-    assert (found.strength > 1, found.is_creep) == (True, True)
-    assert found.expected == pytest.approx(100, rel=0.05)
+    found = judged(history, [last], Scale.LEVEL)
+    assert (found.strength.item() > 1, found.is_creep.item()) == (True, True)
+    assert found.expected.item() == pytest.approx(100, rel=0.05)
+
+
+def test_a_season_is_followed_and_not_carried_on_as_a_line():
+    days = readings(300, lambda n, at: 50 + 35 * np.sin(n / 58), noise=0.08)
+    found = [judged(days[max(n - 182, 0) : n], [days[n]], Scale.LEVEL) for n in range(30, 300)]
+    assert max(abs(each.strength.item()) for each in found) < 1
 
 
 def test_an_invariant_never_adapts():
@@ -76,14 +86,14 @@ def test_after_an_accepted_change_both_its_level_and_the_old_one_are_normal():
     shifts = [history[-1].at]
     assert strength(history, last) > 1
     for value, is_normal in ((3000, True), (1000, True), (9000, False)):
-        assert (abs(strength(history, replace(last, value=value), shifts=shifts)) < 1) == is_normal
+        assert (abs(strength(history, last._replace(value=value), shifts=shifts)) < 1) == is_normal
 
 
 @pytest.mark.parametrize("scale", Scale)
 @pytest.mark.parametrize("level", [0, 0.5])
 def test_a_figure_that_never_varies_is_normal_until_it_does(scale, level):
     *history, last = readings(40, lambda n, at: level, noise=0)
-    changed = replace(last, value=1 if scale is Scale.SHARE else 500)
+    changed = last._replace(value=1 if scale is Scale.SHARE else 500)
     assert abs(strength(history, last, scale)) < 0.1 and strength(history, changed, scale) > 1
 
 

@@ -6,8 +6,9 @@ from zoneinfo import ZoneInfo
 
 import numpy as np
 
-from backstay.checks.goals import health
-from backstay.checks.goals.health import Assessor, with_marks
+from backstay.checks.damage.severity import verdicts_on
+from backstay.checks.goals import AGE, BAD_SHARE, MEAN, MEDIAN, ROWS
+from backstay.checks.goals.history import History
 from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal, Period
 from backstay.domain.series import Point
@@ -66,13 +67,13 @@ class SeededTable:
             rates[0] += surge
             repeated, empty = chance.binomial(rows, rates) / rows
             figures = {
-                VOLUME: {health.ROWS: rows},
-                FRESHNESS: {health.AGE: idle},
-                UNIQUE: {health.BAD_SHARE: repeated},
-                FILLED: {health.BAD_SHARE: empty},
+                VOLUME: {ROWS: rows},
+                FRESHNESS: {AGE: idle},
+                UNIQUE: {BAD_SHARE: repeated},
+                FILLED: {BAD_SHARE: empty},
                 AMOUNTS: {
-                    health.MEAN: np.sinh(np.arcsinh(amounts).mean()),
-                    health.MEDIAN: np.median(amounts),
+                    MEAN: np.sinh(np.arcsinh(amounts).mean()),
+                    MEDIAN: np.median(amounts),
                 },
                 REGIONS: {f"={n}": own / rows for n, own in enumerate(regions)},
             }
@@ -83,11 +84,14 @@ class SeededTable:
 
 def learned_alarms(points, goals=GOALS):
     """For each day after the history, judged as it ends: whether a goal is missed in it."""
-    known = tuple(points[:HISTORY_DAYS])
+    history = History(goals, CLOCK, points={p.start: p for p in points[:HISTORY_DAYS]})
+
+    def judge(start, missed):
+        return verdicts_on(missed, None, {}, history.tuning.sensitivity)
+
     for point in points[HISTORY_DAYS:]:
-        known = (*known, point)
-        found = [Assessor(CLOCK, known, point.start).health_of(goal) for goal in goals]
-        known = with_marks(known, found)
+        history.points[point.start] = point
+        found = history.judged(history.assessor(point.start, CLOCK.shifted(point.start, 1)), judge)
         yield any(point.start in each.periods for each in found)
 
 

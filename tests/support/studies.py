@@ -177,3 +177,53 @@ BOOKINGS = Study(
     is_regression=True,
 )
 STUDIES = (FLIGHTS, WEATHER, BOOKINGS)
+
+
+def save_model(model, rows, folder):
+    """As MLflow's sklearn flavour, with a signature."""
+    from tests.support.registry import mlflow
+
+    signature = mlflow.models.infer_signature(rows, model.predict(rows))
+    options = {"serialization_format": "cloudpickle", "pip_requirements": ["scikit-learn"]}
+    mlflow.sklearn.save_model(model, folder, signature=signature, **options)
+
+
+def load(database, study, days, table="features"):
+    """Each day's rows arrive at its noon."""
+    columns = [f"{n} float8" for n in study.numbers] + [f"{n} text" for n in study.words]
+    rows = pd.concat(days)
+    text = rows[study.features].set_index(rows.day.dt.strftime("%F 12:00Z")).to_csv(header=False)
+    database.run(
+        f"create table if not exists {table} "
+        f"(loaded_at timestamptz, {', '.join(columns)}, id serial primary key);\n"
+        f"copy {table} (loaded_at, {', '.join(study.features)}) from stdin (format csv);\n{text}\\.\n"
+    )
+
+
+@dataclass(frozen=True)
+class Score:
+    caught: int
+    harmful: int
+    harmless_alerted: int
+    harmless: int
+    clean_alerted: int
+    clean: int
+    # The median distance from the true share, on the harmful days.
+    error: float | None
+
+
+def score(truth, said):
+    """`said` has, for each judged day: whether it alerted, the columns, and the share changed."""
+    harmful = [day for day, fault in truth.items() if fault.changed >= HARMFUL]
+    harmless = [day for day, fault in truth.items() if fault.changed < HARMLESS]
+    clean = [day for day in said if day not in truth]
+    errors = [abs((said[day].get("changed") or 0) - truth[day].changed) for day in harmful]
+    return Score(
+        sum(said[d]["alert"] and bool(truth[d].columns & set(said[d]["columns"])) for d in harmful),
+        len(harmful),
+        sum(said[day]["alert"] for day in harmless),
+        len(harmless),
+        sum(said[day]["alert"] for day in clean),
+        len(clean),
+        float(np.median(errors)) if any("changed" in each for each in said.values()) else None,
+    )

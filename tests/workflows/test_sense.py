@@ -74,7 +74,11 @@ def test_a_missed_goal_is_investigated_contained_and_met_again(
     assert people.told() == [("ana", "Goal")]
     case = cli.respond()
     assert (len(case["agents"]), case["plan"]["playbooks"]) == (5, playbooks)
-    assert cli.json("apply", case["plan"]["id"], "--yes", code=0)["case"]["status"] == "resolved"
+    applying = ["apply", case["plan"]["id"], "--yes"]
+    if playbooks == ["quarantine_partition"]:  # A shifted distribution proves no row bad.
+        assert case["plan"]["status"] == "hazardous" and not cli.json(*applying, code=1)["applied"]
+        applying += ["--accept", "not_proven_bad"]
+    assert cli.json(*applying, code=0)["case"]["status"] == "resolved"
     assert len(tables.ids()) == len(usual_days(last=2)) + left
     assert len(tables.ids("t_quarantine")) == len(rows) - left
     standings(cli, code=0)
@@ -245,7 +249,9 @@ def test_a_period_that_was_quarantined_is_watched_as_it_fills_again(tables, cli)
     tables.append(usual_days() + cents)
     tables.govern(goals=GOALS, timeColumn="at")
     missed(cli)
-    cli.json("apply", cli.json("plan")["plans"][0]["id"], "--yes", code=0)
+    cli.json(
+        "apply", cli.json("plan")["plans"][0]["id"], "--yes", "--accept", "not_proven_bad", code=0
+    )
     tables.append(cents)
     assert missed(cli) == ["stable_distribution amount"]
 

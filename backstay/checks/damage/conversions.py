@@ -9,8 +9,11 @@ from backstay.checks.goals.sketches import (
     HUGE,
     PERCENTILES,
     Values,
+    has_grid,
+    is_by_period,
     is_closed,
     is_finer,
+    is_impossible,
     is_known,
     is_null,
     is_outside,
@@ -21,15 +24,17 @@ from backstay.domain.series import Sketch
 # Between units of amount, time, length, speed, weight and size.
 _COMMON_FACTORS = (10, 100, 1000, 60, 3600, 1.609)
 _OTHER_FACTORS = (
-    *(1e6, 7, 12, 24, 1440, 86_400, 1024),
+    *(1e6, 2, 7, 12, 24, 1440, 86_400, 1024),
     *(1609.344, 1.609344, 1.852, 1.15078, 2.54, 25.4, 3.28084, 3.6, 2.23694, 2.20462),
 )
 # A season moves values away from the usual ones, but not out of their range or off their grid.
 _OUT_OF_RANGE, _OFF_GRID = 3, 1
 # A conversion explains a change if it leaves no more than this share of the misfit.
 _EXPLAINS = 0.5
+# An offset fits almost any change of level, and is seldom its cause.
+_OFFSET = 0.7
 # By how much a less likely conversion must fit better to be believed.
-_CERTAIN, _LIKELY, _LESS_LIKELY, _FITTED = -1.0, 0.0, 0.1, 0.5
+_CERTAIN, _LIKELY, _LESS_LIKELY, _FITTED = -1.0, 0.0, 0.05, 0.25
 _LOOKED_AT = 500
 
 Inverse = Callable[[Values], Values]
@@ -44,7 +49,7 @@ class Conversion:
     is_known: bool = True
 
 
-def misfit(values: Values, normal: Sketch) -> float:
+def misfit(values: Values, normal: Sketch, off_grid: float = _OFF_GRID) -> float:
     """0 for values that are just like the normal ones."""
     values = values[~is_null(values)]
     if not len(values):
@@ -59,18 +64,15 @@ def misfit(values: Values, normal: Sketch) -> float:
         return np.asarray(ends / (2 * len(of)))
 
     distance = 2 * np.mean(abs(ranks(ordered) - ranks(usual)))
-    outside, unseen = is_outside(values, normal), is_unseen(values, normal)
-    return float(distance + _OUT_OF_RANGE * outside.mean() + _OFF_GRID * np.mean(unseen | outside))
+    outside = is_outside(values, normal)
+    # A value that is merely new may have been rounded, or be a new season's.
+    off = np.maximum(is_impossible(values, normal), is_unseen(values, normal) / 2)
+    return float(distance + _OUT_OF_RANGE * outside.mean() + off_grid * off.mean())
 
 
 def is_odd(values: Values, normal: Sketch) -> Values:
     odd = is_unseen(values, normal)
-    return odd | is_outside(values, normal) if normal.is_numeric else odd
-
-
-def is_impossible(values: Values, normal: Sketch) -> Values:
-    """No real event gives such a number."""
-    return is_outside(values, normal) | is_finer(values, normal)
+    return odd | is_impossible(values, normal) if normal.is_numeric else odd
 
 
 def conversion_of(values: Values, normal: Sketch) -> Conversion | None:
@@ -78,15 +80,23 @@ def conversion_of(values: Values, normal: Sketch) -> Conversion | None:
     if not normal.is_numeric:
         return _respelling(values, normal)
     some = values[abs(values) < HUGE][:_LOOKED_AT]
-    if not len(some) or not np.ptp(some):
+    if not len(some) or not (np.ptp(some) or is_by_period(normal)):
         return None
-    before, found = misfit(some, normal), []
-    for is_all in (True, False) if 0 < is_impossible(some, normal).mean() < 0.7 else (True,):
+    before, was_odd, found = misfit(some, normal), is_odd(some, normal).mean() > 0.5, []
+    # One impossible value in many rows is a sentinel, and no other unit.
+    impossible = is_impossible(some, normal)
+    may_be_part = impossible.mean() < 0.7 and len(set(some[impossible])) > 1
+    for is_all in (True, False) if may_be_part else (True,):
         for text, invert, doubt in _candidates(some, normal, is_all):
             restored = _restored(some, normal, invert, is_all)
-            left = misfit(restored, normal)
-            if left < _EXPLAINS * before:
-                found.append((left + doubt + 0.05 * (not is_all), text, invert, doubt, is_all))
+            # A fitted conversion is never exact enough to land on the grid.
+            left = misfit(restored, normal, _OFF_GRID * (doubt < _FITTED))
+            is_exact = was_odd and doubt < _FITTED and not is_odd(restored, normal).any()
+            if is_exact or left < _EXPLAINS * before:
+                left += _OFF_GRID * (doubt >= _FITTED and has_grid(normal))
+                left += 0 if is_all else _other_size(restored[impossible], normal) / 2
+                left += _other_size(restored, normal) + doubt + _LESS_LIKELY * (not is_all)
+                found.append((left, text, invert, doubt, is_all))
     if not found:
         return None
     _, text, invert, doubt, is_all = min(found, key=lambda each: each[0])
@@ -102,6 +112,16 @@ def onto_normal(values: Values, normal: Sketch) -> Values:
     ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
     ranks = np.round(ends / (2 * max(len(ordered), 1)) * (len(PERCENTILES) - 1)).astype(int)
     return np.where(is_null(values), np.nan, np.array(normal.quantiles)[ranks])
+
+
+def _other_size(values: Values, normal: Sketch) -> float:
+    """Ranks say nothing of how far off values are that are all above, or how far apart they lie."""
+    low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
+    usual, spread = normal.quantiles[50], normal.quantiles[90] - normal.quantiles[10]
+    away = abs(middle - usual) / (abs(usual) + spread or 1)
+    # No day is exact in its spread.
+    wider = max(abs(np.log((high - low) / spread)) - 1, 0) if spread and high > low else 0
+    return float(away + wider)
 
 
 def _restored(values: Values, normal: Sketch, invert: Inverse, is_all: bool) -> Values:
@@ -137,7 +157,7 @@ def _candidates(
         yield f"have been divided by {factor:,.7g}", line(1 / factor), doubt
     # Whole numbers that all share a factor have been multiplied by just that.
     is_whole = not normal.decimals and not np.any(values % 1) and abs(values).max() < 2**53
-    if is_whole and len(set(values)) >= 5 and is_closed(normal):
+    if is_all and is_whole and len(set(values)) >= 5:
         step = np.gcd.reduce(np.clip(normal.codes, -(2**53), 2**53).astype(int)) or 1
         if (shared := np.gcd.reduce(values.astype(int)) // step) > 1:
             yield f"have been multiplied by {shared:,}", line(shared), _CERTAIN
@@ -154,7 +174,7 @@ def _candidates(
     now, usual = np.quantile(values, PERCENTILES[10:91]), np.array(normal.quantiles[10:91])
     if offset := round(float(np.median(now - usual)), normal.decimals):
         side = "high" if offset > 0 else "low"
-        yield f"be about {abs(offset):,.4g} too {side}", line(1, offset), _FITTED
+        yield f"be about {abs(offset):,.4g} too {side}", line(1, offset), _OFFSET
     if usual.any() and (factor := float(abs(now).mean() / abs(usual).mean())):
         yield f"have been multiplied by about {factor:,.3g}", line(factor), _FITTED
 

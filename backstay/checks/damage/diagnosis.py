@@ -12,7 +12,6 @@ import numpy as np
 
 from backstay.checks.damage.conversions import (
     conversion_of,
-    is_impossible,
     is_odd,
     misfit,
     onto_normal,
@@ -22,8 +21,11 @@ from backstay.checks.goals.sketches import (
     LEAST_FOR_A_LEVEL,
     RowSample,
     Values,
+    is_by_period,
     is_closed,
     is_coarser,
+    is_finer,
+    is_impossible,
     is_null,
     is_numeric,
     is_outside,
@@ -109,13 +111,12 @@ def _of_column(
     def is_beyond_doubt(*figures: str) -> bool:
         return any(missed[each].strength >= _BEYOND_DOUBT for each in missed.keys() & figures)
 
-    has_impossible = normal.is_numeric and is_impossible(values, normal).sum() >= max(
-        _A_FEW * len(values), 3
-    )
+    has_impossible = _has_impossible(values, normal, is_beyond_doubt(*LEVELS))
     if all(miss.is_creep for miss in misses) and not has_impossible:
         return _natural(values, normal, misses, "the values have crept away over weeks")
-    # A month or a season is the same in all of a period's rows, and then jumps.
-    if normal.constancy > 0.8 and len(normal.codes) > 1 and not (conversion or has_impossible):
+    if is_by_period(normal) and (
+        _is_a_step(values, normal) if normal.is_numeric else not conversion
+    ):
         return _natural(values, normal, misses, "it has moved on, as a date does")
     if TOP in missed and not has_impossible and normal.is_numeric:
         conversion = None  # Many rows with one value fit almost any conversion.
@@ -152,6 +153,22 @@ def _of_column(
     return _natural(values, normal, misses, "the values are plausible ones")
 
 
+def _has_impossible(values: Values, normal: Sketch, has_moved_far: bool) -> bool:
+    if not normal.is_numeric:
+        return False
+    is_record = (values < normal.lows[0]) | (values > normal.highs[0])
+    is_gross = has_moved_far and is_record.mean() > 0.5
+    return is_gross or is_impossible(values, normal).sum() >= max(_A_FEW * len(values), 3)
+
+
+def _is_a_step(values: Values, normal: Sketch) -> bool:
+    """As far as it has moved before, or by one, or back to one as a month does."""
+    low, usual, high = normal.lows[0], normal.quantiles[50], normal.highs[0]
+    is_near = abs(values - usual) <= max(high - low, abs(usual) / 4, 1)
+    is_plausible = (is_near & ((values > 0) | (low <= 0))) | ((values == 1) & (not normal.decimals))
+    return bool(np.all((is_plausible & ~is_finer(values, normal)) | is_null(values)))
+
+
 def _of_strange_values(values: Values, normal: Sketch, missed: Mapping[str, Miss]) -> Diagnosis:
     odd, text = is_odd(values, normal), "it has values that it never had"
     if not normal.is_numeric:
@@ -160,7 +177,12 @@ def _of_strange_values(values: Values, normal: Sketch, missed: Mapping[str, Miss
             restored = np.where(odd, gone[0].figure.removeprefix(SEGMENT), values)
             return _broken("a common value seems to have been renamed", restored)
         return Diagnosis(False, text, values, odd)
-    if not (is_outside(values, normal).any() or missed.keys() & set(LEVELS)):
+    is_noise = not is_odd(np.round(values, normal.decimals), normal).any()
+    if is_noise and normal.decimals:
+        return _broken("the values have another precision", np.round(values, normal.decimals))
+    if is_coarser(values, normal) and not (
+        is_outside(values, normal).any() or missed.keys() & set(LEVELS)
+    ):
         grid = np.sort(normal.codes if is_closed(normal) else normal.quantiles)
         nearest = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, np.nan_to_num(values))]
         return _broken("the values have another precision", np.where(odd, nearest, values))

@@ -114,7 +114,10 @@ def bands(
         return near
     far = nearest(older)
     far = Bands(far.expected, far.low, far.high, far.strength, np.ones_like(far.is_creep))
-    return _where((abs(near.strength) < 1) & (abs(far.strength) >= 1), far, near)
+    # One wild period is no creep: the last week must have come at least half the way too.
+    edge = np.where(far.strength > 0, far.high, far.low)
+    has_crept = (near.expected - (far.expected + edge) / 2) * far.strength > 0
+    return _where(has_crept & (abs(near.strength) < 1) & (abs(far.strength) >= 1), far, near)
 
 
 def _where(mask: Any, first: Bands, second: Bands) -> Bands:

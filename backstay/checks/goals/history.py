@@ -49,6 +49,15 @@ class History:
             sketches=sketches,
         )
 
+    def begin_with(self, point: Point, sample: RowSample | None) -> None:
+        """The first look at a table with no time is all that the second can be compared with."""
+        if not self.points and any(goal.is_inferred for goal in self.goals):
+            self.add(replace(point, start=self.clock.shifted(point.start, -1)), sample)
+            return
+        for name, values in sample.columns.items() if sample else ():
+            if name not in self.sketches:
+                self.sketches[name] = sketch_of(values)
+
     def assessor(self, judged_from: datetime, end: datetime) -> Assessor:
         points = [self.points[start] for start in sorted(self.points) if start < end]
         return Assessor(self.clock, points, judged_from, sketches=self.sketches, tuning=self.tuning)

@@ -79,7 +79,7 @@ def sketch_of(values: Values) -> Sketch:
     quantiles = _quantiles(present, PERCENTILES).tolist()
     decimals = int(_quantiles(_decimals(present), np.array(0.99)))
     ends = (quantiles[0],), (quantiles[-1],)
-    return Sketch(True, len(present), *kept, constancy, {}, tuple(quantiles), *ends, decimals)
+    return Sketch(True, len(present), *kept, constancy, {}, tuple(quantiles), *ends, (decimals,))
 
 
 def learned(normal: Sketch | None, period: Sketch, weight: float) -> Sketch:
@@ -109,7 +109,7 @@ def learned(normal: Sketch | None, period: Sketch, weight: float) -> Sketch:
         tuple(both[order][ranks].tolist()) if len(both) else (),
         tuple(sorted(normal.lows + period.lows)[:_EXTREMES]),
         tuple(sorted(normal.highs + period.highs, reverse=True)[:_EXTREMES]),
-        max(normal.decimals, period.decimals),
+        tuple(sorted(normal.precisions + period.precisions, reverse=True)[:2]),
     )
 
 
@@ -123,7 +123,7 @@ def figures_of(values: Values, nans: int, normal: Sketch | None) -> dict[str, fl
                 share = min(share, np.mean(is_unseen(np.unique(present), normal)))
             figures[UNSEEN] = (share * len(present) + nans) / (len(present) + nans)
         if len(present) and normal.is_numeric:
-            figures[OUTSIDE] = is_outside(present, normal).mean()
+            figures[OUTSIDE] = is_impossible(present, normal).mean()
         for value in list(normal.common)[:_MAX_SEGMENTS] if len(present) else ():
             figures[SEGMENT + value] = np.mean(present == value)
     if len(present):
@@ -137,12 +137,18 @@ def figures_of(values: Values, nans: int, normal: Sketch | None) -> dict[str, fl
     return {name: float(value) for name, value in figures.items()}
 
 
+def is_impossible(values: Values, normal: Sketch) -> Values:
+    """No real event gives such a number."""
+    return is_outside(values, normal) | is_finer(values, normal)
+
+
 def is_outside(values: Values, normal: Sketch) -> Values:
     """Beyond the range by as much again as it reaches on that side, which no season does."""
     low, middle, high = normal.lows[-1], normal.quantiles[50], normal.highs[-1]
     slack = (high - low) / 20
     below, above = max(middle - low, slack), max(high - middle, slack)
-    floor = max(low - below, 0) if normal.lows[0] >= 0 else low - below
+    # A column that comes down to zero and never below it is a count or an amount.
+    floor = 0 if 0 <= normal.lows[0] <= slack else low - below
     return (values < min(floor, normal.lows[0])) | (values > max(high + above, normal.highs[0]))
 
 
@@ -152,7 +158,7 @@ def is_unseen(values: Values, normal: Sketch) -> Values:
     if not normal.is_numeric:
         return is_new
     is_between = (values > normal.lows[-1]) & (values < normal.highs[-1])
-    return (is_new & is_between) | is_finer(values, normal)
+    return is_new & is_between
 
 
 def is_finer(values: Values, normal: Sketch) -> Values:
@@ -168,6 +174,15 @@ def is_coarser(values: Values, normal: Sketch) -> bool:
 
 def is_known(values: Values, normal: Sketch) -> Values:
     return np.isin(_codes(values), normal.codes)
+
+
+def is_by_period(normal: Sketch) -> bool:
+    """All of a period's rows have one value, as they have of a month or of a day's price."""
+    return normal.constancy > 0.8
+
+
+def has_grid(normal: Sketch) -> bool:
+    return normal.decimals < _MANY_DECIMALS or is_closed(normal)
 
 
 def is_closed(normal: Sketch) -> bool:

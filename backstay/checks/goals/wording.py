@@ -14,7 +14,7 @@ BAD_ROWS = {
     Kind.CONSISTENCY: "have no match",
 }
 _SHARES = {
-    OUTSIDE: "are far outside the usual range",
+    OUTSIDE: "are far outside the usual range or precision",
     UNSEEN: "are unlike any seen before",
     TOP: "are one and the same value",
 }

@@ -17,7 +17,7 @@ _NAMES = (
 )
 # A row moves from one such period to another, or has it long before or after it arrives.
 _OF_THE_SUBJECT = (
-    "updat|modif|last|first|latest|birth|dob|join|sign.?up|regist|expir|due|next|until|delet"
+    "updat|modif|last|first|latest|birth|born|dob|join|sign.?up|regist|expir|due|next|until|delet"
 )
 
 

@@ -78,9 +78,9 @@ class ModelProcess(ModelScorer):
         self._stack.callback(_end, child)
         limit = self._settings.scoring.memory_megabytes * 2**20
         answer = self._ask(child, {"folder": str(folder), "bytes": limit})
-        if answer.get("error") in ("ModuleNotFoundError", "ImportError"):
+        if missing := re.search(r"No module named \S+", answer.get("message", "")):
             raise NotScoredError(
-                f"it cannot be loaded ({answer['message'][:200]}). Install what it needs beside "
+                f"it cannot be loaded ({missing[0]}). Install what it needs beside "
                 "Backstay, or name its own Python with `backstay protect --python`"
             )
         if "error" in answer:

@@ -43,10 +43,8 @@ class GoalCheck:
             ]
             for _ in replay(history, past, LASTING // clock.period.length):
                 pass
-        elif self.watched.models and not (self._has_time or history.sketches):
-            # The first look at a table with no time is all that the second can be compared with.
-            first = replace(profile.points[0], start=clock.shifted(profile.current, -1))
-            history.add(first, profile.samples.get(profile.current))
+        elif not self._has_time:
+            history.begin_with(profile.points[0], profile.samples.get(profile.current))
         history.learn(min(profile.judged_from, covered or profile.judged_from))
         for point in profile.points:
             is_suspect = Mark.SUSPECT in history.points.get(point.start, point).marks.values()

@@ -80,7 +80,7 @@ def read_table(
     if judges:
         settled = strict_healths(reader, shape, watched, series, now)
         written_at = health.sweep.written_at if health.sweep else None
-        profile = read_profile(reader, shape, watched, series, now, written_at)
+        profile = read_profile(reader, shape, watched, series, now, written_at, health.lag_days)
     if watched.features[MAX_FEATURES:]:
         notes.append(f"Only the first {MAX_FEATURES:,} of its features are watched.")
     # Under drift, the scores from before are what its damage and its repair are measured against.

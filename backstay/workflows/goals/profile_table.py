@@ -66,6 +66,7 @@ def read_profile(
     series: Series,
     now: datetime,
     written_at: datetime | None = None,
+    late_days: int = 0,
 ) -> Profile | None:
     """None if no goal is judged against history."""
     clock, handling = watched.clock, watched.handling
@@ -82,7 +83,9 @@ def read_profile(
     if timeline:
         # Whatever has come since the last profile is judged before it is learned from.
         last = [point.start for point in series.points[-1:]]
-        judged_from = max(min([clock.shifted(current, -_RECENT[clock.period]), *last]), horizon)
+        judged_from = max(
+            min([clock.shifted(current, -_RECENT[clock.period] - late_days), *last]), horizon
+        )
         since = max(min([judged_from, *suspect]), horizon)
         if has_past := not _is_whole(series, goals, shape, clock, since):
             since = horizon
