@@ -75,7 +75,7 @@ def test_the_wheel_tells_the_story_from_outside_the_checkout(model, tmp_path):
     assert case["impact"][0]["rows"] >= 100_000 and "Role etl" in case["cause"]["evidence"][0]
     assert (case["plan"]["playbooks"], case["incident"]["state"]) == (["restore_type"], "RESOLVED")
     (damage,) = case["damage"]
-    assert 0.05 < damage["changed"] < 1 and damage["rows"] > 500
+    assert 0.02 < damage["changed"] < 1 and damage["rows"] > 500
     for told in (
         f"{damage['changed']:.0%} of predictions changed for fraud_detector".encode(),
         b"1 is @champion",

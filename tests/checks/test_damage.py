@@ -108,7 +108,7 @@ def test_a_month_that_turns_is_no_fault():
 def test_a_seasonal_series_of_few_rows_is_seldom_missed():
     goals = [*distributions("lead_time", "historical_adr", "meal"), Goal(Kind.STABLE_VOLUME)]
     judged = healths(days_of("bookings", 250), goals)[30:]
-    assert sum(any(each.is_missed for each in day.values()) for day in judged) <= 0.08 * len(judged)
+    assert sum(any(each.is_missed for each in day.values()) for day in judged) <= 0.06 * len(judged)
 
 
 def test_a_change_that_lasts_a_week_of_the_past_becomes_normal():

@@ -15,7 +15,7 @@ from backstay.domain.finding import ScanRecord
 from backstay.domain.health import TableHealth
 from backstay.domain.investigation import Event
 from backstay.domain.notification import Delivery
-from backstay.domain.protection import ProtectionMap
+from backstay.domain.protection import AllowedModel, ProtectionMap
 from backstay.domain.quarantine import Escape, QuarantinedRows
 from backstay.domain.repair import Repair
 from backstay.domain.schema import Relation
@@ -74,6 +74,7 @@ def test_an_earlier_store_shows_all_that_it_did(release, opened, cli):
 
 
 DOCUMENTS = {
+    tables.allowed_models: AllowedModel,
     tables.protection_map: ProtectionMap,
     tables.baseline_versions: BaselineVersion,
     tables.baselines: Relation,
@@ -99,7 +100,7 @@ def test_each_of_its_documents_is_read_with_every_field(opened):
     with opened.database.reading() as connection:
         for table, kind in DOCUMENTS.items():
             documents = connection.scalars(sqlalchemy.select(table.c.document)).all()
-            assert documents, table.name
+            assert documents or table is tables.allowed_models, table.name  # It came later.
             for text in documents:
                 again = to_json(from_json(kind, text))
                 assert missing(json.loads(text), json.loads(again)) == [], table.name

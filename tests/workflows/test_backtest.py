@@ -46,7 +46,7 @@ def test_old_history_is_replayed_for_a_contract_and_no_period_sees_a_later_one(d
 
     days = [rows.assign(day=rows.day - pd.Timedelta(days=900)) for rows in BOOKINGS.days(40)]
     days[30] = days[30].assign(lead_time=None)
-    studies.load(database, BOOKINGS, days, "orders")
+    studies.load(database, BOOKINGS, days, "t")
     cli.configure("sources.shop", url=database.url())
     goals = "[{goal: completeness, column: lead_time}]"
     contracts.contract("{name: id}", on_table=contracts.custom(goals=goals, timeColumn="loaded_at"))
@@ -54,5 +54,5 @@ def test_old_history_is_replayed_for_a_contract_and_no_period_sees_a_later_one(d
     whole = cli.json("backtest", code=0)["periods"]
     assert [number for number, each in enumerate(whole) if each["alert"]] == [30]
     assert "1 of 40 days would have alerted" in cli("backtest").out
-    database.run(f"delete from orders where loaded_at > '{days[33].day.iloc[0]:%F}'")
+    database.run(f"delete from t where loaded_at > '{days[33].day.iloc[0]:%F}'")
     assert cli.json("backtest", code=0)["periods"] == whole[:33]

@@ -82,6 +82,7 @@ def stage(
         protection_map.as_text(discover(workspace))
         as_text.scan(scan(workspace))
         if needs_model:
+            settings.contracts.folder.mkdir()
             show(f"A person lets Backstay run the fraud model: backstay protect {_FRAUD_MODEL}")
             if problem := protect(workspace, Wish(_FRAUD_MODEL, "demo operator")).problem:
                 raise UnavailableError(f"The demo's model could not be run: {problem}.")

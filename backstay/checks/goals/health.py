@@ -25,6 +25,8 @@ _OF_BAD_VALUES = (BAD_SHARE, OUTSIDE, UNSEEN)
 _OF_ALL_ROWS = ("stable volume", "freshness", "uniqueness", "consistency")
 # In a large table a new value turns up now and then, however surely that can be told.
 _LEAST_UNSEEN = 0.02
+# Rows come in groups that share their values, so a mix of values gets a band this much wider.
+_CLUSTERED = 1.35
 _MOST_WEIGHT = 10
 _MOST_FROM_HINTS = 0.6
 _MAX_SIGNALS = 3
@@ -195,6 +197,8 @@ class Assessor:
             return max(strength, 0) if is_one_way else abs(strength)
         if point.start == self.unfinished and point.rows < _NEARLY_FULL * self._usual_rows:
             return 0
+        if figure == TOP or (figure.startswith(SEGMENT) and evidence.reading.value):
+            strength /= _CLUSTERED
         return max(strength, 0) if figure == TOP else abs(strength)
 
 

@@ -62,8 +62,9 @@ def after_transfer(
         marks = {goal.name: Mark.SUSPECT for goal in own if not goal.allows_no_row}
     elif is_vouched:
         marks = {goal.name: Mark.SET_ASIDE for goal in whole}
-    elif transfer.action is RowAction.QUARANTINED and whole:  # It has emptied its periods.
-        marks = {goal.name: Mark.SET_ASIDE for goal in goals if goal.kind in _OF_ABSENT_ROWS}
+    elif transfer.action is RowAction.QUARANTINED:  # It has thinned or emptied its periods.
+        kinds = _OF_ABSENT_ROWS if whole else (Kind.STABLE_VOLUME,)
+        marks = {goal.name: Mark.SET_ASIDE for goal in goals if goal.kind in kinds}
 
     def more(excused: dict[str, int], *, is_strict: bool) -> dict[str, int]:
         names = (goal.name for goal in counted if is_vouched and goal.allows_no_row == is_strict)
