@@ -2,11 +2,13 @@
 
 import json
 import time
-from contextlib import chdir
+from contextlib import chdir, suppress
 from pathlib import Path
+from subprocess import DEVNULL
 
 import numpy as np
 import pandas as pd
+import psutil
 from sklearn.linear_model import LogisticRegression
 
 from backstay.tools.postgres.server import Server
@@ -70,10 +72,10 @@ def one_large_period(server: Server) -> None:
             server, {"one query": lambda: database.run(floor), "sense": ours}, runs=3
         )
         assert "multiplied by 100" in ours.output and "predictions changed" in ours.output
-        row("sense, with the model's process: peak memory", f"{ours.megabytes:,.0f} MB")
+        row("sense, with the model's process: peak memory", f"{_megabytes(ours):,.0f} MB")
     row(
         "Evidently, once",
-        f"{_peer('evidently', 'evidently_on_a_large_period', _ROWS, _FEATURES):.0f} s",
+        _peer("evidently", "evidently_on_a_large_period", _ROWS, _FEATURES),
     )
 
 
@@ -95,10 +97,10 @@ def many_features(server: Server) -> None:
                 ("the first sense", "sense", 1),
                 ("a later sense", "sense", 1),
             ):
-                seconds = _timed(process := _backstay(database, words, code=code))
+                seconds = _timed(_backstay(database, words, code=code))
                 row(
                     f"{features:,} features: {label}",
-                    f"{seconds:.0f} s, {process.megabytes:,.0f} MB",
+                    f"{seconds:.0f} s",
                 )
 
 
@@ -125,7 +127,13 @@ def _backstay(database: Database, *words: str, code: int = 0) -> Process:
 
 def _peer(peer: str, function: str, *arguments: object):
     program = str(Path(__file__).with_name("drift_monitors.py"))
-    command = [python_with(_PEERS[peer]), "-P", program, function, json.dumps(arguments)]
+    command = [
+        python_with(_PEERS[peer], "pandas<3"),
+        "-P",
+        program,
+        function,
+        json.dumps(arguments),
+    ]
     (process := Process(command, environment=_NO_TELEMETRY))()
     return json.loads(process.output.splitlines()[-1])
 
@@ -134,3 +142,15 @@ def _timed(process: Process) -> float:
     started = time.perf_counter()
     process()
     return time.perf_counter() - started
+
+
+def _megabytes(process: Process) -> float:
+    """With all that it starts. The kernel's own peak would be that of this larger process."""
+    peak = 0
+    with psutil.Popen(process.command, stdout=DEVNULL, stderr=DEVNULL) as running:
+        while running.poll() is None:
+            with suppress(psutil.Error):
+                family = [running, *running.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+            time.sleep(0.02)
+    return peak / 1e6

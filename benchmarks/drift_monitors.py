@@ -2,6 +2,7 @@
 
 import json
 import sys
+import threading
 import time
 import warnings
 
@@ -72,14 +73,17 @@ def nannyml(clean, spoiled, judged, numbers, words):
 
 
 def evidently_on_a_large_period(rows, features):
-    """Seconds, with the rows already in memory."""
+    """With the rows already in memory. It is stopped after five minutes."""
     names, chance = [f"f{n}" for n in range(features)], np.random.default_rng(0)
     reference, current = (
         pd.DataFrame(chance.random((n, features)), columns=names) for n in (28_000, rows)
     )
     started = time.perf_counter()
-    drifted_in_evidently(reference, current, names, [])
-    return time.perf_counter() - started
+    arguments = reference, current, names, []
+    work = threading.Thread(target=drifted_in_evidently, args=arguments, daemon=True)
+    work.start()
+    work.join(300)
+    return f"{'not done after ' * work.is_alive()}{time.perf_counter() - started:.0f} s"
 
 
 if __name__ == "__main__":

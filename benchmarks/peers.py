@@ -25,12 +25,12 @@ print(sum(not contract.is_passed for contract in result.contract_verification_re
 """
 
 
-def python_with(package: str) -> str:
+def python_with(package: str, *bounds: str) -> str:
     environment = cache_folder() / package
     if not (environment / "installed").exists():
         print(f"Installing {package}")
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([environment / "bin/pip", "install", "-qq", package], check=True)
+        subprocess.run([environment / "bin/pip", "install", "-qq", package, *bounds], check=True)
         (environment / "installed").touch()
     return str(environment / "bin/python")
 
