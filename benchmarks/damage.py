@@ -20,7 +20,11 @@ from tests.support import studies
 from tests.support.database import Database
 from tests.support.studies import LEARNING_DAYS, STUDIES
 
-_PEERS = {"evidently": "evidently==0.7.23", "nannyml": "nannyml==0.13.1"}
+# Each with what it needs and does not ask for.
+_PEERS = {
+    "evidently": ("evidently==0.7.23", "pandas<3"),
+    "nannyml": ("nannyml==0.13.1", "statsmodels"),
+}
 _NO_TELEMETRY = {"DO_NOT_TRACK": "1", "NML_DISABLE_USAGE_LOGGING": "1"}
 _ROWS, _FEATURES = 5_000_000, 50
 
@@ -114,7 +118,8 @@ def _fill(database: Database, features: int, days: int, rows: int, last_rows: in
         f"""create unlogged table features
           (id bigserial, at timestamptz not null, {", ".join(f"{n} float4" for n in names)});
         insert into features (at, {", ".join(names)})
-        select current_date - day + time '12:00', random() * case day when 1 then 100 else 1 end, {values}
+        select current_date - day + time '12:00', random() * case day when 1 then 100 else 1 end,
+          {values}
         from generate_series({days + 1}, 1, -1) day,
           generate_series(1, case day when 1 then {last_rows} else {rows} end);
         alter table features add primary key (id); vacuum analyze features"""
@@ -128,7 +133,7 @@ def _backstay(database: Database, *words: str, code: int = 0) -> Process:
 def _peer(peer: str, function: str, *arguments: object):
     program = str(Path(__file__).with_name("drift_monitors.py"))
     command = [
-        python_with(_PEERS[peer], "pandas<3"),
+        python_with(*_PEERS[peer]),
         "-P",
         program,
         function,

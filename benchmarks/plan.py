@@ -47,7 +47,10 @@ def _cost(server: Server, setup: str, drift: str) -> tuple[float, float]:
         database.run(setup)
         Process([BACKSTAY, "pin", "--source", database.url()])()
         database.run(drift)
-        plan, before = Process([BACKSTAY, "plan", "t", "--source", database.url()], code=1), _cpu_seconds()
+        plan, before = (
+            Process([BACKSTAY, "plan", "t", "--source", database.url()], code=1),
+            _cpu_seconds(),
+        )
         plan()
         assert "(ready)" in plan.output, plan.output
         return _cpu_seconds() - before, plan.megabytes

@@ -31,6 +31,8 @@ class Sketch:
     counts: tuple[int, ...] = ()
     # The share of periods in which all rows had one value, as a month or a season does.
     constancy: float = 0
+    # How far periods have lately been from the normal, beyond chance. Weather makes this high.
+    unrest: float = 0
     # For text: the share of each value that is common.
     common: dict[str, float] = field(default_factory=dict)
     # For numbers: each percentile, and the ends and decimals of the most extreme periods.
@@ -98,3 +100,5 @@ class Series:
     fixed_sample: FixedSample | None = None
     # By column: the largest share of the fixed sample that was rewritten, and that was normal.
     rewritten: dict[str, float] = field(default_factory=dict)
+    # The same, of its predictions.
+    usual_damage: float = 0

@@ -74,6 +74,17 @@ def distributions(*names):
         ("flights", lambda d: {"origin": d.origin.replace("JFK", "KJFK")}, "renamed"),
         ("flights", lambda d: {"dep_delay": 0.0}, "taken over"),
         ("flights", lambda d: {"wind_speed": d.wind_speed.round()}, "another precision"),
+        ("flights", lambda d: {"distance": d.distance / 5}, "divided by 5"),
+        (
+            "flights",
+            lambda d: {
+                "distance": d.distance.sample(
+                    frac=1, weights=d.distance**-2, replace=True, random_state=0
+                ).to_numpy()
+            },
+            "usually steady",
+        ),
+        ("bookings", lambda d: {"adults": d.adults + 1}, "off by +1"),
         ("weather", lambda d: {"wind_speed": d.wind_speed * 1.609}, "multiplied by 1.609"),
         ("weather", lambda d: {"temp": (d.temp - 32) / 1.8}, "from °F to °C"),
         ("weather", lambda d: {"temp": d.temp.where(d.origin != "JFK", -9999)}, "never had"),
@@ -111,14 +122,14 @@ def test_a_seasonal_series_of_few_rows_is_seldom_missed():
     assert sum(any(each.is_missed for each in day.values()) for day in judged) <= 0.06 * len(judged)
 
 
-def test_a_change_that_lasts_a_week_of_the_past_becomes_normal():
+@pytest.mark.parametrize("weekdays", [7, 5])
+def test_a_change_that_lasts_a_week_of_the_past_becomes_normal(weekdays):
     days = days_of("flights", 50)
     days = [*days[:30], *(rows.assign(distance=rows.distance * 1.609) for rows in days[30:])]
-    found = [
-        day["stable distribution of distance"] for day in healths(days, distributions("distance"))
-    ]
-    faults = [n for n, each in enumerate(found) if each.is_missed and not each.verdict.is_natural]
-    assert faults == list(range(30, 37))
+    days = [rows for number, rows in enumerate(days) if (number - 30) % 7 < weekdays]
+    found = [each for day in healths(days, distributions("distance")) for each in day.values()]
+    faults = [each for each in found if each.is_missed and not each.verdict.is_natural]
+    assert len(faults) == {7: 7, 5: 6}[weekdays]
 
 
 @pytest.mark.parametrize("factor", [0.5, 2])

@@ -196,7 +196,8 @@ def load(database, study, days, table="features"):
     database.run(
         f"create table if not exists {table} "
         f"(loaded_at timestamptz, {', '.join(columns)}, id serial primary key);\n"
-        f"copy {table} (loaded_at, {', '.join(study.features)}) from stdin (format csv);\n{text}\\.\n"
+        f"copy {table} (loaded_at, {', '.join(study.features)}) from stdin (format csv);\n"
+        f"{text}\\.\n"
     )
 
 

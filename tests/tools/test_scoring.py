@@ -75,7 +75,8 @@ def scripted(body, top=""):
     Path("model.py").write_text(
         f"import os, time, mlflow\n{top}\n"
         "class Model(mlflow.pyfunc.PythonModel):\n"
-        f"    def predict(self, context, model_input, params=None):\n        rows = model_input\n        {body}\n"
+        f"    def predict(self, context, model_input, params=None):\n"
+        f"        rows = model_input\n        {body}\n"
         "mlflow.models.set_model(Model())\n"
     )
     mlflow.pyfunc.save_model("model", python_model="model.py", **OPTIONS)
@@ -154,3 +155,24 @@ def test_an_endpoint_is_asked_again_until_the_rows_that_fail_are_known():
         server.is_down = True
         with pytest.raises(NotScoredError, match="did not answer"):
             endpoint(token="key").predict(COLUMNS)
+
+
+@pytest.mark.parametrize(
+    ("output", "prediction"),
+    [
+        ({"model_version": "v3", "request": 17, "score": 0.93}, 0.93),
+        ({"score": 0.93, "is_fraud": True}, "True"),
+        ({"no": 0.2, "yes": 0.8}, "1"),
+        ({"id": 5, "probabilities": [0.7, 0.3]}, "0"),
+        ([12.5], 12.5),
+    ],
+)
+def test_an_endpoint_gets_booleans_and_its_main_output_counts(output, prediction):
+    class Server(LoopbackServer):
+        def handle(self, method, path, headers, body):
+            assert body["dataframe_split"]["data"] == [[False], [None]]
+            return 200, {"predictions": [output] * 2}
+
+    with Server() as server:
+        endpoint = Endpoint("m", {"flag": "flag"}, server.url, ScoringSettings())
+        assert endpoint.predict({"flag": np.array(["false", None])}) == [prediction] * 2

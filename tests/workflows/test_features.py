@@ -1,6 +1,8 @@
 """A model's features, watched with no contract. Most tests run the model behind an endpoint."""
 
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -11,8 +13,9 @@ from tests.support.http_server import LoopbackServer
 TABLE = """
 select setseed(0.1);
 create table payments as
-select n as id, current_date - 1 - n % 35 + time '12:00' as loaded_at, date '1990-01-01' + n as born,
-  round((10 + 90 * random())::numeric, 2)::float8 as amount, (1 + 5 * random())::int as items,
+select n as id, current_date - 1 - n % 35 + time '12:00' as loaded_at,
+  date '1990-01-01' + n as born,
+ round((10 + 90 * random())::numeric, 2)::float8 as amount, (1 + 5 * random())::int as items,
   (array['north', 'south', 'west'])[1 + floor(3 * random())] as region,
   'private-' || n || '@example.com' as email
 from generate_series(1, 7000) n;
@@ -119,7 +122,8 @@ def test_what_a_person_dismisses_is_normal_from_then_on(protect, database, cli, 
     cli.json("sense")
     cli.json("cases", "dismiss", cases(cli)[0]["id"], "--reason", "Meant.", code=0)
     database.run(
-        f"insert into payments select id + 9000, loaded_at + '12 hours', born, amount, items, region from payments where {YESTERDAY}"
+        f"insert into payments select id + 9000, loaded_at + '12 hours', born, amount, items, "
+        f"region from payments where {YESTERDAY}"
     )
     assert findings(cli, 0) == {} and cases(cli) == []
 
@@ -271,3 +275,54 @@ def test_the_time_column_can_be_changed(protect, cli):
     assert cli.json("protect", "fraud", "--time", "BORN", code=0)["time"] == "born"
     assert cli.json("protect", "fraud", "--time", "none", code=0)["time"] is None
     assert cli.json("sense", code=3)["tables"][0]["time"] is None
+
+
+def test_a_harmless_rewrite_hides_no_harmful_one_and_new_keys_close_no_case(protect, database, cli):
+    protect()
+    old = "loaded_at < current_date - 4"
+    change(database, "amount = round(amount::numeric, 1)", old)
+    assert findings(cli, 0)["stable_history", None]["severity"] == "low"
+    change(database, "amount = amount * 100", old)
+    assert findings(cli, 1)["stable_history", None]["severity"] == "critical"
+    protect("payments", "--features", "amount,items,region,email")
+    assert "had not scored" in findings(cli, 1)["stable_history", None]["damage"]["reason"]
+    change(database, "id = id + 100000", "true")
+    for _ in range(2):
+        assert findings(cli, 3) == {} and len(cases(cli)) == 1
+
+
+def test_drift_in_one_column_leaves_a_fault_in_another_open(protect, database, cli):
+    protect()
+    change(database, "amount = amount * 100")
+    findings(cli, 1)
+    database.run("alter table payments alter items type text")
+    cli.json("scan", code=1)
+    assert ("stable_distribution", "amount") in findings(cli, 1)
+    assert sorted(case["check"] for case in cases(cli)) == ["goal", "schema"]
+
+
+def test_a_period_under_a_case_teaches_its_sound_columns_once(protect, database, cli, monkeypatch):
+    from backstay.workflows.goals import check_goals
+
+    protect()
+    change(database, "amount = amount * 100")
+    findings(cli, 1)
+    later = datetime.now(UTC) + timedelta(days=3)
+    monkeypatch.setattr(check_goals, "datetime", SimpleNamespace(now=lambda zone: later))
+    for _ in range(4):
+        assert ("stable_distribution", "amount") in findings(cli, 1)
+    (health,) = (goals := workspace().store.goals).all()
+    sketches = goals.series("shop", health.table).sketches
+    assert (sketches["items"].rows, sketches["amount"].rows) == (7000, 6800)
+
+
+def test_a_default_is_replaced_by_other_values_than_itself(protect, database, cli):
+    change(database, "amount = 0", "id / 35 % 3 = 0")
+    protect()
+    flagged = (
+        f"set timezone = 'UTC'; select avg((amount > 80)::int) from payments where {YESTERDAY}"
+    )
+    true = float(database.value(flagged))
+    change(database, "amount = 0")
+    damage = findings(cli, 1)["stable_distribution", "amount"]["damage"]
+    assert damage["changed"] == pytest.approx(true, abs=0.05)

@@ -76,7 +76,8 @@ def protect(
             warn(note)
         if why := (done.problem or "").rstrip("."):
             warn(f"It cannot be run, so only statistics watch its features: {why}.")
-        show("`backstay backtest` replays its past, and `backstay sense` checks it now.")
+        past = " `backstay backtest` replays its past." * bool(health.time_column)
+        show(f"`backstay sense` checks it now.{past}")
     raise typer.Exit(3 if done.problem else 0)
 
 

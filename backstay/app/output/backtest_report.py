@@ -29,6 +29,8 @@ class _Chart:
     marks: list[tuple[float, float, str, bool]]
     low: str
     high: str
+    # The most extreme values that are off its scale.
+    beyond: list[str]
 
 
 def document(found: Backtest) -> Document:
@@ -164,10 +166,14 @@ def _chart(
     marks = [
         (
             (at + 0.5) / len(values),
-            min(max((value - low) / (high - low), -0.08), 1.08) if high > low else 0,
+            min(max((value - low) / (high - low), -0.1), 1.1)
+            if high > low
+            else 0.1 * (value > high) - 0.1 * (value < low),
             f"{table.clock.name_of(period.point.start)}: {value:,.4g}",
             is_alert(period),
         )
         for at, period, value in known
     ]
-    return _Chart(title, marks, f"{low:,.4g}", f"{high:,.4g}")
+    least, most = (each((v for *_, v in known), default=low) for each in (min, max))
+    beyond = [f"down to {least:,.4g}"] * (least < low) + [f"up to {most:,.4g}"] * (most > high)
+    return _Chart(title, marks, f"{low:,.4g}", f"{high:,.4g}", beyond)

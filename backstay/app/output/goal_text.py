@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 
 from backstay.app.output.terminal import count, duration, show
+from backstay.domain.damage import as_percent
 from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.quarantine import RANGES_NAMED, QuarantinedRows
 from backstay.domain.ranges import as_text
@@ -22,8 +23,9 @@ def tables(found: Iterable[TableHealth]) -> None:
             show(f"  It feeds {', '.join(table.models)}. {time_of(table)}")
         for note in table.notes:
             show(f"  {note}", "yellow")
+        shown: set[str] = set()
         for each in table.listed:
-            _goal(each)
+            _goal(each, shown)
         for line in table.summaries:
             show(f"  {line}")
         if table.case:
@@ -37,13 +39,18 @@ def time_of(table: TableHealth) -> str:
     return text + " To choose another, use `backstay protect --time`." * table.is_time_inferred
 
 
-def _goal(health: GoalHealth) -> None:
+def _goal(health: GoalHealth, shown: set[str]) -> None:
     goal, score = health.goal, "-" if health.score is None else health.score
     facts = f" ({health.severity}{', invariant' * goal.is_invariant})"
     facts *= health.is_missed or not goal.is_inferred
     show(f"  {health.standing:<10} {score:>3}  {goal.name}{facts}", _COLORS.get(health.standing))
     for damage in health.verdict.damage if health.verdict else ():
-        show(f"{'':<20}{damage}", bold=True)
+        if str(damage) not in shown:
+            shown.add(str(damage))
+            show(f"{'':<20}{damage}", bold=True)
+        elif (part := damage.parts.get(", ".join(goal.columns))) is not None:
+            whose = f"of the predictions of {damage.model}"
+            show(f"{'':<20}By itself, this column changes {as_percent(part)} {whose}.")
     for signal in health.signals:
         show(f"{'':<20}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
     for line in health.remarks:

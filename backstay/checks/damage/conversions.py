@@ -17,14 +17,16 @@ from backstay.checks.goals.sketches import (
     is_known,
     is_null,
     is_outside,
+    is_steady,
     is_unseen,
+    rank_distance,
 )
 from backstay.domain.series import Sketch
 
 # Between units of amount, time, length, speed, weight and size.
 _COMMON_FACTORS = (10, 100, 1000, 60, 3600, 1.609)
 _OTHER_FACTORS = (
-    *(1e6, 2, 7, 12, 24, 1440, 86_400, 1024),
+    *(1e6, 2, 3, 4, 5, 7, 12, 24, 1440, 86_400, 1024),
     *(1609.344, 1.609344, 1.852, 1.15078, 2.54, 25.4, 3.28084, 3.6, 2.23694, 2.20462),
 )
 # A season moves values away from the usual ones, but not out of their range or off their grid.
@@ -35,6 +37,8 @@ _EXPLAINS = 0.5
 _OFFSET = 0.7
 # By how much a less likely conversion must fit better to be believed.
 _CERTAIN, _LIKELY, _LESS_LIKELY, _FITTED = -1.0, 0.0, 0.05, 0.25
+_MUST_FIT = 3
+_MAX_CODES = 20
 _LOOKED_AT = 500
 
 Inverse = Callable[[Values], Values]
@@ -56,14 +60,7 @@ def misfit(values: Values, normal: Sketch, off_grid: float = _OFF_GRID) -> float
         return np.inf
     if not normal.is_numeric:
         return _OUT_OF_RANGE * float(np.mean(~is_known(values, normal)))
-    ordered, usual = np.sort(values), np.array(normal.quantiles)
-
-    def ranks(of: Values) -> Values:
-        # Halfway through ties, which a count has many of.
-        ends = np.searchsorted(of, usual, "left") + np.searchsorted(of, usual, "right")
-        return np.asarray(ends / (2 * len(of)))
-
-    distance = 2 * np.mean(abs(ranks(ordered) - ranks(usual)))
+    distance = rank_distance(values, normal)
     outside = is_outside(values, normal)
     # A value that is merely new may have been rounded, or be a new season's.
     off = np.maximum(is_impossible(values, normal), is_unseen(values, normal) / 2)
@@ -96,6 +93,8 @@ def conversion_of(values: Values, normal: Sketch) -> Conversion | None:
                 left += _OFF_GRID * (doubt >= _FITTED and has_grid(normal))
                 left += 0 if is_all else _other_size(restored[impossible], normal) / 2
                 left += _other_size(restored, normal) + doubt + _LESS_LIKELY * (not is_all)
+                # What is the same every day must be the same again once it is put back.
+                left += _MUST_FIT * is_steady(normal) * rank_distance(restored, normal)
                 found.append((left, text, invert, doubt, is_all))
     if not found:
         return None
@@ -168,6 +167,11 @@ def _candidates(
     yield "have been converted from °C to °F", line(9 / 5, 32), _LIKELY
     yield "have been converted from °C to kelvin", line(1, 273.15), _LESS_LIKELY
     yield "have been converted from degrees to radians", line(np.pi / 180), _LESS_LIKELY
+    if is_whole and is_closed(normal) and 1 < len(normal.codes) <= _MAX_CODES:
+        first, last = min(normal.codes), max(normal.codes)
+        yield "be codes in the opposite order", line(-1, first + last), _LESS_LIKELY
+        for step in (-1, 1):
+            yield f"be codes that are off by {step:+d}", line(1, step), _LESS_LIKELY
     is_hour = not normal.decimals and normal.lows[0] >= 0 and 12 < normal.highs[0] <= 23
     for hours in range(-11, 13) if is_hour and 0 <= values.min() <= values.max() <= 23 else ():
         yield f"be hours of another time zone, {hours:+d}", wrapped(hours), _LESS_LIKELY

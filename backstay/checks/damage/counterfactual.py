@@ -118,26 +118,38 @@ def _restored(
     for name, each in diagnoses.items():
         values, lost = each.restored[places], each.lost[places]
         restored[name] = values
-        if not lost.any():
-            continue
-        # The period's own rows know its weather, if enough of them are whole.
-        is_whole = ~each.lost & ~is_null(each.restored)
-        donors = {n: v[is_whole] for n, v in (trusted | {name: each.restored}).items()}
-        is_own = is_whole.sum() >= max(10, len(is_whole) / 4) and is_numeric(values)
-        if not is_own:
-            donors = normal_rows.columns if normal_rows else {}
-        if (
-            name in donors
-            and is_numeric(donors[name]) == is_numeric(values)
-            and not is_null(donors[name]).all()
-        ):
+        if lost.any():
             rows = {n: v[places][lost] for n, v in (trusted | {name: each.restored}).items()}
-            values[lost] = like_rows(name, rows, donors, chance)
-            continue
-        normal = normals.get(name)
-        is_known = normal and normal.rows and normal.is_numeric == is_numeric(values)
-        drawn = drawn_from(normal, int(lost.sum()), chance) if normal and is_known else None
-        if drawn is None:
-            raise NotScoredError(f"no normal values of {name} are known to compare with")
-        values[lost] = drawn
+            donors = _donors(name, each, trusted, normal_rows)
+            values[lost] = (
+                like_rows(name, rows, donors, chance)
+                if donors
+                else _drawn(name, normals.get(name), values[lost], chance)
+            )
     return restored
+
+
+def _donors(
+    name: str, diagnosis: Diagnosis, trusted: Mapping[str, Values], normal_rows: RowSample | None
+) -> dict[str, Values] | None:
+    """The period's own rows know its weather, so they come first if enough of them are whole."""
+    values = diagnosis.restored
+    # A default that has taken over is no stand-in. It is left in as many rows as usually have it.
+    bad = values[diagnosis.lost & ~is_null(values)]
+    own = {**trusted, name: values} if is_numeric(values) else {}
+    for rows, least in (
+        (own, max(10, len(values) / 4)),
+        (normal_rows.columns if normal_rows else {}, 1),
+    ):
+        if name in rows and is_numeric(rows[name]) == is_numeric(values):
+            is_whole = ~is_null(rows[name]) & ~np.isin(rows[name], list(set(bad)))
+            if is_whole.sum() >= least:
+                return {column: each[is_whole] for column, each in rows.items()}
+    return None
+
+
+def _drawn(name: str, normal: Sketch | None, lost: Values, chance: np.random.Generator) -> Values:
+    is_known = normal and normal.rows and normal.is_numeric == is_numeric(lost)
+    if not (normal and is_known) or (drawn := drawn_from(normal, len(lost), chance)) is None:
+        raise NotScoredError(f"no normal values of {name} are known to compare with")
+    return drawn

@@ -1,12 +1,13 @@
 """What happened to the columns that missed a goal in one period, and whether it is a fault.
 
 A storm or a holiday moves several features at once, within the values that they can take. A broken
-feed gives values that the column never had, or ones that a known mix-up explains.
+feed gives values that the column never had, or ones that a known mix-up explains, or moves a
+column that no weather has ever moved.
 """
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +30,9 @@ from backstay.checks.goals.sketches import (
     is_null,
     is_numeric,
     is_outside,
+    is_steady,
+    sketch_of,
+    unrest_of,
 )
 from backstay.domain.health import Miss
 from backstay.domain.series import Sketch
@@ -36,6 +40,7 @@ from backstay.domain.series import Sketch
 # A figure this far outside its band is beyond what chance or the weather does.
 _BEYOND_DOUBT = 2
 _RARE = 0.15
+_UNHEARD_OF = 0.08
 _MANY = 0.25
 _A_FEW = 0.02
 _ALL_BUT_A_FEW = 0.95
@@ -118,8 +123,19 @@ def _of_column(
         _is_a_step(values, normal) if normal.is_numeric else not conversion
     ):
         return _natural(values, normal, misses, "it has moved on, as a date does")
-    if TOP in missed and not has_impossible and normal.is_numeric:
+    if (
+        TOP in missed
+        and normal.is_numeric
+        and not (has_impossible and conversion and conversion.is_known)
+    ):
         conversion = None  # Many rows with one value fit almost any conversion.
+    if (
+        not conversion
+        and is_coarser(values, normal)
+        and len(set(values[~is_null(values)])) > 1
+        and missed.keys() & {TOP, *LEVELS}
+    ):
+        return _broken("the values seem to have been rounded", _spread_out(values, normal))
     if not conversion and (present := Counter(values[~is_null(values)])):
         commonest, rows = present.most_common(1)[0]
         usual = _usual_share(commonest, normal)
@@ -141,16 +157,33 @@ def _of_column(
         and is_coarser(values, normal)
     ):
         return _of_strange_values(values, normal, missed)
-    if conversion and conversion.is_known and (is_strange or is_alone or UNSEEN in missed):
-        return _broken(conversion.text, conversion.restored)
-    if conversion and (is_strange or (is_alone and is_beyond_doubt(*LEVELS))):
+    # Among so many conversions, one fits a restless column's ordinary day by chance.
+    has_moved = is_alone and is_beyond_doubt(*LEVELS)
+    is_suspect = (is_alone and is_steady(normal)) or (
+        UNSEEN in missed and missed[UNSEEN].value > _MANY
+    )
+    if conversion and (
+        is_strange or has_moved or (conversion.is_known and (is_suspect or not normal.is_numeric))
+    ):
         return _broken(conversion.text, conversion.restored)
     if is_strange:
         return _of_strange_values(values, normal, missed)
     if is_beyond_doubt(*vanished):
         lost = _excess_of_segments(values, misses)
         return Diagnosis(False, "a common value has vanished", values, lost)
-    return _natural(values, normal, misses, "the values are plausible ones")
+    natural = _natural(values, normal, misses, "the values are plausible ones")
+    if (
+        is_alone
+        and is_steady(normal)
+        and (period := sketch_of(values)).rows
+        and unrest_of(period, normal) > _UNHEARD_OF
+    ):
+        if conversion:
+            return _broken(conversion.text, conversion.restored)
+        return replace(
+            natural, is_natural=False, change="it has moved by itself, and is usually steady"
+        )
+    return natural
 
 
 def _has_impossible(values: Values, normal: Sketch, has_moved_far: bool) -> bool:
@@ -158,7 +191,7 @@ def _has_impossible(values: Values, normal: Sketch, has_moved_far: bool) -> bool
         return False
     is_record = (values < normal.lows[0]) | (values > normal.highs[0])
     is_gross = has_moved_far and is_record.mean() > 0.5
-    return is_gross or is_impossible(values, normal).sum() >= max(_A_FEW * len(values), 3)
+    return bool(is_gross or is_impossible(values, normal).sum() >= max(_A_FEW * len(values), 3))
 
 
 def _is_a_step(values: Values, normal: Sketch) -> bool:
@@ -189,6 +222,13 @@ def _of_strange_values(values: Values, normal: Sketch, missed: Mapping[str, Miss
     if odd.mean() > 0.5 and len(set(values[odd])) > 1:
         return _broken(text, onto_normal(values, normal))
     return Diagnosis(False, text, values, odd)
+
+
+def _spread_out(values: Values, normal: Sketch) -> Values:
+    """Rows that were rounded to one value get the normal ones of all their ranks."""
+    ranks = np.argsort(np.argsort(values, kind="stable")) / max(np.sum(~is_null(values)) - 1, 1)
+    places = np.round(np.minimum(ranks, 1) * (len(normal.quantiles) - 1)).astype(int)
+    return np.where(is_null(values), np.nan, np.array(normal.quantiles)[places])
 
 
 def _broken(text: str, restored: Values) -> Diagnosis:

@@ -55,8 +55,10 @@ def rescored(sample: FixedSample, rows: KeyedRows, scorer: Scorer) -> Damage:
     places = _places(sample, rows)
     columns = _columns(sample, rows, [sample.keys[place] for place in places])
     try:
-        if sample.versions.get(scorer.name) != scorer.version:
-            scorer.predict(columns) if set(scorer.features) <= columns.keys() else None
+        is_known = sample.checksums.keys() >= set(scorer.features)
+        if sample.versions.get(scorer.name) != scorer.version or not is_known:
+            if set(scorer.features) <= columns.keys():
+                scorer.predict(columns)  # If it cannot be run at all, that is the better reason.
             raise NotScoredError("it had not scored these rows before they changed")
         if not places:
             raise NotScoredError("none of the rows that it scored before is still there")

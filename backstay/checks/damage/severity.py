@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
+
 from backstay.checks.damage.counterfactual import Scorer, damage_of
 from backstay.checks.damage.diagnosis import diagnose
 from backstay.checks.goals import ROWS
@@ -14,7 +16,7 @@ from backstay.domain.health import Miss, Verdict
 from backstay.domain.series import Sketch
 
 _OF_VALUES = (Kind.COMPLETENESS, Kind.STABLE_DISTRIBUTION)
-_HIGH, _CRITICAL = 0.1, 0.3
+HIGH_DAMAGE, _CRITICAL_DAMAGE = 0.1, 0.3
 # Fewer or more rows than usual are a busy or a quiet period, up to these shares of the usual.
 _PLAUSIBLE_VOLUME = (0.6, 1.7)
 
@@ -22,8 +24,8 @@ _PLAUSIBLE_VOLUME = (0.6, 1.7)
 def severity_of(damages: Sequence[Damage], sensitivity: Sensitivity) -> Severity:
     """What could not be measured is not taken for harmless."""
     worst = max((each.changed or 0 for each in damages), default=0)
-    if worst >= _HIGH:
-        return Severity.CRITICAL if worst >= _CRITICAL else Severity.HIGH
+    if worst >= HIGH_DAMAGE:
+        return Severity.CRITICAL if worst >= _CRITICAL_DAMAGE else Severity.HIGH
     is_known = damages and all(each.changed is not None for each in damages)
     return Severity.LOW if is_known and worst < sensitivity.least_damage else Severity.MEDIUM
 
@@ -40,7 +42,8 @@ def verdicts_on(
     for goal, misses in missed.items():
         if goal.kind in _OF_VALUES:
             by_column[goal.columns[0]] += misses
-    diagnoses = diagnose(sample, by_column, normals) if sample else {}
+    with np.errstate(over="ignore"):  # A broken feed may hold the largest numbers that there are.
+        diagnoses = diagnose(sample, by_column, normals) if sample else {}
     # Faults are measured apart from real events, so that a storm does not add to a bug's figure.
     damages: dict[str, list[Damage]] = defaultdict(list)
     for is_natural in (False, True):

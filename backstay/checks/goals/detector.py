@@ -7,7 +7,7 @@ where that was steady.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Any
@@ -94,15 +94,17 @@ def bands(
     width: float = 1,
 ) -> Bands:
     """`shifts` are moments at which a change was accepted. It may have lasted or passed, so a
-    reading is ordinary if it fits either. An invariant is held to its first window. `chance` is how
-    far down and up sampling alone may move each level.
+    reading is ordinary if it fits either or lies between. An invariant is held to its first
+    window. `chance` is how far down and up sampling alone may move each level.
     """
     fit = _Fit(history, readings, scale, shifts)
 
     def nearest(forecasts: Sequence[_Forecast]) -> Bands:
         best, *others = (fit.bands(each, chance, width) for each in forecasts)
         for other in others:
+            is_between = best.strength * other.strength < 0
             best = _where(abs(other.strength) < abs(best.strength), other, best)
+            best = replace(best, strength=np.where(is_between, 0, best.strength))
         return best
 
     if len(history.moments) < LEAST_READINGS:

@@ -125,6 +125,12 @@ class Assessor:
         latest = max(found, key=lambda start: (start != self.unfinished, start), default=None)
         shown = found[latest] if latest else ()
         edges = {e.reading.figure: (e.low, e.reading.expected, e.high) for e in shown}
+        if (
+            goal.columns
+            and (normal := self.sketches.get(goal.columns[0]))
+            and min(normal.lows, default=-1) >= 0
+        ):
+            edges = {name: (max(low, 0), usual, high) for name, (low, usual, high) in edges.items()}
         band, is_too_wide = band_of(goal, self.clock, edges)
         return GoalHealth(
             goal,

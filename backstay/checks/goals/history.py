@@ -1,9 +1,10 @@
 """A table's history as it is judged and learned from. Watching and backtests share it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from itertools import takewhile
 
 from backstay.checks.goals.health import Assessor, is_sound_for
 from backstay.checks.goals.sketches import RowSample, figures_of, learned, sketch_of
@@ -28,8 +29,11 @@ class History:
     points: dict[datetime, Point] = field(default_factory=dict)
     sketches: dict[str, Sketch] = field(default_factory=dict)
 
-    def add(self, point: Point, sample: RowSample | None) -> None:
-        """What was decided about the period stays. With no sample, so do its distributions."""
+    def add(self, point: Point, sample: RowSample | None, *, is_again: bool = False) -> None:
+        """What was decided about the period stays. With no sample, so do its distributions.
+
+        With `is_again`, the columns that it has already taught are not learned from twice.
+        """
         earlier = self.points.get(point.start, point)
         figures, sketches = dict(point.figures), {} if sample is not None else earlier.sketches
         for goal in self._distributions:
@@ -39,7 +43,8 @@ class History:
             elif sample is not None and name in sample.columns:
                 values, nans = sample.columns[name], sample.nans.get(name, 0)
                 figures[goal.name] = figures_of(values, nans, self.sketches.get(name))
-                sketches[name] = sketch_of(values)
+                if name in earlier.sketches or not is_again:
+                    sketches[name] = sketch_of(values)
         sampled = earlier.sampled if sample is None else len(sample)
         self.points[point.start] = replace(
             earlier,
@@ -92,12 +97,14 @@ class History:
     def learn(self, before: datetime) -> None:
         """From the periods that are over and sound. The sketches of the rest wait for a verdict."""
         past = [start for start in sorted(self.points) if start < before]
-        count = LASTING // self.clock.period.length
-        latest = [self.points[start] for start in past[-count:]]
-        for name in dict(latest[-1].marks) if len(latest) == count else ():
-            if all(point.marks.get(name) is Mark.MINOR for point in latest):
-                for point in latest:
-                    self._set_mark(point.start, name, Mark.ACCEPTED)
+        for name in {
+            name for start in past if start >= before - LASTING for name in self.points[start].marks
+        }:
+            # A period with no rows, such as a weekend, does not interrupt it.
+            own = (self.points[s] for s in reversed(past) if self.points[s].figures.get(name))
+            run = _minor_run(own, name)
+            for point in run if run and run[-1].start <= before - LASTING else ():
+                self._set_mark(point.start, name, Mark.ACCEPTED)
         weight = self.clock.period.length / LASTING
         for point in (self.points[start] for start in past if self.points[start].sketches):
             waiting = {}
@@ -106,7 +113,7 @@ class History:
                     continue
                 if is_sound_for(point, goal):
                     self.sketches[name] = learned(self.sketches.get(name), sketch, weight)
-                elif Mark.SUSPECT in point.marks.values() or point.start >= before - LASTING:
+                elif Mark.SUSPECT in point.marks.values() or point.start >= before - 2 * LASTING:
                     waiting[name] = sketch
             self.points[point.start] = replace(point, sketches=waiting)
 
@@ -138,6 +145,10 @@ class History:
         point = self.points[start]
         marks = {other: each for other, each in point.marks.items() if other != name}
         self.points[start] = replace(point, marks=marks | ({name: mark} if mark else {}))
+
+
+def _minor_run(points: Iterable[Point], name: str) -> list[Point]:
+    return list(takewhile(lambda point: point.marks.get(name) is Mark.MINOR, points))
 
 
 def _badness(verdict: Verdict) -> tuple[int, float]:

@@ -27,6 +27,7 @@ _MANY_DECIMALS = 5
 _EXTREMES = 3
 # If this share of the values has been seen more than once, a new value is news.
 _CLOSED = 0.9
+_STEADY = 0.05
 HUGE = 1e150
 
 
@@ -75,11 +76,11 @@ def sketch_of(values: Values) -> Sketch:
             for value, rows in Counter(present).most_common(100)
             if rows >= max(_LEAST_COMMON * len(present), 2) and len(value) <= _MAX_VALUE_LENGTH
         }
-        return Sketch(False, len(present), *kept, constancy, common)
+        return Sketch(False, len(present), *kept, constancy, common=common)
     quantiles = _quantiles(present, PERCENTILES).tolist()
     decimals = int(_quantiles(_decimals(present), np.array(0.99)))
     ends = (quantiles[0],), (quantiles[-1],)
-    return Sketch(True, len(present), *kept, constancy, {}, tuple(quantiles), *ends, (decimals,))
+    return Sketch(True, len(present), *kept, constancy, 0, {}, tuple(quantiles), *ends, (decimals,))
 
 
 def learned(normal: Sketch | None, period: Sketch, weight: float) -> Sketch:
@@ -105,6 +106,7 @@ def learned(normal: Sketch | None, period: Sketch, weight: float) -> Sketch:
         normal.rows + period.rows,
         *_commonest(codes, counts),
         (1 - weight) * normal.constancy + weight * period.constancy,
+        max((1 - weight / 8) * normal.unrest, unrest_of(period, normal)),
         {value: share for value, share in common if share >= _LEAST_COMMON / 4},
         tuple(both[order][ranks].tolist()) if len(both) else (),
         tuple(sorted(normal.lows + period.lows)[:_EXTREMES]),
@@ -113,8 +115,34 @@ def learned(normal: Sketch | None, period: Sketch, weight: float) -> Sketch:
     )
 
 
+def unrest_of(period: Sketch, normal: Sketch) -> float:
+    """From 0 to 1: how far a period's values are from the normal ones, beyond what chance does."""
+    rows = 1 / (1 / period.rows + 1 / normal.rows)
+    if normal.is_numeric:
+        return max(rank_distance(np.array(period.quantiles), normal) - 1.4 / rows**0.5, 0)
+    apart = (abs(period.common.get(value, 0) - share) for value, share in normal.common.items())
+    chance = sum((share / rows) ** 0.5 for share in normal.common.values())
+    return float(max(sum(apart) / 2 - 0.7 * chance, 0))
+
+
+def rank_distance(values: Values, normal: Sketch) -> float:
+    """0 for numbers that are distributed like the normal ones, and 1 for ones far from them."""
+    usual = np.array(normal.quantiles)
+
+    def ranks(of: Values) -> Values:
+        # Halfway through ties, which a count has many of.
+        ends = np.searchsorted(of, usual, "left") + np.searchsorted(of, usual, "right")
+        return np.asarray(ends / (2 * len(of)))
+
+    return float(2 * np.mean(abs(ranks(np.sort(values)) - ranks(usual))))
+
+
+def is_steady(normal: Sketch) -> bool:
+    return normal.unrest < _STEADY
+
+
 def figures_of(values: Values, nans: int, normal: Sketch | None) -> dict[str, float]:
-    """Shares are of the values that are not null."""
+    """A common value's share is of all rows, and any other share is of those that are not null."""
     present, figures = values[~is_null(values)], {}
     if normal and normal.rows and normal.is_numeric == is_numeric(values):
         if len(present) or nans:
@@ -125,7 +153,7 @@ def figures_of(values: Values, nans: int, normal: Sketch | None) -> dict[str, fl
         if len(present) and normal.is_numeric:
             figures[OUTSIDE] = is_impossible(present, normal).mean()
         for value in list(normal.common)[:_MAX_SEGMENTS] if len(present) else ():
-            figures[SEGMENT + value] = np.mean(present == value)
+            figures[SEGMENT + value] = np.mean(values == value)
     if len(present):
         figures[TOP] = np.unique(_codes(present), return_counts=True)[1].max() / len(present)
     if is_numeric(values) and len(finite := values[abs(values) < HUGE]) >= LEAST_FOR_A_LEVEL:
@@ -166,10 +194,11 @@ def is_finer(values: Values, normal: Sketch) -> Values:
 
 
 def is_coarser(values: Values, normal: Sketch) -> bool:
-    """All of them have fewer decimals than usual, as after rounding."""
-    return (
-        normal.is_numeric and _decimals(values[~is_null(values)]).max(initial=0) < normal.decimals
-    )
+    """All of them have fewer decimals than most normal ones, as after rounding."""
+    if not normal.is_numeric:
+        return False
+    most = _decimals(values[~is_null(values)]).max(initial=0)
+    return bool(np.mean(_decimals(np.array(normal.quantiles)) > most) > 0.5)
 
 
 def is_known(values: Values, normal: Sketch) -> Values:

@@ -26,9 +26,12 @@ def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: Mark) 
     if verdict is Mark.ACCEPTED:
         series = replace(series, sketches=_with_accepted_values(series, healths))
     for each in healths:
-        if each.goal.kind is Kind.STABLE_HISTORY and each.is_missed:
-            usual = {miss.figure: miss.value for miss in each.misses if verdict is Mark.ACCEPTED}
-            series = replace(series, fixed_sample=None, rewritten=series.rewritten | usual)
+        if each.goal.kind is Kind.STABLE_HISTORY and (each.is_missed or each.score is None):
+            series = replace(series, fixed_sample=None)
+            if verdict is Mark.ACCEPTED and each.verdict:
+                usual = series.rewritten | {miss.figure: miss.value for miss in each.misses}
+                damage = max((own.changed or 0 for own in each.verdict.damage), default=0)
+                series = replace(series, rewritten=usual, usual_damage=damage)
     points = tuple(map(closed, series.points))
     return replace(series, points=points, excused=series.excused | strict)
 

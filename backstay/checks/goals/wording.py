@@ -34,8 +34,8 @@ def described(goal: Goal, clock: Clock, miss: Miss, rows: int, rank: int) -> str
         text = f"{round(value * rows):,} of {rows:,} rows ({percent(value, 1)}) "
         text += f"{BAD_ROWS[goal.kind]}{usually}{percent(round(expected, 4), 1)}"
     else:
-        what = _SHARES.get(name, f"are common value #{rank}")
-        text = f"{_share(value)} of the values {what}{usually}{_share(expected)}"
+        what = f"values {_SHARES[name]}" if name in _SHARES else f"rows hold common value #{rank}"
+        text = f"{_share(value)} of the {what}{usually}{_share(expected)}"
     return f"{clock.name_of(miss.start)}: {text}"
 
 

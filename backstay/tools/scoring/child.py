@@ -78,12 +78,18 @@ def _typed(values: list[Any], kind: str | None) -> Any:
         if kind == "datetime":
             return pd.to_datetime(column, utc=True).dt.tz_localize(None)
         if kind == "string":
-            return pd.Series(
-                [f"{v:.15g}" if isinstance(v, float) else v for v in values], dtype=object
-            )
+            return pd.Series(list(map(_as_text, values)), dtype=object)
+        if all(isinstance(each, bool) for each in values):
+            return column.astype(bool)
         if not any(isinstance(each, str) for each in values):
             return column.astype(float)
     return column
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return f"{value:.15g}" if isinstance(value, float) else value
 
 
 def _rows_of(result: Any) -> list[Any]:

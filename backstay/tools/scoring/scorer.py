@@ -1,6 +1,7 @@
 """What every way of running a model shares: rows that fail, and what counts as a prediction."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from backstay.domain.errors import NotScoredError
 
 # Finding each row that fails takes calls. After so many have failed, the rest go unscored.
 _MAX_FAILED_CALLS = 120
+_DECISION = re.compile(r"(?i)(output_?|predicted_?)?(label|class|decision|predict(ion)?s?)|is_.*")
+_FLAGS = {"true": True, "false": False, None: None}
 
 
 class RefusedRowsError(Exception):
@@ -40,10 +43,7 @@ class ModelScorer(ABC):
     def predict(self, columns: Mapping[str, Values]) -> list[Prediction]:
         if self._failure:  # Each try might take the whole time limit again.
             raise self._failure
-        given = {
-            name: [None if each != each else each for each in columns[column].tolist()]
-            for name, column in self._inputs.items()
-        }
+        given = {name: _as_sent(columns[column].tolist()) for name, column in self._inputs.items()}
         try:
             return _predictions(self._outputs(given, len(columns[self.features[0]])))
         except NotScoredError as error:
@@ -84,12 +84,21 @@ def _predictions(outputs: list[Any]) -> list[Prediction]:
 
 
 def _main_output(output: Any) -> Any:
-    """The decision, if there is one. Probabilities decide for the likeliest class."""
+    """One that is named as a decision, else the likeliest class, else the first number."""
     if not isinstance(output, dict | list):
         return output
-    parts = list(output.values()) if isinstance(output, dict) else output
-    if decisions := [each for each in parts if isinstance(each, str | int)]:
-        return decisions[0]
-    if len(parts) > 1 and all(isinstance(each, float) and each >= 0 for each in parts):
-        return parts.index(max(parts)) if math.isclose(sum(parts), 1, abs_tol=1e-3) else parts[0]
-    return _main_output(parts[0]) if parts else None
+    named = output if isinstance(output, dict) else dict(enumerate(output))
+    if decisions := [each for name, each in named.items() if _DECISION.fullmatch(str(name))]:
+        return _main_output(decisions[0])
+    parts = [each for each in named.values() if isinstance(each, float | list | dict)]
+    shares = [each for each in parts if isinstance(each, float) and each >= 0]
+    if len(shares) == len(parts) > 1 and math.isclose(sum(shares), 1, abs_tol=1e-3):
+        return shares.index(max(shares))
+    return _main_output(next(iter(parts or named.values()), None))
+
+
+def _as_sent(values: list[Any]) -> list[Any]:
+    """Booleans are read as text, and NaN stands for a null."""
+    if set(values) <= _FLAGS.keys():
+        return [_FLAGS[each] for each in values]
+    return [None if each != each else each for each in values]

@@ -8,7 +8,7 @@ from backstay.checks.goals import verdicts
 from backstay.checks.same_cause import alters_values
 from backstay.checks.suppress import suppress_goal
 from backstay.domain.case import Case, Checker, Status
-from backstay.domain.finding import Check, Severity
+from backstay.domain.finding import Check, Kind, Severity
 from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
@@ -60,8 +60,6 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
     ]
     health = replace(health, goals=tuple(each for each, _ in judged))
     missed = [each for each in health.goals if each.is_missed and not each.is_suppressed]
-    if cause := drift_behind(workspace, health):  # Its case answers for what it does to features.
-        missed = [each for each in missed if not each.goal.is_inferred]
     # What is not worth an alert does not keep a case that was open, nor swell it.
     alerts = [each for each in missed if not each.is_minor]
     was_alert = (
@@ -86,8 +84,7 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
             close(store, case, _GOALS, Status.DISMISSED, "What remains is suppressed.")
         elif case and case.status.is_open:
             rebuilds.resolve_or_await(workspace, case, _GOALS, "The table meets its goals again.")
-        answering = case if case and findings else cause
-        health = replace(health, case=answering.id if answering else None)
+        health = replace(health, case=case.id if case and findings else None)
         store.goals.save(health, series)
     return health
 
@@ -109,6 +106,11 @@ def retire(
                     reason = "No active contract or protected model gives it goals any more."
                     close(store, case, _GOALS, Status.DISMISSED, reason)
                 store.goals.save(replace(health, goals=(), case=None))
+
+
+def has_finding(workspace: Workspace, health: TableHealth, kind: Kind) -> bool:
+    case = _case_of(workspace, health)
+    return case is not None and any(each.kind is kind for each in case.findings_of(_GOALS))
 
 
 def drift_behind(workspace: Workspace, health: TableHealth) -> Case | None:

@@ -49,7 +49,8 @@ class GoalCheck:
         for point in profile.points:
             is_suspect = Mark.SUSPECT in history.points.get(point.start, point).marks.values()
             is_judged = is_suspect or point.start >= profile.judged_from
-            history.add(point, profile.samples.get(point.start) if is_judged else None)
+            sample = profile.samples.get(point.start) if is_judged else None
+            history.add(point, sample, is_again=point.start < profile.judged_from)
         assessor = replace(
             history.assessor(profile.judged_from, clock.shifted(profile.current, 1)),
             unfinished=profile.current if self._has_time else None,

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 
 from backstay.domain.errors import QueryError, UnreadableError
+from backstay.domain.finding import Kind
 from backstay.domain.goal import MAX_FEATURES
 from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.series import Series
@@ -38,9 +39,6 @@ class TableRows:
             if self.profile:
                 check = GoalCheck(self.workspace, watched, self.health, self.profile, scorers)
                 learned, series = check.judged()
-                series = replace(
-                    series, fixed_sample=self.series.fixed_sample, rewritten=self.series.rewritten
-                )
                 found += learned
             if self.fixed:
                 has_time, sensitivity = (
@@ -48,7 +46,15 @@ class TableRows:
                     self.workspace.settings.goals.sensitivity,
                 )
                 health, series = stable_history.judged(
-                    self.fixed, series, scorers, has_time, sensitivity, self.now
+                    self.fixed,
+                    series,
+                    scorers,
+                    has_time,
+                    sensitivity,
+                    self.now,
+                    has_case=goal_cases.has_finding(
+                        self.workspace, self.health, Kind.STABLE_HISTORY
+                    ),
                 )
                 found.append(health)
         if self.settled is None:
@@ -83,16 +89,18 @@ def read_table(
         profile = read_profile(reader, shape, watched, series, now, written_at, health.lag_days)
     if watched.features[MAX_FEATURES:]:
         notes.append(f"Only the first {MAX_FEATURES:,} of its features are watched.")
-    # Under drift, the scores from before are what its damage and its repair are measured against.
-    if watched.models and not goal_cases.drift_behind(workspace, health):
-        try:
+    try:
+        # Under drift, the scores from before are what its damage and repair are measured against.
+        if cause := goal_cases.drift_behind(workspace, health):
+            raise QueryError(f"case {cause.id} is about a change of its schema")
+        if watched.models:
             fixed = stable_history.read_fixed_rows(reader, shape, watched, series.fixed_sample, now)
             notes += [] if fixed else [stable_history.NO_KEY]
-        except UnreadableError:
-            raise
-        except QueryError as error:
-            settled = (
-                None if settled is None else [*settled, GoalHealth.unchecked(STABLE_HISTORY, error)]
-            )
+    except UnreadableError:
+        raise
+    except QueryError as error:
+        settled = (
+            None if settled is None else [*settled, GoalHealth.unchecked(STABLE_HISTORY, error)]
+        )
     health = replace(health, notes=tuple(notes))
     return TableRows(workspace, watched, shape, health, series, now, settled, profile, fixed)

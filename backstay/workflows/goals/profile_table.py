@@ -78,7 +78,7 @@ def read_profile(
     horizon, newest, has_past = clock.shifted(current, -clock.history), written_at, False
     definition = stable_id(timeline and timeline.field.name, clock.period, clock.zone.key)
     if series.definition != definition:
-        series = Series(definition)
+        series = replace(series, definition=definition, points=(), sketches={}, undated=None)
     suspect = {point.start for point in series.points if Mark.SUSPECT in point.marks.values()}
     if timeline:
         # Whatever has come since the last profile is judged before it is learned from.

@@ -8,7 +8,7 @@ from psycopg import sql
 
 from backstay.checks.damage.counterfactual import Scorer
 from backstay.checks.damage.fixed_sample import KeyedRows, fixed_sample_of, rescored, rewritten
-from backstay.checks.damage.severity import severity_of
+from backstay.checks.damage.severity import HIGH_DAMAGE, severity_of
 from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_number
 from backstay.domain.damage import as_percent
@@ -33,10 +33,10 @@ _MOST_ROWS, _MOST_VALUES = 1000, 200_000
 _DRAWN_AGAIN_AFTER = timedelta(days=7)
 # Rows that are newer may still be completed.
 _SETTLED_PERIODS = 2
-# Beyond twice what is usual, this share of the rows must be rewritten in one column. A table with
-# no time is expected to change.
+# So many of the rows must be rewritten in one column. A table with no time is expected to change.
 _LEAST_SHARE = {True: 0.01, False: 0.2}
 _LEAST_ROWS = 3
+_BEYOND_USUAL = 1.5
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def read_fixed_rows(
         is_new = now - sample.drawn_at < _DRAWN_AGAIN_AFTER and sample.checksums.keys() >= set(
             names
         )
-        if is_new and 2 * len(known.keys() & sample.keys) > len(sample.keys):
+        if is_new and _is_mostly_there(sample, known):
             return FixedRows(sample.key, numbers, known, None)
     if not (names and (key := key_of(reader, shape, watched.handling.time_column))):
         return None
@@ -86,36 +86,66 @@ def judged(
     has_time: bool,
     sensitivity: Sensitivity,
     now: datetime,
+    *,
+    has_case: bool,
 ) -> tuple[GoalHealth, Series]:
     """The sample stays as it is while the goal is missed, and otherwise follows the table."""
     sample, health = series.fixed_sample, GoalHealth(STABLE_HISTORY, 100)
-    changes = rewritten(sample, rows.known) if sample else {}
+    if not (sample and _is_mostly_there(sample, rows.known)):
+        if sample and has_case:
+            return GoalHealth.unchecked(
+                STABLE_HISTORY, "most of the rows that were scored are gone"
+            ), series
+        sample = fixed_sample_of(rows.drawn or {}, rows.key, rows.numbers, scorers, now, now)
+        note = "a new sample of its rows has been scored"
+        if not sample.keys:
+            health, note = (
+                GoalHealth(STABLE_HISTORY, None, is_learning=True),
+                "it has no settled rows yet",
+            )
+        return replace(health, note=note), replace(series, fixed_sample=sample)
+    changes, least = rewritten(sample, rows.known), _LEAST_SHARE[has_time]
     shares = {name: float(own.mean()) for name, own in changes.items() if own.sum() >= _LEAST_ROWS}
-    misses = tuple(
-        Miss(now, name, share, usual, 1)
-        for name, share in sorted(shares.items(), key=lambda each: -each[1])
-        if share > 2 * (usual := series.rewritten.get(name, 0)) + _LEAST_SHARE[has_time]
+    moved = {name: share for name, share in shares.items() if share > least}
+    damage = tuple(
+        rescored(sample, rows.known, s) for s in scorers if moved.keys() & set(s.features)
     )
-    if sample and misses:
-        names = {miss.figure for miss in misses}
-        damage = tuple(rescored(sample, rows.known, s) for s in scorers if names & set(s.features))
-        severity = severity_of(damage, sensitivity)
-        if has_time or severity.rank >= Severity.HIGH.rank:
-            health = _missed(sample, misses, Verdict(severity, damage=damage))
-            if severity is not Severity.LOW:
-                return health, series
+    severity, worst = (
+        severity_of(damage, sensitivity),
+        max((d.changed or 0 for d in damage), default=0),
+    )
+    is_harmful = worst > _BEYOND_USUAL * series.usual_damage and worst >= (
+        sensitivity.least_damage if has_time else HIGH_DAMAGE
+    )
+    # Where no model tells, or it does no harm, only an unusual share of rows is news.
+    is_unusual = has_time and any(
+        s > _BEYOND_USUAL * series.rewritten.get(n, 0) + least for n, s in moved.items()
+    )
+    if is_harmful or is_unusual:
+        misses = tuple(
+            Miss(now, n, moved[n], series.rewritten.get(n, 0), 1)
+            for n in sorted(moved, key=lambda n: -moved[n])
+        )
+        health = _missed(sample, misses, Verdict(severity, damage=damage))
+        if severity is not Severity.LOW:
+            return health, series
     if rows.drawn is not None:
         sample = fixed_sample_of(rows.drawn, rows.key, rows.numbers, scorers, now, now)
-    elif sample and (any(own.any() for own in changes.values()) or _lacks_scores(sample, scorers)):
+    elif any(own.any() for own in changes.values()) or _lacks_scores(sample, scorers):
         own = {key: rows.known[key] for key in sample.keys if key in rows.known}
         sample = fixed_sample_of(own, rows.key, rows.numbers, scorers, sample.drawn_at, now)
     # What is usual fades, so that one backfill does not hide every later one.
     fading = 0.5 if rows.drawn is not None else 1
-    normal = {
+    usual = {
         n: max(fading * series.rewritten.get(n, 0), shares.get(n, 0))
         for n in series.rewritten | shares
     }
-    return health, replace(series, fixed_sample=sample, rewritten=normal)
+    usual_damage = max(fading * series.usual_damage, worst)
+    return health, replace(series, fixed_sample=sample, rewritten=usual, usual_damage=usual_damage)
+
+
+def _is_mostly_there(sample: FixedSample, rows: KeyedRows) -> bool:
+    return 2 * len(rows.keys() & sample.keys) > len(sample.keys)
 
 
 def _missed(sample: FixedSample, misses: tuple[Miss, ...], verdict: Verdict) -> GoalHealth:
