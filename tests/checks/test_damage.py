@@ -222,3 +222,11 @@ def test_a_share_is_never_rounded_to_all_or_nothing():
         "over 99.9%",
         "100%",
     ]
+
+
+@pytest.mark.parametrize(("flipped", "is_missed"), [(1, False), (2, True)])
+def test_two_impossible_values_count_among_a_few_dozen(flipped, is_missed):
+    *earlier, last = days_of("bookings")
+    values = last.lead_time.mask(np.arange(len(last)) < flipped, -1 - last.lead_time)
+    found = healths([*earlier, last.assign(lead_time=values)], distributions("lead_time"))[-1]
+    assert found["stable distribution of lead_time"].is_missed == is_missed

@@ -191,7 +191,7 @@ def _has_impossible(values: Values, normal: Sketch, has_moved_far: bool) -> bool
         return False
     is_record = (values < normal.lows[0]) | (values > normal.highs[0])
     is_gross = has_moved_far and is_record.mean() > 0.5
-    return bool(is_gross or is_impossible(values, normal).sum() >= max(_A_FEW * len(values), 3))
+    return bool(is_gross or is_impossible(values, normal).sum() >= max(_A_FEW * len(values), 2))
 
 
 def _is_a_step(values: Values, normal: Sketch) -> bool:

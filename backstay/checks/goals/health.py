@@ -27,6 +27,7 @@ _OF_ALL_ROWS = ("stable volume", "freshness", "uniqueness", "consistency")
 _LEAST_UNSEEN = 0.02
 # Rows come in groups that share their values, so a mix of values gets a band this much wider.
 _CLUSTERED = 1.35
+_SMALL_PERIOD, _RARE_EVENTS = 100, 4
 _MOST_WEIGHT = 10
 _MOST_FROM_HINTS = 0.6
 _MAX_SIGNALS = 3
@@ -193,6 +194,10 @@ class Assessor:
         point, figure, strength = evidence.point, evidence.reading.figure, evidence.reading.strength
         if figure == UNSEEN and evidence.reading.value < _LEAST_UNSEEN:
             return 0
+        is_small = point.rows <= _SMALL_PERIOD
+        if figure == OUTSIDE and is_small and evidence.high * point.rows < _RARE_EVENTS:
+            # Chance is allowed a few rare events, but it gives no two values that cannot occur.
+            return max(strength, evidence.reading.value * point.rows / 1.9)
         if figure in _OF_BAD_VALUES:
             return max(strength, 0)
         # Until each weekday is known, a weekend would pass for a fault.
