@@ -84,7 +84,7 @@ def distributions(*names):
             },
             "usually steady",
         ),
-        ("bookings", lambda d: {"adults": d.adults + 1}, "off by +1"),
+        ("bookings", lambda d: {"children": d.children + 1}, "off by +1"),
         ("weather", lambda d: {"wind_speed": d.wind_speed * 1.609}, "multiplied by 1.609"),
         ("weather", lambda d: {"temp": (d.temp - 32) / 1.8}, "from °F to °C"),
         ("weather", lambda d: {"temp": d.temp.where(d.origin != "JFK", -9999)}, "never had"),

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from backstay.checks.damage.diagnosis import Diagnosis
+from backstay.checks.damage.explanations import Diagnosis
 from backstay.checks.damage.stand_ins import drawn_from, like_rows
 from backstay.checks.goals.sketches import RowSample, Values, is_null, is_numeric
 from backstay.domain.damage import Damage
