@@ -124,9 +124,9 @@ def test_a_seasonal_series_of_few_rows_is_seldom_missed():
 
 @pytest.mark.parametrize("weekdays", [7, 5])
 def test_a_change_that_lasts_a_week_of_the_past_becomes_normal(weekdays):
-    days = days_of("flights", 50)
-    days = [*days[:30], *(rows.assign(distance=rows.distance * 1.609) for rows in days[30:])]
-    days = [rows for number, rows in enumerate(days) if (number - 30) % 7 < weekdays]
+    days = days_of("flights", 55)
+    days = [*days[:35], *(rows.assign(distance=rows.distance * 1.609) for rows in days[35:])]
+    days = [rows for number, rows in enumerate(days) if number % 7 < weekdays]
     found = [each for day in healths(days, distributions("distance")) for each in day.values()]
     faults = [each for each in found if each.is_missed and not each.verdict.is_natural]
     assert len(faults) == {7: 7, 5: 6}[weekdays]
