@@ -12,6 +12,7 @@ import pytest
 from pyiceberg.catalog import load_catalog
 
 from backstay.app.demo import Drift
+from backstay.domain.damage import as_percent
 from backstay.settings import DataHubSettings
 from backstay.tools.datahub.connect import open_catalog
 from backstay.tools.postgres.server import throwaway_server
@@ -77,7 +78,7 @@ def test_the_wheel_tells_the_story_from_outside_the_checkout(model, tmp_path):
     (damage,) = case["damage"]
     assert 0.02 < damage["changed"] < 1 and damage["rows"] > 500
     for told in (
-        f"{damage['changed']:.0%} of predictions changed for fraud_detector".encode(),
+        f"{as_percent(damage['changed'])} of predictions changed for fraud_detector".encode(),
         b"1 is @champion",
         b"DATA_SCHEMA, ACTIVE",
         b"Passed on a shadow",

@@ -33,8 +33,8 @@ from backstay.domain.errors import BackstayError, InputError, RefusedError
 _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
     "Everyday": {
         "scan": checks.scan,
-        "sense": goals.sense,
         "respond": checks.respond,
+        "sense": goals.sense,
         "cases": cases.app,
         "plan": repairs.plan,
         "apply": repairs.apply,

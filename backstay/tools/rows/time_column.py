@@ -12,7 +12,7 @@ from backstay.tools.rows.reader import Reader
 
 # Best first. Any other name comes after these.
 _NAMES = (
-    "load|ingest|insert|synced|etl",
+    "load|ingest|insert|synced",
     "event|creat|occur|record|^(ts|time|timestamp|date|day|dt)$",
 )
 # A row moves from one such period to another, or has it long before or after it arrives.
