@@ -190,13 +190,13 @@ def test_the_help_starts_with_the_everyday_commands_and_cuts_no_line_short(cli):
 
 
 def test_readme_and_discovery(run, warehouse, mlflow, cli, monkeypatch):
-    connected, *_, alone, migration = blocks("README", "sh")
+    _, connected, *_, alone, migration = blocks("README", "sh")
     monkeypatch.setenv("PGPASSWORD", warehouse.server.password)
     mlflow.register("fraud", ["amount"], logging=blocks("discovery", "python")[0])
     mlflow.register("my_model", ["order_id"])
     Path("backstay.toml").unlink()
-    _, discovered = done = run(connected, **{"http://localhost:5000": mlflow.uri})
-    assert codes(done) == [0, 0] and "reads raw.orders in main (raw: amount)" in discovered.out
+    _, discovered, _ = done = run(connected, NAME="fraud", **{"http://localhost:5000": mlflow.uri})
+    assert codes(done) == [0, 0, 0] and "reads raw.orders in main (raw: amount)" in discovered.out
     Path("db/migrations").mkdir(parents=True)
     Path("db/migrations/V1__drop.sql").write_text("alter table raw.orders drop amount;")
     warehouse.run("grant pg_read_all_data to backstay")
@@ -206,6 +206,19 @@ def test_readme_and_discovery(run, warehouse, mlflow, cli, monkeypatch):
     assert "(raw: order_id)" in linked.out and "(raw: order_id)" not in unlinked.out
     monkeypatch.chdir("db")
     assert codes(run(alone)) == [0, 0, 0]
+
+
+def test_a_model_in_a_folder(run, warehouse):
+    from tests.support import studies
+
+    days = (study := studies.BOOKINGS).days(30)
+    studies.save_model(study.trained(days), days[0][study.features], "model")
+    warehouse.run("create schema marts; grant pg_read_all_data to backstay")
+    studies.load(warehouse, study, days, "marts.features")
+    Path("backstay.toml").unlink()
+    first, script = blocks("README", "sh")[0], blocks("damage", "sh")[0]
+    assert commands(first) == commands(script)[:2]
+    assert codes(run(script)) == [0, 0, 0] and "<svg" in Path("report.html").read_text()
 
 
 def test_a_catalog_with_no_server(run, warehouse, cli, monkeypatch):

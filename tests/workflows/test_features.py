@@ -279,6 +279,7 @@ def test_the_time_column_can_be_changed(protect, cli):
 
 def test_a_harmless_rewrite_hides_no_harmful_one_and_new_keys_close_no_case(protect, database, cli):
     protect()
+    findings(cli, 0)
     old = "loaded_at < current_date - 4"
     change(database, "amount = round(amount::numeric, 1)", old)
     assert findings(cli, 0)["stable_history", None]["severity"] == "low"
