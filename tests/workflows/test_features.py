@@ -283,7 +283,7 @@ def test_a_harmless_rewrite_hides_no_harmful_one_and_new_keys_close_no_case(prot
     old = "loaded_at < current_date - 4"
     change(database, "amount = round(amount::numeric, 1)", old)
     assert findings(cli, 0)["stable_history", None]["severity"] == "low"
-    change(database, "amount = amount * 100", old)
+    change(database, "amount = round((110 - amount)::numeric, 2) + 0.01", old)
     assert findings(cli, 1)["stable_history", None]["severity"] == "critical"
     protect("payments", "--features", "amount,items,region,email")
     assert "had not scored" in findings(cli, 1)["stable_history", None]["damage"]["reason"]
@@ -327,3 +327,15 @@ def test_a_default_is_replaced_by_other_values_than_itself(protect, database, cl
     change(database, "amount = 0")
     damage = findings(cli, 1)["stable_distribution", "amount"]["damage"]
     assert damage["changed"] == pytest.approx(true, abs=0.05)
+
+
+def test_rows_that_change_while_the_model_is_down_are_not_taken_for_normal(
+    protect, database, cli, monkeypatch
+):
+    protect("payments", "--time", "none")
+    findings(cli, 3)
+    change(database, "amount = round((110 - amount)::numeric, 2)", "true")
+    with monkeypatch.context() as outage:
+        outage.setattr(Rule, "is_down", True)
+        assert "did not answer" in cli.json("sense", code=3)["tables"][0]["goals"][-1]["note"]
+    assert findings(cli, 1)["stable_history", None]["severity"] == "critical"

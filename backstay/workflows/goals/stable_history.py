@@ -121,7 +121,10 @@ def judged(
     is_unusual = has_time and any(
         s > _BEYOND_USUAL * series.rewritten.get(n, 0) + least for n, s in moved.items()
     )
-    if is_harmful or is_unusual:
+    unknown = [each for each in damage if each.changed is None and each.model in sample.scores]
+    if unknown and not (is_harmful or is_unusual or has_case or _lacks_scores(sample, scorers)):
+        return GoalHealth.unchecked(STABLE_HISTORY, unknown[0]), series
+    if is_harmful or is_unusual or (has_case and unknown):
         misses = tuple(
             Miss(now, n, moved[n], series.rewritten.get(n, 0), 1)
             for n in sorted(moved, key=lambda n: -moved[n])
