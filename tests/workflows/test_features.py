@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pandas as pd
 import pytest
 
-from tests.support import workspace
+from tests.support import eventually, workspace
 from tests.support.http_server import LoopbackServer
 
 TABLE = """
@@ -339,3 +339,11 @@ def test_rows_that_change_while_the_model_is_down_are_not_taken_for_normal(
         outage.setattr(Rule, "is_down", True)
         assert "did not answer" in cli.json("sense", code=3)["tables"][0]["goals"][-1]["note"]
     assert findings(cli, 1)["stable_history", None]["severity"] == "critical"
+
+
+def test_the_service_watches_features_with_no_contract(protect, database, cli, model, start):
+    protect()
+    change(database, "amount = amount * 100")
+    start("watch", "--port", 0)
+    (case,) = eventually(lambda: [each for each in cases(cli) if each["agents"]])
+    assert case["damage"][0]["changed"] > 0.7

@@ -311,3 +311,26 @@ def test_a_key_repeats_in_any_spelling_that_its_type_calls_equal(tables, databas
     tables.append([(1, 1, "Oslo", day(1)), (2, 1, "OSLO", day(1))])
     tables.govern(goals="[{goal: uniqueness, column: region, invariant: true}]", timeColumn="at")
     assert missed(cli) == ["uniqueness region"]
+
+
+def test_a_large_period_is_judged_by_a_sample(tables, cli, monkeypatch):
+    monkeypatch.setattr("backstay.tools.rows.samples._MOST_ROWS", 100)
+    tables.append(usual_days(last=2) + yesterday(lambda r: (r[0], 100 * r[1], *r[2:])))
+    tables.govern(goals="[{goal: distribution, columns: [amount, region]}]", timeColumn="at")
+    assert missed(cli) == ["stable_distribution amount"]
+    (health,) = (goals := workspace().store.goals).all()
+    full = [point for point in goals.series("shop", health.table).points if point.rows]
+    assert all(80 <= point.sampled <= 100 < point.rows for point in full)
+
+
+@back_ends("postgres")
+def test_a_distribution_is_followed_by_the_hour(tables, cli, database):
+    database.run(
+        """select setseed(0); insert into raw.t
+        select 1, round((10 + 80 * random())::numeric, 2), 'a', at
+        from generate_series(now() - interval '17 days', now(), '2 minutes') at"""
+    )
+    tables.govern(goals="[{goal: distribution, column: amount}]", timeColumn="at", period="hour")
+    standings(cli, code=0)
+    database.run("update raw.t set amount = -amount where at > now() - interval '3 hours'")
+    assert "the opposite sign" in cli.json("sense", code=1)["findings"][0]["note"]
