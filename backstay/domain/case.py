@@ -1,6 +1,5 @@
 """The findings on one table that have one cause, and all that was said and done about them."""
 
-import shlex
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -15,10 +14,11 @@ from backstay.domain.finding import (
     Suppressed,
     stable_id,
 )
-from backstay.domain.incident import Incident, IncidentState
+from backstay.domain.incident import Incident
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import Model, Owner, ProtectedTable
 from backstay.domain.quarantine import RowAction
+from backstay.domain.rebuild import Rebuild, what_to_rebuild
 from backstay.domain.schema import TableName
 
 BACKSTAY = "backstay"
@@ -59,25 +59,6 @@ class Entry:
 
     def __str__(self) -> str:
         return f"{self.action.capitalize()} by {self.actor}: {self.reason.rstrip('.')}."
-
-
-@dataclass(frozen=True)
-class Rebuild:
-    """A table or view downstream that is still wrong, though the case's own table is right."""
-
-    table: TableName
-    # The dbt model that builds it, if one does.
-    dbt: str | None = None
-    # Where its rows are wrong: it counts as rebuilt once its storage has a higher number.
-    storage: int | None = None
-    # It holds history, which no rebuild could give back.
-    is_snapshot: bool = False
-
-    @classmethod
-    def of(cls, table: ProtectedTable, storage: int | None = None) -> "Rebuild":
-        if table.dbt and table.dbt.materialization == "snapshot":
-            return cls(table.name, None, storage, is_snapshot=True)
-        return cls(table.name, table.dbt.name if table.dbt else None, storage)
 
 
 @dataclass(frozen=True)
@@ -266,7 +247,7 @@ class Case:
                 f"run {' and '.join(commands)}."
             )
         if self.rebuilds:
-            return self._what_to_rebuild()
+            return what_to_rebuild(self.id, self.table, self.rebuilds)
         if self.check is Check.GATE:
             return f"Correct or review the batch {self.about}. The case closes once it is released."
         if self.check is Check.GOAL:
@@ -278,23 +259,6 @@ class Case:
             f"Correct the rows or {self.about}. The case closes once the watchdog finds no rule "
             "broken."
         )
-
-    def _what_to_rebuild(self) -> str:
-        text = f"{self.table} is right again, but what was built from it may not be."
-        if self.rebuilds[0].table == self.table:
-            text = f"The SQL of {self.table} is right again, but its rows may not be."
-        if snapshots := ", ".join(str(each.table) for each in self.rebuilds if each.is_snapshot):
-            text += f" A snapshot cannot be rebuilt, so check and correct the rows of {snapshots}."
-        if tables := [str(each.table) for each in self.rebuilds if not each.is_snapshot]:
-            models = [f"{each.dbt}+" for each in self.rebuilds if each.dbt]
-            command = shlex.join(["dbt", "run", "--full-refresh", "--select", *models])
-            text += f" Rebuild {', then '.join(tables)}{f', with: {command}' if models else ''}."
-        by_hand = f"run `backstay cases resolve {self.id}`."
-        if snapshots:
-            return f"{text} Then {by_hand}"
-        text += " The next scan then resolves the case."
-        has_rows = any(each.storage for each in self.rebuilds)
-        return f"{text} If the rows are right already, {by_hand}" if has_rows else text
 
     def awaiting(self, rebuilds: tuple[Rebuild, ...]) -> "Case":
         """People are told once, and the incident follows as the list shrinks."""
@@ -335,22 +299,3 @@ class Case:
             return self
         incident = self.incident or Incident(f"urn:li:incident:backstay-{self.id}")
         return replace(self, incident=replace(incident, pending=True))
-
-
-@dataclass(frozen=True)
-class CaseSummary:
-    """What a list shows of a case, which is had without loading it."""
-
-    id: str
-    source: str
-    table: TableName
-    title: str
-    status: Status
-    severity: Severity
-    # The number of models that it may affect.
-    reach: int
-    opened_at: datetime
-    moved_at: datetime
-    incident: IncidentState | None
-    has_setback: bool
-    check: Check = Check.SCHEMA

@@ -1,5 +1,6 @@
 """What a change in the data does to a model's predictions."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 
@@ -57,3 +58,8 @@ class Damage:
 
 def worst_of(damages: tuple[Damage, ...]) -> Damage | None:
     return max(damages, key=lambda d: -1 if d.changed is None else d.changed, default=None)
+
+
+def most_changed(damages: Iterable[Damage]) -> float:
+    """0 if none was measured."""
+    return max((each.changed or 0 for each in damages), default=0)

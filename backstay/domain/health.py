@@ -197,6 +197,12 @@ class TableHealth:
     notes: tuple[str, ...] = ()
 
     @property
+    def time_note(self) -> str:
+        if self.time_column:
+            return f"Its time column is {self.time_column}."
+        return "It has no time column, so each check is compared with earlier ones."
+
+    @property
     def listed(self) -> list[GoalHealth]:
         """The worst first. Routine goals of features are only counted, in `summaries`."""
         own = (each for each in self.goals if not self._is_summed_up(each))

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from backstay.domain.case import Case, Rebuild
+from backstay.domain.case import Case
 from backstay.domain.protection import DbtModel, ProtectedTable
+from backstay.domain.rebuild import Rebuild
 from backstay.domain.schema import TableName
 from backstay.tools.datahub.lineage import LINKED
 from backstay.tools.dbt import runs

@@ -33,10 +33,10 @@ def tables(found: Iterable[TableHealth]) -> None:
 
 
 def time_of(table: TableHealth) -> str:
-    text = f"Its time column is {table.time_column}."
-    if not table.time_column:
-        text = "It has no time column, so each check is compared with earlier ones."
-    return text + " To choose another, use `backstay protect --time`." * table.is_time_inferred
+    return (
+        table.time_note
+        + " To choose another, use `backstay protect --time`." * table.is_time_inferred
+    )
 
 
 def _goal(health: GoalHealth, shown: set[str]) -> None:

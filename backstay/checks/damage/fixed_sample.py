@@ -67,7 +67,8 @@ def rescored(sample: FixedSample, rows: KeyedRows, scorer: Scorer) -> Damage:
         if not set(scorer.features) <= columns.keys():  # It cannot be called at all.
             return compared(scorer.name, earlier, [None] * len(earlier))
         # A model that draws by chance must not seem damaged on rows that are as they were.
-        is_changed = np.any([rewritten(sample, rows)[name] for name in scorer.features], axis=0)
+        changes = rewritten(sample, rows)
+        is_changed = np.any([changes[name] for name in scorer.features], axis=0)
         scored = scorer.predict(columns) if is_changed.any() else earlier
     except NotScoredError as error:
         return Damage(scorer.name, reason=str(error))

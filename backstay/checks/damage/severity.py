@@ -9,7 +9,7 @@ from backstay.checks.damage.counterfactual import Scorer, damage_of
 from backstay.checks.damage.diagnosis import diagnose
 from backstay.checks.goals import ROWS
 from backstay.checks.goals.sketches import RowSample
-from backstay.domain.damage import Damage
+from backstay.domain.damage import Damage, most_changed
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.goal import Goal, Sensitivity
 from backstay.domain.health import Miss, Verdict
@@ -23,7 +23,7 @@ _PLAUSIBLE_VOLUME = (0.6, 1.7)
 
 def severity_of(damages: Sequence[Damage], sensitivity: Sensitivity) -> Severity:
     """What could not be measured is not taken for harmless."""
-    worst = max((each.changed or 0 for each in damages), default=0)
+    worst = most_changed(damages)
     if worst >= HIGH_DAMAGE:
         return Severity.CRITICAL if worst >= _CRITICAL_DAMAGE else Severity.HIGH
     is_known = damages and all(each.changed is not None for each in damages)

@@ -8,6 +8,7 @@ from itertools import takewhile
 
 from backstay.checks.goals.health import Assessor, is_sound_for
 from backstay.checks.goals.sketches import RowSample, figures_of, learned, sketch_of
+from backstay.domain.damage import most_changed
 from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import GoalHealth, Miss, Verdict
@@ -152,4 +153,4 @@ def _minor_run(points: Iterable[Point], name: str) -> list[Point]:
 
 
 def _badness(verdict: Verdict) -> tuple[int, float]:
-    return verdict.severity.rank, max((each.changed or 0 for each in verdict.damage), default=0)
+    return verdict.severity.rank, most_changed(verdict.damage)

@@ -6,6 +6,7 @@ A decision answers for the rows that were there. Bad rows that come after it cou
 from collections.abc import Sequence
 from dataclasses import replace
 
+from backstay.domain.damage import most_changed
 from backstay.domain.finding import Kind
 from backstay.domain.goal import Goal
 from backstay.domain.health import GoalHealth
@@ -30,7 +31,7 @@ def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: Mark) 
             series = replace(series, fixed_sample=None)
             if verdict is Mark.ACCEPTED and each.verdict:
                 usual = series.rewritten | {miss.figure: miss.value for miss in each.misses}
-                damage = max((own.changed or 0 for own in each.verdict.damage), default=0)
+                damage = most_changed(each.verdict.damage)
                 series = replace(series, rewritten=usual, usual_damage=damage)
     points = tuple(map(closed, series.points))
     return replace(series, points=points, excused=series.excused | strict)

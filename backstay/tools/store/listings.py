@@ -7,7 +7,8 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Row, func, select
 
-from backstay.domain.case import CaseSummary, Status
+from backstay.domain.case import Status
+from backstay.domain.case_summary import CaseSummary
 from backstay.domain.finding import Check, Severity
 from backstay.domain.incident import IncidentState
 from backstay.domain.plan import HazardKind

@@ -6,10 +6,11 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
-from backstay.domain.case import BACKSTAY, Case, Checker, Rebuild, Status
+from backstay.domain.case import BACKSTAY, Case, Checker, Status
 from backstay.domain.finding import Check, Finding, Kind, Scan, ScanRecord, Severity, Suppressed
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import ProtectionMap
+from backstay.domain.rebuild import Rebuild
 from backstay.domain.schema import TableName
 from backstay.tools.store import Store
 from backstay.workflows.cases.reconcile import reconcile

@@ -7,10 +7,11 @@ from functools import partial
 
 from backstay.checks.same_cause import alters_values
 from backstay.checks.transactions import TRANSACTION_IDS, is_later
-from backstay.domain.case import Case, Checker, Rebuild, Status
+from backstay.domain.case import Case, Checker, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Check, Kind, Scan
 from backstay.domain.protection import ProtectedTable, ProtectionMap
+from backstay.domain.rebuild import Rebuild
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Source
 from backstay.tools.postgres.storage import read_changes, read_storage, was_written_between

@@ -11,7 +11,7 @@ from backstay.checks.damage.fixed_sample import KeyedRows, fixed_sample_of, resc
 from backstay.checks.damage.severity import HIGH_DAMAGE, severity_of
 from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_number
-from backstay.domain.damage import as_percent
+from backstay.domain.damage import as_percent, most_changed
 from backstay.domain.errors import NotScoredError
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.goal import MAX_FEATURES, Goal, Sensitivity
@@ -112,7 +112,7 @@ def judged(
     )
     severity, worst = (
         severity_of(damage, sensitivity),
-        max((d.changed or 0 for d in damage), default=0),
+        most_changed(damage),
     )
     is_harmful = worst > _BEYOND_USUAL * series.usual_damage and worst >= (
         sensitivity.least_damage if has_time else HIGH_DAMAGE

@@ -5,7 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import CaseSummary, Status
+from backstay.domain.case import Status
+from backstay.domain.case_summary import CaseSummary
 from backstay.domain.finding import Check, ScanRecord, Severity, stable_id
 from backstay.domain.repair import Repair, Stage, Tier
 from backstay.domain.schema import TableName

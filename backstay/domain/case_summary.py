@@ -1,0 +1,28 @@
+"""A case as the lists show it."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from backstay.domain.case import Status
+from backstay.domain.finding import Check, Severity
+from backstay.domain.incident import IncidentState
+from backstay.domain.schema import TableName
+
+
+@dataclass(frozen=True)
+class CaseSummary:
+    """What a list shows of a case, which is had without loading it."""
+
+    id: str
+    source: str
+    table: TableName
+    title: str
+    status: Status
+    severity: Severity
+    # The number of models that it may affect.
+    reach: int
+    opened_at: datetime
+    moved_at: datetime
+    incident: IncidentState | None
+    has_setback: bool
+    check: Check = Check.SCHEMA
