@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from enum import StrEnum
 
+from backstay.domain.check_traits import TRAITS, CheckTraits
 from backstay.domain.damage import Damage, worst_of
 from backstay.domain.finding import (
     AffectedModel,
@@ -28,8 +29,6 @@ OVERRULED = "overruled"
 NOT_APPLIED = "not applied"
 JOINED = "joined"
 WIDESPREAD = "widespread"
-
-_COMMANDS = {Check.CONTRACT: "`backstay watchdog`", Check.GOAL: "`backstay sense`"}
 
 
 class Status(StrEnum):
@@ -69,7 +68,7 @@ class Checker:
     about: str = ""
 
     def __str__(self) -> str:
-        return f"the contract {self.about}" if self.check is Check.CONTRACT else "the goals"
+        return TRAITS[self.check].name.format(about=self.about)
 
 
 @dataclass(frozen=True)
@@ -126,9 +125,8 @@ class Case:
         """Each model's worst, the most damaged first. Faults come before real events."""
         faults = [d for f in self.all_findings if not f.is_natural for d in f.damage]
         found = [*self.drift_damage, *faults] or [d for f in self.all_findings for d in f.damage]
-        own = (
-            tuple(d for d in found if d.model == m) for m in dict.fromkeys(d.model for d in found)
-        )
+        models = dict.fromkeys(each.model for each in found)
+        own = (tuple(each for each in found if each.model == model) for model in models)
         return tuple(sorted(filter(None, map(worst_of, own)), key=lambda d: -(d.changed or 0)))
 
     @property
@@ -140,6 +138,25 @@ class Case:
         return Checker(self.check, self.about)
 
     @property
+    def checkers(self) -> list[Checker]:
+        """Its own first, and then those that still see symptoms."""
+        return [self.found_by, *self.open_symptoms]
+
+    @property
+    def traits(self) -> CheckTraits:
+        return TRAITS[self.check]
+
+    @property
+    def is_drift(self) -> bool:
+        """Otherwise it is about rows."""
+        return self.check is Check.SCHEMA
+
+    @property
+    def is_waiting(self) -> bool:
+        """Its own findings are gone, and it is open until a rebuild or another check."""
+        return bool(self.rebuilds) or self.awaits_checks
+
+    @property
     def open_symptoms(self) -> dict[Checker, tuple[Finding, ...]]:
         return {each.found_by: each.findings for each in self.symptoms if each.is_open}
 
@@ -148,7 +165,7 @@ class Case:
         return self.findings + tuple(f for each in self.symptoms for f in each.findings)
 
     def answers_for(self, checker: Checker) -> bool:
-        return checker == self.found_by or checker in self.open_symptoms
+        return checker in self.checkers
 
     def findings_of(self, checker: Checker) -> tuple[Finding, ...]:
         """Those that this check has not seen gone."""
@@ -238,34 +255,23 @@ class Case:
 
     @property
     def next_step(self) -> str:
-        """For a case that is not about drift, or that waits for a rebuild or for other checks."""
         if self.awaits_checks:
             checks = " and ".join(map(str, self.open_symptoms))
-            commands = dict.fromkeys(_COMMANDS[each.check] for each in self.open_symptoms)
+            commands = dict.fromkeys(TRAITS[each.check].command for each in self.open_symptoms)
             return (
                 f"The cause is gone. The case closes at the next check of {checks}. To check now, "
                 f"run {' and '.join(commands)}."
             )
         if self.rebuilds:
             return what_to_rebuild(self.id, self.table, self.rebuilds)
-        if self.check is Check.GATE:
-            return f"Correct or review the batch {self.about}. The case closes once it is released."
-        if self.check is Check.GOAL:
-            return (
-                "Correct the rows, and the case closes once its goals are met. If this is normal, "
-                "dismiss it, and Backstay learns that."
-            )
-        return (
-            f"Correct the rows or {self.about}. The case closes once the watchdog finds no rule "
-            "broken."
-        )
+        return self.traits.next_step.format(about=self.about)
 
     def awaiting(self, rebuilds: tuple[Rebuild, ...]) -> "Case":
         """People are told once, and the incident follows as the list shrinks."""
         case = replace(self, rebuilds=rebuilds)
         if not self.rebuilds:
             return case.moved(Status.ESCALATED, BACKSTAY, case.next_step)
-        return case.published() if case.incident and case != self else case
+        return case.republished() if case != self else case
 
     def is_worth_agents(self, least: Severity) -> bool:
         """One that has become milder still needs them, to keep its incident true."""
@@ -275,14 +281,17 @@ class Case:
         entry = Entry(datetime.now(UTC), actor, action, reason)
         return replace(self, history=(*self.history, entry))
 
+    def not_applied(self, reason: str) -> "Case":
+        """The same failure again adds nothing to the history."""
+        is_known = self.setback and self.setback.reason == reason
+        return self if is_known else self.noting(BACKSTAY, NOT_APPLIED, reason)
+
     def moved(self, status: Status, actor: str, reason: str) -> "Case":
         """Change the status. A published incident then waits to be brought up to date."""
         incident = self.incident and replace(self.incident, pending=True)
         rebuilds = self.rebuilds if status is Status.ESCALATED else ()
-        case = replace(
-            self, status=status, incident=incident, rebuilds=rebuilds, awaits_checks=False
-        )
-        return case.noting(actor, status, reason)
+        case = replace(self, status=status, incident=incident, rebuilds=rebuilds)
+        return replace(case, awaits_checks=False).noting(actor, status, reason)
 
     def with_findings_gone(self, reason: str) -> "Case":
         """Resolved, unless another check has yet to see its symptoms gone."""
@@ -294,8 +303,13 @@ class Case:
         moved = waiting.moved(Status.ESCALATED, BACKSTAY, f"{reason} {waiting.next_step}")
         return replace(moved, awaits_checks=True)
 
+    def republished(self) -> "Case":
+        """Brings its incident up to date, if it has one."""
+        return self.published() if self.incident else self
+
     def published(self) -> "Case":
-        if self.dataset and not self.dataset.is_catalogued:
+        """Raises its incident or brings that up to date, if the catalog knows its table."""
+        if not (self.dataset and self.dataset.is_catalogued):
             return self
         incident = self.incident or Incident(f"urn:li:incident:backstay-{self.id}")
         return replace(self, incident=replace(incident, pending=True))

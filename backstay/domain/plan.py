@@ -174,6 +174,10 @@ class Plan:
         return "".join(f"{statement};\n" for statement in self.statements)
 
     @property
+    def has_sql(self) -> bool:
+        return bool(self.statements or self.selection)
+
+    @property
     def rows_moved(self) -> int:
         return (self.selection and self.selection.rows) or 0
 
@@ -184,7 +188,7 @@ class Plan:
 
     @property
     def is_manual(self) -> bool:
-        return bool(self.violations) or not (self.statements or self.accepts or self.selection)
+        return bool(self.violations) or not (self.has_sql or self.accepts)
 
     @property
     def status(self) -> str:

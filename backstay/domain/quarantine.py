@@ -1,14 +1,17 @@
 """Rows that are set aside, what a contract allows, and what becomes of them."""
 
+import secrets
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from enum import StrEnum
 
 from backstay.domain.finding import stable_id
 from backstay.domain.goal import Period
+from backstay.domain.plan import Hazard
 from backstay.domain.ranges import Ranges, as_text, ranges_of, without
+from backstay.domain.repair import Decision
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field
 from backstay.domain.stored_names import stored_as
@@ -136,6 +139,13 @@ class Transfer:
     ranges: Ranges = ()
     # The triggers and rules that did not run, because they would have altered the rows.
     paused: tuple[str, ...] = ()
+    # Those that the decision accepted.
+    hazards: tuple[Hazard, ...] = ()
+
+    @classmethod
+    def of(cls, action: RowAction, decision: Decision) -> "Transfer":
+        own = secrets.token_hex(6), action, datetime.now(UTC)
+        return cls(*own, decision.actor, decision.reason, hazards=decision.hazards)
 
     def __str__(self) -> str:
         snapshot = f" in snapshot {self.snapshot}" if self.snapshot else ""
@@ -239,7 +249,7 @@ class QuarantinedRows:
 
     @property
     def state(self) -> str:
-        """Once it is empty, the way that most of its rows went."""
+        """Once it is empty, this is what was done with most of its rows."""
         if self.pending:
             return "unsettled"
         return "held" if self.held else max(list(RowAction)[1:], key=self.count)

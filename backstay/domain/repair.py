@@ -1,6 +1,6 @@
 """A plan on its way to the database: who decided on it, and what came of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
@@ -100,3 +100,21 @@ class Repair:
     @property
     def in_flight(self) -> bool:
         return self.stage in (Stage.APPLYING, Stage.UNDOING)
+
+    @property
+    def is_undoing(self) -> bool:
+        return self.stage is Stage.UNDOING
+
+    @property
+    def decision(self) -> Decision:
+        """The one that gave it its stage."""
+        is_undo = self.stage in (Stage.UNDOING, Stage.UNDONE)
+        return (is_undo and self.undo_decision) or self.decisions[-1]
+
+    def committing(self, commit: Commit) -> "Repair":
+        if self.is_undoing:
+            return replace(self, undo_commit=commit)
+        return replace(self, commit=commit)
+
+    def finished(self) -> "Repair":
+        return replace(self, stage=Stage.UNDONE if self.is_undoing else Stage.APPLIED)

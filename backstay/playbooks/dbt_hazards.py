@@ -46,7 +46,7 @@ def rebuild_warnings(situation: Situation) -> list[str]:
 
 def with_dbt_hazard(plan: Plan, table: ProtectedTable | None) -> Plan:
     """For a quarantine."""
-    if not (plan.selection and table and table.dbt):
+    if not (table and table.dbt):
         return plan
     message = (
         f"{table.name} is built by {table.dbt}, so the rows come back when dbt rebuilds it. "

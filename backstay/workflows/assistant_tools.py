@@ -5,16 +5,15 @@ from dataclasses import replace
 
 from backstay.checks.migration_files import read_migration
 from backstay.domain.errors import InputError
-from backstay.domain.finding import Check
 from backstay.domain.investigation import Outcome, ToolCall
-from backstay.tools.for_agents.drift_tools import unbound_tools
+from backstay.tools.for_agents.drift_tools import DriftTools
 from backstay.tools.for_agents.registry import Result, Tool, Toolbox
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.listings import PAGE_SIZE
 from backstay.workflows.migrations.check_migration import Options, check_migration
 from backstay.workflows.migrations.migration_files import MAX_MIGRATION_BYTES, Proposal
 from backstay.workflows.publishing.case_markdown import case_report
-from backstay.workflows.repairs.tools_for_case import drift_tools
+from backstay.workflows.repairs.tools_for_case import case_tools
 from backstay.workflows.reports.overview import ModelStanding, overview
 from backstay.workflows.workspace import Workspace
 
@@ -31,7 +30,7 @@ class Assistant:
     def __init__(self, workspace: Workspace, options: Options) -> None:
         """`options` are those of every migration check."""
         self._workspace, self._options = workspace, options
-        on_cases = map(self._on_case, unbound_tools(workspace.settings.agents))
+        on_cases = map(self._on_case, DriftTools.unbound(workspace.settings.agents))
         self.toolbox = Toolbox([*self._own_tools(), *on_cases], TOOLS, self._record)
 
     def _own_tools(self) -> list[Tool]:
@@ -113,13 +112,13 @@ class Assistant:
             self._require_store()
             here = self._workspace
             found = here.store.cases.get(case)
-            if found.check is not Check.SCHEMA:
+            if not found.is_drift:
                 raise InputError("The case is not about drift. show_case has all there is.")
             is_known = found.source in here.settings.sources
             (source,) = here.sources(found.source if is_known else self._options.source)
             if source.name != found.source:
                 raise InputError(f"The case is in {found.source}, which is not in the settings.")
-            return tool.run(drift_tools(here, source, found), **arguments)
+            return tool.run(case_tools(here, source, found), **arguments)
 
         parameters = None if tool.parameters is None else ("case", *tool.parameters)
         description = f"For the table of a case, by its id. {tool.description}"

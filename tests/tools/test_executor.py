@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from backstay.domain.errors import UnavailableError
-from backstay.workflows import crash_recovery
+from backstay.workflows.actions import schema_change
 
 # Applied twice, this plan would trade the names back again.
 SETUP = "create table t(lat int, lon int, a float8); insert into t values (59, 10, 1.5)"
@@ -39,13 +39,13 @@ setattr(owner, name, dying)
 main()
 """
 STEPS = {
-    "backstay.workflows.repairs.apply execute before": False,
+    "backstay.workflows.actions.schema_change execute before": False,
     "backstay.tools.postgres.executor.Run lock after": False,
     "backstay.tools.postgres.executor _carry_out after": False,
     "backstay.tools.store.repairs.Repairs save with-commit": False,
-    "backstay.workflows.repairs.apply execute after": True,
+    "backstay.workflows.actions.schema_change execute after": True,
     "backstay.workflows.baselines.accept.Acceptance record after": True,
-    "backstay.workflows.repairs.apply _verify before": True,
+    "backstay.workflows.repairs.apply verify before": True,
 }
 
 
@@ -92,7 +92,7 @@ def test_after_a_kill_the_next_scan_makes_the_store_agree(step, committed, plan,
 
 
 def test_running_apply_again_finishes_a_run_that_was_killed_after_its_commit(plan, database, cli):
-    kill("backstay.workflows.repairs.apply execute after", "apply", plan, "--yes")
+    kill("backstay.workflows.actions.schema_change execute after", "apply", plan, "--yes")
     assert cli.json("apply", plan, "--yes", code=0)["case"]["status"] == "resolved"
     assert is_repaired(database)
 
@@ -100,7 +100,7 @@ def test_running_apply_again_finishes_a_run_that_was_killed_after_its_commit(pla
 def test_an_undo_that_was_killed_after_its_commit_is_finished_too(plan, database, cli):
     findings = cli.findings()
     cli.json("apply", plan, "--yes", code=0)
-    kill("backstay.workflows.repairs.apply execute after", "undo", plan, "--yes")
+    kill("backstay.workflows.actions.schema_change execute after", "undo", plan, "--yes")
     assert (cli.findings(), statuses(cli), is_repaired(database)) == (
         findings,
         ["escalated"],
@@ -126,16 +126,16 @@ def test_started_twice_at_once_it_takes_effect_once(homes, plan, database, cli, 
 
 
 def test_a_lock_just_after_the_commit_does_not_hide_it(plan, database, cli, monkeypatch):
-    inspect = crash_recovery.inspect_table
+    inspect = schema_change.inspect_table
 
     def behind_a_lock(*arguments):
-        monkeypatch.setattr(crash_recovery, "inspect_table", inspect)
+        monkeypatch.setattr(schema_change, "inspect_table", inspect)
         with database.in_transaction("lock t"):
             return inspect(*arguments)
 
-    monkeypatch.setattr(crash_recovery, "inspect_table", behind_a_lock)
+    monkeypatch.setattr(schema_change, "inspect_table", behind_a_lock)
     assert cli.json("apply", plan, "--yes", code=0)["applied"] and is_repaired(database)
-    assert crash_recovery.inspect_table is inspect
+    assert schema_change.inspect_table is inspect
 
 
 @pytest.mark.parametrize(
@@ -211,6 +211,6 @@ def test_a_plan_that_committed_is_reported_as_applied_even_if_the_rescan_fails(
     pinned("create table t(a int)")
     database.run("alter table t rename a to b")
     (plan,) = cli.json("plan")["plans"]
-    monkeypatch.setattr("backstay.workflows.repairs.apply.check", down)
+    monkeypatch.setattr("backstay.workflows.repairs.verify.check", down)
     assert cli.json("apply", plan["id"], "--yes", code=3)["applied"] is True
     assert database.value("select count(a) from t") == "0"

@@ -95,14 +95,13 @@ def resolve(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 
 def _report(case: "Case", written: "WriteBack", json: bool) -> None:
     from backstay.app.output import as_json, as_text
-    from backstay.domain.finding import Check
 
     if json:
         show_json(as_json.case(case) | as_json.written(written))
     else:
         show(f"Case {case.id} is {case.status}.")
         as_text.written(written)
-        if not case.status.is_open and case.check is Check.SCHEMA:
+        if not case.status.is_open and case.is_drift:
             show(
                 "While the drift lasts, scans still report it. To make it the new baseline, run "
                 "`backstay accept`."

@@ -11,7 +11,6 @@ from backstay.app.cli.options import Accept, By, Json, Reason, Source, Yes, work
 from backstay.app.login import actor
 from backstay.app.output.terminal import is_confirmed, show, show_json, warn
 from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
-from backstay.domain.finding import Check
 
 if TYPE_CHECKING:
     from backstay.workflows.repairs.apply import Done
@@ -44,7 +43,7 @@ def plan(
         if not planned.repairs:
             show("No open case needs a plan.")
             for case in here.store.cases.open():
-                if case.check is Check.GOAL and not case.is_minor:
+                if case.traits.planning and not (case.is_drift or case.is_minor):
                     show(f"No playbook answers case {case.id}, {case.title}. {case.next_step}")
     raise typer.Exit(1 if planned.repairs else 3 if planned.unchecked else 0)
 

@@ -9,7 +9,7 @@ import typer
 
 from backstay.app.output.terminal import count, plain, show, warn
 from backstay.domain.case import Case, Status
-from backstay.domain.finding import Check, Finding, Severity, Unchecked
+from backstay.domain.finding import Finding, Severity, Unchecked
 from backstay.domain.investigation import AgentName, Event, EventKind
 from backstay.domain.migration import MigrationReport
 from backstay.workflows.drift.scan import ScanReport
@@ -120,11 +120,7 @@ def case_outcome(case: Case) -> None:
             show(f"  Plan {plan.id} is {plan.status}. To see and approve it: backstay plan")
         if case.incident is None:
             show("  No incident: the table is on no model's lineage path.")
-    elif (
-        case.rebuilds
-        or case.awaits_checks
-        or (case.check is not Check.SCHEMA and case.status is not Status.FAILED)
-    ):
+    elif case.is_waiting or not (case.is_drift or case.status is Status.FAILED):
         show(f"  {case.next_step}")
     elif case.status is Status.ESCALATED and case.incident is None:
         show(f"  {case.history[-1].reason}")
@@ -146,21 +142,10 @@ def request(rows: Iterable[tuple[str, str]]) -> None:
 def outcome(done: "Done") -> str:
     repair, case = done.repair, done.case
     text = f"Plan {repair.id} is {repair.stage}, and case {case.id} is {case.status}."
-    if repair.plan.selection and case.moves:
-        text += f" {case.moves[-1]}"
     if case.data_lost and case.status is Status.APPLIED:
         text += " Data may have been lost, so it stays open until you run `backstay cases resolve`."
-    if case.rebuilds and repair.plan.selection:  # After a change of schema, the rescan says it.
-        text += f" {case.next_step}"
-    return " ".join(
-        [
-            text,
-            *(
-                f"Now {each}" if each.changed is not None else str(each)
-                for each in case.damage_left
-            ),
-        ]
-    )
+    left = (str(each) if each.changed is None else f"Now {each}" for each in case.damage_left)
+    return " ".join([text, *done.notes, *left])
 
 
 def done(result: "Done") -> None:
@@ -184,9 +169,8 @@ def event_printer() -> Callable[[Case, Event], None]:
         with printing:
             if case.id not in introduced:
                 introduced.add(case.id)
-                typer.secho(
-                    plain(f"Investigating case {case.id}: {case.title}"), bold=True, err=True
-                )
+                heading = plain(f"Investigating case {case.id}: {case.title}")
+                typer.secho(heading, bold=True, err=True)
             typer.echo(line, err=True)
             if details:
                 typer.secho(textwrap.indent(details, " " * 19), dim=True, err=True)

@@ -37,7 +37,7 @@ def page(visit: Visit) -> None:
             shown=_MAX_MODELS,
             website=visit.website,
         )
-        if plan and (plan.statements or plan.selection):
+        if plan and plan.has_sql:
             render("sql")
             st.code(formatted_sql(plan), language="sql", wrap_lines=True)
     with fix:

@@ -11,11 +11,12 @@ from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Form, Question
 from backstay.app.ui.parts import Visit, notice
 from backstay.domain.case import Status
-from backstay.domain.finding import Check, stable_id
+from backstay.domain.finding import stable_id
 from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Repair, Stage
 from backstay.workflows.approval import by_person
+from backstay.workflows.approval.authority import require_accepted
 from backstay.workflows.baselines.accept import accept, effect_of_accepting
 from backstay.workflows.cases import decide
 from backstay.workflows.cases.stale_decisions import Seen
@@ -24,13 +25,11 @@ from backstay.workflows.repairs.apply import Done, apply, effect_of_undo, undo
 from backstay.workflows.repairs.plan import make_plans
 from backstay.workflows.reports.case_detail import CaseDetail
 
-_QUARANTINE = "Counts the rows that a quarantine would move, without the agents."
-
 
 def draw(visit: Visit, found: CaseDetail) -> None:
     case, repair = found.case, found.repair
     can_undo = repair is not None and repair.stage is Stage.APPLIED
-    has_drift = case.current and case.check is Check.SCHEMA and not case.awaits_checks
+    has_drift = case.current and case.is_drift and not case.awaits_checks
     if not (case.status.is_open or has_drift or can_undo):
         return
     seen = Seen(case, repair)
@@ -108,22 +107,11 @@ def _ask_to_undo(visit: Visit, seen: Seen, repair: Repair, reason: str) -> Quest
     require_reason(reason)
     effect, hazards = effect_of_undo(visit.workspace, repair)
     kinds, name = [hazard.kind for hazard in hazards], visit.visitor.name
-    by_person.require_accepted(hazards, kinds)  # Some, nobody can accept.
+    require_accepted(hazards, kinds)  # Some, nobody can accept.
 
-    def run() -> Outcome:
-        return _done(
-            undo(
-                visit.workspace,
-                repair.id,
-                accept=kinds,
-                actor=name,
-                reason=reason,
-                seen=seen,
-                shown=hazards,
-            )
-        )
-
-    return Question(effect, "Yes, accept the hazards and undo it" if kinds else "Yes, undo it", run)
+    run = partial(undo, accept=kinds, actor=name, reason=reason, seen=seen, shown=hazards)
+    answer = "Yes, accept the hazards and undo it" if kinds else "Yes, undo it"
+    return Question(effect, answer, lambda: _done(run(visit.workspace, repair.id)))
 
 
 def _others(visit: Visit, form: Form, seen: Seen, reason: str) -> None:
@@ -167,50 +155,30 @@ def _others(visit: Visit, form: Form, seen: Seen, reason: str) -> None:
     def closing(status: Status, answer: str) -> Callable[..., None]:
         return asking(decide.effect_of_closing(case, status), answer, partial(close, status))
 
-    choices: dict[str, tuple[Callable[..., None], str]] = {
+    traits, is_open = case.traits, case.status.is_open
+    can_publish = case.is_drift and is_open and case.dataset and not case.incident
+    # Each has its button and its meaning, which is empty if this case does not offer it.
+    choices: dict[str, tuple[Callable[..., None], object]] = {
         "Make a plan": (
             partial(form.button, action=plan, empties=False),
-            "Rehearses the recommended repair now, without the agents.",
+            is_open and traits.planning,
         ),
         "Accept the change": (
             asking(effect_of_accepting(case.table, drift), "Yes, accept it", take),
-            "Moves the baseline. The table stays as it is.",
+            case.is_drift and "Moves the baseline. The table stays as it is.",
         ),
         "Raise the incident": (
             partial(form.button, action=publish),
-            "Writes it to DataHub with no approved fix.",
+            can_publish and "Writes it to DataHub with no approved fix.",
         ),
-        "Resolve": (
-            closing(Status.RESOLVED, "Yes, resolve it"),
-            "It was dealt with. The baseline stays.",
-        ),
-        "Dismiss": (
-            closing(Status.DISMISSED, "Yes, dismiss it"),
-            "It needs no action. The baseline stays.",
-        ),
+        "Resolve": (closing(Status.RESOLVED, "Yes, resolve it"), is_open and traits.resolving),
+        "Dismiss": (closing(Status.DISMISSED, "Yes, dismiss it"), is_open and traits.dismissing),
     }
-    if case.check is not Check.SCHEMA:
-        meanings = {
-            Check.GATE: {"Dismiss": "It needs no action. The rules stay."},
-            Check.CONTRACT: {
-                "Make a plan": _QUARANTINE,
-                "Dismiss": "It needs no action. The rules stay.",
-            },
-            Check.GOAL: {
-                "Make a plan": _QUARANTINE,
-                "Resolve": "It was dealt with. Nothing is learned from it.",
-                "Dismiss": "This is normal, and Backstay learns that.",
-            },
-        }
-        choices = {name: (choices[name][0], text) for name, text in meanings[case.check].items()}
-    elif not case.status.is_open:
-        choices = {"Accept the change": choices["Accept the change"]}
-    elif case.incident or not case.dataset:
-        del choices["Raise the incident"]
     for label, (button, meaning) in choices.items():
-        with st.container(horizontal=True, vertical_alignment="center"):
-            button(label, width=160)
-            st.caption(meaning)
+        if meaning:
+            with st.container(horizontal=True, vertical_alignment="center"):
+                button(label, width=160)
+                st.caption(meaning)
 
 
 def _done(done: Done) -> Outcome:

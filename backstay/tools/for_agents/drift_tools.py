@@ -1,66 +1,56 @@
-"""The tools for one case of drift. They are bound to its table, and no argument can change that."""
+"""The tools for a case of drift."""
 
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property, partial
+from functools import cached_property
 
 from backstay.checks.drift import Pair
-from backstay.domain.case import Case
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.schema import Relation
 from backstay.playbooks import plans_for
-from backstay.playbooks.dbt_hazards import with_dbt_hazard
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
 from backstay.settings import AgentSettings
-from backstay.tools.engines import mover_for
-from backstay.tools.for_agents import impact, row_situation
-from backstay.tools.for_agents.case_records import CaseRecords, record_tools
-from backstay.tools.for_agents.plan_tools import (
-    as_it_is_now,
-    by_name,
-    offering,
-    rendered,
-    verdict_on,
-)
-from backstay.tools.for_agents.registry import Result, Tool
-from backstay.tools.for_agents.row_situation import QuarantineCriteria
+from backstay.tools.for_agents import impact
+from backstay.tools.for_agents.case_tools import CaseTools, by_name
+from backstay.tools.for_agents.registry import Result, Tool, found
+from backstay.tools.for_agents.row_situation import situation_in
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
-from backstay.tools.rows import mover
-from backstay.tools.schema.inspection import Inspection, inspect_source
+from backstay.tools.schema.inspection import Inspection
 from backstay.tools.schema.rehearsal import prove
 from backstay.tools.schema.situation import situation_of
-from backstay.tools.store import Store
 from backstay.tools.system.programs import Say
 
 _AUDIT_EVENTS = 5
 
 
-class DriftTools(CaseRecords):
-    def __init__(
-        self,
-        case: Case,
-        source: Source,
-        store: Store,
-        say: Say,
-        criteria: Callable[[], QuarantineCriteria],
-        with_predictions: Callable[[Plan], Plan],
-    ) -> None:
-        super().__init__(case, store)
-        self._with_predictions = with_predictions
-        self._source, self._say, self._criteria = source, say, criteria
-        self._seconds = source.settings.query_timeout_seconds
-        self._proven: dict[str, Plan] = {}
-        self._inspecting = threading.Lock()
-        self._inspection: Inspection | None = None
+@dataclass
+class DriftTools(CaseTools):
+    _source: Source
+    _say: Say
+    # Several cases in one source can share one inspection.
+    _inspect_source: Callable[[], Inspection]
+    _with_predictions: Callable[[Plan], Plan]
+    _inspecting: AbstractContextManager[bool] = field(default_factory=threading.Lock, init=False)
 
-    def registry(self, settings: AgentSettings) -> list[Tool]:
-        return [replace(tool, run=partial(tool.run, self)) for tool in unbound_tools(settings)]
+    @classmethod
+    def unbound(cls, settings: AgentSettings) -> list[Tool]:
+        column = ("column",)
+        tools = [
+            Tool("compare_schema", "The table's drift from its baseline.", cls.compare_schema),
+            Tool("read_audit_trail", "Who changed the table, and when.", cls.read_audit_trail),
+            Tool("profile_column", "Count nulls and distinct values.", cls.profile_column, column),
+            *super().unbound(settings),
+        ]
+        if settings.share_row_values:
+            tools.append(Tool("sample_values", "Five of a column's values.", cls.sample, column))
+        return tools
 
     def compare_schema(self) -> Result:
         scan, table = self._inspect().scan, self._case.table
@@ -85,9 +75,8 @@ class DriftTools(CaseRecords):
                 line = f"The audit trail is {state}: who changed it, and when, is unknown."
                 return Result((), [line], Outcome.NO_DATA)
             events = audit.read_trail(connection, table, marker.oid, since, _AUDIT_EVENTS)
-        if not events:
-            return Result((), ["The audit trail has no DDL on this table."], Outcome.NO_DATA)
-        return Result(events, [event.brief for event in events])
+        lines = [event.brief for event in events]
+        return found(events, lines, "The audit trail has no DDL on this table.")
 
     def measure_rows(self) -> Result:
         pinned, live = self._sides()
@@ -104,49 +93,32 @@ class DriftTools(CaseRecords):
         values = rows.sample_values(self._source, self._live(column).name, column)
         return Result(values, [repr(value) for value in values])
 
-    def list_playbooks(self, vetoed: Sequence[str]) -> Result:
-        return offering(self._with_quarantine if vetoed else self._plans, vetoed)
+    def recommended(self, *, quarantines_first: bool = False) -> Plan:
+        if quarantines_first and self._quarantine:
+            return self._quarantine
+        plans = list(self._repairs.values())
+        if plans[0].statements:
+            self._say(f"Rehearsing a repair of {self._case.table}")
+        plan = self._prove(plans[0])
+        return replace(plan, steps=plans[-1].steps) if plan.violations else plan
 
-    def render_fix(self, playbook: str) -> Result:
-        return rendered(self._plans if playbook in self._plans else self._with_quarantine, playbook)
+    def _plans(self, *, is_first_round: bool) -> dict[str, Plan]:
+        """A quarantine is offered only once the repair has been vetoed."""
+        if is_first_round or not self._quarantine:
+            return self._repairs
+        *repairs, last = self._repairs.values()
+        return by_name([*repairs, self._quarantine, last])
 
-    def validate_plan(self, plan: Plan) -> Result:
-        """The validator, the rehearsal and the scan of the rows."""
-        plans = self._with_quarantine if plan.selection else self._plans
-        return verdict_on(self._prove(as_it_is_now(plans, plan)))
-
-    def quarantine(self) -> Plan | None:
-        """Of the rows that the repair cannot cast, if it has such rows."""
-        repair = self._prove(next(iter(self._plans.values())))
-        if not any(hazard.kind is HazardKind.UNCASTABLE_VALUES for hazard in repair.hazards):
-            return None
-        table, criteria = repair.target.table, self._criteria()
-        found = row_situation.situation_in(
-            self._source, table, criteria, self._seconds, ends_now=False
-        )
-        (plan,) = quarantines_for(replace(found, casts=repair.target.casts))
-        return self._prove(replace(plan, steps=("The type can be restored once this has run.",)))
-
-    def _prove(self, plan: Plan) -> Plan:
-        if plan.id not in self._proven:
-            self._proven[plan.id] = (
-                with_dbt_hazard(
-                    mover.prove(mover_for(self._source, self._seconds), plan), self._case.dataset
-                )
-                if plan.selection
-                else self._with_predictions(prove(self._source, self._situation, plan, self._say))
-            )
-        return self._proven[plan.id]
+    def _rehearsed(self, plan: Plan) -> Plan:
+        return self._with_predictions(prove(self._source, self._situation, plan, self._say))
 
     def _inspect(self) -> Inspection:
         with self._inspecting:
-            if self._inspection is None:
-                found = inspect_source(self._source, self._store, self._store.protection_map())
-                for unchecked in found.scan.unchecked:
-                    if unchecked.table == self._case.table:
-                        raise UnavailableError(unchecked.reason)
-                self._inspection = found
-            return self._inspection
+            inspection = self._inspect_source()
+        for unchecked in inspection.scan.unchecked:
+            if unchecked.table == self._case.table:
+                raise UnavailableError(unchecked.reason)
+        return inspection
 
     def _sides(self) -> tuple[Relation, Relation | None]:
         pair = self._inspect().pairs.get(self._case.table, Pair(None, None))
@@ -167,29 +139,16 @@ class DriftTools(CaseRecords):
         return situation_of(self._case, self._source, self._store, self._inspect())
 
     @cached_property
-    def _plans(self) -> dict[str, Plan]:
+    def _repairs(self) -> dict[str, Plan]:
         return by_name(plans_for(self._situation))
 
     @cached_property
-    def _with_quarantine(self) -> dict[str, Plan]:
-        *repairs, last = self._plans.values()
-        return by_name([*repairs, *filter(None, [self.quarantine()]), last])
-
-
-def unbound_tools(settings: AgentSettings) -> list[Tool]:
-    """Each takes a CaseTools as its first argument."""
-    on, column, playbook = DriftTools, ("column",), ("playbook",)
-    tools = [
-        Tool("compare_schema", "The table's drift from its baseline.", on.compare_schema),
-        Tool("describe_table", "The table's columns as they are now.", on.describe_table),
-        Tool("read_audit_trail", "Who changed the table, and when.", on.read_audit_trail),
-        *record_tools(),
-        Tool("measure_rows", "Count the rows that the drift touches.", on.measure_rows, None),
-        Tool("profile_column", "Count nulls and distinct values.", on.profile_column, column),
-        Tool("list_playbooks", "The playbooks that apply.", on.list_playbooks, None),
-        Tool("render_fix", "The plan that a playbook gives.", on.render_fix, playbook),
-        Tool("validate_plan", "Validate and rehearse a plan.", on.validate_plan, None),
-    ]
-    if settings.share_row_values:
-        tools.append(Tool("sample_values", "Five of a column's values.", on.sample, column))
-    return tools
+    def _quarantine(self) -> Plan | None:
+        """Of the rows that the repair cannot cast, if it has such rows."""
+        repair = self._prove(next(iter(self._repairs.values())))
+        if not any(hazard.kind is HazardKind.UNCASTABLE_VALUES for hazard in repair.hazards):
+            return None
+        table, criteria = repair.target.table, self._criteria()
+        rows = situation_in(self._source, table, criteria, self._seconds, ends_now=False)
+        (plan,) = quarantines_for(replace(rows, casts=repair.target.casts))
+        return self._prove(replace(plan, steps=("The type can be restored once this has run.",)))

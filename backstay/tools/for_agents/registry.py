@@ -20,6 +20,10 @@ class Result:
     outcome: Outcome = Outcome.OK
 
 
+def found(value: Any, lines: Sequence[str], *otherwise: str) -> Result:
+    return Result(value, lines) if lines else Result(value, otherwise, Outcome.NO_DATA)
+
+
 @dataclass(frozen=True)
 class Tool:
     name: str
@@ -55,9 +59,8 @@ class Toolbox:
         return self._call(name, arguments, by_model=False)
 
     def call_for_model(self, name: str, arguments: Mapping[str, Any]) -> Result:
-        return self._call(
-            name, {key: str(value) for key, value in arguments.items()}, by_model=True
-        )
+        texts = {key: str(value) for key, value in arguments.items()}
+        return self._call(name, texts, by_model=True)
 
     def _call(self, name: str, arguments: dict[str, Any], *, by_model: bool) -> Result:
         tool = self._tools.get(name)
@@ -74,9 +77,7 @@ class Toolbox:
         lines = _bounded(result.lines, tool.max_lines if tool else MAX_LINES)
         result = Result(result.value, lines, result.outcome)
         texts = {as_line(k): as_line(v) for k, v in arguments.items() if isinstance(v, str)}
-        self._record(
-            ToolCall(as_line(name), texts, result.outcome, "\n".join(result.lines), by_model)
-        )
+        self._record(ToolCall(as_line(name), texts, result.outcome, "\n".join(lines), by_model))
         return result
 
 

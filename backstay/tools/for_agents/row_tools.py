@@ -1,105 +1,53 @@
-"""The tools for one case about rows. They are bound to its table, as those for drift are."""
+"""The tools for a case about rows."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
-from backstay.domain.case import Case
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import Plan
-from backstay.playbooks.dbt_hazards import with_dbt_hazard
 from backstay.playbooks.rows import handing_over, quarantines_for
 from backstay.playbooks.rows.playbook import RowSituation
-from backstay.tools.engines import mover_for
-from backstay.tools.for_agents.case_records import CaseRecords, record_tools
-from backstay.tools.for_agents.plan_tools import (
-    as_it_is_now,
-    by_name,
-    offering,
-    rendered,
-    verdict_on,
-)
-from backstay.tools.for_agents.registry import Result, Tool
-from backstay.tools.for_agents.row_situation import QuarantineCriteria, situation_in
-from backstay.tools.origin import Origin
-from backstay.tools.rows.mover import prove
-from backstay.tools.store import Store
+from backstay.settings import AgentSettings
+from backstay.tools.for_agents.case_tools import CaseTools, by_name
+from backstay.tools.for_agents.registry import Result, Tool, found
+from backstay.tools.for_agents.row_situation import situation_in
 
 
-class RowTools(CaseRecords):
-    def __init__(
-        self,
-        case: Case,
-        origin: Origin,
-        store: Store,
-        criteria: Callable[[], QuarantineCriteria],
-        seconds: float,
-    ) -> None:
-        super().__init__(case, store)
-        self._origin, self._criteria, self._seconds = origin, criteria, seconds
-        self._proven: dict[str, Plan] = {}
-
-    def registry(self) -> list[Tool]:
-        tools = [
-            Tool("read_signals", "What metadata and profiles show.", self.read_signals),
-            Tool("describe_table", "The table's columns as they are now.", self.describe_table),
-            Tool("measure_rows", "Count the suspect rows.", self.measure_rows, None),
-            Tool("list_playbooks", "The playbooks that apply.", self.list_playbooks, None),
-            Tool("render_fix", "The plan that a playbook gives.", self.render_fix, ("playbook",)),
-            Tool("validate_plan", "Validate a plan, and count its rows.", self.validate_plan, None),
-        ]
-        return tools + [replace(tool, run=partial(tool.run, self)) for tool in record_tools()]
+class RowTools(CaseTools):
+    @classmethod
+    def unbound(cls, settings: AgentSettings) -> list[Tool]:
+        signals = Tool("read_signals", "What metadata and profiles show.", cls.read_signals)
+        return [signals, *super().unbound(settings)]
 
     def read_signals(self) -> Result:
-        """The findings tell of the goals that are missed, and this of the rest."""
+        """The findings name the goals that are missed. This gives the others, and the metadata."""
         health = self._store.goals.health(self._case.source, self._case.table)
         met = [each.goal.name for each in health.goals if each.standing == "met"] if health else []
         lines = [f"Still as usual: {', '.join(met[:40])}."] if met else []
         lines += [f"Metadata: {hint.signal.text}." for hint in health.hints] if health else []
-        return Result(
-            health, lines or ["No other signal."], Outcome.OK if lines else Outcome.NO_DATA
-        )
+        return found(health, lines, "No other signal.")
 
     def describe_table(self) -> Result:
         shape = self._situation.shape
         return Result(shape, [f"{field.name} {field.type}" for field in shape.fields])
 
     def measure_rows(self) -> Result:
-        selection, place = self.recommended().selection, str(self._case.table)
-        damage = self._case.damage_lines
-        if not (selection and selection.rows):
-            lines = [*damage, "Backstay cannot tell which rows are bad."]
-            return Result((), lines, Outcome.OK if damage else Outcome.NO_DATA)
-        impact = RowImpact(
-            self._case.findings[0].id, place, selection.total, suspect=selection.rows
-        )
-        return Result([impact], [*damage, str(impact)])
+        case, plan = self._case, self.recommended()
+        if not (plan and plan.selection and plan.rows_moved):
+            lines = [*case.damage_lines, "Backstay cannot tell which rows are bad."]
+            return Result((), lines, Outcome.OK if case.damage_lines else Outcome.NO_DATA)
+        total, suspect = plan.selection.total, plan.rows_moved
+        impact = RowImpact(case.findings[0].id, str(case.table), total, suspect=suspect)
+        return Result([impact], [*case.damage_lines, str(impact)])
 
-    def list_playbooks(self, vetoed: Sequence[str]) -> Result:
-        return offering(self._plans, vetoed)
+    def recommended(self, *, quarantines_first: bool = False) -> Plan | None:
+        return next(map(self._prove, quarantines_for(self._situation)), None)
 
-    def render_fix(self, playbook: str) -> Result:
-        return rendered(self._plans, playbook)
-
-    def validate_plan(self, plan: Plan) -> Result:
-        return verdict_on(self._prove(as_it_is_now(self._plans, plan)))
-
-    def recommended(self) -> Plan:
-        return self._prove(next(iter(self._plans.values())))
-
-    def _prove(self, plan: Plan) -> Plan:
-        if plan.id not in self._proven:
-            proven = prove(mover_for(self._origin, self._seconds), plan)
-            self._proven[plan.id] = with_dbt_hazard(proven, self._case.dataset)
-        return self._proven[plan.id]
+    def _plans(self, *, is_first_round: bool) -> dict[str, Plan]:
+        situation = self._situation
+        return by_name([*quarantines_for(situation), handing_over(situation, self._case.next_step)])
 
     @cached_property
     def _situation(self) -> RowSituation:
         table, criteria = self._case.table, self._criteria()
-        return situation_in(self._origin, table, criteria, self._seconds, ends_now=True)
-
-    @cached_property
-    def _plans(self) -> dict[str, Plan]:
-        situation = self._situation
-        return by_name([*quarantines_for(situation), handing_over(situation, self._case.next_step)])
+        return situation_in(self._source, table, criteria, self._seconds, ends_now=True)

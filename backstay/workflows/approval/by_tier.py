@@ -3,15 +3,17 @@
 from collections.abc import Iterator
 from datetime import datetime
 
+from backstay.domain.action import SetAside, action_of
 from backstay.domain.case import BACKSTAY, Case, Status
 from backstay.domain.finding import Kind
 from backstay.domain.quarantine import RowAction
 from backstay.domain.repair import Repair, Stage, Tier
-from backstay.domain.result import percent
 from backstay.tools.origin import Origin
 from backstay.tools.store import Store
 from backstay.workflows.approval import by_person
+from backstay.workflows.approval.authority import plan_tiers
 from backstay.workflows.cases.stale_decisions import Seen
+from backstay.workflows.contracts.table_policy import handling_of
 from backstay.workflows.workspace import Workspace
 
 _WAITS = "waits for a person"
@@ -27,18 +29,16 @@ def approve_by_tier(workspace: Workspace, origin: Origin, repair: Repair) -> Rep
         and (reviews[-1].plan, reviews[-1].approved) == (plan.id, True)
     ):
         return repair
-    tier = min(
-        (each for _, each in by_person.tiers(workspace, repair)),
-        key=list(Tier).index,
-        default=Tier.APPROVE,
-    )
+    tiers = [tier for _, tier in plan_tiers(workspace, repair)]
+    tier, action = min(tiers, key=list(Tier).index, default=Tier.APPROVE), action_of(plan)
     is_listed = set(plan.playbooks) <= set(origin.settings.remediate_playbooks)
     if tier is Tier.REMEDIATE and is_listed:
         reason = "The table's tier is remediate, the Reviewer approved, and there is no hazard."
         obstacles = list(_obstacles(store, repair, case))
-    elif tier in (Tier.CONTAIN, Tier.REMEDIATE) and plan.selection:
+    elif tier in (Tier.CONTAIN, Tier.REMEDIATE) and isinstance(action, SetAside):
         reason = f"The table's tier is {tier}, the Reviewer approved, and it is within bounds."
-        obstacles = [*_obstacles(store, repair, case), *_out_of_bounds(workspace, repair)]
+        policy = handling_of(workspace, repair.source, repair.table)
+        obstacles = [*_obstacles(store, repair, case), *action.out_of_bounds(policy)]
     else:
         return repair
     if not obstacles:
@@ -61,11 +61,8 @@ def verdicts_on(store: Store, repair: Repair) -> Iterator[tuple[datetime, bool]]
     if repair.stage is Stage.UNDONE and repair.undo_decision:
         yield repair.undo_decision.at, False
     if quarantined := store.quarantined_rows.find(repair.id):
-        yield from (
-            (each.at, False)
-            for each in quarantined.transfers
-            if each.action is RowAction.REINSTATED
-        )
+        put_back = (each for each in quarantined.transfers if each.action is RowAction.REINSTATED)
+        yield from ((each.at, False) for each in put_back)
 
 
 def _obstacles(store: Store, repair: Repair, case: Case) -> Iterator[str]:
@@ -86,17 +83,5 @@ def _obstacles(store: Store, repair: Repair, case: Case) -> Iterator[str]:
 def _kind(repair: Repair) -> tuple[object, frozenset[Kind], tuple[str, ...]]:
     """Drift is much alike in all tables, but each table's rows go wrong in their own way."""
     kinds = frozenset(f.kind for f in repair.findings if f.id in repair.plan.findings)
-    return repair.table if repair.plan.selection else None, kinds, repair.plan.playbooks
-
-
-def _out_of_bounds(workspace: Workspace, repair: Repair) -> Iterator[str]:
-    from backstay.workflows.contracts.table_policy import handling_of
-
-    selection, bounds = repair.plan.selection, handling_of(workspace, repair.source, repair.table)
-    assert selection
-    if selection.share > bounds.max_share:
-        shares = percent(selection.share, 1), percent(bounds.max_share, 1)
-        yield "it would move {} of the rows, and the cap is {}".format(*shares)
-    if selection.confidence < bounds.min_confidence:
-        shares = percent(selection.confidence, 1), percent(bounds.min_confidence, 1)
-        yield "the confidence is {}, and the floor is {}".format(*shares)
+    table = None if action_of(repair.plan).rests_on_baseline else repair.table
+    return table, kinds, repair.plan.playbooks

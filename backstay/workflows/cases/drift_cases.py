@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 
+from backstay.domain.action import action_of
 from backstay.domain.case import BACKSTAY, Case, Checker, Status
 from backstay.domain.finding import Check, Finding, Kind, Scan, ScanRecord, Severity, Suppressed
 from backstay.domain.investigation import Investigation
@@ -74,10 +75,8 @@ def reconcile_scan(
                 advance = partial(_advance, store, found.suppressed_on(table))
                 # A table that had drift at the last scan, or was not checked, may have had this.
                 is_new = last and table not in {*current, *(u.table for u in last.unchecked)}
-                since = last.succeeded_at if last and is_new else None
-                reconcile(
-                    store, (source, table), _SCAN, findings, protection, advance, not_before=since
-                )
+                place, since = (source, table), last.succeeded_at if last and is_new else None
+                reconcile(store, place, _SCAN, findings, protection, advance, not_before=since)
         set_widespread_apart(store, source, started, patience)
     return resolved
 
@@ -165,7 +164,7 @@ def _with_status(before: Case, case: Case) -> Case:
     kinds = {finding.kind for finding in case.findings}
     is_bare = kinds <= {Kind.NULLABILITY_CHANGED, Kind.CONSTRAINT_DROPPED}
     awaits_backfill = before.status is Status.APPLIED and before.data_lost and is_bare
-    is_new = case.signature != before.signature or before.rebuilds or before.awaits_checks
+    is_new = case.signature != before.signature or before.is_waiting
     if is_new and not awaits_backfill:
         what = "The drift changed" if before.found_by == _SCAN else "A scan found its cause"
         case = replace(case, investigation=Investigation(), drift_damage=(), damage_left=())
@@ -181,14 +180,13 @@ def _escalated_if_returned(store: Store, case: Case, known: Case | None) -> Case
         return {f.signature if f.kind is Kind.VIEW_CHANGED else f.id for f in findings}
 
     new = drift(case.findings)
-    if known and known.status is not Status.APPLIED and not (known.rebuilds or known.awaits_checks):
+    if known and known.status is not Status.APPLIED and not (known.is_waiting):
         new -= drift(known.findings)
     for repair in store.repairs.applied_on(case.source, case.table) if new else ():
         reversed_ids = set(repair.plan.findings) - set(repair.plan.accepts)
-        if not repair.plan.selection and new & drift(
-            f for f in repair.findings if f.id in reversed_ids
-        ):
+        repaired = drift(finding for finding in repair.findings if finding.id in reversed_ids)
+        if action_of(repair.plan).rests_on_baseline and new & repaired:
             reason = f"The drift has returned after plan {repair.id} repaired it."
             case = replace(case, returned=True).moved(Status.ESCALATED, BACKSTAY, reason)
-            return case.published() if case.dataset else case
+            return case.published()
     return case

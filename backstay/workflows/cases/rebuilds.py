@@ -9,7 +9,7 @@ from backstay.checks.same_cause import alters_values
 from backstay.checks.transactions import TRANSACTION_IDS, is_later
 from backstay.domain.case import Case, Checker, Status
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Check, Kind, Scan
+from backstay.domain.finding import Kind, Scan
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.rebuild import Rebuild
 from backstay.domain.schema import TableName
@@ -37,11 +37,8 @@ def note_drift(workspace: Workspace, source: Source, found: Scan) -> None:
     store = workspace.store
     harmful = {finding.table for finding in found.findings if alters_values(finding)}
     for case in store.cases.current(source.name).values() if harmful else ():
-        if (
-            case.table in harmful
-            and not case.drifted_in
-            and _between_it_and_its_models(workspace, case)
-        ):
+        is_new = case.table in harmful and not case.drifted_in
+        if is_new and _between_it_and_its_models(workspace, case):
             with suppress(UnavailableError):  # The next scan tries again.
                 began = _start_of_drift(workspace, source, case)
                 store.cases.update(case.id, partial(replace, drifted_in=began))
@@ -110,17 +107,16 @@ def resolve_or_await(workspace: Workspace, case: Case, checker: Checker, reason:
     if checker != case.found_by:
         close(workspace.store, case, checker, Status.RESOLVED, reason)
         return
-    if case.rebuilds or case.awaits_checks:
+    if case.is_waiting:
         return
     rebuilds: tuple[Rebuild, ...] = ()
     had_bad_rows = case.quarantines or any(finding.kind in _BAD_ROWS for finding in case.findings)
     if had_bad_rows and (tables := _between_it_and_its_models(workspace, case)):
         try:
-            rebuilds = tuple(
-                _as_rebuilds(tables, read_storage(workspace.one_source(case.source), tables))
-            )
+            storage = read_storage(workspace.one_source(case.source), tables)
         except UnavailableError:
             return  # The next check tries again.
+        rebuilds = tuple(_as_rebuilds(tables, storage))
     if rebuilds:
         workspace.store.cases.save(case.awaiting(rebuilds))
     else:
@@ -131,7 +127,7 @@ def follow_rebuilds(workspace: Workspace, source: Source) -> list[Case]:
     """Gives the cases that it resolved. Those about drift are left to `reconcile_scan`."""
     store, resolved = workspace.store, []
     for case in store.cases.with_status([Status.ESCALATED]):
-        if case.rebuilds and case.source == source.name and case.check is not Check.SCHEMA:
+        if case.rebuilds and case.source == source.name and not case.is_drift:
             with suppress(UnavailableError):  # The scan reports that.
                 left = tuple(_not_rebuilt(workspace, source, case))
                 with store.transaction():

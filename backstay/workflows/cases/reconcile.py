@@ -71,15 +71,15 @@ def reconcile_rows(
     def advance(known: Case | None, case: Case) -> Case:
         is_new = not known or case.signature != known.signature or known.status is Status.APPLIED
         is_new = is_new or bool(known and known.is_minor and not case.is_minor)
-        if known and can_move_rows and (is_new or known.rebuilds or known.awaits_checks):
+        if known and can_move_rows and (is_new or known.is_waiting):
             case = replace(case, investigation=Investigation())
             case = case.moved(Status.INVESTIGATING, BACKSTAY, f"Now it is: {case.title}.")
         elif not can_move_rows and (
-            case.rebuilds or case.awaits_checks or (is_new and case.status is not Status.ESCALATED)
+            case.is_waiting or (is_new and case.status is not Status.ESCALATED)
         ):
             case = replace(case, investigation=Investigation(), rebuilds=())
             case = case.moved(Status.ESCALATED, BACKSTAY, reason)
-        return case.published() if case.dataset and case != known and not case.is_minor else case
+        return case.published() if case != known and not case.is_minor else case
 
     protection = store.protection_map()
     # The rule has said in advance how severe it is, so the models do not raise that.
@@ -94,13 +94,10 @@ def close(
 ) -> None:
     """The check no longer has findings for this case. Other checks may keep it open."""
     if checker != case.found_by:
-        seen_gone = (
-            replace(each, is_open=False) if each.found_by == checker else each
-            for each in case.symptoms
-        )
         if not (case.awaits_checks and case.status.is_open):
             _leave(store, case, checker)
             return
+        seen_gone = (replace(s, is_open=s.is_open and s.found_by != checker) for s in case.symptoms)
         case = replace(case, symptoms=tuple(seen_gone)).with_findings_gone(reason)
     elif not case.status.is_open:
         case = replace(case, current=False)
@@ -128,7 +125,7 @@ def _case_of_symptoms(
 ) -> Case | None:
     """One that was opened before its cause was found. It goes on, with its incident."""
     for case in cases:
-        is_idle = not (case.rebuilds or case.awaits_checks or store.repairs.of_case(case.id))
+        is_idle = not (case.is_waiting or store.repairs.of_case(case.id))
         is_recent = not_before is None or case.opened_at >= not_before
         if case.status.is_open and is_idle and is_recent and explain_all(found, case.findings):
             return case
@@ -141,7 +138,7 @@ def _joined(case: Case, checker: Checker, found: tuple[Finding, ...]) -> Case:
     if not case.answers_for(checker):
         listed = "; ".join(finding.headline for finding in found)
         joined = joined.noting(BACKSTAY, JOINED, f"A check of {checker} found {listed}.")
-    return joined.published() if joined.dataset and joined != case else joined
+    return joined.published() if joined != case else joined
 
 
 def _leave(store: Store, case: Case, checker: Checker) -> None:
@@ -149,7 +146,7 @@ def _leave(store: Store, case: Case, checker: Checker) -> None:
     if left.awaits_checks and left.status.is_open:
         reason = f"The cause is gone. What a check of {checker} still finds has a case of its own."
         left = left.with_findings_gone(reason)
-    store.cases.save(left.published() if left.incident else left)
+    store.cases.save(left.republished())
 
 
 def _with_models(case: Case, protection: ProtectionMap | None) -> Case:

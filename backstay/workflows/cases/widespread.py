@@ -48,8 +48,6 @@ def _set_apart(store: Store, cases: list[Case]) -> None:
         case = case.noting(BACKSTAY, WIDESPREAD, fact)
         if case.id not in examples:
             command = shlex.join(["backstay", "plan", str(case.table)])
-            case = case.moved(
-                Status.ESCALATED, BACKSTAY, f"{reason} For a repair, run `{command}`."
-            )
-            case = case.published() if case.dataset else case
+            advice = f"{reason} For a repair, run `{command}`."
+            case = case.moved(Status.ESCALATED, BACKSTAY, advice).published()
         store.cases.save(case)

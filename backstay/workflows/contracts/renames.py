@@ -27,7 +27,7 @@ def recognise(workspace: Workspace, runs: Sequence[Run], last: Report | None) ->
     for each in last.contracts if last else ():
         known[each.key] = _Known(each.id, each.name, {r.finding.id for r in each.results})
     for case in workspace.store.cases.open():
-        for checker in (case.found_by, *case.open_symptoms):
+        for checker in case.checkers:
             if checker.check is Check.CONTRACT:
                 known[checker.about].findings |= {f.id for f in case.findings_of(checker)}
     former = _by_id(runs, known)
@@ -70,7 +70,7 @@ def carry_over(workspace: Workspace, runs: Sequence[Run]) -> None:
             if other.found_by == own:
                 # It is about an earlier contract that had this file's name.
                 store.cases.save(replace(other, current=False))
-        store.cases.save(moved.published() if moved.incident else moved)
+        store.cases.save(moved.republished())
 
 
 def _by_id(runs: Sequence[Run], known: dict[str, _Known]) -> dict[str, str]:

@@ -13,7 +13,6 @@ from backstay.checks.sql_names import identifier
 from backstay.domain.case import Case
 from backstay.domain.damage import Damage
 from backstay.domain.errors import QueryError, UnavailableError
-from backstay.domain.finding import Check
 from backstay.domain.plan import Plan
 from backstay.domain.protection import Model, ProtectedTable, ProtectionMap
 from backstay.tools.engines import open_reader
@@ -26,13 +25,14 @@ if TYPE_CHECKING:
     from backstay.tools.rows.reader import Reader
 
 # The relation to read, and the columns that it has.
-Relation = Callable[["Reader", ProtectedTable], tuple[sql.Composable, Callable[[str], object]]]
+Readable = tuple[sql.Composable, Callable[[str], object]]
+Relation = Callable[["Reader", ProtectedTable], Readable]
 
 
 def with_damage(workspace: Workspace, source: Origin, case: Case) -> Case:
     """Measured once for each state of the drift, and kept with the case."""
     is_measured = case.drift_damage and all(each.changed is not None for each in case.drift_damage)
-    if case.check is not Check.SCHEMA or is_measured:
+    if not case.is_drift or is_measured:
         return case
     damage = tuple(_measured(workspace, source, case, _as_it_is))
     if damage == case.drift_damage:
@@ -41,8 +41,7 @@ def with_damage(workspace: Workspace, source: Origin, case: Case) -> Case:
     def change(now: Case) -> Case:
         if now.signature != case.signature:
             return now
-        now = replace(now, drift_damage=damage)
-        return now.published() if now.incident else now
+        return replace(now, drift_damage=damage).republished()
 
     workspace.store.cases.update(case.id, change)
     return replace(case, drift_damage=damage)
@@ -61,22 +60,17 @@ def with_predictions(workspace: Workspace, source: Origin, case: Case, plan: Pla
     if not (protection and plan.statements and plan.rehearsal) or plan.vetoes:
         return plan
 
-    def repaired(
-        reader: "Reader", table: ProtectedTable
-    ) -> tuple[sql.Composable, Callable[[str], object]]:
+    def repaired(reader: "Reader", table: ProtectedTable) -> Readable:
         assert isinstance(source, Source)
         live = reader.readable(plan.target.table.name, plan.target.table.schema)
         return as_repaired(source, plan, case.findings, live, _way(protection, case, table)), bool
 
     left = tuple(_measured(workspace, source, case, repaired))
-    return replace(
-        plan, damage_left=left, rehearsal=" ".join([plan.rehearsal, *(d.restoration for d in left)])
-    )
+    rehearsal = " ".join([plan.rehearsal, *(each.restoration for each in left)])
+    return replace(plan, damage_left=left, rehearsal=rehearsal)
 
 
-def _as_it_is(
-    reader: "Reader", table: ProtectedTable
-) -> tuple[sql.Composable, Callable[[str], object]]:
+def _as_it_is(reader: "Reader", table: ProtectedTable) -> Readable:
     shape = reader.readable(table.name.name, table.name.schema)
     return identifier(shape.name), shape.field
 
@@ -84,9 +78,7 @@ def _as_it_is(
 def _way(protection: ProtectionMap, case: Case, end: ProtectedTable) -> list[ProtectedTable]:
     start = protection.table(case.source, case.table)
     way = [end]
-    for table in reversed(
-        [*filter(None, [start]), *protection.downstream(case.source, case.table)]
-    ):
+    for table in filter(None, reversed([start, *protection.downstream(case.source, case.table)])):
         if any(table.name in later.fed_by for later in way):
             way.insert(0, table)
     if way[0].name != case.table:
@@ -106,9 +98,8 @@ def _measured(
         reached = {case.table, *(t.name for t in protection.downstream(case.source, case.table))}
         models = {m: c for m, c in protection.features_in(table).items() if m.urn in waiting}
         if models and table.name in reached:
-            waiting = {
-                urn: name for urn, name in waiting.items() if urn not in {m.urn for m in models}
-            }
+            for model in models:
+                del waiting[model.urn]
             yield from _on_table(workspace, source, table, models, relation)
     reason = f"it is not known how its features are made from {case.table}"
     yield from (Damage(name, reason=reason) for name in waiting.values())

@@ -126,7 +126,7 @@ def check_source(
     patience: timedelta = timedelta(0),
 ) -> ScanReport:
     if workspace.store.repairs.in_flight(source.name):
-        from backstay.workflows.crash_recovery import settle_plans
+        from backstay.workflows.actions.plans import settle_plans
 
         settle_plans(workspace, source)
     started = datetime.now(UTC)

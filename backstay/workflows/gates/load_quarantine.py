@@ -10,6 +10,7 @@ from backstay.domain.case import BACKSTAY
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, QueryError, RefusedError
 from backstay.domain.finding import stable_id
+from backstay.domain.people import MAX_CHARACTERS
 from backstay.domain.plan import Plan
 from backstay.domain.quarantine import QuarantinedRows, QuarantinePolicy, RowAction, strictest
 from backstay.domain.result import Result, percent
@@ -20,9 +21,10 @@ from backstay.tools.postgres.source import Source
 from backstay.tools.rows.batch_rows import BatchTable
 from backstay.tools.rows.mover import prove
 from backstay.tools.rows.reader import Reader
-from backstay.workflows.contracts.table_policy import governing, require_changeable
+from backstay.workflows.actions import row_moves
+from backstay.workflows.approval.authority import authorise, live_tiers, require_changeable
+from backstay.workflows.contracts.table_policy import governing
 from backstay.workflows.gates.four_gates import Gates
-from backstay.workflows.quarantine import transfers
 from backstay.workflows.workspace import Workspace
 
 
@@ -60,8 +62,8 @@ def remainder_of(reader: Reader, gates: Gates) -> str | None:
 def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates) -> QuarantinedRows:
     last, home = gates.layers[-1], gates.subject.table
     names = dict.fromkeys([home, last.rows.shape.name])
-    for name in names:
-        require_changeable(workspace, source, name)
+    tiers = [tier for name in names for tier in live_tiers(workspace, source, name)]
+    require_changeable(tiers)
     if last.rows.shape.name == home:
         _require_none_reinstated(workspace, batch)
     handling = strictest(
@@ -70,24 +72,23 @@ def _set_aside(workspace: Workspace, batch: Batch, source: Source, gates: Gates)
     with open_reader(source, gates.pipeline.timeout_seconds) as reader:
         plan = _plan(reader, batch, last, handling)
     plan = prove(mover_for(source, gates.pipeline.timeout_seconds), plan)
-    if problems := [*(veto.message for veto in plan.vetoes), *map(str, plan.hazards)]:
-        raise RefusedError(problems[0])
+    if plan.hazards and not plan.vetoes:  # Nobody is asked, so nobody can accept one.
+        raise RefusedError(str(plan.hazards[0]))
+    decision = authorise(tiers, plan.vetoes, plan.hazards, (), BACKSTAY, _authority(batch))
     if plan.rows_moved > handling.max_share * last.profile.rows:
         raise RefusedError(
             f"They are {percent(plan.rows_moved, last.profile.rows)} of the load, and the "
             f"contract's maxShare is {percent(handling.max_share, 1)}."
         )
-    quarantined = transfers.new_quarantine(
-        source, home, plan, handling, BACKSTAY, _authority(batch)
+    return row_moves.set_aside(
+        workspace, source, plan, decision, handling, home=home, found_at=batch.at
     )
-    return transfers.set_aside(workspace, source, replace(quarantined, found_at=batch.at), plan, ())
 
 
 def _require_none_reinstated(workspace: Workspace, batch: Batch) -> None:
     """They went back into the very table that is judged, and a gate must not overrule that."""
-    for quarantined in filter(
-        None, map(workspace.store.quarantined_rows.find, batch.earlier_quarantines)
-    ):
+    earlier = map(workspace.store.quarantined_rows.find, batch.earlier_quarantines)
+    for quarantined in filter(None, earlier):
         for transfer in quarantined.transfers:
             if transfer.action is RowAction.REINSTATED:
                 raise RefusedError(
@@ -100,10 +101,11 @@ def _authority(batch: Batch) -> str:
     """The lines that a person wrote to allow the move, since nobody is asked."""
     gates = [g.gate for g in batch.gates if any(result in batch.blocking for result in g.results)]
     rules = dict.fromkeys(str(result.clause) for result in batch.blocking)
-    return (
+    reason = (
         f"They broke a rule in the load {batch.name}. The move is quarantine at "
         f"{', '.join(rules)}, and [pipelines.{batch.pipeline}] enforces {' and '.join(gates)}."
     )
+    return reason[:MAX_CHARACTERS]
 
 
 def _plan(reader: Reader, batch: Batch, last: BatchTable, handling: QuarantinePolicy) -> Plan:

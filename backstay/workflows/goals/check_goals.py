@@ -15,12 +15,12 @@ from backstay.domain.shape import Shape
 from backstay.tools.engines import open_reader
 from backstay.tools.origin import Origin
 from backstay.tools.rows.reader import Reader
-from backstay.workflows import crash_recovery
+from backstay.workflows.actions import plans as crash_recovery
+from backstay.workflows.actions import row_moves as transfers
 from backstay.workflows.goals import goal_cases
 from backstay.workflows.goals.watched_tables import Watched, watched_tables, with_time
 from backstay.workflows.lineage.current_map import discover_if_needed
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
-from backstay.workflows.quarantine import transfers
 from backstay.workflows.quarantine.review_rows import alert_overdue
 from backstay.workflows.workspace import Workspace
 

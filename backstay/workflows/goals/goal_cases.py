@@ -118,7 +118,7 @@ def drift_behind(workspace: Workspace, health: TableHealth) -> Case | None:
     protection = workspace.store.protection_map() if health.models else None
     for case in workspace.store.cases.open() if protection else ():
         assert protection
-        if case.source == health.source and case.check is Check.SCHEMA and not case.awaits_checks:
+        if case.source == health.source and case.is_drift and not case.awaits_checks:
             reached = [
                 case.table,
                 *(t.name for t in protection.downstream(case.source, case.table)),

@@ -7,18 +7,12 @@ import sqlparse
 
 from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.case import Case, Status
-from backstay.domain.finding import Check, Severity
+from backstay.domain.finding import Severity
 from backstay.domain.incident import IncidentContent, IncidentState
 from backstay.domain.investigation import UNKNOWN, AgentName
 from backstay.domain.plan import Plan
 
 _PRIORITIES = {Severity.CRITICAL: 0, Severity.HIGH: 1, Severity.MEDIUM: 2, Severity.LOW: 3}
-_TITLES = {
-    Check.SCHEMA: "Schema drift in {case.title}",
-    Check.CONTRACT: "Contract violated in {case.title}",
-    Check.GOAL: "{case.title}",
-    Check.GATE: "Batch {case.about} is held for {case.title}",
-}
 _STAGES = {
     Status.REVIEWED: "TRIAGE",
     Status.APPLIED: "WORK_IN_PROGRESS",
@@ -32,8 +26,8 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|~&#$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=ww
 def incident_content(case: Case) -> IncidentContent:
     last = case.last_move
     return IncidentContent(
-        title=_one_line(_TITLES[case.check].format(case=case)),
-        custom_type=None if case.check is Check.SCHEMA else "Data contract",
+        title=_one_line(case.traits.incident_title.format(title=case.title, about=case.about)),
+        custom_type=case.traits.incident_type,
         description="\n".join([*_facts(case), f"Backstay case {case.id}."]),
         priority=_PRIORITIES[case.severity],
         assignees=tuple(owner.urn for owner in case.owners),
@@ -46,27 +40,18 @@ def incident_content(case: Case) -> IncidentContent:
 
 def case_report(case: Case) -> str:
     lines = [f"# {as_markdown(case.title)}", ""]
-    incident = case.incident
-    written = incident and f"{incident.urn}, " + (
-        "waiting to be written" if incident.pending else str(incident.state)
-    )
-    lines += _items(
-        [
-            f"Case {case.id}: {case.status}, severity {case.severity}",
-            f"Source: {case.source}",
-            f"Incident: {written or 'none'}",
-        ]
-    )
+    written = "none"
+    if incident := case.incident:
+        state = "waiting to be written" if incident.pending else incident.state
+        written = f"{incident.urn}, {state}"
+    standing = f"Case {case.id}: {case.status}, severity {case.severity}"
+    lines += _items([standing, f"Source: {case.source}", f"Incident: {written}"])
     lines += _facts(case)
     if case.investigation.agents:
         lines += ["## Agents", ""]
     for agent in case.investigation.agents:
-        lines += [
-            f"### {agent.name} ({as_markdown(agent.model)})",
-            "",
-            as_markdown(agent.marked_reasoning),
-            "",
-        ]
+        lines += [f"### {agent.name} ({as_markdown(agent.model)})", ""]
+        lines += [as_markdown(agent.marked_reasoning), ""]
         calls = [f"Tool {call.tool}: {call.outcome}" for call in agent.tool_calls]
         lines += _items([*calls, *(f"Model call: {call}" for call in agent.model_calls)])
     lines += ["## History", ""]
@@ -81,13 +66,8 @@ def formatted_sql(plan: Plan) -> str:
     """One transaction: were it run piecemeal, a failure would leave the views dropped."""
     if plan.selection:
         return f"-- The rows that would move.\n{plan.selection.query};"
-    statements = [
-        "BEGIN",
-        "SET LOCAL lock_timeout = '2s'",
-        *map(_formatted, plan.statements),
-        "COMMIT",
-    ]
-    return "\n".join(f"{statement};" for statement in statements)
+    statements = "".join(f"{_formatted(statement)};\n" for statement in plan.statements)
+    return f"BEGIN;\nSET LOCAL lock_timeout = '2s';\n{statements}COMMIT;"
 
 
 def _formatted(statement: str) -> str:
@@ -104,7 +84,7 @@ def _facts(case: Case) -> Iterator[str]:
     found = case.investigation
     if case.damage:
         yield from ["## Damage", "", *_items(case.damage_lines)]
-    yield from ["## What changed" if case.check is Check.SCHEMA else "## What was found", ""]
+    yield from [f"## {case.traits.heading}", ""]
     effects = [f"With it: {e}" for f in case.findings for e in f.effects]
     drift = [f"{finding.summary} ({finding.severity})" for finding in case.all_findings]
     suppressed = [line for item in case.suppressed for line in item.lines]
@@ -113,35 +93,26 @@ def _facts(case: Case) -> Iterator[str]:
         yield from _code(diff, "diff")
     if case.affected:
         yield from ["## Models", "", *_items(_models(case))]
-    if found.cause:
+    if cause := found.cause:
         analyst = next(a for a in found.agents if a.name is AgentName.ROOT_CAUSE_ANALYST)
-        yield from ["## Cause", ""]
-        confidence, hypothesis = found.cause.confidence, found.cause.hypothesis
-        yield as_markdown(f"The model's hypothesis ({confidence} confidence): {hypothesis}")
-        yield ""
-        unsupported = ", ".join(analyst.unsupported_figures)
-        yield from _items(
-            [
-                *(
-                    [f"The model attributes it to the role {by}."]
-                    if (by := found.cause.made_by) != UNKNOWN
-                    else []
-                ),
-                *(f"Evidence: {fact}" for fact in found.cause.evidence),
-                *(f"Alternative: {other}" for other in found.cause.alternatives),
-                *([f"Not from any query: {unsupported}"] if unsupported else []),
-            ]
-        )
+        hypothesis = f"The model's hypothesis ({cause.confidence} confidence): {cause.hypothesis}"
+        role = cause.made_by
+        facts = [] if role == UNKNOWN else [f"The model attributes it to the role {role}."]
+        facts += [f"Evidence: {fact}" for fact in cause.evidence]
+        facts += [f"Alternative: {other}" for other in cause.alternatives]
+        if analyst.unsupported_figures:
+            facts.append(f"Not from any query: {', '.join(analyst.unsupported_figures)}")
+        yield from ["## Cause", "", as_markdown(hypothesis), "", *_items(facts)]
     if found.impact:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
     yield from _items(case.moves)
-    if case.rebuilds or case.awaits_checks:
+    if case.is_waiting:
         yield from [as_markdown(case.next_step), ""]
         return
     if case.moves and not (case.status.is_open or (found.plan and not found.plan.is_manual)):
         return  # A person's own plan has overtaken whatever the agents concluded.
-    if case.check is not Check.SCHEMA and not found.reviews:
+    if not (case.is_drift or found.reviews):
         yield from [as_markdown(case.next_step), ""] if case.status.is_open else []
         return
     if found.plan and found.reviews and found.reviews[-1].approved:

@@ -1,23 +1,18 @@
 """Make, prove and store the recommended plan for each case that can have one. Needs no model."""
 
 from dataclasses import dataclass, replace
-from functools import cache, partial
 
+from backstay.domain.action import action_of
 from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Check, Unchecked
+from backstay.domain.finding import Unchecked
 from backstay.domain.plan import HazardKind, Plan, unaccepted
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import Relation
-from backstay.playbooks import plans_for
-from backstay.tools.origin import Origin
-from backstay.tools.postgres.source import Source
-from backstay.tools.schema.inspection import Inspection, inspect_source
-from backstay.tools.schema.rehearsal import prove
-from backstay.tools.schema.situation import situation_of
 from backstay.tools.store import Store
-from backstay.workflows.damage.drift_damage import with_damage, with_predictions
+from backstay.workflows.damage.drift_damage import with_damage
 from backstay.workflows.drift.scan import check_drift
+from backstay.workflows.repairs.tools_for_case import case_tools, inspector
 from backstay.workflows.workspace import Workspace
 
 
@@ -41,24 +36,20 @@ def make_plans(
     cases = [
         case
         for case in sorted(store.cases.open(), key=lambda case: -case.severity.rank)
-        if (
-            case.check in (Check.CONTRACT, Check.GOAL) and not (case.rebuilds or case.awaits_checks)
-        )
-        or (case.check is Check.SCHEMA and (case.source, case.table) in drifted)
+        if ((case.source, case.table) in drifted if case.is_drift else not case.is_waiting)
+        and case.traits.planning
     ]
     if table is not None:
         cases = _on_table(workspace, cases, table, source)
     repairs, unchecked = [], list(found.unchecked)
     for origin in origins:
-        inspect = cache(partial(_inspect, store, origin))
+        inspect = inspector(store, origin)
         for case in (case for case in cases if case.source == origin.name):
             try:
-                if case.check is Check.SCHEMA:
-                    case = with_damage(workspace, origin, case)
-                    plan = _for_drift(workspace, origin, case, inspect(), quarantines)
-                elif not (plan := _for_rows(workspace, origin, case)).selection:
-                    continue
-                repairs.append(record(store, case, plan))
+                case = with_damage(workspace, origin, case)
+                tools = case_tools(workspace, origin, case, inspect)
+                if plan := tools.recommended(quarantines_first=quarantines):
+                    repairs.append(record(store, case, plan))
             except UnavailableError as error:
                 unchecked.append(Unchecked(origin.name, case.table, str(error)))
     return Planned(tuple(repairs), tuple(unchecked))
@@ -68,7 +59,7 @@ def record(store: Store, case: Case, plan: Plan, thread: str | None = None) -> R
     """The same plan, made again, keeps its decisions. An approval lapses if it would do more."""
     with store.transaction():
         repair = store.repairs.find(plan.id)
-        if repair is None and plan.selection:
+        if repair is None and not action_of(plan).rests_on_baseline:
             repair = Repair(plan, case.id, case.source, case.findings, Relation(case.table), 0)
         elif repair is None:
             pinned = store.baselines.relations(case.source, [case.table])[case.table]
@@ -93,37 +84,7 @@ def record(store: Store, case: Case, plan: Plan, thread: str | None = None) -> R
 def _on_table(workspace: Workspace, cases: list[Case], text: str, source: str | None) -> list[Case]:
     """Only drift needs the table to be pinned."""
     named = [case for case in cases if case.table.is_called(text)]
-    if any(case.check is not Check.SCHEMA for case in named):
+    if any(not case.is_drift for case in named):
         return named
     found, table = workspace.pinned_table(text, source)
     return [case for case in cases if (case.source, case.table) == (found.name, table)]
-
-
-def _inspect(store: Store, source: Origin) -> Inspection:
-    assert isinstance(source, Source)
-    return inspect_source(source, store, store.protection_map())
-
-
-def _for_drift(
-    workspace: Workspace, source: Origin, case: Case, inspection: Inspection, quarantines: bool
-) -> Plan:
-    assert isinstance(source, Source)
-    if quarantines:
-        from backstay.workflows.repairs.tools_for_case import drift_tools
-
-        if first := drift_tools(workspace, source, case).quarantine():
-            return first
-    situation = situation_of(case, source, workspace.store, inspection)
-    plans = plans_for(situation)
-    if plans[0].statements:
-        workspace.say(f"Rehearsing a repair of {case.table}")
-    plan = with_predictions(
-        workspace, source, case, prove(source, situation, plans[0], workspace.say)
-    )
-    return replace(plan, steps=plans[-1].steps) if plan.violations else plan
-
-
-def _for_rows(workspace: Workspace, origin: Origin, case: Case) -> Plan:
-    from backstay.workflows.repairs.tools_for_case import row_tools
-
-    return row_tools(workspace, origin, case).recommended()

@@ -24,18 +24,14 @@ def approval_request(repair: Repair, case: Case) -> list[Row]:
     since = " since rows were quarantined" if case.quarantines else ""
     unknown = f"Not investigated{since}; `backstay respond` does that."
     cause = found.cause.hypothesis if found.cause else unknown
-    evidence = [finding.summary for finding in repair.findings] + list(
-        map(str, found.audit_trail[-1:])
-    )
+    evidence = [*(each.summary for each in repair.findings), *map(str, found.audit_trail[-1:])]
     state = plan.status if repair.stage is Stage.PROPOSED else f"{plan.status}, {repair.stage}"
     sections = {
         "Plan": [f"{plan.id} for {repair.table} ({state}). {plan.summary}"],
         "Cause": _first([cause], 1, ""),
         "Evidence": _first(evidence, _MAX_EVIDENCE, f"`backstay cases show {case.id}`"),
         "SQL": _first(plan.statements, _MAX_STATEMENTS, f"`backstay export {plan.id}`"),
-        "Rows": [f"`backstay export {plan.id}` gives the query for them."]
-        if plan.selection
-        else [],
+        "Rows": [f"`backstay export {plan.id}` gives the query for them."] * bool(plan.selection),
         "Veto": [violation.message for violation in plan.violations],
         "Hazards": list(_hazards(repair)),
         "Warning": plan.warnings,
@@ -58,11 +54,8 @@ def migration(repair: Repair, *, undo: bool = False) -> str:
         return f"-- Backstay plan {plan.id}. {as_line(plan.summary)}\n{formatted_sql(plan)}\n"
     if not (plan.statements and plan.undo):
         raise RefusedError(f"Plan {plan.id} holds no SQL.")
-    notes = (
-        [plan.undo_note]
-        if undo
-        else [plan.summary, *plan.warnings, *(f"Hazard {h}" for h in plan.hazards)]
-    )
+    hazards = (f"Hazard {hazard}" for hazard in plan.hazards)
+    notes = [plan.undo_note] if undo else [plan.summary, *plan.warnings, *hazards]
     notes.insert(0, f"{'Undo of ' * undo}Backstay plan {plan.id} for {repair.table}.")
     notes.append("Remove BEGIN and COMMIT if your migration tool opens the transaction.")
     comments = "".join(f"-- {as_line(note)}\n" for note in notes)
@@ -88,11 +81,8 @@ def _command(repair: Repair) -> Iterator[str]:
         yield f"backstay apply {plan.id}"
     else:
         accepts = "".join(dict.fromkeys(f" --accept {hazard.kind}" for hazard in plan.hazards))
-        yield (
-            f"backstay approve {plan.id}{accepts}"
-            if repair.stage is Stage.REJECTED
-            else f"backstay apply {plan.id} --yes{accepts}"
-        )
+        verb = "approve {}" if repair.stage is Stage.REJECTED else "apply {} --yes"
+        yield f"backstay {verb.format(plan.id)}{accepts}"
 
 
 def _first(texts: Iterable[str], limit: int, rest_in: str) -> list[str]:

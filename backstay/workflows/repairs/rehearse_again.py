@@ -9,23 +9,16 @@ from backstay.domain.notification import REHEARSED
 from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.repair import Stage
 from backstay.tools.store import Store
-from backstay.workflows.repairs.tools_for_case import drift_tools
+from backstay.workflows.repairs.plan import record
+from backstay.workflows.repairs.tools_for_case import case_tools
 from backstay.workflows.workspace import Workspace
 
 
 def unrehearsed_plan(store: Store, case: Case) -> Plan | None:
     """The case's latest plan, unless a person has approved or rejected it as it is."""
-    if (
-        not case.status.is_open
-        or case.status is Status.APPLIED
-        or case.rebuilds
-        or case.awaits_checks
-    ):
+    if not case.status.is_open or case.status is Status.APPLIED or case.is_waiting:
         return None
-    drift, repairs = (
-        {finding.signature for finding in case.findings},
-        store.repairs.of_case(case.id),
-    )
+    drift, repairs = {each.signature for each in case.findings}, store.repairs.of_case(case.id)
     current = [r for r in repairs if {finding.signature for finding in r.findings} == drift]
     if any(repair.stage is Stage.APPROVED or repair.in_flight for repair in current):
         return None
@@ -37,8 +30,6 @@ def unrehearsed_plan(store: Store, case: Case) -> Plan | None:
 
 
 def rehearse_again(workspace: Workspace, case_id: str) -> None:
-    from backstay.workflows.repairs.plan import record
-
     store = workspace.store
     with suppress(BusyError), store.lock(f"case-{case_id}", wait=False):
         case = store.cases.get(case_id)
@@ -46,7 +37,7 @@ def rehearse_again(workspace: Workspace, case_id: str) -> None:
             return
         workspace.say(f"Rehearsing plan {earlier.id} again")
         (source,) = workspace.origins(case.source)
-        plan: Plan = drift_tools(workspace, source, case).validate_plan(earlier).value
+        plan: Plan = case_tools(workspace, source, case).validate_plan(earlier).value
         if _is_unrehearsed(plan) or plan.playbooks != earlier.playbooks:
             workspace.say(f"Plan {earlier.id} is still unrehearsed")
             return
@@ -69,8 +60,8 @@ def _with_outcome(case: Case, earlier: Plan, plan: Plan) -> Case:
         reviews = [
             replace(r, violations=plan.vetoes) if r.plan == plan.id else r for r in found.reviews
         ]
-        case = replace(case, investigation=replace(found, plan=plan, reviews=tuple(reviews)))
-        case = case.published() if case.incident else case
+        found = replace(found, plan=plan, reviews=tuple(reviews))
+        case = replace(case, investigation=found).republished()
     name = f"Plan {plan.id}" + (f", which replaces plan {earlier.id}," * (plan.id != earlier.id))
     if plan.vetoes:
         reason = f"{name} was rehearsed, and is vetoed. {plan.vetoes[0].message}"

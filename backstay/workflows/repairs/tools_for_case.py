@@ -1,37 +1,54 @@
 """From a case to the tools that its agents and its plans use."""
 
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 
 from backstay.checks.contracts.judge import Judge
 from backstay.domain.case import Case
 from backstay.domain.contract import Move
-from backstay.domain.finding import Check
 from backstay.domain.quarantine import strictest
+from backstay.tools.for_agents.case_tools import CaseTools
 from backstay.tools.for_agents.drift_tools import DriftTools
 from backstay.tools.for_agents.registry import Tool
 from backstay.tools.for_agents.row_situation import QuarantineCriteria
 from backstay.tools.for_agents.row_tools import RowTools
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
+from backstay.tools.schema.inspection import Inspection, inspect_source
+from backstay.tools.store import Store
 from backstay.workflows.contracts.table_policy import governing
 from backstay.workflows.damage.drift_damage import with_predictions
 from backstay.workflows.workspace import Workspace
 
 
-def row_tools(workspace: Workspace, origin: Origin, case: Case) -> RowTools:
-    criteria = partial(_criteria, workspace, case)
-    return RowTools(
-        case, origin, workspace.store, criteria, workspace.settings.contracts.timeout_seconds
-    )
-
-
-def drift_tools(workspace: Workspace, source: Origin, case: Case) -> DriftTools:
+def case_tools(
+    workspace: Workspace,
+    source: Origin,
+    case: Case,
+    inspect: Callable[[], Inspection] | None = None,
+) -> CaseTools:
+    store, criteria = workspace.store, partial(_criteria, workspace, case)
+    if not case.is_drift:
+        return RowTools(case, source, store, criteria, workspace.settings.contracts.timeout_seconds)
     assert isinstance(source, Source)
-    criteria, scored = (
-        partial(_criteria, workspace, case),
-        partial(with_predictions, workspace, source, case),
-    )
-    return DriftTools(case, source, workspace.store, workspace.say, criteria, scored)
+    seconds, inspect = source.settings.query_timeout_seconds, inspect or inspector(store, source)
+    scored = partial(with_predictions, workspace, source, case)
+    return DriftTools(case, source, store, criteria, seconds, workspace.say, inspect, scored)
+
+
+def tools_for(workspace: Workspace, source: Origin, case: Case) -> list[Tool]:
+    return case_tools(workspace, source, case).registry(workspace.settings.agents)
+
+
+def inspector(store: Store, source: Origin) -> Callable[[], Inspection]:
+    """It reads the catalog once, when a case of drift first needs it."""
+
+    @cache
+    def inspect() -> Inspection:
+        assert isinstance(source, Source)
+        return inspect_source(source, store, store.protection_map())
+
+    return inspect
 
 
 def _criteria(workspace: Workspace, case: Case) -> QuarantineCriteria:
@@ -45,7 +62,7 @@ def _criteria(workspace: Workspace, case: Case) -> QuarantineCriteria:
         if rule.move is Move.QUARANTINE
         and (own := judge.result(rule, False, "").finding.id) in found
     }
-    health = store.goals.health(case.source, case.table) if case.check is Check.GOAL else None
+    health = store.goals.health(case.source, case.table)
     goals = [
         (found[own], each)
         for each in (health.goals if health else ())
@@ -56,20 +73,6 @@ def _criteria(workspace: Workspace, case: Case) -> QuarantineCriteria:
     ]
     spent = sum(not repair.is_open for repair in store.repairs.of_case(case.id))
     # The contract with the goals has the first say on time, since their periods are its own.
-    handlings = [
-        governed.handling for _, governed in sorted(contracts, key=lambda c: not c[1].goals)
-    ]
-    return QuarantineCriteria(
-        case.findings,
-        strictest(handlings),
-        tuple(rules.items()),
-        tuple(goals),
-        f"{case.id} {spent}",
-    )
-
-
-def tools_for(workspace: Workspace, source: Origin, case: Case) -> list[Tool]:
-
-    if case.check is Check.SCHEMA:
-        return drift_tools(workspace, source, case).registry(workspace.settings.agents)
-    return row_tools(workspace, source, case).registry()
+    policy = strictest([own.handling for _, own in sorted(contracts, key=lambda c: not c[1].goals)])
+    occasion = f"{case.id} {spent}"
+    return QuarantineCriteria(case.findings, policy, tuple(rules.items()), tuple(goals), occasion)

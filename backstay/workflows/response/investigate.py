@@ -13,6 +13,7 @@ from backstay.tools.for_agents.registry import Tool
 from backstay.tools.llm import open_model
 from backstay.tools.origin import Origin
 from backstay.workflows.damage.drift_damage import with_damage
+from backstay.workflows.repairs.plan import record
 from backstay.workflows.repairs.tools_for_case import tools_for
 from backstay.workflows.workspace import Workspace
 
@@ -24,6 +25,7 @@ Watcher = Callable[[Case, Event], None]
 Adapt = Callable[[Tool], Tool]
 
 WAITING = [status for status in Status if status.awaits_agents]
+_ENDED = "The process ended during this step, so the agent starts it again."
 
 
 def take(
@@ -40,13 +42,10 @@ def take(
             case = workspace.store.cases.get(case_id)
             if case.status not in WAITING:
                 return False
-            _end_turns(
-                workspace, case, "The process ended during this step, so the agent starts it again."
-            )
+            _end_turns(workspace, case, _ENDED)
             try:
-                return _investigate(
-                    workspace, with_damage(workspace, source, case), source, model, watcher, adapt
-                )
+                measured = with_damage(workspace, source, case)
+                return _investigate(workspace, measured, source, model, watcher, adapt)
             finally:
                 _end_turns(workspace, case, "The investigation broke off here.")
     except BusyError:
@@ -97,7 +96,6 @@ def _investigate(
     adapt: Adapt,
 ) -> bool:
     from backstay.agents.graph import Investigator
-    from backstay.workflows.repairs.plan import record
 
     store, thread = workspace.store, _thread(case)
 
@@ -109,7 +107,7 @@ def _investigate(
             if now.status is status and now.last_move.reason == reason:
                 return now  # An outage must not fill the history.
             now = now.moved(status, actor, reason)
-            return now.published() if status is Status.REVIEWED and now.dataset else now
+            return now.published() if status is Status.REVIEWED else now
 
         store.cases.update(case.id, change)
 
@@ -126,23 +124,17 @@ def _investigate(
             partial = so_far.investigation if so_far else Investigation()
             conclude(partial, Status.FAILED, BACKSTAY, str(error))
             return False
-        if not state.superseded:
-            last = state.reviews[-1]
-            if last.approved:
-                with store.transaction():
-                    conclude(
-                        state.investigation, Status.REVIEWED, AgentName.REVIEWER, last.reasoning
-                    )
-                    if (
-                        state.plan
-                        and state.awaits_decision
-                        and store.cases.get(case.id).status is Status.REVIEWED
-                    ):
-                        record(store, case, state.plan, thread)
-                        return False
-            else:
-                reason = f"No fix was approved in {len(state.reviews)} rounds."
-                conclude(state.investigation, Status.ESCALATED, AgentName.REVIEWER, reason)
+        if not state.superseded and not state.reviews[-1].approved:
+            reason = f"No fix was approved in {len(state.reviews)} rounds."
+            conclude(state.investigation, Status.ESCALATED, AgentName.REVIEWER, reason)
+        elif not state.superseded:
+            with store.transaction():
+                reason = state.reviews[-1].reasoning
+                conclude(state.investigation, Status.REVIEWED, AgentName.REVIEWER, reason)
+                is_reviewed = store.cases.get(case.id).status is Status.REVIEWED
+                if state.plan and state.awaits_decision and is_reviewed:
+                    record(store, case, state.plan, thread)
+                    return False
         investigator.forget(thread)
         return state.superseded
 

@@ -6,25 +6,21 @@ from typing import TYPE_CHECKING
 
 from backstay.domain.case import Case, Status
 from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
-from backstay.domain.finding import Check
 from backstay.domain.repair import Repair, Stage
 from backstay.tools.llm import require_model
 from backstay.tools.origin import Origin
+from backstay.workflows.actions.plans import settle_plans
+from backstay.workflows.approval.by_tier import approve_by_tier
 from backstay.workflows.drift.scan import ScanReport, check_drift
 from backstay.workflows.publishing.delays import telling_of_delays
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
-from backstay.workflows.response.investigate import (
-    WAITING,
-    Watcher,
-    end_pause,
-    model_on_demand,
-    take,
-)
+from backstay.workflows.repairs.apply import Done, apply, note_setback
+from backstay.workflows.response import investigate
+from backstay.workflows.response.investigate import WAITING, Watcher, model_on_demand, take
 from backstay.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
     from backstay.tools.llm.chat import LanguageModel
-    from backstay.workflows.repairs.apply import Done
 
 # A table that changes under the Detector gets one more try in the same run.
 _PASSES = 2
@@ -32,7 +28,7 @@ _PASSES = 2
 
 @dataclass
 class Repairs:
-    done: list["Done"] = field(default_factory=list)
+    done: list[Done] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
 
     def __add__(self, other: "Repairs") -> "Repairs":
@@ -64,10 +60,7 @@ def respond(
     resolved: tuple[Case, ...] = ()
     written = WriteBack()
     for each in sources.values():
-        if store.repairs.in_flight(each.name):  # No scan would settle those of a lake.
-            from backstay.workflows.crash_recovery import settle_plans
-
-            settle_plans(workspace, each)
+        settle_plans(workspace, each)  # No scan would settle those of a lake.
     with telling_of_delays(workspace, sources) as meanwhile, model_on_demand(workspace) as model:
         for _ in range(_PASSES):
             report = check_drift(workspace, list(sources.values()), discovers=source is None)
@@ -76,10 +69,7 @@ def respond(
                 case
                 for case in store.cases.with_status(WAITING)
                 if case.source in sources
-                and (
-                    case.check is not Check.SCHEMA
-                    or (case.source, case.table) in report.scan.checked
-                )
+                and (not case.is_drift or (case.source, case.table) in report.scan.checked)
                 and (case.id, case.signature) not in tried
             ]
             if any(case.is_widespread for case in waiting):  # Their message waits for no verdict.
@@ -99,10 +89,8 @@ def respond(
     written = report.written + WriteBack(notified=meanwhile) + written
     if repairs.done:
         report = check_drift(workspace, list(sources.values()), discovers=source is None)
-        resolved += (
-            *(case for done in repairs.done for case in done.report.resolved),
-            *report.resolved,
-        )
+        resolved += tuple(case for done in repairs.done for case in done.report.resolved)
+        resolved += report.resolved
         written = sum((done.report.written for done in repairs.done), written)
     elif not tried:
         written += write_back(workspace)
@@ -120,20 +108,17 @@ def follow_decisions(
     """Apply the plans that a person or a tier has approved, and release their paused graphs."""
     store, repairs = workspace.store, Repairs()
     for repair in awaited:
-        from backstay.workflows.approval.by_tier import approve_by_tier
-        from backstay.workflows.repairs.apply import apply_to, note_setback
-
         try:
             if repair.stage is Stage.PROPOSED:
                 repair = approve_by_tier(workspace, source, repair)
             if repair.thread:
-                end_pause(workspace, source, repair, model)
+                investigate.end_pause(workspace, source, repair, model)
             if repair.stage is Stage.APPROVED and store.cases.get(repair.case).status.is_open:
                 workspace.say(f"Applying plan {repair.id} to {repair.table}")
-                repairs.done.append(apply_to(workspace, source, repair.id))
+                repairs.done.append(apply(workspace, repair.id, source))
         except CommittedError as error:
             workspace.say(str(error))
         except (RefusedError, UnavailableError) as error:
-            note_setback(workspace, repair.id, error)
+            note_setback(workspace, source, repair.id, error)
             repairs.refused.append(f"Plan {repair.id} was not applied. {error}")
     return repairs

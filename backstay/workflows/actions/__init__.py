@@ -1,0 +1,1 @@
+"""Carrying out what has been authorised, exactly once, and finding out how it ended."""
