@@ -29,6 +29,8 @@ OVERRULED = "overruled"
 NOT_APPLIED = "not applied"
 JOINED = "joined"
 WIDESPREAD = "widespread"
+# This many cases at once are taken to have one cause.
+WIDESPREAD_TABLES = 10
 
 
 class Status(StrEnum):

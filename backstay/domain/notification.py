@@ -1,7 +1,7 @@
 """What an owner is told about a case, and by which route."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from enum import StrEnum
 
 from backstay.domain.case import APPROVED, BACKSTAY, NOT_APPLIED, OPENED, Case, Entry, Status
@@ -11,6 +11,9 @@ from backstay.domain.stored_names import stored_as
 # Entries in a case's history that are news, though its status stays the same.
 DELAYED = "delayed"
 REHEARSED = "rehearsed"
+# So that setting notifications up does not send out the whole past.
+OLD_NEWS = timedelta(days=7)
+_FAILURES_BEFORE_FALLBACK = 3
 
 
 class NotificationKind(StrEnum):
@@ -77,13 +80,19 @@ class Delivery:
     sent_by: str | None = None
 
     @property
+    def is_alert(self) -> bool:
+        return self.grouping is not Grouping.DIGEST
+
+    @property
+    def has_fallen_back(self) -> bool:
+        return self.failures >= _FAILURES_BEFORE_FALLBACK
+
+    @property
     def subject(self) -> tuple[object, ...]:
         """Deliveries with one subject and one channel make one message."""
         if self.grouping is Grouping.ALONE:
             return self.case, self.entry, self.notification and (self.notification, self.created_at)
-        return (
-            (self.grouping,) if self.grouping is Grouping.DIGEST else (self.grouping, self.occasion)
-        )
+        return self.grouping, self.occasion if self.grouping is Grouping.ALARM else None
 
 
 _OCCASIONS: dict[str, NotificationKind] = {

@@ -151,6 +151,7 @@ class Transfer:
         snapshot = f" in snapshot {self.snapshot}" if self.snapshot else ""
         rows = f"{self.rows:,} row{'s' * (self.rows != 1)}"
         notes = [f"paused {', '.join(self.paused)}"] if self.paused else []
+        notes += dict.fromkeys(f"accepted {hazard.kind}" for hazard in self.hazards)
         if self.ranges:
             notes.insert(0, f"row{'s' * (self.rows != 1)} {as_text(self.ranges, RANGES_NAMED)}")
         noted = f" ({'; '.join(notes)})" if notes else ""

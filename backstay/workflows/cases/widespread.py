@@ -4,11 +4,10 @@ import shlex
 from collections import defaultdict
 from datetime import datetime, timedelta
 
-from backstay.domain.case import BACKSTAY, WIDESPREAD, Case, Status
+from backstay.domain.case import BACKSTAY, WIDESPREAD, WIDESPREAD_TABLES, Case, Status
 from backstay.domain.finding import Kind, Severity
 from backstay.tools.store import Store
 
-FEWEST_TABLES = 10
 INVESTIGATED = 3
 _TOGETHER = timedelta(minutes=10)
 # People are not kept waiting for the end of a migration that takes longer than this.
@@ -24,7 +23,7 @@ def set_widespread_apart(store: Store, source: str, now: datetime, quiet: timede
             alike[case.worst.kind].append(case)
     for cases in alike.values():
         times = [case.drifted_at for case in cases if _is_new(case)]
-        if len(cases) >= FEWEST_TABLES and times:
+        if len(cases) >= WIDESPREAD_TABLES and times:
             is_over = not quiet or max(times) <= now - quiet
             if is_over or min(times) <= now - _LONGEST_WAIT:
                 _set_apart(store, cases)

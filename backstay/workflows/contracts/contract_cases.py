@@ -31,9 +31,8 @@ def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
         if suppressed & {finding.id for finding in case.findings_of(checker)}:
             close(store, case, checker, Status.DISMISSED, "What remains is suppressed.")
         else:
-            rebuilds.resolve_or_await(
-                workspace, case, checker, f"A run found no rule of {key} broken."
-            )
+            reason = f"A run found no rule of {key} broken."
+            rebuilds.resolve_or_await(workspace, case, checker, reason)
     owner = run.contract_owners and run.contract_owners.owner
     reason = f"The contract {key} is violated. Its owner is {owner}."
     movable = {r.finding.id for r in results if r.is_violation and r.move is Move.QUARANTINE}
@@ -70,14 +69,11 @@ def _cases_of(workspace: Workspace, run: Run, key: str) -> list[Case]:
 def in_doubt(workspace: Workspace, run: Run, key: str) -> list[Finding]:
     """Earlier violations whose rule was not checked, or may have become an ambiguous clause."""
     results = {result.finding.id: result for result in run.results}
-    return [
-        finding
-        for case in _cases_of(workspace, run, key)
-        for finding in case.findings_of(Checker(Check.CONTRACT, key))
-        for result in [results.get(finding.id)]
-        if (
-            result.counts and result.holds is None
-            if result
-            else run.has(ProblemKind.AMBIGUOUS_CLAUSE)
-        )
-    ]
+    checker, is_ambiguous = Checker(Check.CONTRACT, key), run.has(ProblemKind.AMBIGUOUS_CLAUSE)
+
+    def is_in_doubt(finding: Finding) -> bool:
+        result = results.get(finding.id)
+        return result.counts and result.holds is None if result else is_ambiguous
+
+    earlier = (f for case in _cases_of(workspace, run, key) for f in case.findings_of(checker))
+    return list(filter(is_in_doubt, earlier))

@@ -25,9 +25,8 @@ def with_case(workspace: Workspace, batch: Batch, place: tuple[str, TableName]) 
         return batch
     # Its incident belongs on the table whose readers now wait.
     findings = [result.finding for result in batch.blocking]
-    case = reconcile_rows(
-        workspace.store, place, Checker(Check.GATE, batch.name), findings, batch.headline
-    )
+    checker = Checker(Check.GATE, batch.name)
+    case = reconcile_rows(workspace.store, place, checker, findings, batch.headline)
     return replace(batch, case=case.id)
 
 
@@ -45,13 +44,8 @@ def with_alerts(
     people = list[Owner]()
     try:
         owners = library.owners() if applied else {}
-        people += filter(
-            None,
-            (
-                recipients.reachable_owner(workspace, owners_of(each.contract, owners))
-                for each in applied
-            ),
-        )
+        named = (owners_of(each.contract, owners) for each in applied)
+        people += filter(None, (recipients.reachable_owner(workspace, each) for each in named))
     except InputError as error:  # The verdict must not depend on who can be told.
         batch = replace(batch, notes=(*batch.notes, str(error)))
     people = people or recipients.committee(workspace)
@@ -79,7 +73,6 @@ def with_alerts(
             if bool(each.notification and each.notification.title.endswith(_UNCHECKED))
             == is_unchecked
         ]
-    numbers = recipients.post(
-        workspace, topic, recipients.not_yet_told(workspace, people, earlier), notification
-    )
+    untold = recipients.not_yet_told(workspace, people, earlier)
+    numbers = recipients.post(workspace, topic, untold, notification)
     return replace(batch, deliveries=(*batch.deliveries, *numbers))

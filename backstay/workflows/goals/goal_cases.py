@@ -62,10 +62,8 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
     missed = [each for each in health.goals if each.is_missed and not each.is_suppressed]
     # What is not worth an alert does not keep a case that was open, nor swell it.
     alerts = [each for each in missed if not each.is_minor]
-    was_alert = (
-        known_case := _case_of(workspace, health)
-    ) and known_case.severity is not Severity.LOW
-    missed = alerts if alerts or was_alert else missed
+    earlier = _case_of(workspace, health)
+    missed = alerts if alerts or (earlier and earlier.severity is not Severity.LOW) else missed
     findings = [finding for each, finding in judged if each in missed]
     people = _people(workspace, health, alerts)
     with store.transaction():
@@ -119,14 +117,9 @@ def drift_behind(workspace: Workspace, health: TableHealth) -> Case | None:
     for case in workspace.store.cases.open() if protection else ():
         assert protection
         if case.source == health.source and case.is_drift and not case.awaits_checks:
-            reached = [
-                case.table,
-                *(t.name for t in protection.downstream(case.source, case.table)),
-            ]
-            altering = [finding for finding in case.findings if alters_values(finding)]
-            if health.table in reached and any(
-                m.name in health.models for f in altering for m in f.models
-            ):
+            reached = {each.name for each in protection.downstream(case.source, case.table)}
+            models = {m.name for f in case.findings if alters_values(f) for m in f.models}
+            if health.table in {case.table, *reached} and not models.isdisjoint(health.models):
                 return case
     return None
 
@@ -134,13 +127,9 @@ def drift_behind(workspace: Workspace, health: TableHealth) -> Case | None:
 def _people(workspace: Workspace, health: TableHealth, alerts: list[GoalHealth]) -> list[Owner]:
     """The table's owners, and for a feature those of the models that read it."""
     protection = workspace.store.protection_map()
-    has_feature = protection and any(each.goal.is_inferred for each in alerts)
-    models = (
-        [m for m in protection.models if m.name in health.models]
-        if protection and has_feature
-        else []
-    )
-    of_models = [owner for model in models for owner in model.owners]
+    has_feature = any(each.goal.is_inferred for each in alerts)
+    models = protection.models if protection and has_feature else ()
+    of_models = [owner for model in models if model.name in health.models for owner in model.owners]
     return owners_of_table(workspace, health.source, health.table, of_models) if alerts else []
 
 

@@ -22,18 +22,19 @@ _HEADINGS = {
     NotificationKind.NOT_APPLIED: "Not repaired",
     NotificationKind.RESOLUTION: "Closed",
 }
+_WITHOUT_VERDICT = {
+    NotificationKind.NOT_INVESTIGATED: "The agents could not investigate this finding. ",
+    NotificationKind.DELAY: "The agents have not finished yet, and their verdict will follow. ",
+    NotificationKind.REHEARSAL: "",
+    NotificationKind.NOT_APPLIED: "The approved fix has not taken effect. ",
+}
 
 
 def about_case(case: Case, occasion: NotificationKind, entry: Entry, settings: Settings) -> Message:
     tone = Tone.FAILURE if case.severity is Severity.CRITICAL else Tone.WARNING
     if occasion is NotificationKind.RESOLUTION:
-        tone, lines = (
-            Tone.SUCCESS,
-            [
-                f"{entry.action.capitalize()} by {entry.actor}: {entry.reason}",
-                *case.damage_lines[len(case.damage) :],
-            ],
-        )
+        closing = f"{entry.action.capitalize()} by {entry.actor}: {entry.reason}"
+        tone, lines = Tone.SUCCESS, [closing, *case.damage_lines[len(case.damage) :]]
     else:
         lines = [*_facts(case), *_outcome(case, occasion, entry)]
     title = _inert(f"{_HEADINGS[occasion]} ({case.severity}): {case.title}")
@@ -42,11 +43,8 @@ def about_case(case: Case, occasion: NotificationKind, entry: Entry, settings: S
 
 def from_notification(notification: Notification, topic: str, settings: Settings) -> Message:
     lines = _some(list(map(_inert, notification.lines)), _MAX_LISTED)
-    if (
-        where := f"{settings.ui.url}/{notification.page}"
-        if settings.ui.url
-        else notification.command
-    ):
+    site = settings.ui.url
+    if where := f"{site}/{notification.page}" if site else notification.command:
         lines.append(f"Details: {where}")
     tone = Tone.FAILURE if notification.is_urgent else Tone.WARNING
     return Message(_inert(notification.title), "\n".join(lines), tone, topic)
@@ -57,7 +55,8 @@ def digest(cases: Sequence[Case], settings: Settings) -> Message:
     return Message(title, _listing(cases, settings), Tone.INFO, "digest")
 
 
-def alarm(cases: Sequence[Case], settings: Settings) -> Message:
+def alarm(cases: Sequence[Case], settings: Settings, *, is_from_checks: bool) -> Message:
+    """`is_from_checks` if it stands for alerts of the watchdog, the goals or the gates."""
     people = {owner.urn for case in cases for owner in case.owners}
     title = f"WIDESPREAD DRIFT: {len(cases):,} table{'s' * (len(cases) != 1)} to look at"
     advice = (
@@ -65,7 +64,13 @@ def alarm(cases: Sequence[Case], settings: Settings) -> Message:
         "migration. The agents investigate a few of them, and their verdicts come with the "
         "digest. `backstay plan` makes a repair for each table.\n"
     )
-    if len(people) > settings.notifications.max_people:
+    if is_from_checks:
+        title = f"WIDESPREAD FAULTS: {len(cases):,} cases to look at"
+        advice = (
+            "Many tables have failed their checks at once. That points to one cause, such as a "
+            "failed load or a migration.\n"
+        )
+    elif len(people) > settings.notifications.max_people:
         title = f"WIDESPREAD DRIFT: {len(people):,} owners are affected, and only you are told"
         advice = (
             "This many cases at once usually have one cause, such as a restore or a wrong "
@@ -74,8 +79,9 @@ def alarm(cases: Sequence[Case], settings: Settings) -> Message:
     return Message(title, advice + _listing(cases, settings), Tone.FAILURE, "alarm")
 
 
-def all_clear() -> Message:
-    return Message("Closed: widespread drift", "All its cases are closed.", Tone.SUCCESS, "alarm")
+def all_clear(last: Case) -> Message:
+    title = f"Closed: widespread {'drift' if last.is_drift else 'faults'}"
+    return Message(title, "All its cases are closed.", Tone.SUCCESS, "alarm")
 
 
 def outage(what: str, topic: str, since: datetime, reason: str) -> Message:
@@ -101,17 +107,8 @@ def _facts(case: Case) -> Iterator[str]:
 
 def _outcome(case: Case, occasion: NotificationKind, entry: Entry) -> Iterator[str]:
     found = case.investigation
-    if occasion is NotificationKind.NOT_INVESTIGATED:
-        yield f"The agents could not investigate this finding. {entry.reason}"
-        return
-    if occasion is NotificationKind.DELAY:
-        yield f"The agents have not finished yet, and their verdict will follow. {entry.reason}"
-        return
-    if occasion is NotificationKind.REHEARSAL:
-        yield entry.reason
-        return
-    if occasion is NotificationKind.NOT_APPLIED:
-        yield f"The approved fix has not taken effect. {entry.reason}"
+    if occasion in _WITHOUT_VERDICT:
+        yield _WITHOUT_VERDICT[occasion] + entry.reason
         return
     if case.rebuilds:
         yield case.next_step
@@ -133,11 +130,8 @@ def _outcome(case: Case, occasion: NotificationKind, entry: Entry) -> Iterator[s
 def _links(case: Case, settings: Settings) -> Iterator[str]:
     site = settings.ui.url
     yield f"Case: {site}/case?id={case.id}" if site else f"Case: backstay cases show {case.id}"
-    if (
-        case.incident
-        and case.dataset
-        and (url := page_of(case.dataset.urn, settings.datahub.website))
-    ):
+    url = case.incident and case.dataset and page_of(case.dataset.urn, settings.datahub.website)
+    if url:
         yield f"DataHub: {url}"
 
 

@@ -1,0 +1,146 @@
+"""Decide who hears of what has happened to cases, and in which message."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+from backstay.domain.case import APPROVED, BACKSTAY, WIDESPREAD_TABLES, Case, Entry, Status
+from backstay.domain.notification import OLD_NEWS, Delivery, Grouping, NotificationKind, news
+from backstay.workflows.publishing.recipients import deliveries_to, url_of
+from backstay.workflows.workspace import Workspace
+
+_ALARM_HOLDS = timedelta(hours=1)
+_JUST_NOW = timedelta(minutes=10)
+
+
+def address_news(workspace: Workspace) -> None:
+    """Turn what is new in the cases' histories into deliveries."""
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    loud: list[tuple[Case, NotificationKind, Entry]] = []
+    closed: list[tuple[Case, Entry]] = []
+    for case, told in store.cases.untold():
+        store.cases.mark_told(case)
+        if not (found := news(case, told)) or found[1].at < now - OLD_NEWS:
+            continue
+        occasion, entry = found
+        groupings = {delivery.grouping for delivery in store.deliveries.of_case(case.id).values()}
+        if occasion is NotificationKind.RESOLUTION:
+            closed.append((case, entry))
+        elif case.awaits_checks:
+            continue  # Nobody has to act, and "Closed" follows.
+        elif case.is_minor:
+            _add(workspace, case, Grouping.DIGEST)
+        elif case.traits.notifies_itself and not (case.investigation.agents or case.rebuilds):
+            continue
+        elif case.severity.rank < settings.min_severity.rank and groupings <= {Grouping.DIGEST}:
+            _add(workspace, case, Grouping.DIGEST)
+        elif occasion is not NotificationKind.OPENING:
+            loud.append((case, occasion, entry))
+    alarmed = _raise_alarm(workspace, [case for case, *_ in loud]) if loud else set()
+    for case, occasion, entry in loud:
+        if case.id not in alarmed:
+            _add(workspace, case, Grouping.ALONE, occasion, entry)
+        elif case.investigation.agents or not _has_told_owners(workspace, case):
+            _add(workspace, case, Grouping.DIGEST, occasion, entry)
+    _close(workspace, closed)
+
+
+def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
+    """Tell exactly those who were alerted, whoever owns the table by now."""
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    alarms: dict[str, Delivery] = {}
+    over = NotificationKind.RESOLUTION
+    for case, entry in closed:
+        earlier = store.deliveries.of_case(case.id).values()
+        alerted = [
+            (None, 0) if told.has_fallen_back else (told.owner, told.channel)
+            for told in earlier
+            if told.grouping is Grouping.ALONE
+        ]
+        if not earlier and _is_just_repaired_unasked(case, now):
+            _add(workspace, case, Grouping.ALONE, over, entry)
+        for owner, channel in dict.fromkeys(alerted):
+            notice = Delivery(case.id, Grouping.ALONE, owner, now, channel, over, entry)
+            store.deliveries.add(notice, now)
+        alarms |= {url_of(settings, alarm): alarm for alarm in _alarms(workspace, case.id)}
+    for case in store.cases.open() if alarms else ():
+        for alarm in _alarms(workspace, case.id):
+            alarms.pop(url_of(settings, alarm), None)
+    for alarm in alarms.values():
+        all_clear = Delivery(alarm.case, Grouping.ALARM, alarm.owner, now, alarm.channel, over)
+        store.deliveries.add(all_clear, now)
+
+
+def _is_just_repaired_unasked(case: Case, now: datetime) -> bool:
+    """A tier can be quicker than the alert, and its owners must still hear that a table changed."""
+    return any(
+        (entry.action, entry.actor) == (APPROVED, BACKSTAY) and entry.at > now - _JUST_NOW
+        for entry in case.history
+    )
+
+
+def _alarms(workspace: Workspace, case_id: str) -> list[Delivery]:
+    deliveries = workspace.store.deliveries.of_case(case_id).values()
+    return [delivery for delivery in deliveries if delivery.grouping is Grouping.ALARM]
+
+
+def _has_told_owners(workspace: Workspace, case: Case) -> bool:
+    return not case.owners or any(alarm.owner for alarm in _alarms(workspace, case.id))
+
+
+def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
+    """The cases that one alarm speaks for, now or lately.
+
+    Verdicts come one at a time, so the cases that still wait for theirs count as well.
+    """
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    waiting = store.listings.awaiting_agents(settings.min_severity)
+    crowd = {case.id: case for case in due}
+    crowd |= {c.id: store.cases.get(c.id) for c in waiting if c.status is Status.INVESTIGATING}
+    alarmed = {
+        case_id
+        for case_id in crowd
+        if any(alarm.created_at > now - _ALARM_HOLDS for alarm in _alarms(workspace, case_id))
+    }
+    fresh = [case for case in crowd.values() if case.id not in alarmed]
+    if len({owner.urn for case in fresh for owner in case.owners}) > settings.max_people:
+        for case in fresh:
+            store.deliveries.add(Delivery(case.id, Grouping.ALARM, None, now), now)
+        return set(crowd)
+    for case in fresh:
+        if case.is_widespread:
+            _add(workspace, case, Grouping.ALARM)
+            alarmed.add(case.id)
+    return alarmed
+
+
+def gather_floods(workspace: Workspace) -> None:
+    """Where the checks have alerts about many cases for one channel, they become one alarm."""
+    store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
+    alerts = {n: each for n, each in store.deliveries.unsent(now).items() if each.notification}
+    cases = store.listings.statuses({each.case for each in alerts.values()})
+    by_channel: dict[str, dict[int, Delivery]] = defaultdict(dict)
+    for number, alert in alerts.items():
+        if alert.case in cases and alert.grouping is Grouping.ALONE:
+            by_channel[url_of(settings, alert)][number] = alert
+    for own in by_channel.values():
+        if len({alert.case for alert in own.values()}) >= WIDESPREAD_TABLES:
+            with store.transaction():
+                for number, alert in own.items():
+                    store.deliveries.update(number, replace(alert, grouping=Grouping.ALARM), now)
+
+
+def _add(
+    workspace: Workspace,
+    case: Case,
+    grouping: Grouping,
+    occasion: NotificationKind = NotificationKind.OPENING,
+    entry: Entry | None = None,
+) -> None:
+    settings, now = workspace.settings.notifications, datetime.now(UTC)
+    period = settings.digest_hours * 3600
+    digest_at = datetime.fromtimestamp(math.ceil(now.timestamp() / period) * period, UTC)
+    message = Delivery(case.id, grouping, None, now, 0, occasion, entry)
+    for delivery in deliveries_to(settings, case.owners, message) or [message]:
+        workspace.store.deliveries.add(delivery, digest_at if grouping is Grouping.DIGEST else now)
