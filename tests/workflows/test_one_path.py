@@ -4,19 +4,18 @@ from tests.support import back_ends, contracts, workspace
 from tests.support.tables import day
 
 ROWS = [(1, 1.0, "north", day(1)), (2, 250.5, "south", day(1))]
-SMALL = "{name: amount, logicalTypeOptions: {maximum: 100}, logicalType: number, %s}"
 
 
-@back_ends("postgres")
-def test_a_plan_made_through_a_url_obeys_the_configured_sources_tier(tables, database, cli):
-    tables.append(ROWS)
-    tables.govern(SMALL % contracts.custom(move="quarantine"))
-    cli.configure(tables.section, tier="observe")
+def test_a_quarantine_planned_through_a_url_obeys_the_configured_sources_tier(database, cli):
+    database.run("create table t as select 1 as a")
+    cli.configure("sources.shop", url=database.url(), tier="observe")
     url = ("--source", database.url().replace("127.0.0.1", "localhost"))
-    cli.json("watchdog", *url, code=1)
-    (plan,) = cli.json("plan", *url, code=1)["plans"]
+    cli.json("pin", *url, code=0)
+    database.run("alter table t alter a type text; insert into t values ('many')")
+    (plan,) = cli.json("plan", "--quarantine", *url, code=1)["plans"]
+    assert plan["playbooks"] == ["quarantine_uncastable"]
     assert "observe" in cli.json("apply", plan["id"], "--yes", *url, code=1)["reason"]
-    assert tables.ids() == [1, 2]
+    assert database.value("select count(*) from t") == "2"
 
 
 @back_ends("postgres")
@@ -47,7 +46,7 @@ def test_many_violations_at_once_are_one_message_and_one_all_clear(database, peo
     assert sorted(people.told()) == [("ana", "WIDESPREAD"), *[("ben", "Contract")] * 2]
     (alarm,) = (body for _, body in people.received if "WIDESPREAD" in body["title"])
     assert alarm["message"].count("null values") == 12
-    assert all(v["told"] for contract in report["contracts"] for v in contract["violations"])
+    assert all(v["notified"] for contract in report["contracts"] for v in contract["violations"])
     database.run("".join(f"update t{number} set a = 1;" for number in range(11)))
     cli.json("watchdog", code=1)
     assert people.told()[3:] == []
