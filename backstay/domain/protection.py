@@ -128,6 +128,12 @@ class ProtectedTable:
     def route_to(self, model: str) -> LineagePath | None:
         return next((route for route in self.routes if route.model == model), None)
 
+    def without(self, models: Collection[str]) -> "ProtectedTable":
+        return replace(self, routes=tuple(r for r in self.routes if r.model not in models))
+
+
+_Tables = tuple[ProtectedTable, ...]
+
 
 @dataclass(frozen=True)
 class Uncovered:
@@ -227,28 +233,27 @@ class ProtectionMap:
         return {model: columns for model, columns in direct if model.signature and columns}
 
     def without(self, models: Collection[str]) -> "ProtectionMap":
-        """By their URNs, with the tables that only they reach."""
-        tables = (
-            replace(table, routes=tuple(r for r in table.routes if r.model not in models))
-            for table in self.tables
-        )
+        """Leaves out the models with these URNs, and the tables that only they read."""
+
+        def still_read(tables: _Tables) -> _Tables:
+            kept = (table.without(models) for table in tables)
+            return tuple(table for table in kept if table.routes)
+
         return replace(
             self,
             models=tuple(model for model in self.models if model.urn not in models),
-            tables=tuple(table for table in tables if table.routes),
+            tables=still_read(self.tables),
+            lake_tables=still_read(self.lake_tables),
             uncovered=tuple(gap for gap in self.uncovered if gap.model not in models),
         )
 
     def joined(self, other: "ProtectionMap") -> "ProtectionMap":
-        """With the other's models and tables. Where both have a table, this one knows best."""
-        tables = {(table.source, table.name): table for table in self.tables}
-        for table in other.tables:
-            known = tables.get((table.source, table.name), replace(table, routes=()))
-            tables[table.source, table.name] = replace(known, routes=known.routes + table.routes)
+        """Adds the other's models and tables. A table that both have gains only its routes."""
         return replace(
             self,
             models=self.models + other.models,
-            tables=tuple(tables[place] for place in sorted(tables)),
+            tables=_joined(self.tables, other.tables),
+            lake_tables=_joined(self.lake_tables, other.lake_tables),
             uncovered=self.uncovered + other.uncovered,
         )
 
@@ -266,3 +271,12 @@ class ProtectionMap:
 
         tables = (replace(t, routes=tuple(map(doubted, t.routes))) for t in self.tables)
         return replace(self, tables=tuple(tables))
+
+
+def _joined(first: _Tables, second: _Tables) -> _Tables:
+    tables = {(table.source, table.name): table for table in first}
+    for table in second:
+        place = table.source, table.name
+        known = tables.get(place, table).without({route.model for route in table.routes})
+        tables[place] = replace(known, routes=known.routes + table.routes)
+    return tuple(tables[place] for place in sorted(tables))

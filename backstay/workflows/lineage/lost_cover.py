@@ -48,25 +48,18 @@ def _no_longer_covered(found: ProtectionMap, before: ProtectionMap, estate: Esta
 def _keeping(
     found: ProtectionMap, before: ProtectionMap, old: Model, new: Model, origins: Collection[str]
 ) -> ProtectionMap:
-    def with_routes(
-        now: tuple[ProtectedTable, ...], earlier: tuple[ProtectedTable, ...]
-    ) -> tuple[ProtectedTable, ...]:
-        tables = {(table.source, table.name): table for table in now}
-        for table in earlier:
-            if (route := table.route_to(old.urn)) and table.source in origins:
-                kept = tables.get((table.source, table.name)) or replace(table, routes=())
-                routes = [each for each in kept.routes if each.model != new.urn]
-                routes.append(replace(route, model=new.urn, needs=None))
-                tables[table.source, table.name] = replace(kept, routes=tuple(routes))
-        return tuple(tables[place] for place in sorted(tables))
+    """Adds the tables that `old` read before to the map, as tables that `new` reads."""
 
-    is_listed = new in found.models
-    return replace(
-        found,
-        models=found.models if is_listed else (*found.models, new),
-        uncovered=found.uncovered
-        if is_listed
-        else (*found.uncovered, Uncovered(new.urn, _STILL_WATCHED)),
-        tables=with_routes(found.tables, before.tables),
-        lake_tables=with_routes(found.lake_tables, before.lake_tables),
+    def kept(tables: tuple[ProtectedTable, ...]) -> tuple[ProtectedTable, ...]:
+        return tuple(
+            replace(table, routes=(replace(route, model=new.urn, needs=None),))
+            for table in tables
+            if (route := table.route_to(old.urn)) and table.source in origins
+        )
+
+    part = ProtectionMap(found.discovered_at)
+    if new not in found.models:
+        part = replace(part, models=(new,), uncovered=(Uncovered(new.urn, _STILL_WATCHED),))
+    return found.joined(
+        replace(part, tables=kept(before.tables), lake_tables=kept(before.lake_tables))
     )
