@@ -31,9 +31,10 @@ _ABSORBABLE = {Kind.COLUMN_RENAMED, Kind.TYPE_CHANGED}
 
 
 def with_reach(finding: Finding, protection: ProtectionMap | None) -> Finding:
-    """Name the models. A certain one raises any severity but `low` by a step.
+    """Adds the models that a finding affects, and adjusts its severity.
 
-    A finding that provably reaches none of its table's models is low.
+    Any severity but `low` goes up a step if a model is certainly affected. A finding that provably
+    reaches none of its table's models is low.
     """
     lost_views = [effect.table for effect in finding.effects if effect.change == VIEW_DROPPED]
     severity = finding.severity
@@ -45,7 +46,7 @@ def with_reach(finding: Finding, protection: ProtectionMap | None) -> Finding:
     routes = own.routes if own else ()
     ignoring = {route.model for route in routes if _is_ignored(finding, route)}
     shielded = {r.model for r in routes if own and _is_absorbed(finding, own, r.model, protection)}
-    # A column that has changed in a derived table outweighs any reasoning about the way there.
+    # A model is not spared if a column that it needs has changed in a derived table.
     hit = {
         route.model
         for effect in finding.effects
@@ -99,7 +100,7 @@ def _names(finding: Finding) -> set[str]:
 def _is_absorbed(
     finding: Finding, table: ProtectedTable, model: str, protection: ProtectionMap
 ) -> bool:
-    """On every way from the table to the model, something gives the old columns back."""
+    """Whether, on every path to the model, a view or table restores the old name or type."""
     effects = {effect.table: effect for effect in finding.effects}
     route = table.route_to(model)
     if finding.kind not in _ABSORBABLE or not route or effects.keys().isdisjoint(route.through):

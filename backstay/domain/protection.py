@@ -30,12 +30,12 @@ class Owner:
 
 
 class FoundBy(StrEnum):
-    """What says which tables a model reads. The first that leads to a table counts."""
+    """The evidence for which tables a model reads. The first that leads to a table is used."""
 
     LINEAGE = "DataHub's lineage"
     LOGGED_DATASET = "the run's logged dataset"
     TAG = "the tag backstay.reads"
-    # It counts beside any of the others.
+    # A link is used in addition to any of the others.
     LINK = "a link"
     # No registry knows the model, so discovery leaves it as it is.
     PROTECT = "backstay protect"
@@ -45,7 +45,7 @@ class FoundBy(StrEnum):
 class Model:
     """A registered model, in a version that is in production."""
 
-    # Of that version, so it changes with a promotion. The name does not.
+    # The URN is the version's, so it changes with a promotion. The name does not.
     urn: str
     name: str
     owners: tuple[Owner, ...] = ()
@@ -70,7 +70,7 @@ class AllowedModel:
     # Where it runs, if not in Backstay's own Python.
     python: str | None = None
     endpoint: str | None = None
-    # Of the tables that it reads. None leaves the choice to Backstay, and "" says there is none.
+    # The time column of its tables. None lets Backstay choose, and "" means that there is none.
     time_column: str | None = None
 
 
@@ -87,7 +87,7 @@ class LineagePath:
     needs: tuple[str, ...] | None = None
     # The model reads the table itself, and not only through other tables and views.
     is_direct: bool = False
-    # The tables and views that read it on the way. Empty unless there is no other way.
+    # The tables and views that read it on the way. Empty if a path to the model avoids them.
     through: tuple[TableName, ...] = ()
 
 
@@ -263,13 +263,13 @@ class ProtectionMap:
         return {model.urn for model in self.models if FoundBy.PROTECT in model.found_by}
 
     def without_proofs_through(self, source: str, edited: set[TableName]) -> "ProtectionMap":
-        """Once a change is accepted, a model may need other columns, or them under other names."""
+        """Forgets which columns the models need, since an accepted change may have altered that."""
         models = {r.model for n in edited if (t := self.table(source, n)) for r in t.routes}
 
-        def doubted(route: LineagePath) -> LineagePath:
+        def unproven(route: LineagePath) -> LineagePath:
             return replace(route, needs=None) if route.model in models else route
 
-        tables = (replace(t, routes=tuple(map(doubted, t.routes))) for t in self.tables)
+        tables = (replace(t, routes=tuple(map(unproven, t.routes))) for t in self.tables)
         return replace(self, tables=tuple(tables))
 
 

@@ -24,7 +24,7 @@ def find_datasets(
 
 
 def write_assertion(catalog: Catalog, assertion: Assertion, dataset: str) -> None:
-    """Sent again, it replaces the same event, since that is keyed by its time."""
+    """Safe to retry: DataHub keys a run event by its time, so a second write replaces it."""
     urn, result = f"urn:li:assertion:backstay-{assertion.id}", assertion.result
     catalog.update(
         urn, "status", lambda stored: {**(stored or {}), "removed": assertion.is_retired}

@@ -11,7 +11,7 @@ Merge = Callable[[Aspect | None], Aspect | None]
 
 class Catalog(Protocol):
     def describe(self) -> str:
-        """What answers at the other end. Fails if nothing does."""
+        """The catalog's kind and address, for messages. Fails if it cannot be reached."""
 
     def search(self, entity_type: str, platforms: Sequence[str]) -> list[str]:
         """The URNs of one type on these platforms; on all, if none is given."""
@@ -36,3 +36,8 @@ class Catalog(Protocol):
         """What Backstay may do to an entity, or None where no policy applies or is known."""
 
     def close(self) -> None: ...
+
+
+def is_removed(entity: Entity) -> bool:
+    """Whether it is soft-deleted. The entity must have been read with its `status` aspect."""
+    return bool(entity.get("status", {}).get("removed"))

@@ -2,9 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 
+from backstay.tools.datahub.datasets import declared_columns
 from backstay.tools.datahub.lineage import Lineage
-from backstay.tools.datahub.urns import column_of, entity_type, field_of, is_postgres, short_name
+from backstay.tools.datahub.urns import entity_type, field_of, is_dataset, is_postgres, short_name
 
 # A dataset and one of its columns, or None for "read whole, columns unknown".
 Use = tuple[str, str | None]
@@ -13,32 +15,24 @@ Use = tuple[str, str | None]
 def columns_used(lineage: Lineage, inputs: Iterable[Use]) -> dict[str, set[str]]:
     """Lower-cased column names by dataset, since connectors disagree on letter case."""
     queue = list(inputs)
-    seen = set(queue)
+    seen, used = set(queue), defaultdict(set)
     for dataset, column in queue:
-        for use in _sources_of(lineage, dataset, column):
-            if use not in seen:
-                seen.add(use)
-                queue.append(use)
-    used = defaultdict(set)
-    for dataset, column in seen:
         if column is not None:
             used[dataset].add(column)
+        sources = set(_sources_of(lineage, dataset, column)) - seen
+        seen |= sources
+        queue += sources
     return used
 
 
 def direct_inputs(lineage: Lineage, model: str) -> Iterator[Use]:
     """The first datasets upstream of the model, behind its features, jobs and runs."""
-    queue, seen = [model], {model}
-    for urn in queue:
+    for urn in filterfalse(is_dataset, lineage.walk(model, stop=is_dataset)):
         named = lineage.aspect(urn, "dataJobInputOutput").get("inputDatasetFields") or ()
         fields = [(dataset, column.lower()) for dataset, column in map(field_of, named)]
         yield from fields
-        for upstream in lineage.upstreams.get(urn, ()):
-            if entity_type(upstream) != "dataset":
-                if upstream not in seen:
-                    seen.add(upstream)
-                    queue.append(upstream)
-            elif entity_type(urn) == "mlFeature":
+        for upstream in filter(is_dataset, lineage.upstreams.get(urn, ())):
+            if entity_type(urn) == "mlFeature":
                 feature = short_name(urn).lower()
                 yield upstream, feature if feature in _schema(lineage, upstream) else None
             elif upstream not in dict(fields):
@@ -58,5 +52,4 @@ def _sources_of(lineage: Lineage, dataset: str, column: str | None) -> Iterator[
 
 
 def _schema(lineage: Lineage, dataset: str) -> set[str]:
-    fields = lineage.aspect(dataset, "schemaMetadata").get("fields", ())
-    return {column_of(field["fieldPath"]).lower() for field in fields}
+    return {column.name.lower() for column in declared_columns(lineage.entities[dataset])}

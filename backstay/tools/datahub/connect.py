@@ -1,23 +1,17 @@
 """Open the catalog that the settings name: a DataHub server, or the embedded one."""
 
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 
 from backstay.settings import DataHubSettings
 from backstay.tools.datahub.catalog import Catalog
 
 
-@contextmanager
-def open_catalog(settings: DataHubSettings) -> Iterator[Catalog]:
-    catalog: Catalog
+def open_catalog(settings: DataHubSettings) -> AbstractContextManager[Catalog]:
     if settings.url:
         from backstay.tools.datahub.gms import Gms
 
-        catalog = Gms(settings)
-    else:
-        from backstay.tools.datahub.lite import Lite
+        return closing(Gms(settings))
+    from backstay.tools.datahub.lite import Lite
 
-        assert settings.file
-        catalog = Lite(settings.file)
-    with closing(catalog):
-        yield catalog
+    assert settings.file
+    return closing(Lite(settings.file))

@@ -1,6 +1,7 @@
 """DataHub's datasets as tables in the configured sources and lakes."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 from backstay.checks.declared import agrees
 from backstay.checks.type_names import is_fractional, is_integer
@@ -12,6 +13,8 @@ from backstay.tools.datahub.urns import column_of, escape, key, unescape
 from backstay.tools.iceberg.lake import Lake
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
+
+Place = TypeVar("Place", Source, Lake)
 
 _TYPE_CLASSES = {
     "boolean": "Boolean",
@@ -28,20 +31,15 @@ _TYPE_CLASSES = {
 
 def locate(urn: str, entity: Entity, sources: Sequence[Source]) -> tuple[Source, TableName] | None:
     """The URN reads `[instance.]database.schema.table`, with dots in names left unescaped."""
-    _, name, environment = key(urn)
-    for source in sorted(sources, key=lambda source: -len(_prefix(source))):
-        prefix = _prefix(source)
-        if environment != source.settings.environment or not name.lower().startswith(
-            prefix.lower()
-        ):
+    name = key(urn).name
+    for source, prefix in _candidates(urn, sources):
+        if not name.lower().startswith(prefix.lower()):
             continue
         path = name[len(prefix) :]
         # The URN may be lower-cased; schemaName never is, and never holds the instance.
         recorded = entity.get("schemaMetadata", {}).get("schemaName", "")
         if recorded.lower().endswith(path.lower()):
-            if len(recorded) > len(path) and not prefix.lower().endswith(
-                recorded[: -len(path)].lower()
-            ):
+            if not prefix.lower().endswith(recorded[: -len(path)].lower()):
                 continue
             path = recorded[-len(path) :]
         table = entity.get("datasetProperties", {}).get("name")
@@ -56,16 +54,18 @@ def locate(urn: str, entity: Entity, sources: Sequence[Source]) -> tuple[Source,
 
 def locate_in_lake(urn: str, lakes: Sequence[Lake]) -> tuple[Lake, TableName] | None:
     """The URN reads `[instance.]namespace.table`."""
-    _, name, environment = key(urn)
-    for lake in sorted(lakes, key=lambda lake: -len(_prefix(lake))):
-        namespace, _, table = name.removeprefix(_prefix(lake)).rpartition(".")
-        if (
-            namespace
-            and name.startswith(_prefix(lake))
-            and environment == lake.settings.environment
-        ):
+    name = key(urn).name
+    for lake, prefix in _candidates(urn, lakes):
+        namespace, _, table = name.removeprefix(prefix).rpartition(".")
+        if namespace and name.startswith(prefix):
             return lake, TableName(namespace, table)
     return None
+
+
+def _candidates(urn: str, origins: Sequence[Place]) -> list[tuple[Place, str]]:
+    """The sources or lakes in the URN's environment, each with its prefix, the longest first."""
+    found = [(o, _prefix(o)) for o in origins if o.settings.environment == key(urn).environment]
+    return sorted(found, key=lambda pair: -len(pair[1]))
 
 
 def urn_of(source: Origin, table: TableName, *, lower_case: bool = False) -> str:

@@ -29,6 +29,7 @@ _SCROLL = """
 query scroll($input: ScrollAcrossEntitiesInput!) {
   scrollAcrossEntities(input: $input) { nextScrollId searchResults { entity { urn } } }
 }"""
+_SEARCH_FLAGS = ("skipCache", "skipHighlighting", "skipAggregates", "includeSoftDeleted")
 # One request for a whole batch, and from the graph index, which is not cached as lineage search is.
 _INCOMING = """
 query incoming($urns: [String!]!, $types: [String!]!, $start: Int!, $count: Int!) {
@@ -151,12 +152,11 @@ class Gms:
             )
 
     def shows_incidents_on_models(self) -> bool:
-        # One generation accepts the write and shows nothing, so only the schema can tell.
+        # DataHub 1.7.0 accepts such an incident but never shows it, so only its schema can tell.
+        query = '{ __type(name: "MLModel") { fields { name } } }'
         with self._translated():
             try:
-                answer = self._graph.execute_graphql(
-                    '{ __type(name: "MLModel") { fields { name } } }'
-                )
+                answer = self._graph.execute_graphql(query)
             except GraphError:
                 return False  # Introspection is switched off.
             return any(field["name"] == "incidents" for field in answer["__type"]["fields"])
@@ -197,9 +197,7 @@ class Gms:
                 return
 
     def _scroll_page(self, request: dict[str, Any], order: dict[str, str]) -> Any:
-        flags = dict.fromkeys(
-            ("skipCache", "skipHighlighting", "skipAggregates", "includeSoftDeleted"), True
-        )
+        flags = dict.fromkeys(_SEARCH_FLAGS, True)
         sent = {**request, "searchFlags": flags}
         if not self._is_before_1_0:
             flags["filterNonLatestVersions"] = False
@@ -258,14 +256,13 @@ def _explain(error: BaseException) -> str:
         return "cannot be reached. Check that it is up, and that datahub.url names the GMS."
     if 404 in statuses or isinstance(error, ConfigurationError | requests.JSONDecodeError):
         return "does not answer as a GMS. Set datahub.url to the GMS (port 8080), not the website."
-    said = (
-        error.info.get("message", error.message) if isinstance(error, OperationalError) else error
-    )
+    said: object = error
+    if isinstance(error, OperationalError):
+        said = error.info.get("message", error.message)
     status = "".join(f" with HTTP {code}" for code in sorted(filter(None, statuses))[:1])
     return f"failed{status}: {str(said)[:400].rstrip('.')}. Check the server's log."
 
 
-def _batches(urns: Collection[str]) -> Iterator[list[str]]:
+def _batches(urns: Collection[str]) -> list[list[str]]:
     ordered = sorted(urns)
-    for start in range(0, len(ordered), BATCH_SIZE):
-        yield ordered[start : start + BATCH_SIZE]
+    return [ordered[start : start + BATCH_SIZE] for start in range(0, len(ordered), BATCH_SIZE)]

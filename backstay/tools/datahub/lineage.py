@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from backstay.domain.errors import RefusedError
-from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
+from backstay.tools.datahub.catalog import Aspect, Catalog, Entity, is_removed
 from backstay.tools.datahub.names import TableNames
-from backstay.tools.datahub.urns import entity_type, field_of, is_on, is_postgres
+from backstay.tools.datahub.urns import entity_type, field_of, is_dataset, is_on, is_postgres
 
 MAX_ENTITIES = 500_000
 # Marks the training data that `backstay link` wrote.
@@ -51,7 +51,7 @@ Field = tuple[str, str]
 
 @dataclass
 class Lineage:
-    entities: dict[str, Entity] = field(default_factory=dict)
+    entities: dict[str, Entity] = field(default_factory=lambda: defaultdict(dict))
     upstreams: dict[str, list[str]] = field(default_factory=dict)
     # Upstreams that hold the same columns under the same names: copies and siblings.
     twins: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
@@ -59,27 +59,28 @@ class Lineage:
     columns: dict[str, dict[str, list[Field]]] = field(
         default_factory=lambda: defaultdict(lambda: defaultdict(list))
     )
-    # A table -> its dbt nodes and its URN in lower case, to which no edge leads any more.
+    # table -> the entities that were merged into it: its dbt nodes, and its URN in lower case
     merged: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     def aspect(self, urn: str, name: str) -> Aspect:
-        return self.entities.get(urn, {}).get(name, {})
-
-    def is_removed(self, urn: str) -> bool:
-        return bool(self.aspect(urn, "status").get("removed"))
+        return self.entities[urn].get(name, {})
 
     def links(self, model: str) -> list[str]:
         entries = self.aspect(model, "mlModelTrainingData").get("trainingData", ())
         return [entry["dataset"] for entry in entries if entry.get("motivation") == LINKED]
 
-    def walk(self, start: str) -> dict[str, str]:
-        """Every entity upstream, each with the next one on a shortest way back to `start`."""
+    def walk(self, start: str, stop: Callable[[str], bool] = lambda _: False) -> dict[str, str]:
+        """Every entity upstream, each with the next one on a shortest path back to `start`.
+
+        An entity for which `stop` is true is included, but what lies behind it is not.
+        """
         way_back, queue = {start: start}, [start]
         for urn in queue:
             for upstream in self.upstreams.get(urn, ()):
                 if upstream not in way_back:
                     way_back[upstream] = urn
-                    queue.append(upstream)
+                    if not stop(upstream):
+                        queue.append(upstream)
         return way_back
 
 
@@ -93,7 +94,7 @@ class LineageReader:
         self.lineage = Lineage()
 
     def read_from(self, urns: Collection[str]) -> None:
-        """Adds all that is upstream of these."""
+        """Adds these entities to the lineage, with everything upstream of them."""
         lineage = self.lineage
         level = set(urns) - lineage.upstreams.keys()
         while level:
@@ -105,14 +106,11 @@ class LineageReader:
             for kind, aspects in _UPSTREAM_FIELDS.items():
                 if of_kind := [urn for urn in level if entity_type(urn) == kind]:
                     lineage.entities |= self._catalog.read(of_kind, [*aspects, "status"])
-            producers = self._catalog.producers([u for u in level if entity_type(u) == "dataset"])
+            producers = self._catalog.producers(list(filter(is_dataset, level)))
             following = set()
             for urn in level:
-                found = {
-                    *_record(lineage, urn),
-                    *producers.get(urn, ()),
-                    *self._more_upstreams(urn),
-                }
+                found = set(_record(lineage, urn))
+                found.update(producers.get(urn, ()), self._more_upstreams(urn))
                 lineage.upstreams[urn] = sorted(found)
                 following |= found.union(self._other_entities(urn))
             level = following - lineage.upstreams.keys()
@@ -123,7 +121,7 @@ class LineageReader:
         return self._merged_into.get(urn, urn)
 
     def _other_entities(self, urn: str) -> list[str]:
-        """Those that may describe the same table."""
+        """The other entities that may describe the same table."""
         if is_on(urn, "dbt"):
             return self._names.tables_of(urn)
         if not is_postgres(urn):
@@ -132,12 +130,12 @@ class LineageReader:
         return self._names.dbt_nodes_of(urn) + ([] if is_ingested else self._names.spellings(urn))
 
     def _merge(self) -> None:
-        """Leaves one entity for each table, with the edges of them all."""
+        """Where several entities describe one table, keeps one and gives it all their edges."""
         lineage = self.lineage
         for urn in sorted(lineage.upstreams, key=lambda urn: not is_postgres(urn)):
             if urn not in self._merged_into and (table := self._same_table(urn)):
                 self._merged_into[urn] = table
-                if not (is_on(urn, "dbt") and lineage.is_removed(urn)):
+                if not (is_on(urn, "dbt") and is_removed(lineage.entities[urn])):
                     lineage.merged[table].append(urn)
                     lineage.upstreams[table] += lineage.upstreams[urn]
                     for column, sources in lineage.columns.pop(urn, {}).items():

@@ -17,7 +17,7 @@ from backstay.tools.datahub import urns
 from backstay.tools.datahub.catalog import Aspect, Entity, Merge
 from backstay.tools.datahub.producers import outputs_of
 
-# One of all the runs that read and write the same. Lite's own interface would load each in turn.
+# One run for each set of inputs and outputs. Lite's own interface would load every run in turn.
 _DISTINCT_RUNS = """
 SELECT min(writes.urn)
 FROM metadata_aspect_v2 AS writes

@@ -7,7 +7,7 @@ from contextlib import suppress
 from backstay.domain.protection import Owner
 from backstay.domain.registry import READS_TAG, ModelVersion, Registry, listed
 from backstay.settings import DiscoverySettings
-from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
+from backstay.tools.datahub.catalog import Aspect, Catalog, Entity, is_removed
 from backstay.tools.datahub.production import find_production, find_unclear
 from backstay.tools.datahub.urns import entity_type, key, short_name
 
@@ -28,23 +28,12 @@ def read_models(catalog: Catalog, settings: DiscoverySettings) -> Registry:
     ]
     aspects = ["status", "globalTags", "mlModelProperties", "versionProperties"]
     entities = catalog.read(candidates, aspects)
-    models = {
-        urn: model
-        for urn in sorted(candidates)
-        if not (model := entities.get(urn, {})).get("status", {}).get("removed")
-    }
+    models = {urn: entities.get(urn, {}) for urn in sorted(candidates)}
+    models = {urn: model for urn, model in models.items() if not is_removed(model)}
     groups = catalog.read(set(filter(None, map(_group, models.values()))), [_GROUP_PROPERTIES])
     production = find_production(catalog, models, settings)
-    versions = tuple(
-        _version(urn, model, groups, in_production=urn in production)
-        for urn, model in models.items()
-    )
+    versions = tuple(_version(urn, models[urn], groups, urn in production) for urn in models)
     return Registry(versions, tuple(find_unclear(catalog, models, versions, settings)))
-
-
-def owner_urns(entity: Entity) -> list[str]:
-    owners = entity.get("ownership", {}).get("owners", ())
-    return list(dict.fromkeys(owner["owner"] for owner in owners))
 
 
 def read_owners(catalog: Catalog, urns: Iterable[str]) -> dict[str, Owner]:
@@ -55,7 +44,7 @@ def read_owners(catalog: Catalog, urns: Iterable[str]) -> dict[str, Owner]:
         entities = catalog.read(of_kind, [*profiles, "status"])
         for urn in of_kind:
             entity = entities.get(urn, {})
-            if entity.get("status", {}).get("removed"):
+            if is_removed(entity):
                 continue
             name, email, slack = (
                 next(filter(None, (entity.get(p, {}).get(field) for p in profiles)), None)
@@ -66,14 +55,12 @@ def read_owners(catalog: Catalog, urns: Iterable[str]) -> dict[str, Owner]:
 
 
 def _group(model: Entity) -> str | None:
-    """SageMaker's connector adds every group that uses the same image. None of those names it."""
+    """Its group, if it has just one. SageMaker's connector adds all that use the same image."""
     groups = set(model.get("mlModelProperties", {}).get("groups") or ())
     return groups.pop() if len(groups) == 1 else None
 
 
-def _version(
-    urn: str, model: Entity, groups: dict[str, Entity], *, in_production: bool
-) -> ModelVersion:
+def _version(urn: str, model: Entity, groups: dict[str, Entity], is_live: bool) -> ModelVersion:
     own = model.get("mlModelProperties", {})
     numbered = model.get("versionProperties", {}).get("version") or own.get("version") or {}
     name, version, shared = short_name(urn), numbered.get("versionTag"), {}
@@ -88,7 +75,7 @@ def _version(
         name,
         version,
         urn,
-        in_production,
+        in_production=is_live,
         signature=signature or (),
         reads=_reads(urn, own) or listed(_property(shared, READS_TAG)),
         problems=("Its signature in DataHub cannot be read.",) if signature is None else (),

@@ -13,7 +13,7 @@ from backstay.domain.errors import RefusedError
 from backstay.tools.datahub.catalog import Entity
 from backstay.tools.datahub.urns import short_name
 
-# Up to this many producers are taken as they are.
+# A dataset with up to this many producers has them all read, without grouping.
 FEW = 20
 # The graph index counts no further.
 MAX_RUNS = 10_000
@@ -78,7 +78,7 @@ def _jobs(server: Indexes, datasets: set[str]) -> Iterator[tuple[str, str]]:
 
 
 def _latest_runs(server: Indexes, datasets: set[str]) -> Iterator[tuple[str, str]]:
-    """The latest runs of each job, and those of no job. Of runs that read the same, one is kept."""
+    """Each job's latest runs, and the runs that have no job: one for each set of inputs."""
     jobs: dict[str, set[str]] = {dataset: set() for dataset in sorted(datasets)}
     inputs: set[tuple[str, str]] = set()
     counts: Counter[str] = Counter()

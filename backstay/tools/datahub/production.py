@@ -1,4 +1,4 @@
-"""What marks a version as in production, and what each of DataHub's connectors leaves unsaid."""
+"""What marks a version as in production, and what each of DataHub's connectors omits."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from backstay.domain.registry import ModelVersion
 from backstay.settings import DiscoverySettings
 from backstay.settings.responder import DEPLOYED_TAG
-from backstay.tools.datahub.catalog import Catalog, Entity
+from backstay.tools.datahub.catalog import Catalog, Entity, is_removed
 from backstay.tools.datahub.urns import key, tag_urn
 
 # Their connectors record endpoints, and neither tags nor aliases.
 _WITH_ENDPOINTS = ("sagemaker", "vertexai")
+_DEPLOYMENT = "mlModelDeploymentProperties"
 _NOT_SERVING = ("OUT_OF_SERVICE", "FAILED", "DELETING")
 
 _TAG_IT = (
@@ -63,7 +64,7 @@ def find_unclear(
     versions: Sequence[ModelVersion],
     settings: DiscoverySettings,
 ) -> Iterator[tuple[str, str]]:
-    """Only where the connector's silence may have left a model out, or let a version in."""
+    """A note for each platform whose connector omits what shows a version to be in production."""
     in_production: Counter[tuple[str, str]] = Counter()
     for version in versions:
         in_production[key(version.urn).platform, version.name] += version.in_production
@@ -94,15 +95,12 @@ def _deployed(catalog: Catalog, models: dict[str, Entity]) -> set[str]:
         for urn, model in models.items()
         if key(urn).platform in _WITH_ENDPOINTS
     }
-    known = catalog.read(
-        set().union(*endpoints.values()), ["mlModelDeploymentProperties", "status"]
-    )
+    known = catalog.read(set().union(*endpoints.values()), [_DEPLOYMENT, "status"])
     # An endpoint of unknown status counts: Vertex AI's connector records none.
     stopped = {
         urn
         for urn, endpoint in known.items()
-        if endpoint.get("status", {}).get("removed")
-        or endpoint.get("mlModelDeploymentProperties", {}).get("status") in _NOT_SERVING
+        if is_removed(endpoint) or endpoint.get(_DEPLOYMENT, {}).get("status") in _NOT_SERVING
     }
     return {urn for urn, own in endpoints.items() if own - stopped}
 
@@ -110,9 +108,8 @@ def _deployed(catalog: Catalog, models: dict[str, Entity]) -> set[str]:
 def _endpoint(deployment: str) -> str:
     """SageMaker's connector points to an endpoint by its ARN, but stores it under its name."""
     name = key(deployment).name
-    if not name.startswith("arn:"):
-        return deployment
-    return deployment.replace(name, name.rpartition("/")[2])
+    stored_name = name.rpartition("/")[2] if name.startswith("arn:") else name
+    return deployment.replace(name, stored_name)
 
 
 def _tags(model: Entity) -> list[str]:

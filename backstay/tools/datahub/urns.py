@@ -25,12 +25,12 @@ def key(urn: str) -> Key:
     return Key(platform.removeprefix("urn:li:dataPlatform:"), unescape(name), environment)
 
 
+def is_dataset(urn: str) -> bool:
+    return entity_type(urn) == "dataset"
+
+
 def is_postgres(urn: str) -> bool:
     return is_on(urn, "postgres")
-
-
-def is_iceberg(urn: str) -> bool:
-    return is_on(urn, "iceberg")
 
 
 def is_on(urn: str, platform: str) -> bool:

@@ -1,7 +1,7 @@
 """Trace each production model to its tables. Nothing is written."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cache
@@ -17,14 +17,12 @@ from backstay.domain.protection import (
 )
 from backstay.tools.datahub.columns import columns_used, direct_inputs
 from backstay.tools.datahub.lineage import LineageReader
-from backstay.tools.datahub.models import owner_urns, read_owners
+from backstay.tools.datahub.models import read_owners
 from backstay.tools.datahub.urns import entity_type, escape, is_on, is_postgres, key, short_name
-from backstay.workflows.lineage.column_needs import column_needs, first_columns
+from backstay.workflows.lineage.column_needs import add_upstream_needs, first_columns
 from backstay.workflows.lineage.estate import MLFLOW, Estate
 from backstay.workflows.lineage.model_inputs import ModelInputs, find_inputs
 from backstay.workflows.lineage.tables import Tables
-
-_LINK = "add a table with `backstay link`"
 
 
 class MapBuilder:
@@ -33,43 +31,41 @@ class MapBuilder:
     ) -> None:
         """`protected` holds the URNs of the tables that were on the last map."""
         self._estate, self._warehouse = estate, estate.warehouse
-        self._reader = LineageReader(estate.catalog, estate.names, estate.warehouse.upstreams)
+        self._reader = LineageReader(
+            estate.catalog, self._warehouse.names, self._warehouse.upstreams
+        )
         self._lineage = self._reader.lineage
         self._tables = Tables(estate, self._lineage, protected)
         self._definition = cache(self._warehouse.definition)
         self._versions = [each for each in estate.registry.versions if each.in_production]
         self._reader.read_from([each.urn for each in self._versions])
-        # With those that are only in DataHub, on one version.
+        # The stored links, and those that only DataHub has, on a single version.
         self.links = {name: list(urns) for name, urns in links.items()}
         for version in self._versions:
             own = self.links.setdefault(version.name, [])
             own += [urn for urn in self._lineage.links(version.urn) if urn not in own]
 
     def build(self) -> ProtectionMap:
+        estate, is_watched = self._estate, self._tables.is_watched
         inputs = [
-            find_inputs(
-                self._estate, self._lineage, each, self.links[each.name], self._tables.is_watched
-            )
+            find_inputs(estate, self._lineage, each, self.links[each.name], is_watched)
             for each in self._versions
         ]
         self._join(inputs)
         routes: dict[str, list[LineagePath]] = defaultdict(list)
         uncovered, suggestions = list[Uncovered](), list[Suggestion]()
         for each in inputs:
-            found = dict(self._routes(each))
+            found = self._routes(each)
             for urn, route in found.items():
                 routes[urn].append(route)
             uncovered += self._gaps(each, is_covered=bool(found))
             if not found:
-                suggestions += self._warehouse.suggestions(
-                    each.version.name, each.version.signature
-                )
+                suggestions += self._warehouse.suggestions(each.version)
+        suggestions.sort(key=lambda each: -each.matches / each.inputs)
         owners = self._owners(routes.keys())
         places: dict[object, ProtectedTable] = {}
-        for urn in routes:
-            table = replace(
-                self._tables.described(urn), routes=tuple(routes[urn]), owners=owners[urn]
-            )
+        for urn, paths in routes.items():
+            table = replace(self._tables.described(urn), routes=tuple(paths), owners=owners[urn])
             places.setdefault((table.source, table.name), table)
         tables = sorted(places.values(), key=lambda table: (table.source, table.name))
         return ProtectionMap(
@@ -78,10 +74,8 @@ class MapBuilder:
             tuple(table for table in tables if is_postgres(table.urn)),
             tuple(uncovered),
             lake_tables=tuple(table for table in tables if not is_postgres(table.urn)),
-            suggestions=tuple(
-                sorted(dict.fromkeys(suggestions), key=lambda s: -s.matches / s.inputs)
-            ),
-            notes=(*(note for _, note in self._estate.registry.unclear), *self._warehouse.notes),
+            suggestions=tuple(dict.fromkeys(suggestions)),
+            notes=(*(note for _, note in estate.registry.unclear), *self._warehouse.notes),
         )
 
     def _join(self, inputs: Sequence[ModelInputs]) -> None:
@@ -93,33 +87,29 @@ class MapBuilder:
             copies = [urn for urn in lineage.walk(each.version.urn) if is_on(urn, MLFLOW)]
             lineage.upstreams[each.version.urn] += map(self._reader.table_of, each.datasets)
             for copy in copies:
-                # It lists the columns that were taken. A connector's own edge from it is a guess.
+                # The copy lists the columns that training took. Its edge in DataHub is a guess.
                 named = set(self._estate.tables_called(short_name(copy))) & set(each.tables)
                 if len(named) == 1:
                     lineage.upstreams[copy] = lineage.twins[copy] = list(named)
         self._warehouse.read_definitions(lineage.upstreams.keys())
         for urn in lineage.upstreams:
-            if definition := self._definition(urn):
-                for column, fields in definition.columns.items():
-                    lineage.columns[urn][column] += sorted(fields)
+            for column, fields in self._definition(urn).columns.items():
+                lineage.columns[urn][column] += sorted(fields)
 
-    def _routes(self, inputs: ModelInputs) -> Iterator[tuple[str, LineagePath]]:
+    def _routes(self, inputs: ModelInputs) -> dict[str, LineagePath]:
         model, tables = inputs.version.urn, self._tables
         way_back, direct = self._lineage.walk(model), tables.inputs(model)
-        first = first_columns(
-            inputs, direct, self._warehouse, self._read_plainly(inputs).__contains__
-        )
-        needs = column_needs(first.needs, tables.inputs, self._definition)
+        needs, features = first_columns(inputs, direct, self._warehouse, self._unrenamed(inputs))
+        add_upstream_needs(needs, tables.inputs, self._definition)
         # A table that is read whole gives the model all its columns, unless a signature says which.
-        queried = {urn for *_, urns in inputs.queries for urn in urns}
         uses = [
             (urn, column)
             for urn, column in direct_inputs(self._lineage, model)
-            if column or not (inputs.version.signature or urn in queried)
+            if column or not (inputs.version.signature or urn in inputs.queried)
         ]
-        used = columns_used(self._lineage, [*uses, *first.features])
+        used = columns_used(self._lineage, [*uses, *features])
         watched = list(filter(tables.is_watched, way_back))
-        readers = defaultdict(list)
+        readers, routes = defaultdict(list), {}
         for urn in watched:
             for upstream in tables.inputs(urn):
                 readers[upstream].append(tables.described(urn))
@@ -132,29 +122,24 @@ class MapBuilder:
                 reader.source == table.source and table.name in reader.fed_by
                 for reader in readers[urn]
             )
-            yield (
-                urn,
-                LineagePath(
-                    model,
-                    tuple(map(short_name, path)),
-                    tuple(name for name in tables.column_names(urn) if name.lower() in certain),
-                    None if needed is None else tuple(sorted(needed)),
-                    urn in direct,
-                    tuple(reader.name for reader in readers[urn]) if is_only_way else (),
-                ),
+            routes[urn] = LineagePath(
+                model,
+                tuple(map(short_name, path)),
+                tuple(name for name in tables.column_names(urn) if name.lower() in certain),
+                None if needed is None else tuple(sorted(needed)),
+                urn in direct,
+                tuple(reader.name for reader in readers[urn]) if is_only_way else (),
             )
+        return routes
 
-    def _read_plainly(self, inputs: ModelInputs) -> set[str]:
+    def _unrenamed(self, inputs: ModelInputs) -> set[str]:
         """The tables with nothing between them and the model that could rename a column."""
-        queried = {urn for *_, urns in inputs.queries for urn in urns} - set(inputs.tables)
-        queue, found = [inputs.version.urn], set()
-        for urn in queue:
-            for upstream in self._lineage.upstreams.get(urn, ()):
-                if entity_type(upstream) == "dataset" and not is_on(upstream, MLFLOW):
-                    found.add(upstream)
-                elif upstream not in queue and entity_type(upstream) != "mlModel":
-                    queue.append(upstream)
-        return found - queried
+
+        def may_rename(urn: str) -> bool:
+            return entity_type(urn) in ("dataset", "mlModel") and not is_on(urn, MLFLOW)
+
+        nearest = self._lineage.walk(inputs.version.urn, stop=may_rename)
+        return nearest.keys() - (set(inputs.queried) - set(inputs.tables))
 
     def _gaps(self, inputs: ModelInputs, *, is_covered: bool) -> list[Uncovered]:
         model, gaps = inputs.version.urn, list(inputs.gaps)
@@ -179,14 +164,14 @@ class MapBuilder:
             why = f"its run logged {logged}, and no source has a table of that name"
         else:
             why = "there is no lineage from it to a table, and its run logged no dataset"
-        return [Uncovered(model, f"{why}; {_LINK}")]
+        return [Uncovered(model, f"{why}; add a table with `backstay link`")]
 
     def _lacks_lineage(self, view: str) -> bool:
         upstream = self._lineage.walk(view).keys() - {view}
         return view not in self._warehouse.tables and not any(map(is_postgres, upstream))
 
     def _owners(self, tables: Collection[str]) -> dict[str, tuple[Owner, ...]]:
-        """By model or table: from its entities in DataHub, then as MLflow and dbt name them."""
+        """The owners of each model and table: DataHub's first, then MLflow's and dbt's."""
         lineage, named = self._lineage, {each.urn: each.owners for each in self._versions}
         for urn in tables:
             known = self._warehouse.tables.get(urn)
@@ -194,25 +179,18 @@ class MapBuilder:
         urns, given = {}, dict[str, Owner]()
         for urn, names in named.items():
             groups = lineage.aspect(urn, "mlModelProperties").get("groups") or ()
-            entities = [lineage.entities.get(e, {}) for e in (urn, *groups, *lineage.merged[urn])]
+            entities = (urn, *groups, *lineage.merged[urn])
+            listed = [o for e in entities for o in lineage.aspect(e, "ownership").get("owners", ())]
             people = {escape(each.urn): each for each in map(Owner.called, names)}
-            urns[urn] = [*(owner for entity in entities for owner in owner_urns(entity)), *people]
+            urns[urn] = dict.fromkeys([*(each["owner"] for each in listed), *people])
             given |= people
         profiles = read_owners(self._estate.catalog, {u for found in urns.values() for u in found})
-
-        def reachable(owner: Owner) -> Owner:
-            """Without a profile, the name itself may be an address."""
-            plain = given.get(owner.urn) or Owner.called(short_name(owner.urn))
-            return replace(
-                owner, email=owner.email or plain.email, slack=owner.slack or plain.slack
-            )
-
-        return {
-            urn: tuple(
-                reachable(profiles[each]) for each in dict.fromkeys(found) if each in profiles
-            )
-            for urn, found in urns.items()
-        }
+        for urn, owner in profiles.items():
+            # Where the profile has no address, the name itself may be one.
+            plain = given.get(urn) or Owner.called(short_name(urn))
+            email, slack = owner.email or plain.email, owner.slack or plain.slack
+            profiles[urn] = replace(owner, email=email, slack=slack)
+        return {urn: tuple(filter(None, map(profiles.get, found))) for urn, found in urns.items()}
 
 
 def _model(inputs: ModelInputs, owners: tuple[Owner, ...]) -> Model:

@@ -13,9 +13,8 @@ def current_map(workspace: Workspace) -> ProtectionMap | None:
         return stored
     from backstay.workflows.lineage.discover import discover
 
-    workspace.say(
-        "Discovering the production models" + (", as the settings changed" if stored else "")
-    )
+    why = ", as the settings changed" if stored else ""
+    workspace.say(f"Discovering the production models{why}")
     return discover(workspace)
 
 

@@ -20,29 +20,28 @@ def discover(workspace: Workspace, *, forget_lost: bool = False) -> ProtectionMa
     """Replace the stored map. Baselines stay as they are."""
     workspace.require_catalog()
     with workspace.store.lock(DISCOVERY_LOCK), open_estate(workspace) as estate:
-        return discover_in(workspace, estate, forget_lost=forget_lost)
+        return discover_in(workspace, estate, forget_lost)
 
 
-def discover_in(
-    workspace: Workspace, estate: Estate, *, forget_lost: bool = False
-) -> ProtectionMap:
+def discover_in(workspace: Workspace, estate: Estate, forget_lost: bool = False) -> ProtectionMap:
     store = workspace.store
     before = store.protection_map()
-    found, links = preview(workspace, estate, forget_lost=forget_lost)
+    found, links = preview(workspace, estate, forget_lost)
     with store.transaction():
         for model, datasets in links.items():
             for dataset in datasets:
                 store.links.add(model, dataset)
         store.save_protection_map(found)
         _follow_promotions(workspace, found)
-        _raise_alarm(workspace, found, before)
+        if before:
+            _notify_lost_cover(workspace, found, before)
     return found
 
 
 def preview(
-    workspace: Workspace, estate: Estate, *, forget_lost: bool = False
+    workspace: Workspace, estate: Estate, forget_lost: bool = False
 ) -> tuple[ProtectionMap, dict[str, list[str]]]:
-    """The map as it would be now, and every link."""
+    """The map that discovery would store now, and the links of every model."""
     before = workspace.store.protection_map()
     protected = {table.urn for table in before.tables} if before else set()
     builder = MapBuilder(estate, workspace.store.links.all(), protected)
@@ -55,7 +54,7 @@ def preview(
 
 
 def _follow_promotions(workspace: Workspace, found: ProtectionMap) -> None:
-    """An open case names the versions that are in production now, and so their tags move."""
+    """Points each open case at the versions that are in production, so that their tags move."""
 
     def reaching(findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
         return tuple(replace(f, models=with_reach(f, found).models) for f in findings)
@@ -72,10 +71,10 @@ def _follow_promotions(workspace: Workspace, found: ProtectionMap) -> None:
             workspace.store.cases.save(now.published() if now.is_public else now)
 
 
-def _raise_alarm(workspace: Workspace, found: ProtectionMap, before: ProtectionMap | None) -> None:
-    known = {each.model for each in before.lost} if before else set()
+def _notify_lost_cover(workspace: Workspace, found: ProtectionMap, before: ProtectionMap) -> None:
+    known = {each.model for each in before.lost}
     fresh = {each.model: each for each in found.lost if each.model not in known}
-    if not (fresh and before):
+    if not fresh:
         return
     # One message, since a wrong address or an empty registry loses every model at once.
     models = [model for model in (*found.models, *before.models) if model.name in fresh]
@@ -83,8 +82,6 @@ def _raise_alarm(workspace: Workspace, found: ProtectionMap, before: ProtectionM
     if not 0 < len(owners) <= workspace.settings.notifications.max_people:
         owners = recipients.committee(workspace)
     subject = f"The model {min(fresh)} has" if len(fresh) == 1 else f"{len(fresh):,} models have"
-    lines = tuple(map(str, fresh.values()))
-    notification = Notification(
-        f"{subject} lost Backstay's cover", lines, True, "", "backstay discover"
-    )
+    title, lines = f"{subject} lost Backstay's cover", tuple(map(str, fresh.values()))
+    notification = Notification(title, lines, True, "", "backstay discover")
     recipients.post(workspace, "lost cover", owners, notification)

@@ -8,7 +8,6 @@ from backstay.domain.registry import ModelVersion, Registry
 from backstay.tools.datahub import datasets
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.models import read_models
-from backstay.tools.datahub.names import TableNames
 from backstay.tools.datahub.urns import escape, key
 from backstay.tools.iceberg.lake import Lake, configured_lakes
 from backstay.tools.mlflow.registry import read_registry
@@ -23,14 +22,13 @@ MLFLOW = "mlflow"
 class Estate:
     catalog: Catalog
     registry: Registry
-    names: TableNames
     warehouse: Warehouse
     sources: list[Source]
     lakes: list[Lake]
 
     def tables_called(self, text: str) -> list[str]:
         """Where the name fits several, those in the settings' sources come first."""
-        urns = self.names.called(text)
+        urns = self.warehouse.names.called(text)
         return [urn for urn in urns if datasets.locate(urn, {}, self.sources)] or urns
 
 
@@ -38,15 +36,15 @@ class Estate:
 def open_estate(workspace: Workspace) -> Iterator[Estate]:
     settings, sources = workspace.settings, configured_sources(workspace.settings)
     with workspace.catalog() as catalog:
-        registry, names = _registry(workspace, catalog), TableNames(catalog)
+        registry = _registry(workspace, catalog)
         # DataHub alone needs no database, so that a machine which reaches none can discover.
         read = [each for each in sources if settings.mlflow.uri or each.settings.dbt_manifest]
-        warehouse = Warehouse(read, workspace.store, names)
-        yield Estate(catalog, registry, names, warehouse, sources, configured_lakes(settings))
+        warehouse = Warehouse(read, workspace.store, catalog)
+        yield Estate(catalog, registry, warehouse, sources, configured_lakes(settings))
 
 
 def _registry(workspace: Workspace, catalog: Catalog) -> Registry:
-    """MLflow has the last word on its own models. DataHub adds those that it does not have."""
+    """MLflow's record of a model overrides DataHub's. DataHub adds the models MLflow lacks."""
     settings = workspace.settings
     ingested = read_models(catalog, settings.discovery) if workspace.has_datahub else Registry()
     if not settings.mlflow.uri:

@@ -19,12 +19,12 @@ _ASPECT = "mlModelTrainingData"
 class Linked:
     model: ModelVersion
     dataset: str
-    # As it is afterwards.
+    # The map after the change.
     protection: ProtectionMap
 
 
 def link(workspace: Workspace, model: str, table: str, *, remove: bool = False) -> Linked:
-    """Each is a name or a URN. The link holds for every version of the model."""
+    """`model` and `table` are names or URNs. A link holds for every version of a model."""
     workspace.require_catalog()
     store = workspace.store
     with store.lock(DISCOVERY_LOCK), open_estate(workspace) as estate:
@@ -57,7 +57,7 @@ def _model_called(estate: Estate, given: str) -> ModelVersion:
 
 
 def _linked_table(workspace: Workspace, version: ModelVersion, given: str) -> str:
-    """It may no longer exist."""
+    """Looks among the links, since the table itself may have been dropped."""
     linked, name = workspace.store.links.all().get(version.name, []), given.replace('"', "").lower()
     found = [u for u in linked if u == given or f".{short_name(u)}".lower().endswith(f".{name}")]
     if not found:
@@ -90,7 +90,7 @@ def _show_in_datahub(estate: Estate, version: ModelVersion, dataset: str) -> Non
 
 
 def _remove_from_datahub(estate: Estate, version: ModelVersion, dataset: str) -> None:
-    """From every version, or a rollback would bring it back."""
+    """Removes it from every version, or a rollback of the model would bring the link back."""
 
     def merge(stored: Aspect | None) -> Aspect | None:
         entries = (stored or {}).get("trainingData", [])

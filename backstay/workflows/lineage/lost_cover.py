@@ -1,9 +1,10 @@
-"""A model that was protected does not drop off the map unnoticed."""
+"""Keep watching the tables of a protected model that discovery can no longer trace."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
 from backstay.domain.protection import LostCover, Model, ProtectedTable, ProtectionMap, Uncovered
+from backstay.tools.datahub.catalog import is_removed
 from backstay.workflows.lineage.estate import Estate
 
 _STILL_WATCHED = "it has lost its cover, and only the tables that it read before are watched"
@@ -42,7 +43,7 @@ def _no_longer_covered(found: ProtectionMap, before: ProtectionMap, estate: Esta
     # Deleting a model in DataHub is how people retire it there.
     registered = {each.name for each in estate.registry.versions}
     statuses = estate.catalog.read([m.urn for m in left if m.name not in registered], ["status"])
-    return [m for m in left if not statuses.get(m.urn, {}).get("status", {}).get("removed")]
+    return [m for m in left if not is_removed(statuses.get(m.urn, {}))]
 
 
 def _keeping(

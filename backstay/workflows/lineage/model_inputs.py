@@ -1,6 +1,6 @@
 """Which tables a model reads, by the first kind of evidence that leads to one."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 from backstay.checks.sql_tree import Node, rewrite, walk
@@ -21,13 +21,17 @@ class ModelInputs:
     # Logged queries, each with the source that it runs on and the tables that it reads.
     queries: list[tuple[str, Node, list[str]]] = field(default_factory=list)
     gaps: list[Uncovered] = field(default_factory=list)
-    # The logged datasets that are no table.
+    # The logged datasets whose names match no table.
     unplaced: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     @property
+    def queried(self) -> list[str]:
+        return [urn for *_, tables in self.queries for urn in tables]
+
+    @property
     def datasets(self) -> list[str]:
-        return [*self.tables, *(urn for *_, tables in self.queries for urn in tables)]
+        return self.tables + self.queried
 
 
 def find_inputs(
@@ -51,10 +55,8 @@ def find_inputs(
             "`backstay link` adds a table."
         )
     elif version.reads:
-        found = [
-            _only(estate, name, f"its tag {READS_TAG} names", inputs) for name in version.reads
-        ]
-        inputs.tables += filter(None, found)
+        for name in version.reads:
+            inputs.tables += _one_table(estate, name, f"its tag {READS_TAG} names", inputs)
         inputs.found_by += [FoundBy.TAG] if inputs.tables else []
     inputs.tables += links
     inputs.found_by += [FoundBy.LINK] if links else []
@@ -68,11 +70,12 @@ def _place_logged(estate: Estate, dataset: LoggedDataset, inputs: ModelInputs) -
     found = estate.tables_called(name)
     # A bare word such as "train" may be a table's name by chance.
     if "." not in name and not dataset.table:
-        found = [urn for urn in found if _has_any_of(estate, urn, inputs.version.signature)]
+        signature = {column.lower() for column in inputs.version.signature}
+        found = [urn for urn in found if signature & estate.warehouse.columns_of(urn)]
     if len(found) == 1:
         inputs.tables += found
     elif found:
-        _only(estate, name, "its run logged the dataset", inputs)
+        _one_table(estate, name, "its run logged the dataset", inputs)
     else:
         inputs.unplaced.append(name)
 
@@ -87,9 +90,9 @@ def _place_query(estate: Estate, statement: Node, inputs: ModelInputs) -> bool:
         if not table or ("schemaname" not in table and table["relname"] in ctes):
             return node
         name = ".".join(filter(None, [table.get("schemaname"), table["relname"]]))
-        urn = _only(estate, name, "its logged query reads", missed)
-        placed.extend(filter(None, [urn]))
-        known = estate.warehouse.tables.get(urn or "")
+        found = _one_table(estate, name, "its logged query reads", missed)
+        placed.extend(found)
+        known = estate.warehouse.tables.get(found[0]) if found else None
         return {"range_var": {**table, "schemaname": known.name.schema}} if known else node
 
     statement = rewrite(statement, qualified)
@@ -101,19 +104,13 @@ def _place_query(estate: Estate, statement: Node, inputs: ModelInputs) -> bool:
     return True
 
 
-def _only(estate: Estate, name: str, claim: str, inputs: ModelInputs) -> str | None:
+def _one_table(estate: Estate, name: str, claim: str, inputs: ModelInputs) -> list[str]:
+    """The table of that name. If there is none or several, it notes a gap and gives nothing."""
     found = estate.tables_called(name)
     if len(found) == 1:
-        return found[0]
-    problem = "which no source has"
-    if found:
-        problem = f"which could be {' or '.join(map(short_name, found[:5]))}"
+        return found
+    candidates = " or ".join(map(short_name, found[:5]))
+    problem = f"which could be {candidates}" if found else "which no source has"
     reason = f"{claim} {name}, {problem}; name the table with `backstay link`"
     inputs.gaps.append(Uncovered(inputs.version.urn, reason))
-    return None
-
-
-def _has_any_of(estate: Estate, urn: str, signature: Sequence[str]) -> bool:
-    table = estate.warehouse.tables.get(urn)
-    columns = {column.lower() for column in table.columns} if table else set()
-    return any(name.lower() in columns for name in signature)
+    return []

@@ -13,7 +13,6 @@ from backstay.domain.goal import MAX_FEATURES
 from backstay.domain.protection import AllowedModel, FoundBy, Model, ProtectionMap
 from backstay.domain.registry import ModelVersion, Registry
 from backstay.tools.datahub.catalog import Catalog, Entity
-from backstay.tools.datahub.names import TableNames
 from backstay.tools.datahub.urns import escape, short_name
 from backstay.tools.mlflow.credentials import without_credentials
 from backstay.tools.mlflow.model_files import local_folder, model_files
@@ -30,7 +29,7 @@ _REGISTERED = re.compile(r"models:/+([^/@]+)")
 
 @dataclass(frozen=True)
 class Wish:
-    """What a person has asked for. None leaves a choice as it is."""
+    """The arguments of `backstay protect`. An option that is None keeps its earlier value."""
 
     # A protected model's name, an MLflow URI or a folder.
     model: str
@@ -66,17 +65,19 @@ def proposed(workspace: Workspace, wish: Wish) -> tuple[AllowedModel, Protection
     if same and same[0].urn not in known.unregistered:
         _require_as_discovered(wish, name, part)
     elif wish.reads or wish.features or (wish.model != name) or not same:
-        part = _built(workspace, wish, name, part)
-    earlier = workspace.store.allowed_models.all().get(name)
-    allowed = AllowedModel(name, wish.actor, datetime.now(UTC))
-    if earlier:
-        allowed = replace(earlier, by=allowed.by, at=allowed.at)
-    if wish.python or wish.endpoint:
-        allowed = replace(allowed, python=_python(wish), endpoint=_endpoint(wish))
+        part = _own_map(workspace, wish, name, part)
+    now = datetime.now(UTC)
+    earlier = workspace.store.allowed_models.all().get(name, AllowedModel(name, wish.actor, now))
+    allowed = replace(earlier, by=wish.actor, at=now)
+    if wish.python and wish.endpoint:
+        raise InputError("Give --python or --endpoint, but not both.")
+    if wish.python:
+        allowed = replace(allowed, python=_python(wish.python), endpoint=None)
+    elif wish.endpoint:
+        allowed = replace(allowed, python=None, endpoint=_endpoint(wish.endpoint))
     if wish.time_column is not None:
-        allowed = replace(
-            allowed, time_column="" if wish.time_column.lower() == "none" else wish.time_column
-        )
+        column = "" if wish.time_column.lower() == "none" else wish.time_column
+        allowed = replace(allowed, time_column=column)
     return allowed, part
 
 
@@ -90,17 +91,15 @@ def save(workspace: Workspace, allowed: AllowedModel, part: ProtectionMap) -> No
 
 
 def withdraw(workspace: Workspace, given: str) -> str:
-    """Gives the model's name. Its features are still watched if discovery knows it."""
+    """Stops running a model, and gives its name. A discovered model's features stay watched."""
     store = workspace.store
     with store.lock(DISCOVERY_LOCK), store.transaction():
-        known, allowed = (
-            store.protection_map() or ProtectionMap(datetime.now(UTC)),
-            store.allowed_models.all(),
-        )
-        if (name := given if given in allowed else _name_of(Wish(given, ""), known)) not in allowed:
-            raise InputError(
-                f"{given} is not protected. These are: {', '.join(allowed) or 'none'}."
-            )
+        known = store.protection_map() or ProtectionMap(datetime.now(UTC))
+        allowed = store.allowed_models.all()
+        name = given if given in allowed else _name_of(Wish(given, ""), known)
+        if name not in allowed:
+            listed = ", ".join(allowed) or "none"
+            raise InputError(f"{given} is not protected. These are: {listed}.")
         store.allowed_models.remove(name)
         if own := {model.urn for model in known.models if model.name == name} & known.unregistered:
             store.save_protection_map(known.without(own))
@@ -149,7 +148,8 @@ def _require_as_discovered(wish: Wish, name: str, part: ProtectionMap) -> None:
         )
 
 
-def _built(workspace: Workspace, wish: Wish, name: str, before: ProtectionMap) -> ProtectionMap:
+def _own_map(workspace: Workspace, wish: Wish, name: str, before: ProtectionMap) -> ProtectionMap:
+    """The map of a model that no registry knows."""
     earlier = before.models[0] if before.models else None
     uri = earlier.artifact_uri if earlier and wish.model == name else _place_of(wish.model)
     reads = wish.reads or next((str(t.name) for t in before.tables if before.features_in(t)), None)
@@ -190,25 +190,15 @@ def _traced(
     workspace: Workspace, sources: list[Source], version: ModelVersion, reads: str
 ) -> ProtectionMap:
     catalog = cast(Catalog, _NoCatalog())
-    names = TableNames(catalog)
-    estate = Estate(
-        catalog,
-        Registry((version,)),
-        names,
-        Warehouse(sources, workspace.store, names),
-        sources,
-        [],
-    )
+    warehouse = Warehouse(sources, workspace.store, catalog)
+    estate = Estate(catalog, Registry((version,)), warehouse, sources, [])
     found = estate.tables_called(reads)
     if len(found) != 1:
-        problem = (
-            f"could be {' or '.join(map(short_name, found[:5]))}"
-            if found
-            else "is no table or view"
-        )
+        candidates = " or ".join(map(short_name, found[:5]))
+        problem = f"could be {candidates}" if found else "is no table or view"
         places = ", ".join(source.name for source in sources)
         raise InputError(f"{reads} {problem} in {places}. Name it as SCHEMA.TABLE.")
-    columns = {name.lower() for name in estate.warehouse.tables[found[0]].columns}
+    columns = warehouse.columns_of(found[0])
     if missing := [name for name in version.signature if name.lower() not in columns]:
         raise InputError(
             f"{reads} lacks these inputs of the model: {', '.join(missing[:10])}. Name a table or "
@@ -217,22 +207,15 @@ def _traced(
     return MapBuilder(estate, {version.name: found}, ()).build()
 
 
-def _python(wish: Wish) -> str | None:
-    if wish.python and wish.endpoint:
-        raise InputError("Give --python or --endpoint, but not both.")
-    if wish.python and not (found := shutil.which(wish.python)):
-        raise InputError(
-            f"{wish.python} is no program. Name an interpreter, such as .venv/bin/python."
-        )
-    # Not resolved, since a link is what makes it the virtual environment's.
-    return os.path.abspath(found) if wish.python and found else None  # noqa: PTH100
+def _python(given: str) -> str:
+    if not (found := shutil.which(given)):
+        raise InputError(f"{given} is no program. Name an interpreter, such as .venv/bin/python.")
+    # Symbolic links are not resolved, since a virtual environment's Python is one.
+    return os.path.abspath(found)  # noqa: PTH100
 
 
-def _endpoint(wish: Wish) -> str | None:
-    url = wish.endpoint
-    if url and (
-        not url.lower().startswith(("http://", "https://")) or url != without_credentials(url)
-    ):
+def _endpoint(url: str) -> str:
+    if not url.lower().startswith(("http://", "https://")) or url != without_credentials(url):
         raise InputError(
             "Give the endpoint as an http:// or https:// address with no password and no "
             "parameters. A token goes into scoring.token."

@@ -5,12 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from backstay.checks.query_lineage import QueryLineage, query_lineage
+from backstay.checks.query_lineage import query_lineage
 from backstay.checks.sql_tree import Node, SqlSyntaxError, parse, walk
 from backstay.domain.errors import InputError
 from backstay.domain.protection import Suggestion
 from backstay.domain.quarantine import BOOKKEEPING
+from backstay.domain.registry import ModelVersion
 from backstay.domain.schema import DeclaredColumn, Relation, TableName, Use
+from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.datasets import urn_of
 from backstay.tools.datahub.lineage import Field
 from backstay.tools.datahub.names import TableNames
@@ -24,7 +26,7 @@ _SUGGESTIONS_PER_MODEL = 3
 
 @dataclass
 class KnownTable:
-    """Findings name things as the baseline does, so that counts beside what is live."""
+    """Findings use the baseline's names, so its columns count as well as the live ones."""
 
     source: Source
     name: TableName
@@ -54,7 +56,7 @@ class KnownTable:
 
     @property
     def definitions(self) -> list[str]:
-        """Empty unless it is known what builds it now."""
+        """The SQL that builds it, and the baseline's. Empty if the current SQL is not known."""
         pinned = self.pinned.view.text if self.pinned and self.pinned.view else None
         of_dbt = self.node.sql if self.node else None
         now = (self.live_definition or pinned) if self.is_view else of_dbt
@@ -69,18 +71,23 @@ class Definition:
     columns: dict[str, set[Field]] = field(default_factory=lambda: defaultdict(set))
     # The columns that filter, join or group.
     rows: set[Field] = field(default_factory=set)
-    # Nothing else can bear on the result.
+    # False if the query could not be followed, or calls a function that may read anything.
     is_complete: bool = True
 
 
 class Warehouse:
-    def __init__(self, sources: Sequence[Source], store: Store, names: TableNames) -> None:
+    def __init__(self, sources: Sequence[Source], store: Store, catalog: Catalog) -> None:
+        self.names = TableNames(catalog)
         self.tables: dict[str, KnownTable] = {}
         self.notes: list[str] = []
         self._urns: dict[tuple[str, TableName], str] = {}
         for source in sources:
-            self._read(source, store, names)
-        names.add(self.tables)
+            self._read(source, store)
+        self.names.add(self.tables)
+
+    def columns_of(self, urn: str) -> set[str]:
+        """In lower case. Empty for a table that is not known."""
+        return {name.lower() for name in self.tables[urn].columns} if urn in self.tables else set()
 
     def upstreams(self, urn: str) -> list[str]:
         if not (table := self.tables.get(urn)):
@@ -93,24 +100,25 @@ class Warehouse:
 
     def read_definitions(self, urns: Collection[str]) -> None:
         views: dict[str, list[KnownTable]] = defaultdict(list)
-        for table in (self.tables[urn] for urn in urns if urn in self.tables):
-            views[table.source.name] += [table] if table.live and table.is_view else []
-        for tables in filter(None, views.values()):
+        for table in filter(None, map(self.tables.get, urns)):
+            if table.live and table.is_view:
+                views[table.source.name].append(table)
+        for tables in views.values():
             found = read_view_definitions(tables[0].source, [table.name for table in tables])
             for table in tables:
                 table.live_definition = found.get(table.name)
 
-    def definition(self, urn: str) -> Definition | None:
+    def definition(self, urn: str) -> Definition:
         table = self.tables.get(urn)
         if not (table and table.definitions):
-            return None
+            return Definition(is_complete=False)
         found = self.traced(table.source.name, list(map(statement_of, table.definitions)))
-        if found and table.node and table.node.row_keys:
-            columns = ((u, c.lower()) for u in {urn, *found.tables} for c in self.tables[u].columns)
-            found.rows |= {each for each in columns if each[1] in table.node.row_keys}
+        if table.node:
+            for each in {urn, *found.tables}:
+                found.rows |= {(each, name) for name in self.columns_of(each) & table.node.row_keys}
         return found
 
-    def traced(self, source: str, statements: Sequence[Node]) -> Definition | None:
+    def traced(self, source: str, statements: Sequence[Node]) -> Definition:
         def columns_of(name: TableName) -> list[str] | None:
             urn = self._urns.get((source, name))
             return (self.tables[urn].columns or None) if urn else None
@@ -121,9 +129,8 @@ class Warehouse:
 
         result = Definition()
         for statement in statements:
-            query: QueryLineage | None = query_lineage(statement, columns_of)
-            if query is None:
-                return None
+            if not (query := query_lineage(statement, columns_of)):
+                return Definition(is_complete=False)
             urns = (self._urns.get((source, name)) for name in tables_in(statement))
             result.tables.update(filter(None, urns))
             result.rows |= fields(query.rows.uses)
@@ -132,28 +139,28 @@ class Warehouse:
                 result.columns[name.lower()] |= fields(value.uses)
         return result
 
-    def suggestions(self, model: str, signature: Sequence[str]) -> Iterator[Suggestion]:
-        """Those that have most of its inputs. Of two that have as many, the narrower is better."""
-        inputs = {name.lower() for name in signature}
+    def suggestions(self, model: ModelVersion) -> Iterator[Suggestion]:
+        """The tables that have most of a model's inputs. In a tie, the narrower one is better."""
+        inputs = {name.lower() for name in model.signature}
         matches = Counter(urn for name in inputs for urn in self._by_column.get(name, ()))
         fitting = [urn for urn, count in matches.items() if 2 * count > len(inputs)]
         fitting.sort(key=lambda urn: (-matches[urn], len(self.tables[urn].declared), urn))
         for urn in fitting[:_SUGGESTIONS_PER_MODEL]:
-            table = self.tables[urn]
-            yield Suggestion(model, table.source.name, table.name, urn, matches[urn], len(inputs))
+            source, name = self.tables[urn].source, self.tables[urn].name
+            yield Suggestion(model.name, source.name, name, urn, matches[urn], len(inputs))
 
     @cached_property
     def _by_column(self) -> dict[str, list[str]]:
         index = defaultdict(list)
         for urn, table in self.tables.items():
             columns = {column.name.lower() for column in table.declared}
-            is_passing = "__dbt_" in table.name.name or columns >= set(BOOKKEEPING)
-            if table.live and not (table.live.is_partition or is_passing):
+            is_internal = "__dbt_" in table.name.name or columns >= set(BOOKKEEPING)
+            if table.live and not (table.live.is_partition or is_internal):
                 for column in columns:
                     index[column].append(urn)
         return index
 
-    def _read(self, source: Source, store: Store, names: TableNames) -> None:
+    def _read(self, source: Source, store: Store) -> None:
         live, manifest = read_inventory(source), source.settings.dbt_manifest
         pinned = store.baselines.relations(source.name, store.baselines.markers(source.name))
         nodes = read_manifest(manifest) if manifest else {}
@@ -167,7 +174,7 @@ class Warehouse:
         taken = set(own.values())
         for name, urn in own.items():
             # An ingestion may have lower-cased it.
-            if urn not in (ingested := names.spellings(urn)):
+            if urn not in (ingested := self.names.spellings(urn)):
                 urn = next((each for each in ingested if each not in taken), urn)
                 taken.add(urn)
             if other := self.tables.get(urn):
