@@ -24,7 +24,8 @@ def protect(
     time: Annotated[
         str | None,
         typer.Option(
-            metavar="COLUMN", help="When each row arrived, or `none`. By default, inferred."
+            metavar="COLUMN",
+            help="The column with each row's time, or `none`. By default, inferred.",
         ),
     ] = None,
     features: Annotated[
@@ -33,7 +34,7 @@ def protect(
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option("--name", metavar="NAME", help="What to call it, if not after its folder."),
+        typer.Option("--name", metavar="NAME", help="Its name. By default, its folder's name."),
     ] = None,
     python: Annotated[
         str | None,
@@ -42,7 +43,7 @@ def protect(
     endpoint: Annotated[
         str | None, typer.Option(metavar="URL", help="Have this scoring endpoint run it instead.")
     ] = None,
-    remove: Annotated[bool, typer.Option("--remove", help="Stop running it.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Stop running the model.")] = False,
     source: Source = None,
     by: By = None,
     json: Json = False,
@@ -55,9 +56,10 @@ def protect(
 
     if remove:
         removed = withdraw(workspace(), model)
-        show_json({"name": removed, "removed": True}) if json else show(
-            f"Backstay no longer runs {removed}."
-        )
+        if json:
+            show_json({"name": removed, "removed": True})
+        else:
+            show(f"Backstay no longer runs {removed}.")
         return
     wish = Wish(model, actor(by), reads, source, time, listed(features), name, python, endpoint)
     done = protect(workspace(), wish)
@@ -67,10 +69,8 @@ def protect(
         trial = {"runs": done.problem is None, "problem": done.problem, "notes": health.notes}
         show_json(facts | trial | as_json.place(health.source, health.table))
     else:
-        show(
-            f"{own.name} is protected: {count(len(own.signature), 'feature')} in {health.table}.",
-            "green",
-        )
+        watched = f"{count(len(own.signature), 'feature')} in {health.table}"
+        show(f"{own.name} is protected: {watched}.", "green")
         show(goal_text.time_of(health))
         for note in health.notes:
             warn(note)

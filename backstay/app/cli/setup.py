@@ -67,14 +67,11 @@ def copy_store(json: Json = False) -> None:
 
     done = copy_store(workspace())
     if json:
-        places = {"source": done.source, "target": done.target}
-        show_json(
-            places | {"copied": done.is_new, "rows": done.rows, "checkpoints": done.checkpoints}
-        )
+        places = {"source": done.source, "target": done.target, "copied": done.is_new}
+        show_json(places | {"rows": done.rows, "checkpoints": done.checkpoints})
     elif done.is_new:
-        size = (
-            f"{count(sum(done.rows.values()), 'row')} and {count(done.checkpoints, 'checkpoint')}"
-        )
+        rows = sum(done.rows.values())
+        size = f"{count(rows, 'row')} and {count(done.checkpoints, 'checkpoint')}"
         show(f"Copied {size} from {done.source} to {done.target}, and verified them.", "green")
     else:
         show(f"{done.target} already holds the same as {done.source}. Nothing was copied.")
@@ -106,7 +103,7 @@ def link(
     table: Annotated[
         str, typer.Argument(metavar="TABLE", help="[DATABASE.]SCHEMA.TABLE, or a URN.")
     ],
-    remove: Annotated[bool, typer.Option("--remove", help="Take the link away again.")] = False,
+    remove: Annotated[bool, typer.Option("--remove", help="Remove the link instead.")] = False,
     json: Json = False,
 ) -> None:
     """Record that a model reads a table, in every version, and discover again."""
@@ -124,7 +121,7 @@ def link(
 
 
 def _show_map(here: "Workspace", found: "ProtectionMap", more: dict[str, str], json: bool) -> None:
-    """Tags and messages that the new map calls for go out first."""
+    """First sends the tags and notifications that the new map calls for."""
     from backstay.app.output import as_json, as_text, protection_map
     from backstay.workflows.publishing.to_datahub import write_back
 

@@ -52,13 +52,13 @@ def as_json(found: ProtectionMap) -> Document:
 
 
 def as_text(found: ProtectionMap) -> None:
-    doubts = defaultdict(list)
+    gaps = defaultdict(list)
     for gap in found.uncovered:
         dataset = f" {short_name(gap.dataset)}" if gap.dataset else ""
-        doubts[gap.model].append(f"uncovered{dataset}: {gap.reason}")
-    with_gaps = len(doubts)
+        gaps[gap.model].append(f"uncovered{dataset}: {gap.reason}")
+    with_gaps = len(gaps)
     for model in found.models:
-        _show_model(model, found, doubts[model.urn])
+        _show_model(model, found, gaps[model.urn])
     kinds = Counter(table.kind for table in found.tables)
     show(
         f"{count(len(found.models), 'production model')}, {with_gaps} with gaps. Watching "
@@ -66,7 +66,8 @@ def as_text(found: ProtectionMap) -> None:
         f"{count(kinds['view'], 'view')}."
     )
     if found.lake_tables:
-        show(f"Only a contract watches an Iceberg table. Models read {len(found.lake_tables):,}.")
+        tables = count(len(found.lake_tables), "Iceberg table")
+        show(f"Models also read {tables}. An Iceberg table is watched only if it has a contract.")
     if not found.models:
         show("Check platforms, environments, tags and aliases under [discovery] in the settings.")
     if any(t.kind == "raw" and any(r.is_direct for r in t.routes) for t in found.tables):
@@ -80,14 +81,14 @@ def as_text(found: ProtectionMap) -> None:
         show(str(each), "red")
 
 
-def _show_model(model: Model, found: ProtectionMap, doubts: list[str]) -> None:
+def _show_model(model: Model, found: ProtectionMap, gaps: list[str]) -> None:
     show(f"{model.label}, owned by {', '.join(map(str, model.owners)) or 'nobody'}", bold=True)
     if model.found_by:
         show(f"  Traced by {' and '.join(model.found_by)}.")
     for table, route in sorted(found.tables_of(model.urn), key=lambda pair: len(pair[1].path)):
         verb = "reads" if route.is_direct else "built from"
         show(f"  {verb} {table.name} in {table.source} ({_detail(table, route)})")
-    for line in (*doubts, *model.notes):
+    for line in (*gaps, *model.notes):
         show(f"  {line}", "yellow")
     for each in found.suggestions:
         if each.model == model.name:

@@ -30,7 +30,7 @@ class DbtNode:
     sql: str | None = None
     # Words that may name the columns by which its hooks, or an incremental run, pick rows.
     row_keys: frozenset[str] = frozenset()
-    # Of its source, and that of the ephemeral models within it.
+    # A digest of its code, and of the code of the ephemeral models within it.
     checksum: str = ""
 
 
@@ -75,9 +75,8 @@ def read_manifest(file: Path) -> dict[TableName, DbtNode]:
     try:
         manifest = _Manifest.model_validate_json(read_text(file, MAX_MANIFEST_BYTES))
     except InputError as error:
-        raise InputError(
-            f"{error} Run `dbt compile` to write it, or correct dbt_manifest."
-        ) from None
+        advice = "Run `dbt compile` to write it, or correct dbt_manifest."
+        raise InputError(f"{error} {advice}") from None
     except ValidationError as error:
         cause = first_problem(error)
         raise InputError(
@@ -88,7 +87,7 @@ def read_manifest(file: Path) -> dict[TableName, DbtNode]:
     nodes = manifest.sources | built
 
     def upstream(node: _Node) -> list[_Node]:
-        """An ephemeral model is no table, but a part of those that use it."""
+        """Follows ephemeral models, which are not tables but part of the SQL that uses them."""
         keys = [key for key in node.depends_on.get("nodes", ()) if key in nodes]
         for key in keys:
             inner = () if _table_of(nodes[key]) else nodes[key].depends_on.get("nodes", ())
@@ -144,7 +143,6 @@ def _row_keys(node: _Node) -> frozenset[str]:
     config = node.config
     texts = re.findall(r"is_incremental\(\)(.*?)endif", node.raw_code, re.DOTALL)
     texts += [hook.get("sql", "") for hook in (*(config.pre_hook or ()), *(config.post_hook or ()))]
-    texts += [
-        str(k) for k in (config.unique_key, config.event_time, config.incremental_predicates) if k
-    ]
+    keys = config.unique_key, config.event_time, config.incremental_predicates
+    texts += [str(each) for each in keys if each]
     return frozenset(re.findall(r"\w+", " ".join(texts).lower()))

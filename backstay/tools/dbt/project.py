@@ -53,7 +53,7 @@ def selected_columns(
         if not isinstance(columns, str):
             output = ModelOutput(nodes[name].checksum, columns)
             found.outputs |= {name: output} if output.identity != known.get(name) else {}
-        # SQL that fails makes dbt fail too, and that is no silent change. But it closes no case.
+        # SQL that fails makes dbt fail too, so it is not a silent change. An open case stays open.
         elif name in store.cases.current(source.name):
             found.unchecked[name] = f"the SQL of its dbt model does not run: {columns}"
     return found

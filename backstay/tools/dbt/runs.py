@@ -16,7 +16,7 @@ from backstay.tools.postgres.source import Source
 from backstay.tools.store import Store
 
 LONGEST_RUN = timedelta(hours=1)
-# For a run whose sessions go by another name.
+# How long a service waits for a run whose sessions' application_name does not start with dbt.
 GRACE = timedelta(seconds=30)
 BACKUP_SUFFIX = "__dbt_backup"
 

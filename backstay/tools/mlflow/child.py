@@ -49,19 +49,16 @@ def _download(model: str, request: Request) -> Path:
 
     from backstay.tools.mlflow.connection import root_cause
 
-    # Whoever registers a version chooses its address, and must not get the sign-in.
-    if model.lower().startswith(("http:", "https:")) and not model.startswith(
-        f"{request.uri.rstrip('/')}/"
-    ):
+    # Whoever registers a version chooses its address, and must not get the credentials.
+    is_on_tracking_server = model.startswith(f"{request.uri.rstrip('/')}/")
+    if model.lower().startswith(("http:", "https:")) and not is_on_tracking_server:
         for name in ("TOKEN", "USERNAME", "PASSWORD"):
             os.environ.pop(f"MLFLOW_TRACKING_{name}", None)
     try:
         return Path(download_artifacts(model, dst_path=str(request.scratch / "model")))
     except Exception as error:  # noqa: BLE001  (Each store's library has errors of its own.)
-        said = quotable(root_cause(error), model, request.uri)
-        raise UnavailableError(
-            f"{without_credentials(model)} could not be fetched: {said}."
-        ) from None
+        shown, said = without_credentials(model), quotable(root_cause(error), model, request.uri)
+        raise UnavailableError(f"{shown} could not be fetched: {said}.") from None
 
 
 if __name__ == "__main__":

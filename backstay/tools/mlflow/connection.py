@@ -40,7 +40,7 @@ _EXAMPLES = "such as https://mlflow.example.com or sqlite:///mlflow.db"
 
 @contextmanager
 def connect(uri: str) -> Iterator[MlflowClient]:
-    """A failure within the block leaves it as one of Backstay's errors."""
+    """Any error within the block is raised again as one of Backstay's own."""
     for name, value in _DEFAULTS.items():
         os.environ.setdefault(name, value)
     with _explained(uri):

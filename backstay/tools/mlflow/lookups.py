@@ -9,7 +9,7 @@ from mlflow.store.entities import PagedList
 T = TypeVar("T")
 
 # Asking again would not help. Any other error is the server's failure, and ends the read.
-_NOT_TO_BE_HAD = (
+_UNAVAILABLE = (
     "RESOURCE_DOES_NOT_EXIST",
     "ENDPOINT_NOT_FOUND",
     "PERMISSION_DENIED",
@@ -29,6 +29,6 @@ def if_available(get: Callable[..., T], *arguments: Any) -> T | None:
     try:
         return get(*arguments)
     except MlflowException as error:
-        if error.error_code not in _NOT_TO_BE_HAD:
+        if error.error_code not in _UNAVAILABLE:
             raise
         return None

@@ -41,7 +41,7 @@ def model_files(uri: str, settings: MlflowSettings) -> Iterator[ModelFiles]:
 
 
 def input_names(document: bytes) -> tuple[str, ...]:
-    """Of an MLmodel file. Raises ValueError if it is not valid."""
+    """The inputs that an MLmodel file names. Raises ValueError if the file is not valid."""
     try:
         loaded = yaml.load(document, getattr(yaml, "CSafeLoader", yaml.SafeLoader))
         inputs = json.loads((loaded.get("signature") or {}).get("inputs") or "[]")

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from backstay.domain.errors import InputError, UnavailableError
@@ -27,11 +27,11 @@ TELEMETRY_OFF = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "1"}
 @dataclass(frozen=True)
 class Request:
     uri: str
-    discovery: DiscoverySettings
-    # When the child will be ended, in seconds since 1970.
-    deadline: float
     # For downloads and the answer.
     scratch: Path
+    discovery: DiscoverySettings = field(default_factory=DiscoverySettings)
+    # When the read of the registry will be ended, in seconds since 1970.
+    deadline: float = 0
     # The URI of a model to download, instead of reading the registry.
     model: str | None = None
 
@@ -46,51 +46,36 @@ class Answer:
 
 def address(settings: MlflowSettings) -> str:
     """The URI without any password, for messages."""
-    return without_credentials(settings.uri.get_secret_value()) if settings.uri else ""
+    return without_credentials(_uri(settings))
 
 
 def read_registry(settings: MlflowSettings, discovery: DiscoverySettings) -> Registry:
     """Each production version in full, and one bare version for a model that has none."""
-    uri = settings.uri.get_secret_value().strip() if settings.uri else ""
-    if not uri:
+    if not (uri := _uri(settings)):
         raise InputError("No MLflow registry is named. Set mlflow.uri to its tracking URI.")
+    seconds = settings.timeout_seconds
     with temporary_folder("mlflow") as scratch:
-        registry = _answered(settings, Request(uri, discovery, 0, scratch)).registry
+        registry = _ask(Request(uri, scratch, discovery, time.time() + seconds), seconds).registry
     assert registry
     return registry
 
 
 def download_model(settings: MlflowSettings, model: str, scratch: Path) -> Path:
-    """With no tracking URI in the settings, MLflow's own variable counts."""
-    given = (
-        settings.uri.get_secret_value() if settings.uri else os.getenv("MLFLOW_TRACKING_URI", "")
-    )
-    if not given.strip() and model.startswith(("models:", "runs:", "mlflow-artifacts:")):
+    """If the settings have no tracking URI, MLflow's own variable is used."""
+    uri = _uri(settings) if settings.uri else os.getenv("MLFLOW_TRACKING_URI", "").strip()
+    if not uri and model.startswith(("models:", "runs:", "mlflow-artifacts:")):
         raise InputError(f"{model} needs MLflow's address. Set mlflow.uri or MLFLOW_TRACKING_URI.")
-    folder = _answered(
-        settings, Request(given.strip(), DiscoverySettings(), 0, scratch, model)
-    ).folder
+    folder = _ask(Request(uri, scratch, model=model), settings.timeout_seconds).folder
     assert folder
     return folder
 
 
-def _answered(settings: MlflowSettings, request: Request) -> Answer:
-    require_extra("mlflow", "mlflow", "Reading from MLflow")
-    seconds = settings.timeout_seconds
-    try:
-        answer = _ask(replace(request, deadline=time.time() + seconds), seconds)
-    except subprocess.TimeoutExpired:
-        place = without_credentials(request.uri or request.model or "")
-        raise UnavailableError(
-            f"MLflow at {place} could not be read in {seconds:g} seconds. "
-            "Check that it answers, or raise mlflow.timeout_seconds."
-        ) from None
-    if answer.error:
-        raise (InputError if answer.is_input_error else UnavailableError)(answer.error)
-    return answer
+def _uri(settings: MlflowSettings) -> str:
+    return settings.uri.get_secret_value().strip() if settings.uri else ""
 
 
 def _ask(request: Request, seconds: float) -> Answer:
+    require_extra("mlflow", "mlflow", "Reading from MLflow")
     log = request.scratch / "output.log"
     with (
         log.open("wb") as output,
@@ -111,13 +96,22 @@ def _ask(request: Request, seconds: float) -> Answer:
             with suppress(BrokenPipeError):
                 child.stdin.write(f"{to_json(request)}\n".encode())
             code = child.wait(seconds)
+        except subprocess.TimeoutExpired:
+            place = without_credentials(request.uri or request.model or "")
+            raise UnavailableError(
+                f"MLflow at {place} could not be read in {seconds:g} seconds. "
+                "Check that it answers, or raise mlflow.timeout_seconds."
+            ) from None
         finally:
             child.kill()
-    if code == 0:
-        return from_json(Answer, (request.scratch / ANSWER_FILE).read_text("utf-8"))
-    last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
-    raise UnavailableError(
-        f"The process that reads MLflow ended with code {code}: "
-        f"{quotable(last_line, request.uri) or 'it gave no reason'}. "
-        "Check that it has enough memory, and that the extra `mlflow` is installed in full."
-    )
+    if code != 0:
+        last_line = log.read_text(errors="replace").strip().rpartition("\n")[2]
+        raise UnavailableError(
+            f"The process that reads MLflow ended with code {code}: "
+            f"{quotable(last_line, request.uri) or 'it gave no reason'}. "
+            "Check that it has enough memory, and that the extra `mlflow` is installed in full."
+        )
+    answer = from_json(Answer, (request.scratch / ANSWER_FILE).read_text("utf-8"))
+    if answer.error:
+        raise (InputError if answer.is_input_error else UnavailableError)(answer.error)
+    return answer

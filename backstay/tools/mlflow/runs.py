@@ -63,7 +63,9 @@ class _Tracking:
         search = partial(self._client.search_runs, run_view_type=ViewType.ALL)
         wanted = set(filter(None, ids))
         found = {run.info.run_id: run for run in self._search(search, "run_id", wanted)}
-        return found | _one_by_one(self._client.get_run, wanted - found.keys())
+        # A search may not show every run, so the few that are missing are asked for by id.
+        asked = {each: if_available(self._client.get_run, each) for each in wanted - found.keys()}
+        return found | {each: run for each, run in asked.items() if run}
 
     def logged_models(self, key: str, ids: Iterable[str]) -> dict[str, LoggedModel]:
         wanted = set(filter(None, ids))
@@ -90,11 +92,6 @@ class _Tracking:
 
 def _batches(items: list[str], size: int) -> list[list[str]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
-
-
-def _one_by_one(get: Callable[[str], T], ids: set[str]) -> dict[str, T]:
-    """For the few that a search does not show."""
-    return {each: found for each in ids if (found := if_available(get, each))}
 
 
 def _logged_model_id(version: ModelVersion) -> str:
@@ -132,9 +129,7 @@ def _training(location: str | None, run_id: str, run: Run | None) -> Training:
     if run:
         user = run.data.tags.get("mlflow.user") or run.info.user_id
         return Training(location, run.inputs.dataset_inputs if run.inputs else (), user)
-    why = (
-        f"its run {run_id} was deleted or is hidden from this account"
-        if run_id
-        else "it was registered without a run"
-    )
+    why = "it was registered without a run"
+    if run_id:
+        why = f"its run {run_id} was deleted or is hidden from this account"
     return Training(location, problem=f"Its training data is not known, because {why}.")

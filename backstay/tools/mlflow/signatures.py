@@ -41,11 +41,11 @@ class Signature:
 
 
 class _FileError(Exception):
-    """The store answered, but this file is of no use. Its text is a phrase."""
+    """The store answered, but this file cannot be used. Its text is a phrase."""
 
 
 class _StoreError(Exception):
-    """The store's other files may fare no better. Its text is a phrase."""
+    """The store failed, and may fail for its other files too. Its text is a phrase."""
 
 
 def read_signatures(
@@ -97,22 +97,16 @@ def _unread(location: str, why: str) -> Signature:
 
 def _columns(location: str, tracking_uri: str) -> tuple[str, ...]:
     if location.lower().startswith("mlflow-artifacts:"):
-        document = _over_http(_proxied(location, tracking_uri), tracking_uri)
-    elif location.lower().startswith(("http:", "https:")):
-        document = _over_http(location, tracking_uri)
-    else:
-        document = _downloaded(location)
+        try:
+            location = MlflowArtifactsRepository.resolve_uri(location, tracking_uri)
+        except (MlflowException, ValueError):
+            raise _FileError("only the MLflow server can fetch it, so give that address") from None
+    is_http = location.lower().startswith(("http:", "https:"))
+    document = _over_http(location, tracking_uri) if is_http else _downloaded(location)
     try:
         return input_names(document)
     except ValueError:
         raise _FileError("its MLmodel file is not valid") from None
-
-
-def _proxied(location: str, tracking_uri: str) -> str:
-    try:
-        return str(MlflowArtifactsRepository.resolve_uri(location, tracking_uri))
-    except (MlflowException, ValueError):
-        raise _FileError("only the MLflow server can fetch it, so give that address") from None
 
 
 def _over_http(url: str, tracking_uri: str) -> bytes:
@@ -120,7 +114,7 @@ def _over_http(url: str, tracking_uri: str) -> bytes:
     credentials = get_default_host_creds(url)
     is_tracking_server = _host(url) == _host(tracking_uri)
     if not is_tracking_server:
-        # Whoever registers a version chooses this address, and must not get the sign-in.
+        # Whoever registers a version chooses this address, and must not get the credentials.
         credentials = MlflowHostCreds(
             url,
             ignore_tls_verification=credentials.ignore_tls_verification,

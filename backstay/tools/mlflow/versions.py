@@ -40,9 +40,10 @@ def read_versions(client: MlflowClient, discovery: DiscoverySettings, deadline: 
     for version, training in zip(production, trainings, strict=True):
         signature = signatures.get(training.location or "", Signature(problem=_NO_FILES))
         found[version.name].append(_in_full(version, models[version.name], training, signature))
-    return Registry(
-        tuple(each for name in models for each in found[name] or [_bare(name, versions[name])])
-    )
+    for name in models.keys() - found.keys():
+        latest = str(versions[name][-1].version) if versions[name] else None
+        found[name].append(ModelVersion(name, latest, in_production=False))
+    return Registry(tuple(each for name in models for each in found[name]))
 
 
 def _registered_models(client: MlflowClient) -> dict[str, RegisteredModel]:
@@ -89,31 +90,27 @@ def _marks(version: MlflowVersion) -> set[str]:
     return {mark.casefold() for mark in [f"mlflow_{version.current_stage}", *tags]}
 
 
-def _bare(name: str, versions: list[MlflowVersion]) -> ModelVersion:
-    return ModelVersion(name, str(versions[-1].version) if versions else None, in_production=False)
-
-
 def _in_full(
     version: MlflowVersion, model: RegisteredModel, training: Training, signature: Signature
 ) -> ModelVersion:
     # "unknown" is MLflow's word for a process that has no user name.
     authors = [user for user in (training.user, version.user_id) if user and user != "unknown"]
+    owners = _tagged([version.tags, model.tags], "owner", "owners")
     return ModelVersion(
         name=version.name,
         version=str(version.version),
         signature=signature.columns,
         datasets=training_datasets(training.inputs),
-        reads=_tagged(version.tags, READS_TAG) or _tagged(model.tags, READS_TAG),
-        owners=(
-            _tagged(version.tags, "owner", "owners")
-            or _tagged(model.tags, "owner", "owners")
-            or tuple(authors[:1])
-        ),
+        reads=_tagged([version.tags, model.tags], READS_TAG),
+        owners=owners or tuple(authors[:1]),
         artifact_uri=without_credentials(training.location) if training.location else None,
         problems=tuple(filter(None, (training.problem, signature.problem))),
     )
 
 
-def _tagged(tags: Mapping[str, str], *keys: str) -> tuple[str, ...]:
-    values = [tags[key] for key in sorted(tags) if key.casefold() in keys]
-    return tuple(dict.fromkeys(item for value in values for item in listed(value)))
+def _tagged(places: Iterable[Mapping[str, str]], *keys: str) -> tuple[str, ...]:
+    """The items under these keys, from the first set of tags that has any."""
+    for tags in places:
+        if items := listed(",".join(tags[key] for key in sorted(tags) if key.casefold() in keys)):
+            return tuple(dict.fromkeys(items))
+    return ()

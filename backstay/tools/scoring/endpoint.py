@@ -31,23 +31,20 @@ class Endpoint(ModelScorer):
             [int(v) if isinstance(v, float) and v.is_integer() else v for v in row]
             for row in zip(*columns.values(), strict=True)
         ]
-        headers, token = {"Content-Type": "application/json"}, self._settings.token
+        body = json.dumps({"dataframe_split": {"columns": list(columns), "data": rows}})
+        headers, seconds = {"Content-Type": "application/json"}, self._settings.timeout_seconds
+        if token := self._settings.token:
+            headers["Authorization"] = f"Bearer {token.get_secret_value()}"
         try:
             response = requests.post(
-                self._url,
-                json.dumps({"dataframe_split": {"columns": list(columns), "data": rows}}),
-                headers=headers
-                | ({"Authorization": f"Bearer {token.get_secret_value()}"} if token else {}),
-                timeout=self._settings.timeout_seconds,
-                allow_redirects=False,
+                self._url, body, headers=headers, timeout=seconds, allow_redirects=False
             )
-            if response.status_code in _REFUSALS:
-                raise RefusedRowsError(f"HTTP {response.status_code}: {response.text[:2000]}")
-            if response.status_code != 200:
-                advice = "; set scoring.token" * (response.status_code in (401, 403))
-                raise NotScoredError(
-                    f"its endpoint answered with HTTP {response.status_code}{advice}"
-                )
+            status = response.status_code
+            if status in _REFUSALS:
+                raise RefusedRowsError(f"HTTP {status}: {response.text[:2000]}")
+            if status != 200:
+                advice = "; set scoring.token" if status in (401, 403) else ""
+                raise NotScoredError(f"its endpoint answered with HTTP {status}{advice}")
             predictions = response.json()["predictions"]
         except (requests.JSONDecodeError, KeyError, TypeError):
             predictions = None

@@ -38,7 +38,7 @@ class ModelProcess(ModelScorer):
 
     @property
     def version(self) -> str:
-        # Only a folder, an alias or a stage comes to hold another model, and a download is slow.
+        # A download is slow, and only a folder, an alias or a stage can point to another model.
         is_moving = local_folder(self._uri) or re.fullmatch(r"models:/+[^/]+(@.+|/\D.*)", self._uri)
         return self._files.version if is_moving else self._uri
 
@@ -120,7 +120,7 @@ class ModelProcess(ModelScorer):
 
 
 def _kill(child: "subprocess.Popen[str]") -> None:
-    """With whatever it has started."""
+    """Also kills the processes that it has started."""
     with suppress(ProcessLookupError):
         os.killpg(child.pid, signal.SIGKILL)
 

@@ -10,7 +10,7 @@ from backstay.checks.damage.counterfactual import Prediction
 from backstay.checks.goals.sketches import Values
 from backstay.domain.errors import NotScoredError
 
-# Finding each row that fails takes calls. After so many have failed, the rest go unscored.
+# Finding each row that fails takes calls. After this many failures, the rest are not scored.
 _MAX_FAILED_CALLS = 120
 _DECISION = re.compile(r"(?i)(output_?|predicted_?)?(label|class|decision|predict(ion)?s?)|is_.*")
 _FLAGS = {"true": True, "false": False, None: None}
@@ -32,7 +32,7 @@ class ModelScorer(ABC):
     @property
     @abstractmethod
     def version(self) -> str:
-        """Differs for another model under the same name, as far as that can be told."""
+        """Changes when another model takes the same name, where that can be detected."""
 
     @abstractmethod
     def _call(self, columns: dict[str, list[Any]]) -> list[Any]: ...
@@ -84,7 +84,7 @@ def _predictions(outputs: list[Any]) -> list[Prediction]:
 
 
 def _main_output(output: Any) -> Any:
-    """One that is named as a decision, else the likeliest class, else the first number."""
+    """The output named as a decision, else the likeliest class, else the first number."""
     if not isinstance(output, dict | list):
         return output
     named = output if isinstance(output, dict) else dict(enumerate(output))

@@ -33,13 +33,9 @@ def scorers_for(
 ) -> Iterator[list[ModelScorer]]:
     """`models` has the columns that each takes from the table. None starts before it is needed."""
     allowed = workspace.store.allowed_models.all() if models else {}
+    scorers = [scorer_for(m, models[m], allowed.get(m.name), workspace.settings) for m in models]
     with ExitStack() as stack:
-        yield [
-            stack.enter_context(
-                closing(scorer_for(m, columns, allowed.get(m.name), workspace.settings))
-            )
-            for m, columns in models.items()
-        ]
+        yield [stack.enter_context(closing(scorer)) for scorer in scorers]
 
 
 def scorer_for(
@@ -49,7 +45,6 @@ def scorer_for(
     inputs = {
         name: name if name in columns else folded.get(name.lower(), "") for name in model.signature
     }
-    reason = None
     if missing := [name for name, column in inputs.items() if not column]:
         reason = f"its input {missing[0]} is not a column of this table, so no row can be scored"
     elif allowed is None:
@@ -59,5 +54,6 @@ def scorer_for(
         return Endpoint(model.name, inputs, allowed.endpoint, settings.scoring)
     elif model.artifact_uri:
         return ModelProcess(model.name, inputs, model.artifact_uri, allowed.python, settings)
-    reason = reason or "its files are not known; give `backstay protect` an --endpoint for it"
+    else:
+        reason = "its files are not known; give `backstay protect` an --endpoint for it"
     return _NotRun(model.name, {column: column for column in columns}, reason)

@@ -26,10 +26,8 @@ class Given:
 
 
 def initialise(path: Path, given: Given) -> list[str]:
-    """Gives what the user still has to do."""
-    given = replace(
-        given, mlflow=given.mlflow and _from_anywhere(given.mlflow), dbt=_manifest(given)
-    )
+    """Writes the file, and gives the steps that the user still has to take."""
+    given = replace(given, mlflow=given.mlflow and _absolute(given.mlflow), dbt=_manifest(given))
     settings = parse_settings(_template(given), path)
     configured_sources(settings)
     needed = [
@@ -41,9 +39,8 @@ def initialise(path: Path, given: Given) -> list[str]:
     parameters = conninfo_to_dict(given.source or "")
     if secrets := [key for key in _PLACES if parameters.pop(key, None)]:
         given = replace(given, source=make_conninfo("", **parameters))
-        to_do += [
-            f"The {key} was left out of the file. Put it in {_PLACES[key]}." for key in secrets
-        ]
+    for key in secrets:
+        to_do.append(f"The {key} was left out of the file. Put it in {_PLACES[key]}.")
     if given.mlflow and (public := address(settings.mlflow)) != given.mlflow.strip():
         given = replace(given, mlflow=public)
         to_do.append(
@@ -60,7 +57,7 @@ def initialise(path: Path, given: Given) -> list[str]:
     return [*to_do, "Run `backstay doctor`, then `backstay discover`."]
 
 
-def _from_anywhere(uri: str) -> str:
+def _absolute(uri: str) -> str:
     """MLflow reads a relative path from the working directory, which a service seldom shares."""
     scheme = "sqlite:///" if uri.startswith("sqlite:///") else ""
     is_path = scheme or (":" not in uri and Path(uri).is_dir())
@@ -79,7 +76,7 @@ def _manifest(given: Given) -> Path | None:
 
 
 def _template(given: Given) -> str:
-    datahub, source = given.datahub, given.source
+    datahub_key = "file" if given.datahub and Path(given.datahub).is_file() else "url"
 
     def line(key: str, value: str | None, example: str) -> str:
         # A JSON string is also a TOML string.
@@ -87,13 +84,9 @@ def _template(given: Given) -> str:
 
     template = files(__package__).joinpath("initial_settings.toml").read_text(encoding="utf-8")
     return template.format(
-        datahub=line(
-            "file" if datahub and Path(datahub).is_file() else "url",
-            datahub,
-            "http://localhost:8080",
-        ),
-        source=("[sources.main]\n" if source else "# [sources.main]\n")
-        + line("url", source, "postgresql://backstay@localhost:5432/warehouse"),
+        datahub=line(datahub_key, given.datahub, "http://localhost:8080"),
+        source=("[sources.main]\n" if given.source else "# [sources.main]\n")
+        + line("url", given.source, "postgresql://backstay@localhost:5432/warehouse"),
         mlflow=line("uri", given.mlflow, "http://localhost:5000"),
         dbt=line("dbt_manifest", str(given.dbt or ""), str(_DBT_MANIFEST)),
         model=line("name", given.model, "openai:NAME"),

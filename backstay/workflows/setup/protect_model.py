@@ -1,18 +1,22 @@
 """`backstay protect`: try a model on its table's rows, allow it, and note what is normal now."""
 
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from backstay.checks.goals.sketches import RowSample
 from backstay.domain.errors import InputError, NotScoredError, QueryError, UnavailableError
 from backstay.domain.health import TableHealth
-from backstay.domain.protection import AllowedModel, Model, ProtectedTable, ProtectionMap
+from backstay.domain.protection import Model
 from backstay.domain.quarantine import QuarantinePolicy
+from backstay.domain.schema import TableName
 from backstay.tools.engines import open_reader
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 from backstay.tools.rows.periods import Timeline
 from backstay.tools.rows.samples import first_rows
 from backstay.tools.schema.inspection import inspect_source
+from backstay.tools.scoring.scorer import ModelScorer
 from backstay.workflows.damage.scorers import scorer_for
 from backstay.workflows.goals.check_goals import start_watching
 from backstay.workflows.goals.watched_tables import Watched
@@ -30,49 +34,46 @@ class Protected:
 
 def protect(workspace: Workspace, wish: Wish) -> Protected:
     allowed, part = proposed(workspace, wish)
-    table = max(
-        (*part.tables, *part.lake_tables), key=lambda t: sum(map(len, part.features_in(t).values()))
-    )
+    tables = (*part.tables, *part.lake_tables)
+    table = max(tables, key=lambda each: sum(map(len, part.features_in(each).values())))
     origins = {origin.name: origin for origin in workspace.origins(wish.source)}
     if not (origin := origins.get(table.source)):
         raise InputError(f"{allowed.name} reads from {table.source}. Give its URL with --source.")
-    model = next(iter(part.features_in(table)))
-    allowed, problem = _tried(workspace, origin, table, part, allowed)
+    model, columns = next(iter(part.features_in(table).items()))
+    timeline, rows = _sample(workspace, origin, table.name, columns, allowed.time_column)
+    if timeline:  # The time column is stored as the table spells it.
+        allowed = replace(allowed, time_column=timeline.field.name)
+    workspace.say(f"Trying {model.name} on {len(rows):,} rows of {table.name}")
+    with closing(scorer_for(model, columns, allowed, workspace.settings)) as scorer:
+        problem = _problem_with(scorer, rows)
     save(workspace, allowed, part)
     if isinstance(origin, Source):  # Its tables get their baselines now, and not at the next scan.
         inspect_source(origin, workspace.store, workspace.store.protection_map())
     return Protected(model, start_watching(workspace, origin, table.name), problem)
 
 
-def _tried(
-    workspace: Workspace,
-    origin: Origin,
-    table: ProtectedTable,
-    part: ProtectionMap,
-    allowed: AllowedModel,
-) -> tuple[AllowedModel, str | None]:
-    """With the time column as the table spells it."""
-    model, columns = next(iter(part.features_in(table).items()))
+def _sample(
+    workspace: Workspace, origin: Origin, table: TableName, columns: Sequence[str], time: str | None
+) -> tuple[Timeline | None, RowSample]:
     try:
         with open_reader(origin, workspace.settings.contracts.timeout_seconds) as reader:
-            shape = reader.readable(table.name.name, table.name.schema)
-            watched = Watched(origin, table.name, handling=QuarantinePolicy(allowed.time_column))
+            shape = reader.readable(table.name, table.schema)
+            watched = Watched(origin, table, handling=QuarantinePolicy(time))
             try:
                 timeline = Timeline.of(shape, watched.handling, watched.clock)
             except QueryError as error:
-                raise InputError(
-                    f"{error}. Give --time a date or timestamp column, or `none`."
-                ) from None
-            rows = first_rows(reader, shape, list(map(shape.needed, columns)))
+                advice = "Give --time a date or timestamp column, or `none`."
+                raise InputError(f"{error}. {advice}") from None
+            return timeline, first_rows(reader, shape, list(map(shape.needed, columns)))
     except QueryError as error:
         raise UnavailableError(f"{error}. Check that the role may read it.") from None
-    allowed = replace(allowed, time_column=timeline.field.name) if timeline else allowed
-    workspace.say(f"Trying {model.name} on {len(rows):,} rows of {table.name}")
-    with closing(scorer_for(model, columns, allowed, workspace.settings)) as scorer:
-        try:
-            predictions = scorer.predict(rows.columns)
-        except NotScoredError as error:
-            return allowed, str(error)
+
+
+def _problem_with(scorer: ModelScorer, rows: RowSample) -> str | None:
+    try:
+        predictions = scorer.predict(rows.columns)
+    except NotScoredError as error:
+        return str(error)
     if predictions and all(each is None for each in predictions):
-        return allowed, f"it raises an error on every row ({scorer.last_refusal[-400:]})"
-    return allowed, None
+        return f"it raises an error on every row ({scorer.last_refusal[-400:]})"
+    return None
