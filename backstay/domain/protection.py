@@ -30,12 +30,12 @@ class Owner:
 
 
 class FoundBy(StrEnum):
-    """What says which tables a model reads. The first that leads to a table counts."""
+    """The evidence for which tables a model reads. The first that leads to a table is used."""
 
     LINEAGE = "DataHub's lineage"
     LOGGED_DATASET = "the run's logged dataset"
     TAG = "the tag backstay.reads"
-    # It counts beside any of the others.
+    # A link is used in addition to any of the others.
     LINK = "a link"
     # No registry knows the model, so discovery leaves it as it is.
     PROTECT = "backstay protect"
@@ -45,7 +45,7 @@ class FoundBy(StrEnum):
 class Model:
     """A registered model, in a version that is in production."""
 
-    # Of that version, so it changes with a promotion. The name does not.
+    # The URN is the version's, so it changes with a promotion. The name does not.
     urn: str
     name: str
     owners: tuple[Owner, ...] = ()
@@ -70,7 +70,7 @@ class AllowedModel:
     # Where it runs, if not in Backstay's own Python.
     python: str | None = None
     endpoint: str | None = None
-    # Of the tables that it reads. None leaves the choice to Backstay, and "" says there is none.
+    # The time column of its tables. None lets Backstay choose, and "" means that there is none.
     time_column: str | None = None
 
 
@@ -87,7 +87,7 @@ class LineagePath:
     needs: tuple[str, ...] | None = None
     # The model reads the table itself, and not only through other tables and views.
     is_direct: bool = False
-    # The tables and views that read it on the way. Empty unless there is no other way.
+    # The tables and views that read it on the way. Empty if a path to the model avoids them.
     through: tuple[TableName, ...] = ()
 
 
@@ -127,6 +127,12 @@ class ProtectedTable:
 
     def route_to(self, model: str) -> LineagePath | None:
         return next((route for route in self.routes if route.model == model), None)
+
+    def without(self, models: Collection[str]) -> "ProtectedTable":
+        return replace(self, routes=tuple(r for r in self.routes if r.model not in models))
+
+
+_Tables = tuple[ProtectedTable, ...]
 
 
 @dataclass(frozen=True)
@@ -227,28 +233,27 @@ class ProtectionMap:
         return {model: columns for model, columns in direct if model.signature and columns}
 
     def without(self, models: Collection[str]) -> "ProtectionMap":
-        """By their URNs, with the tables that only they reach."""
-        tables = (
-            replace(table, routes=tuple(r for r in table.routes if r.model not in models))
-            for table in self.tables
-        )
+        """Leaves out the models with these URNs, and the tables that only they read."""
+
+        def still_read(tables: _Tables) -> _Tables:
+            kept = (table.without(models) for table in tables)
+            return tuple(table for table in kept if table.routes)
+
         return replace(
             self,
             models=tuple(model for model in self.models if model.urn not in models),
-            tables=tuple(table for table in tables if table.routes),
+            tables=still_read(self.tables),
+            lake_tables=still_read(self.lake_tables),
             uncovered=tuple(gap for gap in self.uncovered if gap.model not in models),
         )
 
     def joined(self, other: "ProtectionMap") -> "ProtectionMap":
-        """With the other's models and tables. Where both have a table, this one knows best."""
-        tables = {(table.source, table.name): table for table in self.tables}
-        for table in other.tables:
-            known = tables.get((table.source, table.name), replace(table, routes=()))
-            tables[table.source, table.name] = replace(known, routes=known.routes + table.routes)
+        """Adds the other's models and tables. A table that both have gains only its routes."""
         return replace(
             self,
             models=self.models + other.models,
-            tables=tuple(tables[place] for place in sorted(tables)),
+            tables=_joined(self.tables, other.tables),
+            lake_tables=_joined(self.lake_tables, other.lake_tables),
             uncovered=self.uncovered + other.uncovered,
         )
 
@@ -258,11 +263,20 @@ class ProtectionMap:
         return {model.urn for model in self.models if FoundBy.PROTECT in model.found_by}
 
     def without_proofs_through(self, source: str, edited: set[TableName]) -> "ProtectionMap":
-        """Once a change is accepted, a model may need other columns, or them under other names."""
+        """Forgets which columns the models need, since an accepted change may have altered that."""
         models = {r.model for n in edited if (t := self.table(source, n)) for r in t.routes}
 
-        def doubted(route: LineagePath) -> LineagePath:
+        def unproven(route: LineagePath) -> LineagePath:
             return replace(route, needs=None) if route.model in models else route
 
-        tables = (replace(t, routes=tuple(map(doubted, t.routes))) for t in self.tables)
+        tables = (replace(t, routes=tuple(map(unproven, t.routes))) for t in self.tables)
         return replace(self, tables=tuple(tables))
+
+
+def _joined(first: _Tables, second: _Tables) -> _Tables:
+    tables = {(table.source, table.name): table for table in first}
+    for table in second:
+        place = table.source, table.name
+        known = tables.get(place, table).without({route.model for route in table.routes})
+        tables[place] = replace(known, routes=known.routes + table.routes)
+    return tuple(tables[place] for place in sorted(tables))

@@ -1,9 +1,10 @@
-"""A model that was protected does not drop off the map unnoticed."""
+"""Keep watching the tables of a protected model that discovery can no longer trace."""
 
 from collections.abc import Collection
 from dataclasses import replace
 
 from backstay.domain.protection import LostCover, Model, ProtectedTable, ProtectionMap, Uncovered
+from backstay.tools.datahub.catalog import is_removed
 from backstay.workflows.lineage.estate import Estate
 
 _STILL_WATCHED = "it has lost its cover, and only the tables that it read before are watched"
@@ -42,31 +43,24 @@ def _no_longer_covered(found: ProtectionMap, before: ProtectionMap, estate: Esta
     # Deleting a model in DataHub is how people retire it there.
     registered = {each.name for each in estate.registry.versions}
     statuses = estate.catalog.read([m.urn for m in left if m.name not in registered], ["status"])
-    return [m for m in left if not statuses.get(m.urn, {}).get("status", {}).get("removed")]
+    return [m for m in left if not is_removed(statuses.get(m.urn, {}))]
 
 
 def _keeping(
     found: ProtectionMap, before: ProtectionMap, old: Model, new: Model, origins: Collection[str]
 ) -> ProtectionMap:
-    def with_routes(
-        now: tuple[ProtectedTable, ...], earlier: tuple[ProtectedTable, ...]
-    ) -> tuple[ProtectedTable, ...]:
-        tables = {(table.source, table.name): table for table in now}
-        for table in earlier:
-            if (route := table.route_to(old.urn)) and table.source in origins:
-                kept = tables.get((table.source, table.name)) or replace(table, routes=())
-                routes = [each for each in kept.routes if each.model != new.urn]
-                routes.append(replace(route, model=new.urn, needs=None))
-                tables[table.source, table.name] = replace(kept, routes=tuple(routes))
-        return tuple(tables[place] for place in sorted(tables))
+    """Adds the tables that `old` read before to the map, as tables that `new` reads."""
 
-    is_listed = new in found.models
-    return replace(
-        found,
-        models=found.models if is_listed else (*found.models, new),
-        uncovered=found.uncovered
-        if is_listed
-        else (*found.uncovered, Uncovered(new.urn, _STILL_WATCHED)),
-        tables=with_routes(found.tables, before.tables),
-        lake_tables=with_routes(found.lake_tables, before.lake_tables),
+    def kept(tables: tuple[ProtectedTable, ...]) -> tuple[ProtectedTable, ...]:
+        return tuple(
+            replace(table, routes=(replace(route, model=new.urn, needs=None),))
+            for table in tables
+            if (route := table.route_to(old.urn)) and table.source in origins
+        )
+
+    part = ProtectionMap(found.discovered_at)
+    if new not in found.models:
+        part = replace(part, models=(new,), uncovered=(Uncovered(new.urn, _STILL_WATCHED),))
+    return found.joined(
+        replace(part, tables=kept(before.tables), lake_tables=kept(before.lake_tables))
     )
