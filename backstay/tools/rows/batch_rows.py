@@ -8,13 +8,12 @@ from psycopg import sql
 
 from backstay.checks.contracts.judge import Judge
 from backstay.checks.sql_names import column
-from backstay.checks.type_names import is_moment, is_number
 from backstay.domain.batch import Profile
 from backstay.domain.contract import Query, Rule
 from backstay.domain.errors import QueryError
 from backstay.domain.result import Result, Sample
 from backstay.domain.shape import Field
-from backstay.tools.rows import rule_sql
+from backstay.tools.rows import profile, rule_sql
 from backstay.tools.rows.reader import Aggregate, Reader, Rows, sample_of, shown
 from backstay.tools.rows.rule_check import TOTAL, RuleCheck
 
@@ -30,7 +29,7 @@ class BatchTable:
     sums: Sequence[str]
     watermark: str | None
     samples: int
-    # What a sample is known by.
+    # The columns that identify a row in a sample.
     sample_keys: Sequence[str]
 
     @property
@@ -39,7 +38,7 @@ class BatchTable:
 
     @property
     def results(self) -> list[Result]:
-        """Of all rules but the queries."""
+        """The results of all rules except those that are queries of their own."""
         return self._measured[1]
 
     def query_results(self) -> list[Result]:
@@ -80,57 +79,27 @@ class BatchTable:
     @cached_property
     def _measured(self) -> tuple[Profile, list[Result]]:
         rules = [rule for rule in self.rules if not isinstance(rule.test, Query)]
-        results = self._check.run(rules, self._aggregates())
+        results = self._check.run(rules, self._figures())
         if isinstance(total := self._check.figures[TOTAL], QueryError):
             raise total
-        figures = {k: v for k, v in self._check.figures.items() if not isinstance(v, QueryError)}
+        found = {k: v for k, v in self._check.figures.items() if not isinstance(v, QueryError)}
+        types = self.rows.shape.types
+        nulls = {name: total - found["filled", name] for name in types if ("filled", name) in found}
+        sums = {name: str(found["sum", name] or 0) for name in types if ("sum", name) in found}
+        keyed, keys, watermark = map(found.get, ("keyed", "keys", "watermark"))
+        return Profile(total, types, nulls, sums, keyed, keys, watermark), results
 
-        def each(kind: str) -> dict[str, object]:
-            return {
-                f.name: figures[kind, f.name]
-                for f in self.rows.shape.fields
-                if (kind, f.name) in figures
-            }
-
-        profile = Profile(
-            total,
-            self.rows.shape.types,
-            {name: total - int(str(count)) for name, count in each("filled").items()},
-            {name: str(value or 0) for name, value in each("sum").items()},
-            figures.get("keyed"),
-            figures.get("keys"),
-            figures.get("watermark"),
-        )
-        return profile, results
-
-    def _aggregates(self) -> dict[Hashable, Aggregate]:
-        def of(template: str, *parts: sql.Composable) -> Aggregate:
-            return Aggregate(sql.SQL(template).format(*parts))
-
-        shape = self.rows.shape
-        wanted: dict[Hashable, Aggregate] = {
-            ("filled", field.name): of("count({})", column(field.name)) for field in shape.fields
-        }
+    def _figures(self) -> dict[Hashable, Aggregate]:
+        shape, wanted = self.rows.shape, dict[Hashable, Aggregate]()
+        for field in shape.fields:
+            wanted["filled", field.name] = profile.not_null(field)
         for field in filter(None, map(shape.field, self.sums)):
-            # A landed load often holds its numbers as text, and a real's sum would lose cents.
-            is_exact = is_number(field.type) and field.type != "real"
-            template = "sum({})" if is_exact else "sum(CAST({} AS numeric))"
-            wanted["sum", field.name] = of(template, column(field.name))
+            wanted["sum", field.name] = profile.sum_of(field)
         if self.keys and all(map(shape.field, self.keys)):
-            fields = self._key_fields()
-            has_key = rule_sql.has_key(None, fields)
-            wanted["keyed"] = of("count(*) FILTER (WHERE {})", has_key)
-            wanted["keys"] = of(
-                "count(DISTINCT ({})) FILTER (WHERE {})", rule_sql.key_of(fields), has_key
-            )
+            wanted["keyed"] = profile.rows_with_key(self._key_fields())
+            wanted["keys"] = profile.distinct_keys(self._key_fields())
         if mark := self.watermark and shape.field(self.watermark):
-            newest: sql.Composable = sql.SQL("max({})").format(column(mark.name))
-            if is_moment(mark.type) and "without" in mark.type:
-                zone = self.reader.source.settings.time_zone
-                newest = sql.SQL("{} AT TIME ZONE {}").format(newest, zone)
-            elif mark.category == "S":
-                newest = sql.SQL("max(CAST({} AS timestamptz))").format(column(mark.name))
-            wanted["watermark"] = of("CAST({} AS text)", newest)
+            wanted["watermark"] = profile.watermark(mark, self.reader.source.settings.time_zone)
         return wanted
 
     def _key_fields(self) -> list[Field]:

@@ -106,7 +106,7 @@ def _read(workspace: Workspace, watched: Watched) -> tuple[Watched, Profile]:
             raise QueryError(
                 "it has no time column to replay it by; name one with `backstay protect --time`"
             )
-        if not (newest := newest_row(reader, shape, timeline.moment, now)):
+        if not (newest := newest_row(reader, shape, timeline, now)):
             raise QueryError("it has no rows")
         # It ends with the last finished period that has rows, however long ago that is.
         end = min(

@@ -13,8 +13,8 @@ from backstay.domain.goal import MAX_FEATURES, Clock, Goal, Period
 from backstay.domain.health import GoalHealth
 from backstay.domain.series import Mark, Point, Series
 from backstay.domain.shape import Shape
+from backstay.tools.rows.goal_sql import GoalFigures
 from backstay.tools.rows.periods import Timeline
-from backstay.tools.rows.profile import Profiler
 from backstay.tools.rows.reader import Reader
 from backstay.tools.rows.samples import read_samples, sample_size
 from backstay.workflows.goals.watched_tables import Watched
@@ -48,12 +48,12 @@ def strict_healths(
     """Of the goals that allow no row, which need no history."""
     if not (goals := [goal for goal in watched.declared if goal.allows_no_row]):
         return []
-    profiler = Profiler(reader, shape, watched.clock, None, now, now, now)
-    points = profiler.points(goals, None)
+    figures = GoalFigures(reader, shape, watched.clock, None, now, now, now)
+    points = figures.points(goals, None)
     rows = sum(point.rows for point in points)
     return [
-        GoalHealth.unchecked(goal, profiler.problems[goal.name])
-        if goal.name in profiler.problems
+        GoalHealth.unchecked(goal, figures.problems[goal.name])
+        if goal.name in figures.problems
         else strict_health(goal, points[0].bad_rows(goal), rows, series.excused.get(goal.name, 0))
         for goal in goals
     ]
@@ -94,22 +94,22 @@ def read_profile(
         if not (watched.models or any(goal.related_table for goal in goals)):
             is_keyed = any(goal.kind is Kind.UNIQUENESS for goal in goals)
             reader.only_since(shape, timeline.field.name, horizon if is_keyed else since)
-    profiler = Profiler(reader, shape, clock, timeline, horizon, since, now)
+    figures = GoalFigures(reader, shape, clock, timeline, horizon, since, now)
     if not (timeline or newest):
-        profiler.problems |= {g.name: _UNDATED for g in goals if g.kind is Kind.FRESHNESS}
-    points, samples = profiler.points(goals, newest), {}
+        figures.problems |= {g.name: _UNDATED for g in goals if g.kind is Kind.FRESHNESS}
+    points, samples = figures.points(goals, newest), {}
     wanted = [p for p in points if has_past or p.start >= judged_from or p.start in suspect]
     try:
         samples = samples_of(reader, shape, watched, wanted)
     except UnreadableError:
         raise
     except QueryError as error:
-        profiler.problems |= {
+        figures.problems |= {
             g.name: str(error) for g in goals if g.kind is Kind.STABLE_DISTRIBUTION
         }
     bounds = horizon, judged_from, current
     return Profile(
-        goals, series, points, samples, *bounds, has_past, profiler.problems, profiler.undated()
+        goals, series, points, samples, *bounds, has_past, figures.problems, figures.undated()
     )
 
 

@@ -20,6 +20,7 @@ from backstay.domain.series import FixedSample, Series
 from backstay.domain.shape import Shape
 from backstay.tools.rows.keyed_rows import draw_keyed_rows, key_of, read_keyed_rows
 from backstay.tools.rows.periods import Timeline
+from backstay.tools.rows.profile import count_rows
 from backstay.tools.rows.reader import Reader
 from backstay.workflows.goals.watched_tables import Watched
 
@@ -72,9 +73,7 @@ def read_fixed_rows(
         within = timeline.between(
             *(clock.shifted(current, -n) for n in (clock.history, _SETTLED_PERIODS))
         )
-    ((rows,),) = reader.fetch(
-        sql.SQL("SELECT count(*) FROM {} AS t WHERE {}").format(table, within)
-    )
+    rows = count_rows(reader, shape, within)
     share = min(_MOST_ROWS, _MOST_VALUES // len(names)) / max(rows, 1)
     return FixedRows(key, numbers, known, draw_keyed_rows(reader, shape, key, names, within, share))
 

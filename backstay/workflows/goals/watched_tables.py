@@ -137,7 +137,7 @@ def with_time(
     lag, clock = health.lag_days, watched.clock
     if name != health.time_column:
         timeline = None if watched.contract else Timeline.of(shape, watched.handling, clock)
-        newest = timeline and newest_row(reader, shape, timeline.moment, now)
+        newest = timeline and newest_row(reader, shape, timeline, now)
         days = (
             round((clock.start_of(now) - clock.start_of(newest)).total_seconds() / 86_400)
             if newest
