@@ -79,14 +79,14 @@ class GateReport:
 
 @dataclass(frozen=True)
 class Profile:
-    """The figures of a batch's rows in one table. One that could not be had is left out."""
+    """The figures of a batch's rows in one table. Any that was not measured is left out."""
 
     rows: int
     # By column.
     types: dict[str, str]
     nulls: dict[str, int] = field(default_factory=dict)
     sums: dict[str, str] = field(default_factory=dict)
-    # The rows that have a key, and the keys that differ.
+    # The number of rows that have a key, and the number of distinct keys.
     keyed: int | None = None
     keys: int | None = None
     watermark: str | None = None
@@ -111,7 +111,7 @@ class Batch:
     runs: int = 1
     # Later batches are compared with it.
     profile: Profile | None = None
-    # A person's, which stands for as long as the gates find the same.
+    # A person's release, which stands for as long as the gates' results stay the same.
     release: Entry | None = None
     explanation: Explanation | None = None
     notes: tuple[str, ...] = ()
@@ -160,7 +160,7 @@ class Batch:
 
     @property
     def is_sound(self) -> bool:
-        """Fit to show what a normal batch looks like."""
+        """Later batches may be compared with it, as an example of a normal one."""
         allowed = (Verdict.RELEASED, Verdict.PENDING_REVIEW if self.release else Verdict.RELEASED)
         return self.profile is not None and self.verdict_if_enforced in allowed
 
@@ -170,7 +170,7 @@ class Batch:
 
     @property
     def signature(self) -> str:
-        """Differs if any figure does that a person would have weighed."""
+        """Changes whenever a result changes that a reviewer would have looked at."""
         weighed = (r for r in self.open if r.move is not Move.RECORD)
         return stable_id(*sorted((r.finding.id, r.move, str(r)) for r in weighed))
 

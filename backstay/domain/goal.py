@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 
 from backstay.domain.finding import Kind, Severity
 
-# Of one table. The time and the memory that a profile takes grow with it.
+# For one table. The time and the memory that a profile takes grow with it.
 MAX_FEATURES = 1000
 
 
@@ -61,6 +61,11 @@ class Clock:
         """The number of periods that are learned from."""
         return timedelta(weeks=26 if self.period is Period.DAY else 12) // self.period.length
 
+    @property
+    def least_history(self) -> int:
+        """The number of periods that a goal needs before it has finished learning."""
+        return timedelta(weeks=3 if self.period is Period.DAY else 2) // self.period.length
+
     def start_of(self, moment: datetime) -> datetime:
         if self.period is Period.HOUR:
             return moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)
@@ -82,12 +87,12 @@ class Sensitivity(StrEnum):
 
     @property
     def width(self) -> float:
-        """Of the band that a goal accepts."""
+        """The factor on the width of the band that a goal accepts."""
         return {"low": 1.4, "normal": 1.0, "high": 0.75}[self]
 
     @property
     def least_damage(self) -> float:
-        """That is worth an alert."""
+        """The smallest share of changed predictions that is worth an alert."""
         return {"low": 0.05, "normal": 0.02, "high": 0.01}[self]
 
 

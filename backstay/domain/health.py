@@ -30,7 +30,7 @@ class Hint:
 
     at: datetime
     signal: Signal
-    # None for any.
+    # None if it bears on goals of any kind, or on any column.
     kind: Kind | None = None
     column: str | None = None
 
@@ -110,7 +110,7 @@ class GoalHealth:
     # There are rows that should not be there, as opposed to rows that are lacking.
     has_excess: bool = False
     is_learning: bool = False
-    # For a goal that allows none.
+    # Counted only for a goal that allows no bad row.
     bad_rows: int = 0
     # What a suppression did to it. Its periods are still not learned from.
     suppression: str | None = None
@@ -128,9 +128,12 @@ class GoalHealth:
 
     @property
     def severity(self) -> Severity:
-        return (
-            self.verdict.severity if self.verdict and self.goal.is_inferred else self.goal.priority
-        )
+        verdict, goal = self.verdict, self.goal
+        return verdict.severity if verdict and goal.is_inferred else goal.priority
+
+    @property
+    def damage(self) -> tuple[Damage, ...]:
+        return self.verdict.damage if self.verdict else ()
 
     @property
     def is_minor(self) -> bool:
@@ -154,11 +157,10 @@ class GoalHealth:
         """What there is to say beside its signals."""
         looks = self.verdict.text if self.verdict else ""
         wide = ", which is too wide to catch even a gross fault" * self.is_too_wide
-        band = self.band and not self.is_missed and f"It accepts {self.band}{wide}."
+        band = f"It accepts {self.band}{wide}." if self.band and not self.is_missed else ""
         note = "" if self.signals else self.note
-        return list(
-            filter(None, [f"I{looks[1:]}." if looks else "", note, band or "", self.suppression])
-        )
+        lines = [looks and f"I{looks[1:]}.", note, band, self.suppression]
+        return [line for line in lines if line]
 
     def finding(self, source: str, table: TableName, snapshot: int | None = None) -> Finding:
         goal, seen = self.goal, f"; seen in snapshot {snapshot}" if snapshot else ""
@@ -171,7 +173,7 @@ class GoalHealth:
             constraint=goal.related_table,
             note="; ".join(filter(None, [self.note, verdict.text if verdict else None])) + seen,
             source=source,
-            damage=verdict.damage if verdict else (),
+            damage=self.damage,
             is_natural=verdict.is_natural if verdict and verdict.change else None,
         )
 

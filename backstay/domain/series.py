@@ -11,9 +11,9 @@ class Mark(StrEnum):
     """What has become of a period in which a goal was missed."""
 
     SUSPECT = "suspect"
-    # Dealt with, but no picture of what is normal.
+    # Dealt with, but not learned from.
     SET_ASIDE = "set aside"
-    # Not worth an alert, or from before the table was watched. It is no picture of normal either.
+    # Not worth an alert, or from before the table was watched. It is not learned from either.
     MINOR = "minor"
     # A person said that this is normal, or it was minor for a week.
     ACCEPTED = "accepted"
@@ -81,6 +81,10 @@ class Point:
     # By column, until they have been learned from.
     sketches: dict[str, Sketch] = field(default_factory=dict)
 
+    @property
+    def is_suspect(self) -> bool:
+        return Mark.SUSPECT in self.marks.values()
+
     def bad_rows(self, goal: Goal) -> int:
         """Of a goal that counts them, whose only figure is their share."""
         return round(self.rows * sum(self.figures.get(goal.name, {}).values()))
@@ -93,12 +97,12 @@ class Series:
     points: tuple[Point, ...] = ()
     # By column: its normal values.
     sketches: dict[str, Sketch] = field(default_factory=dict)
-    # As a point's, for the goals that allow no row.
+    # Like a point's `excused`, for the goals that allow no bad row.
     excused: dict[str, int] = field(default_factory=dict)
     # The fewest rows with no time that the table has had.
     undated: int | None = None
     fixed_sample: FixedSample | None = None
     # By column: the largest share of the fixed sample that was rewritten, and that was normal.
     rewritten: dict[str, float] = field(default_factory=dict)
-    # The same, of its predictions.
+    # The largest share of its predictions that changed, and that was normal.
     usual_damage: float = 0

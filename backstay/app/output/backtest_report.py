@@ -95,16 +95,14 @@ def _summary(table: Replayed) -> str:
     text = f"{alerts:,} of {count(len(periods), unit)} would have alerted"
     text += f", and {minor:,} more would have gone into the digest." if minor else "."
     if learning := sum(each.is_learning for each in periods):
-        text += f" In {count(learning, unit)} it was still learning, and saw only gross faults."
+        text += f" In {count(learning, unit)} it was still learning, and caught only gross faults."
     return text
 
 
 def _caveats(table: Replayed) -> list[str]:
-    verdicts = (each.verdict for period in table.periods for each in period.missed)
-    unmeasured = (str(d) for v in verdicts if v for d in v.damage if d.changed is None)
-    unchecked = (
-        f"The goal {name} was not checked: {why}." for name, why in table.unchecked.items()
-    )
+    damages = (d for period in table.periods for each in period.missed for d in each.damage)
+    unmeasured = [str(damage) for damage in damages if damage.changed is None]
+    unchecked = [f"The goal {n} was not checked: {why}." for n, why in table.unchecked.items()]
     return list(islice(dict.fromkeys([*unmeasured, *unchecked]), 10))
 
 
@@ -138,10 +136,8 @@ def _charts(table: Replayed) -> list[_Chart]:
     named = (name for each in periods for name in each.point.figures if name.startswith(prefix))
     alerted = (prefix + column for each in periods if each.alerts for column in each.columns)
     for name in islice(dict.fromkeys([*alerted, *named]), _MAX_CHARTS):
-        figures, column = (
-            [p.point.figures.get(name, {}) for p in periods],
-            name.removeprefix(prefix),
-        )
+        column = name.removeprefix(prefix)
+        figures = [each.point.figures.get(name, {}) for each in periods]
         if figure := next((f for f in _CHARTED if any(f in each for each in figures)), None):
             values = [each.get(figure) for each in figures]
             charts.append(_chart(table, f"{column}: {_CHARTED[figure]}", values, column))
@@ -152,28 +148,19 @@ def _chart(
     table: Replayed, title: str, values: Sequence[float | None], column: str | None = None
 ) -> _Chart:
     """A column's chart is scaled to its ordinary periods, so that a fault does not flatten them."""
-
-    def is_alert(period: ReplayedPeriod) -> bool:
-        return any(column in (None, ", ".join(each.goal.columns)) for each in period.alerts)
-
-    known = [
-        (at, p, v)
-        for at, (p, v) in enumerate(zip(table.periods, values, strict=True))
-        if v is not None
-    ]
+    periods = enumerate(zip(table.periods, values, strict=True))
+    known = [(place, period, value) for place, (period, value) in periods if value is not None]
     scaled = [v for _, p, v in known if not (column and p.missed)] or [v for *_, v in known] or [0]
     low, high = min(scaled) if column else 0, max(scaled)
-    marks = [
-        (
-            (at + 0.5) / len(values),
-            min(max((value - low) / (high - low), -0.1), 1.1)
-            if high > low
-            else 0.1 * (value > high) - 0.1 * (value < low),
-            f"{table.clock.name_of(period.point.start)}: {value:,.4g}",
-            is_alert(period),
-        )
-        for at, period, value in known
-    ]
+    marks = []
+    for place, period, value in known:
+        if high > low:
+            height = min(max((value - low) / (high - low), -0.1), 1.1)
+        else:
+            height = 0.1 * (value > high) - 0.1 * (value < low)
+        label = f"{table.clock.name_of(period.point.start)}: {value:,.4g}"
+        is_alert = any(column in (None, ", ".join(each.goal.columns)) for each in period.alerts)
+        marks.append(((place + 0.5) / len(values), height, label, is_alert))
     least, most = (each((v for *_, v in known), default=low) for each in (min, max))
     beyond = [f"down to {least:,.4g}"] * (least < low) + [f"up to {most:,.4g}"] * (most > high)
     return _Chart(title, marks, f"{low:,.4g}", f"{high:,.4g}", beyond)

@@ -33,10 +33,8 @@ def tables(found: Iterable[TableHealth]) -> None:
 
 
 def time_of(table: TableHealth) -> str:
-    return (
-        table.time_note
-        + " To choose another, use `backstay protect --time`." * table.is_time_inferred
-    )
+    advice = " To choose another, use `backstay protect --time`." if table.is_time_inferred else ""
+    return table.time_note + advice
 
 
 def _goal(health: GoalHealth, shown: set[str]) -> None:
@@ -44,7 +42,7 @@ def _goal(health: GoalHealth, shown: set[str]) -> None:
     facts = f" ({health.severity}{', invariant' * goal.is_invariant})"
     facts *= health.is_missed or not goal.is_inferred
     show(f"  {health.standing:<10} {score:>3}  {goal.name}{facts}", _COLORS.get(health.standing))
-    for damage in health.verdict.damage if health.verdict else ():
+    for damage in health.damage:
         if str(damage) not in shown:
             shown.add(str(damage))
             show(f"{'':<20}{damage}", bold=True)

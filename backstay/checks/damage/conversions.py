@@ -20,6 +20,7 @@ from backstay.checks.goals.sketches import (
     is_steady,
     is_unseen,
     rank_distance,
+    ranks_among,
 )
 from backstay.domain.series import Sketch
 
@@ -107,14 +108,22 @@ def conversion_of(values: Values, normal: Sketch) -> Conversion | None:
 
 def onto_normal(values: Values, normal: Sketch) -> Values:
     """Each number becomes the normal one of its rank."""
-    ordered = np.sort(values[~is_null(values)])
-    ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
-    ranks = np.round(ends / (2 * max(len(ordered), 1)) * (len(PERCENTILES) - 1)).astype(int)
-    return np.where(is_null(values), np.nan, np.array(normal.quantiles)[ranks])
+    return _at_ranks(ranks_among(np.sort(values[~is_null(values)]), values), values, normal)
+
+
+def spread_out(values: Values, normal: Sketch) -> Values:
+    """Rows that were rounded to one value get the normal ones of all their ranks."""
+    ranks = np.argsort(np.argsort(values, kind="stable")) / max(np.sum(~is_null(values)) - 1, 1)
+    return _at_ranks(np.minimum(ranks, 1), values, normal)
+
+
+def _at_ranks(ranks: Values, values: Values, normal: Sketch) -> Values:
+    places = np.round(ranks * (len(PERCENTILES) - 1)).astype(int)
+    return np.where(is_null(values), np.nan, np.array(normal.quantiles)[places])
 
 
 def _other_size(values: Values, normal: Sketch) -> float:
-    """Ranks say nothing of how far off values are that are all above, or how far apart they lie."""
+    """How far the values' level and spread are from the normal ones, which ranks do not show."""
     low, middle, high = np.quantile(values, [0.1, 0.5, 0.9])
     usual, spread = normal.quantiles[50], normal.quantiles[90] - normal.quantiles[10]
     away = abs(middle - usual) / (abs(usual) + spread or 1)
@@ -197,6 +206,5 @@ def _respelling(values: Values, normal: Sketch) -> Conversion | None:
     restored = np.array([usual.get(value, value) for value in values], dtype=object)
     if not usual or np.sum(restored != values) < is_new.sum() / 2:
         return None
-    return Conversion(
-        "known values are spelled differently, as in letter case or padding", restored
-    )
+    text = "known values are spelled differently, as in letter case or padding"
+    return Conversion(text, restored)

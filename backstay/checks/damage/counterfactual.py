@@ -48,7 +48,7 @@ def damage_of(
 ) -> Damage:
     own = {name: each for name, each in diagnoses.items() if name in scorer.features}
     rows = min(len(sample), _MAX_ROWS)
-    is_drawn = any(each.lost.any() for each in own.values())
+    is_drawn = any(each.has_lost for each in own.values())
     places = np.tile(np.arange(rows), -(-_LEAST_DRAWS // rows) if is_drawn else 1)
     try:
         if missing := [name for name in scorer.features if name not in sample.columns]:
@@ -113,43 +113,30 @@ def _restored(
 ) -> dict[str, Values]:
     chance = np.random.default_rng(0)
     whole = sample.columns | {name: each.restored for name, each in diagnoses.items()}
-    trusted = {n: v for n, v in whole.items() if not (n in diagnoses and diagnoses[n].lost.any())}
+    trusted = {n: v for n, v in whole.items() if not (n in diagnoses and diagnoses[n].has_lost)}
     restored = {}
     for name, each in diagnoses.items():
-        values, lost = each.restored[places], each.lost[places]
-        restored[name] = values
-        if lost.any():
+        restored[name] = values = each.restored[places]
+        if each.lost is None or not (lost := each.lost[places]).any():
+            continue
+        if donors := _donors(name, each.restored, each.lost, trusted, normal_rows):
             rows = {n: v[places][lost] for n, v in (trusted | {name: each.restored}).items()}
-            donors = _donors(name, each, trusted, normal_rows)
-            values[lost] = (
-                like_rows(name, rows, donors, chance)
-                if donors
-                else _drawn(name, normals.get(name), values[lost], chance)
-            )
+            values[lost] = like_rows(name, rows, donors, chance)
+        else:
+            values[lost] = drawn_from(name, normals.get(name), values[lost], chance)
     return restored
 
 
 def _donors(
-    name: str, diagnosis: Diagnosis, trusted: Mapping[str, Values], normal_rows: RowSample | None
+    name: str, values: Values, lost: Values, trusted: dict[str, Values], normal: RowSample | None
 ) -> dict[str, Values] | None:
-    """The period's own rows know its weather, so they come first if enough of them are whole."""
-    values = diagnosis.restored
+    """The period's own rows share its conditions, so they come first if enough are intact."""
     # A default that has taken over is no stand-in. It is left in as many rows as usually have it.
-    bad = values[diagnosis.lost & ~is_null(values)]
+    bad = values[lost & ~is_null(values)]
     own = {**trusted, name: values} if is_numeric(values) else {}
-    for rows, least in (
-        (own, max(10, len(values) / 4)),
-        (normal_rows.columns if normal_rows else {}, 1),
-    ):
+    for rows, least in (own, max(10, len(values) / 4)), (normal.columns if normal else {}, 1):
         if name in rows and is_numeric(rows[name]) == is_numeric(values):
             is_whole = ~is_null(rows[name]) & ~np.isin(rows[name], list(set(bad)))
             if is_whole.sum() >= least:
                 return {column: each[is_whole] for column, each in rows.items()}
     return None
-
-
-def _drawn(name: str, normal: Sketch | None, lost: Values, chance: np.random.Generator) -> Values:
-    is_known = normal and normal.rows and normal.is_numeric == is_numeric(lost)
-    if not (normal and is_known) or (drawn := drawn_from(normal, len(lost), chance)) is None:
-        raise NotScoredError(f"no normal values of {name} are known to compare with")
-    return drawn

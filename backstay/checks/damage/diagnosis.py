@@ -9,19 +9,14 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from backstay.checks.damage.conversions import (
-    misfit,
-)
+from backstay.checks.damage.conversions import misfit
 from backstay.checks.damage.explanations import Diagnosis, MovedColumn, missing_values
 from backstay.checks.goals import BAD_SHARE, UNSEEN
-from backstay.checks.goals.sketches import (
-    RowSample,
-    is_numeric,
-)
+from backstay.checks.goals.sketches import RowSample, is_numeric
 from backstay.domain.health import Miss
 from backstay.domain.series import Sketch
 
-# With so many columns moving in plausible ways, the cause is in the world.
+# When this many columns move in plausible ways, the cause is a real event.
 _TOGETHER = 3
 # A swap explains a change if it leaves no more than this share of the misfit.
 _SWAP_EXPLAINS = 0.35
@@ -43,8 +38,14 @@ def diagnose(
         if name in usable and name not in found:
             found |= _swap(sample, name, {n: s for n, s in usable.items() if n not in found})
     for name in (name for name in misses if name not in found and name in sample.columns):
-        is_alone = len(moved) < _TOGETHER
-        found[name] = _of_column(sample, name, misses[name], usable.get(name), is_alone)
+        values, missed = sample.columns[name], {miss.figure: miss for miss in misses[name]}
+        if BAD_SHARE in missed or (UNSEEN in missed and sample.nans.get(name)):
+            found[name] = missing_values(values, misses[name], usable.get(name))
+        elif name in usable:
+            is_alone = len(moved) < _TOGETHER
+            found[name] = MovedColumn(values, missed, usable[name], is_alone).diagnosis()
+        else:
+            found[name] = Diagnosis("", values)
     return found
 
 
@@ -61,17 +62,6 @@ def _swap(sample: RowSample, name: str, normals: Mapping[str, Sketch]) -> dict[s
     if best is None or not gains[best] <= _SWAP_EXPLAINS:
         return {}
     return {
-        one: Diagnosis.broken(f"it seems to be swapped with {other}", sample.columns[other])
+        one: Diagnosis(f"it seems to be swapped with {other}", sample.columns[other])
         for one, other in ((name, best), (best, name))
     }
-
-
-def _of_column(
-    sample: RowSample, name: str, misses: Sequence[Miss], normal: Sketch | None, is_alone: bool
-) -> Diagnosis:
-    values, missed = sample.columns[name], {miss.figure: miss for miss in misses}
-    if BAD_SHARE in missed or (UNSEEN in missed and sample.nans.get(name)):
-        return missing_values(values, misses, normal)
-    if normal is None:
-        return Diagnosis.broken("", values)
-    return MovedColumn(values, missed, normal, is_alone).diagnosis()

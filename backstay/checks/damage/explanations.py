@@ -12,6 +12,7 @@ from backstay.checks.damage.conversions import (
     conversion_of,
     is_odd,
     onto_normal,
+    spread_out,
 )
 from backstay.checks.goals import BAD_SHARE, LEVELS, SEGMENT, TOP, UNSEEN
 from backstay.checks.goals.sketches import (
@@ -33,35 +34,34 @@ from backstay.domain.series import Sketch
 
 # A figure this far outside its band is beyond what chance or the weather does.
 _BEYOND_DOUBT = 2
-# For a steady column, so is this much unrest.
-_UNHEARD_OF = 0.08
+# A steady column does not stray further than this from its normal values by chance.
+_MOST_UNREST = 0.08
 # Shares of a period's rows.
 _A_FEW, _RARE, _MANY, _ALL_BUT_A_FEW = 0.02, 0.15, 0.25, 0.95
 
 
 @dataclass(frozen=True)
 class Diagnosis:
-    is_natural: bool
     # What seems to have happened. It names no value of the column.
     change: str
     # The values as they would have been, as far as they can be had from those that are there.
     restored: Values
     # The rows whose values are lost, so that those of similar rows must stand in.
-    lost: Values
+    lost: Values | None = None
+    is_natural: bool = False
 
-    @classmethod
-    def broken(cls, change: str, restored: Values) -> "Diagnosis":
-        """With no value lost."""
-        return cls(False, change, restored, np.zeros(len(restored), dtype=bool))
+    @property
+    def has_lost(self) -> bool:
+        return self.lost is not None and bool(self.lost.any())
 
 
 def missing_values(values: Values, misses: Sequence[Miss], normal: Sketch | None) -> Diagnosis:
     usual = next((miss.expected for miss in misses if miss.figure == BAD_SHARE), 0)
-    has_more = normal and any(miss.figure != BAD_SHARE for miss in misses)
+    has_more = any(miss.figure != BAD_SHARE for miss in misses)
     conversion = conversion_of(values, normal) if normal and has_more else None
     restored = conversion.restored if conversion and conversion.is_known else values
     lost = _excess(is_null(values), usual)
-    return Diagnosis(False, "values are missing, as when a join stops matching", restored, lost)
+    return Diagnosis("values are missing, as when a join stops matching", restored, lost)
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class MovedColumn:
             or self._converted()
             or self._strange()
             or self._vanished()
-            or self._unsteadied()
+            or self._moved_alone()
             or self._natural("the values are plausible ones")
         )
 
@@ -93,19 +93,16 @@ class MovedColumn:
     def _stepped(self) -> Diagnosis | None:
         if not is_by_period(self.normal):
             return None
-        is_step = (
-            _is_a_step(self.values, self.normal) if self.normal.is_numeric else not self._conversion
-        )
-        return self._natural("it has moved on, as a date does") if is_step else None
+        values, normal = self.values, self.normal
+        is_step = _is_a_step(values, normal) if normal.is_numeric else not self._conversion
+        return self._natural("it has advanced by a step, as a date does") if is_step else None
 
     def _rounded(self) -> Diagnosis | None:
         values, normal = self.values, self.normal
         if not is_coarser(values, normal) or len(self._counts) < 2:
             return None
         if not self._conversion and self.missed.keys() & {TOP, *LEVELS}:
-            return Diagnosis.broken(
-                "the values seem to have been rounded", _spread_out(values, normal)
-            )
+            return Diagnosis("the values seem to have been rounded", spread_out(values, normal))
         has_stayed = not (self._has_impossible or self.missed.keys() & set(LEVELS))
         return self._strange() if has_stayed and self._is_off_grid else None
 
@@ -119,7 +116,7 @@ class MovedColumn:
         if not (is_unusual or (is_everywhere and usual < _RARE)):
             return None
         lost = _excess(self.values == commonest, usual)
-        return Diagnosis(False, "one value has taken over, as a default does", self.values, lost)
+        return Diagnosis("one value has taken over, as a default does", self.values, lost)
 
     def _converted(self) -> Diagnosis | None:
         """Among so many conversions, one fits a restless column's ordinary day by chance."""
@@ -131,40 +128,52 @@ class MovedColumn:
         )
         has_moved = self.is_alone and self._is_beyond_doubt(*LEVELS)
         if self._is_strange or has_moved or (conversion.is_known and is_suspect):
-            return Diagnosis.broken(conversion.text, conversion.restored)
+            return Diagnosis(conversion.text, conversion.restored)
         return None
 
     def _strange(self) -> Diagnosis | None:
-        return (
-            _of_strange_values(self.values, self.normal, self.missed) if self._is_strange else None
-        )
+        if not self._is_strange:
+            return None
+        values, normal = self.values, self.normal
+        odd, text = is_odd(values, normal), "it has values that it never had"
+        if not normal.is_numeric:
+            if len(self._gone) == 1 and len(set(values[odd])) == 1:
+                restored = np.where(odd, self._gone[0].removeprefix(SEGMENT), values)
+                return Diagnosis("a common value seems to have been renamed", restored)
+            return Diagnosis(text, values, odd)
+        rounded = np.round(values, normal.decimals)
+        if normal.decimals and not is_odd(rounded, normal).any():
+            return Diagnosis("the values have another precision", rounded)
+        has_moved = is_outside(values, normal).any() or self.missed.keys() & LEVELS
+        if is_coarser(values, normal) and not has_moved:
+            grid = np.sort(normal.codes if is_closed(normal) else normal.quantiles)
+            nearest = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, np.nan_to_num(values))]
+            return Diagnosis("the values have another precision", np.where(odd, nearest, values))
+        if odd.mean() > 0.5 and len(set(values[odd])) > 1:
+            return Diagnosis(text, onto_normal(values, normal))
+        return Diagnosis(text, values, odd)
 
     def _vanished(self) -> Diagnosis | None:
         if not self._is_beyond_doubt(*self._gone):
             return None
-        return Diagnosis(False, "a common value has vanished", self.values, self._surplus())
+        return Diagnosis("a common value has vanished", self.values, self._surplus())
 
-    def _unsteadied(self) -> Diagnosis | None:
-        if not (
-            self.is_alone and is_steady(self.normal) and (period := sketch_of(self.values)).rows
-        ):
+    def _moved_alone(self) -> Diagnosis | None:
+        if not (self.is_alone and is_steady(self.normal)):
             return None
-        if unrest_of(period, self.normal) <= _UNHEARD_OF:
+        period = sketch_of(self.values)
+        if not period.rows or unrest_of(period, self.normal) <= _MOST_UNREST:
             return None
         if self._conversion:
-            return Diagnosis.broken(self._conversion.text, self._conversion.restored)
-        return replace(
-            self._natural("it has moved by itself, and is usually steady"), is_natural=False
-        )
+            return Diagnosis(self._conversion.text, self._conversion.restored)
+        text = "this column alone has moved, and it is usually steady"
+        return replace(self._natural(text), is_natural=False)
 
     def _natural(self, text: str) -> Diagnosis:
         if self.normal.is_numeric:
-            return replace(
-                Diagnosis.broken(text, onto_normal(self.values, self.normal)), is_natural=True
-            )
-        return Diagnosis(
-            True, text, self.values, is_odd(self.values, self.normal) | self._surplus()
-        )
+            return Diagnosis(text, onto_normal(self.values, self.normal), is_natural=True)
+        lost = is_odd(self.values, self.normal) | self._surplus()
+        return Diagnosis(text, self.values, lost, is_natural=True)
 
     def _surplus(self) -> Values:
         """The rows of the common values that have become too common."""
@@ -185,12 +194,9 @@ class MovedColumn:
     def _conversion(self) -> Conversion | None:
         found = conversion_of(self.values, self.normal)
         # Many rows with one number fit almost any conversion.
-        is_doubtful = TOP in self.missed and self.normal.is_numeric
-        return (
-            None
-            if is_doubtful and not (found and found.is_known and self._has_impossible)
-            else found
-        )
+        if TOP in self.missed and self.normal.is_numeric:
+            return found if found and found.is_known and self._has_impossible else None
+        return found
 
     @cached_property
     def _has_impossible(self) -> bool:
@@ -218,42 +224,11 @@ class MovedColumn:
 
 
 def _is_a_step(values: Values, normal: Sketch) -> bool:
-    """As far as it has moved before, or by one, or back to one as a month does."""
+    """The values have moved no further than before, or by one, or back to one as a month does."""
     low, usual, high = normal.lows[0], normal.quantiles[50], normal.highs[0]
     is_near = abs(values - usual) <= max(high - low, abs(usual) / 4, 1)
     is_plausible = (is_near & ((values > 0) | (low <= 0))) | ((values == 1) & (not normal.decimals))
     return bool(np.all((is_plausible & ~is_finer(values, normal)) | is_null(values)))
-
-
-def _of_strange_values(values: Values, normal: Sketch, missed: Mapping[str, Miss]) -> Diagnosis:
-    odd, text = is_odd(values, normal), "it has values that it never had"
-    if not normal.is_numeric:
-        gone = [m for m in missed.values() if m.figure.startswith(SEGMENT) and not m.value]
-        if len(gone) == 1 and len(set(values[odd])) == 1:
-            restored = np.where(odd, gone[0].figure.removeprefix(SEGMENT), values)
-            return Diagnosis.broken("a common value seems to have been renamed", restored)
-        return Diagnosis(False, text, values, odd)
-    is_noise = not is_odd(np.round(values, normal.decimals), normal).any()
-    if is_noise and normal.decimals:
-        return Diagnosis.broken(
-            "the values have another precision", np.round(values, normal.decimals)
-        )
-    if is_coarser(values, normal) and not (
-        is_outside(values, normal).any() or missed.keys() & set(LEVELS)
-    ):
-        grid = np.sort(normal.codes if is_closed(normal) else normal.quantiles)
-        nearest = grid[np.searchsorted((grid[1:] + grid[:-1]) / 2, np.nan_to_num(values))]
-        return Diagnosis.broken("the values have another precision", np.where(odd, nearest, values))
-    if odd.mean() > 0.5 and len(set(values[odd])) > 1:
-        return Diagnosis.broken(text, onto_normal(values, normal))
-    return Diagnosis(False, text, values, odd)
-
-
-def _spread_out(values: Values, normal: Sketch) -> Values:
-    """Rows that were rounded to one value get the normal ones of all their ranks."""
-    ranks = np.argsort(np.argsort(values, kind="stable")) / max(np.sum(~is_null(values)) - 1, 1)
-    places = np.round(np.minimum(ranks, 1) * (len(normal.quantiles) - 1)).astype(int)
-    return np.where(is_null(values), np.nan, np.array(normal.quantiles)[places])
 
 
 def _usual_share(value: float | str, normal: Sketch) -> float:
@@ -263,5 +238,5 @@ def _usual_share(value: float | str, normal: Sketch) -> float:
 
 
 def _excess(has: Values, usual: float) -> Values:
-    """Of the rows that have something, as many as are too many. A sample is in no order."""
+    """The marked rows beyond their usual share. Any will do, since a sample is in no order."""
     return np.asarray(has & (np.cumsum(has) > round(usual * len(has))))

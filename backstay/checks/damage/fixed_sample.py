@@ -26,7 +26,7 @@ def fixed_sample_of(
     now: datetime,
 ) -> FixedSample:
     sample = FixedSample(drawn_at, now, tuple(key), tuple(rows), tuple(numbers), {})
-    columns = _columns(sample, rows, sample.keys)
+    columns = _remaining(sample, rows)[1]
     scores, versions = {}, {}
     for scorer in scorers:
         try:
@@ -41,8 +41,7 @@ def fixed_sample_of(
 
 def rewritten(sample: FixedSample, rows: KeyedRows) -> dict[str, Values]:
     """By column: for each of the sample's rows that is still there, whether its value differs."""
-    places = _places(sample, rows)
-    columns = _columns(sample, rows, [sample.keys[place] for place in places])
+    places, columns = _remaining(sample, rows)
     return {
         name: np.frombuffer(bytes.fromhex(sample.checksums[name]), np.uint8)[places]
         != np.frombuffer(_checksums(values), np.uint8)
@@ -52,19 +51,19 @@ def rewritten(sample: FixedSample, rows: KeyedRows) -> dict[str, Values]:
 
 
 def rescored(sample: FixedSample, rows: KeyedRows, scorer: Scorer) -> Damage:
-    places = _places(sample, rows)
-    columns = _columns(sample, rows, [sample.keys[place] for place in places])
+    places, columns = _remaining(sample, rows)
+    is_known = sample.checksums.keys() >= set(scorer.features)
+    has_features = columns.keys() >= set(scorer.features)
     try:
-        is_known = sample.checksums.keys() >= set(scorer.features)
         if sample.versions.get(scorer.name) != scorer.version or not is_known:
-            if set(scorer.features) <= columns.keys():
+            if has_features:
                 scorer.predict(columns)  # If it cannot be run at all, that is the better reason.
             raise NotScoredError("it had not scored these rows before they changed")
         if not places:
             raise NotScoredError("none of the rows that it scored before is still there")
         before = sample.scores[scorer.name]
         earlier = [before[place] for place in places if place < len(before)]
-        if not set(scorer.features) <= columns.keys():  # It cannot be called at all.
+        if not has_features:  # It cannot be called at all.
             return compared(scorer.name, earlier, [None] * len(earlier))
         # A model that draws by chance must not seem damaged on rows that are as they were.
         changes = rewritten(sample, rows)
@@ -76,21 +75,20 @@ def rescored(sample: FixedSample, rows: KeyedRows, scorer: Scorer) -> Damage:
     return compared(scorer.name, earlier, now, spread_of(before))
 
 
-def _places(sample: FixedSample, rows: KeyedRows) -> list[int]:
-    return [place for place, key in enumerate(sample.keys) if key in rows]
+def _remaining(sample: FixedSample, rows: KeyedRows) -> tuple[list[int], dict[str, Values]]:
+    """The places of the sample's rows that are still there, and their values by column."""
 
-
-def _columns(
-    sample: FixedSample, rows: KeyedRows, keys: Sequence[tuple[str, ...]]
-) -> dict[str, Values]:
     def value(name: str, text: str | None) -> float | str | None:
         try:
             return float(text) if text and name in sample.numbers else text
         except ValueError:
             return text
 
-    names = next(iter(rows.values()), {})
-    return {n: np.array([value(n, rows[key][n]) for key in keys], dtype=object) for n in names}
+    kept = {place: rows[key] for place, key in enumerate(sample.keys) if key in rows}
+    return list(kept), {
+        name: np.array([value(name, row[name]) for row in kept.values()], dtype=object)
+        for name in next(iter(rows.values()), {})
+    }
 
 
 def _checksums(values: Values) -> bytes:

@@ -22,7 +22,7 @@ _PLAUSIBLE_VOLUME = (0.6, 1.7)
 
 
 def severity_of(damages: Sequence[Damage], sensitivity: Sensitivity) -> Severity:
-    """What could not be measured is not taken for harmless."""
+    """Damage that could not be measured does not count as harmless."""
     worst = most_changed(damages)
     if worst >= HIGH_DAMAGE:
         return Severity.CRITICAL if worst >= _CRITICAL_DAMAGE else Severity.HIGH

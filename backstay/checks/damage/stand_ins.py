@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 
 import numpy as np
+from numpy.random import Generator
 
 from backstay.checks.goals.sketches import Values, is_null, is_numeric
+from backstay.domain.errors import NotScoredError
 from backstay.domain.series import Sketch
 
 _NEIGHBOURS = 5
@@ -15,18 +17,20 @@ _LEAST_TELLING = 0.05
 _BINS = 10
 
 
-def drawn_from(normal: Sketch, rows: int, chance: np.random.Generator) -> Values | None:
-    """Where no normal rows are at hand. None for text that has no common values."""
-    if normal.is_numeric:
-        return chance.choice(normal.quantiles[1:-1], rows)
-    if not normal.common:
-        return None
-    shares = np.array(list(normal.common.values()))
-    return chance.choice(np.array(list(normal.common), dtype=object), rows, p=shares / shares.sum())
+def drawn_from(name: str, normal: Sketch | None, lost: Values, chance: Generator) -> Values:
+    """From the column's sketch, where no normal rows are at hand."""
+    if normal and normal.rows and normal.is_numeric == is_numeric(lost):
+        if normal.is_numeric:
+            return chance.choice(normal.quantiles[1:-1], len(lost))
+        if normal.common:
+            shares = np.array(list(normal.common.values()))
+            values = np.array(list(normal.common), dtype=object)
+            return chance.choice(values, len(lost), p=shares / shares.sum())
+    raise NotScoredError(f"no normal values of {name} are known to compare with")
 
 
 def like_rows(
-    name: str, rows: Mapping[str, Values], donors: Mapping[str, Values], chance: np.random.Generator
+    name: str, rows: Mapping[str, Values], donors: Mapping[str, Values], chance: Generator
 ) -> Values:
     """A value of the column for each row. The rows have only the columns that can be trusted."""
     kept = np.flatnonzero(~is_null(donors[name]))[:_MAX_DONORS]
@@ -51,19 +55,17 @@ def like_rows(
 def _placed(theirs: Values, own: Values) -> tuple[Values, Values]:
     """Numbers as their rank among the donors, from 0 to 1. Text as a number for each value."""
     if is_numeric(theirs):
-        ordered = np.sort(theirs)
-        return np.searchsorted(ordered, theirs) / len(theirs), np.searchsorted(ordered, own) / len(
-            theirs
-        )
+        ordered, count = np.sort(theirs), len(theirs)
+        return np.searchsorted(ordered, theirs) / count, np.searchsorted(ordered, own) / count
     numbers = {value: place for place, value in enumerate(dict.fromkeys(theirs))}
     return np.array([numbers[v] for v in theirs]), np.array([numbers.get(v, -1) for v in own])
 
 
 def _as_numbers(values: Values) -> Values:
     """A column for each of the commonest values of a text, or else the ranks."""
-    if is_numeric(values):
-        return _placed(values, values)[0][:, None]
     codes = _placed(values, values)[0]
+    if is_numeric(values):
+        return codes[:, None]
     return np.asarray(codes[:, None] == np.argsort(-np.bincount(codes))[:_BINS], dtype=float)
 
 

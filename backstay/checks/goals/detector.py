@@ -7,10 +7,10 @@ where that was steady.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -27,7 +27,7 @@ LIMIT = 4.0
 _WEEK = timedelta(days=7)
 # Real series have heavy tails, so the band also holds what all but the wildest period did.
 _BEYOND_EXTREMES = 1.25
-# A trend is followed for so many windows without news.
+# A trend is followed for at most this many windows with no new reading.
 _LONGEST_REACH = 4
 # Older history counts as steady if it strays no more than this many times a forecast's error.
 _STEADY = 1.5
@@ -63,8 +63,7 @@ class Readings:
         return cls([at for at, _ in figures], values, np.full(len(figures), float(size)))
 
 
-@dataclass(frozen=True)
-class Bands:
+class Bands(NamedTuple):
     expected: Array
     low: Array
     high: Array
@@ -74,8 +73,7 @@ class Bands:
     is_creep: Any
 
 
-@dataclass(frozen=True)
-class _Forecast:
+class _Forecast(NamedTuple):
     """On the transformed scale."""
 
     centre: Array
@@ -104,7 +102,7 @@ def bands(
         for other in others:
             is_between = best.strength * other.strength < 0
             best = _where(abs(other.strength) < abs(best.strength), other, best)
-            best = replace(best, strength=np.where(is_between, 0, best.strength))
+            best = best._replace(strength=np.where(is_between, 0, best.strength))
         return best
 
     if len(history.moments) < LEAST_READINGS:
@@ -114,8 +112,7 @@ def bands(
     near = nearest(fit.recent())
     if not (older := fit.older()):
         return near
-    far = nearest(older)
-    far = Bands(far.expected, far.low, far.high, far.strength, np.ones_like(far.is_creep))
+    far = nearest(older)._replace(is_creep=np.ones_like(near.is_creep))
     # One wild period is no creep: the last week must have come at least half the way too.
     edge = np.where(far.strength > 0, far.high, far.low)
     has_crept = (near.expected - (far.expected + edge) / 2) * far.strength > 0
@@ -123,8 +120,7 @@ def bands(
 
 
 def _where(mask: Any, first: Bands, second: Bands) -> Bands:
-    pairs = zip(vars(first).values(), vars(second).values(), strict=True)
-    return Bands(*(np.where(mask, one, other) for one, other in pairs))
+    return Bands(*(np.where(mask, one, other) for one, other in zip(first, second, strict=True)))
 
 
 class _Fit:
@@ -168,13 +164,13 @@ class _Fit:
         start = np.repeat(np.median(level[:window], axis=0)[None], window, axis=0)
         medians = np.median(sliding_window_view(np.vstack([start, level]), window, axis=0), axis=2)
         errors = level - medians[:-1]
-        # An accepted step is no picture of the usual error.
+        # The errors after an accepted step are not the usual ones.
         firsts = np.searchsorted(days[: self._known], self._shifts)
         is_usual = np.ones(self._known, dtype=bool)
         for first in firsts:
             is_usual[first : first + window // 2 + 1] = False
         errors = errors[is_usual] if is_usual.sum() >= LEAST_READINGS // 2 else errors
-        # A median lags half its window behind a trend, and further without news.
+        # A median lags half its window behind a trend, and further while no reading comes.
         lag = np.median(errors, axis=0)
         waited = (days[self._known :] - days[self._known - 1]) / (np.median(np.diff(days)) or 1)
         reach = np.clip(1 + 2 * (waited - 1) / (window + 1), 1, 2 * _LONGEST_REACH)[:, None]
@@ -185,7 +181,7 @@ class _Fit:
             if first < self._known and shift > days[self._known - 1] - SHORT_WINDOW.days
             for centre in (medians[first], level[first])
         ]
-        return [forecast, *(_Forecast(each, forecast.below, forecast.above) for each in centres)]
+        return [forecast, *(forecast._replace(centre=each) for each in centres)]
 
     def older(self) -> list[_Forecast]:
         """As flat and as a trend, since neither alone may be carried so far forward."""
@@ -209,9 +205,8 @@ class _Fit:
         expected, sizes = self._restored(centre), np.maximum(self._readings.sizes, 1)[:, None]
         below, above = forecast.below, forecast.above
         if self._scale is Scale.LEVEL:  # A period with few rows is noisier than the usual one.
-            below, above = (
-                e * np.sqrt(np.maximum(self._usual_size / sizes, 1)) for e in (below, above)
-            )
+            noise = np.sqrt(np.maximum(self._usual_size / sizes, 1))
+            below, above = below * noise, above * noise
         elif self._scale is Scale.COUNT:  # So is an hour or a weekday that expects few.
             more = LIMIT**2 * np.maximum(1 / (expected + 1) - np.exp(-self._typical), 0)
             below, above = np.sqrt(below**2 + more), np.sqrt(above**2 + more)
@@ -273,24 +268,20 @@ class _Fit:
 
 def _deviation(errors: Array) -> Array:
     """A standard deviation that a few wild periods do not move."""
-    ranked = np.sort(abs(errors), axis=0)
-    deviation: Array = ranked[round(0.9 * (len(ranked) - 1))] / 1.645
-    return deviation
+    return np.asarray(np.sort(abs(errors), axis=0)[round(0.9 * (len(errors) - 1))] / 1.645)
 
 
 def _medians_by(slots: Any, values: Array) -> Array:
-    """For each slot that is listed. `values` has rows for the first of them. A lone one is 0."""
+    """The median of each slot, or 0 if it has one value. `values` covers the first `slots`."""
     known, medians = slots[: len(values)], np.zeros((slots.max() + 1, values.shape[1]))
     for slot in set(known):
         own = np.sort(values[known == slot], axis=0)
         if len(own) > 1:
             medians[slot] = (own[len(own) // 2] + own[(len(own) - 1) // 2]) / 2
-    found: Array = medians[slots]
-    return found
+    return np.asarray(medians[slots])
 
 
 def _binomial_reach(share: Array, rows: Array) -> Array:
     """How far above its share chance may put a count, allowing for the skew of a rare event."""
     deviations = LIMIT * np.sqrt(rows * share * (1 - share))
-    reach: Array = (deviations + np.maximum(LIMIT**2 / 6 * (1 - 2 * share), 0) + 0.5) / rows
-    return reach
+    return np.asarray((deviations + np.maximum(LIMIT**2 / 6 * (1 - 2 * share), 0) + 0.5) / rows)

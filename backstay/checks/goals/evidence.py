@@ -17,7 +17,7 @@ from backstay.domain.health import Miss
 from backstay.domain.series import Mark, Point, Sketch
 
 _SCALES = {ROWS: Scale.COUNT, AGE: Scale.AGE} | dict.fromkeys(LEVELS, Scale.LEVEL)
-# In so many first periods, much is new only because little is known.
+# In this many first periods, much is new only because little is known.
 _FIRST_PERIODS = 7
 
 
@@ -37,6 +37,8 @@ class Question:
     goal: Goal
     is_sound: Sequence[bool]
     is_judged: Sequence[bool]
+    # The number of normal periods that have its figures.
+    known: int
     # It has too little history, so a wide band is assumed.
     is_young: bool
 
@@ -86,7 +88,7 @@ def evidence_for(
             chance=_chance(figures, normals, judged.sizes) if scale is Scale.LEVEL else None,
             width=width,
         )
-        expected, low, high, strength, is_creep = (each.tolist() for each in vars(result).values())
+        expected, low, high, strength, is_creep = (each.tolist() for each in result)
         for row, place in np.argwhere(~np.isnan(now)).tolist():
             point, goal, name = open_points[row], figures[place].goal, figures[place].name
             measured = point.figures[goal.name][name], expected[row][place], strength[row][place]

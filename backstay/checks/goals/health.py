@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 from itertools import compress
 from statistics import median
@@ -12,18 +12,17 @@ from backstay.checks.goals import AGE, BAD_SHARE, OUTSIDE, ROWS, SEGMENT, TOP, U
 from backstay.checks.goals.evidence import Evidence, Question, evidence_for
 from backstay.checks.goals.wording import BAD_ROWS, band_of, described
 from backstay.domain.finding import Kind
-from backstay.domain.goal import Clock, Goal, Period, Tuning
+from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import MISSED_AT, GoalHealth, Hint, Signal
 from backstay.domain.result import percent
 from backstay.domain.series import Mark, Point, Sketch
 
-LEAST_HISTORY = {Period.DAY: timedelta(days=21), Period.HOUR: timedelta(days=14)}
 # A broken feed moves these, and a busy day or a holiday seldom does. They are bad only when high.
 _OF_BAD_VALUES = (BAD_SHARE, OUTSIDE, UNSEEN)
 
 # Where one of these is missed, the period's rows are not the usual ones for any goal.
 _OF_ALL_ROWS = ("stable volume", "freshness", "uniqueness", "consistency")
-# In a large table a new value turns up now and then, however surely that can be told.
+# In a large table a new value turns up now and then, so a smaller share of them is ignored.
 _LEAST_UNSEEN = 0.02
 # Rows come in groups that share their values, so a mix of values gets a band this much wider.
 _CLUSTERED = 1.35
@@ -55,10 +54,15 @@ class Assessor:
     is_whole_table: bool = False
 
     def judged_for(self, goal: Goal) -> list[Point]:
-        return [point for point in self._open if self._is_judged(point, goal)]
+        def is_judged(point: Point) -> bool:
+            mark = point.marks.get(goal.name)
+            is_open = mark in (None, Mark.MINOR) or goal.counts_bad_rows
+            return mark is Mark.SUSPECT or (is_open and point.start >= self.judged_from)
+
+        return list(filter(is_judged, self._open))
 
     def health_of(self, goal: Goal, worst: datetime | None = None) -> GoalHealth:
-        """`worst` is the period to tell of, if not the one that is furthest from its band."""
+        """`worst` is the period to describe, if not the one that is furthest from its band."""
         return self.healths_of([goal], worst)[0]
 
     def healths_of(self, goals: Sequence[Goal], worst: datetime | None = None) -> list[GoalHealth]:
@@ -75,15 +79,9 @@ class Assessor:
             judged = [point for point in judged if not self._is_awaited(point)][-1:]
         starts = {point.start for point in judged}
         is_sound = [not point.marks or is_sound_for(point, goal) for point in self._past]
-        is_young = self._known(goal, is_sound) < self._needed
-        return Question(goal, is_sound, [point.start in starts for point in self._open], is_young)
-
-    def _known(self, goal: Goal, is_sound: Sequence[bool]) -> int:
-        return sum(goal.name in point.figures for point in compress(self._past, is_sound))
-
-    @property
-    def _needed(self) -> int:
-        return LEAST_HISTORY[self.clock.period] // self.clock.period.length
+        known = sum(goal.name in point.figures for point in compress(self._past, is_sound))
+        is_judged = [point.start in starts for point in self._open]
+        return Question(goal, is_sound, is_judged, known, known < self.clock.least_history)
 
     def _health(
         self, question: Question, evidence: list[Evidence], worst: datetime | None
@@ -94,7 +92,7 @@ class Assessor:
             found[reading.start].append(replace(each, reading=reading))
         health = self._summed_up(goal, found, worst)
         if question.is_young and not health.is_missed:
-            known = f"{self._known(goal, question.is_sound)} of the {self._needed}"
+            known = f"{question.known} of the {self.clock.least_history}"
             note = f"too little history: {known} {self.clock.period}s that it needs"
             return GoalHealth(goal, None, note, is_learning=True)
         judged = list(compress(self._open, question.is_judged))
@@ -126,11 +124,8 @@ class Assessor:
         latest = max(found, key=lambda start: (start != self.unfinished, start), default=None)
         shown = found[latest] if latest else ()
         edges = {e.reading.figure: (e.low, e.reading.expected, e.high) for e in shown}
-        if (
-            goal.columns
-            and (normal := self.sketches.get(goal.columns[0]))
-            and min(normal.lows, default=-1) >= 0
-        ):
+        normal = self.sketches.get(goal.columns[0]) if goal.columns else None
+        if normal and min(normal.lows, default=-1) >= 0:
             edges = {name: (max(low, 0), usual, high) for name, (low, usual, high) in edges.items()}
         band, is_too_wide = band_of(goal, self.clock, edges)
         return GoalHealth(
@@ -155,11 +150,6 @@ class Assessor:
                 text = described(goal, self.clock, each.reading, each.point.rows, rank)
                 yield Signal(text, _weight(each), name.removeprefix(SEGMENT) if rank else None)
 
-    def _is_judged(self, point: Point, goal: Goal) -> bool:
-        mark = point.marks.get(goal.name)
-        is_open = mark in (None, Mark.MINOR) or goal.counts_bad_rows
-        return mark is Mark.SUSPECT or (is_open and point.start >= self.judged_from)
-
     def _is_awaited(self, point: Point) -> bool:
         first = self.awaited_from or self.unfinished
         return first is not None and point.start >= first
@@ -170,11 +160,7 @@ class Assessor:
 
     @cached_property
     def _open(self) -> list[Point]:
-        return [
-            p
-            for p in self.points
-            if p.start >= self.judged_from or Mark.SUSPECT in p.marks.values()
-        ]
+        return [p for p in self.points if p.start >= self.judged_from or p.is_suspect]
 
     @cached_property
     def _past(self) -> list[Point]:
@@ -223,10 +209,11 @@ def is_sound_for(point: Point, goal: Goal) -> bool:
 
 
 def strict_health(goal: Goal, bad: int, rows: int, excused: int) -> GoalHealth:
-    """Of a goal that allows no row."""
+    """The health of a goal that allows no bad row."""
     if bad <= excused:
         return GoalHealth(goal, 100, "" if rows else "it has no rows", bad_rows=bad)
-    text = f"{bad:,} of {rows:,} rows ({percent(bad, rows)}) {BAD_ROWS[goal.kind]}, which none may"
+    text = f"{bad:,} of {rows:,} rows ({percent(bad, rows)}) {BAD_ROWS[goal.kind]}"
+    text += ", and the goal allows none"
     return GoalHealth(goal, 0, text, (Signal(text, _MOST_WEIGHT),), has_excess=True, bad_rows=bad)
 
 

@@ -17,10 +17,8 @@ _SURGE = 3
 
 def hints_from(before: Sweep, now: Sweep, usual_rows: float | None, at: datetime) -> list[Hint]:
     """`usual_rows` is what a whole period brings."""
-    return [
-        Hint(at, Signal(text, _WEIGHT), kind, column)
-        for text, kind, column in _changes(before, now, usual_rows)
-    ]
+    changes = _changes(before, now, usual_rows)
+    return [Hint(at, Signal(text, _WEIGHT), kind, column) for text, kind, column in changes]
 
 
 def _changes(

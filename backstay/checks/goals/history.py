@@ -31,7 +31,7 @@ class History:
     sketches: dict[str, Sketch] = field(default_factory=dict)
 
     def add(self, point: Point, sample: RowSample | None, *, is_again: bool = False) -> None:
-        """What was decided about the period stays. With no sample, so do its distributions.
+        """The period keeps its marks. With no sample, it also keeps its distributions.
 
         With `is_again`, the columns that it has already taught are not learned from twice.
         """
@@ -96,12 +96,11 @@ class History:
         return set(self.points[start].marks.values()) <= {Mark.ACCEPTED}
 
     def learn(self, before: datetime) -> None:
-        """From the periods that are over and sound. The sketches of the rest wait for a verdict."""
+        """Learn from finished, normal periods. The sketches of the rest wait for a verdict."""
         past = [start for start in sorted(self.points) if start < before]
-        for name in {
-            name for start in past if start >= before - LASTING for name in self.points[start].marks
-        }:
-            # A period with no rows, such as a weekend, does not interrupt it.
+        recent = [self.points[start] for start in past if start >= before - LASTING]
+        for name in {name for point in recent for name in point.marks}:
+            # A period with no rows, such as a weekend, does not interrupt a run of minor misses.
             own = (self.points[s] for s in reversed(past) if self.points[s].figures.get(name))
             run = _minor_run(own, name)
             for point in run if run and run[-1].start <= before - LASTING else ():
@@ -114,7 +113,7 @@ class History:
                     continue
                 if is_sound_for(point, goal):
                     self.sketches[name] = learned(self.sketches.get(name), sketch, weight)
-                elif Mark.SUSPECT in point.marks.values() or point.start >= before - 2 * LASTING:
+                elif point.is_suspect or point.start >= before - 2 * LASTING:
                     waiting[name] = sketch
             self.points[point.start] = replace(point, sketches=waiting)
 
@@ -126,11 +125,8 @@ class History:
         self, goal: Goal, judged: list[Point], verdicts: Mapping[datetime, Verdict], is_past: bool
     ) -> None:
         for point in judged:
-            start, mark, verdict = (
-                point.start,
-                point.marks.get(goal.name),
-                verdicts.get(point.start),
-            )
+            start, mark = point.start, point.marks.get(goal.name)
+            verdict = verdicts.get(start)
             if is_past and mark not in (None, Mark.MINOR):
                 continue
             if verdict and not is_past and not (goal.is_inferred and verdict.is_minor):

@@ -25,7 +25,7 @@ _MAX_VALUE_LENGTH = 200
 _MANY_DECIMALS = 5
 # So that one or two wild periods do not stretch the range for good.
 _EXTREMES = 3
-# If this share of the values has been seen more than once, a new value is news.
+# If this share of the values has been seen more than once, a new value is unexpected.
 _CLOSED = 0.9
 _STEADY = 0.05
 HUGE = 1e150
@@ -44,7 +44,7 @@ class RowSample:
 
 
 def joined(samples: Collection[RowSample], rows: int = 3000) -> RowSample | None:
-    """About as many rows of each, mixed."""
+    """One shuffled sample, with about as many rows from each of these."""
     if not samples:
         return None
     most, names = rows // len(samples), next(iter(samples)).columns
@@ -128,13 +128,13 @@ def unrest_of(period: Sketch, normal: Sketch) -> float:
 def rank_distance(values: Values, normal: Sketch) -> float:
     """0 for numbers that are distributed like the normal ones, and 1 for ones far from them."""
     usual = np.array(normal.quantiles)
+    return float(2 * np.mean(abs(ranks_among(np.sort(values), usual) - ranks_among(usual, usual))))
 
-    def ranks(of: Values) -> Values:
-        # Halfway through ties, which a count has many of.
-        ends = np.searchsorted(of, usual, "left") + np.searchsorted(of, usual, "right")
-        return np.asarray(ends / (2 * len(of)))
 
-    return float(2 * np.mean(abs(ranks(np.sort(values)) - ranks(usual))))
+def ranks_among(ordered: Values, values: Values) -> Values:
+    """From 0 to 1. A tie, which a count has many of, gets the middle of its ranks."""
+    ends = np.searchsorted(ordered, values, "left") + np.searchsorted(ordered, values, "right")
+    return np.asarray(ends / (2 * max(len(ordered), 1)))
 
 
 def is_steady(normal: Sketch) -> bool:
@@ -171,7 +171,7 @@ def is_impossible(values: Values, normal: Sketch) -> Values:
 
 
 def is_outside(values: Values, normal: Sketch) -> Values:
-    """Beyond the range by as much again as it reaches on that side, which no season does."""
+    """Twice as far from the median as the normal range reaches, which no season explains."""
     low, middle, high = normal.lows[-1], normal.quantiles[50], normal.highs[-1]
     slack = (high - low) / 20
     below, above = max(middle - low, slack), max(high - middle, slack)
@@ -185,8 +185,7 @@ def is_unseen(values: Values, normal: Sketch) -> Values:
     is_new = ~is_known(values, normal) & is_closed(normal) & ~is_null(values)
     if not normal.is_numeric:
         return is_new
-    is_between = (values > normal.lows[-1]) & (values < normal.highs[-1])
-    return is_new & is_between
+    return is_new & (values > normal.lows[-1]) & (values < normal.highs[-1])
 
 
 def is_finer(values: Values, normal: Sketch) -> Values:
@@ -227,10 +226,8 @@ def chance_of(normal: Sketch, figure: str, rows: Values) -> tuple[Values, Values
         return np.maximum(low_up, high_down), np.maximum(low_down, high_up)
     if figure == MEAN:
         scaled = np.arcsinh(quantiles)
-        middle, reach = (
-            scaled.mean(),
-            LIMIT * (scaled.std() + np.ptp(scaled) / rows**0.5) / rows**0.5,
-        )
+        middle = scaled.mean()
+        reach = LIMIT * (scaled.std() + np.ptp(scaled) / rows**0.5) / rows**0.5
         return np.sinh(middle) - np.sinh(middle - reach), np.sinh(middle + reach) - np.sinh(middle)
     rank = {LOW: 10, MEDIAN: 50, HIGH: 90}[figure]
     ranks = np.ceil(LIMIT * np.sqrt(rank * (100 - rank) / rows)).astype(int)

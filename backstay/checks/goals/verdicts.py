@@ -1,6 +1,6 @@
 """What a decision about a case or its rows does to a table's series.
 
-A decision answers for the rows that were there. Bad rows that come after it count again.
+A decision covers only the rows that were there. Bad rows that come after it count again.
 """
 
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ def _is_open(point: Point, health: GoalHealth) -> bool:
 
 
 def _with_accepted_values(series: Series, healths: Sequence[GoalHealth]) -> dict[str, Sketch]:
-    """At once, so that the next period's rows of the same kind are no news."""
+    """Learned at once, so that similar rows in the next period raise no alert."""
     from backstay.checks.goals.sketches import learned
 
     sketches = dict(series.sketches)
@@ -61,17 +61,17 @@ def after_transfer(
     own = [goal for goal in goals if goal.kind in quarantined.detector.split(", ")]
     counted = [goal for goal in own if goal.counts_bad_rows]
     whole = [goal for goal in own if not goal.counts_bad_rows]
-    marks, is_vouched = {}, transfer.action is RowAction.REINSTATED and not transfer.is_undo
+    marks, is_reinstated = {}, transfer.action is RowAction.REINSTATED and not transfer.is_undo
     if transfer.is_undo:
         marks = {goal.name: Mark.SUSPECT for goal in own if not goal.allows_no_row}
-    elif is_vouched:
+    elif is_reinstated:
         marks = {goal.name: Mark.SET_ASIDE for goal in whole}
     elif transfer.action is RowAction.QUARANTINED:  # It has thinned or emptied its periods.
         kinds = _OF_ABSENT_ROWS if whole else (Kind.STABLE_VOLUME,)
         marks = {goal.name: Mark.SET_ASIDE for goal in goals if goal.kind in kinds}
 
     def more(excused: dict[str, int], *, is_strict: bool) -> dict[str, int]:
-        names = (goal.name for goal in counted if is_vouched and goal.allows_no_row == is_strict)
+        names = (goal.name for goal in counted if is_reinstated and goal.allows_no_row == is_strict)
         return excused | {name: excused.get(name, 0) + transfer.rows for name in names}
 
     points = (

@@ -12,7 +12,7 @@ from backstay.checks.sql_names import column, identifier
 from backstay.checks.type_names import is_text
 from backstay.domain.shape import Shape
 from backstay.tools.rows.reader import Reader
-from backstay.tools.rows.samples import MAX_TEXT
+from backstay.tools.rows.samples import as_text
 
 _IDENTIFIER = re.compile(r"(?i:(^|_)(id|key|uuid))$|[a-z]I[dD]$")
 _LOOKED_AT = 5000
@@ -27,10 +27,8 @@ def key_of(reader: Reader, shape: Shape, time_column: str | None) -> tuple[str, 
     names = list(dict.fromkeys([*ids, *filter(None, [time_column]), *words]))[:8]
     if not ids:
         return ()
-    query = sql.SQL("SELECT {} FROM {} AS t ORDER BY {} LIMIT {}")
-    rows = reader.fetch(
-        query.format(_as_text(names), identifier(shape.name), column(ids[0]), _LOOKED_AT)
-    )
+    order = sql.SQL("ORDER BY {} LIMIT {}").format(column(ids[0]), _LOOKED_AT)
+    rows = _read(reader, identifier(shape.name), names, order)
     for count in range(1, len(names) + 1):
         if len({row[:count] for row in rows}) >= 0.99 * len(rows):
             return tuple(names[:count])
@@ -45,10 +43,8 @@ def draw_keyed_rows(
     within: sql.Composable,
     share: float,
 ) -> KeyedRows:
-    query = sql.SQL("SELECT {} FROM {} AS t WHERE {} AND {} < {}").format(
-        _as_text([*key, *features]), identifier(shape.name), within, reader.draw(shape), share
-    )
-    return _keyed(key, features, reader.fetch(query))
+    where = sql.SQL("WHERE {} AND {} < {}").format(within, reader.draw(shape), share)
+    return _keyed(key, features, _read(reader, identifier(shape.name), [*key, *features], where))
 
 
 def read_keyed_rows(
@@ -65,16 +61,16 @@ def read_keyed_rows(
         )
         for name, values in zip(key, zip(*keys, strict=True), strict=True)
     ]
-    query = sql.SQL("SELECT {} FROM {} AS t WHERE {}").format(
-        _as_text([*key, *features]), relation, sql.SQL(" AND ").join(conditions)
-    )
-    return _keyed(key, features, reader.fetch(query))
+    where = sql.SQL("WHERE {}").format(sql.SQL(" AND ").join(conditions))
+    return _keyed(key, features, _read(reader, relation, [*key, *features], where))
 
 
-def _as_text(names: Sequence[str]) -> sql.Composable:
-    """So that a row reads the same after a change of type that keeps its values."""
-    cast = sql.SQL("left(CAST({} AS text), {})")
-    return sql.SQL(", ").join(cast.format(column(name), MAX_TEXT) for name in names)
+def _read(
+    reader: Reader, relation: sql.Composable, names: Sequence[str], clauses: sql.Composable
+) -> list[tuple[Any, ...]]:
+    """As text, so that a row reads the same after a change of type that keeps its values."""
+    values = sql.SQL(", ").join(map(as_text, names))
+    return reader.fetch(sql.SQL("SELECT {} FROM {} AS t {}").format(values, relation, clauses))
 
 
 def _keyed(key: Sequence[str], features: Sequence[str], rows: list[tuple[Any, ...]]) -> KeyedRows:

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import Any
 
@@ -19,10 +19,9 @@ from backstay.domain.shape import Field, Shape
 from backstay.tools.rows.periods import Timeline
 from backstay.tools.rows.reader import Reader
 
-MAX_TEXT = 2000
-
+_MAX_TEXT = 2000
 _MOST_ROWS, _LEAST_ROWS = 5000, 100
-# Of all of a table's history, which is in memory at once, and of one query.
+# The most values for a table's whole history, which is in memory at once, and for one query.
 _VALUES, _VALUES_AT_ONCE = 18_000_000, 500_000
 
 
@@ -34,34 +33,42 @@ def read_samples(
     reader: Reader,
     shape: Shape,
     timeline: Timeline | None,
-    fields: Sequence[Field],
+    by_name: Mapping[str, Field],
     points: Sequence[Point],
     size: int,
 ) -> dict[datetime, RowSample]:
-    """Of these periods, whose rows have been counted. With no timeline, there is only one."""
-    samples: dict[datetime, RowSample] = {}
+    """A sample of each of these periods. With no timeline, there is only one period."""
+    fields, samples = list(dict.fromkeys(by_name.values())), dict[datetime, RowSample]()
     for some in _batches(points, size, _VALUES_AT_ONCE // len(fields)):
-        query = sql.SQL("SELECT {}, {} FROM {} AS t WHERE {}").format(
-            timeline.period if timeline else sql.SQL("NULL"),
-            sql.SQL(", ").join(map(_value, fields)),
-            identifier(shape.name),
-            _drawn(reader.draw(shape), timeline, some, size),
-        )
+        period = timeline.period if timeline else sql.SQL("NULL")
+        drawn = _drawn(reader.draw(shape), timeline, some, size)
+        query = sql.SQL("{} WHERE {}").format(_select(shape, period, fields), drawn)
         rows: dict[Any, list[tuple[Any, ...]]] = defaultdict(list)
         for row in reader.fetch(query) if any(point.rows for point in some) else ():
             rows[row[0]].append(row)
         by_start = {timeline.start_of(p) if timeline else some[0].start: r for p, r in rows.items()}
-        samples |= {p.start: _sample(fields, by_start.get(p.start, []), size) for p in some}
+        samples |= {p.start: _sample(by_name, by_start.get(p.start, []), size) for p in some}
     return samples
 
 
 def first_rows(reader: Reader, shape: Shape, fields: Sequence[Field]) -> RowSample:
     """A few, to try a model on."""
-    query = sql.SQL("SELECT NULL, {} FROM {} AS t LIMIT 20")
-    rows = reader.fetch(
-        query.format(sql.SQL(", ").join(map(_value, fields)), identifier(shape.name))
+    by_name = {field.name: field for field in fields}
+    select = _select(shape, sql.SQL("NULL"), list(by_name.values()))
+    rows = reader.fetch(sql.SQL("{} LIMIT 20").format(select))
+    return _sample(by_name, rows, len(rows))
+
+
+def as_text(name: str) -> sql.Composable:
+    return sql.SQL("left(CAST({} AS text), {})").format(column(name), _MAX_TEXT)
+
+
+def _select(shape: Shape, period: sql.Composable, fields: Sequence[Field]) -> sql.Composable:
+    number = sql.SQL("CAST({} AS double precision)")
+    values = sql.SQL(", ").join(
+        number.format(column(f.name)) if is_number(f.type) else as_text(f.name) for f in fields
     )
-    return _sample(fields, rows, len(rows))
+    return sql.SQL("SELECT {}, {} FROM {} AS t").format(period, values, identifier(shape.name))
 
 
 def _batches(points: Sequence[Point], size: int, most: int) -> Iterator[list[Point]]:
@@ -81,9 +88,8 @@ def _drawn(
     """Periods of about one size share a rate, so that the condition stays short."""
     by_rate = defaultdict(list)
     for point in points:
-        by_rate[min(1.5 ** math.ceil(math.log(size / max(point.rows, 1), 1.5)), 1)].append(
-            point.start
-        )
+        rate = 1.5 ** math.ceil(math.log(size / max(point.rows, 1), 1.5))
+        by_rate[min(rate, 1)].append(point.start)
     parts = [
         sql.SQL("({} AND {})").format(
             sql.SQL("{} < {}").format(draw, rate) if rate < 1 else sql.SQL("true"),
@@ -97,23 +103,17 @@ def _drawn(
     return sql.SQL("{} AND ({})").format(span, sql.SQL(" OR ").join(parts))
 
 
-def _value(field: Field) -> sql.Composable:
-    if is_number(field.type):
-        return sql.SQL("CAST({} AS double precision)").format(column(field.name))
-    return sql.SQL("left(CAST({} AS text), {})").format(column(field.name), MAX_TEXT)
-
-
-def _sample(fields: Sequence[Field], rows: list[tuple[Any, ...]], size: int) -> RowSample:
+def _sample(by_name: Mapping[str, Field], rows: list[tuple[Any, ...]], size: int) -> RowSample:
+    """Each row holds its period, and then each field once, even if that has several names."""
     order = np.random.default_rng(0).permutation(len(rows))[:size]
-    _, *columns = (
-        zip(*(rows[place] for place in order), strict=True) if rows else [()] * (len(fields) + 1)
-    )
-    arrays: dict[str, Values] = {}
-    nans = {}
-    for field, values in zip(fields, columns, strict=True):
+    _, *columns = zip(*(rows[place] for place in order), strict=True) if rows else [()]
+    read = dict(zip(dict.fromkeys(by_name.values()), columns, strict=False))
+    arrays, nans = dict[str, Values](), {}
+    for name, field in by_name.items():
+        values = read.get(field, ())
         if is_number(field.type):
-            arrays[field.name] = np.array(values, dtype=float)
-            nans[field.name] = int(np.isnan(arrays[field.name]).sum()) - values.count(None)
+            arrays[name] = np.array(values, dtype=float)
+            nans[name] = int(np.isnan(arrays[name]).sum()) - values.count(None)
         else:
-            arrays[field.name] = np.array([v and sys.intern(v) for v in values], dtype=object)
+            arrays[name] = np.array([v and sys.intern(v) for v in values], dtype=object)
     return RowSample(arrays, nans)

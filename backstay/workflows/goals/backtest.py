@@ -1,7 +1,6 @@
 """Replay each table's history, and list what would have alerted. It stores nothing."""
 
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -52,9 +51,7 @@ class ReplayedPeriod:
 
     @property
     def damage(self) -> Damage | None:
-        return worst_of(
-            tuple(d for each in self.shown if each.verdict for d in each.verdict.damage)
-        )
+        return worst_of(tuple(damage for each in self.shown for damage in each.damage))
 
 
 @dataclass(frozen=True)
@@ -76,7 +73,7 @@ class Backtest:
 
     @property
     def exit_code(self) -> int:
-        """An alert in the past is no finding of today."""
+        """Alerts in the past do not change it, since they are not findings."""
         return 3 if self.problems or any(table.unchecked for table in self.tables) else 0
 
 
@@ -95,47 +92,37 @@ def backtest(workspace: Workspace, source: str | None = None, table: str | None 
 
 
 def _read(workspace: Workspace, watched: Watched) -> tuple[Watched, Profile]:
-    origin, now = watched.origin, datetime.now(UTC)
-    health = workspace.store.goals.health(origin.name, watched.table)
+    origin, table, clock, now = watched.origin, watched.table, watched.clock, datetime.now(UTC)
+    health = workspace.store.goals.health(origin.name, table) or TableHealth(origin.name, table, "")
     with open_reader(origin, workspace.settings.contracts.timeout_seconds) as reader:
-        shape = reader.readable(watched.table.name, watched.table.schema)
-        watched, _ = with_time(
-            watched, reader, shape, health or TableHealth(origin.name, shape.name, ""), now
-        )
-        if not (timeline := Timeline.of(shape, watched.handling, watched.clock)):
+        shape = reader.readable(table.name, table.schema)
+        watched, _ = with_time(watched, reader, shape, health, now)
+        if not (timeline := Timeline.of(shape, watched.handling, clock)):
             raise QueryError(
                 "it has no time column to replay it by; name one with `backstay protect --time`"
             )
         if not (newest := newest_row(reader, shape, timeline, now)):
             raise QueryError("it has no rows")
         # It ends with the last finished period that has rows, however long ago that is.
-        end = min(
-            watched.clock.shifted(watched.clock.start_of(newest), 1), watched.clock.start_of(now)
-        )
+        end = min(clock.shifted(clock.start_of(newest), 1), clock.start_of(now))
         if not (profile := read_profile(reader, shape, watched, Series(), end)):
             raise QueryError("all its goals are invariants, which need no history")
         return watched, profile
 
 
 def _replayed(workspace: Workspace, watched: Watched, profile: Profile) -> Replayed:
-    goals = [goal for goal in profile.goals if goal.name not in profile.problems]
     tuning = workspace.settings.goals.tuning(profile.horizon.date(), profile.current.date())
-    past = [(p, profile.samples.get(p.start)) for p in profile.points if p.start < profile.current]
+    past = profile.periods_before(profile.current)
     periods, said_at, clock = list[ReplayedPeriod](), time.monotonic(), watched.clock
-    history = History(goals, clock, tuning)
+    history = History(profile.measured_goals, clock, tuning)
     with scorers_for(workspace, watched.models) as scorers:
         for point, healths in replay(history, past, 1, scorers):
             missed = tuple(each for each in healths if each.is_missed)
-            periods.append(
-                ReplayedPeriod(history.points[point.start], missed, _is_learning(healths))
-            )
+            is_learning = 2 * sum(each.is_learning for each in healths) > len(healths)
+            periods.append(ReplayedPeriod(history.points[point.start], missed, is_learning))
             if time.monotonic() > said_at + _PROGRESS_SECONDS:
                 workspace.say(f"Replayed {len(periods):,} of {len(past):,} {clock.period}s")
                 said_at = time.monotonic()
     names = tuple(model.name for model in watched.models)
     place = watched.origin.name, watched.table, watched.handling.time_column or ""
     return Replayed(*place, clock, names, tuple(periods), profile.problems)
-
-
-def _is_learning(healths: Sequence[GoalHealth]) -> bool:
-    return 2 * sum(each.is_learning for each in healths) > len(healths)

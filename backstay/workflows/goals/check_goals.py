@@ -69,33 +69,24 @@ def sense(
         crash_recovery.settle_plans(workspace, origin)
     watched = watched_tables(workspace, origins, table, problems)
     if table is None and not problems:
-        goal_cases.retire(
-            workspace, origins if source else None, [(w.origin.name, w.table) for w in watched]
-        )
+        kept = [(each.origin.name, each.table) for each in watched]
+        goal_cases.retire(workspace, origins if source else None, kept)
     found = []
     for each in watched:
         with transfers.rows_lock(workspace, each.origin.name, each.table):
             found.append(_sense(workspace, each, if_due))
-    goal_report = GoalReport(
-        tuple(found),
-        tuple(alert_overdue(workspace)),
-        tuple(problems),
-        workspace.store.protection_map(),
-    )
+    overdue, protection = tuple(alert_overdue(workspace)), workspace.store.protection_map()
+    goal_report = GoalReport(tuple(found), overdue, tuple(problems), protection)
     return replace(goal_report, written=write_back(workspace)) if writes else goal_report
 
 
 def start_watching(workspace: Workspace, origin: Origin, table: TableName) -> TableHealth:
     """Choose the table's time and score its fixed sample, so that the next change is measured."""
-    found = [
-        each
-        for each in watched_tables(workspace, [origin], None, [])
-        if each.table.is_called(str(table))
-    ]
-    if not found:
-        raise InputError("No features are watched, since goals.features is off in the settings.")
-    with transfers.rows_lock(workspace, origin.name, table):
-        return _sense(workspace, found[0], if_due=False, judges=False)
+    for each in watched_tables(workspace, [origin], None, []):
+        if each.table.is_called(str(table)):
+            with transfers.rows_lock(workspace, origin.name, table):
+                return _sense(workspace, each, if_due=False, judges=False)
+    raise InputError("No features are watched, since goals.features is off in the settings.")
 
 
 def _sense(
@@ -112,12 +103,12 @@ def _sense(
             health = replace(health, table=shape.name)
             health = _swept(workspace, health, reader.sweep(shape, health.sweep), now)
             if not if_due or _is_due(workspace, watched, shape, health, now):
-                from backstay.workflows.goals.judge_table import read_table
+                from backstay.workflows.goals.judge_table import TableCheck
 
                 workspace.say(f"Profiling {shape.name}")
                 watched, health = with_time(watched, reader, shape, health, now)
                 health = _dated_by_rows(reader, shape, watched, health, now)
-                read = read_table(workspace, reader, shape, watched, health, now, judges=judges)
+                read = TableCheck(workspace, watched, shape, health, now, judges).read(reader)
     except (QueryError, UnavailableError) as error:
         goals = [each.goal for each in health.goals] if watched.models else ()
         unchecked = (GoalHealth.unchecked(goal, error) for goal in goals or watched.goals())
@@ -134,14 +125,12 @@ def _is_due(
     workspace: Workspace, watched: Watched, shape: Shape, health: TableHealth, now: datetime
 ) -> bool:
     if not watched.is_time_given:
-        watched = replace(
-            watched, handling=replace(watched.handling, time_column=health.time_column)
-        )
+        watched = watched.with_time_column(health.time_column)
     judged = tuple(each.goal for each in health.goals if each.goal.kind is not Kind.STABLE_HISTORY)
+    seconds = workspace.settings.contracts.profile_seconds
     return (
         not health.profiled_at
-        or (now - health.profiled_at).total_seconds()
-        >= workspace.settings.contracts.profile_seconds
+        or (now - health.profiled_at).total_seconds() >= seconds
         or any(hint.at == now for hint in health.hints)
         or watched.goals(shape) != judged
         or goal_cases.has_news(workspace, health)

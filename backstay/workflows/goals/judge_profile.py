@@ -1,20 +1,18 @@
 """Add a table's profile to its series, and judge its goals."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
 from backstay.checks.damage.counterfactual import Scorer
-from backstay.checks.damage.replay import NORMAL_PERIODS, replay
-from backstay.checks.damage.severity import verdicts_on
+from backstay.checks.damage.replay import NORMAL_PERIODS, judge_for, replay
 from backstay.checks.goals.detector import SHORT_WINDOW
 from backstay.checks.goals.history import LASTING, History
 from backstay.checks.goals.sketches import RowSample, joined
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.finding import Check, Severity
-from backstay.domain.goal import Goal
-from backstay.domain.health import GoalHealth, Miss, TableHealth, Verdict
+from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.series import Mark, Point, Series
 from backstay.tools.engines import open_reader
 from backstay.workflows.goals.profile_table import Profile, samples_of
@@ -36,49 +34,36 @@ class GoalCheck:
         profile, history, clock = self.profile, self._history, self.watched.clock
         covered = self._covered_from()
         if profile.has_past:
-            past = [
-                (p, profile.samples.get(p.start))
-                for p in profile.points
-                if p.start < profile.judged_from
-            ]
+            past = profile.periods_before(profile.judged_from)
             for _ in replay(history, past, LASTING // clock.period.length):
                 pass
         elif not self._has_time:
             history.begin_with(profile.points[0], profile.samples.get(profile.current))
         history.learn(min(profile.judged_from, covered or profile.judged_from))
         for point in profile.points:
-            is_suspect = Mark.SUSPECT in history.points.get(point.start, point).marks.values()
+            is_suspect = history.points.get(point.start, point).is_suspect
             is_judged = is_suspect or point.start >= profile.judged_from
             sample = profile.samples.get(point.start) if is_judged else None
             history.add(point, sample, is_again=point.start < profile.judged_from)
+        awaited_from = clock.shifted(profile.current, -self.health.lag_days)
         assessor = replace(
             history.assessor(profile.judged_from, clock.shifted(profile.current, 1)),
             unfinished=profile.current if self._has_time else None,
-            awaited_from=clock.shifted(profile.current, -self.health.lag_days)
-            if self._has_time
-            else None,
+            awaited_from=awaited_from if self._has_time else None,
             covered_from=covered,
             hints=self.health.hints,
             is_whole_table=not self._has_time,
         )
-        found = history.judged(assessor, self._verdicts)
-        found += [
-            GoalHealth.unchecked(g, profile.problems[g.name])
-            for g in profile.goals
-            if g.name in profile.problems
-        ]
-        series = profile.series
+        judge = judge_for(history, profile.samples, self.scorers, lambda: self._normal_rows)
+        found, series = history.judged(assessor, judge), profile.series
+        unmeasured = (goal for goal in profile.goals if goal.name in profile.problems)
+        found += [GoalHealth.unchecked(goal, profile.problems[goal.name]) for goal in unmeasured]
         fewest = profile.undated if series.undated is None else min(profile.undated, series.undated)
-        if profile.undated > fewest:
-            why = (
-                f"{profile.undated - fewest:,} new rows have no {self.watched.handling.time_column}"
-            )
-            found = [
-                each if each.is_missed else GoalHealth.unchecked(each.goal, why) for each in found
-            ]
-        return found, replace(
-            series, points=self._kept(), sketches=history.sketches, undated=fewest
-        )
+        if undated := profile.undated - fewest:
+            why = f"{undated:,} new rows have no {self.watched.handling.time_column}"
+            found = [h if h.is_missed else GoalHealth.unchecked(h.goal, why) for h in found]
+        series = replace(series, points=self._kept(), sketches=history.sketches, undated=fewest)
+        return found, series
 
     @property
     def _has_time(self) -> bool:
@@ -89,7 +74,7 @@ class GoalCheck:
         profile, names = self.profile, {goal.name for goal in self.profile.goals}
 
         def marks(point: Point) -> dict[str, Mark]:
-            # A table with no time cannot be asked again how it was then.
+            # A table with no time column cannot be measured again for an earlier period.
             is_over = point.start < (profile.horizon if self._has_time else profile.current)
             return {
                 name: Mark.SET_ASIDE if is_over and mark is Mark.SUSPECT else mark
@@ -98,7 +83,7 @@ class GoalCheck:
             }
 
         return History(
-            [goal for goal in profile.goals if goal.name not in profile.problems],
+            profile.measured_goals,
             self.watched.clock,
             self.workspace.settings.goals.tuning(profile.horizon.date(), profile.current.date()),
             {point.start: replace(point, marks=marks(point)) for point in profile.series.points},
@@ -115,15 +100,6 @@ class GoalCheck:
             if self.watched.declared or case.check is not Check.GOAL
         ]
         return self.watched.clock.start_of(min(times)) if times else None
-
-    def _verdicts(
-        self, start: datetime, missed: Mapping[Goal, Sequence[Miss]]
-    ) -> dict[Goal, Verdict]:
-        history, sample = self._history, self.profile.samples.get(start)
-        sensitivity = history.tuning.sensitivity
-        return verdicts_on(
-            missed, sample, history.sketches, sensitivity, self.scorers, lambda: self._normal_rows
-        )
 
     @cached_property
     def _normal_rows(self) -> RowSample | None:

@@ -1,17 +1,17 @@
 """Read what a table's goals need of its rows. The judging comes after, with no lock held."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from backstay.checks.goals import AGE
-from backstay.checks.goals.health import LEAST_HISTORY, strict_health
+from backstay.checks.goals.health import strict_health
 from backstay.checks.goals.sketches import RowSample
 from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.finding import Kind, stable_id
 from backstay.domain.goal import MAX_FEATURES, Clock, Goal, Period
 from backstay.domain.health import GoalHealth
-from backstay.domain.series import Mark, Point, Series
+from backstay.domain.series import Point, Series
 from backstay.domain.shape import Shape
 from backstay.tools.rows.goal_sql import GoalFigures
 from backstay.tools.rows.periods import Timeline
@@ -19,7 +19,7 @@ from backstay.tools.rows.reader import Reader
 from backstay.tools.rows.samples import read_samples, sample_size
 from backstay.workflows.goals.watched_tables import Watched
 
-# So many finished periods are measured and judged again each time, for rows that come late.
+# This many finished periods are measured and judged again each time, for rows that come late.
 _RECENT = {Period.DAY: 2, Period.HOUR: 24}
 _UNDATED = "neither its statistics nor its rows show when it was written; give it a timeColumn"
 
@@ -38,14 +38,21 @@ class Profile:
     # All of the table's past was read, and not only what is new.
     has_past: bool
     # By the goal's name: why it could not be measured.
-    problems: dict[str, str] = field(default_factory=dict)
-    undated: int = 0
+    problems: dict[str, str]
+    undated: int
+
+    @property
+    def measured_goals(self) -> list[Goal]:
+        return [goal for goal in self.goals if goal.name not in self.problems]
+
+    def periods_before(self, end: datetime) -> list[tuple[Point, RowSample | None]]:
+        return [(p, self.samples.get(p.start)) for p in self.points if p.start < end]
 
 
 def strict_healths(
     reader: Reader, shape: Shape, watched: Watched, series: Series, now: datetime
 ) -> list[GoalHealth]:
-    """Of the goals that allow no row, which need no history."""
+    """The health of the goals that allow no bad row. They need no history."""
     if not (goals := [goal for goal in watched.declared if goal.allows_no_row]):
         return []
     figures = GoalFigures(reader, shape, watched.clock, None, now, now, now)
@@ -79,13 +86,12 @@ def read_profile(
     definition = stable_id(timeline and timeline.field.name, clock.period, clock.zone.key)
     if series.definition != definition:
         series = replace(series, definition=definition, points=(), sketches={}, undated=None)
-    suspect = {point.start for point in series.points if Mark.SUSPECT in point.marks.values()}
+    suspect = {point.start for point in series.points if point.is_suspect}
     if timeline:
         # Whatever has come since the last profile is judged before it is learned from.
         last = [point.start for point in series.points[-1:]]
-        judged_from = max(
-            min([clock.shifted(current, -_RECENT[clock.period] - late_days), *last]), horizon
-        )
+        recent = clock.shifted(current, -_RECENT[clock.period] - late_days)
+        judged_from = max(min([recent, *last]), horizon)
         since = max(min([judged_from, *suspect]), horizon)
         if has_past := not _is_whole(series, goals, shape, clock, since):
             since = horizon
@@ -94,9 +100,9 @@ def read_profile(
         if not (watched.models or any(goal.related_table for goal in goals)):
             is_keyed = any(goal.kind is Kind.UNIQUENESS for goal in goals)
             reader.only_since(shape, timeline.field.name, horizon if is_keyed else since)
-    figures = GoalFigures(reader, shape, clock, timeline, horizon, since, now)
-    if not (timeline or newest):
-        figures.problems |= {g.name: _UNDATED for g in goals if g.kind is Kind.FRESHNESS}
+    is_undated = not (timeline or newest)
+    problems = {g.name: _UNDATED for g in goals if g.kind is Kind.FRESHNESS and is_undated}
+    figures = GoalFigures(reader, shape, clock, timeline, horizon, since, now, problems)
     points, samples = figures.points(goals, newest), {}
     wanted = [p for p in points if has_past or p.start >= judged_from or p.start in suspect]
     try:
@@ -104,13 +110,10 @@ def read_profile(
     except UnreadableError:
         raise
     except QueryError as error:
-        figures.problems |= {
-            g.name: str(error) for g in goals if g.kind is Kind.STABLE_DISTRIBUTION
-        }
+        sampled = (goal for goal in goals if goal.kind is Kind.STABLE_DISTRIBUTION)
+        problems |= {goal.name: str(error) for goal in sampled}
     bounds = horizon, judged_from, current
-    return Profile(
-        goals, series, points, samples, *bounds, has_past, figures.problems, figures.undated()
-    )
+    return Profile(goals, series, points, samples, *bounds, has_past, problems, figures.undated())
 
 
 def samples_of(
@@ -122,36 +125,18 @@ def samples_of(
     fields = {name: own for name in names if (own := shape.field(name))}
     if not (fields and points):
         return {}
-    timeline, size = (
-        Timeline.of(shape, watched.handling, watched.clock),
-        sample_size(watched.clock, len(fields)),
-    )
-    found = read_samples(
-        reader,
-        shape,
-        timeline,
-        list(dict.fromkeys(fields.values())),
-        points,
-        min(size, most or size),
-    )
-    return {
-        start: replace(
-            sample,
-            columns={name: sample.columns[own.name] for name, own in fields.items()},
-            nans={name: sample.nans.get(own.name, 0) for name, own in fields.items()},
-        )
-        for start, sample in found.items()
-    }
+    timeline = Timeline.of(shape, watched.handling, watched.clock)
+    size = sample_size(watched.clock, len(fields))
+    return read_samples(reader, shape, timeline, fields, points, min(size, most or size))
 
 
 def _is_whole(
     series: Series, goals: Sequence[Goal], shape: Shape, clock: Clock, since: datetime
 ) -> bool:
-    """Otherwise the table's own past is read again: it may have been filled in since."""
+    """Each goal has enough history. If not, the past is read again, in case it was backfilled."""
     before = [point for point in series.points if point.start < since]
-    needed = LEAST_HISTORY[clock.period] // clock.period.length
     return all(
-        sum(goal.name in point.figures for point in before) >= needed
+        sum(goal.name in point.figures for point in before) >= clock.least_history
         and (goal.kind is not Kind.STABLE_DISTRIBUTION or goal.columns[0] in series.sketches)
         for goal in goals
         if all(map(shape.field, goal.columns))
@@ -161,7 +146,7 @@ def _is_whole(
 def _newest_before(
     series: Series, goals: Sequence[Goal], clock: Clock, since: datetime
 ) -> datetime | None:
-    """Only freshness needs more than to know that there was a row."""
+    """The time of the last row before `since`. It is exact only if a freshness goal needs it."""
     before = [point for point in series.points if point.start == clock.shifted(since, -1)]
     names = [goal.name for goal in goals if goal.kind is Kind.FRESHNESS]
     ages = [point.figures.get(name, {}).get(AGE, 0) for point in before for name in names]

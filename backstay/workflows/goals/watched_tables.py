@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from backstay.checks.type_names import is_moment
 from backstay.domain.errors import InputError
@@ -50,6 +50,9 @@ class Watched:
     def clock(self) -> Clock:
         return clock_of(self.origin, self.handling)
 
+    def with_time_column(self, name: str | None) -> "Watched":
+        return replace(self, handling=replace(self.handling, time_column=name))
+
     def goals(self, shape: Shape | None = None) -> tuple[Goal, ...]:
         """A contract's goal takes the place of an inferred one of the same name."""
         named = {goal.name.lower() for goal in self.declared}
@@ -82,9 +85,9 @@ def watched_tables(
         if has_goals and placed.contract.is_in_force and not placed.source:
             why = placed.skipped and f"{placed.contract.file} is skipped: {placed.skipped}."
             problems.append(why or placed.homeless)
-        origin = chosen.get(placed.source.name) if placed.source else None
-        for governed in placed.contract.tables if origin else ():
-            assert origin
+        if not (placed.source and (origin := chosen.get(placed.source.name))):
+            continue
+        for governed in placed.contract.tables:
             name = TableName.parse(governed.table, placed.schema)
             own = Watched(origin, name, placed.key, governed.goals, governed.handling)
             other = found.get(place := (origin.name, str(name).lower()))
@@ -108,20 +111,18 @@ def _add_features(
     workspace: Workspace, origins: dict[str, Origin], found: dict[tuple[str, str], Watched]
 ) -> None:
     protection = workspace.store.protection_map() if workspace.settings.goals.features else None
-    allowed = workspace.store.allowed_models.all() if protection else {}
-    for table in (*protection.tables, *protection.lake_tables) if protection else ():
-        assert protection
+    if protection is None:
+        return
+    allowed = workspace.store.allowed_models.all()
+    for table in (*protection.tables, *protection.lake_tables):
         if table.source not in origins or not (models := protection.features_in(table)):
             continue
         place = table.source, str(table.name).lower()
         own = found.get(place) or Watched(origins[table.source], table.name, is_time_given=False)
-        choices = [allowed[m.name] for m in models if m.name in allowed]
-        times = [
-            c.time_column for c in sorted(choices, key=lambda c: c.at) if c.time_column is not None
-        ]
+        choices = sorted((allowed[m.name] for m in models if m.name in allowed), key=lambda c: c.at)
+        times = [each.time_column for each in choices if each.time_column is not None]
         if times and not own.handling.time_column:
-            handling = replace(own.handling, time_column=times[-1] or None)
-            own = replace(own, handling=handling, is_time_given=True)
+            own = replace(own.with_time_column(times[-1] or None), is_time_given=True)
         found[place] = replace(own, models=models)
 
 
@@ -133,18 +134,13 @@ def with_time(
     if not watched.is_time_given:
         is_kept = health.is_time_inferred and health.time_column and shape.field(health.time_column)
         name = health.time_column if is_kept else inferred_time_column(reader, shape, now)
-        watched = replace(watched, handling=replace(watched.handling, time_column=name))
+        watched = watched.with_time_column(name)
     lag, clock = health.lag_days, watched.clock
     if name != health.time_column:
         timeline = None if watched.contract else Timeline.of(shape, watched.handling, clock)
         newest = timeline and newest_row(reader, shape, timeline, now)
-        days = (
-            round((clock.start_of(now) - clock.start_of(newest)).total_seconds() / 86_400)
-            if newest
-            else 0
-        )
+        behind = clock.start_of(now) - clock.start_of(newest or now)
+        days = round(behind / timedelta(days=1))
         lag = days if days <= _LONGEST_LAG else 0
-    health = replace(
-        health, time_column=name, is_time_inferred=not watched.is_time_given, lag_days=lag
-    )
-    return watched, health
+    is_inferred = not watched.is_time_given
+    return watched, replace(health, time_column=name, is_time_inferred=is_inferred, lag_days=lag)
