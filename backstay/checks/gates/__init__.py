@@ -34,9 +34,9 @@ class Subject:
     def passed(self, kind: Kind, note: str) -> Result:
         return self.judged(kind, True, Severity.LOW, note)
 
-    def not_set_up(self, kind: Kind, why: str) -> Result:
+    def not_set_up(self, kind: Kind, why: str, name: str | None = None) -> Result:
         """It holds nothing up, and makes the gate's evidence partial."""
-        return self.judged(kind, None, Severity.LOW, f"not checked: {why}")
+        return self.judged(kind, None, Severity.LOW, f"not checked: {why}", name=name)
 
     def unknown(
         self, kind: Kind, why: object, column: str | None = None, name: str | None = None

@@ -14,6 +14,7 @@ from backstay.domain.migration import Failure
 from backstay.domain.result import Result
 
 _COMPARISONS = ("=", "<>", "<", ">", "<=", ">=")
+_FILTERS = ("AEXPR_OP", "AEXPR_IN", "AEXPR_LIKE", "AEXPR_BETWEEN")
 
 
 def antipatterns(subject: Subject, file: str, script: str) -> list[Result]:
@@ -58,10 +59,8 @@ def _joins_blindly(node: Node, ctes: set[str]) -> bool:
     """Between tables only: a cross join to a function or a one-row subquery is usual."""
 
     def is_table(item: Node) -> bool:
-        return "join_expr" in item or item.get("range_var", {}).get("relname", "") not in (
-            "",
-            *ctes,
-        )
+        name = item.get("range_var", {}).get("relname")
+        return "join_expr" in item or bool(name and name not in ctes)
 
     if "jointype" in node:
         has_condition = node.keys() & {"using_clause", "is_natural"} or any(
@@ -81,8 +80,7 @@ def _filters_outer_join(node: Node, ctes: set[str]) -> bool:
     compared = (
         names(side["column_ref"]["fields"])
         for test in _conjuncts(node.get("where_clause", {}))
-        if test.get("a_expr", {}).get("kind")
-        in ("AEXPR_OP", "AEXPR_IN", "AEXPR_LIKE", "AEXPR_BETWEEN")
+        if test.get("a_expr", {}).get("kind") in _FILTERS
         for side in (test["a_expr"].get("lexpr", {}), test["a_expr"].get("rexpr", {}))
         if "column_ref" in side
     )
@@ -95,11 +93,9 @@ def _distinct_over_join(node: Node, ctes: set[str]) -> bool:
 
 def _star_from_table(node: Node, ctes: set[str]) -> bool:
     targets = (each.get("res_target", {}).get("val", {}) for each in node.get("target_list", ()))
-    has_star = any(
-        names(t["column_ref"]["fields"])[-1] == "*" for t in targets if "column_ref" in t
-    )
+    columns = (names(each["column_ref"]["fields"]) for each in targets if "column_ref" in each)
     tables = {each["relname"] for each in walk(node.get("from_clause")) if "relname" in each}
-    return has_star and bool(tables - ctes)
+    return any(parts[-1] == "*" for parts in columns) and bool(tables - ctes)
 
 
 def _limits_unordered(node: Node, ctes: set[str]) -> bool:

@@ -18,26 +18,21 @@ def against_history(
     """`earlier` holds the sound batches."""
     known = sorted((each for each in earlier if name in each.kpis), key=_time_of)
     if len(known) < LEAST_READINGS:
-        note = (
-            f"not checked: {name} has {len(known)} of the {LEAST_READINGS} sound batches it needs"
-        )
-        return subject.judged(Kind.KPI_ANOMALY, None, Severity.LOW, note, name=name)
+        why = f"{name} has {len(known)} of the {LEAST_READINGS} sound batches it needs"
+        return subject.not_set_up(Kind.KPI_ANOMALY, why, name)
     from backstay.checks.goals.detector import Readings, Scale, bands
 
-    accepted = [
-        _time_of(each)
-        for each in known
-        if any(
-            (r.finding.kind, r.finding.constraint) == (Kind.KPI_ANOMALY, name)
-            for r in each.open
-            if r.holds is False
-        )
-    ]
+    accepted = [_time_of(each) for each in known if _was_anomalous(each, name)]
     history = Readings.of([(_time_of(each), each.kpis[name]) for each in known])
     found = bands(history, Readings.of([(_time_of(batch), value)]), Scale.LEVEL, shifts=accepted)
     note = f"{name} is {value:,.12g}, and its history leads to expect {found.expected.item():,.4g}"
     holds = abs(found.strength.item()) < 1
     return subject.judged(Kind.KPI_ANOMALY, holds, Severity.MEDIUM, note, name=name)
+
+
+def _was_anomalous(batch: Batch, name: str) -> bool:
+    failed = (result.finding for result in batch.open if result.holds is False)
+    return any(each.kind is Kind.KPI_ANOMALY and each.constraint == name for each in failed)
 
 
 def _time_of(batch: Batch) -> datetime:

@@ -15,38 +15,34 @@ def rows_lost(subject: Subject, before: Profile, after: Profile, max_percent: fl
     expected = before.rows - ((before.keyed or 0) - (before.keys or 0))
     lost = max(expected - after.rows, 0)
     note = f"{lost:,} of {expected:,} rows ({percent(lost, expected)}) did not reach the output"
-    result = subject.judged(
-        Kind.ROWS_LOST, 100 * lost <= max_percent * expected, Severity.HIGH, note
-    )
-    return replace(result, rows=lost, total=expected)
+    return _loss(subject, Kind.ROWS_LOST, lost, expected, max_percent, note)
 
 
 def keys_dropped(subject: Subject, dropped: int, keys: int, max_percent: float) -> Result:
     note = f"{dropped:,} of {keys:,} keys ({percent(dropped, keys)}) are not in the output"
-    holds = 100 * dropped <= max_percent * keys
-    return replace(
-        subject.judged(Kind.KEYS_DROPPED, holds, Severity.HIGH, note), rows=dropped, total=keys
-    )
+    return _loss(subject, Kind.KEYS_DROPPED, dropped, keys, max_percent, note)
+
+
+def _loss(subject: Subject, kind: Kind, lost: int, total: int, limit: float, note: str) -> Result:
+    result = subject.judged(kind, 100 * lost <= limit * total, Severity.HIGH, note)
+    return replace(result, rows=lost, total=total)
 
 
 def agreement(
     subject: Subject, kind: Kind, expected: object, found: object, max_percent: float, name: str
 ) -> Result:
-    """Of a sum, which `name` is the column of, or of a reported figure."""
+    """Compare a column's sum, or a KPI, with its source. `name` is the column's or the KPI's."""
     column, rule = (None, name) if kind is Kind.KPI else (name, None)
     figures = [Decimal(str(each)) for each in (expected, found) if _is_figure(each)]
     if len(figures) < 2:
         return subject.unknown(kind, "one side gave no number", column, rule)
     source, result = figures
-    if not (source.is_finite() and result.is_finite()):
-        holds, gap = False, ""
-    else:
+    holds, gap = False, ""
+    if source.is_finite() and result.is_finite():
+        apart, size = abs(result - source), abs(source)
         # Sums of floats differ in their last digits with the order of the rows.
-        allowed = abs(source) * max(Decimal(str(max_percent)) / 100, Decimal("1e-12"))
-        holds = abs(result - source) <= allowed
-        gap = (
-            f", {percent(float(abs(result - source)), float(abs(source)))} apart" if source else ""
-        )
+        holds = apart <= size * max(Decimal(str(max_percent)) / 100, Decimal("1e-12"))
+        gap = f", {percent(float(apart), float(size))} apart" if source else ""
     lead = f"{rule} is" if rule else "it sums to"
     note = f"{lead} {float(result):,.12g} against {float(source):,.12g} at its source{gap}"
     return subject.judged(kind, holds, Severity.HIGH, note, column, rule)

@@ -15,6 +15,8 @@ from backstay.domain.finding import Kind, Severity
 from backstay.domain.result import Result, percent
 from backstay.domain.shape import Field
 
+_FAMILIES = (is_text, is_number, is_moment)
+
 
 def fan_out(subject: Subject, before: Profile, after: Profile, most: float) -> Result:
     """Also by key, since rows that are lost elsewhere would hide it in the totals."""
@@ -39,42 +41,32 @@ def carried_over(
     subject: Subject, expected: Mapping[str, str], after: Mapping[str, str]
 ) -> list[Result]:
     """`expected` holds the input's types, under the names that the output should have."""
-    results = []
-    for column, kind in expected.items():
+    kind, results = Kind.SCHEMA_ALIGNMENT, []
+    for column, old in expected.items():
         if column not in after:
             note = "the input has it, and the output does not; list it under dropped or renamed"
-        elif cuts_precision(kind, after[column]):
-            note = f"{kind} becomes {after[column]}, which can round its values"
+        elif cuts_precision(old, after[column]):
+            note = f"{old} becomes {after[column]}, which can round its values"
         else:
             continue
-        results.append(
-            subject.judged(Kind.SCHEMA_ALIGNMENT, False, Severity.MEDIUM, note, column, "input")
-        )
-    return results or [
-        subject.passed(Kind.SCHEMA_ALIGNMENT, "the input's columns are carried over")
-    ]
+        results.append(subject.judged(kind, False, Severity.MEDIUM, note, column, "input"))
+    return results or [subject.passed(kind, "the input's columns are carried over")]
 
 
 def fits_target(
     subject: Subject, after: Mapping[str, str], served: Sequence[Field]
 ) -> list[Result]:
     """High where publishing cannot work. Low where it depends on the values, or leaves a null."""
-    results = []
+    kind, results = Kind.SCHEMA_ALIGNMENT, []
     for field in served:
-        kind = after.get(field.name)
-        if kind is None and not field.has_default:
+        own = after.get(field.name)
+        if own is None and not field.has_default:
             note, can_work = "the table that serves has it, and the batch does not", field.nullable
-        elif kind and kind != field.type and not is_safe_widening(kind, field.type):
-            note = f"it is {kind} in the batch, and {field.type} in the table that serves"
-            can_work = any(
-                is_a(kind) and is_a(field.type) for is_a in (is_text, is_number, is_moment)
-            )
+        elif own and own != field.type and not is_safe_widening(own, field.type):
+            note = f"it is {own} in the batch, and {field.type} in the table that serves"
+            can_work = any(is_a(own) and is_a(field.type) for is_a in _FAMILIES)
         else:
             continue
         severity = Severity.LOW if can_work else Severity.HIGH
-        results.append(
-            subject.judged(Kind.SCHEMA_ALIGNMENT, False, severity, note, field.name, "serves")
-        )
-    return results or [
-        subject.passed(Kind.SCHEMA_ALIGNMENT, "the batch fits the table that serves")
-    ]
+        results.append(subject.judged(kind, False, severity, note, field.name, "serves"))
+    return results or [subject.passed(kind, "the batch fits the table that serves")]

@@ -25,7 +25,6 @@ from backstay.tools.rows.reader import Reader, Rows
 from backstay.workflows.contracts.folder import LocatedContract
 
 _OF_SHAPE = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH, Kind.DUPLICATE_KEYS)
-_NO_OUTPUT = "the pipeline has no output"
 
 
 def named_table(pipeline: PipelineSettings) -> TableName:
@@ -53,7 +52,7 @@ class Gates:
     history: Sequence[Batch]
     pinned_types: Callable[[TableName], Mapping[str, str] | None]
     samples: int
-    # The input's, once it has been measured.
+    # The input's profile, once it has been measured.
     profile: Profile | None = None
     kpis: dict[str, float] = field(default_factory=dict)
 
@@ -73,9 +72,8 @@ class Gates:
             if reports and reports[0].has_timed_out:
                 advisory = "intake timed out"
             elif has_timed_out and not reports and self.pipeline.enforce:
-                advisory = (
-                    None  # It disarms the enforced gates, so it has to hold the batch itself.
-                )
+                # The timeout makes the later gates advisory, so intake has to hold the batch.
+                advisory = None
             reports.append(GateReport(gate, tuple(results), advisory, has_timed_out))
         return tuple(reports)
 
@@ -113,17 +111,14 @@ class Gates:
 
     def _transformation(self) -> Iterator[Result]:
         subject, pipeline = self.subject, self.pipeline
-        found = [
-            r for file, text in self.scripts.items() for r in antipatterns(subject, file, text)
-        ]
+        found = [r for script in self.scripts.items() for r in antipatterns(subject, *script)]
         yield from found
         if self.scripts and not found:
             yield subject.passed(Kind.SQL_ANTIPATTERN, "the SQL shows none")
         last = self._output or self._input
         if last.keys:
-            yield transformation.duplicate_ratio(
-                subject, last.profile, pipeline.max_duplicate_percent
-            )
+            most = pipeline.max_duplicate_percent
+            yield transformation.duplicate_ratio(subject, last.profile, most)
         else:
             yield subject.not_set_up(Kind.DUPLICATE_RATIO, "the pipeline has no keys")
         if pipeline.serves:
@@ -141,34 +136,24 @@ class Gates:
             yield transformation.fan_out(subject, before, after, pipeline.max_fan_out)
             dropped = set(map(self._input.name_of, pipeline.dropped))
             kept = (n for n in pipeline.critical_columns if self._input.name_of(n) not in dropped)
-            critical = [self._output.name_of(self._renamed(name)) for name in kept]
-            yield from intake.critical_columns(subject, after, critical)
-            expected = {
-                self._output.name_of(self._renamed(name)): kind
-                for name, kind in before.types.items()
-                if name not in dropped
-            }
+            yield from intake.critical_columns(subject, after, list(map(self._in_output, kept)))
+            expected = {self._in_output(n): t for n, t in before.types.items() if n not in dropped}
             yield from transformation.carried_over(subject, expected, after.types)
         yield from (r for r in self._output.results if r.finding.kind in _OF_SHAPE)
 
     def _reconciliation(self) -> Iterator[Result]:
         subject, pipeline, output = self.subject, self.pipeline, self._output
         if output is None:
-            yield subject.not_set_up(Kind.ROWS_LOST, _NO_OUTPUT)
+            yield subject.not_set_up(Kind.ROWS_LOST, "the pipeline has no output")
             return
         before, after = self._input.profile, output.profile
         if not pipeline.aggregates:
             yield reconciliation.rows_lost(subject, before, after, pipeline.max_loss_percent)
         for name in pipeline.sums:
-            sums = (
-                before.sums.get(self._input.name_of(name)),
-                after.sums.get(output.name_of(self._renamed(name))),
-            )
+            sums = before.sums.get(self._input.name_of(name)), after.sums.get(self._in_output(name))
             expected, found = (total and Decimal(total) for total in sums)
-            most = pipeline.max_sum_change_percent
-            yield reconciliation.agreement(
-                subject, Kind.AGGREGATE_DRIFT, expected, found, most, name
-            )
+            kind, most = Kind.AGGREGATE_DRIFT, pipeline.max_sum_change_percent
+            yield reconciliation.agreement(subject, kind, expected, found, most, name)
         if pipeline.watermark and before.rows:
             yield reconciliation.watermark(subject, before, after, pipeline.watermark)
         yield from (r for r in output.results if r.finding.kind is Kind.BROKEN_REFERENCES)
@@ -176,20 +161,18 @@ class Gates:
             yield subject.not_set_up(Kind.KEYS_DROPPED, "the pipeline has no keys")
             return
         dropped, samples = self._input.keys_missing_in(output)
-        result = reconciliation.keys_dropped(
-            subject, dropped, before.keys or 0, pipeline.max_loss_percent
-        )
+        keys, most = before.keys or 0, pipeline.max_loss_percent
+        result = reconciliation.keys_dropped(subject, dropped, keys, most)
         yield replace(result, samples=tuple(samples))
 
     def _kpi(self) -> Iterator[Result]:
-        layers = {"input": self._input, "output": self._output or self._input}
+        tables = {"input": self._input.rows, "output": self.layers[-1].rows}
         results = [*self._misplaced(), *self._input.query_results()]
         if self._output:
             elsewhere = (*_OF_SHAPE, Kind.BROKEN_REFERENCES)
             results += [r for r in self._output.results if r.finding.kind not in elsewhere]
         yield from results
         yield from self._output.query_results() if self._output else ()
-        tables = {name: layer.rows for name, layer in layers.items()}
         for kpi in self.pipeline.kpis:
             try:
                 yield from self._figure(kpi, tables)
@@ -259,12 +242,14 @@ class Gates:
         )
 
     def _renamed(self, name: str) -> str:
-        return {old.lower(): new for old, new in self.pipeline.renamed.items()}.get(
-            name.lower(), name
-        )
+        new_names = {old.lower(): new for old, new in self.pipeline.renamed.items()}
+        return new_names.get(name.lower(), name)
+
+    def _in_output(self, name: str) -> str:
+        return self.layers[-1].name_of(self._renamed(name))
 
     def _fitted(self, result: Result) -> Result:
-        """A rule's move, as this load can make it."""
+        """An unchecked rule asks for a review, and only an idempotent load may be retried."""
         if result.holds is None and result.move.blocks:
             return replace(result, move=Move.REVIEW)
         is_unsafe = result.move is Move.RETRY and not self.pipeline.idempotent
@@ -272,6 +257,6 @@ class Gates:
 
 
 def _is_filled_later(rule: Rule, batch: Shape, served: Shape) -> bool:
-    """By a default, when the batch is published."""
+    """The batch lacks the rule's column, and a default fills it when the batch is published."""
     later = (served.field(name) for name in rule.columns if not batch.field(name))
     return any(each and each.has_default for each in later)

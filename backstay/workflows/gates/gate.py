@@ -43,11 +43,8 @@ def gate(workspace: Workspace, name: str, batch_id: str) -> tuple[Batch, WriteBa
     if not (0 < len(batch_id) <= _MAX_ID and batch_id.isprintable()):
         raise InputError(f"Give the batch an id of at most {_MAX_ID} printable characters.")
     require_channels(settings.notifications)
-    store, pipeline, library = (
-        workspace.store,
-        settings.pipelines[name],
-        ContractFolder(settings.contracts),
-    )
+    store, pipeline = workspace.store, settings.pipelines[name]
+    library = ContractFolder(settings.contracts)
     source = workspace.one_source(pipeline.source, f"source under [pipelines.{name}]")
     with store.lock(f"batch-{stable_id(name, batch_id)}"):
         now, earlier = datetime.now(UTC), store.batches.find(name, batch_id)
@@ -67,9 +64,8 @@ def gate(workspace: Workspace, name: str, batch_id: str) -> tuple[Batch, WriteBa
             batch = with_case(workspace, batch, (source.name, table))
             store.batches.save(batch := with_alerts(workspace, batch, library, applied))
         written = write_back(workspace)
-        batch = _explained(
-            workspace, replace(batch, told=recipients.told(workspace, batch.deliveries))
-        )
+        batch = replace(batch, told=recipients.told(workspace, batch.deliveries))
+        batch = _explained(workspace, batch)
         store.batches.save(batch)
         return batch, written
 
@@ -123,7 +119,7 @@ def _judged(
     source: Source,
     library: ContractFolder,
 ) -> tuple[Batch, TableName, list[LocatedContract]]:
-    """With the table that it is for, and the contracts that it was held to."""
+    """The judged batch, the table that it is for, and the contracts that were applied to it."""
     store, settings = workspace.store, workspace.settings.contracts
     pipeline = workspace.settings.pipelines[batch.pipeline]
     library.require_named_folder()
@@ -153,12 +149,9 @@ def _judged(
             if remainder == earlier.remainder:
                 return replace(earlier, at=batch.at), table, _applied(contracts, earlier.gates)
         reports = gates.run()
-    suppress_one = partial(
-        suppress_result, suppressions=suppressions, today=batch.at.date(), batch=batch.id
-    )
-    reports = tuple(
-        replace(each, results=tuple(map(suppress_one, each.results))) for each in reports
-    )
+    today = batch.at.date()
+    apply = partial(suppress_result, suppressions=suppressions, today=today, batch=batch.id)
+    reports = tuple(replace(each, results=tuple(map(apply, each.results))) for each in reports)
     applied = _applied(contracts, reports)
     notes = _notes(applied, pipeline)
     if earlier:
@@ -194,7 +187,7 @@ def _scripts(paths: Sequence[Path]) -> dict[str, str]:
 def _after(earlier: Batch | None, batch: Batch) -> Batch:
     if earlier is None:
         return batch
-    # An outage in between does not cost a person's release.
+    # A person's release survives a run in between that failed for an outage.
     runs = filter(None, [earlier, earlier.last_judged])
     same = next((run for run in runs if run.signature == batch.signature), None)
     return replace(
