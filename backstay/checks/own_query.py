@@ -37,54 +37,50 @@ def filled_in(query: str, values: Mapping[str, str]) -> str:
 
 def only_reading(query: str) -> str:
     """The one statement."""
-    _require_no_lookalike(query)
-    try:
-        statements = split(query)
-        trees = [tree for _, text in statements for tree in parse(text)]
-    except SqlSyntaxError as error:
-        raise QueryError(f"the query is not PostgreSQL's SQL: {str(error)[:200]}") from None
-    nodes = list(walk(trees))
-    if [list(tree) for tree in trees] != [["select_stmt"]] or any(
-        n.keys() & _WRITES for n in nodes
-    ):
+    statements = _statements(query, "the query")
+    trees = [tree for _, tree in statements]
+    if [list(tree) for tree in trees] != [["select_stmt"]] or _writes(trees):
         raise QueryError("the query must be one SELECT that only reads")
-    _require_no_acts(nodes)
-    return statements[0][1]
+    _require_no_side_effects(trees)
+    return statements[0][0]
 
 
 def corrections_in(script: str, table: str, fixed: Collection[str]) -> list[str]:
     """A person's UPDATEs of the copy that is called `table`. They may not set `fixed` columns."""
-    _require_no_lookalike(script)
-    try:
-        statements = [(text, parse(text)[0]) for _, text in split(script)]
-    except SqlSyntaxError as error:
-        raise QueryError(f"it is not PostgreSQL's SQL: {str(error)[:200]}") from None
+    statements = _statements(script, "it")
     if not statements:
         raise QueryError("it holds no statement")
     for number, (_, tree) in enumerate(statements, start=1):
         update = tree.get("update_stmt", {})
-        target, nodes = update.get("relation", {}), list(walk(update))
-        if not update or any(node.keys() & _WRITES for node in nodes):
+        if not update or _writes(update):
             raise QueryError(f"statement {number} must be a plain UPDATE, with no BEGIN or COMMIT")
-        if target["relname"] != table or "schemaname" in target:
+        if update["relation"]["relname"] != table or "schemaname" in update["relation"]:
             quoted = table.replace('"', '""')
             raise QueryError(f'statement {number} must update "{quoted}", with no schema')
-        if kept := {each["res_target"]["name"].lower() for each in update["target_list"]} & set(
-            fixed
-        ):
+        changed = {each["res_target"]["name"].lower() for each in update["target_list"]}
+        if kept := changed.intersection(fixed):
             raise QueryError(f"statement {number} may not set {min(kept)}")
-        _require_no_acts(nodes)
+        _require_no_side_effects(update)
     return [text for text, _ in statements]
 
 
-def _require_no_lookalike(script: str) -> None:
+def _statements(script: str, subject: str) -> list[tuple[str, Node]]:
+    """Each statement's text and tree. `subject` is what an error calls the script."""
     if found := stray_lookalike(script):
         offset, description = found
         raise QueryError(f"line {line_of(script, offset)} of the SQL has {description}")
+    try:
+        return [(text, tree) for _, text in split(script) for tree in parse(text)]
+    except SqlSyntaxError as error:
+        raise QueryError(f"{subject} is not PostgreSQL's SQL: {str(error)[:200]}") from None
 
 
-def _require_no_acts(nodes: list[Node]) -> None:
-    for function in (names(node["funcname"])[-1] for node in nodes if "funcname" in node):
+def _writes(tree: object) -> bool:
+    return any(node.keys() & _WRITES for node in walk(tree))
+
+
+def _require_no_side_effects(tree: object) -> None:
+    for function in (names(node["funcname"])[-1] for node in walk(tree) if "funcname" in node):
         if _ACTS.match(function):
             raise QueryError(f"the query may not call {function}")
 

@@ -1,10 +1,21 @@
-"""Names as SQL."""
+"""Names as SQL, and SQL composed from parts."""
+
+from collections.abc import Iterable
 
 from psycopg import sql
 
 from backstay.checks.type_names import is_type_name
 from backstay.domain.errors import RefusedError
 from backstay.domain.schema import TableName
+
+
+def composed(template: str, *parts: object) -> sql.Composed:
+    """Fills each `{}`. A part that is not SQL already becomes a literal."""
+    return sql.SQL(template).format(*parts)
+
+
+def joined(parts: Iterable[sql.Composable | None], separator: str = ", ") -> sql.Composed:
+    return sql.SQL(separator).join(part for part in parts if part is not None)
 
 
 def identifier(table: TableName) -> sql.Identifier:

@@ -16,7 +16,8 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name).lower()
 
 
-KINDS = {folded(kind): kind for kind in Kind}
+def kinds_by_name() -> dict[str, Kind]:
+    return {folded(kind): kind for kind in Kind}
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,9 @@ class _Outcome:
 def suppress_drift(scan: Scan, suppressions: Sequence[Suppression], today: date) -> Scan:
     """Each suppression of drift is reported with what became of it, so that none is forgotten."""
     outcomes, reported = [_outcome(f, suppressions, today) for f in scan.findings], []
+    drift = _kinds_of(Check.SCHEMA)
     for each in suppressions:
-        if _check_of(each) is Check.SCHEMA:
+        if folded(each.kind) in drift:
             own = [outcome for outcome in outcomes if outcome.suppression is each]
             states = {outcome.state for outcome in own} | {SuppressionState.UNUSED}
             state = min(states, key=list(SuppressionState).index)
@@ -80,21 +82,21 @@ def idle_suppressions(
 ) -> list[str]:
     """For the watchdog's report, so that none is forgotten."""
     notes, broken = [], [result.finding for result in results if not result.holds]
+    of_other_checks = _kinds_of(Check.SCHEMA, Check.GOAL)
     for each in suppressions:
-        is_elsewhere = each.batch or _check_of(each) in (Check.SCHEMA, Check.GOAL)
+        is_elsewhere = each.batch or folded(each.kind) in of_other_checks
+        subject = f"{each.file}:{each.line}: the suppression"
         if each.until < today:
-            notes.append(f"{each.file}:{each.line}: the suppression expired on {each.until}.")
-        elif not (is_elsewhere or any(_names(each, finding) for finding in broken)):
-            notes.append(
-                f"{each.file}:{each.line}: the suppression matches no violation in this run."
-            )
+            notes.append(f"{subject} expired on {each.until}.")
+        elif not (is_elsewhere or any(_matches(each, finding) for finding in broken)):
+            notes.append(f"{subject} matches no violation in this run.")
     return notes
 
 
 def _outcome(
     finding: Finding, suppressions: Sequence[Suppression], today: date, batch: str | None = None
 ) -> _Outcome:
-    fitting = (s for s in suppressions if _names(s, finding) and s.batch in (None, batch))
+    fitting = (s for s in suppressions if _matches(s, finding) and s.batch in (None, batch))
     best = max(fitting, key=lambda s: (s.until >= today, not s.only_lowers, s.until), default=None)
     if best is None:
         return _Outcome(finding)
@@ -109,13 +111,11 @@ def _outcome(
     return _Outcome(replace(finding, severity=Severity.MEDIUM), best, SuppressionState.LOWERING)
 
 
-def _check_of(suppression: Suppression) -> Check | None:
-    """None if it names a rule, and not a kind."""
-    kind = KINDS.get(folded(suppression.kind))
-    return kind.check if kind else None
+def _kinds_of(*checks: Check) -> set[str]:
+    return {name for name, kind in kinds_by_name().items() if kind.check in checks}
 
 
-def _names(suppression: Suppression, finding: Finding) -> bool:
+def _matches(suppression: Suppression, finding: Finding) -> bool:
     names = {folded(finding.kind)}
     # That of any other finding is a database's constraint, or a related table.
     if finding.kind.check in (Check.CONTRACT, Check.GATE):

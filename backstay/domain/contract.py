@@ -78,65 +78,114 @@ class Limit:
         return f"{self.operator} {' and '.join(bounds)}"
 
 
+# Each test below names the `kind` of finding that it gives. A test of single rows also has
+# a `failure`, which completes the sentence "3 of 10 rows ...".
+
+
 @dataclass(frozen=True)
 class Present:
-    pass
+    kind = Kind.COLUMN_MISSING
 
 
 @dataclass(frozen=True)
 class OfType:
+    kind = Kind.TYPE_MISMATCH
     logical: str | None
     physical: str | None
 
 
 @dataclass(frozen=True)
 class Filled:
-    """Neither null nor one of the rule's blanks."""
+    """The value is neither null nor one of the rule's blanks."""
+
+    kind: Kind = field(default=Kind.NULL_VALUES, compare=False)
+
+    @property
+    def failure(self) -> str:
+        return "are blank" if self.kind is Kind.BLANK_VALUES else "are null"
 
 
 @dataclass(frozen=True)
 class Allowed:
+    kind = Kind.INVALID_VALUES
     values: frozenset[str] | None = None
     pattern: str | None = None
+
+    @property
+    def failure(self) -> str:
+        if self.values is None:
+            return "do not fit the pattern"
+        return "hold a value that is not allowed"
 
 
 @dataclass(frozen=True)
 class Bounded:
     operator: Operator
     bound: Decimal | datetime | time
-    # Of the text or of the array, instead of the value.
+    # The bound is on the length of the text or the array, instead of on the value.
     on_length: bool = False
+
+    @property
+    def kind(self) -> Kind:
+        return Kind.INVALID_VALUES if self.on_length else Kind.OUT_OF_RANGE
+
+    @property
+    def is_minimum(self) -> bool:
+        return self.operator in (Operator.AT_LEAST, Operator.ABOVE)
+
+    @property
+    def is_exclusive(self) -> bool:
+        return self.operator in (Operator.ABOVE, Operator.BELOW)
+
+    @property
+    def failure(self) -> str:
+        subject = "have a length that is" if self.on_length else "are"
+        side = "below" if self.is_minimum else "above"
+        return f"{subject} {'at or ' if self.is_exclusive else ''}{side} {self.bound}"
 
 
 @dataclass(frozen=True)
 class MultipleOf:
+    kind = Kind.INVALID_VALUES
     step: Decimal
+
+    @property
+    def failure(self) -> str:
+        return f"are no multiple of {self.step}"
 
 
 @dataclass(frozen=True)
 class Unique:
-    pass
+    kind = Kind.DUPLICATE_KEYS
+    failure = "repeat another row's key"
 
 
 @dataclass(frozen=True)
 class Refers:
+    kind = Kind.BROKEN_REFERENCES
     # As the contract names it, perhaps with its schema.
     table: str
     columns: tuple[str, ...]
 
+    @property
+    def failure(self) -> str:
+        return f"have no match in {self.table}"
+
 
 @dataclass(frozen=True)
 class Counted:
-    pass
+    kind = Kind.ROW_COUNT
 
 
 @dataclass(frozen=True)
 class Fresh:
+    kind = Kind.LATE
     age: timedelta
 
 
 @dataclass(frozen=True)
 class LandedBy:
+    kind = Kind.LATE
     at: time
     zone: tzinfo
     weekdays_only: bool = False
@@ -158,6 +207,7 @@ class LandedBy:
 
 @dataclass(frozen=True)
 class Query:
+    kind = Kind.SQL_RULE
     sql: str
 
 

@@ -14,19 +14,13 @@ _REMEDIES = {
 LOOKALIKE = re.compile(f"[{''.join(_REMEDIES)}]")
 
 
-def name_of(character: str) -> str:
-    """Such as `a no-break space (U+00A0)`. The character itself would look innocent."""
-    name = unicodedata.name(character).lower()
+def lookalike_in(text: str) -> str | None:
+    """Names the first look-alike and its remedy, to follow words such as `line 3 has`."""
+    if not (found := LOOKALIKE.search(text)):
+        return None
+    # The character itself would look innocent, so it is named: `a no-break space (U+00A0)`.
+    name = unicodedata.name(found[0]).lower()
     if "quotation" in name:
         name = "curly quote"
-    return f"{'an' if name[0] in 'aeiou' else 'a'} {name} (U+{ord(character):04X})"
-
-
-def remedy_for(character: str) -> str:
-    return next(text for group, text in _REMEDIES.items() if re.match(f"[{group}]", character))
-
-
-def lookalike_in(text: str) -> str | None:
-    """The first one and its remedy, to follow words such as `line 3 has`."""
-    found = LOOKALIKE.search(text)
-    return f"{name_of(found[0])}; {remedy_for(found[0])}" if found else None
+    remedy = next(fix for group, fix in _REMEDIES.items() if re.match(f"[{group}]", found[0]))
+    return f"{'an' if name[0] in 'aeiou' else 'a'} {name} (U+{ord(found[0]):04X}); {remedy}"

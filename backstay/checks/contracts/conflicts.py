@@ -3,13 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from backstay.domain.contract import (
-    Allowed,
-    Bounded,
-    OfType,
-    Operator,
-    Rule,
-)
+from backstay.domain.contract import Allowed, Bounded, OfType, Rule
 from backstay.domain.finding import Kind
 
 
@@ -34,7 +28,7 @@ def conflicts(rules: Sequence[tuple[str, Rule]]) -> list[tuple[tuple[str, Rule],
 def _sort_of(rule: Rule) -> object:
     test, side = rule.test, None
     if isinstance(test, Bounded):
-        side = test.on_length, test.operator in (Operator.AT_LEAST, Operator.ABOVE)
+        side = test.on_length, test.is_minimum
     elif isinstance(test, Allowed):
         side = test.values is None, False
     return tuple(name.lower() for name in rule.columns), type(test), side

@@ -7,7 +7,7 @@ import re
 import textwrap
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
-from datetime import date, datetime
+from datetime import datetime
 from decimal import Decimal
 from functools import cached_property
 from itertools import islice
@@ -17,7 +17,7 @@ import yaml
 from dateutil import parser as dates
 
 from backstay.checks.contracts.yaml_file import MistakeError, is_bare, only_document
-from backstay.domain.contract import Clause
+from backstay.domain.contract import Clause, NoteKind
 from backstay.domain.typography import lookalike_in
 
 T = TypeVar("T")
@@ -28,10 +28,6 @@ _MAX_QUOTED_LINES = 20
 _MAX_QUOTED = 2000
 _NUMBER = re.compile(r"[+-]?(\d+(_\d+)*\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _FLAGS = {"true": True, "yes": True, "false": False, "no": False}
-
-
-class AmbiguousError(MistakeError):
-    """It could mean several things, and Backstay does not choose."""
 
 
 @dataclass(frozen=True)
@@ -98,7 +94,7 @@ class Value:
     def raw(self) -> str:
         if self and not isinstance(self.node, yaml.ScalarNode):
             raise self.mistake(f"{self.key} takes one value")
-        text = str(self.node.value) if self.node and self else ""
+        text = self.spelling if self else ""
         if re.search("[\0\ud800-\udfff]", text):
             raise self.mistake(f"{self.key} holds a character that PostgreSQL cannot store")
         # YAML strips only plain spaces, and would keep a no-break one.
@@ -179,10 +175,6 @@ class Value:
             raise self.ambiguous(f"{text!r} could be several dates; write it as YYYY-MM-DD")
         return one
 
-    @property
-    def day(self) -> date:
-        return self.moment.date()
-
     def days(self, least: int) -> int:
         if not least <= self.number <= 366 or self.number % 1:
             raise self.mistake(f"{self.key} takes a whole number from {least} to 366")
@@ -224,8 +216,13 @@ class Value:
     def mistake(self, message: str) -> MistakeError:
         return MistakeError(self.clause, message)
 
-    def ambiguous(self, message: str) -> AmbiguousError:
-        return AmbiguousError(self.clause, message)
+    def ambiguous(self, message: str) -> MistakeError:
+        """The clause could mean several things, and Backstay does not choose one."""
+        return MistakeError(self.clause, message, NoteKind.AMBIGUOUS)
+
+    def unenforced(self, message: str) -> MistakeError:
+        """The clause is clear, but Backstay has no check for it."""
+        return MistakeError(self.clause, message, NoteKind.UNENFORCED)
 
     def _child(self, start: yaml.Node, node: yaml.Node, key: str) -> "Value":
         first = start.start_mark.line

@@ -14,9 +14,7 @@ from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
 
 MAX_GOALS = 100
 
-_DECLARED = [kind for kind in Kind if kind.is_goal and kind is not Kind.STABLE_HISTORY]
-_KINDS = {folded(kind): kind for kind in _DECLARED}
-_KINDS |= {"volume": Kind.STABLE_VOLUME, "distribution": Kind.STABLE_DISTRIBUTION}
+_ALIASES = {"volume": Kind.STABLE_VOLUME, "distribution": Kind.STABLE_DISTRIBUTION}
 _OF_THE_TABLE = (Kind.FRESHNESS, Kind.STABLE_VOLUME)
 _PERIODS = {"hour": Period.HOUR, "hourly": Period.HOUR, "day": Period.DAY, "daily": Period.DAY}
 
@@ -67,9 +65,11 @@ def read_handling(options: Options, elements: Elements, table: str) -> Quarantin
 def _goals(entry: Value, elements: Elements, table: str, keys: tuple[str, ...]) -> list[Goal]:
     known = ("goal", "column", "columns", "priority", "invariant", "with")
     parts = entry.fields(known) if entry.is_mapping else {"goal": entry}
-    kind = _KINDS.get(folded(parts["goal"].text)) if "goal" in parts else None
+    declared = [kind for kind in Kind if kind.is_goal and kind is not Kind.STABLE_HISTORY]
+    kinds = {folded(kind): kind for kind in declared} | _ALIASES
+    kind = kinds.get(folded(parts["goal"].text)) if "goal" in parts else None
     if kind is None:
-        raise entry.mistake(f"goal takes one of {', '.join(_DECLARED)}")
+        raise entry.mistake(f"goal takes one of {', '.join(declared)}")
     listed = [*_listed(parts.get("columns")), *_listed(parts.get("column"))]
     columns = tuple(elements.column_named(table, name) for name in listed)
     columns = columns or (keys if kind is Kind.UNIQUENESS else ())

@@ -3,21 +3,10 @@
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
 from backstay.checks.type_names import is_integer, is_moment, is_number, without_modifier
-from backstay.domain.contract import (
-    Allowed,
-    Bounded,
-    Fresh,
-    LandedBy,
-    Move,
-    MultipleOf,
-    OfType,
-    Operator,
-    Refers,
-    Rule,
-    Unique,
-)
+from backstay.domain.contract import Fresh, Move, OfType, RowTest, Rule, Timing
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.result import Result, percent
 from backstay.domain.schema import TableName
@@ -25,12 +14,6 @@ from backstay.domain.shape import Field
 
 # The data is then obviously incomplete. Under any other rule it would be silently wrong.
 _INCOMPLETE = {Kind.COLUMN_MISSING, Kind.NULL_VALUES, Kind.BLANK_VALUES, Kind.LATE}
-_OPPOSITES = {
-    Operator.AT_LEAST: "below",
-    Operator.AT_MOST: "above",
-    Operator.ABOVE: "at or below",
-    Operator.BELOW: "at or above",
-}
 _SEVERITIES = {Move.WARN: Severity.MEDIUM, Move.RECORD: Severity.LOW}
 
 
@@ -59,10 +42,8 @@ class Judge:
     def unchecked(self, rule: Rule, why: object) -> Result:
         return self.result(rule, None, f"not checked: {why}")
 
-    def type(self, rule: Rule, field: Field, physical: str | None) -> Result:
+    def type(self, rule: Rule, test: OfType, field: Field, physical: str | None) -> Result:
         """`physical` is the contract's type as PostgreSQL spells it, if it has such a type."""
-        test = rule.test
-        assert isinstance(test, OfType)
         own = (test.physical or "").rpartition(".")[2].strip('"').lower()
         if own == field.own_type.lower() and not physical:
             holds = True
@@ -75,20 +56,6 @@ class Judge:
         promised = "" if holds else f", not {physical or test.logical}"
         return self.result(rule, holds, f"it is {field.type}{promised}")
 
-    def rows(self, rule: Rule, breaking: int, total: int) -> Result:
-        share = Decimal(100 * breaking) / total if total else Decimal(0)
-        holds = rule.limit.allows(share if rule.limit.in_percent else Decimal(breaking))
-        note = f"{breaking:,} of {total:,} rows ({percent(breaking, total)}) {_breach(rule)}"
-        if any(rule.limit.bounds) or rule.limit.allows(Decimal(1)):
-            note += f"; the contract says {rule.limit}"
-        return replace(self.result(rule, holds, note), rows=breaking, total=total)
-
-    def count(self, rule: Rule, total: int) -> Result:
-        note = f"{total:,} rows; the contract says {rule.limit}"
-        is_short = total <= rule.limit.bounds[0] and not rule.limit.allows(Decimal(0))
-        holds = rule.limit.allows(Decimal(total))
-        return replace(self.result(rule, holds, note, is_short=is_short), total=total)
-
     def figure(self, rule: Rule, value: object) -> Result:
         if not isinstance(value, int | float | Decimal):
             gave = "null" if value is None else "no number"
@@ -97,8 +64,29 @@ class Judge:
         note = f"{rule.name} gave {number:,f}; the contract says {rule.limit}"
         return self.result(rule, rule.limit.allows(number), note)
 
-    def arrival(self, rule: Rule, moment: date | None) -> Result:
-        test = rule.test
+    def measured(self, rule: Rule, figure: Any, total: int) -> Result:
+        """`figure` is the value of the rule's aggregate, and `total` the number of rows."""
+        if isinstance(rule.test, RowTest):
+            return self._rows(rule, rule.test, figure, total)
+        if isinstance(rule.test, Timing):
+            return self._arrival(rule, rule.test, figure)
+        return self._count(rule, total)
+
+    def _rows(self, rule: Rule, test: RowTest, breaking: int, total: int) -> Result:
+        share = Decimal(100 * breaking) / total if total else Decimal(0)
+        holds = rule.limit.allows(share if rule.limit.in_percent else Decimal(breaking))
+        note = f"{breaking:,} of {total:,} rows ({percent(breaking, total)}) {test.failure}"
+        if any(rule.limit.bounds) or rule.limit.allows(Decimal(1)):
+            note += f"; the contract says {rule.limit}"
+        return replace(self.result(rule, holds, note), rows=breaking, total=total)
+
+    def _count(self, rule: Rule, total: int) -> Result:
+        note = f"{total:,} rows; the contract says {rule.limit}"
+        is_short = total <= rule.limit.bounds[0] and not rule.limit.allows(Decimal(0))
+        holds = rule.limit.allows(Decimal(total))
+        return replace(self.result(rule, holds, note, is_short=is_short), total=total)
+
+    def _arrival(self, rule: Rule, test: Timing, moment: date | None) -> Result:
         if isinstance(test, Fresh):
             promised = f"the contract says at most {_span(test.age)}"
             if not isinstance(moment, datetime):
@@ -106,7 +94,6 @@ class Judge:
             age = max(self.now - moment, timedelta(0))
             note = f"the newest row is from {moment:%Y-%m-%d %H:%M} UTC; {promised} ago"
             return self.result(rule, age <= test.age, note)
-        assert isinstance(test, LandedBy)
         deadline = test.last_deadline(self.now)
         due = f"due at {deadline:%Y-%m-%d %H:%M} {test.zone}"
         if moment is None:
@@ -118,24 +105,6 @@ class Judge:
             # The rows are here, so trying again would only find them later still.
             return replace(late, move=Move.WARN) if late.move is Move.RETRY else late
         return self.result(rule, True, f"what was {due} has landed")
-
-
-def _breach(rule: Rule) -> str:
-    test = rule.test
-    if isinstance(test, Bounded):
-        subject = "have a length that is" if test.on_length else "are"
-        return f"{subject} {_OPPOSITES[test.operator]} {test.bound}"
-    if isinstance(test, Allowed):
-        return (
-            "do not fit the pattern" if test.values is None else "hold a value that is not allowed"
-        )
-    if isinstance(test, MultipleOf):
-        return f"are no multiple of {test.step}"
-    if isinstance(test, Refers):
-        return f"have no match in {test.table}"
-    if isinstance(test, Unique):
-        return "repeat another row's key"
-    return "are blank" if rule.kind is Kind.BLANK_VALUES else "are null"
 
 
 def logical_type_of(field: Field) -> str:

@@ -22,8 +22,6 @@ SEVERITIES = {severity.value: severity for severity in Severity}
 SEVERITIES |= {"info": Severity.LOW, "warning": Severity.MEDIUM, "error": Severity.HIGH}
 _MOVES: dict[str, Move] = {move.value: move for move in Move if move is not Move.REVIEW}
 _HARM = {"harmless": 0, "costly": 1, "severe": 2}
-
-
 _BY_FOLDED = {folded(name): name for name in _NAMES}
 
 

@@ -46,15 +46,9 @@ def owners_of(contract: Contract, owners: dict[str, ContractOwners]) -> Contract
     return next((owners[name.lower()] for name in names if name.lower() in owners), None)
 
 
-def disagreement(
-    contract: Contract, contract_owners: ContractOwners | None, today: date
-) -> str | None:
-    """Only where both name someone."""
-    for role, listed in (
-        [("owner", contract_owners.owner), ("backup", contract_owners.backup)]
-        if contract_owners
-        else ()
-    ):
+def disagreement(contract: Contract, owners: ContractOwners, today: date) -> str | None:
+    """The contract and the owners file can only disagree where both name someone."""
+    for role, listed in [("owner", owners.owner), ("backup", owners.backup)]:
         named = [name for member in contract.holders(role, today) for name in member.names]
         if listed and named and not any(_is_same_person(listed, name) for name in named):
             return f"its {role} is {named[0]} in the contract, but {listed} in the owners file"

@@ -8,10 +8,9 @@ from decimal import Decimal
 from backstay.checks.contracts.document import Value
 from backstay.checks.contracts.standard import nearest
 from backstay.checks.contracts.timing import time_of_day
-from backstay.checks.contracts.yaml_file import MistakeError
 from backstay.checks.contracts.zones import zone_named
 from backstay.checks.own_query import filled_in
-from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Operator, Test
+from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Note, Operator, Test
 from backstay.domain.errors import QueryError
 from backstay.domain.finding import Kind
 
@@ -31,12 +30,8 @@ _BOUNDS = {
     "exclusiveMinimum": Operator.ABOVE,
     "exclusiveMaximum": Operator.BELOW,
 }
-_LENGTHS = {
-    "minLength": Operator.AT_LEAST,
-    "maxLength": Operator.AT_MOST,
-    "minItems": Operator.AT_LEAST,
-    "maxItems": Operator.AT_MOST,
-}
+_LENGTHS = dict.fromkeys(("minLength", "minItems"), Operator.AT_LEAST)
+_LENGTHS |= dict.fromkeys(("maxLength", "maxItems"), Operator.AT_MOST)
 # With the names that version 3.0 gave them.
 METRICS = {
     **dict.fromkeys(("nullValues", "nullCheck", "nullCount"), Kind.NULL_VALUES),
@@ -52,15 +47,11 @@ _ARGUMENTS = {
 }
 
 
-class UnenforcedError(MistakeError):
-    """The clause is clear, and Backstay has no check for it."""
-
-
-def option_test(option: Value, column: Value) -> tuple[Kind, Test] | None:
+def option_test(option: Value, column: Value) -> Test | None:
     """For an entry of `logicalTypeOptions`. None for one that only qualifies the others."""
     name, options = option.key, column["logicalTypeOptions"]
     if name in _LENGTHS:
-        return Kind.INVALID_VALUES, Bounded(_LENGTHS[name], option.number, on_length=True)
+        return Bounded(_LENGTHS[name], option.number, on_length=True)
     if name in _BOUNDS:
         if all(options[key] for key in ("minimum", "maximum")):
             low, high = _bound(options["minimum"], column), _bound(options["maximum"], column)
@@ -68,14 +59,14 @@ def option_test(option: Value, column: Value) -> tuple[Kind, Test] | None:
                 raise options.mistake("the minimum and the maximum are of different types")
             if low > high:  # type: ignore[operator]
                 raise options.ambiguous("the minimum is above the maximum")
-        return Kind.OUT_OF_RANGE, Bounded(_BOUNDS[name], _bound(option, column))
+        return Bounded(_BOUNDS[name], _bound(option, column))
     if name == "pattern":
-        return Kind.INVALID_VALUES, Allowed(pattern=option.raw)
+        return Allowed(pattern=option.raw)
     if name == "multipleOf":
-        return Kind.INVALID_VALUES, MultipleOf(option.number)
+        return MultipleOf(option.number)
     if name == "defaultTimezone":
         return None
-    raise UnenforcedError(option.clause, f"there is no check for the option {name}")
+    raise option.unenforced(f"there is no check for the option {name}")
 
 
 def limit_of(rule: Value, kind: Kind) -> Limit:
@@ -105,13 +96,13 @@ def limit_of(rule: Value, kind: Kind) -> Limit:
     return Limit(_OPERATORS[given[0]], bounds, in_percent)
 
 
-def unread_arguments(rule: Value, kind: Kind) -> Iterator[UnenforcedError]:
+def unread_arguments(rule: Value, kind: Kind) -> Iterator[Note]:
     """ODCS allows any key there, so its schema finds no slip."""
     known = _ARGUMENTS.get(kind, ())
     for name, given in rule["arguments"].entries.items():
         if name not in known:
             message = f"this rule does not read the argument {name:.60}{nearest(name, known)}"
-            yield UnenforcedError(given.clause, message)
+            yield given.unenforced(message).note
 
 
 def allowed_by(rule: Value) -> Allowed:
@@ -129,7 +120,7 @@ def require_runnable(rule: Value, *, has_column: bool) -> None:
     try:
         filled_in(rule["query"].text, dict.fromkeys(placeholders, "x"))
     except QueryError as error:
-        raise UnenforcedError(rule.clause, str(error)) from None
+        raise rule.unenforced(str(error)) from None
 
 
 def _bound(option: Value, column: Value) -> Decimal | datetime | time:

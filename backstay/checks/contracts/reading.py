@@ -8,10 +8,9 @@ from itertools import chain
 from pathlib import PurePath
 
 from backstay.checks.contracts import quality
-from backstay.checks.contracts.document import AmbiguousError, Value, read_document
+from backstay.checks.contracts.document import Value, read_document
 from backstay.checks.contracts.goals import read_goals, read_handling
 from backstay.checks.contracts.options import SEVERITIES, Options, blanks_in, misplaced, near_misses
-from backstay.checks.contracts.quality import UnenforcedError
 from backstay.checks.contracts.references import Elements
 from backstay.checks.contracts.standard import mistakes_in
 from backstay.checks.contracts.timing import timing_of
@@ -25,7 +24,6 @@ from backstay.domain.contract import (
     Limit,
     Member,
     Note,
-    NoteKind,
     OfType,
     Present,
     Query,
@@ -40,7 +38,6 @@ from backstay.domain.repair import Tier
 
 MAX_RULES = 50_000
 
-_NOTE_KINDS = {AmbiguousError: NoteKind.AMBIGUOUS, UnenforcedError: NoteKind.UNENFORCED}
 _NO_ROWS = Limit()
 
 
@@ -49,11 +46,11 @@ def read_contract(file: str, text: str) -> Contract:
     reader, contract = _Reader(), Contract(file)
     try:
         root = read_document(file, text)
-        reader.notes += map(_note, mistakes_in(root))
+        reader.notes += [mistake.note for mistake in mistakes_in(root)]
         if not reader.notes:
             contract = reader.contract(root)
     except MistakeError as error:
-        reader.notes.append(_note(error))
+        reader.notes.append(error.note)
     notes = sorted(dict.fromkeys(reader.notes), key=lambda note: note.clause.line)
     return replace(contract, notes=tuple(notes))
 
@@ -76,14 +73,14 @@ class _Reader:
         except _TooLargeError:
             raise
         except MistakeError as error:
-            self.notes.append(_note(error))
+            self.notes.append(error.note)
 
     def contract(self, root: Value) -> Contract:
         self._elements = elements = Elements(root)
         options, review, members = self._options(Options(), root), None, []
         with self.noting():
             if date := options.given.get("reviewDate"):
-                review = date.day, date.clause
+                review = date.moment.date(), date.clause
         team = root["team"]
         for member in team if team.is_list else team["members"]:
             with self.noting():
@@ -99,9 +96,8 @@ class _Reader:
         for name in elements.tables:
             given = inner[name].given.get("tier")
             tier = given.one_of({each.value: each for each in Tier}) if given else None
-            governed = ContractTable(
-                name, _named_apart(self._rules[name]), elements.keys[name], tier
-            )
+            rules = _with_unique_names(self._rules[name])
+            governed = ContractTable(name, rules, elements.keys[name], tier)
             with self.noting():
                 governed = replace(governed, handling=read_handling(inner[name], elements, name))
                 goals = read_goals(inner[name], elements, name, governed.keys, self.noting)
@@ -121,7 +117,7 @@ class _Reader:
     def _options(self, outer: Options, element: Value) -> Options:
         for entry, name in near_misses(element):
             message = f"Backstay does not read this property; did you mean {name}?"
-            self.notes.append(Note(NoteKind.UNENFORCED, entry.clause, message))
+            self.notes.append(entry.unenforced(message).note)
         options = outer.within(element)
         if element["criticalDataElement"].flag and not options.severity:
             return replace(options, is_critical=True)
@@ -133,7 +129,6 @@ class _Reader:
         columns: tuple[str, ...],
         clause: Value,
         options: Options,
-        kind: Kind,
         test: Test,
         limit: Limit = _NO_ROWS,
     ) -> None:
@@ -146,14 +141,14 @@ class _Reader:
         stated = SEVERITIES.get(clause["severity"].text.lower()) if is_entry else None
         if is_entry and clause["severity"].text and not stated:
             message = f"this severity is not read; write one of {', '.join(SEVERITIES)}"
-            self.notes.append(Note(NoteKind.UNENFORCED, clause["severity"].clause, message))
-        has_blanks = kind is not Kind.NULL_VALUES and len(columns) == 1
+            self.notes.append(clause["severity"].unenforced(message).note)
+        has_blanks = test.kind is not Kind.NULL_VALUES and len(columns) == 1
         blanks = options.blanks if has_blanks else frozenset()
         missing = clause["arguments"]["missingValues"]
-        if kind is Kind.BLANK_VALUES and missing.listed:
+        if test.kind is Kind.BLANK_VALUES and missing.listed:
             blanks |= blanks_in(missing, missing.listed)
         rule = Rule(
-            kind,
+            test.kind,
             next(filter(None, own), unnamed),
             clause.clause,
             test,
@@ -175,40 +170,36 @@ class _Reader:
         if keys := self._elements.keys[name]:
             first = self._elements.column(name, keys[0])
             own = self._options(options, first) if len(keys) == 1 else options
-            self._add(name, keys, first["primaryKey"], own, Kind.DUPLICATE_KEYS, Unique())
+            self._add(name, keys, first["primaryKey"], own, Unique())
         self._entries(name, (), table, options)
 
     def _column(self, table: str, column: Value, options: Options) -> None:
-        def add(clause: Value, kind: Kind, test: Test) -> None:
-            self._add(table, names, clause, options, kind, test)
+        def add(clause: Value, test: Test) -> None:
+            self._add(table, names, clause, options, test)
 
         for given in misplaced(column):
             message = f"{given.key} belongs on the table, and is not read on a column"
-            self.notes.append(Note(NoteKind.UNENFORCED, given.clause, message))
+            self.notes.append(given.unenforced(message).note)
         names = (Elements.name_of(column),)
-        add(column["name"], Kind.COLUMN_MISSING, Present())
+        add(column["name"], Present())
         logical, physical = column["logicalType"], column["physicalType"]
         if logical or physical:
-            test = OfType(logical.text.lower() or None, physical.text or None)
-            add(physical or logical, Kind.TYPE_MISMATCH, test)
-        if required := next(
-            (column[k] for k in ("required", "primaryKey") if column[k].flag), None
-        ):
-            add(required, Kind.BLANK_VALUES if options.blanks else Kind.NULL_VALUES, Filled())
+            add(physical or logical, OfType(logical.text.lower() or None, physical.text or None))
+        required = column["required"] if column["required"].flag else column["primaryKey"]
+        if required.flag:
+            add(required, Filled(Kind.BLANK_VALUES if options.blanks else Kind.NULL_VALUES))
         if column["unique"].flag and names != self._elements.keys[table]:
-            add(column["unique"], Kind.DUPLICATE_KEYS, Unique())
+            add(column["unique"], Unique())
         if column["enum"]:
-            values = frozenset(
-                value for entry in column["enum"] for value in entry["value"].as_typed
-            )
-            add(column["enum"], Kind.INVALID_VALUES, Allowed(values))
+            values = (value for entry in column["enum"] for value in entry["value"].as_typed)
+            add(column["enum"], Allowed(frozenset(values)))
         for option in filter(None, column["logicalTypeOptions"].entries.values()):
             with self.noting():
-                if found := quality.option_test(option, column):
-                    add(option, *found)
+                if test := quality.option_test(option, column):
+                    add(option, test)
         for nested in filter(None, (column[key] for key in ("properties", "items", "map"))):
             message = "there is no check for what is nested within a column"
-            self.notes.append(Note(NoteKind.UNENFORCED, nested.clause, message))
+            self.notes.append(nested.unenforced(message).note)
         self._entries(table, names, column, options)
 
     def _entries(self, table: str, columns: tuple[str, ...], of: Value, outer: Options) -> None:
@@ -221,22 +212,19 @@ class _Reader:
                 target, theirs = self._elements.target(entry["to"])
                 if len(own) != len(theirs):
                     raise entry.mistake("from and to must name as many columns as each other")
-                options = self._options(outer, entry)
-                self._add(
-                    table, own, entry, options, Kind.BROKEN_REFERENCES, Refers(target, theirs)
-                )
+                self._add(table, own, entry, self._options(outer, entry), Refers(target, theirs))
 
     def _quality(self, table: str, columns: tuple[str, ...], rule: Value, options: Options) -> None:
         sort, metric = rule["type"].text.lower(), (rule["metric"] or rule["rule"]).text
         if sort == "custom":
-            raise UnenforcedError(rule.clause, f"it is written for {rule['engine'].text}")
+            raise rule.unenforced(f"it is written for {rule['engine'].text}")
         if sort == "text" or not (metric or sort == "sql"):
             raise rule.ambiguous("it is given only in words; write it as a metric or as SQL")
         kind = Kind.SQL_RULE if sort == "sql" else quality.METRICS.get(metric)
         if kind is None:
-            raise UnenforcedError(rule.clause, f"there is no check called {metric}")
-        self.notes += map(_note, quality.unread_arguments(rule, kind))
-        test: Test = Filled()
+            raise rule.unenforced(f"there is no check called {metric}")
+        self.notes += quality.unread_arguments(rule, kind)
+        test: Test = Filled(kind)
         if kind is Kind.SQL_RULE:
             test = Query(rule["query"].text)
             with self.noting():  # It stays a rule, so that each run says that it was not checked.
@@ -252,26 +240,19 @@ class _Reader:
             raise rule.ambiguous("it does not say which column it is about")
         if kind is Kind.BLANK_VALUES and not (options.blanks or rule["arguments"]["missingValues"]):
             raise rule.ambiguous("it does not say which values count as missing")
-        self._add(table, columns, rule, options, kind, test, quality.limit_of(rule, kind))
+        self._add(table, columns, rule, options, test, quality.limit_of(rule, kind))
 
     def _service_level(self, level: Value, element: Value, inner: dict[str, Options]) -> None:
         places = self._elements.of_service_level(element)
         for table, column in chain([next(places, ("", ""))], places):
-            options = self._options(
-                inner.get(table) or next(iter(inner.values()), Options()), level
-            )
+            outer = inner.get(table) or next(iter(inner.values()), Options())
+            options = self._options(outer, level)
             test = timing_of(level, options)
             if test is None:
-                raise UnenforcedError(
-                    level.clause, f"there is no check for {level['property'].text}"
-                )
+                raise level.unenforced(f"there is no check for {level['property'].text}")
             if not table:
                 raise level.ambiguous("its element must be a TABLE.COLUMN of this contract")
-            self._add(table, (column,), level, options, Kind.LATE, test)
-
-
-def _note(error: MistakeError) -> Note:
-    return Note(_NOTE_KINDS.get(type(error), NoteKind.MISTAKE), error.clause, error.message)
+            self._add(table, (column,), level, options, test)
 
 
 def _require_few_inherited(root: Value, tables: int) -> None:
@@ -282,7 +263,7 @@ def _require_few_inherited(root: Value, tables: int) -> None:
             raise given.mistake(f"{problem} characters; split the contract into several files")
 
 
-def _named_apart(rules: list[Rule]) -> tuple[Rule, ...]:
+def _with_unique_names(rules: list[Rule]) -> tuple[Rule, ...]:
     seen, named = Counter[object](), []
     for rule in rules:
         seen[key := (rule.kind, rule.columns, rule.name)] += 1
@@ -302,7 +283,8 @@ def _server(server: Value) -> Server:
 
 def _member(member: Value) -> Member:
     names = tuple(filter(None, (member["username"].text, member["name"].text)))
-    joins, leaves = (member[key].day if member[key] else None for key in ("dateIn", "dateOut"))
+    dates = member["dateIn"], member["dateOut"]
+    joins, leaves = (each.moment.date() if each else None for each in dates)
     words = member["role"].text.lower().split()
     role = "backup" if "backup" in words else "owner" if "owner" in words else ""
     return Member(names, role, joins, leaves)

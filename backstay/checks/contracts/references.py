@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from backstay.checks.contracts.document import Value
-from backstay.checks.contracts.quality import UnenforcedError
 
 
 class Elements:
@@ -48,11 +47,11 @@ class Elements:
             if "," in reference.text and reference.text.partition(",")[2].count("."):
                 raise reference.mistake("write several columns as a list, in brackets")
             *path, column = _parts(reference)
-            table = self._table(".".join(path))
+            table = self._tables.get(".".join(path))
             is_by_id = "/" in reference.text
-            if "#" in reference.text or (not table and (is_by_id or self._table(path[0]))):
+            if "#" in reference.text or (not table and (is_by_id or self._tables.get(path[0]))):
                 message = "it leads to another file or into a column; write SCHEMA.TABLE.COLUMN"
-                raise UnenforcedError(references.clause, message)
+                raise references.unenforced(message)
             tables.add(table or ".".join(path))
             columns.append(self.column_named(table, column) if table else column)
         if len(tables) != 1:
@@ -64,14 +63,10 @@ class Elements:
         for place in (found[0].strip() for found in re.finditer(r"[^,\s][^,]*", element.text)):
             name, _, column = place.rpartition(".")
             is_only = not name and len(self.tables) == 1
-            table = next(iter(self.tables)) if is_only else self._table(name)
-            is_table = (
-                is_only and self._table(column) and self.column_named(table, column) == column
-            )
-            yield ("", "") if is_table or not table else (table, self.column_named(table, column))
-
-    def _table(self, name: str) -> str:
-        return self._tables.get(name, "")
+            table = next(iter(self.tables)) if is_only else self._tables.get(name)
+            own = self.column_named(table or "", column)
+            is_table = is_only and self._tables.get(column) and own == column
+            yield ("", "") if is_table or not table else (table, own)
 
     def column_named(self, table: str, name: str) -> str:
         return self._columns.get((table, name), name)

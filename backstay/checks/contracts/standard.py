@@ -37,7 +37,7 @@ def mistakes_in(contract: Value) -> list[MistakeError]:
         is_echo = path in paths or any(p != path and p[: len(path)] == path for p in inner)
         if not (error.validator == "unevaluatedProperties" and is_echo):
             found[path, error.validator] = _explain(_at(contract, path), error)
-    return sorted(found.values(), key=lambda mistake: mistake.clause.line)[:_MAX_MISTAKES]
+    return sorted(found.values(), key=lambda mistake: mistake.note.clause.line)[:_MAX_MISTAKES]
 
 
 def _make_allowances(node: dict[str, Any]) -> None:

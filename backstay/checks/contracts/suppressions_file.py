@@ -4,7 +4,7 @@ import difflib
 from collections.abc import Iterable, Iterator, Sequence
 
 from backstay.checks.contracts.document import read_document
-from backstay.checks.suppress import KINDS, folded
+from backstay.checks.suppress import folded, kinds_by_name
 from backstay.domain.contract import Clause, Contract, Note, NoteKind
 from backstay.domain.suppression import Suppression
 
@@ -28,7 +28,7 @@ def read_suppressions(file: str, text: str) -> list[Suppression]:
                 words.get("column"),
                 words["rule"],
                 words["reason"],
-                fields["until"].day,
+                fields["until"].moment.date(),
                 only_lowers=lowers,
                 batch=words.get("batch"),
                 source=words.get("source", "").lower() or None,
@@ -47,12 +47,13 @@ def unknown_rules(
 
     tables = (table for contract in contracts for table in contract.tables)
     names = {folded(rule.name): rule.name for table in tables for rule in table.rules}
-    known = names.keys() | KINDS.keys()
+    kinds = kinds_by_name()
+    known = names.keys() | kinds.keys()
     unknown = (each for each in suppressions if folded(each.kind) not in known)
     for number, suppression in enumerate(unknown):
         name, rule, note = folded(suppression.kind), f"{suppression.kind:.60}", NoteKind.MISTAKE
-        if close := difflib.get_close_matches(name, KINDS, 1, 0.85):
-            message = f"there is no rule {rule}; did you mean {KINDS[close[0]]}?"
+        if close := difflib.get_close_matches(name, kinds, 1, 0.85):
+            message = f"there is no rule {rule}; did you mean {kinds[close[0]]}?"
         elif "," in name and known.issuperset(name.split(",")):
             message = "rule takes one name; write an entry for each rule"
         else:

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from backstay.domain.contract import Clause
+from backstay.domain.contract import Clause, Note, NoteKind
 from backstay.domain.typography import lookalike_in
 
 MAX_VALUES = 200_000
@@ -36,9 +36,11 @@ _IN_KEY = re.compile(rf"^[{_SPACES}]|[{_SPACES}]$|{_IN_VALUE.pattern}")
 
 
 class MistakeError(Exception):
-    def __init__(self, clause: Clause, message: str) -> None:
+    """A clause cannot be used. `kind` says whether it is wrong, ambiguous or not enforced."""
+
+    def __init__(self, clause: Clause, message: str, kind: NoteKind = NoteKind.MISTAKE) -> None:
         super().__init__(f"{clause}: {message}")
-        self.clause, self.message = clause, message
+        self.note = Note(kind, clause, message)
 
 
 @dataclass(frozen=True)
@@ -74,7 +76,7 @@ class _Loader(yaml.SafeLoader):
             self._require_within(self._sizes[node], node.start_mark)
             under = index.value if isinstance(index, yaml.ScalarNode) else ""
             if slip := next(_slips(node, self._text, under), None):
-                raise self._mistake(slip[0].start_mark, slip[1])
+                raise _mistake(self._file, slip[0].start_mark.line, slip[1])
         return node
 
     def _size(self, node: yaml.Node) -> Size:
@@ -93,7 +95,7 @@ class _Loader(yaml.SafeLoader):
 
     def _require_within(self, size: Size, mark: Any) -> None:
         if size.depth > MAX_DEPTH:
-            raise self._mistake(mark, f"it is nested past {MAX_DEPTH} levels")
+            raise _mistake(self._file, mark.line, f"it is nested past {MAX_DEPTH} levels")
         for count, most, what in [
             (size.values, MAX_VALUES, "values"),
             (size.mappings, MAX_MAPPINGS, "mappings"),
@@ -101,10 +103,12 @@ class _Loader(yaml.SafeLoader):
         ]:
             if count > most:
                 problem = f"it holds more than {most:,} {what}, with each alias written out"
-                raise self._mistake(mark, f"{problem}; split it into several files")
+                raise _mistake(self._file, mark.line, f"{problem}; split it into several files")
 
-    def _mistake(self, mark: Any, message: str) -> MistakeError:
-        return MistakeError(Clause(self._file, mark.line + 1), message)
+
+def _mistake(file: str, index: int, message: str) -> MistakeError:
+    """`index` counts lines from 0, as YAML's marks do."""
+    return MistakeError(Clause(file, index + 1), message)
 
 
 def only_document(file: str, text: str) -> yaml.Node | None:
@@ -116,15 +120,13 @@ def only_document(file: str, text: str) -> yaml.Node | None:
             if (node := loader.get_node()) and not node.tag.endswith(":null"):
                 nodes.append(node)
             if nodes[1:]:
-                second = Clause(file, nodes[1].start_mark.line + 1)
-                raise MistakeError(
-                    second, "a second document starts here; give it a file of its own"
-                )
+                message = "a second document starts here; give it a file of its own"
+                raise _mistake(file, nodes[1].start_mark.line, message)
     except yaml.MarkedYAMLError as error:
         raise _not_yaml(file, text.splitlines(), error) from None
     except yaml.reader.ReaderError as error:
-        line = text.count("\n", 0, error.position) + 1
-        raise MistakeError(Clause(file, line), "this line holds a control character") from None
+        line = text.count("\n", 0, error.position)
+        raise _mistake(file, line, "this line holds a control character") from None
     return next(iter(nodes), None)
 
 
@@ -137,7 +139,7 @@ def _not_yaml(file: str, lines: list[str], error: yaml.MarkedYAMLError) -> Mista
     """YAML often stumbles only below the line that is wrong."""
 
     def mistake(number: int, problem: str) -> MistakeError:
-        return MistakeError(Clause(file, number + 1), f"this is not valid YAML: {problem}")
+        return _mistake(file, number, f"this is not valid YAML: {problem}")
 
     line = error.problem_mark.line if error.problem_mark else 0
     start = error.context_mark.line if error.context_mark else line

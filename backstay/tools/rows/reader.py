@@ -10,7 +10,7 @@ from typing import Any
 from psycopg import sql
 
 from backstay.checks.own_query import filled_in
-from backstay.checks.sql_names import identifier
+from backstay.checks.sql_names import composed, identifier, joined
 from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
 from backstay.domain.health import Sweep
 from backstay.domain.result import Sample
@@ -31,18 +31,16 @@ class Rows:
 
     @property
     def select(self) -> sql.Composed:
-        query = sql.SQL("SELECT * FROM {}").format(identifier(self.shape.name))
+        query = composed("SELECT * FROM {}", identifier(self.shape.name))
         if self.batch is None:
             return query
-        return sql.SQL("{} WHERE {} = {}").format(
-            query, sql.Identifier(self.batch[0]), self.batch[1]
-        )
+        return composed("{} WHERE {} = {}", query, sql.Identifier(self.batch[0]), self.batch[1])
 
     @property
     def source(self) -> sql.Composed:
         # Without `*` where possible, which a role with grants on single columns may not use.
-        rows = sql.SQL("({})").format(self.select) if self.batch else identifier(self.shape.name)
-        return sql.SQL("{} AS t").format(rows)
+        rows = composed("({})", self.select) if self.batch else identifier(self.shape.name)
+        return composed("{} AS t", rows)
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,7 @@ class Aggregate:
 
 
 def shown(value: sql.Composable) -> sql.Composed:
-    return sql.SQL("left(CAST({} AS text), {})").format(value, SAMPLE_CHARACTERS)
+    return composed("left(CAST({} AS text), {})", value, SAMPLE_CHARACTERS)
 
 
 def sample_of(keys: Sequence[str], names: Sequence[str], values: Sequence[str | None]) -> Sample:
@@ -105,7 +103,7 @@ class Reader(ABC):
     def readable(self, name: str, schema: str) -> Shape:
         shape = self.shape(name, schema)
         try:
-            self.fetch(sql.SQL("SELECT 1 FROM {} LIMIT 0").format(identifier(shape.name)))
+            self.fetch(composed("SELECT 1 FROM {} LIMIT 0", identifier(shape.name)))
         except QueryError as error:
             kind = OutOfTimeError if isinstance(error, OutOfTimeError) else UnreadableError
             raise kind(f"{shape.name} cannot be read: {error}") from error
@@ -118,22 +116,14 @@ class Reader(ABC):
 
     def measure(self, rows: Rows, wanted: Mapping[Hashable, Aggregate]) -> dict[Hashable, Any]:
         """All in one pass. One that cannot be computed gives its QueryError instead."""
-        try:
-            return self._aggregate(rows, wanted)
-        except UnreadableError:
-            raise
-        except QueryError as error:
-            if len(wanted) == 1:
-                return dict.fromkeys(wanted, error)
+        found = self._aggregate(rows, wanted)
+        if not isinstance(found, QueryError):
+            return found
+        if len(wanted) == 1:
+            return dict.fromkeys(wanted, found)
         # Most errors show on no rows at all, and then the rest still need only one pass.
-        found = {}
-        for key, aggregate in wanted.items():
-            try:
-                self._aggregate(rows, {key: aggregate}, "WHERE false")
-            except UnreadableError:
-                raise
-            except QueryError as error:
-                found[key] = error
+        trials = {key: self._aggregate(rows, {key: wanted[key]}, "WHERE false") for key in wanted}
+        found = {key: trial for key, trial in trials.items() if isinstance(trial, QueryError)}
         rest = [item for item in wanted.items() if item[0] not in found]
         for part in [rest] if found else [rest[: len(rest) // 2], rest[len(rest) // 2 :]]:
             found |= self.measure(rows, dict(part)) if part else {}
@@ -141,14 +131,16 @@ class Reader(ABC):
 
     def _aggregate(
         self, rows: Rows, wanted: Mapping[Hashable, Aggregate], condition: str = ""
-    ) -> dict[Hashable, Any]:
-        query = sql.SQL("SELECT {} FROM {} {} {}").format(
-            sql.SQL(", ").join(each.expression for each in wanted.values()),
-            rows.source,
-            sql.SQL(" ").join(each.join for each in wanted.values() if each.join),
-            sql.SQL(condition),
-        )
-        return dict(zip(wanted, self.fetch(query)[0], strict=True))
+    ) -> dict[Hashable, Any] | QueryError:
+        figures = joined(each.expression for each in wanted.values())
+        joins = joined((each.join for each in wanted.values()), " ")
+        query = composed("SELECT {} FROM {} {} {}", figures, rows.source, joins, sql.SQL(condition))
+        try:
+            return dict(zip(wanted, self.fetch(query)[0], strict=True))
+        except UnreadableError:
+            raise
+        except QueryError as error:
+            return error
 
     def _seconds_left(self) -> float:
         if (left := self._deadline - time.monotonic()) <= 0:

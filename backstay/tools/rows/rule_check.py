@@ -9,7 +9,7 @@ from psycopg import sql
 
 from backstay.checks.contracts.judge import Judge
 from backstay.checks.own_query import filled_in, placeholders_in, tables_in
-from backstay.checks.sql_names import column
+from backstay.checks.sql_names import column, composed, joined
 from backstay.domain.contract import Counted, OfType, Present, Query, Refers, Rule, Timing, Unique
 from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.result import Result, Sample
@@ -55,10 +55,9 @@ class RuleCheck:
         for rule in rules:
             if rule not in self._results:
                 self._results[rule] = self._judged(rule)
-        self._add_samples(
-            [r for r in rules if self._results[r].holds is False and self._results[r].rows]
-        )
-        return [self._results[rule] for rule in rules]
+        results = self._results
+        self._add_samples([r for r in rules if results[r].holds is False and results[r].rows])
+        return [results[rule] for rule in rules]
 
     def query(self, rule: Rule) -> Result:
         assert isinstance(rule.test, Query)
@@ -68,9 +67,8 @@ class RuleCheck:
             names = {key: f.name for f in self._fields(rule) for key in ("property", "column")}
             is_elsewhere = self.rows.batch or self.rows.shape.name != governed
             if is_elsewhere and not tables and governed.name in tables_in(filled_in(text, names)):
-                raise QueryError(
-                    f"write {{object}} for {governed.name}, so that it reads the batch"
-                )
+                advice = f"write {{object}} for {governed.name}, so that it reads the batch"
+                raise QueryError(advice)
             figure = self.reader.own_figure(text, tables or {"object": self.rows}, names)
         except OutOfTimeError:
             raise
@@ -89,7 +87,7 @@ class RuleCheck:
         fields = self._fields(rule)
         if isinstance(test, OfType):
             physical = self.reader.type_named(test.physical) if test.physical else None
-            self._results[rule] = self.judge.type(rule, fields[0], physical)
+            self._results[rule] = self.judge.type(rule, test, fields[0], physical)
             return None
         if isinstance(test, Counted):
             return None
@@ -101,28 +99,22 @@ class RuleCheck:
             is_proven = shape.is_unique_on(fields)
             return None if is_proven else rule_sql.surplus_rows(fitted, fields)
         if isinstance(test, Refers):
-            self._breaches[rule] = self._orphans(fitted, test, fields)
+            parents = self.reader.parents(test.table, self.judge.table, shape)
+            alias = f"parent{len(self._breaches)}"
+            breach = rule_sql.orphans(fitted, fields, parents, list(test.columns), alias)
         else:
-            self._breaches[rule] = rule_sql.breach_of(fitted, fields[0])
-        return self._breaches[rule].count
+            breach = rule_sql.breach_of(fitted, fields[0])
+        self._breaches[rule] = breach
+        return breach.count
 
     def _fields(self, rule: Rule) -> list[Field]:
         return list(map(self.rows.shape.needed, rule.columns))
-
-    def _orphans(self, rule: Rule, test: Refers, fields: list[Field]) -> Breach:
-        parents = self.reader.parents(test.table, self.judge.table, self.rows.shape)
-        alias = f"parent{len(self._breaches)}"
-        return rule_sql.orphans(rule, fields, parents, list(test.columns), alias)
 
     def _judged(self, rule: Rule) -> Result:
         total, figure = self.figures[TOTAL], self.figures.get(rule, 0)
         if error := next((e for e in (total, figure) if isinstance(e, QueryError)), None):
             return self.judge.unchecked(rule, error)
-        if isinstance(rule.test, Counted):
-            return self.judge.count(rule, total)
-        if isinstance(rule.test, Timing):
-            return self.judge.arrival(rule, figure)
-        return self.judge.rows(rule, figure, total)
+        return self.judge.measured(rule, figure, total)
 
     def _add_samples(self, broken: list[Rule]) -> None:
         """A violation stands even if its samples cannot be had."""
@@ -135,7 +127,7 @@ class RuleCheck:
                 is_by_row = group[0] in self._breaches
                 found |= self._failing_rows(group) if is_by_row else self._repeated_keys(group[0])
         for rule, samples in found.items():
-            query = self._naming(rule).as_string()
+            query = self._all_failing_rows(rule).as_string()
             self._results[rule] = replace(
                 self._results[rule],
                 samples=tuple(samples[: self.samples]),
@@ -149,12 +141,13 @@ class RuleCheck:
         names = list(dict.fromkeys([*keys, *(name for each in own.values() for name in each)]))
         breaches = [self._breaches[rule] for rule in rules]
         most = sum(self.figures[rule] for rule in rules)
-        query = sql.SQL("SELECT {}, {} FROM {} {} WHERE {} LIMIT {}").format(
-            sql.SQL(", ").join(breach.condition for breach in breaches),
-            sql.SQL(", ").join(shown(column(name)) for name in names),
+        query = composed(
+            "SELECT {}, {} FROM {} {} WHERE {} LIMIT {}",
+            joined(breach.condition for breach in breaches),
+            joined(shown(column(name)) for name in names),
             self.rows.source,
-            sql.SQL(" ").join(breach.join for breach in breaches if breach.join),
-            sql.SQL(" OR ").join(breach.condition for breach in breaches),
+            joined((breach.join for breach in breaches), " "),
+            joined((breach.condition for breach in breaches), " OR "),
             most if rules[1:] else min(most, self.samples),
         )
         rows = [
@@ -173,24 +166,22 @@ class RuleCheck:
     def _repeated_keys(self, rule: Rule) -> dict[Rule, list[Sample]]:
         fields = self._fields(rule)
         # One key may have several spellings.
-        listed = sql.SQL(", ").join(
-            sql.SQL("min({})").format(shown(column(f.name))) for f in fields
-        )
+        listed = joined(composed("min({})", shown(column(f.name))) for f in fields)
         query = sql.SQL("SELECT {}, count(*)::text {} LIMIT {}")
         rows = self.reader.fetch(query.format(listed, self._repeated(rule), self.samples))
         return {rule: [sample_of([each.name for each in fields], ["rows"], row) for row in rows]}
 
     def _repeated(self, rule: Rule) -> sql.Composed:
         fields = self._fields(rule)
-        return sql.SQL("FROM {} WHERE {} GROUP BY {} HAVING count(*) > 1").format(
-            self.rows.source, rule_sql.has_key(self._fitted[rule], fields), rule_sql.key_of(fields)
-        )
+        has_key, key = rule_sql.has_key(self._fitted[rule], fields), rule_sql.key_of(fields)
+        template = "FROM {} WHERE {} GROUP BY {} HAVING count(*) > 1"
+        return composed(template, self.rows.source, has_key, key)
 
-    def _naming(self, rule: Rule) -> sql.Composed:
+    def _all_failing_rows(self, rule: Rule) -> sql.Composed:
         """A query for all the rows that break the rule."""
         if breach := self._breaches.get(rule):
-            rows = sql.SQL(" ").join(filter(None, [self.rows.source, breach.join]))
-            return sql.SQL("SELECT t.* FROM {} WHERE {}").format(rows, breach.condition)
-        return sql.SQL("SELECT t.* FROM {0} WHERE ({1}) IN (SELECT {1} {2})").format(
-            self.rows.source, rule_sql.key_of(self._fields(rule)), self._repeated(rule)
-        )
+            rows = joined([self.rows.source, breach.join], " ")
+            return composed("SELECT t.* FROM {} WHERE {}", rows, breach.condition)
+        key = rule_sql.key_of(self._fields(rule))
+        template = "SELECT t.* FROM {0} WHERE ({1}) IN (SELECT {1} {2})"
+        return composed(template, self.rows.source, key, self._repeated(rule))

@@ -1,42 +1,20 @@
 """A contract's rule as SQL on a live table. Every value from the contract is a literal."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta
 
 from psycopg import sql
 
-from backstay.checks.sql_names import column, identifier
+from backstay.checks.sql_names import column, composed, identifier, joined
 from backstay.checks.type_names import is_fractional, is_moment, is_zoned
-from backstay.domain.contract import (
-    Allowed,
-    Bounded,
-    Filled,
-    LandedBy,
-    MultipleOf,
-    Operator,
-    Rule,
-    Timing,
-)
+from backstay.domain.contract import Allowed, Bounded, Filled, LandedBy, MultipleOf, Rule, Timing
 from backstay.domain.errors import QueryError
 from backstay.domain.shape import Engine, Field, Shape
+from backstay.tools.rows import value_sql
 from backstay.tools.rows.reader import Aggregate, Reader, Rows
-from backstay.tools.rows.value_sql import (
-    as_number,
-    as_text,
-    comparable,
-    exact_type,
-    foreign_values,
-    is_among,
-    possible_blanks,
-    sides,
-)
+from backstay.tools.rows.value_sql import as_number, as_text, comparable, is_among
 
-_BREAKS = {
-    Operator.AT_LEAST: "<",
-    Operator.AT_MOST: ">",
-    Operator.ABOVE: "<=",
-    Operator.BELOW: ">=",
-}
 # A row dated further ahead must not make a stalled table look fresh.
 _CLOCK_SKEW = timedelta(minutes=5)
 
@@ -50,7 +28,7 @@ class Breach:
 
     @property
     def count(self) -> Aggregate:
-        return Aggregate(sql.SQL("count(*) FILTER (WHERE {})").format(self.condition), self.join)
+        return Aggregate(composed("count(*) FILTER (WHERE {})", self.condition), self.join)
 
 
 def fitted(reader: Reader, rows: Rows, rule: Rule) -> Rule:
@@ -58,49 +36,40 @@ def fitted(reader: Reader, rows: Rows, rule: Rule) -> Rule:
     field, test = rows.shape.needed(rule.columns[0]), rule.test
     if isinstance(test, Allowed) and test.values:
         foreign: set[str] = set()
-        for value in foreign_values(reader, rows, field, sorted(test.values)):
+        for value in value_sql.foreign_values(reader, rows, field, sorted(test.values)):
             if value not in rule.blanks and value.lower() != "null":
                 raise QueryError(f"{value!r:.60} is no value of the column's type, {field.type}")
             foreign.add(value)
         test = replace(test, values=test.values - foreign)
-    return replace(rule, test=test, blanks=possible_blanks(reader, rows, field, rule.blanks))
+    blanks = value_sql.possible_blanks(reader, rows, field, rule.blanks)
+    return replace(rule, test=test, blanks=blanks)
 
 
 def breach_of(rule: Rule, field: Field) -> Breach:
-    test, value = rule.test, column(field.name)
-    if isinstance(test, Filled):
-        blank = _is_blank(rule, field)
-        return Breach(_any([sql.SQL("{} IS NULL").format(value), *([blank] if blank else [])]))
-    if isinstance(test, Allowed):
-        condition = _not_allowed(test, field)
-    elif isinstance(test, Bounded):
-        condition = _out_of_bounds(test, field)
-    else:
-        assert isinstance(test, MultipleOf)
-        exact = sql.SQL("CAST({} AS {})").format(as_number(field), exact_type(field))
-        condition = sql.SQL("{} % {} <> 0").format(exact, test.step)
-    if blank := _is_blank(rule, field):
-        return Breach(sql.SQL("({} AND NOT {})").format(condition, blank))
-    return Breach(condition)
+    blank = _is_blank(rule, field)
+    if isinstance(rule.test, Filled):
+        return Breach(_any([composed("{} IS NULL", column(field.name)), blank]))
+    condition = _CONDITIONS[type(rule.test)](rule.test, field)
+    return Breach(composed("({} AND NOT {})", condition, blank) if blank else condition)
 
 
 def has_key(rule: Rule | None, fields: list[Field]) -> sql.Composable:
-    parts: list[sql.Composable] = [sql.SQL("{} IS NOT NULL").format(column(f.name)) for f in fields]
+    parts = [composed("{} IS NOT NULL", column(f.name)) for f in fields]
     if blank := rule and _is_blank(rule, fields[0]):
-        parts.append(sql.SQL("NOT {}").format(blank))
-    return sql.SQL(" AND ").join(parts)
+        parts.append(composed("NOT {}", blank))
+    return joined(parts, " AND ")
 
 
 def key_of(fields: list[Field]) -> sql.Composable:
-    return sql.SQL(", ").join(map(comparable, fields))
+    return joined(map(comparable, fields))
 
 
 def surplus_rows(rule: Rule, fields: list[Field]) -> Aggregate:
     """All but one of each key's rows."""
     if list(map(comparable, fields)) == [column(fields[0].name)] and not rule.blanks:
-        return Aggregate(sql.SQL("count({0}) - count(DISTINCT {0})").format(key_of(fields)))
+        return Aggregate(composed("count({0}) - count(DISTINCT {0})", key_of(fields)))
     template = "count(*) FILTER (WHERE {0}) - count(DISTINCT ({1})) FILTER (WHERE {0})"
-    return Aggregate(sql.SQL(template).format(has_key(rule, fields), key_of(fields)))
+    return Aggregate(composed(template, has_key(rule, fields), key_of(fields)))
 
 
 def orphans(
@@ -110,45 +79,36 @@ def orphans(
     selects, types = [], list(map(parents[0].needed, names))
     for parent in parents:
         keys = list(map(parent.needed, names))
-        ours, listed = zip(*map(sides, fields, types, (key.name for key in keys)), strict=True)
-        select = sql.SQL("SELECT" if parent.is_unique_on(keys) else "SELECT DISTINCT")
-        selects.append(
-            sql.SQL("{} {} FROM {} AS t WHERE {}").format(
-                select, sql.SQL(", ").join(listed), identifier(parent.name), has_key(None, keys)
-            )
-        )
-    theirs = [sql.Identifier(alias, f"k{number}") for number in range(len(fields))]
-    join = sql.SQL("LEFT JOIN ({}) AS {} ({}) ON ({}) = ({})").format(
-        sql.SQL(" UNION ").join(selects),
-        sql.Identifier(alias),
-        sql.SQL(", ").join(sql.Identifier(f"k{number}") for number in range(len(fields))),
-        sql.SQL(", ").join(theirs),
-        sql.SQL(", ").join(ours),
-    )
-    return Breach(sql.SQL("({} IS NULL AND {})").format(theirs[0], has_key(rule, fields)), join)
+        pairs = map(value_sql.sides, fields, types, (key.name for key in keys))
+        ours, listed = map(joined, zip(*pairs, strict=True))
+        select = "SELECT" if parent.is_unique_on(keys) else "SELECT DISTINCT"
+        template = select + " {} FROM {} AS t WHERE {}"
+        selects.append(composed(template, listed, identifier(parent.name), has_key(None, keys)))
+    numbered = [f"k{number}" for number in range(len(fields))]
+    theirs = [sql.Identifier(alias, name) for name in numbered]
+    named = composed("{} ({})", sql.Identifier(alias), joined(map(sql.Identifier, numbered)))
+    template = "LEFT JOIN ({}) AS {} ON ({}) = ({})"
+    join = composed(template, joined(selects, " UNION "), named, joined(theirs), ours)
+    return Breach(composed("({} IS NULL AND {})", theirs[0], has_key(rule, fields)), join)
 
 
 def arrival(test: Timing, field: Field, zone: str, now: datetime) -> Aggregate:
     """The first row that a deadline was for, or else the newest. `zone` is for times with none."""
     _require(is_moment(field.type), field, "a date or a timestamp")
     value, latest = column(field.name), moment_literal(now + _CLOCK_SKEW, field, zone)
-    condition, pick = sql.SQL("{} <= {} AND isfinite({})").format(value, latest, value), "max"
+    condition, pick = composed("{} <= {} AND isfinite({})", value, latest, value), "max"
     if isinstance(test, LandedBy):
         first = test.first_moment(now)
-        since = (
-            sql.Literal(first.date())
-            if field.type == "date"
-            else moment_literal(first, field, zone)
-        )
-        condition, pick = sql.SQL("{} AND {} >= {}").format(condition, value, since), "min"
-    picked = sql.SQL("({}({}) FILTER (WHERE {}))").format(sql.SQL(pick), value, condition)
+        since = first.date() if field.type == "date" else moment_literal(first, field, zone)
+        condition, pick = composed("{} AND {} >= {}", condition, value, since), "min"
+    picked = composed("({}({}) FILTER (WHERE {}))", sql.SQL(pick), value, condition)
     if field.type == "date":
         if isinstance(test, LandedBy):
             return Aggregate(picked)
-        picked = sql.SQL("CAST({} + 1 AS timestamp)").format(picked)  # The end of that day.
+        picked = composed("CAST({} + 1 AS timestamp)", picked)  # The end of that day.
     if is_zoned(field.type):
         return Aggregate(picked)
-    return Aggregate(sql.SQL("{} AT TIME ZONE {}").format(picked, zone))
+    return Aggregate(composed("{} AT TIME ZONE {}", picked, zone))
 
 
 def _is_blank(rule: Rule, field: Field) -> sql.Composable | None:
@@ -156,15 +116,15 @@ def _is_blank(rule: Rule, field: Field) -> sql.Composable | None:
 
 
 def _not_allowed(test: Allowed, field: Field) -> sql.Composable:
-    parts: list[sql.Composable] = []
+    parts = []
     if test.values is not None:
         among = is_among(field, test.values)
-        parts.append(sql.SQL("(NOT {} AND {} IS NOT NULL)").format(among, column(field.name)))
+        parts.append(composed("(NOT {} AND {} IS NOT NULL)", among, column(field.name)))
     if test.pattern:
         if field.engine is Engine.POSTGRES:
-            parts.append(sql.SQL("{} !~ {}").format(as_text(field), _posix(test.pattern)))
+            parts.append(composed("{} !~ {}", as_text(field), _posix(test.pattern)))
         else:
-            parts.append(sql.SQL("NOT regexp_matches({}, {})").format(as_text(field), test.pattern))
+            parts.append(composed("NOT regexp_matches({}, {})", as_text(field), test.pattern))
     return _any(parts)
 
 
@@ -174,7 +134,7 @@ def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
     if test.on_length:
         is_array = field.category == "A"
         counter = "cardinality" if is_array and field.engine is Engine.POSTGRES else "length"
-        value = sql.SQL("{}({})").format(sql.SQL(counter), value if is_array else as_text(field))
+        value = composed("{}({})", sql.SQL(counter), value if is_array else as_text(field))
         _require(not field.type.startswith("json"), field, "text or an array")
     elif isinstance(test.bound, datetime):
         _require(is_moment(field.type), field, "a date or a timestamp")
@@ -185,21 +145,32 @@ def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
     else:
         value = as_number(field)
         # As a double, the 0.1 in such a column would be above 0.1.
-        bound = sql.SQL("CAST({} AS real)").format(bound) if field.type == "real" else bound
-    breaks = sql.SQL("{} {} {}").format(value, sql.SQL(_BREAKS[test.operator]), bound)
-    is_floor = test.operator in (Operator.AT_LEAST, Operator.ABOVE) and not test.on_length
+        bound = composed("CAST({} AS real)", bound) if field.type == "real" else bound
+    sign = ("<" if test.is_minimum else ">") + ("=" if test.is_exclusive else "")
+    breaks = composed("{} {} {}", value, sql.SQL(sign), bound)
     # PostgreSQL puts NaN above every number.
-    if is_floor and is_fractional(field.type):
-        return _any([breaks, sql.SQL("{} = 'NaN'").format(value)])
+    if test.is_minimum and not test.on_length and is_fractional(field.type):
+        return _any([breaks, composed("{} = 'NaN'", value)])
     return breaks
+
+
+def _not_a_multiple(test: MultipleOf, field: Field) -> sql.Composable:
+    exact = value_sql.exact_type(field)
+    return composed("CAST({} AS {}) % {} <> 0", as_number(field), exact, test.step)
+
+
+# For each test of a single value: the condition that is true where the value breaks it.
+_CONDITIONS: dict[type, Callable[..., sql.Composable]] = {
+    Allowed: _not_allowed,
+    Bounded: _out_of_bounds,
+    MultipleOf: _not_a_multiple,
+}
 
 
 def moment_literal(moment: datetime, field: Field, zone: str) -> sql.Composable:
     """For comparing with the column, which then needs no conversion in each row."""
     literal = sql.Literal(moment.astimezone(UTC))
-    return (
-        literal if is_zoned(field.type) else sql.SQL("({} AT TIME ZONE {})").format(literal, zone)
-    )
+    return literal if is_zoned(field.type) else composed("({} AT TIME ZONE {})", literal, zone)
 
 
 def _posix(pattern: str) -> str:
@@ -208,8 +179,8 @@ def _posix(pattern: str) -> str:
     return "\\\\".join(part.replace(r"\b", r"\y").replace(r"\B", r"\Y") for part in parts)
 
 
-def _any(conditions: list[sql.Composable]) -> sql.Composable:
-    return sql.SQL("({})").format(sql.SQL(" OR ").join(conditions))
+def _any(conditions: Iterable[sql.Composable | None]) -> sql.Composable:
+    return composed("({})", joined(conditions, " OR "))
 
 
 def _require(is_fit: bool, field: Field, needed: str) -> None:

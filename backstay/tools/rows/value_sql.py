@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 
 from psycopg import sql
 
-from backstay.checks.sql_names import column, type_sql
+from backstay.checks.sql_names import column, composed, joined, type_sql
 from backstay.checks.type_names import (
     FLOAT_DIGITS,
     is_number,
@@ -32,12 +32,12 @@ _BLANKS = {"N": _NUMBER, "B": re.compile("(?i)true|false"), "D": re.compile(r"(?
 def as_text(field: Field) -> sql.Composable:
     # A cast would add /32 to each address.
     template = "abbrev({})" if field.type == "inet" else "CAST({} AS text)"
-    return sql.SQL(template).format(column(field.name))
+    return composed(template, column(field.name))
 
 
 def as_number(field: Field) -> sql.Composable:
     if field.type == "money":
-        return sql.SQL("CAST({} AS numeric)").format(column(field.name))
+        return composed("CAST({} AS numeric)", column(field.name))
     if not is_number(field.type):
         raise QueryError(f"the rule needs a number, and the column is {field.type}")
     return column(field.name)
@@ -53,12 +53,12 @@ def comparable(field: Field, value: sql.Composable | None = None) -> sql.Composa
     value = column(field.name) if value is None else value
     element = field.type.removesuffix("[]")
     if element == "json":
-        return sql.SQL("CAST({} AS {})").format(value, sql.SQL(field.type.replace("json", "jsonb")))
+        return composed("CAST({} AS {})", value, sql.SQL(field.type.replace("json", "jsonb")))
     if element in _NO_EQUALITY:
-        return sql.SQL("CAST({} AS text)").format(value)
+        return composed("CAST({} AS text)", value)
     if _is_of_extension(field):
         # COALESCE gives the type behind a domain.
-        return sql.SQL("ARRAY[COALESCE({}, NULL)]").format(value)
+        return composed("ARRAY[COALESCE({}, NULL)]", value)
     return value
 
 
@@ -75,7 +75,7 @@ def sides(field: Field, parent: Field, key: str) -> tuple[sql.Composable, sql.Co
 def is_among(field: Field, values: Collection[str]) -> sql.Composable:
     """Each value must be one that the type can hold."""
     own, listed = column(field.name), sorted(values)
-    is_spelled_so = sql.SQL("({} = ANY ({}))").format(as_text(field), _array(listed))
+    is_spelled_so = composed("({} = ANY ({}))", as_text(field), _array(listed))
     if _is_only_text(field) or not listed:
         return is_spelled_so
     # An oid is in the category of numbers too, but has no arithmetic.
@@ -86,11 +86,11 @@ def is_among(field: Field, values: Collection[str]) -> sql.Composable:
     literals: list[sql.Composable] = list(map(sql.Literal, listed))
     if _is_of_extension(field) or field.category == "C":
         # The literals take their type from the column. Naming it would need rights on its schema.
-        place = sql.SQL("array_position(ARRAY[{}, {}], {})").format(_joined(literals), own, own)
-        return sql.SQL("({} OR {} <= {})").format(is_spelled_so, place, len(literals))
+        place = composed("array_position(ARRAY[{}, {}], {})", joined(literals), own, own)
+        return composed("({} OR {} <= {})", is_spelled_so, place, len(literals))
     if field.engine is Engine.DUCKDB or field.type.removesuffix("[]") in _NO_EQUALITY:
         literals = [comparable(field, _cast(each, field)) for each in literals]
-    return sql.SQL("({} IN ({}))").format(comparable(field), _joined(literals))
+    return composed("({} IN ({}))", comparable(field), joined(literals))
 
 
 def possible_blanks(
@@ -109,7 +109,7 @@ def foreign_values(reader: Reader, rows: Rows, field: Field, values: list[str]) 
     query = _NO_ROWS.format(is_among(field, values), rows.source)
     if field.engine is Engine.DUCKDB:  # It casts a literal only once it is needed.
         casts = (_cast(sql.Literal(value), field) for value in values)
-        query = sql.SQL("SELECT CAST([{}] AS text)").format(_joined(casts))
+        query = composed("SELECT CAST([{}] AS text)", joined(casts))
     try:
         reader.fetch(query)
     except UnreadableError:
@@ -146,7 +146,7 @@ def _is_among_numbers(field: Field, values: list[str]) -> sql.Composable:
     is_short = all(re.fullmatch(r"-?\d{1,4}", value) for value in values)
     is_own = is_short and field.engine is Engine.POSTGRES and field.type != "money"
     kind = type_sql(unlimited(field.type)) if is_own else _widest(field)
-    return sql.SQL("({} = ANY (CAST({} AS {}[])))").format(as_number(field), _array(values), kind)
+    return composed("({} = ANY (CAST({} AS {}[])))", as_number(field), _array(values), kind)
 
 
 def _widest(field: Field) -> sql.SQL:
@@ -156,7 +156,7 @@ def _widest(field: Field) -> sql.SQL:
 
 
 def _cast(value: sql.Composable, field: Field) -> sql.Composable:
-    return sql.SQL("CAST({} AS {})").format(value, _widest(field))
+    return composed("CAST({} AS {})", value, _widest(field))
 
 
 def _as_json(text: str) -> str:
@@ -169,8 +169,4 @@ def _as_json(text: str) -> str:
 
 
 def _array(values: list[str]) -> sql.Composable:
-    return sql.SQL("CAST(ARRAY[{}] AS text[])").format(_joined(map(sql.Literal, values)))
-
-
-def _joined(parts: Iterable[sql.Composable]) -> sql.Composable:
-    return sql.SQL(", ").join(parts)
+    return composed("CAST(ARRAY[{}] AS text[])", joined(map(sql.Literal, values)))

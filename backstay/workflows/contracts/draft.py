@@ -63,8 +63,9 @@ def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
             if key[1:] and key != shape.primary_key
         ],
         "relationships": [
-            {"from": [f"{shape.name.name}.{name}" for name in own], "to": theirs}
-            for own, theirs in map(_link, filter(_is_link, relation.constraints))
+            _relationship(shape.name.name, key)
+            for key in relation.constraints
+            if key.kind is ConstraintKind.FOREIGN_KEY
         ],
     }
     server = {
@@ -92,12 +93,8 @@ def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
 
 def _property(field: Field, shape: Shape, relation: Relation) -> dict[str, Any]:
     column = relation.column(field.name)
-    labels = column.labels if column and field.category == "E" else None
-    allowed = {
-        "metric": "invalidValues",
-        "mustBe": 0,
-        "arguments": {"validValues": list(labels or ())},
-    }
+    labels = list(column.labels or ()) if column and field.category == "E" else []
+    allowed = {"metric": "invalidValues", "mustBe": 0, "arguments": {"validValues": labels}}
     described = {
         "name": field.name,
         "logicalType": logical_type_of(field),
@@ -105,18 +102,15 @@ def _property(field: Field, shape: Shape, relation: Relation) -> dict[str, Any]:
         "primaryKey": field.name in shape.primary_key,
         "required": column and not column.nullable,
         "unique": (field.name,) in shape.unique and (field.name,) != shape.primary_key,
-        "quality": labels and [allowed],
+        "quality": [allowed] if labels else None,
     }
     return {key: value for key, value in described.items() if value}
 
 
-def _is_link(constraint: Constraint) -> bool:
-    return constraint.kind is ConstraintKind.FOREIGN_KEY
-
-
-def _link(key: Constraint) -> tuple[list[str], list[str]]:
+def _relationship(table: str, key: Constraint) -> dict[str, list[str]]:
     (statement,) = parse(f"ALTER TABLE t ADD {key.definition.text}")
     found = statement["alter_table_stmt"]["cmds"][0]["alter_table_cmd"]["def"]["constraint"]
-    return names(found["fk_attrs"]), [
-        f"{key.references}.{name}" for name in names(found["pk_attrs"])
-    ]
+    return {
+        "from": [f"{table}.{name}" for name in names(found["fk_attrs"])],
+        "to": [f"{key.references}.{name}" for name in names(found["pk_attrs"])],
+    }

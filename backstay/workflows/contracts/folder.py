@@ -45,15 +45,10 @@ class LocatedContract:
         )
 
     def governing(self, table: TableName) -> list[ContractTable]:
-        spellings = {
-            str(table).lower(),
-            *([table.name.lower()] * (self.schema.lower() == table.schema.lower())),
-        }
-        return [
-            each
-            for each in self.contract.tables
-            if each.table.replace('"', "").lower() in spellings
-        ]
+        spellings = {str(table).lower()}
+        if self.schema.lower() == table.schema.lower():
+            spellings.add(table.name.lower())
+        return [t for t in self.contract.tables if t.table.replace('"', "").lower() in spellings]
 
 
 @dataclass(frozen=True)
@@ -122,8 +117,7 @@ def lint_all(paths: Sequence[Path]) -> list[Contract]:
             else:
                 linted.append(once(path))
         except MistakeError as error:
-            note = Note(NoteKind.MISTAKE, error.clause, error.message)
-            linted.append(Contract(str(path), notes=(note,)))
+            linted.append(Contract(str(path), notes=(error.note,)))
     if not linted:
         raise InputError(f"{paths[0]} holds no .yaml file.")
     return linted

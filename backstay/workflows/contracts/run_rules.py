@@ -1,9 +1,9 @@
 """Run the contracts' rules on their tables. It stores nothing, and tells nobody."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import date, datetime
 
 from backstay.checks.contracts.conflicts import conflicts
 from backstay.checks.contracts.judge import Judge
@@ -65,6 +65,9 @@ class Run:
     def has(self, kind: ProblemKind) -> bool:
         return any(problem.kind is kind for problem in self.problems)
 
+    def note(self, kind: ProblemKind, clause: Clause, message: str) -> None:
+        self.problems.append(ContractProblem(kind, clause, message))
+
     def note_unchecked(self) -> None:
         """Unless a violation on its column says why."""
         explained = {
@@ -72,17 +75,11 @@ class Run:
             for r in self.results
             if r.holds is False and r.finding.kind in _BROKEN_COLUMN
         }
-        self.problems += [
-            ContractProblem(
-                ProblemKind.RULE_UNCHECKED, result.clause, str(result), result.finding.id
-            )
-            for result in self.results
-            if result.clause
-            and result.counts
-            and result.holds is None
-            and result.finding.place not in explained
-            and result.move is not Move.RECORD
-        ]
+        for result in self.results:
+            is_unchecked = result.counts and result.holds is None and result.move is not Move.RECORD
+            if result.clause and is_unchecked and result.finding.place not in explained:
+                kind, finding = ProblemKind.RULE_UNCHECKED, result.finding
+                self.problems.append(ContractProblem(kind, result.clause, str(result), finding.id))
 
 
 Share = tuple[Run, ContractTable]
@@ -96,33 +93,27 @@ def memory_of(source: str | None, key: str) -> str:
 def run_contracts(workspace: Workspace, runs: Sequence[Run], now: datetime) -> None:
     """Fills the runs in. Raises, before any row is read, if a table is missing or unreadable."""
     for run in runs:
-        run.skipped = run.placed.skipped
-        if not run.skipped:
-            run.problems += _problems(run, now)
-        if differs := next(
-            (m for m in run.problems if m.kind is ProblemKind.OWNERS_DISAGREE), None
-        ):
-            run.skipped = differs.message
-        elif not run.skipped and not any(table.rules for table in run.placed.contract.tables):
-            run.skipped = "it has no rule that can be checked"
+        run.skipped = run.placed.skipped or _review(run, now.date())
     for (_, table), shares in _by_table(workspace, [r for r in runs if not r.skipped]).items():
         _note_conflicts(table, shares)
         workspace.say(f"Checking {table}")
         _check(workspace, table, shares, now)
 
 
-def _problems(run: Run, now: datetime) -> Iterator[ContractProblem]:
-    contract = run.placed.contract
-    if run.contract_owners and (differs := disagreement(contract, run.contract_owners, now.date())):
-        yield ContractProblem(ProblemKind.OWNERS_DISAGREE, run.contract_owners.clause, differs)
-    if contract.review and contract.review[0] < now.date():
+def _review(run: Run, today: date) -> str | None:
+    """Notes the problems of the contract itself. Returns the reason, if it must be skipped."""
+    contract, owners = run.placed.contract, run.contract_owners
+    differs = disagreement(contract, owners, today) if owners else None
+    if owners and differs:
+        run.note(ProblemKind.OWNERS_DISAGREE, owners.clause, differs)
+    if contract.review and contract.review[0] < today:
         due, clause = contract.review
-        yield ContractProblem(ProblemKind.REVIEW_OVERDUE, clause, f"its review was due on {due}")
+        run.note(ProblemKind.REVIEW_OVERDUE, clause, f"its review was due on {due}")
     for note in contract.notes:
         if note.kind is NoteKind.AMBIGUOUS:
-            yield ContractProblem(
-                ProblemKind.AMBIGUOUS_CLAUSE, note.clause, f"ambiguous: {note.message}"
-            )
+            run.note(ProblemKind.AMBIGUOUS_CLAUSE, note.clause, f"ambiguous: {note.message}")
+    has_rules = any(table.rules for table in contract.tables)
+    return differs or (None if has_rules else "it has no rule that can be checked")
 
 
 def _by_table(workspace: Workspace, runs: list[Run]) -> dict[tuple[str, TableName], list[Share]]:
@@ -150,7 +141,7 @@ def _check(workspace: Workspace, table: TableName, shares: list[Share], now: dat
             rows = Rows(reader.readable(table.name, table.schema))
             check = RuleCheck(reader, rows, judge, keys, settings.samples)
             queries = [[rule] for rule in rules if isinstance(rule.test, Query)]
-            for part in [[rule for rule in rules if [rule] not in queries], *queries]:
+            for part in [[rule for rule in rules if not isinstance(rule.test, Query)], *queries]:
                 reader.allow(settings.timeout_seconds)
                 try:
                     found = [check.query(part[0])] if part in queries else check.run(part, {})
@@ -170,9 +161,7 @@ def _note_conflicts(table: TableName, shares: list[Share]) -> None:
         runs[key].disputed.add(ours.clause)
         if key < other:
             message = f"{theirs.clause} has another rule for {table}.{', '.join(ours.columns)}"
-            runs[key].problems.append(
-                ContractProblem(ProblemKind.RULES_CONFLICT, ours.clause, message)
-            )
+            runs[key].note(ProblemKind.RULES_CONFLICT, ours.clause, message)
 
 
 def _source(run: Run) -> Origin:
