@@ -9,8 +9,6 @@ from backstay.tools.postgres.server import Server
 from backstay.tools.postgres.source import Source
 
 _TIMEOUT_SECONDS = 300
-
-
 _DUMP = [
     "--schema-only",
     "--no-password",
@@ -27,15 +25,10 @@ def dump(
 ) -> None:
     """The source's structure, by the pg_dump that belongs to this server."""
     conninfo, password = source.without_password()
-    command = [
-        f"{server.programs}/pg_dump",
-        *_DUMP,
-        *selection,
-        *["--no-comments"] * (not comments),
-        f"--file={file}",
-        f"--dbname={conninfo}",
-    ]
-    done = run_client(command, password)
+    command = [f"{server.programs}/pg_dump", *_DUMP, *selection]
+    if not comments:
+        command.append("--no-comments")
+    done = run_client([*command, f"--file={file}", f"--dbname={conninfo}"], password)
     if done.returncode:
         raise UnavailableError(done.stderr.strip().partition("\n")[0])
 

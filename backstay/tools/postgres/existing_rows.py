@@ -13,7 +13,6 @@ from backstay.checks.statements import Statement, quoted
 from backstay.domain.errors import UnavailableError
 from backstay.domain.migration import Failure
 from backstay.domain.schema import TableName
-from backstay.tools.postgres.origin import LiveOrigin
 from backstay.tools.postgres.sandbox import Sandbox
 from backstay.tools.postgres.source import read_sql
 
@@ -46,13 +45,12 @@ class ExistingRows:
     """Follows what the source's rows would hold, for as long as that is certain."""
 
     def __init__(self, sandbox: Sandbox) -> None:
-        self._sandbox, origin = sandbox, sandbox.origin
-        self._live = origin if isinstance(origin, LiveOrigin) else None
+        self._sandbox = sandbox
         # The columns whose values are still those in the source, under their names there.
         self._untouched = {
             key: column
             for key, column in self._columns(None).items()
-            if self._live is None or column.table in self._live.with_rows
+            if sandbox.origin.may_have_rows(column.table)
         }
         self._tables = {oid: column.table for (oid, _), column in self._untouched.items()}
         self._all_null: set[Key] = set()
@@ -105,11 +103,11 @@ class ExistingRows:
 
     def _has_rows(self, table: TableName, count: int, null_in: str | None = None) -> bool | None:
         """None if the source cannot be asked."""
-        if self._live is None:
+        if (source := self._sandbox.origin.source) is None:
             return None
         test = sql.SQL("num_nulls({}) = 1").format(sql.Identifier(null_in)) if null_in else True
         query = sql.SQL("SELECT FROM ONLY {} WHERE {} LIMIT {}")
-        with suppress(UnavailableError), self._live.source.reading() as connection:
+        with suppress(UnavailableError), source.reading() as connection:
             found = connection.execute(query.format(identifier(table), test, count))
             return found.rowcount == count
         return None
@@ -117,14 +115,13 @@ class ExistingRows:
     def _forget_what_it_writes(self, statement: Statement) -> None:
         kind, fields = statement.kind, statement.fields
         nodes = list(walk({kind: fields}))
-        is_block = kind in ("do_stmt", "unknown")
+        is_block, removes = kind in ("do_stmt", "unknown"), bool(_REMOVES.search(statement.text))
         targets = [node[each]["relation"] for node in nodes for each in _WRITES if each in node]
         is_indirect = kind in _RUN_AT_ONCE and self._writes_elsewhere(nodes, targets)
         if is_indirect or (is_block and _MAY_FILL.search(statement.text)):
             self._forget({*self._untouched, *self._all_null, *self._all_equal})
-        if ((is_block or is_indirect) and _REMOVES.search(statement.text)) or (
-            kind == "truncate_stmt" and fields.get("behavior") == "DROP_CASCADE"
-        ):
+        cascades = kind == "truncate_stmt" and fields.get("behavior") == "DROP_CASCADE"
+        if cascades or (removes and (is_block or is_indirect)):
             self._tables.clear()
         if kind == "truncate_stmt":
             targets = [each["range_var"] for each in fields["relations"]]
@@ -135,7 +132,6 @@ class ExistingRows:
         ):
             targets.append(fields["relation"])
         for target in targets:
-            removes = bool(_REMOVES.search(statement.text))
             written = self._columns(quoted(target), with_cascades=removes).keys()
             self._forget(set(written))
             if removes:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from backstay.checks.migration_files import Ledger, Tool
@@ -29,17 +29,26 @@ _ENCODING = re.compile(r"^SET client_encoding = .*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class LiveOrigin:
-    source: Source
-    version: int
+class Origin:
+    version: int | None
     search_path: str
-    roles: frozenset[str]
-    with_rows: frozenset[TableName]
-    ledgers: Mapping[Tool, Ledger]
+    # The statements of a dump file. A live source is dumped once the copy's server is running.
+    dumped: tuple[Statement, ...] = ()
+    # The rest is known only of a live source.
+    source: Source | None = None
+    roles: frozenset[str] = frozenset()
+    with_rows: frozenset[TableName] = frozenset()
+    ledgers: Mapping[Tool, Ledger] = field(default_factory=dict)
     # SQL_ASCII is dumped as it is, since one byte that is not UTF-8 would fail a conversion.
-    dump_encoding: str
+    dump_encoding: str = "UTF8"
+
+    def may_have_rows(self, table: TableName) -> bool:
+        """A dump does not say which tables have rows, so all of them are assumed to."""
+        return self.source is None or table in self.with_rows
 
     def statements(self, server: Server) -> tuple[Statement, ...]:
+        if self.source is None:
+            return self.dumped
         with temporary_folder("structure") as scratch:
             file = Path(scratch, "structure.sql")
             try:
@@ -53,20 +62,7 @@ class LiveOrigin:
             return _split(self.source.name, text)
 
 
-@dataclass(frozen=True)
-class DumpOrigin:
-    version: int | None
-    search_path: str
-    dumped: tuple[Statement, ...]
-
-    def statements(self, server: Server) -> tuple[Statement, ...]:
-        return self.dumped
-
-
-Origin = LiveOrigin | DumpOrigin
-
-
-def from_source(source: Source, search_path: str | None, version: int | None) -> LiveOrigin:
+def from_source(source: Source, search_path: str | None, version: int | None) -> Origin:
     if is_behind_transaction_pooler(source):
         raise InputError(
             f"{source.name} is behind a pooler in transaction mode, which pg_dump would disturb. "
@@ -75,18 +71,18 @@ def from_source(source: Source, search_path: str | None, version: int | None) ->
     with source.reading() as connection:
         ((roles, with_rows, own_path),) = connection.execute(read_sql("origin"))
         is_raw = connection.info.parameter_status("server_encoding") == "SQL_ASCII"
-        return LiveOrigin(
-            source,
+        return Origin(
             version or connection.info.server_version // 10_000,
             search_path or own_path,
-            frozenset(map(text_of, roles)),
-            frozenset(TableName(*map(text_of, name)) for name in with_rows),
-            read_ledgers(connection, search_path or own_path),
-            "SQL_ASCII" if is_raw else "UTF8",
+            source=source,
+            roles=frozenset(map(text_of, roles)),
+            with_rows=frozenset(TableName(*map(text_of, name)) for name in with_rows),
+            ledgers=read_ledgers(connection, search_path or own_path),
+            dump_encoding="SQL_ASCII" if is_raw else "UTF8",
         )
 
 
-def from_dump(file: Path, search_path: str | None, version: int | None) -> DumpOrigin:
+def from_dump(file: Path, search_path: str | None, version: int | None) -> Origin:
     try:
         text = read_text(file, MAX_DUMP_BYTES)
         dumped = _split(str(file), text)
@@ -96,9 +92,7 @@ def from_dump(file: Path, search_path: str | None, version: int | None) -> DumpO
     except InputError as error:
         raise InputError(f"{error} --dump takes what `pg_dump --schema-only` prints.") from None
     stated = _DUMPED_FROM.search(text)
-    return DumpOrigin(
-        version or (int(stated[1]) if stated else None), search_path or "public", dumped
-    )
+    return Origin(version or (int(stated[1]) if stated else None), search_path or "public", dumped)
 
 
 def _split(name: str, text: str) -> tuple[Statement, ...]:

@@ -15,7 +15,6 @@ from backstay.checks.sql_tree import walk
 from backstay.checks.statements import Statement
 from backstay.domain.migration import Failure
 from backstay.tools.postgres.existing_rows import ExistingRows, RowsRefuseError
-from backstay.tools.postgres.origin import DumpOrigin
 from backstay.tools.postgres.sandbox import Sandbox, is_only_owner
 
 _DATA = {"insert_stmt", "update_stmt", "delete_stmt", "merge_stmt"}
@@ -121,14 +120,10 @@ class Replay:
         self._has_read_rows |= kind in (*_DATA, "select_stmt") and _reads_rows(statement)
         is_inert = kind in _DATA or _is_administration(statement)
         # No savepoint around DDL: its own transaction id is what gives a rewrite away.
-        is_guarded = (
-            is_inert and self.sandbox.is_in_transaction and not _sets_transaction(statement)
-        )
+        can_save = self.sandbox.is_in_transaction and not _sets_transaction(statement)
+        savepoint = self.sandbox.connection.transaction if is_inert and can_save else nullcontext
         try:
-            with (
-                self._rows.judging(statement),
-                self.sandbox.connection.transaction() if is_guarded else nullcontext(),
-            ):
+            with self._rows.judging(statement), savepoint():
                 self.sandbox.execute(statement)
         except psycopg.Error as error:
             if not (is_inert and self._is_beside_the_point(statement, error)):
@@ -164,7 +159,7 @@ class Replay:
         if not isinstance(error, _UNDEFINED):
             return False
         if message.startswith("role "):
-            return isinstance(sandbox.origin, DumpOrigin)
+            return sandbox.origin.source is None
         if message.startswith(_OF_THE_MACHINE):
             return True
         if isinstance(error, errors.UndefinedTable):

@@ -22,7 +22,7 @@ from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
 from backstay.tools.postgres.ledgers import read_ledgers
-from backstay.tools.postgres.origin import LiveOrigin, Origin
+from backstay.tools.postgres.origin import Origin
 from backstay.tools.postgres.sandbox_publications import create_publications
 from backstay.tools.postgres.server import cloned_server
 from backstay.tools.postgres.shadow import SUPERUSER
@@ -77,7 +77,7 @@ class Sandbox:
 
     @property
     def ledgers(self) -> dict[Tool, Ledger]:
-        if isinstance(self.origin, LiveOrigin):
+        if self.origin.source:
             return dict(self.origin.ledgers)
         return read_ledgers(self.connection, self.origin.search_path)
 
@@ -207,7 +207,7 @@ def _prepare(admin: Connection, origin: Origin, password: str, scripts: str) -> 
     admin.execute("RESET search_path")
 
     # A dump lists no roles, so any name that could be one is made one.
-    known = origin.roles if isinstance(origin, LiveOrigin) else _names(_ANY_ROLE.findall(scripts))
+    known = origin.roles if origin.source else _names(_ANY_ROLE.findall(scripts))
     for name in known | _names(_NEW_ROLE.findall(scripts)):
         with suppress(psycopg.ProgrammingError):  # The name is taken or reserved.
             run("CREATE ROLE {} ROLE {}", sql.Identifier(name), role)

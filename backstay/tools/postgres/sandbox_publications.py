@@ -9,6 +9,7 @@ from contextlib import suppress
 import psycopg
 from psycopg import sql
 
+from backstay.checks.sql_names import composed, joined
 from backstay.checks.sql_tree import walk
 from backstay.checks.statements import Statement
 from backstay.tools.postgres.source import Connection
@@ -34,15 +35,13 @@ def create_publications(admin: Connection, dumped: Sequence[Statement], role: st
                 schemas.setdefault(name, []).append(node["name"])
     for name, listed in schemas.items():
         places = list(map(sql.Identifier, listed))
-        among = sql.SQL("TABLES IN SCHEMA {}").format(sql.SQL(", ").join(places))
-        create = sql.SQL("CREATE PUBLICATION {} FOR {} WITH (publish = {})").format(
-            sql.Identifier(name),
-            among if places else sql.SQL("ALL TABLES"),
-            actions.get(name, "insert, update, delete, truncate"),
-        )
+        among = composed("TABLES IN SCHEMA {}", joined(places)) if places else sql.SQL("ALL TABLES")
+        publish = actions.get(name, "insert, update, delete, truncate")
+        template = "CREATE PUBLICATION {} FOR {} WITH (publish = {})"
+        create = composed(template, sql.Identifier(name), among, publish)
         with suppress(psycopg.ProgrammingError), admin.transaction():  # The server is too old.
             for place in places:
-                schema = sql.SQL("CREATE SCHEMA IF NOT EXISTS {} AUTHORIZATION {}")
-                admin.execute(schema.format(place, sql.Identifier(role)))
+                template = "CREATE SCHEMA IF NOT EXISTS {} AUTHORIZATION {}"
+                admin.execute(composed(template, place, sql.Identifier(role)))
             admin.execute(create)
             admin.execute(_HAND_OVER, [role, name])

@@ -12,7 +12,6 @@ from backstay.domain.migration import Place
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_relations, read_sightings
-from backstay.tools.postgres.origin import LiveOrigin
 from backstay.tools.postgres.rewrites import Rewrites
 from backstay.tools.postgres.sandbox import Sandbox
 from backstay.tools.schema.inspection import locate_moved
@@ -52,9 +51,8 @@ class Forecast:
             sightings = [each for each in sightings if each.name not in sandbox.flawed]
             described = read_relations(connection, sightings)
             tables = connection.execute(_TABLES).fetchall()
-        # A dump does not say which tables have rows, so all are taken to.
-        known = sandbox.origin.with_rows if isinstance(sandbox.origin, LiveOrigin) else None
-        self._filled = {oid for *name, oid in tables if known is None or TableName(*name) in known}
+        origin = sandbox.origin
+        self._filled = {oid for *name, oid in tables if origin.may_have_rows(TableName(*name))}
         self._before = {each.name: self._with_rows(described[each.oid]) for each in sightings}
         self._markers = {
             each.name: Marker(0, False, each.database, each.oid, each.fingerprint, None, False)

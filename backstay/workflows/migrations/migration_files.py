@@ -37,30 +37,25 @@ class Proposal:
 
     def pending(self, ledgers: Mapping[Tool, Ledger]) -> tuple[list[Migration], list[str]]:
         """With a note on those that are left out."""
-        pending, left_out = [], dict[str, list[str]]()
+        pending, notes, left_out = [], [], dict[str, list[str]]()
         for each in self.migrations:
-            own = (
-                ledgers.get(each.tool) if each.tool and each.file in self.found_in_folders else None
-            )
-            ledger = self.after or own
+            is_found = each.file in self.found_in_folders
+            ledger = self.after or (ledgers.get(each.tool) if each.tool and is_found else None)
             if each.aside:
                 left_out.setdefault(each.aside, []).append(each.file)
             elif ledger and ledger.holds(each):
                 left_out.setdefault(f"as applied, according to {ledger.name}", []).append(each.file)
             else:
                 pending.append(each)
-        unsure = [
-            f"{each.file} was run, though Flyway does so only if it has changed."
-            for each in pending
-            if (each.tool, each.version) == (Tool.FLYWAY, None)
-            and each.file in self.found_in_folders
-            and (self.after or Tool.FLYWAY not in ledgers)
-        ]
-        return pending, unsure + [
-            f"Left out {why}: {files[-1]}"
-            + (f" and {len(files) - 1:,} more." if files[1:] else ".")
-            for why, files in left_out.items()
-        ]
+                is_repeatable = (each.tool, each.version) == (Tool.FLYWAY, None)
+                if is_repeatable and is_found and (self.after or not ledger):
+                    notes.append(
+                        f"{each.file} was run, though Flyway does so only if it has changed."
+                    )
+        for why, files in left_out.items():
+            more = f" and {len(files) - 1:,} more" if files[1:] else ""
+            notes.append(f"Left out {why}: {files[-1]}{more}.")
+        return pending, notes
 
 
 def read_proposal(

@@ -1,6 +1,7 @@
 """Give the scripts of a Sqitch project their places in its plan."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -21,17 +22,16 @@ def as_planned(migrations: Sequence[Migration]) -> list[Migration]:
     for each in migrations:
         path = Path(each.file).absolute()
         folder = next((f for f in path.parents if f.name in _FOLDERS and _is_project(f)), None)
+        script = Migration(each.file, each.script, Tool.SQITCH)
         if folder is None:
             placed.append(each)
         elif folder.name != _DEPLOY:
-            placed.append(Migration(each.file, each.script, Tool.SQITCH, aside=Aside.NOT_UP))
+            placed.append(replace(script, aside=Aside.NOT_UP))
         elif found := scripts_of(folder.parent).get(path.relative_to(folder).with_suffix("")):
             position, change = found
-            placed.append(
-                Migration(each.file, each.script, Tool.SQITCH, (position,), change=change)
-            )
+            placed.append(replace(script, version=(position,), change=change))
         else:
-            placed.append(Migration(each.file, each.script, Tool.SQITCH, aside=Aside.UNPLANNED))
+            placed.append(replace(script, aside=Aside.UNPLANNED))
     return placed
 
 
