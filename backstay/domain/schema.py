@@ -34,6 +34,10 @@ class Expression:
     stamp: str | None = None
 
 
+def text_or_none(expression: Expression | None) -> str:
+    return expression.text if expression else "none"
+
+
 @dataclass(frozen=True)
 class Domain:
     base_type: str
@@ -76,6 +80,10 @@ class Column:
     def base_type(self) -> str:
         """Behind any domain."""
         return self.domain.base_type if self.domain else self.type
+
+    @property
+    def is_serial(self) -> bool:
+        return self.default is not None and self.default.text.startswith("nextval(")
 
 
 class ConstraintKind(StrEnum):

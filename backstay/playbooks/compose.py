@@ -7,6 +7,7 @@ from typing import TypeVar
 
 from psycopg import sql
 
+from backstay.checks.drift.kinds import rule_of
 from backstay.checks.fingerprint import fingerprint_of
 from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Finding, Kind, stable_id
@@ -75,7 +76,7 @@ def compose(situation: Situation, remedies: Mapping[str, Remedy]) -> tuple[Plan 
         ),
         steps=(
             *([hand_over.other_choice(situation)] if statements else []),
-            *(f"Left open: {f.summary}. {hand_over.ADVICE[f.kind]}" for f in left),
+            *(f"Left open: {f.summary}. {rule_of(f.kind).advice}" for f in left),
         ),
         hazards=(
             *_all(part.hazards for part in parts),

@@ -1,27 +1,24 @@
 """Drift in the columns of one table."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from backstay.checks.declared import agrees
-from backstay.checks.drift.meaning import Allowances, same_meaning
-from backstay.checks.type_names import is_safe_widening, is_text
+from backstay.checks.drift.kinds import rules_in_order
+from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.rule import Change, ColumnRule
 from backstay.domain.finding import Finding, Kind, Severity
-from backstay.domain.schema import Column, Domain, Expression, Relation
+from backstay.domain.schema import Column, Expression, Relation, TableName
 
-SUSPECTED = "suspected: the table was rewritten by a transaction that also altered this column"
-
-
-@dataclass(frozen=True)
-class ColumnComparison:
-    findings: tuple[Finding, ...]
-    allowances: Allowances
-    # The pinned columns with fresh physical markers.
-    anchored: tuple[Column, ...]
+_SUSPECTED = "suspected: the table was rewritten by a transaction that also altered this column"
 
 
-def compare_columns(pinned: Relation, live: Relation, *, same_table: bool) -> ColumnComparison:
-    """`same_table` says that column numbers still identify columns. Otherwise names do."""
+def compare_columns(
+    pinned: Relation, live: Relation, *, same_table: bool
+) -> tuple[list[Finding], Allowances, tuple[Column, ...]]:
+    """The findings, the changes to look past, and the pinned columns with fresh physical markers.
+
+    `same_table` says that column numbers still identify columns. Otherwise names do.
+    """
     matches = _match(pinned, live, same_table)
     pairs = [(old, matches[old.name]) for old in pinned.columns if old.name in matches]
     matched = {new.name for new in matches.values()}
@@ -48,21 +45,19 @@ def compare_columns(pinned: Relation, live: Relation, *, same_table: bool) -> Co
         old = _confirmed(old, new)
         if same_table and old.number not in (None, new.number):
             old = replace(old, replaced=True)
-        changes = list(_changes(old, new, allowances))
+        changes = _changes(pinned.name, old, new, allowances)
         if same_table and not changes and _looks_rewritten(old, new, pinned, live):
             old = replace(old, rewritten_by=new.written_by)
         if old.rewritten_by and not old.replaced:
-            changes.append((Kind.COLUMN_REWRITTEN, Severity.MEDIUM, None, None))
-        findings += [
-            Finding(kind, severity, pinned.name, old.name, before, after, note=_NOTES.get(kind))
-            for kind, severity, before, after in changes
-        ]
+            rewritten = Finding(Kind.COLUMN_REWRITTEN, Severity.MEDIUM, pinned.name, old.name)
+            changes.append(replace(rewritten, note=_SUSPECTED))
+        findings += changes
         anchored.append(_anchored(old, new, same_table, drifted=bool(changes)))
     findings += [
         Finding(Kind.COLUMN_ADDED, Severity.LOW, pinned.name, new.name, after=new.type)
         for new in added
     ]
-    return ColumnComparison(tuple(findings), allowances, tuple(anchored))
+    return findings, allowances, tuple(anchored)
 
 
 def renamed_labels(old: Column, new: Column) -> dict[str, str]:
@@ -90,76 +85,25 @@ def _confirmed(old: Column, new: Column) -> Column:
     return replace(new, name=old.name, nullable=old.nullable, number=old.number)
 
 
-Change = tuple[Kind, Severity, str | None, str | None]
-
-_NOTES = {
-    Kind.COLUMN_REWRITTEN: SUSPECTED,
-    Kind.COLUMN_REPLACED: "dropped and added again under the same name",
-}
-
-
-def _changes(old: Column, new: Column, allowances: Allowances) -> Iterator[Change]:
+def _changes(table: TableName, old: Column, new: Column, allowances: Allowances) -> list[Finding]:
     if old.replaced:
-        yield (
-            Kind.COLUMN_REPLACED,
-            Severity.HIGH,
-            None if old.type == new.type else old.type,
-            new.type,
-        )
-        return
+        before = None if old.type == new.type else old.type
+        replaced = Finding(Kind.COLUMN_REPLACED, Severity.HIGH, table, old.name, before, new.type)
+        return [replace(replaced, note="dropped and added again under the same name")]
+    changes: dict[Kind, Change] = {}
     if old.name != new.name:
-        yield Kind.COLUMN_RENAMED, Severity.HIGH, old.name, new.name
-    if old.nullable != new.nullable:
-        severity = Severity.MEDIUM if new.nullable else Severity.LOW
-        yield Kind.NULLABILITY_CHANGED, severity, _nullability(old), _nullability(new)
-    retyped = _is_retyped(old, new, allowances)
-    if retyped:
-        severity = Severity.LOW if is_safe_widening(old.type, new.type) else Severity.HIGH
-        yield Kind.TYPE_CHANGED, severity, _type(old), _type(new)
-    if old.declared is not None:
-        return  # DataHub records nothing else.
-    # ALTER ... TYPE resets the collation unless it names one, which is easily missed.
-    if old.collation != new.collation and (not retyped or (_holds_text(old) and _holds_text(new))):
-        before, after = old.collation or "default", new.collation or "default"
-        yield Kind.COLLATION_CHANGED, Severity.MEDIUM, before, after
-    if not retyped:
-        yield from _changes_within_type(old, new)
-    yield from _changes_in_values(old, new, replace(allowances, ignore_casts=old.type != new.type))
-
-
-def _is_retyped(old: Column, new: Column, allowances: Allowances) -> bool:
-    is_own_type = old.labels is not None or old.domain is not None or old.fields is not None
-    only_renamed = allowances.trust_stamps and is_own_type and old.type_oid == new.type_oid
-    same_family = (old.labels is None, old.domain is None) == (
-        new.labels is None,
-        new.domain is None,
-    )
-    return (old.type != new.type and not only_renamed) or (
-        old.declared is None and (old.fields != new.fields or not same_family)
-    )
-
-
-def _changes_within_type(old: Column, new: Column) -> Iterator[Change]:
-    """A new type brings its own labels and checks, so these count only without one."""
-    if old.labels != new.labels:
-        were, are = old.labels or (), new.labels or ()
-        severity = Severity.MEDIUM if set(were) <= set(are) else Severity.HIGH
-        yield Kind.ENUM_CHANGED, severity, ", ".join(were), ", ".join(are)
-    elif old.domain and new.domain and not _same_domain(old.domain, new.domain):
-        yield Kind.DOMAIN_CHANGED, Severity.MEDIUM, _domain(old.domain), _domain(new.domain)
-
-
-def _changes_in_values(old: Column, new: Column, allowances: Allowances) -> Iterator[Change]:
-    if not same_meaning(old.generated, new.generated, allowances):
-        yield Kind.GENERATION_CHANGED, Severity.HIGH, _text(old.generated), _text(new.generated)
-    elif old.identity != new.identity:
-        # Moving between serial and identity drops or adds a default too: one cause.
-        severity = Severity.LOW if new.identity or _is_serial(new) else Severity.MEDIUM
-        yield Kind.IDENTITY_CHANGED, severity, old.identity or "none", new.identity or "none"
-    elif not allowances.trust_stamps and _is_serial(old) and _is_serial(new):
-        return  # A table built anew has a sequence of its own, under whatever name was free.
-    elif not same_meaning(old.default, new.default, allowances):
-        yield Kind.DEFAULT_CHANGED, Severity.MEDIUM, _text(old.default), _text(new.default)
+        changes[Kind.COLUMN_RENAMED] = Severity.HIGH, old.name, new.name
+    allowances = replace(allowances, ignore_casts=old.type != new.type)
+    for kind, rule in rules_in_order():
+        if isinstance(rule, ColumnRule) and rule.compare:
+            is_known = rule.is_in_datahub or old.declared is None
+            is_explained = not changes.keys().isdisjoint(rule.explained_by)
+            if is_known and not is_explained and (change := rule.compare(old, new, allowances)):
+                changes[kind] = change
+    return [
+        Finding(kind, severity, table, old.name, before, after)
+        for kind, (severity, before, after) in changes.items()
+    ]
 
 
 def _looks_rewritten(old: Column, new: Column, pinned: Relation, live: Relation) -> bool:
@@ -199,47 +143,3 @@ def _anchored(old: Column, new: Column, same_table: bool, *, drifted: bool) -> C
         default=old.default and Expression(old.default.text),
         generated=old.generated and Expression(old.generated.text),
     )
-
-
-def _same_domain(old: Domain, new: Domain) -> bool:
-    def covers(checks: tuple[str, ...], others: tuple[str, ...]) -> bool:
-        return all(
-            any(
-                same_meaning(Expression(a), Expression(b), Allowances(), "ALTER DOMAIN d ADD {}")
-                for b in others
-            )
-            for a in checks
-        )
-
-    return old == new or (
-        replace(old, checks=()) == replace(new, checks=())
-        and covers(old.checks, new.checks)
-        and covers(new.checks, old.checks)
-    )
-
-
-def _holds_text(column: Column) -> bool:
-    return column.collation is not None or is_text(column.base_type.removesuffix("[]"))
-
-
-def _is_serial(column: Column) -> bool:
-    return column.default is not None and column.default.text.startswith("nextval(")
-
-
-def _nullability(column: Column) -> str:
-    return "nullable" if column.nullable else "not null"
-
-
-def _type(column: Column) -> str:
-    return f"{column.type} ({', '.join(column.fields)})" if column.fields else column.type
-
-
-def _text(expression: Expression | None) -> str:
-    return expression.text if expression else "none"
-
-
-def _domain(domain: Domain) -> str:
-    clauses = [domain.base_type, *domain.checks]
-    clauses += ["NOT NULL"] if domain.not_null else []
-    clauses += [f"DEFAULT {domain.default}"] if domain.default else []
-    return " ".join(clauses)

@@ -1,6 +1,7 @@
 """Drift in keys, unique indexes, checks and foreign keys, by meaning rather than by name."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from backstay.checks.drift.meaning import Allowances, meaning, same_stamp
@@ -8,24 +9,24 @@ from backstay.checks.sql_tree import Node, SqlSyntaxError, names, parse
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import Constraint, ConstraintKind, Relation
 
+Columns = set[str | None]
+
 
 def compare_constraints(
-    pinned: Relation, live: Relation, allowances: Allowances, *, lost: set[str], added: set[str]
+    pinned: Relation, live: Relation, allowances: Allowances, *, lost: Columns, added: Columns
 ) -> Iterator[Finding]:
     """Constraints that went with a `lost` column, or came with an `added` one, belong to it."""
-
-    def unmatched(these: Relation, those: Relation, *, is_live: bool) -> list[Constraint]:
-        # Two constraints may say the same; losing one of them loses nothing.
-        def matches(this: Constraint, that: Constraint) -> bool:
-            old, new = (that, this) if is_live else (this, that)
-            return _same(old, new, allowances) and (that.valid or not this.valid or is_live)
-
-        return [c for c in these.constraints if not any(matches(c, o) for o in those.constraints)]
-
-    gone = [c for c in unmatched(pinned, live, is_live=False) if not lost & set(c.columns)]
+    # Two constraints may say the same; losing one of them loses nothing.
+    gone = [
+        old
+        for old in pinned.constraints
+        if not any(_same(old, c, allowances) for c in live.constraints if c.valid or not old.valid)
+        if not lost & set(old.columns)
+    ]
     new = [
         constraint
-        for constraint in unmatched(live, pinned, is_live=True)
+        for constraint in live.constraints
+        if not any(_same(old, constraint, allowances) for old in pinned.constraints)
         if not added & set(constraint.columns)
         if not lost & {allowances.pinned_names.get(name, name) for name in constraint.columns}
     ]
@@ -44,13 +45,8 @@ def compare_constraints(
             constraint=old.name,
         )
     for constraint in new:
-        yield Finding(
-            Kind.CONSTRAINT_ADDED,
-            Severity.LOW,
-            pinned.name,
-            after=_describe(constraint),
-            constraint=constraint.name,
-        )
+        finding = Finding(Kind.CONSTRAINT_ADDED, Severity.LOW, pinned.name)
+        yield replace(finding, after=_describe(constraint), constraint=constraint.name)
 
 
 def successor_of(finding: Finding, live: Relation) -> Constraint | None:

@@ -1,10 +1,10 @@
 """Compare SQL by what it means, not by how PostgreSQL happens to print it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 from backstay.checks.sql_tree import (
     Node,
@@ -16,6 +16,8 @@ from backstay.checks.sql_tree import (
     rewrite,
 )
 from backstay.domain.schema import Expression, TableName
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,12 @@ def same_meaning(
     except SqlSyntaxError:
         return pinned.text == live.text
     return bool(before == after)
+
+
+def same_items(pinned: Sequence[T], live: Sequence[T], same: Callable[[T, T], bool]) -> bool:
+    """Whether each item has its like on the other side, in any order."""
+    none_went = all(any(same(old, new) for new in live) for old in pinned)
+    return none_went and all(any(same(old, new) for old in pinned) for new in live)
 
 
 def meaning(statement: str, allowances: Allowances, *, is_live: bool) -> Any:
@@ -115,13 +123,9 @@ def _with_pinned_names(allowances: Allowances, node: Node) -> Node:
         live = TableName(node.get("schemaname", ""), node["relname"])
         if pinned := allowances.pinned_tables.get(live):
             return {**node, "schemaname": pinned.schema, "relname": pinned.name}
-    if "index_elem" in node and (name := node["index_elem"].get("name")):
-        return {
-            "index_elem": {**node["index_elem"], "name": allowances.pinned_names.get(name, name)}
-        }
-    if "partition_elem" in node and (name := node["partition_elem"].get("name")):
-        pinned_name = allowances.pinned_names.get(name, name)
-        return {"partition_elem": {**node["partition_elem"], "name": pinned_name}}
+    for element in ("index_elem", "partition_elem"):
+        if name := node.get(element, {}).get("name"):
+            return {element: {**node[element], "name": allowances.pinned_names.get(name, name)}}
     label = node.get("a_const", {}).get("sval", {}).get("sval")
     if label in allowances.pinned_labels:
         return {"a_const": {"sval": {"sval": allowances.pinned_labels[label]}}}

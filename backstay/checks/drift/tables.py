@@ -5,10 +5,11 @@ from dataclasses import replace
 
 from backstay.checks.drift.columns import compare_columns
 from backstay.checks.drift.constraints import compare_constraints
-from backstay.checks.drift.foreign import target_changes
-from backstay.checks.drift.meaning import Allowances, same_meaning
+from backstay.checks.drift.kinds import rules_in_order
+from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.rule import TableRule
 from backstay.domain.finding import Finding, Kind, Severity
-from backstay.domain.schema import ConstraintKind, Expression, Policy, Relation, TableName
+from backstay.domain.schema import ConstraintKind, Expression, Relation, TableName
 
 # Drift of these kinds does not change how a view or an index on the table is written.
 _SPARE_DEPENDENTS = {
@@ -30,38 +31,25 @@ def compare_table(
     if live is None:
         return [Finding(Kind.TABLE_DROPPED, Severity.HIGH, pinned.name)], pinned
     if live.view:
-        return [Finding(Kind.TABLE_REPLACED, Severity.HIGH, pinned.name, None, "table", "view")], (
-            pinned
-        )
+        replaced = Finding(Kind.TABLE_REPLACED, Severity.HIGH, pinned.name, None, "table", "view")
+        return [replaced], pinned
     same_database = pinned.database == live.database
     same_table = same_database and pinned.oid == live.oid
     swap = _swap(pinned, live, swaps_expected) if same_database and not same_table else None
 
-    columns = compare_columns(pinned, live, same_table=same_table)
-    allowances = replace(columns.allowances, pinned_tables=pinned_tables)
+    in_columns, allowances, columns = compare_columns(pinned, live, same_table=same_table)
+    allowances = replace(allowances, pinned_tables=pinned_tables)
+    lost = {f.column for f in in_columns if f.kind in (Kind.COLUMN_DROPPED, Kind.COLUMN_REPLACED)}
+    added = {f.column for f in in_columns if f.kind is Kind.COLUMN_ADDED}
+    in_constraints = list(compare_constraints(pinned, live, allowances, lost=lost, added=added))
+    implied = _not_null_by_new_key(live, in_constraints, allowances)
     findings = [swap] if swap else []
     if live.name != pinned.name:
-        before, after = str(pinned.name), str(live.name)
-        findings.append(
-            Finding(Kind.TABLE_RENAMED, Severity.HIGH, pinned.name, None, before, after)
-        )
-    constraints = list(
-        compare_constraints(
-            pinned,
-            live,
-            allowances,
-            lost=_columns_with(columns.findings, Kind.COLUMN_DROPPED, Kind.COLUMN_REPLACED),
-            added=_columns_with(columns.findings, Kind.COLUMN_ADDED),
-        )
-    )
-    implied = _not_null_by_new_key(live, constraints, allowances)
+        findings.append(table_renamed(pinned, live))
     findings += [
-        finding
-        for finding in columns.findings
-        if not (finding.kind is Kind.NULLABILITY_CHANGED and finding.column in implied)
+        f for f in in_columns if not (f.kind is Kind.NULLABILITY_CHANGED and f.column in implied)
     ]
-    findings += [*constraints, *_storage_and_access(pinned, live, allowances)]
-    findings += target_changes(pinned, live, allowances.pinned_names)
+    findings += [*in_constraints, *_by_table_rules(pinned, live, allowances)]
 
     if not findings:
         return [], with_known_dependents(live, pinned)
@@ -69,7 +57,7 @@ def compare_table(
         return findings, pinned
     if all(finding.kind in _SPARE_DEPENDENTS for finding in findings):
         pinned = replace(pinned, dependents=with_known_dependents(live, pinned).dependents)
-    return findings, _anchored(replace(pinned, columns=columns.anchored), live, same_table)
+    return findings, _anchored(replace(pinned, columns=columns), live, same_table)
 
 
 def with_known_dependents(live: Relation, pinned: Relation) -> Relation:
@@ -88,8 +76,9 @@ def _swap(pinned: Relation, live: Relation, expected: bool) -> Finding | None:
     return Finding(Kind.TABLE_REPLACED, Severity.LOW, pinned.name, note="a new table took its name")
 
 
-def _columns_with(findings: tuple[Finding, ...], *kinds: Kind) -> set[str]:
-    return {finding.column for finding in findings if finding.column and finding.kind in kinds}
+def table_renamed(pinned: Relation, live: Relation) -> Finding:
+    before, after = str(pinned.name), str(live.name)
+    return Finding(Kind.TABLE_RENAMED, Severity.HIGH, pinned.name, None, before, after)
 
 
 def _not_null_by_new_key(
@@ -105,39 +94,14 @@ def _not_null_by_new_key(
     }
 
 
-def _storage_and_access(
-    pinned: Relation, live: Relation, allowances: Allowances
-) -> Iterator[Finding]:
+def _by_table_rules(pinned: Relation, live: Relation, allowances: Allowances) -> Iterator[Finding]:
     if pinned.oid is None and pinned.database is None:
-        return  # The table was missing when it was pinned, and DataHub records neither.
-    statement = "CREATE TABLE t () PARTITION BY {}"
-    if not same_meaning(pinned.partitioning, live.partitioning, allowances, statement):
-        before, after = (t.partitioning.text if t.partitioning else "none" for t in (pinned, live))
-        yield Finding(Kind.PARTITIONING_CHANGED, Severity.MEDIUM, pinned.name, None, before, after)
-    policies_apply = live.row_security != "off"
-    if pinned.row_security != live.row_security or (
-        policies_apply and not _same_policies(pinned.policies, live.policies, allowances)
-    ):
-        before, after = _row_security(pinned), _row_security(live)
-        yield Finding(Kind.ROW_SECURITY_CHANGED, Severity.HIGH, pinned.name, None, before, after)
-
-
-def _same_policies(old: tuple[Policy, ...], new: tuple[Policy, ...], allowed: Allowances) -> bool:
-    def same(before: Policy, after: Policy) -> bool:
-        return before.applies_to == after.applies_to and same_meaning(
-            before.condition, after.condition, allowed
-        )
-
-    return all(any(same(before, after) for after in new) for before in old) and all(
-        any(same(before, after) for before in old) for after in new
-    )
-
-
-def _row_security(table: Relation) -> str:
-    if table.row_security == "off":
-        return "off"
-    policies = "; ".join(f"{p.applies_to} using {p.condition.text}" for p in table.policies)
-    return f"{table.row_security} ({policies or 'no policy lets rows be read'})"
+        return  # The table was missing when it was pinned, and DataHub records only its columns.
+    for kind, rule in rules_in_order():
+        compare = rule.compare if isinstance(rule, TableRule) else None
+        if compare and (change := compare(pinned, live, allowances)):
+            severity, before, after = change
+            yield Finding(kind, severity, pinned.name, None, before, after)
 
 
 def _anchored(pinned: Relation, live: Relation, same_table: bool) -> Relation:

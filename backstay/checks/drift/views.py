@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from backstay.checks.drift.meaning import Allowances, same_meaning, same_stamp
 from backstay.checks.drift.ripples import DISPLACING, Ripple, passed_on, ripples_of
+from backstay.checks.drift.tables import table_renamed
 from backstay.checks.drift.view_edits import lineage_of, shape_changes, view_edits
 from backstay.checks.query_lineage import type_key
 from backstay.checks.sql_tree import parse_expression
@@ -57,7 +58,7 @@ def compare_view(
             [Ripple(cause, name, Kind.TABLE_DROPPED) for cause in causes or [changed.id]],
         )
     if live.name != name:
-        renamed = Finding(Kind.TABLE_RENAMED, Severity.HIGH, name, None, str(name), str(live.name))
+        renamed = table_renamed(pinned, live)
         return Judged([renamed], ripples=ripples_of([renamed], pinned, live))
     assert live.view
     if left_behind := sorted((replaced & set(pinned.reads)) - set(live.reads)):

@@ -1,20 +1,19 @@
 """Drift in what a foreign table reads."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.rule import Change, TableRule, ask_first
+from backstay.domain.finding import Severity
 from backstay.domain.schema import Relation
 
-_LOCAL = "a local table"
 
-
-def target_changes(
-    pinned: Relation, live: Relation, pinned_names: Mapping[str, str]
-) -> Iterator[Finding]:
+def compare(pinned: Relation, live: Relation, allowances: Allowances) -> Change | None:
     old, new = pinned.foreign, live.foreign
     # Only a local table has files. With neither files nor a target, the baseline does not say.
     if old is None and not (new and pinned.files):
-        return
+        return None
+    pinned_names = allowances.pinned_names
     shared = {pinned_names.get(column.name, column.name) for column in live.columns}
     shared &= {column.name for column in pinned.columns}
     before = _settings(pinned, pinned, {}, shared)
@@ -23,9 +22,7 @@ def target_changes(
         before[0] = after[0]  # The server was at most renamed.
     were = ", ".join(each for each in before if each not in after)
     are = ", ".join(each for each in after if each not in before)
-    if were or are:
-        change = were or "the default", are or "the default"
-        yield Finding(Kind.FOREIGN_TARGET_CHANGED, Severity.HIGH, pinned.name, None, *change)
+    return (Severity.HIGH, were or "the default", are or "the default") if were or are else None
 
 
 def _settings(
@@ -33,7 +30,7 @@ def _settings(
 ) -> list[str]:
     """The server first. An option that only spells out the pinned name changes nothing."""
     if (target := table.foreign) is None:
-        return [_LOCAL]
+        return ["a local table"]
     implied = f"schema_name={pinned.name.schema}", f"table_name={pinned.name.name}"
     return [
         f"server {target.server}",
@@ -47,3 +44,11 @@ def _settings(
             if option != f"column_name={name}"
         ),
     ]
+
+
+RULE = TableRule(
+    "A foreign table reads another server, table, column or file.",
+    compare,
+    advice="Point it back with ALTER FOREIGN TABLE or ALTER SERVER.",
+    safer=ask_first("they will read other data under the same name"),
+)
