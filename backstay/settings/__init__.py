@@ -61,23 +61,24 @@ class Settings(BaseSettings):
         env_ignore_empty=True,
         extra="forbid",
         frozen=True,
+        defer_build=True,
     )
 
     home: Path = Path(".backstay")
-    datahub: DataHubSettings = DataHubSettings()
-    mlflow: MlflowSettings = MlflowSettings()
-    discovery: DiscoverySettings = DiscoverySettings()
+    datahub: DataHubSettings = DataHubSettings.model_construct()
+    mlflow: MlflowSettings = MlflowSettings.model_construct()
+    discovery: DiscoverySettings = DiscoverySettings.model_construct()
     sources: dict[str, SourceSettings] = {}
     lakes: dict[str, LakeSettings] = {}
-    model: ModelSettings = ModelSettings()
-    agents: AgentSettings = AgentSettings()
-    store: StoreSettings = StoreSettings()
-    watch: WatchSettings = WatchSettings()
-    notifications: NotificationSettings = NotificationSettings()
-    ui: UiSettings = UiSettings()
-    contracts: ContractSettings = ContractSettings()
-    goals: GoalSettings = GoalSettings()
-    scoring: ScoringSettings = ScoringSettings()
+    model: ModelSettings = ModelSettings.model_construct()
+    agents: AgentSettings = AgentSettings.model_construct()
+    store: StoreSettings = StoreSettings.model_construct()
+    watch: WatchSettings = WatchSettings.model_construct()
+    notifications: NotificationSettings = NotificationSettings.model_construct()
+    ui: UiSettings = UiSettings.model_construct()
+    contracts: ContractSettings = ContractSettings.model_construct()
+    goals: GoalSettings = GoalSettings.model_construct()
+    scoring: ScoringSettings = ScoringSettings.model_construct()
     pipelines: dict[str, PipelineSettings] = {}
 
     @field_validator("sources", "lakes", "pipelines", mode="before")
@@ -115,8 +116,13 @@ def load_settings(file: Path | None = None) -> Settings:
                 "as in BACKSTAY_MODEL__NAME."
             )
     path = file or settings_path()
-    is_named = bool(file or os.environ.get("BACKSTAY_CONFIG"))
-    settings = parse_settings(read_text(path) if is_named or path.exists() else "", path)
+    has_file = bool(file or os.environ.get("BACKSTAY_CONFIG")) or path.exists()
+    variables = {name for name in os.environ if re.match(rf"(?i)BACKSTAY_({sections})", name)}
+    if has_file or variables - {"BACKSTAY_HOME"}:
+        settings = parse_settings(read_text(path) if has_file else "", path)
+    else:  # Only defaults and a path, so there is nothing to validate.
+        home = os.environ.get("BACKSTAY_HOME")
+        settings = Settings.model_construct(home=Path(home)) if home else Settings.model_construct()
     anchored: Settings = _anchored(settings, path.parent)
     return anchored
 

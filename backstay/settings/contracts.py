@@ -8,7 +8,6 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from backstay.domain.batch import Gate
-from backstay.domain.contract import is_one_person
 from backstay.settings.fields import AnyCase, CommaSeparated, OneOrSeveral, Seconds, Section
 
 
@@ -19,6 +18,8 @@ def people_in(text: str) -> list[str]:
 
 
 def _are_apart(text: str) -> str:
+    from backstay.domain.contract import is_one_person
+
     if not all(map(is_one_person, people_in(text))):
         raise ValueError("give each address or channel alone, with commas between them")
     return text

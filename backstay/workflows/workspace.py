@@ -18,7 +18,6 @@ from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.connect import open_catalog
 from backstay.tools.for_agents.registry import as_line
 from backstay.tools.iceberg.lake import configured_lakes
-from backstay.tools.mlflow.registry import address
 from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, configured_sources, find_source
 from backstay.tools.schema.inspection import RepeatedScans
@@ -98,6 +97,8 @@ class Workspace:
     @cached_property
     def map_settings(self) -> str:
         """Differs once the settings would give another protection map."""
+        from backstay.tools.mlflow.registry import address
+
         places = [
             (source.name, source.database, given.platform_instance, given.environment)
             for source in configured_sources(self.settings)
@@ -110,7 +111,7 @@ class Workspace:
         catalog = str(self.settings.datahub.url or self.settings.datahub.file)
         registry = self.settings.mlflow.uri and address(self.settings.mlflow)
         manifests = [given.dbt_manifest is not None for given in self.settings.sources.values()]
-        discovery = self.settings.discovery.model_dump()
+        discovery = dict(self.settings.discovery)
         return stable_id(catalog, registry, discovery, sorted(places), manifests)
 
     @property

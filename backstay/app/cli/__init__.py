@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from typing import Annotated, Any, NoReturn
 
 import typer
@@ -30,7 +30,8 @@ from backstay.app.cli.options import pruning_afterwards
 from backstay.app.output.terminal import fail
 from backstay.domain.errors import BackstayError, InputError, RefusedError
 
-_SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
+_Command = Callable[..., None] | typer.Typer
+_SECTIONS: dict[str, dict[str, _Command]] = {
     "Everyday": {
         "scan": checks.scan,
         "respond": checks.respond,
@@ -83,6 +84,7 @@ _SECTIONS: dict[str, dict[str, Callable[..., None] | typer.Typer]] = {
         "demo-load": demo.demo_load,
     },
 }
+_COMMANDS = {name: each for section in _SECTIONS.values() for name, each in section.items()}
 
 
 class _Sectioned(TyperGroup):
@@ -95,21 +97,6 @@ class _Sectioned(TyperGroup):
                 formatter.write_dl(rows)
 
 
-app = typer.Typer(
-    cls=_Sectioned,
-    help="Protects production ML models from silent changes in their data.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-)
-for section in _SECTIONS.values():
-    for name, command in section.items():
-        if isinstance(command, typer.Typer):
-            app.add_typer(command, name=name)
-        else:
-            app.command(name)(command)
-
-
 def _show_version(is_asked: bool) -> None:
     if is_asked:
         from importlib.metadata import version
@@ -118,7 +105,6 @@ def _show_version(is_asked: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _options(
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
@@ -127,8 +113,31 @@ def _options(
     pass
 
 
-# typer would read every command's signature anew for each use.
-_commands = cache(partial(typer.main.get_command, app))
+def _app_of(commands: dict[str, _Command]) -> typer.Typer:
+    app = typer.Typer(
+        cls=_Sectioned,
+        callback=_options,
+        help="Protects production ML models from silent changes in their data.",
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+    )
+    for name, command in commands.items():
+        if isinstance(command, typer.Typer):
+            app.add_typer(command, name=name)
+        else:
+            app.command(name)(command)
+    return app
+
+
+app = _app_of(_COMMANDS)
+
+
+@cache
+def _parser(first_word: str) -> Any:
+    """typer reads the signature of each command that it is given, so it gets only the one named."""
+    command = _COMMANDS.get(first_word)
+    return typer.main.get_command(_app_of({first_word: command}) if command else app)
 
 
 class _Stopped(BaseException):
@@ -143,7 +152,7 @@ def _wants_json() -> bool:
     return any(word.partition("=")[0] == "--json" for word in sys.argv[1:])
 
 
-def _require_json_in_place(words: list[str]) -> None:
+def _require_json_in_place(command: Any, words: list[str]) -> None:
     """With an empty variable, `--reason $WHY --json` would put --json on record as the reason."""
     if "--json" not in words:
         return
@@ -151,7 +160,6 @@ def _require_json_in_place(words: list[str]) -> None:
         raise InputError("Put --json after the command, as in `backstay scan --json`.")
     if not before[-1].startswith("-"):
         return
-    command = _commands()
     for word in before:
         command = getattr(command, "commands", {}).get(word, command)
     for option in command.params:
@@ -168,10 +176,14 @@ def main() -> None:
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handled = [number for number in signals if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, _stop) for number in handled}
+    # pydantic would read every installed package's metadata to look for plugins. Those that exist
+    # are for tracing, and would see the settings' secrets.
+    os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     try:
-        _require_json_in_place(sys.argv[1:])
+        parser = _parser("".join(sys.argv[1:2]))
+        _require_json_in_place(parser, sys.argv[1:])
         with collected_by_the_clock(), pruning_afterwards():
-            code = _commands().main(prog_name="backstay", standalone_mode=False)
+            code = parser.main(prog_name="backstay", standalone_mode=False)
         sys.exit(code)
     except typer.Abort:
         _fail(RefusedError("The question got no answer."))

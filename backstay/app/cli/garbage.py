@@ -1,7 +1,6 @@
 """When the command line collects garbage, and how the freed memory is used again."""
 
 import atexit
-import ctypes
 import gc
 import platform
 import threading
@@ -14,7 +13,7 @@ _M_ARENA_MAX = -8
 @contextmanager
 def collected_by_the_clock(seconds: float = 60) -> Iterator[None]:
     # Otherwise the collector spends much of a short command, and of its exit, on imported modules.
-    gc.set_threshold(100_000)
+    gc.set_threshold(150_000)
     atexit.register(gc.freeze)
     done = threading.Event()
 
@@ -34,4 +33,6 @@ def share_heap_between_threads() -> None:
     # glibc gives each new thread a heap of its own, and each heap keeps the most it ever held.
     # A service scans on one thread after another, so it would grow with no object leaked.
     if platform.libc_ver()[0] == "glibc":
+        import ctypes
+
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)

@@ -71,7 +71,7 @@ class Source(Origin):
 
     @property
     def suppressions(self) -> list[Suppression]:
-        in_settings = [Suppression(**given.model_dump()) for given in self.settings.suppressions]
+        in_settings = [Suppression(**dict(given)) for given in self.settings.suppressions]
         in_file = suppressions_if_readable(self.contracts) if self.contracts else []
         return in_settings + [each for each in in_file if each.source in (None, self.name)]
 

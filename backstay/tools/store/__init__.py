@@ -1,7 +1,9 @@
 """Backstay's own state: SQLite under `BACKSTAY_HOME`, or PostgreSQL for a team."""
 
 from contextlib import AbstractContextManager
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import SecretStr
 from sqlalchemy import select
@@ -11,20 +13,22 @@ from backstay.domain.protection import ProtectionMap
 from backstay.tools.store.activity import Activity
 from backstay.tools.store.allowed_models import AllowedModels
 from backstay.tools.store.baselines import Baselines
-from backstay.tools.store.batches import Batches
 from backstay.tools.store.cases import Cases
 from backstay.tools.store.database import Database
 from backstay.tools.store.deliveries import Deliveries
-from backstay.tools.store.goals import Goals
 from backstay.tools.store.links import Links
 from backstay.tools.store.listings import Listings
 from backstay.tools.store.outbox import Outbox
 from backstay.tools.store.quarantined_rows import Quarantines
 from backstay.tools.store.repairs import Repairs
-from backstay.tools.store.reports import Reports
 from backstay.tools.store.sqlite import SqliteDatabase
 from backstay.tools.store.tables import protection_map
 from backstay.tools.system.documents import from_json, to_json
+
+if TYPE_CHECKING:
+    from backstay.tools.store.batches import Batches
+    from backstay.tools.store.goals import Goals
+    from backstay.tools.store.reports import Reports
 
 
 class Store:
@@ -45,11 +49,27 @@ class Store:
         self.outbox = Outbox(self.database)
         self.deliveries = Deliveries(self.database)
         self.activity = Activity(self.database)
-        self.reports = Reports(self.database)
-        self.batches = Batches(self.database)
-        self.goals = Goals(self.database)
         self.quarantined_rows = Quarantines(self.database)
         self._parsed_map: tuple[int, ProtectionMap] | None = None
+
+    # A scan needs none of these three, and their domain classes are slow to import.
+    @cached_property
+    def reports(self) -> "Reports":
+        from backstay.tools.store.reports import Reports
+
+        return Reports(self.database)
+
+    @cached_property
+    def batches(self) -> "Batches":
+        from backstay.tools.store.batches import Batches
+
+        return Batches(self.database)
+
+    @cached_property
+    def goals(self) -> "Goals":
+        from backstay.tools.store.goals import Goals
+
+        return Goals(self.database)
 
     def generation(self) -> int:
         """Grows when any process changes anything that a page shows."""

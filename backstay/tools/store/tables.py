@@ -1,27 +1,11 @@
 """The store's tables. Columns exist to find rows; the domain object is the JSON `document`."""
 
-from typing import Any
-
-from sqlalchemy import (
-    BigInteger,
-    Boolean,
-    Column,
-    Index,
-    Integer,
-    MetaData,
-    Table,
-    Text,
-    text,
-)
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
 # The migration that these tables match.
 REVISION = "0004"
 
 metadata = MetaData()
-
-
-def _only(condition: str) -> dict[str, Any]:
-    return {"sqlite_where": text(condition), "postgresql_where": text(condition)}
 
 
 # One row, which counts the changes to anything that a page shows.
@@ -97,6 +81,8 @@ cases = Table(
     Column("title", Text, nullable=False),
     Column("words", Text, nullable=False),
     Column("document", Text, nullable=False),
+    # The migrations make the indexes. A condition is only noted here, since giving it as
+    # `postgresql_where` would import that whole dialect for a SQLite store.
     Index(
         "one_current_case_per_table",
         "source",
@@ -105,12 +91,12 @@ cases = Table(
         "found_by",
         "about",
         unique=True,
-        **_only("is_current"),
+        info={"where": "is_current"},
     ),
     Index("cases_by_status", "status", "severity", "reach"),
     Index("cases_by_age", "opened_at"),
-    Index("cases_with_pending_incident", "id", **_only("incident_pending")),
-    Index("cases_untold", "id", **_only("told < entries")),
+    Index("cases_with_pending_incident", "id", info={"where": "incident_pending"}),
+    Index("cases_untold", "id", info={"where": "told < entries"}),
 )
 
 # Of the cases that are open, or whose drift is still there.
