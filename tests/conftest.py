@@ -1,7 +1,9 @@
+import gc
 import itertools
 import os
 import secrets
 import signal
+import tempfile
 from contextlib import ExitStack
 from types import SimpleNamespace
 
@@ -20,8 +22,12 @@ from tests.support.gms import GENERATIONS, TOKEN, FakeGms
 from tests.support.hub import Hub, owned_by
 from tests.support.model_hub import NOT_SERVED
 from tests.support.scripted_model import API_KEY, ScriptedModel
+from tests.support.servers import SpareServer, tune
+from tests.support.warm_starts import WarmStarts
 
 NEEDS_LIVE_GMS = "needs a live GMS: set TEST_DATAHUB_URL and TEST_DATAHUB_TOKEN"
+# Temporary files go here if there is room, since the stores wait for the disk on each commit.
+_MEMORY = "/dev/shm"
 _FOREIGN = (
     "BACKSTAY_",
     "OPENAI_",
@@ -52,7 +58,20 @@ grant select on spend to monitor;
 REVERT = RETYPE.replace("type varchar", "type float8 using amount::float8")
 
 
+def _has_room(folder):
+    if not os.access(folder, os.W_OK):
+        return False
+    found = os.statvfs(folder)
+    return found.f_bavail * found.f_frsize > 4 * 2**30 and not found.f_flag & os.ST_NOEXEC
+
+
 def pytest_configure():
+    # Otherwise the collector spends a third of the time that imports take.
+    gc.set_threshold(100_000)
+    # Each worker has one core at most, and more threads would only wait for each other.
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    if "TMPDIR" not in os.environ and _has_room(_MEMORY):
+        os.environ["TMPDIR"] = tempfile.tempdir = _MEMORY
     # Under `&` or nohup these are ignored. Children would inherit that, but not a handler.
     for number in (signal.SIGINT, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_IGN:
@@ -65,6 +84,12 @@ def pytest_collection_modifyitems(items):
             item.add_marker("postgres")
         if "browser" in item.fixturenames:
             item.add_marker("browser")
+
+
+def pytest_collection_finish():
+    # What is imported by now lasts for the whole run, so no collection needs to look at it.
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.hookimpl(wrapper=True)
@@ -87,9 +112,31 @@ def _isolated(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="session")
+def _warm_starts(tmp_path_factory):
+    with WarmStarts(tmp_path_factory.mktemp("fork-servers")) as starts:
+        yield starts
+
+
+@pytest.fixture(scope="session")
+def _spare_server():
+    with SpareServer() as spare:
+        yield spare
+
+
+@pytest.fixture(autouse=True)
+def _shared(request, _warm_starts, _spare_server, monkeypatch):
+    """What is slow to start is started once, unless the test is about that start."""
+    if not request.node.get_closest_marker("cold"):
+        _warm_starts.install(monkeypatch)
+    if not request.node.get_closest_marker("own_servers"):
+        _spare_server.install(monkeypatch)
+
+
+@pytest.fixture(scope="session")
 def postgres():
     version = os.environ.get("TEST_POSTGRES_VERSION")
     with throwaway_server(print, int(version) if version else None) as server:
+        tune(server)
         with psycopg.connect(server.url(), autocommit=True) as connection:
             for role in ("monitor", "etl"):
                 connection.execute(f"create role {role} login password '{server.password}'")

@@ -21,16 +21,14 @@ from tests.support import ROOT
 from tests.support.model_hub import skip_if_not_served
 from tests.support.scripted_model import Status, choose, reject
 from tests.support.tables import sql_catalog
+from tests.support.warm_starts import children
 
 SMALL_MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
 AGENTS = {"Detector", "RootCauseAnalyst", "ImpactAssessor", "FixAuthor", "Reviewer"}
 
 
-def children():
-    return {child.pid for child in psutil.Process().children() if child.status() != "zombie"}
-
-
 @pytest.mark.local_model
+@pytest.mark.own_servers
 def test_the_whole_graph_runs_on_a_real_model_and_leaves_no_process(cli):
     before = children()
     outcome = cli("demo", "--model", SMALL_MODEL, "--json")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import psycopg
 
 from backstay.tools.postgres.server import Server
+from tests.support.servers import create_database
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class Database:
         return self.server.url(self.name, role)
 
     def create(self):
-        self._admin(f"create database {self.name}")
+        create_database(self.server, self.name)
         return self
 
     def drop(self):

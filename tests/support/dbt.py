@@ -8,17 +8,15 @@ import json
 import os
 import shutil
 import subprocess
-import sys
 from functools import cache
 from importlib.metadata import distribution
-from pathlib import Path
 
 import pandas as pd
 import psycopg
 
 from tests.support import DATA
+from tests.support.warm_starts import DBT
 
-PROGRAM = Path(sys.prefix, "dbt/bin/dbt")
 _RAW = """
 create schema raw authorization etl;
 create schema analytics authorization etl;
@@ -62,7 +60,7 @@ class DbtProject:
 
     def start(self, *arguments):
         return subprocess.Popen(
-            [PROGRAM, *arguments],
+            [DBT, *arguments],
             cwd=self.folder,
             env=os.environ | {"DO_NOT_TRACK": "1", "PYTHONPATH": ""},
             stdout=subprocess.PIPE,

@@ -8,7 +8,7 @@ import shutil
 import signal
 import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -65,10 +65,13 @@ def throwaway_server(say: Say, version: int | None = None) -> Iterator[Server]:
             yield server
 
 
-@contextmanager
-def cloned_server(say: Say, version: int | None, superuser: str) -> Iterator[Server]:
+def cloned_server(say: Say, version: int | None, superuser: str) -> AbstractContextManager[Server]:
     """A throwaway server that starts from a cached empty cluster, since initdb takes a second."""
-    programs = find_programs(say, version)
+    return _from_empty_cluster(find_programs(say, version), superuser)
+
+
+@contextmanager
+def _from_empty_cluster(programs: Path, superuser: str) -> Iterator[Server]:
     identity = stable_id(str(programs), (programs / "postgres").stat().st_mtime_ns, superuser)
     pristine = cache_folder() / f"cluster-{identity}"
     with FileLock(f"{pristine}.lock"):

@@ -108,7 +108,7 @@ def running(
             if process.poll() is not None or time.monotonic() > deadline:
                 said = log.read_text(errors="replace").strip()[-500:]
                 raise UnavailableError(f"{Path(command[0]).name} did not start: {said}")
-            time.sleep(0.05)
+            time.sleep(0.02)
         yield
     finally:
         process.send_signal(stop)
