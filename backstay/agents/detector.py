@@ -1,4 +1,4 @@
-"""Detector: what changed, and who changed it."""
+"""Detector: what changed, where it starts, in which rows, and since when."""
 
 from langgraph.runtime import Runtime
 
@@ -6,7 +6,7 @@ from backstay.agents.state import Context, State, Update, update
 from backstay.agents.turn import Reply, Sentence, Turn
 from backstay.domain.investigation import AgentName
 
-TOOLS = ("compare_schema", "read_audit_trail", "read_signals", "describe_table")
+TOOLS = ("compare_schema", "read_audit_trail", "read_signals", "describe_table", "find_origin")
 
 
 class Detection(Reply):
@@ -14,12 +14,14 @@ class Detection(Reply):
 
 
 def detect(state: State, runtime: Runtime[Context]) -> Update:
-    turn = Turn(AgentName.DETECTOR, TOOLS, state, runtime.context)
-    if not state.is_drift:
+    turn, trail = Turn(AgentName.DETECTOR, TOOLS, state, runtime.context), ()
+    if state.is_drift:
+        findings = turn.need("compare_schema")
+        if {f.signature for f in findings} != {f.signature for f in state.findings}:
+            return update(superseded=True)
+        trail = turn.use("read_audit_trail").value or ()
+    else:
         turn.use("read_signals")
-        return update(reports=turn.report(turn.ask(Detection).summary))
-    findings = turn.need("compare_schema")
-    if {f.signature for f in findings} != {f.signature for f in state.findings}:
-        return update(superseded=True)
-    trail = turn.use("read_audit_trail").value or ()
-    return update(audit_trail=trail, reports=turn.report(turn.ask(Detection).summary))
+    origins = turn.use("find_origin").value or ()
+    report = turn.checked(turn.ask(Detection).summary)
+    return turn.report(report, audit_trail=trail, origins=origins)

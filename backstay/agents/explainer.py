@@ -7,7 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, create_model
 
-from backstay.agents.turn import Reply, Sentence, read_prompt, unsupported_figures
+from backstay.agents.evidence import unsupported_figures
+from backstay.agents.turn import Reply, Sentence, read_prompt
 from backstay.domain.batch import Explanation
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Kind

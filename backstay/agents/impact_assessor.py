@@ -1,8 +1,8 @@
-"""ImpactAssessor: what the drift means in rows. The figures are the queries', not the model's."""
+"""ImpactAssessor: what it means in predictions and rows. The figures come from queries."""
 
 from langgraph.runtime import Runtime
 
-from backstay.agents.state import Context, State, Update, update
+from backstay.agents.state import Context, State, Update
 from backstay.agents.turn import Reply, Sentence, Turn
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import AgentName
@@ -20,4 +20,4 @@ def assess(state: State, runtime: Runtime[Context]) -> Update:
     impact = result.value or [
         RowImpact(finding.id, finding.place, error=result.lines[0]) for finding in state.findings
     ]
-    return update(impact=impact, reports=turn.report(turn.ask(Assessment).assessment))
+    return turn.report(turn.checked(turn.ask(Assessment).assessment), impact=impact)

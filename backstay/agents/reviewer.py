@@ -4,11 +4,15 @@ from typing import Literal
 
 from langgraph.runtime import Runtime
 
-from backstay.agents.state import Context, State, Update, update
+from backstay.agents.state import Context, State, Update
 from backstay.agents.turn import Reply, Sentence, Turn
 from backstay.domain.investigation import AgentName, Review
+from backstay.domain.plan import Plan
 
-TOOLS = ("validate_plan", "describe_table", "trace_lineage")
+TOOLS = ("validate_plan", "describe_table", "trace_lineage", "nearby_changes", "read_intent")
+
+_MOST_STATEMENTS, _MOST_IF_COMPACT = 40, 3
+_NOT_ASKED = "The checks vetoed it, so the model was not asked."
 
 
 class Verdict(Reply):
@@ -19,13 +23,22 @@ class Verdict(Reply):
 def review(state: State, runtime: Runtime[Context]) -> Update:
     assert state.plan
     turn = Turn(AgentName.REVIEWER, TOOLS, state, runtime.context)
-    turn.note(*map(str, state.impact), f"Proposed fix: {state.plan.summary}")
-    turn.note(
-        *(f"Left open: {f.headline}" for f in state.findings if f.id not in state.plan.findings)
-    )
-    plan = turn.need("validate_plan", plan=state.plan)
+    plan: Plan = turn.need("validate_plan", plan=state.plan)
+    if plan.vetoes:
+        outcome = Review(plan.playbooks, plan.vetoes, False, _NOT_ASKED, plan.id, was_asked=False)
+        return turn.report(None, str(outcome), plan=plan, reviews=[outcome])
+    turn.note(*(f"Left open: {f.headline}" for f in state.findings if f.id not in plan.findings))
+    turn.note(*_sql_of(plan, _MOST_IF_COMPACT if turn.is_compact else _MOST_STATEMENTS))
+    turn.remark(f"Proposed fix: {plan.summary}")
     verdict = turn.ask(Verdict)
-    outcome = Review(
-        plan.playbooks, plan.vetoes, verdict.verdict == "approve", verdict.reason, plan.id
-    )
-    return update(plan=plan, reviews=[outcome], reports=turn.report(verdict.reason, str(outcome)))
+    outcome = Review(plan.playbooks, (), verdict.verdict == "approve", verdict.reason, plan.id)
+    return turn.report(turn.checked(verdict.reason), str(outcome), plan=plan, reviews=[outcome])
+
+
+def _sql_of(plan: Plan, most: int) -> list[str]:
+    """Where they do not all fit, those that change the table itself are kept."""
+    statements = [plan.selection.query] if plan.selection else list(plan.statements)
+    kept = sorted(statements, key=lambda text: not text.startswith("ALTER TABLE"))[:most]
+    lines = [f"SQL: {' '.join(text.split())}" for text in statements if text in kept]
+    rest = len(statements) - len(kept)
+    return [*lines, *[f"The plan has {rest:,} more statements."] * bool(rest)]

@@ -1,61 +1,103 @@
-"""RootCauseAnalyst: why it changed, and which models and people it reaches."""
+"""RootCauseAnalyst: why it changed, whether that was meant, and what else it could be."""
 
+from collections.abc import Iterator
 from typing import Annotated, Any, Literal
 
 from langgraph.runtime import Runtime
 from pydantic import Field, create_model
 
-from backstay.agents.state import Context, State, Update, update
-from backstay.agents.turn import Reply, Sentence, Turn, read_prompt
-from backstay.domain.investigation import UNKNOWN, AgentName, Cause, Confidence
+from backstay.agents.state import Context, State, Update
+from backstay.agents.turn import Reply, Sentence, Turn
+from backstay.domain.investigation import UNKNOWN, AgentName, Cause, Confidence, Nature, Outcome
 from backstay.tools.for_agents.registry import as_line
 
 TOOLS = (
-    "trace_lineage",
-    "lineage_paths",
-    "read_audit_trail",
-    "read_signals",
-    "past_cases",
-    "similar_cases",
-    "describe_table",
+    *("find_origin", "examine_column", "list_inputs", "check_joins"),
+    *("nearby_changes", "read_intent", "read_audit_trail", "read_signals"),
+    *("trace_lineage", "lineage_paths", "past_cases", "similar_cases", "describe_table"),
 )
-
-
-class Analysis(Reply):
-    hypothesis: Sentence
-    alternatives: Annotated[list[Sentence], Field(min_length=1, max_length=2)]
-    confidence: Literal["low", "medium", "high"]
+# Only what people have written can show that a change was meant.
+_OF_INTENT = ("nearby_changes", "read_intent", "similar_cases", "past_cases", "read_audit_trail")
 
 
 def analyse(state: State, runtime: Runtime[Context]) -> Update:
     turn = Turn(AgentName.ROOT_CAUSE_ANALYST, TOOLS, state, runtime.context)
-    if state.is_drift:
-        turn.note(*[event.brief for event in state.audit_trail] or ["Who changed it is unknown."])
-    else:
-        turn.use("read_signals")
-    turn.use("trace_lineage")
-    turn.use("similar_cases")
-    shape, task = Analysis, None
-    if roles := list(dict.fromkeys(as_line(event.role) for event in state.audit_trail)):
-        names: Any = Literal[tuple(dict.fromkeys([*roles, UNKNOWN]))]
-        meaning = Field(description="The role whose statement made the change.")
-        # The last base's fields come first. After its own prose, a small model forgets who it was.
-        who = create_model("Who", __base__=Reply, made_by=(names, meaning))
-        bases: Any = Analysis, who
-        shape = create_model("Analysis", __base__=bases)
-        task = read_prompt("drift/RootCauseAnalyst_with_trail")
-    analysis = turn.ask(shape, task)
-    effects = [f"{e.table}: {e.change}" for finding in state.findings for e in finding.effects]
+    for tool in ("trace_lineage", "nearby_changes", "read_intent", "similar_cases"):
+        turn.use(tool)
+    turn.note(*(f"With it: {effect}" for each in state.findings for effect in each.effects))
+    task = turn.task(AgentName.ROOT_CAUSE_ANALYST)
+    turn.gather(task)
+    analysis = turn.ask(_shape(turn, state), task).model_dump()
+    others = [(each, turn.record.cited(each["evidence"])) for each in analysis["alternatives"]]
     cause = Cause(
-        analysis.hypothesis,
-        Confidence(analysis.confidence),
-        evidence=(
-            *map(str, state.audit_trail),
-            *(finding.summary for finding in state.findings),
-            *dict.fromkeys(effects),
-        ),
-        alternatives=tuple(analysis.alternatives),
-        made_by=analysis.model_dump().get("made_by", UNKNOWN),
+        analysis["hypothesis"],
+        Confidence(analysis["confidence"]),
+        tuple(each.text for each in turn.cited),
+        tuple(_alternative(each, [one.id for one in cited]) for each, cited in others),
+        analysis.get("made_by", UNKNOWN),
+        Nature(analysis["nature"]),
+        analysis.get("origin"),
     )
     reasoning = f"{cause.hypothesis} Otherwise: {' '.join(cause.alternatives)}"
-    return update(cause=cause, reports=turn.report(reasoning, f"confidence {cause.confidence}"))
+    report = turn.checked(reasoning, (one for _, cited in others for one in cited))
+    conclusion = f"{cause.nature.text}, confidence {cause.confidence}"
+    return turn.report(
+        report, conclusion, cause=cause, disputes=list(_disputes(turn, state, cause))
+    )
+
+
+def _shape(turn: Turn, state: State) -> type[Reply]:
+    """The names come first, since after its own prose a small model forgets them."""
+    fields: dict[str, Any] = {}
+    if roles := [as_line(event.role) for event in state.audit_trail]:
+        fields["made_by"] = _one_of([*roles, UNKNOWN], "The role whose statement made the change.")
+    examined = [
+        f"{call.arguments['table']}.{call.arguments['column']}"
+        for call in turn.tool_calls
+        if call.tool == "examine_column" and call.outcome is Outcome.OK
+    ]
+    traced = [place for each in state.origins for place in (each.place, *each.path)]
+    if traced and not state.is_drift:
+        fields["origin"] = _one_of([*traced, *examined], "Where the harmful change first appears.")
+    alternative = create_model(
+        "Alternative",
+        __base__=Reply,
+        cause=(Sentence, ...),
+        refuted_if=(Sentence, Field(description="What would have to be seen to rule it out.")),
+        is_refuted=(bool, Field(description="Whether the evidence shows just that.")),
+        evidence=turn.citations(),
+    )
+    most = Field(min_length=1, max_length=1 if turn.is_compact else 3)
+    listed: Any = list[alternative]  # type: ignore[valid-type]
+    return create_model(
+        "Analysis",
+        __base__=Reply,
+        **fields,
+        hypothesis=(Sentence, ...),
+        nature=_one_of(list(Nature), "Whether it is a fault, was intended, or is a real event."),
+        alternatives=(Annotated[listed, most], ...),
+        confidence=_one_of(list(Confidence), "How sure the hypothesis is."),
+    )
+
+
+def _one_of(choices: list[Any], meaning: str) -> tuple[Any, Any]:
+    return Literal[tuple(dict.fromkeys(map(str, choices)))], Field(description=meaning)
+
+
+def _alternative(given: dict[str, Any], cited: list[str]) -> str:
+    """It counts as ruled out only if it cites evidence that exists."""
+    outcome = f"{', '.join(cited)} rules it out" if given["is_refuted"] and cited else "it stands"
+    test = given["refuted_if"].rstrip(".")
+    return f"{given['cause'].rstrip('.')}. This would refute it: {test}; {outcome}."
+
+
+def _disputes(turn: Turn, state: State, cause: Cause) -> Iterator[str]:
+    """Where the model departs from what code has found. The case then shows both."""
+    if cause.origin and cause.origin != state.origins[0].place:
+        traced = state.origins[0].place
+        yield f"The model puts the origin at {cause.origin}, but Backstay traced it to {traced}."
+    looks_broken = any(finding.is_natural is False for finding in state.findings)
+    if cause.nature is Nature.REAL_EVENT and (looks_broken or state.is_drift):
+        yield "The model takes it for a real event, but the evidence shows a change in the feed."
+    if cause.nature is Nature.INTENDED and not any(e.tool in _OF_INTENT for e in turn.cited):
+        yield "The model takes the change to be intended, but cites nothing that says so."

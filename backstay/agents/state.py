@@ -3,14 +3,15 @@
 import operator
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 from pydantic import BaseModel
 
 from backstay.domain.evidence import DdlEvent, RowImpact
 from backstay.domain.finding import Finding
-from backstay.domain.investigation import AgentReport, Cause, Event, Investigation, Review
+from backstay.domain.investigation import AgentReport, Cause, Event, Evidence, Investigation, Review
+from backstay.domain.origin import FaultOrigin
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Decision
 from backstay.settings import AgentSettings
@@ -26,11 +27,14 @@ class State(BaseModel):
     # The Detector found the table no longer as the case describes it.
     superseded: bool = False
     audit_trail: tuple[DdlEvent, ...] = ()
+    origins: tuple[FaultOrigin, ...] = ()
     cause: Cause | None = None
     impact: tuple[RowImpact, ...] = ()
     plan: Plan | None = None
     reviews: Annotated[list[Review], operator.add] = []
     reports: Annotated[list[AgentReport], operator.add] = []
+    evidence: Annotated[list[Evidence], operator.add] = []
+    disputes: Annotated[list[str], operator.add] = []
 
     @property
     def is_drift(self) -> bool:
@@ -51,6 +55,8 @@ class State(BaseModel):
             self.impact,
             self.plan,
             tuple(self.reviews),
+            tuple(self.evidence),
+            tuple(dict.fromkeys(self.disputes)),
         )
 
 
@@ -60,10 +66,10 @@ class Context:
     model: Callable[[], LanguageModel]
     tools: Sequence[Tool]
     settings: AgentSettings
-    emit: Callable[[Event], None]
+    emit: Callable[[Event], None] = lambda event: None
     # The stored decision on a plan, by the plan's id.
-    decision_on: Callable[[str], Decision | None]
-    stopping: threading.Event
+    decision_on: Callable[[str], Decision | None] = lambda plan_id: None
+    stopping: threading.Event = field(default_factory=threading.Event)
 
 
 def update(**values: object) -> Update:

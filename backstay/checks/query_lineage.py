@@ -6,6 +6,7 @@ column is unused. It gives no answer for a query that it cannot follow to the en
 
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -36,11 +37,13 @@ _HANDLED_APART = ("target_list", "from_clause", "with_clause", "larg", "rarg", "
 
 
 def query_lineage(statement: Node, columns_of: ColumnsOf = lambda _: None) -> QueryLineage | None:
+    scope = Scope(columns_of, {})
     try:
-        found = _select(statement["select_stmt"], Scope(columns_of, {}))
+        found = _select(statement["select_stmt"], scope)
     except (UnclearError, KeyError, RecursionError):
         return None
-    return replace(found, has_own_function=any(map(_is_own_function, walk(statement))))
+    has_own_function = any(map(_is_own_function, walk(statement)))
+    return replace(found, has_own_function=has_own_function, joins=tuple(scope.joins))
 
 
 def type_key(cast: Node) -> str:
@@ -133,6 +136,7 @@ def _from_item(item: Node, sources: list[FromItem], scope: Scope, is_single: boo
         using = names(node.get("using_clause", []))
         keys = [value for name in using for each in sources[start:] for value in each.find(name)]
         condition = _expression(node.get("quals"), scope.within(sources[start:]))
+        scope.joins.append(tuple(_join_keys(node, scope.within(sources[start:]))))
         return combined(node["jointype"], [*sides, *keys, condition])
     alias = node.get("alias", {})
     place = None if is_single else len(sources)
@@ -159,6 +163,19 @@ def _from_item(item: Node, sources: list[FromItem], scope: Scope, is_single: boo
     name = alias.get("aliasname", node.get("relname", ""))
     sources.append(FromItem(name, _renamed(columns, alias.get("colnames", []))))
     return query.rows
+
+
+def _join_keys(join: Node, scope: Scope) -> Iterator[tuple[Use, Use]]:
+    pairs = [scope.lookup(name)[-2:] for name in names(join.get("using_clause", []))]
+    for test in (part["a_expr"] for part in walk(join.get("quals", {})) if "a_expr" in part):
+        sides = [test.get(side, {}) for side in ("lexpr", "rexpr")]
+        if names(test["name"]) == ["="] and all(map(column_name, sides)):
+            with suppress(UnclearError):  # It is in a subquery, with names of its own.
+                pairs.append([_expression(side, scope) for side in sides])
+    for pair in pairs:
+        if len(pair) == 2 and all(value.is_bare for value in pair):
+            left, right = (next(iter(value.uses)) for value in pair)
+            yield left, right
 
 
 def _table(node: Node, scope: Scope, place: int | None) -> FromItem:

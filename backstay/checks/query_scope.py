@@ -1,7 +1,7 @@
 """The values in a query, and which of them a column's name stands for at each place in it."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import NamedTuple
 
@@ -34,6 +34,8 @@ class Value:
 
 
 Columns = tuple[tuple[str, Value], ...]
+# The pairs of table columns that one join takes to be equal.
+JoinKeys = tuple[tuple[Use, Use], ...]
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ class QueryLineage:
     rows: Value
     # It calls a function of the user's, whose body may read any table.
     has_own_function: bool = False
+    joins: tuple[JoinKeys, ...] = ()
 
     @property
     def reads(self) -> set[Read]:
@@ -75,6 +78,8 @@ class Scope:
     named: Mapping[str, QueryLineage]
     # The sources of each enclosing query, innermost first.
     levels: tuple[Sequence[FromItem], ...] = ()
+    # Filled as they are met, in all the scopes of one statement.
+    joins: list[JoinKeys] = field(default_factory=list)
 
     def within(self, sources: Sequence[FromItem]) -> "Scope":
         return replace(self, levels=(sources, *self.levels))

@@ -16,7 +16,8 @@ from backstay.domain.finding import (
     stable_id,
 )
 from backstay.domain.incident import Incident
-from backstay.domain.investigation import Investigation
+from backstay.domain.investigation import Answer, Investigation
+from backstay.domain.origin import FaultOrigin
 from backstay.domain.protection import Model, Owner, ProtectedTable
 from backstay.domain.quarantine import RowAction
 from backstay.domain.rebuild import Rebuild, what_to_rebuild
@@ -121,6 +122,23 @@ class Case:
     # For drift: each model's damage, and what was left of it after the repair.
     drift_damage: tuple[Damage, ...] = ()
     damage_left: tuple[Damage, ...] = ()
+    drift_origin: FaultOrigin | None = None
+    # What people have asked the agents since.
+    answers: tuple[Answer, ...] = ()
+
+    @property
+    def origins(self) -> list[FaultOrigin]:
+        """Each place once, the most harmful first."""
+        worst_first = sorted(self.all_findings, key=lambda finding: finding.harm, reverse=True)
+        found: dict[str, FaultOrigin] = {}
+        for origin in filter(None, [self.drift_origin, *(each.origin for each in worst_first)]):
+            found.setdefault(origin.place, origin)
+        return list(found.values())
+
+    def origin_lines(self, *, with_values: bool) -> list[str]:
+        """Of the most harmful. A finding of drift already names its own place."""
+        leading = () if self.is_drift else self.origins[:1]
+        return [line for origin in leading for line in origin.summary(with_values=with_values)]
 
     @property
     def damage(self) -> tuple[Damage, ...]:

@@ -9,7 +9,8 @@ from enum import StrEnum
 from importlib import import_module
 from typing import Any
 
-from backstay.domain.damage import Damage
+from backstay.domain.damage import Damage, most_changed
+from backstay.domain.origin import FaultOrigin
 from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression, SuppressionState
 
@@ -222,6 +223,7 @@ class Finding:
     # For a change in values: each model's damage, and whether it looks like a real event.
     damage: tuple[Damage, ...] = ()
     is_natural: bool | None = None
+    origin: FaultOrigin | None = None
 
     @property
     def id(self) -> str:
@@ -238,6 +240,12 @@ class Finding:
     def unabsorbed(self) -> "Finding":
         """For a new type whose values were computed anew: no cast gives the old ones back."""
         return replace(self, effects=tuple(replace(each, absorbs=False) for each in self.effects))
+
+    @property
+    def harm(self) -> tuple[int, float]:
+        """For ordering: its severity, and then the share of predictions that it changes itself."""
+        parts = [each.parts[self.column] for each in self.damage if self.column in each.parts]
+        return self.severity.rank, max(parts, default=most_changed(self.damage))
 
     @property
     def place(self) -> str:

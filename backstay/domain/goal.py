@@ -7,6 +7,7 @@ from functools import cached_property
 from zoneinfo import ZoneInfo
 
 from backstay.domain.finding import Kind, Severity
+from backstay.domain.period import Period
 
 # For one table. The time and the memory that a profile takes grow with it.
 MAX_FEATURES = 1000
@@ -38,15 +39,6 @@ class Goal:
     def allows_no_row(self) -> bool:
         """It needs no history, and is about all of the table's rows, whatever their time."""
         return self.is_invariant and self.counts_bad_rows
-
-
-class Period(StrEnum):
-    HOUR = "hour"
-    DAY = "day"
-
-    @property
-    def length(self) -> timedelta:
-        return timedelta(hours=1) if self is Period.HOUR else timedelta(days=1)
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from datetime import datetime
 from backstay.domain.damage import Damage
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.goal import Goal
+from backstay.domain.origin import FaultOrigin
 from backstay.domain.schema import TableName
 
 # At this health, or below, a goal is missed.
@@ -121,6 +122,7 @@ class GoalHealth:
     is_too_wide: bool = False
     # On the worst period in which it is missed.
     verdict: Verdict | None = None
+    origin: FaultOrigin | None = None
 
     @classmethod
     def unchecked(cls, goal: Goal, why: object) -> "GoalHealth":
@@ -175,6 +177,7 @@ class GoalHealth:
             source=source,
             damage=self.damage,
             is_natural=verdict.is_natural if verdict and verdict.change else None,
+            origin=self.origin,
         )
 
 

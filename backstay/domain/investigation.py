@@ -33,6 +33,21 @@ class ToolCall:
     result: str
     asked_by_model: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.tool}({', '.join(f'{k}={value}' for k, value in self.arguments.items())})"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One entry in a case's record. Code wrote it, and the agents cite it by its id."""
+
+    id: str
+    text: str
+    tool: str = ""
+
+    def __str__(self) -> str:
+        return f"[{self.id}] {self.text}"
+
 
 @dataclass(frozen=True)
 class ModelCall:
@@ -54,14 +69,37 @@ class AgentReport:
     reasoning: str
     tool_calls: tuple[ToolCall, ...] = ()
     model_calls: tuple[ModelCall, ...] = ()
-    # Numbers in the reasoning that no tool gave the agent.
+    # Numbers in the reasoning that are not in the evidence which it cites.
     unsupported_figures: tuple[str, ...] = ()
+    # None in a report from before claims cited evidence.
+    citations: tuple[str, ...] | None = None
+    unknown_citations: tuple[str, ...] = ()
+
+    @property
+    def doubts(self) -> list[str]:
+        """What the check of its citations and its figures has found."""
+        doubts = ["It cites no evidence."] * (self.citations == ())
+        if self.unknown_citations:
+            doubts.append(f"There is no evidence {', '.join(self.unknown_citations)}.")
+        if self.unsupported_figures:
+            doubts.append(f"Not in its evidence: {', '.join(self.unsupported_figures)}.")
+        return doubts
 
     @property
     def marked_reasoning(self) -> str:
-        if not self.unsupported_figures:
-            return self.reasoning
-        return f"{self.reasoning} (Not from any query: {', '.join(self.unsupported_figures)}.)"
+        cited = f" [{', '.join(self.citations)}]" if self.citations else ""
+        return self.reasoning + cited + (f" ({' '.join(self.doubts)})" if self.doubts else "")
+
+
+@dataclass(frozen=True)
+class Answer:
+    """To a person's question on a case."""
+
+    at: datetime
+    asked_by: str
+    question: str
+    report: AgentReport
+    evidence: tuple[Evidence, ...]
 
 
 UNKNOWN = "unknown"
@@ -73,6 +111,18 @@ class Confidence(StrEnum):
     HIGH = "high"
 
 
+class Nature(StrEnum):
+    FAULT = "fault"
+    INTENDED = "intended"
+    REAL_EVENT = "real_event"
+    UNCLEAR = "unclear"
+
+    @property
+    def text(self) -> str:
+        texts = "a fault", "an intended change", "a real event", "a change of unclear intent"
+        return dict(zip(Nature, texts, strict=True))[self]
+
+
 @dataclass(frozen=True)
 class Cause:
     hypothesis: str
@@ -81,6 +131,14 @@ class Cause:
     alternatives: tuple[str, ...]
     # The role in the audit trail that the model holds to have made the change.
     made_by: str = UNKNOWN
+    nature: Nature = Nature.UNCLEAR
+    # Where the model holds the change to start, as SCHEMA.TABLE.COLUMN.
+    origin: str | None = None
+
+    def __str__(self) -> str:
+        hypothesis = f"The model's hypothesis ({self.confidence} confidence): {self.hypothesis}"
+        is_judged = self.nature is not Nature.UNCLEAR
+        return hypothesis + f" It takes this for {self.nature.text}." * is_judged
 
 
 @dataclass(frozen=True)
@@ -92,6 +150,12 @@ class Review:
     plan: str = ""
     # Set when a person rejected what the Reviewer had approved.
     person: str | None = None
+    # False for a plan that the checks vetoed, which no model needs to see.
+    was_asked: bool = True
+
+    @property
+    def is_models_rejection(self) -> bool:
+        return self.was_asked and not self.model_approved
 
     @property
     def approved(self) -> bool:
@@ -101,13 +165,13 @@ class Review:
     @property
     def objections(self) -> tuple[str, ...]:
         vetoes = tuple(violation.message for violation in self.violations)
-        return vetoes if self.model_approved else (*vetoes, self.reasoning)
+        return (*vetoes, self.reasoning) if self.is_models_rejection else vetoes
 
     def __str__(self) -> str:
         if self.person:
             return f"{self.person} rejected {', '.join(self.playbooks)}"
         checks = "vetoed" if self.violations else "passed"
-        model = "approved" if self.model_approved else "rejected"
+        model = "approved" if self.model_approved else "rejected" if self.was_asked else "not asked"
         outcome = "approved" if self.approved else "rejected"
         return f"{outcome} {', '.join(self.playbooks)} (checks {checks}, model {model})"
 
@@ -120,6 +184,9 @@ class Investigation:
     impact: tuple[RowImpact, ...] = ()
     plan: Plan | None = None
     reviews: tuple[Review, ...] = ()
+    evidence: tuple[Evidence, ...] = ()
+    # Where a model departs from what code has found.
+    disputes: tuple[str, ...] = ()
 
 
 class EventKind(StrEnum):
@@ -160,7 +227,10 @@ class Transcript:
 
     @property
     def is_over(self) -> bool:
-        return self.has_answered or self.events[-1].kind is EventKind.STOPPED
+        return self.has_answered or self.events[-1].kind in (
+            EventKind.STOPPED,
+            EventKind.CONCLUSION,
+        )
 
     @property
     def seconds(self) -> float:

@@ -9,17 +9,17 @@ MAX_CHARACTERS = 2000
 
 def person(name: str) -> str:
     """A container's user may well be called backstay, and must not pass for the program."""
-    _require_storable(name, "name")
+    require_storable(name, "name")
     return f"{name} (user)" if name in (BACKSTAY, *AgentName) else name
 
 
 def require_reason(reason: str) -> None:
     if not reason.strip():
         raise InputError("The reason is empty. Say why: it goes on record.")
-    _require_storable(reason, "reason")
+    require_storable(reason, "reason")
 
 
-def _require_storable(text: str, what: str) -> None:
+def require_storable(text: str, what: str) -> None:
     if len(text) > MAX_CHARACTERS:
         raise InputError(f"The {what} is longer than the limit of {MAX_CHARACTERS:,} characters.")
     if text != text.encode(errors="ignore").decode():

@@ -54,6 +54,8 @@ class Model:
     artifact_uri: str | None = None
     found_by: tuple[FoundBy, ...] = ()
     notes: tuple[str, ...] = ()
+    # When discovery first saw this version in the place of another.
+    promoted_at: datetime | None = None
 
     @property
     def label(self) -> str:

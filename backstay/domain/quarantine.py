@@ -8,7 +8,7 @@ from decimal import Decimal
 from enum import StrEnum
 
 from backstay.domain.finding import stable_id
-from backstay.domain.goal import Period
+from backstay.domain.period import Period
 from backstay.domain.plan import Hazard
 from backstay.domain.ranges import Ranges, as_text, ranges_of, without
 from backstay.domain.repair import Decision

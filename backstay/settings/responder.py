@@ -111,6 +111,8 @@ class OriginSettings(Section):
 
     platform_instance: str | None = None
     environment: Environment = "PROD"
+    # A git clone of the code that writes its tables.
+    repository: Path | None = None
     tier: TierName = Tier.APPROVE
     tiers: dict[Annotated[str, AfterValidator(_with_schema)], TierName] = {}
     remediate_playbooks: tuple[Annotated[str, AfterValidator(_may_run_unasked)], ...] = ()
@@ -168,6 +170,6 @@ class ModelSettings(Section):
 
 class AgentSettings(Section):
     max_rounds: int = Field(default=3, ge=1, le=10)
-    max_tool_calls: int = Field(default=3, ge=0, le=20)
+    max_tool_calls: int = Field(default=6, ge=0, le=20)
     max_attempts: int = Field(default=3, ge=1, le=10)
     share_row_values: bool = False

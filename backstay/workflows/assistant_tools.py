@@ -1,19 +1,24 @@
 """What an outside assistant may do: read, under a whitelist like any agent's."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from backstay.checks.migration_files import read_migration
+from backstay.domain.case import Case
 from backstay.domain.errors import InputError
 from backstay.domain.investigation import Outcome, ToolCall
+from backstay.tools.for_agents.case_tools import CaseTools
 from backstay.tools.for_agents.drift_tools import DriftTools
-from backstay.tools.for_agents.registry import Result, Tool, Toolbox
+from backstay.tools.for_agents.origin_tools import OriginTools
+from backstay.tools.for_agents.registry import Parameter, Result, Tool, Toolbox
+from backstay.tools.origin import Origin
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.listings import PAGE_SIZE
+from backstay.workflows.cause.find_origins import drift_origin_of
 from backstay.workflows.migrations.check_migration import Options, check_migration
 from backstay.workflows.migrations.migration_files import MAX_MIGRATION_BYTES, Proposal
 from backstay.workflows.publishing.case_markdown import case_report
-from backstay.workflows.repairs.tools_for_case import case_tools
+from backstay.workflows.repairs.tools_for_case import case_tools, origin_tools
 from backstay.workflows.reports.overview import ModelStanding, overview
 from backstay.workflows.workspace import Workspace
 
@@ -21,40 +26,47 @@ TOOLS = (
     *("list_models", "list_cases", "show_case", "check_migration"),
     *("compare_schema", "describe_table", "read_audit_trail", "trace_lineage", "lineage_paths"),
     *("past_cases", "profile_column", "sample_values", "render_fix"),
+    *(tool.name for tool in OriginTools.unbound()),
 )
 
 _REPORT_LINES = 400
+_CASE = Parameter("case", "A case's id, or its start.")
 
 
 class Assistant:
     def __init__(self, workspace: Workspace, options: Options) -> None:
         """`options` are those of every migration check."""
         self._workspace, self._options = workspace, options
-        on_cases = map(self._on_case, DriftTools.unbound(workspace.settings.agents))
-        self.toolbox = Toolbox([*self._own_tools(), *on_cases], TOOLS, self._record)
+        tools, of_drift = self._own_tools(), DriftTools.unbound(workspace.settings.agents)
+        tools += [self._on_case(tool, _drift_tools) for tool in of_drift]
+        tools += [self._on_case(tool, _origin_tools) for tool in OriginTools.unbound()]
+        self.toolbox = Toolbox(tools, TOOLS, self._record)
 
     def _own_tools(self) -> list[Tool]:
-        paged = ("search", "page")
+        paged = (
+            Parameter("search", "Words to look for.", is_optional=True),
+            Parameter("page", "The number of the page, from 1.", is_optional=True),
+        )
         return [
             Tool(
                 "list_models",
                 "The production models, worst first: at risk, uncovered or healthy, with their "
                 "owners. `search` takes words from a name, an owner or a standing.",
                 self.list_models,
-                optional=paged,
+                paged,
             ),
             Tool(
                 "list_cases",
                 "The open cases, worst first. With `search`, all cases that hold its words, such "
                 "as a table, a model or a status, newest first.",
                 self.list_cases,
-                optional=paged,
+                paged,
             ),
             Tool(
                 "show_case",
                 "A case in Markdown: drift, models, cause, impact, fix and history.",
                 self.show_case,
-                ("case",),
+                (_CASE,),
                 max_lines=_REPORT_LINES,
             ),
             Tool(
@@ -63,8 +75,11 @@ class Assistant:
                 "models that it would break. `file` is its name, from which its tool's "
                 "conventions follow. `source` is a source's name, needed if there are several.",
                 self.check_migration,
-                ("sql",),
-                ("file", "source"),
+                (
+                    Parameter("sql", "The migration itself."),
+                    Parameter("file", "Its file's name.", is_optional=True),
+                    Parameter("source", "A source's name.", is_optional=True),
+                ),
                 _REPORT_LINES,
             ),
         ]
@@ -88,7 +103,8 @@ class Assistant:
     def show_case(self, case: str) -> Result:
         self._require_store()
         found = self._workspace.store.cases.get(case)
-        return Result(found, case_report(found).split("\n"))
+        with_values = self._workspace.settings.agents.share_row_values
+        return Result(found, case_report(found, with_values=with_values).split("\n"))
 
     def check_migration(self, sql: str, file: str = "migration.sql", source: str = "") -> Result:
         if not 0 < len(sql.strip()) <= MAX_MIGRATION_BYTES:
@@ -107,20 +123,18 @@ class Assistant:
             lines += [str(item), *(f"  {line}" for line in item.details)]
         return Result(report, [*lines, *report.gaps, *report.remarks])
 
-    def _on_case(self, tool: Tool) -> Tool:
-        def run(case: str, **arguments: str) -> Result:
+    def _on_case(self, tool: Tool, bind: Callable[[Workspace, Origin, Case], object]) -> Tool:
+        def run(case: str, **arguments: object) -> Result:
             self._require_store()
             here = self._workspace
             found = here.store.cases.get(case)
-            if not found.is_drift:
-                raise InputError("The case is not about drift. show_case has all there is.")
-            is_known = found.source in here.settings.sources
-            (source,) = here.sources(found.source if is_known else self._options.source)
+            is_known = found.source in {each.name for each in here.configured}
+            source, *_ = here.origins(found.source if is_known else self._options.source)
             if source.name != found.source:
                 raise InputError(f"The case is in {found.source}, which is not in the settings.")
-            return tool.run(case_tools(here, source, found), **arguments)
+            return tool.run(bind(here, source, found), **arguments)
 
-        parameters = None if tool.parameters is None else ("case", *tool.parameters)
+        parameters = None if tool.parameters is None else (_CASE, *tool.parameters)
         description = f"For the table of a case, by its id. {tool.description}"
         return replace(tool, description=description, run=run, parameters=parameters, max_lines=200)
 
@@ -134,6 +148,16 @@ class Assistant:
 
     def _record(self, call: ToolCall) -> None:
         self._workspace.say(f"{call.tool}: {call.outcome}")
+
+
+def _drift_tools(workspace: Workspace, source: Origin, case: Case) -> CaseTools:
+    if not case.is_drift:
+        raise InputError("The case is not about drift. Use show_case or find_origin.")
+    return case_tools(workspace, source, case)
+
+
+def _origin_tools(workspace: Workspace, source: Origin, case: Case) -> OriginTools:
+    return origin_tools(workspace, source, drift_origin_of(workspace, source, case))
 
 
 def _page_number(text: str) -> int:

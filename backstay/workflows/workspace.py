@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
+from backstay.domain.case import Case
 from backstay.domain.errors import InputError
 from backstay.domain.finding import stable_id
 from backstay.domain.quarantine import QuarantinedRows
@@ -139,9 +140,10 @@ class Workspace:
     def one_source(self, given: str | None, option: str = "--source") -> Source:
         return only_one(self.sources(given), option)
 
-    def source_of(self, work: Repair | QuarantinedRows, given: str | None = None) -> Origin:
+    def source_of(self, work: Repair | QuarantinedRows | Case, given: str | None = None) -> Origin:
         """A plan runs only on the source that it was made for, and a batch goes back only there."""
-        what = f"{'Plan' if isinstance(work, Repair) else 'Batch'} {work.id} is for {work.source}"
+        noun = {Repair: "Plan", QuarantinedRows: "Batch", Case: "Case"}[type(work)]
+        what = f"{noun} {work.id} is for {work.source}"
         if given is None and work.source not in {origin.name for origin in self.configured}:
             raise InputError(f"{what}. Give its URL with --source.")
         (origin,) = self.origins(given or work.source)

@@ -10,8 +10,9 @@ from backstay.checks.contracts.reading import read_contract
 from backstay.checks.goals.detector import Readings, Scale, bands
 from backstay.checks.goals.health import Assessor
 from backstay.domain.finding import Severity
-from backstay.domain.goal import Clock, Period
+from backstay.domain.goal import Clock
 from backstay.domain.health import Hint, Signal
+from backstay.domain.period import Period
 from backstay.domain.quarantine import Order, Partition
 from backstay.domain.series import Mark
 from tests.support import series

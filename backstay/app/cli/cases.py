@@ -1,10 +1,10 @@
-"""cases: list, show, publish, dismiss and resolve."""
+"""cases: list, show, ask, publish, dismiss and resolve."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from backstay.app.cli.options import By, Json, Reason, is_alone, workspace
+from backstay.app.cli.options import By, Json, Reason, Source, is_alone, workspace
 from backstay.app.login import actor
 from backstay.app.output.terminal import show, show_json
 
@@ -65,6 +65,26 @@ def show_case(
         show(case_report(case))
     else:
         as_text.report(case_report(case))
+
+
+@app.command()
+def ask(
+    case_id: CaseId,
+    question: Annotated[str, typer.Argument(metavar="QUESTION", help="In your own words.")],
+    source: Source = None,
+    by: By = None,
+    json: Json = False,
+) -> None:
+    """Ask the agents a question about a case. They answer from its evidence and their tools."""
+    from backstay.tools.system.documents import to_plain
+    from backstay.workflows.response.ask import ask
+
+    answer = ask(workspace(), case_id, question, source, actor=actor(by))
+    if json:
+        show_json(to_plain(answer))
+    else:
+        show(answer.report.marked_reasoning, bold=True)
+        show("\n".join(f"  {each}" for each in answer.evidence))
 
 
 @app.command()

@@ -8,6 +8,7 @@ from backstay.domain.damage import Damage, worst_of
 from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecked
 from backstay.domain.investigation import AgentName, Review
 from backstay.domain.migration import MigrationReport, Prediction
+from backstay.domain.origin import FaultOrigin
 from backstay.domain.plan import Plan
 from backstay.domain.protection import Uncovered
 from backstay.domain.repair import Repair
@@ -49,6 +50,24 @@ def finding(item: Finding) -> Document:
         "looks_natural": item.is_natural,
         "damage": (worst := worst_of(item.damage)) and _damage(worst),
         "damage_by_model": list(map(_damage, item.damage)),
+        "origin": item.origin and _origin(item.origin),
+    }
+
+
+def _origin(item: FaultOrigin) -> Document:
+    return {
+        "schema": item.table.schema,
+        "table": item.table.name,
+        "column": item.column,
+        "segment": item.segment or None,
+        "share": item.share,
+        "since": item.since,
+        "since_is_exact": bool(item.since and item.is_dated),
+        "change": item.change,
+        "path": item.path,
+        "diff": item.diff,
+        "clues": to_plain(item.clues),
+        "gaps": item.gaps,
     }
 
 
@@ -124,7 +143,11 @@ def case(item: Case) -> Document:
         "models": list(map(_model, item.affected)),
         "damage": list(map(_damage, item.damage)),
         "damage_left": list(map(_damage, item.damage_left)),
+        "origins": list(map(_origin, item.origins)),
+        "evidence": to_plain(found.evidence),
         "agents": to_plain(found.agents),
+        "disputes": found.disputes,
+        "answers": to_plain(item.answers),
         "cause": found.cause and to_plain(found.cause),
         "impact": to_plain(found.impact),
         "plan": found.plan and _plan(found.plan),
@@ -153,6 +176,7 @@ def _review(item: Review) -> Document:
         "playbooks": item.playbooks,
         "approved": item.approved,
         "model_approved": item.model_approved,
+        "model_asked": item.was_asked,
         "by": item.person or AgentName.REVIEWER,
         "vetoes": to_plain(item.violations),
         "reasoning": item.reasoning,

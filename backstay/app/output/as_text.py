@@ -111,7 +111,8 @@ def case_line(case: Case) -> None:
 
 def case_outcome(case: Case) -> None:
     show(f"Case {case.id} is {case.status}: {case.title}", bold=True)
-    for line in case.damage_lines:
+    traced = case.origin_lines(with_values=True)
+    for line in (*case.damage_lines, *traced, *case.investigation.disputes):
         show(f"  {line}")
     plan = case.investigation.plan
     if case.status is Status.REVIEWED and plan:

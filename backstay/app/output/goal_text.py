@@ -49,6 +49,8 @@ def _goal(health: GoalHealth, shown: set[str]) -> None:
         elif (part := damage.parts.get(", ".join(goal.columns))) is not None:
             whose = f"of the predictions of {damage.model}"
             show(f"{'':<20}By itself, this column changes {as_percent(part)} {whose}.")
+    for line in health.origin.summary(with_values=True) if health.origin else ():
+        show(f"{'':<20}{line}", bold=True)
     for signal in health.signals:
         show(f"{'':<20}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
     for line in health.remarks:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 import streamlit as st
 
 from backstay.app.ui import decisions
+from backstay.app.ui.clicks import Outcome
+from backstay.app.ui.form import Form
 from backstay.app.ui.parts import Visit, render
 from backstay.domain.case import Case
 from backstay.domain.finding import AffectedModel
@@ -35,8 +37,10 @@ def page(visit: Visit) -> None:
             case=case,
             lineage=_lineage(case),
             shown=_MAX_MODELS,
+            shows_values=visit.visitor.may_act,
             website=visit.website,
         )
+        _follow_up(visit, case)
         if plan and plan.has_sql:
             render("sql")
             st.code(formatted_sql(plan), language="sql", wrap_lines=True)
@@ -44,6 +48,21 @@ def page(visit: Visit) -> None:
         render("fix", detail=found, case=case, plan=plan, repair=found.repair)
         decisions.draw(visit, found)
         render("record", run=found.run, case=case)
+
+
+def _follow_up(visit: Visit, case: Case) -> None:
+    if not visit.workspace.settings.model.name:
+        return
+    form = Form(visit, f"ask {case.id}")
+    question = form.field(st.text_input, "Question for the agents")
+
+    def answer() -> Outcome:
+        from backstay.workflows.response.ask import ask
+
+        ask(visit.workspace, case.id, question, actor=visit.visitor.name)
+        return "The agents have answered, at the end of the evidence.", "good"
+
+    form.button("Ask", answer)
 
 
 def _lineage(case: Case) -> Node:

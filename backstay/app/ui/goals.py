@@ -12,6 +12,7 @@ from backstay.domain.errors import InputError
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import QuarantinedRows
 from backstay.tools.store.listings import PAGE_SIZE
+from backstay.workflows.actions.row_choice import Choice
 from backstay.workflows.publishing.to_datahub import write_back
 from backstay.workflows.quarantine import review_rows
 from backstay.workflows.reports.scorecard import record_escape, scorecard
@@ -87,7 +88,7 @@ def _review(visit: Visit, quarantined: QuarantinedRows) -> None:
     correction = form.field(st.text_area, "Correction", placeholder=hint).strip() or None
     rows = None if is_all else named
 
-    def choose() -> review_rows.Choice:
+    def choose() -> Choice:
         if is_all == bool(named):
             raise InputError('Either name the rows, or tick "All the rows of the batch".')
         require_reason(reason)

@@ -9,7 +9,8 @@ from backstay.checks.contracts.options import SEVERITIES, Options
 from backstay.checks.contracts.references import Elements
 from backstay.checks.suppress import folded
 from backstay.domain.finding import Kind, Severity
-from backstay.domain.goal import Goal, Period
+from backstay.domain.goal import Goal
+from backstay.domain.period import Period
 from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
 
 MAX_GOALS = 100

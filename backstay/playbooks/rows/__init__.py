@@ -3,7 +3,6 @@
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import Hazard, HazardKind, Plan, Selection, Target
 from backstay.domain.scope import Scope
-from backstay.playbooks import hand_over
 from backstay.playbooks.rows.by_key import CORRECTIONS, DUPLICATES
 from backstay.playbooks.rows.by_row import PARTITION, RULE_BREAKERS, UNCASTABLE
 from backstay.playbooks.rows.playbook import RowPlaybook, RowSituation
@@ -22,21 +21,6 @@ def quarantines_for(situation: RowSituation) -> list[Plan]:
     """The one that moves the fewest good rows comes first."""
     plans = (_compose(situation, playbooks) for playbooks in (_ROW_BY_ROW, (PARTITION,)))
     return list(filter(None, plans))
-
-
-def handing_over(situation: RowSituation, next_step: str) -> Plan:
-    table, steps = situation.shape.name, [next_step]
-    if situation.repeated and not (situation.keep or situation.superseded_by):
-        steps.append("To have duplicates quarantined, say which one stays: `keep` in the contract.")
-    return Plan(
-        stable_id(situation.occasion, hand_over.NAME),
-        (hand_over.NAME,),
-        "Hand it over to the owner, and move no rows.",
-        Scope(table),
-        Target(table, ""),
-        tuple(finding.id for finding in situation.findings),
-        steps=tuple(steps),
-    )
 
 
 def _compose(situation: RowSituation, playbooks: tuple[RowPlaybook, ...]) -> Plan | None:

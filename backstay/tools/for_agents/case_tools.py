@@ -12,13 +12,14 @@ from backstay.playbooks import hand_over, purpose_of
 from backstay.playbooks.dbt_hazards import with_dbt_hazard
 from backstay.settings import AgentSettings
 from backstay.tools.engines import mover_for
-from backstay.tools.for_agents.registry import Result, Tool, found
+from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
 from backstay.tools.for_agents.row_situation import QuarantineCriteria
 from backstay.tools.origin import Origin
 from backstay.tools.rows import mover
 from backstay.tools.store import Store
 
 _SIMILAR_CASES = 3
+_PLAYBOOK = Parameter("playbook", "The name of a playbook that applies.")
 
 
 @dataclass
@@ -42,7 +43,7 @@ class CaseTools(ABC):
             Tool("similar_cases", "What people decided in like cases.", cls.similar_cases, None),
             Tool("measure_rows", "Count the rows that are affected.", cls.measure_rows, None),
             Tool("list_playbooks", "The playbooks that apply.", cls.list_playbooks, None),
-            Tool("render_fix", "The plan that a playbook gives.", cls.render_fix, ("playbook",)),
+            Tool("render_fix", "The plan that a playbook gives.", cls.render_fix, (_PLAYBOOK,)),
             Tool("validate_plan", "Validate and rehearse a plan.", cls.validate_plan, None),
         ]
 
@@ -61,12 +62,12 @@ class CaseTools(ABC):
 
     @abstractmethod
     def _plans(self, *, is_first_round: bool) -> dict[str, Plan]:
-        """By name, the recommended one first and the hand-over last."""
+        """By name, the recommended one first. One of them is the hand-over."""
 
     def list_playbooks(self, vetoed: Sequence[str]) -> Result:
         plans = self._plans(is_first_round=not vetoed)
         offered = [name for name in plans if name not in vetoed or name == hand_over.NAME]
-        return Result(offered, [f"{name}: {purpose_of(plans[name])}" for name in offered])
+        return Result(offered, [f"{name}: {self._purpose(plans[name])}" for name in offered])
 
     def render_fix(self, playbook: str) -> Result:
         plans = self._plans(is_first_round=playbook in self._plans(is_first_round=True))
@@ -85,6 +86,9 @@ class CaseTools(ABC):
             lines += [f"Rehearsal: {plan.rehearsal}"] if plan.rehearsal else []
         lines += [f"Hazard {hazard}" for hazard in plan.hazards if not hazard.kind.blocks]
         return Result(plan, lines)
+
+    def _purpose(self, plan: Plan) -> str:
+        return purpose_of(plan)
 
     def _prove(self, plan: Plan) -> Plan:
         if plan.id not in self._proven:

@@ -18,7 +18,7 @@ from backstay.playbooks.rows import quarantines_for
 from backstay.settings import AgentSettings
 from backstay.tools.for_agents import impact
 from backstay.tools.for_agents.case_tools import CaseTools, by_name
-from backstay.tools.for_agents.registry import Result, Tool, found
+from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
 from backstay.tools.for_agents.row_situation import situation_in
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
@@ -41,7 +41,7 @@ class DriftTools(CaseTools):
 
     @classmethod
     def unbound(cls, settings: AgentSettings) -> list[Tool]:
-        column = ("column",)
+        column = (Parameter("column", "The name of one of the table's columns."),)
         tools = [
             Tool("compare_schema", "The table's drift from its baseline.", cls.compare_schema),
             Tool("read_audit_trail", "Who changed the table, and when.", cls.read_audit_trail),

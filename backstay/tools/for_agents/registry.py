@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
-from backstay.domain.errors import BackstayError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, create_model
+
+from backstay.domain.errors import BackstayError, QueryError
 from backstay.domain.investigation import Outcome, ToolCall
+from backstay.tools.system.documents import first_problem
 
 MAX_LINES = 30
 MAX_LINE_LENGTH = 600
@@ -25,20 +29,42 @@ def found(value: Any, lines: Sequence[str], *otherwise: str) -> Result:
 
 
 @dataclass(frozen=True)
+class Parameter:
+    name: str
+    description: str
+    type: Any = str
+    is_optional: bool = False
+
+
+@dataclass(frozen=True)
 class Tool:
     name: str
     description: str
     run: Callable[..., Result]
-    # The text arguments that a model must give. None: only an agent's own code may call it.
-    parameters: tuple[str, ...] | None = ()
-    optional: tuple[str, ...] = ()
+    # None if only an agent's own code may call it.
+    parameters: tuple[Parameter, ...] | None = ()
     max_lines: int = MAX_LINES
+
+    @cached_property
+    def arguments(self) -> type[BaseModel]:
+        fields: Any = {
+            each.name: (
+                each.type,
+                Field(None if each.is_optional else ..., description=each.description),
+            )
+            for each in self.parameters or ()
+        }
+        config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+        return create_model(self.name, __config__=config, **fields)
 
     @property
     def specification(self) -> dict[str, Any]:
-        names = list(self.parameters or ())
-        properties = {name: {"type": "string"} for name in (*names, *self.optional)}
-        schema = {"type": "object", "properties": properties, "required": names}
+        full = self.arguments.model_json_schema()
+        properties = {
+            name: {key: value for key, value in each.items() if key not in ("title", "default")}
+            for name, each in full["properties"].items()
+        }
+        schema = {"type": "object", "properties": properties, "required": full.get("required", [])}
         return {"name": self.name, "description": self.description, "parameters": schema}
 
 
@@ -51,42 +77,59 @@ class Toolbox:
         self._tools = {tool.name: tool for tool in tools if tool.name in whitelist}
         self._record = record
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._tools
+
     @property
     def offered_to_model(self) -> list[Tool]:
         return [tool for tool in self._tools.values() if tool.parameters is not None]
 
     def call(self, name: str, **arguments: Any) -> Result:
-        return self._call(name, arguments, by_model=False)
+        result = self._run(self._tools[name], arguments) if name in self else self._refusal(name)
+        texts = {key: value for key, value in arguments.items() if isinstance(value, str)}
+        return self._recorded(name, texts, result, by_model=False)
 
-    def call_for_model(self, name: str, arguments: Mapping[str, Any]) -> Result:
-        texts = {key: str(value) for key, value in arguments.items()}
-        return self._call(name, texts, by_model=True)
-
-    def _call(self, name: str, arguments: dict[str, Any], *, by_model: bool) -> Result:
-        tool = self._tools.get(name)
-        if tool is None or (by_model and tool.parameters is None):
-            result = Result(None, [f"{name} is not among this agent's tools."], Outcome.REFUSED)
-        elif by_model and arguments.keys() - set(tool.optional) != set(tool.parameters or ()):
-            expected = ", ".join((*(tool.parameters or ()), *tool.optional)) or "no arguments"
-            result = Result(None, [f"{name} takes {expected}."], Outcome.ERROR)
+    def call_for_model(self, name: str, arguments: Mapping[str, Any] | None) -> Result:
+        """`arguments` is None where the model's were not JSON. An error says how to do better."""
+        tool, given = self._tools.get(name), arguments or {}
+        if tool is None or tool.parameters is None:
+            result = self._refusal(name)
         else:
             try:
-                result = tool.run(**arguments)
-            except BackstayError as error:
-                result = Result(None, [f"{name} failed: {error}"], Outcome.ERROR)
-        lines = _bounded(result.lines, tool.max_lines if tool else MAX_LINES)
-        result = Result(result.value, lines, result.outcome)
-        texts = {as_line(k): as_line(v) for k, v in arguments.items() if isinstance(v, str)}
+                checked = tool.arguments.model_validate(arguments).model_dump(exclude_unset=True)
+                result = self._run(tool, checked)
+            except ValidationError as error:
+                problem = "they are not JSON" if arguments is None else first_problem(error)
+                takes = ", ".join(each.name for each in tool.parameters) or "no arguments"
+                line = f"{name} takes {takes}. These arguments were refused: {problem}."
+                result = Result(None, [line], Outcome.ERROR)
+        return self._recorded(name, {k: str(v) for k, v in given.items()}, result, by_model=True)
+
+    def _run(self, tool: Tool, arguments: Mapping[str, Any]) -> Result:
+        try:
+            result = tool.run(**arguments)
+        except (BackstayError, QueryError) as error:
+            return Result(None, [f"{tool.name} failed: {error}"], Outcome.ERROR)
+        lines, more = result.lines[: tool.max_lines], len(result.lines) - tool.max_lines
+        return Result(
+            result.value, [*lines, *[f"... and {more} more"] * (more > 0)], result.outcome
+        )
+
+    def _refusal(self, name: str) -> Result:
+        known = ", ".join(tool.name for tool in self.offered_to_model)
+        line = f"{name} is not among this agent's tools, which are: {known}."
+        return Result(None, [line], Outcome.REFUSED)
+
+    def _recorded(
+        self, name: str, arguments: Mapping[str, str], result: Result, *, by_model: bool
+    ) -> Result:
+        lines = list(map(as_line, result.lines))
+        texts = {as_line(key): as_line(value) for key, value in arguments.items()}
         self._record(ToolCall(as_line(name), texts, result.outcome, "\n".join(lines), by_model))
-        return result
+        return Result(result.value, lines, result.outcome)
 
 
-def as_line(text: str) -> str:
+def as_line(text: str, limit: int = MAX_LINE_LENGTH) -> str:
     """Untrusted text on one bounded line, where it cannot pose as another part of a prompt."""
     line = "".join(char if char.isprintable() else " " for char in text)
-    return line if len(line) <= MAX_LINE_LENGTH else f"{line[:MAX_LINE_LENGTH]}..."
-
-
-def _bounded(lines: Sequence[str], most: int) -> list[str]:
-    rest = [f"... and {len(lines) - most} more"] if len(lines) > most else []
-    return [*map(as_line, lines[:most]), *rest]
+    return line if len(line) <= limit else f"{line[:limit]}..."

@@ -5,7 +5,8 @@ from functools import cached_property
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import Plan
-from backstay.playbooks.rows import handing_over, quarantines_for
+from backstay.playbooks.rows import quarantines_for
+from backstay.playbooks.rows.leave_rows import PURPOSES, plans_leaving_rows
 from backstay.playbooks.rows.playbook import RowSituation
 from backstay.settings import AgentSettings
 from backstay.tools.for_agents.case_tools import CaseTools, by_name
@@ -45,7 +46,10 @@ class RowTools(CaseTools):
 
     def _plans(self, *, is_first_round: bool) -> dict[str, Plan]:
         situation = self._situation
-        return by_name([*quarantines_for(situation), handing_over(situation, self._case.next_step)])
+        return by_name([*quarantines_for(situation), *plans_leaving_rows(situation, self._case)])
+
+    def _purpose(self, plan: Plan) -> str:
+        return PURPOSES.get(plan.playbooks[0]) or super()._purpose(plan)
 
     @cached_property
     def _situation(self) -> RowSituation:

@@ -14,6 +14,7 @@ from pyiceberg.types import ListType, NestedField, PrimitiveType
 
 from backstay.checks.type_names import is_number
 from backstay.domain.health import ColumnFigures, Sweep
+from backstay.domain.origin import Clue, ClueKind
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Engine, Field, Shape
 
@@ -72,6 +73,17 @@ def sweep_of(table: Table, earlier: Sweep | None) -> Sweep:
         else (earlier.written_at if earlier else None),
         current.snapshot_id if current else None,
     )
+
+
+def first_writes(table: Table) -> list[Clue]:
+    """Of each writer but the oldest snapshot's, which may have been writing for much longer."""
+    line = islice(ancestors_of(table.current_snapshot(), table.metadata), _MAX_SNAPSHOTS)
+    first = {_writer(each): each for each in line if _brings_data(each)}
+    times = sorted((each.timestamp_ms / 1000, name) for name, each in first.items())
+    return [
+        Clue(ClueKind.WRITER, f"{name} began to write to it", datetime.fromtimestamp(at, UTC), name)
+        for at, name in times[1:]
+    ]
 
 
 def _field(field: NestedField) -> Field:

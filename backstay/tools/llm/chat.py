@@ -1,14 +1,14 @@
 """One request to a language model, whatever its provider."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import langsmith
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, HumanMessage, SystemMessage
+from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage
 from openai import ContentFilterFinishReasonError, LengthFinishReasonError
 from pydantic import BaseModel, ValidationError
 
@@ -21,6 +21,8 @@ Record = Callable[[ModelCall], None]
 _CUT_OFF = "the reply was cut off by the token limit"
 _FILTERED = "the provider's content filter stopped the reply"
 _MAX_PROBLEM = 300
+# A small model may never close a string. The limit cuts mid-sentence, so it is only a backstop.
+_SMALL_MODELS_CHARACTERS = 240
 
 
 class MalformedAnswerError(UnavailableError):
@@ -40,39 +42,33 @@ class LanguageModel:
     name: str
     client: BaseChatModel = field(repr=False)
     api_key: str = field(default="", repr=False)
-    calls_tools: bool = True
-    max_characters: int | None = None
+    # It gets compact prompts and no tools, and its replies are kept short.
+    is_small: bool = False
     # Surrounds each request, and may refuse it.
     meter: Callable[[], AbstractContextManager[object]] = nullcontext
 
-    def choose_tools(
-        self, system: str, prompt: str, tools: Sequence[dict[str, Any]], record: Record
-    ) -> list[tuple[str, Mapping[str, Any]]]:
-        """A failure is recorded and gives no calls: the essential evidence needs none."""
-
-        def record_as_tool_use(call: ModelCall) -> None:
-            record(replace(call, error=call.error and f"it could not call tools: {call.error}"))
-
-        started, asking = time.monotonic(), self.client.bind_tools(tools)
-        try:
-            reply = self._invoke(asking, system, prompt, started, record_as_tool_use)
-            self._require_whole(reply, started, record_as_tool_use)
-        except (RequestRejectedError, MalformedAnswerError, ModelRefusedError):
-            return []
+    def reply_with_tools(
+        self, history: Sequence[BaseMessage], tools: Sequence[dict[str, Any]], record: Record
+    ) -> AIMessage:
+        started = time.monotonic()
+        reply: AIMessage = self._invoke(self.client.bind_tools(tools), history, started, record)
+        self._require_whole(reply, started, record)
         problem = "a call's arguments were not JSON" if reply.invalid_tool_calls else None
-        record_as_tool_use(_usage(reply, started, problem))
-        return [(call["name"], call["args"]) for call in reply.tool_calls]
+        record(_usage(reply, started, problem))
+        return reply
 
     def answer(self, system: str, prompt: str, shape: type[Answer], record: Record) -> Answer:
         schema = shape.model_json_schema()
-        if self.max_characters:
-            _limit_strings(schema, self.max_characters)
+        for part in (schema, *schema.get("$defs", {}).values()):
+            part["required"] = list(part["properties"])
+            if self.is_small:
+                _limit_strings(part)
         strict = {"strict": True} if self.client._llm_type == "openai-chat" else {}
         asking = self.client.with_structured_output(
             schema, method="json_schema", include_raw=True, **strict
         )
         started = time.monotonic()
-        reply = self._invoke(asking, system, prompt, started, record)
+        reply = self._invoke(asking, [SystemMessage(system), HumanMessage(prompt)], started, record)
         self._require_whole(reply["raw"], started, record)
         try:
             answer = shape.model_validate(reply["parsed"])  # None, if it could not be parsed.
@@ -84,14 +80,18 @@ class LanguageModel:
         record(_usage(reply["raw"], started))
         return answer
 
-    def _invoke(self, chain: Any, system: str, prompt: str, started: float, record: Record) -> Any:
+    def _invoke(
+        self, chain: Any, messages: Sequence[BaseMessage], started: float, record: Record
+    ) -> Any:
         # A LangSmith variable in the environment must not send the evidence anywhere.
         with self.meter(), langsmith.tracing_context(enabled=False):
-            return self._send(chain, system, prompt, started, record)
+            return self._send(chain, messages, started, record)
 
-    def _send(self, chain: Any, system: str, prompt: str, started: float, record: Record) -> Any:
+    def _send(
+        self, chain: Any, messages: Sequence[BaseMessage], started: float, record: Record
+    ) -> Any:
         try:
-            return chain.invoke([SystemMessage(system), HumanMessage(prompt)])
+            return chain.invoke(list(messages))
         except Exception as error:  # Each provider's client has a family of errors of its own.
             problem, failure = self._failure(error)
             usage = getattr(getattr(error, "completion", None), "usage", None)
@@ -144,8 +144,8 @@ def _usage(reply: AIMessage, started: float, error: str | None = None) -> ModelC
     return ModelCall(read, wrote, round(time.monotonic() - started, 3), error)
 
 
-def _limit_strings(schema: dict[str, Any], limit: int) -> None:
+def _limit_strings(schema: dict[str, Any]) -> None:
     for part in schema["properties"].values():
         part = part.get("items", part)
         if part.get("type") == "string" and not part.keys() & {"enum", "const"}:
-            part["maxLength"] = limit
+            part["maxLength"] = _SMALL_MODELS_CHARACTERS

@@ -17,8 +17,6 @@ _URL_VARIABLES = {
     "openai": ("OPENAI_API_BASE", "OPENAI_BASE_URL"),
     "anthropic": ("ANTHROPIC_API_URL", "ANTHROPIC_BASE_URL"),
 }
-# A small model may never close a string. The limit cuts mid-sentence, so it is only a backstop.
-_LOCAL_MAX_CHARACTERS = 240
 _LOCAL_MAX_TOKENS = 600
 _LOCAL_TIMEOUT_SECONDS = 900
 _UNKNOWN_MODEL_MAX_TOKENS = 16_000
@@ -48,7 +46,7 @@ def ollama_model(name: str, url: str, served_as: str, http_client: object) -> La
         max_retries=0,
         extra_body={"max_tokens": _LOCAL_MAX_TOKENS},
     )
-    return LanguageModel(name, client, calls_tools=False, max_characters=_LOCAL_MAX_CHARACTERS)
+    return LanguageModel(name, client, is_small=True)
 
 
 def _base_url(settings: ModelSettings) -> str:

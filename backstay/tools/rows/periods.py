@@ -10,7 +10,8 @@ from psycopg import sql
 from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_moment, is_zoned
 from backstay.domain.errors import QueryError
-from backstay.domain.goal import Clock, Period
+from backstay.domain.goal import Clock
+from backstay.domain.period import Period
 from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.shape import Field, Shape
 from backstay.tools.origin import Origin

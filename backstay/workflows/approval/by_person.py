@@ -107,7 +107,7 @@ def rejection(workspace: Workspace, repair: Repair, case: Case) -> str | None:
         if not last.approved:
             return f"{last.actor} rejected {which}: {last.reason.rstrip('.')}."
     reviews = [review for review in case.investigation.reviews if review.plan == repair.id]
-    if reviews and not reviews[-1].model_approved and not repair.decisions:
+    if reviews and reviews[-1].is_models_rejection and not repair.decisions:
         return f"The Reviewer rejected the plan: {reviews[-1].reasoning.rstrip('.')}."
     return None
 

@@ -167,7 +167,8 @@ def _with_status(before: Case, case: Case) -> Case:
     is_new = case.signature != before.signature or before.is_waiting
     if is_new and not awaits_backfill:
         what = "The drift changed" if before.found_by == _SCAN else "A scan found its cause"
-        case = replace(case, investigation=Investigation(), drift_damage=(), damage_left=())
+        case = replace(case, drift_damage=(), damage_left=(), drift_origin=None)
+        case = replace(case, investigation=Investigation())
         return case.moved(Status.INVESTIGATING, BACKSTAY, f"{what}: {case.title}.")
     return case.published() if case.is_public and case != before else case
 

@@ -64,17 +64,17 @@ def reconcile_rows(
     checker: Checker,
     findings: Sequence[Finding],
     reason: str,
-    can_move_rows: bool = False,
+    is_for_agents: bool = False,
 ) -> Case:
-    """For contracts, goals and gates. Unless its rows can move, a person gets it, with `reason`."""
+    """For contracts, goals and gates. Unless the agents get it, a person does, with `reason`."""
 
     def advance(known: Case | None, case: Case) -> Case:
         is_new = not known or case.signature != known.signature or known.status is Status.APPLIED
         is_new = is_new or bool(known and known.is_minor and not case.is_minor)
-        if known and can_move_rows and (is_new or known.is_waiting):
+        if known and is_for_agents and (is_new or known.is_waiting):
             case = replace(case, investigation=Investigation())
             case = case.moved(Status.INVESTIGATING, BACKSTAY, f"Now it is: {case.title}.")
-        elif not can_move_rows and (
+        elif not is_for_agents and (
             case.is_waiting or (is_new and case.status is not Status.ESCALATED)
         ):
             case = replace(case, investigation=Investigation(), rebuilds=())
@@ -85,7 +85,7 @@ def reconcile_rows(
     # The rule has said in advance how severe it is, so the models do not raise that.
     reached = [replace(f, models=with_reach(f, protection).models) for f in findings]
     return reconcile(
-        store, place, checker, reached, protection, advance, is_for_agents=can_move_rows
+        store, place, checker, reached, protection, advance, is_for_agents=is_for_agents
     )
 
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
 from backstay.domain.case import Case, Status
-from backstay.domain.damage import Damage
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.domain.finding import Scan, Unchecked
+from backstay.domain.finding import Finding, Scan, Unchecked
 from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
 from backstay.tools.contract_files import suppressions_if_readable
 from backstay.tools.origin import Origin
@@ -48,24 +47,30 @@ def scan(workspace: Workspace, source: str | None = None) -> ScanReport:
     sources = workspace.sources(source)
     report = check(workspace, sources, discovers=source is None)
     if any(finding.models for finding in report.scan.findings):
-        report = _with_damage(workspace, sources, report)
+        report = _explained(workspace, sources, report)
     return replace(report, written=report.written + write_back(workspace))
 
 
-def _with_damage(workspace: Workspace, sources: list[Source], report: ScanReport) -> ScanReport:
+def _explained(workspace: Workspace, sources: list[Source], report: ScanReport) -> ScanReport:
+    """Each finding that reaches a model gets its damage and its origin."""
+    from backstay.workflows.cause.find_origins import with_drift_origin
     from backstay.workflows.damage.drift_damage import with_damage
 
-    damage: dict[str, tuple[Damage, ...]] = {}
+    cases: dict[str, Case] = {}
     for source in sources:
         for case in workspace.store.cases.current(source.name).values():
-            if case.status.is_open and case.status is not Status.APPLIED:
-                damage |= dict.fromkeys(
-                    (f.id for f in case.findings), with_damage(workspace, source, case).drift_damage
-                )
-    findings = (
-        replace(f, damage=damage.get(f.id, ()) if f.models else ()) for f in report.scan.findings
-    )
-    return replace(report, scan=replace(report.scan, findings=tuple(findings)))
+            if case.affected and case.status.is_open and case.status is not Status.APPLIED:
+                case = with_drift_origin(workspace, source, with_damage(workspace, source, case))
+                cases |= dict.fromkeys((finding.id for finding in case.findings), case)
+
+    def explained(finding: Finding) -> Finding:
+        if not (finding.models and (case := cases.get(finding.id)) and case.drift_origin):
+            return finding
+        origin = replace(case.drift_origin, column=finding.column)
+        return replace(finding, damage=case.drift_damage, origin=origin)
+
+    findings = tuple(map(explained, report.scan.findings))
+    return replace(report, scan=replace(report.scan, findings=findings))
 
 
 def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> ScanReport:

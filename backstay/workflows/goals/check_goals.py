@@ -17,6 +17,7 @@ from backstay.tools.origin import Origin
 from backstay.tools.rows.reader import Reader
 from backstay.workflows.actions import plans as crash_recovery
 from backstay.workflows.actions import row_moves as transfers
+from backstay.workflows.cause.find_origins import with_origins
 from backstay.workflows.goals import goal_cases
 from backstay.workflows.goals.watched_tables import Watched, watched_tables, with_time
 from backstay.workflows.lineage.current_map import discover_if_needed
@@ -114,7 +115,9 @@ def _sense(
         unchecked = (GoalHealth.unchecked(goal, error) for goal in goals or watched.goals())
         health = replace(health, goals=tuple(unchecked), profiled_at=None)
     if read and judges:
-        return goal_cases.record(workspace, *read.judged())
+        health, judged = read.judged()
+        health = with_origins(workspace, watched.origin, health, watched.handling.period)
+        return goal_cases.record(workspace, health, judged)
     health, series = read.judged() if read else (health, None)
     if health != before or series:
         store.goals.save(health, series)

@@ -72,10 +72,10 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
         known = case.findings_of(_GOALS) if case else ()
         findings += [finding for finding in known if finding.id in unknown]
         if findings:
-            can_move = any(each.has_excess for each in alerts)
+            is_for_agents = any(e.has_excess or (e.goal.is_inferred and e.origin) for e in alerts)
             reason = "Backstay cannot tell which rows cause this, so it proposes no quarantine."
             reason = reason if alerts else "It is not worth an alert, so it goes into the digest."
-            case = reconcile_rows(store, place, _GOALS, findings, reason, can_move)
+            case = reconcile_rows(store, place, _GOALS, findings, reason, is_for_agents)
             untold = recipients.not_yet_told(workspace, people, store.deliveries.of_case(case.id))
             recipients.post(workspace, case.id, untold, _notification(case), found_by=_GOALS)
         elif case and {f.id for f in known} & {f.id for g, f in judged if g.is_suppressed}:
@@ -143,6 +143,7 @@ def _notification(case: Case) -> Notification:
         f"Goal missed ({case.severity}): {case.title}",
         (
             *case.damage_lines,
+            *case.origin_lines(with_values=False),
             *(finding.summary for finding in case.all_findings),
             *(f"{model.name} is {model.certainty.adverb} affected." for model in case.affected),
         ),

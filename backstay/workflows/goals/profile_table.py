@@ -9,8 +9,9 @@ from backstay.checks.goals.health import strict_health
 from backstay.checks.goals.sketches import RowSample
 from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.finding import Kind, stable_id
-from backstay.domain.goal import MAX_FEATURES, Clock, Goal, Period
+from backstay.domain.goal import MAX_FEATURES, Clock, Goal
 from backstay.domain.health import GoalHealth
+from backstay.domain.period import Period
 from backstay.domain.series import Point, Series
 from backstay.domain.shape import Shape
 from backstay.tools.rows.goal_sql import GoalFigures

@@ -46,11 +46,19 @@ def preview(
     protected = {table.urn for table in before.tables} if before else set()
     builder = MapBuilder(estate, workspace.store.links.all(), protected)
     found = replace(builder.build(), made_with=workspace.map_settings)
+    found = _with_promotions(found, before) if before else found
     if before and not forget_lost:
         found = with_lost_cover(found, before.without(before.unregistered), estate)
     if before and before.unregistered:
         found = found.joined(before.without({m.urn for m in before.models} - before.unregistered))
     return found, builder.links
+
+
+def _with_promotions(found: ProtectionMap, before: ProtectionMap) -> ProtectionMap:
+    known = {model.urn: model.promoted_at for model in before.models}
+    replaced = dict.fromkeys((model.name for model in before.models), found.discovered_at)
+    models = (replace(m, promoted_at=known.get(m.urn, replaced.get(m.name))) for m in found.models)
+    return replace(found, models=tuple(models))
 
 
 def _follow_promotions(workspace: Workspace, found: ProtectionMap) -> None:

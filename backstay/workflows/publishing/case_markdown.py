@@ -10,9 +10,11 @@ from backstay.domain.case import Case, Status
 from backstay.domain.finding import Severity
 from backstay.domain.incident import IncidentContent, IncidentState
 from backstay.domain.investigation import UNKNOWN, AgentName
+from backstay.domain.origin import FaultOrigin
 from backstay.domain.plan import Plan
 
 _PRIORITIES = {Severity.CRITICAL: 0, Severity.HIGH: 1, Severity.MEDIUM: 2, Severity.LOW: 3}
+_MOST_ORIGINS = 3
 _STAGES = {
     Status.REVIEWED: "TRIAGE",
     Status.APPLIED: "WORK_IN_PROGRESS",
@@ -28,7 +30,7 @@ def incident_content(case: Case) -> IncidentContent:
     return IncidentContent(
         title=_one_line(case.traits.incident_title.format(title=case.title, about=case.about)),
         custom_type=case.traits.incident_type,
-        description="\n".join([*_facts(case), f"Backstay case {case.id}."]),
+        description="\n".join([*_facts(case, with_values=False), f"Backstay case {case.id}."]),
         priority=_PRIORITIES[case.severity],
         assignees=tuple(owner.urn for owner in case.owners),
         state=IncidentState.ACTIVE if case.status.is_open else IncidentState.RESOLVED,
@@ -38,7 +40,8 @@ def incident_content(case: Case) -> IncidentContent:
     )
 
 
-def case_report(case: Case) -> str:
+def case_report(case: Case, *, with_values: bool = True) -> str:
+    """`with_values` names a segment's row values, which an incident never does."""
     lines = [f"# {as_markdown(case.title)}", ""]
     written = "none"
     if incident := case.incident:
@@ -46,7 +49,7 @@ def case_report(case: Case) -> str:
         written = f"{incident.urn}, {state}"
     standing = f"Case {case.id}: {case.status}, severity {case.severity}"
     lines += _items([standing, f"Source: {case.source}", f"Incident: {written}"])
-    lines += _facts(case)
+    lines += _facts(case, with_values)
     if case.investigation.agents:
         lines += ["## Agents", ""]
     for agent in case.investigation.agents:
@@ -54,6 +57,12 @@ def case_report(case: Case) -> str:
         lines += [as_markdown(agent.marked_reasoning), ""]
         calls = [f"Tool {call.tool}: {call.outcome}" for call in agent.tool_calls]
         lines += _items([*calls, *(f"Model call: {call}" for call in agent.model_calls)])
+    if case.investigation.evidence:
+        lines += ["## Evidence", "", *_items(map(str, case.investigation.evidence))]
+    for answer in case.answers:
+        lines += [f"## {as_markdown(f'{answer.asked_by} asked: {answer.question}')}", ""]
+        lines += [as_markdown(answer.report.marked_reasoning), ""]
+        lines += _items(map(str, answer.evidence))
     lines += ["## History", ""]
     lines += _items(
         f"{entry.at:%Y-%m-%d %H:%M} UTC, {entry.action} by {entry.actor}: {entry.reason}"
@@ -80,7 +89,7 @@ def _formatted(statement: str) -> str:
         return statement
 
 
-def _facts(case: Case) -> Iterator[str]:
+def _facts(case: Case, with_values: bool) -> Iterator[str]:
     found = case.investigation
     if case.damage:
         yield from ["## Damage", "", *_items(case.damage_lines)]
@@ -93,16 +102,17 @@ def _facts(case: Case) -> Iterator[str]:
         yield from _code(diff, "diff")
     if case.affected:
         yield from ["## Models", "", *_items(_models(case))]
+    for origin in case.origins[:_MOST_ORIGINS]:
+        yield from _origin(origin, case, with_values)
     if cause := found.cause:
         analyst = next(a for a in found.agents if a.name is AgentName.ROOT_CAUSE_ANALYST)
-        hypothesis = f"The model's hypothesis ({cause.confidence} confidence): {cause.hypothesis}"
         role = cause.made_by
         facts = [] if role == UNKNOWN else [f"The model attributes it to the role {role}."]
         facts += [f"Evidence: {fact}" for fact in cause.evidence]
         facts += [f"Alternative: {other}" for other in cause.alternatives]
-        if analyst.unsupported_figures:
-            facts.append(f"Not from any query: {', '.join(analyst.unsupported_figures)}")
-        yield from ["## Cause", "", as_markdown(hypothesis), "", *_items(facts)]
+        yield from ["## Cause", "", as_markdown(str(cause)), "", *_items([*facts, *analyst.doubts])]
+    if found.disputes:
+        yield from ["## Where the model and the evidence disagree", "", *_items(found.disputes)]
     if found.impact:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
@@ -123,6 +133,14 @@ def _facts(case: Case) -> Iterator[str]:
         f"Round {number}: {review}. {' '.join(review.objections)}"
         for number, review in enumerate(found.reviews, start=1)
     )
+
+
+def _origin(origin: FaultOrigin, case: Case, with_values: bool) -> Iterator[str]:
+    yield from [f"## Origin: {as_markdown(origin.place)}", ""]
+    for question, lines in origin.answers(with_values=with_values).items():
+        yield from [f"### {question}?", "", *_items(lines)]
+    if origin.diff and origin.diff not in case.diffs:
+        yield from _code(origin.diff, "diff")
 
 
 def _models(case: Case) -> Iterator[str]:

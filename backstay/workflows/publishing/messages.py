@@ -100,6 +100,7 @@ def outage_over(what: str, topic: str, since: datetime, until: datetime) -> Mess
 def _facts(case: Case) -> Iterator[str]:
     yield from _some(case.damage_lines)
     yield from _some([finding.summary for finding in case.all_findings])
+    yield from case.origin_lines(with_values=False)
     yield from _some([f"{m.name} is {m.certainty.adverb} affected." for m in case.affected])
     yield from _some([line for item in case.suppressed for line in item.lines])
     yield f"Owners: {', '.join(owner.name for owner in case.owners) or 'none on record'}."
@@ -114,7 +115,8 @@ def _outcome(case: Case, occasion: NotificationKind, entry: Entry) -> Iterator[s
         yield case.next_step
         return
     if cause := found.cause:
-        yield f"The model's hypothesis ({cause.confidence} confidence): {cause.hypothesis}"
+        yield str(cause)
+    yield from found.disputes
     yield from _some(list(dict.fromkeys(map(str, found.impact))))
     if occasion is NotificationKind.ESCALATION:
         yield f"A person needs to decide. {entry.reason}"

@@ -9,6 +9,7 @@ from backstay.domain.contract import Move
 from backstay.domain.quarantine import strictest
 from backstay.tools.for_agents.case_tools import CaseTools
 from backstay.tools.for_agents.drift_tools import DriftTools
+from backstay.tools.for_agents.origin_tools import OriginTools
 from backstay.tools.for_agents.registry import Tool
 from backstay.tools.for_agents.row_situation import QuarantineCriteria
 from backstay.tools.for_agents.row_tools import RowTools
@@ -16,6 +17,7 @@ from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.inspection import Inspection, inspect_source
 from backstay.tools.store import Store
+from backstay.workflows.cause.clues import with_clues
 from backstay.workflows.contracts.table_policy import governing
 from backstay.workflows.damage.drift_damage import with_predictions
 from backstay.workflows.workspace import Workspace
@@ -37,7 +39,14 @@ def case_tools(
 
 
 def tools_for(workspace: Workspace, source: Origin, case: Case) -> list[Tool]:
-    return case_tools(workspace, source, case).registry(workspace.settings.agents)
+    own = case_tools(workspace, source, case).registry(workspace.settings.agents)
+    return own + origin_tools(workspace, source, case).registry()
+
+
+def origin_tools(workspace: Workspace, source: Origin, case: Case) -> OriginTools:
+    settings, clues = workspace.settings, partial(with_clues, workspace, source)
+    seconds = settings.contracts.timeout_seconds
+    return OriginTools(case, source, workspace.store, settings.agents, seconds, clues)
 
 
 def inspector(store: Store, source: Origin) -> Callable[[], Inspection]:

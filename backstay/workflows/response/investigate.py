@@ -12,6 +12,7 @@ from backstay.domain.repair import Decision, Repair, Stage
 from backstay.tools.for_agents.registry import Tool
 from backstay.tools.llm import open_model
 from backstay.tools.origin import Origin
+from backstay.workflows.cause.find_origins import with_drift_origin
 from backstay.workflows.damage.drift_damage import with_damage
 from backstay.workflows.repairs.plan import record
 from backstay.workflows.repairs.tools_for_case import tools_for
@@ -44,7 +45,9 @@ def take(
                 return False
             _end_turns(workspace, case, _ENDED)
             try:
-                measured = with_damage(workspace, source, case)
+                measured = with_drift_origin(
+                    workspace, source, with_damage(workspace, source, case)
+                )
                 return _investigate(workspace, measured, source, model, watcher, adapt)
             finally:
                 _end_turns(workspace, case, "The investigation broke off here.")

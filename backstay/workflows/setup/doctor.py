@@ -249,17 +249,22 @@ def _model(workspace: Workspace) -> Notes:
     with open_model(workspace.settings.model, workspace.say) as model:
         model.answer("Reply in JSON.", "ready: true or false.", _Ready, lambda call: None)
         yield OK, f"{model.name} answers in structured output."
-        if not (model.calls_tools and workspace.settings.agents.max_tool_calls):
+        if model.is_small or not workspace.settings.agents.max_tool_calls:
             return
         tool = {"name": "ping", "description": "Checks the connection."}
         errors: list[str | None] = []
-        calls = model.choose_tools(
+        from backstay.tools.llm.tool_loop import ToolLoop
+
+        loop = ToolLoop(
+            model,
             "Use the tools that you are given.",
             "Call ping.",
             [tool | {"parameters": {"type": "object", "properties": {}}}],
             lambda call: errors.append(call.error),
         )
-        if any(name == tool["name"] for name, _ in calls):
+        if any(
+            call.name == tool["name"] and call.arguments is not None for call in loop.next_calls()
+        ):
             yield OK, f"{model.name} calls tools."
             return
         yield (

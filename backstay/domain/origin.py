@@ -1,0 +1,137 @@
+"""Where a finding starts, and what else happened there at that time."""
+
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+
+from backstay.domain.damage import as_percent
+from backstay.domain.period import Period
+from backstay.domain.schema import TableName
+
+
+class ClueKind(StrEnum):
+    DDL = "DDL"
+    MIGRATION = "migration"
+    DBT_RUN = "dbt run"
+    PROMOTION = "model promotion"
+    WRITER = "Iceberg writer"
+    COMMIT = "commit"
+    CONTRACT = "contract edit"
+    COMMENT = "comment"
+    DEPRECATION = "deprecation"
+    DECISION = "earlier case"
+
+    @property
+    def is_event(self) -> bool:
+        """The others say what people want of the table, whenever they were written."""
+        return self not in (ClueKind.COMMENT, ClueKind.DEPRECATION, ClueKind.DECISION)
+
+
+@dataclass(frozen=True)
+class Clue:
+    kind: ClueKind
+    # Other people wrote it, so it is untrusted.
+    text: str
+    at: datetime | None = None
+    # Who did it, where that is recorded.
+    by: str | None = None
+
+    def line(self, since: datetime | None = None) -> str:
+        when = f", {self.at:%Y-%m-%d %H:%M} UTC" if self.at else ""
+        if self.at and since and self.kind.is_event:
+            when += f" ({_distance(self.at - since)})"
+        return f"{self.kind[0].upper()}{self.kind[1:]}{when}: {self.text}"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Where and when a goal was missed. The search for its origin starts from there."""
+
+    table: TableName
+    time_column: str | None
+    period: Period
+    starts: tuple[datetime, ...]
+
+
+@dataclass(frozen=True)
+class FaultOrigin:
+    table: TableName
+    column: str | None
+    # What happened to it. It names no row value.
+    change: str
+    since: datetime | None = None
+    # False where `since` is only the period, or the scan, in which the change was first seen.
+    is_dated: bool = True
+    # The columns and values that pick out the changed rows. None if that was not looked into.
+    segment: dict[str, str] | None = field(default=None, hash=False)
+    # The segment's share of the rows.
+    share: float | None = None
+    # From here to where it was seen, as SCHEMA.TABLE.COLUMN.
+    path: tuple[str, ...] = ()
+    # The change of the SQL that builds the table, if the fault lies in that.
+    diff: str | None = None
+    sighting: Sighting | None = None
+    # The most likely events first.
+    clues: tuple[Clue, ...] = ()
+    # What could not be looked at.
+    gaps: tuple[str, ...] = ()
+
+    @property
+    def place(self) -> str:
+        return f"{self.table}.{self.column}" if self.column else str(self.table)
+
+    @property
+    def where(self) -> list[str]:
+        way = [f"From there it goes through {' → '.join(self.path[1:])}."] if self.path[1:] else []
+        return [f"It starts at {self.place}: {self.change}.", *way]
+
+    def which_rows(self, *, with_values: bool) -> str:
+        if self.segment is None:
+            return "It is not limited to some of the rows, as far as is known."
+        if not self.segment:
+            return "No one value of a column, or of two, picks out the changed rows."
+        rows = f"with one value of {' and '.join(self.segment)}"
+        if with_values:
+            pairs = (f"{name} is {value!r}" for name, value in self.segment.items())
+            rows = f"in which {' and '.join(pairs)}"
+        return f"Only the rows {rows} have changed: {as_percent(self.share or 0)} of the rows."
+
+    @property
+    def since_when(self) -> str:
+        if self.since is None:
+            return "It is not known when it began."
+        when = f"{self.since:%Y-%m-%d %H:%M} UTC"
+        return f"It began at {when}." if self.is_dated else f"It was first seen at {when}."
+
+    @property
+    def events(self) -> list[str]:
+        return [clue.line(self.since) for clue in self.clues if clue.kind.is_event]
+
+    @property
+    def intent(self) -> list[str]:
+        return [clue.line() for clue in self.clues if not clue.kind.is_event]
+
+    def answers(self, *, with_values: bool) -> dict[str, list[str]]:
+        """The five questions of someone who has been paged."""
+        nothing = "Nothing that Backstay can see happened at about that time."
+        silent = "No comment, deprecation or earlier decision says so."
+        return {
+            "Where": self.where,
+            "Which rows": [self.which_rows(with_values=with_values)],
+            "Since when": [self.since_when],
+            "What changed then": [*(self.events or [nothing]), *self.gaps],
+            "Was it meant": self.intent or [silent],
+        }
+
+    def summary(self, *, with_values: bool) -> list[str]:
+        rows = [self.which_rows(with_values=with_values)] if self.segment else []
+        return [self.where[0], *rows, *([self.since_when] if self.since else [])]
+
+
+def _distance(after: timedelta) -> str:
+    minutes = round(abs(after) / timedelta(minutes=1))
+    if not minutes:
+        return "at that very time"
+    number, unit = (minutes, "minute") if minutes < 120 else (round(minutes / 60), "hour")
+    side = "after" if after > timedelta(0) else "before"
+    return f"{number} {unit}{'s' * (number != 1)} {side} it began"

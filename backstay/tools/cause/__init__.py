@@ -1,0 +1,1 @@
+"""Following a finding upstream, through the rows themselves."""

@@ -1,0 +1,119 @@
+"""How each table's columns are made, from the views' definitions, dbt's SQL and the catalog."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+from backstay.checks.query_lineage import query_lineage
+from backstay.checks.query_scope import QueryLineage
+from backstay.checks.sql_tree import SqlSyntaxError, parse
+from backstay.domain.errors import InputError, QueryError
+from backstay.domain.protection import ProtectionMap
+from backstay.domain.schema import TableName, Use
+from backstay.tools.dbt.manifest import DbtNode, read_manifest
+from backstay.tools.origin import Origin
+from backstay.tools.postgres.inventory import read_view_definitions
+from backstay.tools.postgres.source import Source
+from backstay.tools.rows.reader import Reader
+
+MOST_HOPS = 30
+
+
+@dataclass(frozen=True)
+class Join:
+    """Two tables, and the columns of each that are to be equal."""
+
+    left: TableName
+    right: TableName
+    keys: tuple[tuple[str, str], ...]
+
+    @property
+    def reversed(self) -> "Join":
+        return Join(self.right, self.left, tuple((right, left) for left, right in self.keys))
+
+    def __str__(self) -> str:
+        return " and ".join(f"{self.left}.{a} = {self.right}.{b}" for a, b in self.keys)
+
+
+class Upstream:
+    def __init__(self, source: Origin, reader: Reader, protection: ProtectionMap | None) -> None:
+        self._source, self._reader, self._protection = source, reader, protection
+        self._queries: dict[TableName, QueryLineage | None] = {}
+        self.gaps: list[str] = []
+
+    def inputs(self, use: Use) -> list[Use]:
+        """The columns that its values are computed from. Empty for a raw table's."""
+        if query := self._query(use.table):
+            found = {u for name, value in query.columns if name == use.column for u in value.uses}
+        else:
+            known = self._protection and self._protection.table(self._source.name, use.table)
+            computed = dict(known.computed_from) if known else {}
+            found = set(computed.get(use.column or "", ()))
+        return sorted((each for each in found if each.column and each.table != use.table), key=str)
+
+    def tables(self, table: TableName) -> list[TableName]:
+        """Those that it is built from directly."""
+        if query := self._query(table):
+            return sorted({read.use.table for read in query.reads} - {table})
+        known = self._protection and self._protection.table(self._source.name, table)
+        return list(known.fed_by) if known else []
+
+    def all_tables(self, table: TableName) -> list[TableName]:
+        found = [table]
+        for each in found:
+            found += [other for other in self.tables(each) if other not in found]
+        return found
+
+    def copied_from(self, use: Use) -> list[Use]:
+        """The column itself, and then each one upstream of which it is an untouched copy."""
+        way = [use]
+        while len(way) < MOST_HOPS and (query := self._query(way[-1].table)):
+            value = dict(query.columns).get(way[-1].column or "")
+            if not (value and value.is_bare):
+                break
+            way += value.uses
+        return way
+
+    def joins(self, table: TableName) -> Iterator[Join]:
+        query = self._query(table)
+        for pairs in query.joins if query else ():
+            by_tables = defaultdict(list)
+            for left, right in (sorted(pair, key=str) for pair in pairs):
+                by_tables[left.table, right.table].append((left.column or "", right.column or ""))
+            yield from (Join(*tables, tuple(keys)) for tables, keys in by_tables.items())
+
+    def _query(self, table: TableName) -> QueryLineage | None:
+        if table not in self._queries:
+            self._queries[table] = None
+            if text := self._definition(table):
+                try:
+                    self._queries[table] = query_lineage(parse(text)[0], self._columns_of)
+                except (SqlSyntaxError, IndexError):
+                    self._queries[table] = None
+                if not self._queries[table]:
+                    self.gaps.append(f"The SQL of {table} could not be followed upstream.")
+        return self._queries[table]
+
+    def _definition(self, table: TableName) -> str | None:
+        if not isinstance(self._source, Source):
+            return None
+        node = self._dbt_nodes.get(table)
+        return (
+            read_view_definitions(self._source, [table]).get(table) or (node and node.sql) or None
+        )
+
+    def _columns_of(self, table: TableName) -> list[str] | None:
+        try:
+            return list(self._reader.shape(table.name, table.schema).types)
+        except QueryError:
+            return None
+
+    @cached_property
+    def _dbt_nodes(self) -> dict[TableName, DbtNode]:
+        manifest = self._source.settings.dbt_manifest if isinstance(self._source, Source) else None
+        try:
+            return read_manifest(manifest) if manifest else {}
+        except InputError as error:
+            self.gaps.append(f"The dbt models could not be followed upstream. {error}")
+            return {}

@@ -1,0 +1,160 @@
+"""Samples of any table upstream, from the periods in which a goal was missed and from before."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import cached_property
+
+import numpy as np
+from psycopg import sql
+
+from backstay.checks.cause.comparison import Window
+from backstay.checks.sql_names import column, identifier
+from backstay.checks.type_names import is_moment, is_number
+from backstay.domain.errors import QueryError
+from backstay.domain.goal import Clock
+from backstay.domain.origin import Sighting
+from backstay.domain.period import Period
+from backstay.domain.quarantine import QuarantinePolicy
+from backstay.domain.schema import TableName, Use
+from backstay.domain.shape import Field, Shape
+from backstay.tools.cause.upstream import Join, Upstream
+from backstay.tools.rows import profile
+from backstay.tools.rows.periods import Timeline
+from backstay.tools.rows.reader import Reader, Rows, shown
+from backstay.tools.rows.time_column import inferred_time_column
+
+# In a window with a join: null for a row that has no partner.
+MATCHED = "\0matched"
+
+_ROWS_A_SIDE, _MOST_COLUMNS = 20_000, 40
+_NORMAL_PERIODS = {Period.DAY: 14, Period.HOUR: 168}
+_MOST_MISSED_PERIODS = 7
+
+
+@dataclass
+class Windows:
+    reader: Reader
+    upstream: Upstream
+    sighting: Sighting
+    clock: Clock
+    _timelines: dict[TableName, Timeline | None] = field(default_factory=dict)
+
+    @cached_property
+    def missed(self) -> list[datetime]:
+        """The first periods of the latest unbroken run."""
+        *earlier, first = sorted(self.sighting.starts)
+        run = [first]
+        while (before := self.clock.shifted(run[0], -1)) in earlier:
+            run.insert(0, before)
+        return run[:_MOST_MISSED_PERIODS]
+
+    @cached_property
+    def normal(self) -> list[datetime]:
+        back = range(-_NORMAL_PERIODS[self.clock.period], 0)
+        periods = (self.clock.shifted(self.missed[0], number) for number in back)
+        return [each for each in periods if each not in self.sighting.starts]
+
+    def shape(self, table: TableName) -> Shape:
+        return self.reader.readable(table.name, table.schema)
+
+    def timeline(self, table: TableName) -> Timeline | None:
+        """By the column from which the sighting's time comes, or else the likeliest one."""
+        if table not in self._timelines:
+            shape, name = self.shape(table), self._inherited_time(table)
+            name = name or inferred_time_column(self.reader, shape, datetime.now(UTC))
+            self._timelines[table] = Timeline.of(shape, QuarantinePolicy(name), self.clock)
+        return self._timelines[table]
+
+    def counts(self, table: TableName) -> tuple[int, int]:
+        """The rows of the normal periods, and of the missed ones."""
+        timeline, source = self._needed_timeline(table), Rows(self.shape(table)).source
+        self.reader.only_since(self.shape(table), timeline.field.name, self.normal[0])
+        sides = {
+            side: profile.figure("count(*) FILTER (WHERE {})", timeline.in_periods(starts))
+            for side, starts in enumerate([self.normal, self.missed])
+        }
+        both = timeline.in_periods([*self.normal, *self.missed])
+        found = profile.measure(self.reader, source, sides, both)
+        return found[0], found[1]
+
+    def repeats(self, table: TableName) -> tuple[float, float]:
+        """On each side, the share of rows that another equals in all but its key and its time."""
+        shape, timeline = self.shape(table), self._needed_timeline(table)
+        own = [f.name for f in shape.fields if f.name not in shape.primary_key]
+        values = [sql.SQL("CAST({} AS text)").format(column(name)) for name in own]
+        distinct = profile.figure("count(DISTINCT ({}))", sql.SQL(", ").join(values))
+        figures = {"rows": profile.ROW_COUNT, "distinct": distinct}
+        before, after = (
+            profile.measure(self.reader, Rows(shape).source, figures, timeline.in_periods(starts))
+            for starts in (self.normal, self.missed)
+        )
+        return _repeated(**before), _repeated(**after)
+
+    def read(
+        self, table: TableName, names: Sequence[str] = (), *, whole: bool, join: Join | None = None
+    ) -> Window:
+        """With `whole`, also the other columns, of which some may pick out a segment."""
+        shape, timeline = self.shape(table), self._needed_timeline(table)
+        others = (f for f in shape.fields if f.category in "SBEN" and not is_moment(f.type))
+        by_use = sorted(others if whole else (), key=lambda each: each.category == "N")
+        fields = list(dict.fromkeys([*map(shape.needed, names), *by_use]))[:_MOST_COLUMNS]
+        rates = [min(_ROWS_A_SIDE / max(rows, 1), 1) for rows in self.counts(table)]
+        is_after = timeline.in_periods(self.missed)
+        seconds = sql.SQL("CAST(extract(epoch FROM {}) AS float8)").format(timeline.moment)
+        values = [seconds, timeline.period, is_after, *map(_value, fields)]
+        values += [sql.SQL("partner.found")] if join else []
+        query = sql.SQL("SELECT {} FROM {} {} WHERE {} AND {} < CASE WHEN {} THEN {} ELSE {} END")
+        both = timeline.in_periods([*self.normal, *self.missed])
+        parts = sql.SQL(", ").join(values), Rows(shape).source, _partner(join), both
+        draw = self.reader.draw(shape) if min(rates) < 1 else sql.SQL("0")
+        rows = self.reader.fetch(query.format(*parts, draw, is_after, rates[1], rates[0]))
+        if not rows:
+            raise QueryError(f"{table} has no rows from that time")
+        times, periods, sides, *read = zip(*rows, strict=True)
+        columns = {
+            each.name: np.array(own, dtype=float if is_number(each.type) else object)
+            for each, own in zip(fields, read, strict=False)
+        }
+        columns |= {MATCHED: np.array(read[-1], dtype=float)} if join else {}
+        numbers = np.unique(np.array(periods, dtype=object), return_inverse=True)[1]
+        return Window(np.array(times), numbers, np.array(sides, dtype=bool), columns)
+
+    def _needed_timeline(self, table: TableName) -> Timeline:
+        if timeline := self.timeline(table):
+            return timeline
+        raise QueryError(f"{table} has no column that says when its rows arrived")
+
+    def _inherited_time(self, table: TableName) -> str | None:
+        uses = [Use(self.sighting.table, self.sighting.time_column)]
+        for use in uses:
+            own = self.shape(table).field(use.column or "") if use.table == table else None
+            if own and is_moment(own.type):
+                return own.name
+            uses += [each for each in self.upstream.inputs(use) if each not in uses]
+        return None
+
+
+def _value(of: Field) -> sql.Composable:
+    is_float = is_number(of.type)
+    return (
+        sql.SQL("CAST({} AS float8)").format(column(of.name))
+        if is_float
+        else shown(column(of.name))
+    )
+
+
+def _repeated(rows: int, distinct: int) -> float:
+    return 1 - distinct / rows if rows else 0
+
+
+def _partner(join: Join | None) -> sql.Composable:
+    if join is None:
+        return sql.SQL("")
+    theirs = sql.SQL(", ").join(sql.Identifier(right) for _, right in join.keys)
+    equal = sql.SQL(" AND ").join(
+        sql.SQL("{} = {}").format(column(left), sql.Identifier("partner", right))
+        for left, right in join.keys
+    )
+    template = "LEFT JOIN (SELECT DISTINCT {}, 1 AS found FROM {}) AS partner ON {}"
+    return sql.SQL(template).format(theirs, identifier(join.right), equal)

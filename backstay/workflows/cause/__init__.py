@@ -1,0 +1,1 @@
+"""Giving each finding its origin, and the clues to what happened there."""

@@ -1,0 +1,148 @@
+"""What happened near an origin at about that time, and what says whether it was meant."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from backstay.checks.cause.ranking import MOST_EVENTS, ranked
+from backstay.domain.case import BACKSTAY
+from backstay.domain.errors import BackstayError, QueryError
+from backstay.domain.investigation import AgentName
+from backstay.domain.origin import Clue, ClueKind, FaultOrigin
+from backstay.domain.protection import ProtectedTable
+from backstay.domain.schema import TableName
+from backstay.tools.dbt.results import last_run
+from backstay.tools.engines import open_reader
+from backstay.tools.origin import Origin
+from backstay.tools.postgres import audit, history
+from backstay.tools.postgres.source import Source
+from backstay.tools.system import git
+from backstay.workflows.contracts.table_policy import governing
+from backstay.workflows.workspace import Workspace
+
+# A change is often merged a few days before it is deployed.
+USUAL_HOURS = 72
+
+
+def with_clues(
+    workspace: Workspace, source: Origin, origin: FaultOrigin, hours: int = USUAL_HOURS
+) -> FaultOrigin:
+    """A place that cannot be read becomes a gap, and the others are still searched."""
+    since, reach = origin.since or datetime.now(UTC), timedelta(hours=hours)
+    near = _Surroundings(workspace, source, origin, since - reach, since + reach / 3)
+    clues, gaps = list[Clue](), list(origin.gaps)
+    for search in near.searches:
+        try:
+            clues += search()
+        except (BackstayError, QueryError) as error:
+            gaps.append(f"{str(error).rstrip('.')}.")
+    timely = (c for c in clues if not (c.at and c.kind.is_event) or near.start <= c.at <= near.end)
+    found = replace(origin, clues=ranked(origin, timely), gaps=tuple(dict.fromkeys(gaps)))
+    return replace(found, diff=origin.diff or (None if gaps else near.diff()))
+
+
+@dataclass(frozen=True)
+class _Surroundings:
+    workspace: Workspace
+    source: Origin
+    origin: FaultOrigin
+    start: datetime
+    end: datetime
+
+    @property
+    def searches(self) -> list[Callable[[], Iterable[Clue]]]:
+        own = [self._database, self._dbt] if isinstance(self.source, Source) else [self._writers]
+        return [*own, self._commits, self._promotions, self._contracts, self._catalog, self._cases]
+
+    def diff(self) -> str | None:
+        """Of the dbt model that builds the origin's table."""
+        repository, built_by = self.source.settings.repository, self._own and self._own.dbt
+        if not (repository and built_by):
+            return None
+        return git.diff_between(repository, self.start, self.end, built_by.file)
+
+    @cached_property
+    def _way(self) -> list[ProtectedTable]:
+        """The origin's table, and those between it and where the change was seen."""
+        protection = self.workspace.store.protection_map()
+        tables = (*protection.tables, *protection.lake_tables) if protection else ()
+        places = [f"{place}." for place in (self.origin.place, *self.origin.path)]
+        return [
+            table
+            for table in tables
+            if table.source == self.source.name
+            and any(place.startswith(f"{table.name}.") for place in places)
+        ]
+
+    @property
+    def _own(self) -> ProtectedTable | None:
+        return next((table for table in self._way if table.name == self.origin.table), None)
+
+    @property
+    def _tables(self) -> list[TableName]:
+        return list(dict.fromkeys([self.origin.table, *(table.name for table in self._way)]))
+
+    def _database(self) -> list[Clue]:
+        assert isinstance(self.source, Source)
+        with self.source.reading() as connection:
+            clues = [*history.comments_on(connection, self.origin.table, self.origin.column)]
+            clues += history.migrations_between(connection, self.start, self.end)
+            for table in self._tables if audit.state(connection) is audit.AuditState.READY else ():
+                trail = audit.read_trail(connection, table, None, self.start, 5 * MOST_EVENTS)
+                clues += [Clue(ClueKind.DDL, each.brief, each.at, each.role) for each in trail]
+        return clues
+
+    def _dbt(self) -> Iterator[Clue]:
+        assert isinstance(self.source, Source)
+        models = {table.dbt.name for table in self._way if table.dbt}
+        if (manifest := self.source.settings.dbt_manifest) and (run := last_run(manifest, models)):
+            yield run
+
+    def _writers(self) -> list[Clue]:
+        table = self.origin.table
+        with open_reader(self.source, self.workspace.settings.contracts.timeout_seconds) as reader:
+            return reader.new_writers(reader.shape(table.name, table.schema))
+
+    def _commits(self) -> list[Clue]:
+        repository = self.source.settings.repository
+        return git.commits_between(repository, self.start, self.end) if repository else []
+
+    def _promotions(self) -> Iterator[Clue]:
+        protection = self.workspace.store.protection_map()
+        reading = {route.model for table in self._way for route in table.routes}
+        for model in protection.models if protection else ():
+            if model.urn in reading and model.promoted_at:
+                text = f"discovery first saw {model.label} in production"
+                yield Clue(ClueKind.PROMOTION, text, model.promoted_at)
+
+    def _contracts(self) -> Iterator[Clue]:
+        folder = self.workspace.settings.contracts.folder
+        for table in self._tables:
+            for placed, _ in governing(self.workspace, self.source.name, table):
+                at = datetime.fromtimestamp((folder / placed.key).stat().st_mtime, UTC)
+                yield Clue(ClueKind.CONTRACT, f"{placed.key}, about {table}, was saved", at)
+
+    def _catalog(self) -> Iterator[Clue]:
+        urns = {table.urn: table.name for table in self._way}
+        if not (urns and self.workspace.has_datahub):
+            return
+        with self.workspace.catalog() as catalog:
+            entities = catalog.read(urns, ["deprecation"])
+        for urn, entity in entities.items():
+            if (deprecation := entity.get("deprecation", {})).get("deprecated"):
+                note = deprecation.get("note") or "no note"
+                yield Clue(ClueKind.DEPRECATION, f"{urns[urn]} is deprecated in DataHub: {note}")
+
+    def _cases(self) -> Iterator[Clue]:
+        """What people decided when the same column changed before. The latest comes first."""
+        store = self.workspace.store
+        cases = (
+            case for table in self._tables for case in store.cases.on_table(self.source.name, table)
+        )
+        for case in sorted(cases, key=lambda each: each.opened_at, reverse=True):
+            earlier = next((o for o in case.origins if o.place == self.origin.place), None)
+            decided = [e for e in case.history if e.actor not in (BACKSTAY, *AgentName)]
+            if earlier and decided and not case.status.is_open:
+                text = f"{case.id}, in which {earlier.change}. {decided[-1]}"
+                yield Clue(ClueKind.DECISION, text, decided[-1].at, decided[-1].actor)
