@@ -22,6 +22,7 @@ _QUANTILES, _CATEGORIES, _PATTERNS = 20, 60, 16
 _MOST_VALUES, _MOST_NUMBERS, _MOST_OF_THE_ROWS = 300, 30, 0.85
 # The rest of the rows may hold this part of the change, and still count as unchanged.
 _LEAK = 0.3
+_STORM = 2.5
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,8 @@ class Comparison:
     def _weight(self, own: tuple[Values, Values], rest: tuple[Values, Values]) -> float:
         (inside, limits), (outside, noise) = self._apart(*own), self._apart(*rest)
         figure, rows, others = np.argmax(inside / limits), own[1].sum(), rest[1].sum()
+        if figure in (NULLS, STRANGE):  # No storm gives these, so the rest may be having one.
+            noise[ONE_VALUE:] *= _STORM
         is_quiet = (outside <= noise) | (others * outside <= _LEAK * rows * inside)
         stands_out = inside[figure] >= max(limits[figure], outside[figure] / _LEAK)
         is_segment = stands_out and is_quiet.all() and others >= FEWEST_ROWS

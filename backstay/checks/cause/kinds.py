@@ -64,7 +64,7 @@ def _one_value(found: Comparison) -> str | None:
         return None
     share = as_percent(rows / len(after))
     if value in known:
-        return f"one value has taken over {share} of the rows, as a new default does"
+        return f"one value now makes up {share} of the values, as a new default would"
     if not is_numeric(after) and value.strip().lower() in {each.lower() for each in known}:
         return None
-    return f"{share} of the rows have one value that it never had, such as a sentinel or a default"
+    return f"{share} of the values are one that it never had, such as a sentinel or a new default"

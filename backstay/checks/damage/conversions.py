@@ -39,6 +39,7 @@ _OFFSET = 0.7
 # By how much a less likely conversion must fit better to be believed.
 _CERTAIN, _LIKELY, _LESS_LIKELY, _FITTED = -1.0, 0.0, 0.05, 0.25
 _MUST_FIT = 3
+_TELLING = 0.05
 _MAX_CODES = 20
 _LOOKED_AT = 500
 
@@ -140,7 +141,11 @@ def _restored(values: Values, normal: Sketch, invert: Inverse, is_all: bool) -> 
     is_better = ~is_odd(inverted, normal) & (values != inverted)
     low, high = normal.quantiles[0], normal.quantiles[-1]
     is_far = ((values < low) | (values > high)) & (inverted >= low) & (inverted <= high)
-    return np.where(is_impossible(values, normal) | (is_better & is_far), inverted, values)
+    # Few ordinary minutes are multiples of 60, so landing on the grid is then telling enough.
+    usual = np.array(normal.quantiles)
+    is_telling = np.mean(~is_odd(_snapped(invert(usual), normal), normal) & (usual != 0)) < _TELLING
+    is_converted = is_better & (is_far | is_telling)
+    return np.where(is_impossible(values, normal) | is_converted, inverted, values)
 
 
 def _snapped(values: Values, normal: Sketch) -> Values:

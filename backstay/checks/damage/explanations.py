@@ -37,7 +37,7 @@ _BEYOND_DOUBT = 2
 # A steady column does not stray further than this from its normal values by chance.
 _MOST_UNREST = 0.08
 # Shares of a period's rows.
-_A_FEW, _RARE, _MANY, _ALL_BUT_A_FEW = 0.02, 0.15, 0.25, 0.95
+_A_FEW, _NOTICEABLE, _RARE, _MANY, _MOST, _ALL_BUT_A_FEW = 0.02, 0.05, 0.15, 0.25, 0.7, 0.95
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,7 @@ class MovedColumn:
             or self._rounded()
             or self._taken_over()
             or self._converted()
+            or self._sentinel()
             or self._strange()
             or self._vanished()
             or self._moved_alone()
@@ -130,6 +131,20 @@ class MovedColumn:
         if self._is_strange or has_moved or (conversion.is_known and is_suspect):
             return Diagnosis(conversion.text, conversion.restored)
         return None
+
+    def _sentinel(self) -> Diagnosis | None:
+        """Weather spreads rows beyond the usual range. A placeholder puts them all on one number."""
+        values, usual = self.values, self.normal.quantiles
+        beyond = values[(values < usual[1]) | (values > usual[-2])] if usual else ()
+        if len(beyond) < max(_NOTICEABLE * len(values), LEAST_FOR_A_LEVEL):
+            return None
+        value, rows = Counter(beyond).most_common(1)[0]
+        is_far = not usual[0] - np.ptp(usual) / 2 <= value <= usual[-1] + np.ptp(usual) / 2
+        if not (is_far and rows >= _MOST * len(beyond)):
+            return None
+        return Diagnosis(
+            "many rows have one far-off value, such as a sentinel", values, values == value
+        )
 
     def _strange(self) -> Diagnosis | None:
         if not self._is_strange:

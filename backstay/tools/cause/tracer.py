@@ -95,6 +95,9 @@ class Tracer:
         if moved:
             cause = max(moved, key=lambda use: moved[use].strength)
             return self._of_values([*way, cause], moved[cause])
+        # One join that fails leaves the keys of the next ones null.
+        if seen.figure == NULLS and (failed := self._failed_join(way, seen.distance, None)):
+            return failed
         found, _ = self.examined(here)
         if undated:  # Only the rows of this table can say which were hit, and when.
             way = self._only_inputs([*way, undated[0]])

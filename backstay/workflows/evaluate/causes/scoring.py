@@ -71,7 +71,7 @@ def code_answer(case: Case | None) -> Said:
 
 
 def model_answer(case: Case | None) -> Said:
-    """Where code opens no case, no model is asked. Its rows and its start follow from its origin."""
+    """Where code opens no case, no model is asked. The rows and the start follow its origin."""
     if case is None:
         return Said(DO_NOTHING)
     found = case.investigation
