@@ -21,7 +21,7 @@ _DATED = re.compile(r"\d+(?:[._-]\d+)*(?![^\W_])")
 _DIRECTION = re.compile(r"(?:^|\.)(up|down)\.sql$", re.IGNORECASE)
 # dbmate's, and those of goose and sql-migrate, whose down sections would otherwise undo the up.
 _SECTION = re.compile(r"\s*--\s*(?:migrate:\s*|\+goose\s+|\+migrate\s+)(up|down)\b", re.IGNORECASE)
-# Where the way down begins for node-pg-migrate, Play, MyBatis and tern.
+# Where the rollback section begins for node-pg-migrate, Play, MyBatis and tern.
 _DOWN_MARK = re.compile(
     r"\s*(?:--[\s-]*down migration[\s-]*$|(?:#\s*)?---?\s*!downs|--\s*//\s*@undo"
     r"|-+ create above / drop below)",
@@ -41,15 +41,15 @@ class Tool(StrEnum):
     SQITCH = "Sqitch"
 
 
-class Aside(StrEnum):
-    """Why a file does not run. Each completes "Left out"."""
+class Skip(StrEnum):
+    """Why a file is not run. Each value completes a note that starts with "Left out"."""
 
     # An undo file, a test, or Flyway's baseline for a new database.
-    NOT_UP = "as no way up"
+    NOT_FORWARD = "as not a forward migration"
     UNPLANNED = "as not in Sqitch's plan"
 
 
-class Wrapping(Enum):
+class Transaction(Enum):
     """Whether the file's tool puts a transaction around it."""
 
     NEVER = "never"
@@ -81,18 +81,18 @@ class Ledger:
 @dataclass(frozen=True)
 class Migration:
     file: str
-    # What runs on the way up, on the lines where the file has it.
+    # The forward part of the file. Other lines are blank, so each line keeps its number.
     script: str
     tool: Tool | None = None
     version: Version | None = None
-    wrapping: Wrapping = Wrapping.NEVER
-    aside: Aside | None = None
+    transaction: Transaction = Transaction.NEVER
+    skip: Skip | None = None
     # For Sqitch, whose `version` is the change's position in the plan.
     change: Change | None = None
 
     @property
     def checksum(self) -> int:
-        """Flyway's: of the lines without their ends, as a signed number."""
+        """Flyway's checksum: a signed CRC-32 of the lines, without their line breaks."""
         return (zlib.crc32(self.script.replace("\n", "").encode()) + 2**31) % 2**32 - 2**31
 
     @cached_property
@@ -115,26 +115,26 @@ def read_migration(file: str, text: str, placeholders: Mapping[str, str]) -> Mig
     dated = _DATED.match(name if number else path.parent.name)
     version = version_of(found[0]) if (found := number or dated) else None
     if any(map(_SECTION.match, lines)):
-        script, wrapping = _up_sections(lines)
-        return Migration(file, script, Tool.DBMATE, version, wrapping)
+        script, transaction = _up_sections(lines)
+        return Migration(file, script, Tool.DBMATE, version, transaction)
     if direction := _DIRECTION.search(name):
-        aside = Aside.NOT_UP if direction[1].lower() == "down" else None
-        return Migration(file, text, Tool.GOLANG_MIGRATE, version, Wrapping.IF_POSSIBLE, aside)
+        skip = Skip.NOT_FORWARD if direction[1].lower() == "down" else None
+        return Migration(file, text, Tool.GOLANG_MIGRATE, version, Transaction.IF_POSSIBLE, skip)
     # A name as short as b1.sql is too little to leave a file unchecked for.
     if (flyway := _FLYWAY.fullmatch(name)) and (name[0] not in "ub" or "__" in name):
         version = version_of(flyway[2]) if flyway[2] else None
-        aside = Aside.NOT_UP if (flyway[1] or "V").upper() != "V" else None
-        return Migration(file, text, Tool.FLYWAY, version, Wrapping.IF_POSSIBLE, aside)
+        skip = Skip.NOT_FORWARD if (flyway[1] or "V").upper() != "V" else None
+        return Migration(file, text, Tool.FLYWAY, version, Transaction.IF_POSSIBLE, skip)
     return Migration(
         file,
         _without_down_part(lines),
         version=version_of(dated[0]) if dated else version,
-        aside=Aside.NOT_UP if _UNDO_NAME.search(name) else None,
+        skip=Skip.NOT_FORWARD if _UNDO_NAME.search(name) else None,
     )
 
 
 def version_of(text: str) -> Version:
-    """Flyway takes 1.0 and 1 for the same."""
+    """Trailing zeros are dropped, since Flyway treats 1.0 and 1 as the same version."""
     parts = list(map(int, _NUMBERED.findall(text)))
     while parts and not parts[-1]:
         parts.pop()
@@ -142,7 +142,7 @@ def version_of(text: str) -> Version:
 
 
 def in_order(migrations: list[Migration]) -> list[Migration]:
-    """By version, then those that have none."""
+    """Sorts by version. Migrations without a version come last."""
     return sorted(migrations, key=lambda each: (each.version is None, each.version or ()))
 
 
@@ -155,12 +155,12 @@ def _without_down_part(lines: list[str]) -> str:
     return "\n".join(kept)
 
 
-def _up_sections(lines: list[str]) -> tuple[str, Wrapping]:
-    kept, is_up, wrapping = [], True, Wrapping.ALWAYS
+def _up_sections(lines: list[str]) -> tuple[str, Transaction]:
+    kept, is_up, transaction = [], True, Transaction.ALWAYS
     for line in lines:
         if section := _SECTION.match(line):
             is_up = section[1].lower() == "up"
         if is_up and _NO_TRANSACTION.match(line):
-            wrapping = Wrapping.NEVER
+            transaction = Transaction.NEVER
         kept.append(line if is_up else "")
-    return "\n".join(kept), wrapping
+    return "\n".join(kept), transaction

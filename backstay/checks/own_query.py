@@ -24,7 +24,7 @@ def placeholders_in(query: str) -> set[str]:
 
 
 def filled_in(query: str, values: Mapping[str, str]) -> str:
-    """The one statement, with each `{name}` replaced."""
+    """Replaces each `{name}`, then checks the query as `only_reading` does."""
 
     def replacement(found: re.Match[str]) -> str:
         if found["name"] and found["name"] not in values:
@@ -36,7 +36,7 @@ def filled_in(query: str, values: Mapping[str, str]) -> str:
 
 
 def only_reading(query: str) -> str:
-    """The one statement."""
+    """Returns the query's statement. Raises unless it is a single SELECT that only reads."""
     statements = _statements(query, "the query")
     trees = [tree for _, tree in statements]
     if [list(tree) for tree in trees] != [["select_stmt"]] or _writes(trees):

@@ -1,4 +1,4 @@
-"""What can be told of SQL from its characters, before the parser sees it."""
+"""Checks on the characters of a SQL script, before the parser sees it."""
 
 import re
 from collections.abc import Iterator

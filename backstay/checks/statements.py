@@ -15,7 +15,7 @@ _TERM = re.compile(r"[\w.]+|[(\[]|[^\w\s.,()\[\]]+")
 # A parse tree in Python takes up to a thousand times the size of its text.
 _MAX_PARSED_CHARACTERS = 200_000
 
-# Lines that psql takes for itself, and that change nothing.
+# Commands that psql handles itself, and that change nothing in the database.
 _PSQL_ONLY = re.compile(
     r"^\\(restrict|unrestrict|connect|echo|timing|set +ON_ERROR_STOP)\b.*", re.MULTILINE
 )
@@ -64,7 +64,7 @@ def quoted(relation: Node) -> str:
 
 
 def only_sql(script: str) -> str:
-    """Without what psql takes for itself. Every line keeps its number."""
+    """Removes psql's own commands and the rows of a COPY. Every line keeps its number."""
     script = _COPIED_ROWS.sub(_without_rows, script)
     return _PSQL_ONLY.sub("", script)
 

@@ -1,4 +1,4 @@
-"""Which suppression names a finding, and what it does to it. Every check uses this."""
+"""Matches suppressions to findings, and applies them. Every check uses this."""
 
 import re
 from collections.abc import Sequence
@@ -55,7 +55,7 @@ def suppress_drift(scan: Scan, suppressions: Sequence[Suppression], today: date)
 def suppress_result(
     result: Result, suppressions: Sequence[Suppression], today: date, batch: str | None = None
 ) -> Result:
-    """Of a contract's rule or a gate's check."""
+    """Applies the suppressions to the result of a contract's rule or of a gate's check."""
     if result.holds:
         return result
     outcome = _outcome(result.finding, suppressions, today, batch)
@@ -80,7 +80,7 @@ def suppress_goal(
 def idle_suppressions(
     suppressions: Sequence[Suppression], results: Sequence[Result], today: date
 ) -> list[str]:
-    """For the watchdog's report, so that none is forgotten."""
+    """Notes for the watchdog's report on suppressions that have expired or match nothing."""
     notes, broken = [], [result.finding for result in results if not result.holds]
     of_other_checks = _kinds_of(Check.SCHEMA, Check.GOAL)
     for each in suppressions:
@@ -117,7 +117,7 @@ def _kinds_of(*checks: Check) -> set[str]:
 
 def _matches(suppression: Suppression, finding: Finding) -> bool:
     names = {folded(finding.kind)}
-    # That of any other finding is a database's constraint, or a related table.
+    # For any other finding, `constraint` is a database's constraint, or a related table.
     if finding.kind.check in (Check.CONTRACT, Check.GATE):
         names.add(folded(finding.constraint or ""))
     if finding.diff is not None:  # Whatever an edit of a view does to its columns.

@@ -29,7 +29,7 @@ class Move(StrEnum):
     STOP = "stop"
     QUARANTINE = "quarantine"
     RETRY = "retry"
-    # No contract's choice: it is for the gates' own checks, and for what could not be checked.
+    # A contract cannot choose this. It is for the gates' own checks and for unchecked rules.
     REVIEW = "review"
     WARN = "warn"
     RECORD = "record"
@@ -151,7 +151,7 @@ class MultipleOf:
 
     @property
     def failure(self) -> str:
-        return f"are no multiple of {self.step}"
+        return f"are not a multiple of {self.step}"
 
 
 @dataclass(frozen=True)
@@ -219,7 +219,7 @@ Test = RowTest | Timing | Present | OfType | Counted | Query
 @dataclass(frozen=True)
 class Rule:
     kind: Kind
-    # Tells it from the table's other rules of this kind on these columns.
+    # Distinguishes it from the table's other rules of this kind on these columns.
     name: str
     clause: Clause
     test: Test
@@ -305,7 +305,7 @@ class Contract:
 
     @property
     def is_in_force(self) -> bool:
-        """An unknown status counts, so that a slip cannot switch a contract off."""
+        """An unknown status counts as active, so that a typo cannot switch a contract off."""
         return self.status not in ("draft", "proposed", "retired")
 
     def holders(self, role: str, today: date) -> list[Member]:

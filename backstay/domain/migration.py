@@ -28,7 +28,7 @@ class Failure:
     is_certain: bool = True
 
     def __str__(self) -> str:
-        outcome = "The migration fails" if self.is_certain else "The check could not go on"
+        outcome = "The migration fails" if self.is_certain else "The check could not continue"
         return f"{outcome}: {self.error}" + (f" ({self.advice})" if self.advice else "")
 
 
@@ -61,7 +61,9 @@ class Prediction:
 
     @property
     def details(self) -> list[str]:
-        lines = [f"With it: {effect.table}, {effect.change}" for effect in self.finding.effects]
+        lines = [
+            f"It also changes: {effect.table}, {effect.change}" for effect in self.finding.effects
+        ]
         lines += map(str, self.reach)
         if self.table_owners:
             lines.append(f"The table's owner: {', '.join(map(str, self.table_owners))}")
@@ -100,7 +102,7 @@ class MigrationReport:
 
     @property
     def status(self) -> str:
-        """As a scan's."""
+        """The status that a scan would report."""
         if self.predictions:
             return "drift"
         return "incomplete" if self.failure or self.unchecked else "clean"

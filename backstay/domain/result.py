@@ -1,4 +1,4 @@
-"""What one rule of a contract, or one check of a gate, made of the real rows."""
+"""The result of one rule of a contract, or one check of a gate, on the real rows."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -17,7 +17,7 @@ class Grade(StrEnum):
 
 @dataclass(frozen=True)
 class Sample:
-    """Row values, for no message or incident. A model gets hashes, unless they are shared."""
+    """Row values, never put in a message or incident. Unless shared, an LLM gets only hashes."""
 
     key: dict[str, str | None]
     values: dict[str, str | None]
@@ -35,7 +35,7 @@ class Result:
     holds: bool | None
     move: Move
     clause: Clause | None = None
-    # Those that break the rule, and all.
+    # The number of rows that break the rule, and the number of all rows.
     rows: int | None = None
     total: int | None = None
     samples: tuple[Sample, ...] = ()
@@ -69,7 +69,7 @@ class Result:
 
 
 def percent(part: float, whole: float) -> str:
-    """Never 0% or 100% unless it is."""
+    """Never rounds a share to 0% or 100%."""
     share = 100 * part / whole if whole else 0
     if 0 < share < 0.01 or 99.99 < share < 100:
         return "under 0.01%" if share < 1 else "over 99.99%"

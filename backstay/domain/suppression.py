@@ -6,7 +6,7 @@ from enum import StrEnum
 
 
 class SuppressionState(StrEnum):
-    """One that names several findings has the first of their states."""
+    """A suppression that matches several findings takes the first of these states that occurs."""
 
     ACTIVE = "active"
     # Its finding was high, and counts as medium.
@@ -41,7 +41,7 @@ class Suppression:
         return f"{place}: {self.kind.replace('_', ' ')}"
 
     def explain(self, state: SuppressionState) -> str | None:
-        """What to say beside a finding that it names."""
+        """The text to show beside a finding that it matches."""
         return {
             SuppressionState.ACTIVE: f"Suppressed until {self.until}: {self.reason}",
             SuppressionState.LOWERING: f"Lowered from high until {self.until}: {self.reason}",

@@ -14,11 +14,11 @@ class Origin:
     settings: OriginSettings = field(repr=False)
 
     def tier(self, table: TableName) -> Tier:
-        """Of several patterns that match, the strictest."""
+        """If several patterns match the table, the strictest tier applies."""
         tiers = [tier for pattern, tier in self.settings.tiers.items() if matches(table, pattern)]
         return min(tiers, key=list(Tier).index, default=self.settings.tier)
 
 
 def matches(table: TableName, pattern: str) -> bool:
-    """In any letter case, so that a slip of case cannot leave a table out of `observe`."""
+    """Ignores letter case, so that a wrong capital cannot leave a table out of `observe`."""
     return fnmatchcase(str(table).lower(), pattern.replace('"', "").lower())

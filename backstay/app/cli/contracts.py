@@ -43,7 +43,7 @@ def lint(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Files or folders.")],
     json: Json = False,
 ) -> None:
-    """Point at each mistake, and list the clauses that cannot be enforced. Reads no database."""
+    """Show each mistake and each clause that cannot be enforced. Reads no database."""
     from backstay.app.output import contract_json, contract_text
     from backstay.workflows.contracts.folder import lint_all
 
@@ -83,7 +83,7 @@ def report(
 
 
 def watchdog(source: Source = None, json: Json = False) -> None:
-    """Check every contract against the rows, and tell the owners. Changes no data."""
+    """Check every contract against the rows, and notify the owners. Changes no data."""
     from backstay.workflows.contracts.watchdog import watchdog
 
     found, written = watchdog(workspace(), source)
@@ -117,7 +117,7 @@ def list_batches(page: Page = 1, json: Json = False) -> None:
         return
     for each in found:
         show(f"{each.at:%Y-%m-%d %H:%M}  {each.headline}")
-    show(f"{len(found):,} of {total:,}. For one: backstay batches show PIPELINE BATCH")
+    show(f"{len(found):,} of {total:,}. To see one, run: backstay batches show PIPELINE BATCH")
 
 
 @batches.command("show")

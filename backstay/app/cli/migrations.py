@@ -40,7 +40,7 @@ def check_migration(
     dump: Dump = None,
     map_file: Map = None,
     fail_on: Annotated[
-        Severity, typer.Option(case_sensitive=False, help="The least severity that exits with 1.")
+        Severity, typer.Option(case_sensitive=False, help="The lowest severity that exits with 1.")
     ] = Severity.HIGH,
     output: Annotated[Format, typer.Option("--format", case_sensitive=False)] = Format.TEXT,
     after: Annotated[

@@ -22,7 +22,7 @@ def markdown(report: MigrationReport) -> str:
     text = f"## Backstay: {report.verdict}\n\n{report.summary}\n"
     for section in _sections(report):
         if len(text) + len(section) > _MAX_COMMENT:
-            return text + "\nThere is more. `backstay check-migration` prints it all.\n"
+            return text + "\nThis report is cut short. `backstay check-migration` prints it all.\n"
         text += f"\n{section}\n"
     return text
 
@@ -67,7 +67,7 @@ def _items(lines: Iterable[str]) -> str:
 
 
 def _text(untrusted: str) -> str:
-    """No backslash stops a mention, but a word joiner does."""
+    """A backslash does not stop an @mention from notifying someone, but a word joiner does."""
     return re.sub(r"(?<!\w)@", "@\u2060", as_markdown(untrusted[:_MAX_LINE]))
 
 

@@ -48,7 +48,9 @@ def batch(found: Batch) -> None:
         show(f"The model {explanation.model} says: {explanation.text}")
         _lines(*(f"It cites {line}" for line in explanation.evidence))
         if explanation.unsupported_figures:
-            _lines(f"Not from any query: {', '.join(explanation.unsupported_figures)}")
+            _lines(
+                f"These figures come from no query: {', '.join(explanation.unsupported_figures)}"
+            )
     if found.told:
         show(_notified(found.told))
     for note in found.notes:
@@ -63,7 +65,7 @@ def _contract(contract: ContractReport) -> None:
     for violation in contract.violations:
         _result(violation.result)
         _lines(
-            violation.referral and f"For the committee, as {violation.referral}.",
+            violation.referral and f"Referred to the committee, because {violation.referral}.",
             _notified(violation.told),
             f"In the last report: {'yes' if violation.was_in_last_report else 'no'}.",
         )
@@ -88,7 +90,7 @@ def _result(result: Result) -> None:
         result.suppression, *(f"e.g. {sample}" for sample in result.samples if result.is_violation)
     )
     if result.is_violation and result.move is Move.QUARANTINE:
-        _lines(result.query and f"All of them: {result.query}")
+        _lines(result.query and f"To list all the failing rows: {result.query}")
 
 
 def _clause(clause: Clause) -> None:

@@ -8,9 +8,9 @@ from backstay.domain.finding import Kind
 
 
 def conflicts(rules: Sequence[tuple[str, Rule]]) -> list[tuple[tuple[str, Rule], tuple[str, Rule]]]:
-    """Among one table's rules, each with its contract: pairs of one sort that differ on a column.
+    """Finds pairs of rules from different contracts that test a column alike, but disagree.
 
-    A rule that the other contract is silent on is no conflict.
+    Each rule comes with its contract's key. A rule that only one contract has is not a conflict.
     """
     by_sort: dict[object, dict[str, list[Rule]]] = defaultdict(lambda: defaultdict(list))
     for contract, rule in rules:

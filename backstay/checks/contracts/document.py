@@ -109,17 +109,17 @@ class Value:
 
     @property
     def as_typed(self) -> list[str]:
-        """The one value, or none."""
+        """A list that holds the value, or is empty if the value is null."""
         return [self.raw] if self else [self.spelling] * (self.spelling in ("NULL", "Null"))
 
     @cached_property
     def words(self) -> frozenset[str]:
-        """With `null` as a word too, for a list in which no value would mean nothing."""
+        """Like `listed`, but `null` counts as a word, for a list in which a null has no use."""
         return self.listed | {each.spelling for each in self if each.spelling == "null"}
 
     @property
     def spelling(self) -> str:
-        """Also of what YAML reads as null."""
+        """The value as it was typed, even if YAML reads it as null."""
         return str(self.node.value) if isinstance(self.node, yaml.ScalarNode) else ""
 
     @property
@@ -155,7 +155,7 @@ class Value:
 
     @property
     def moment(self) -> datetime:
-        """In any spelling that has one meaning."""
+        """Accepts any spelling of a date or a time that has only one meaning."""
         text, year_first = self.text, bool(re.match(r"\d{4}", self.text))
         if len(text) > MAX_DIGITS:
             raise self.mistake(f"{self.key} is too long to be a date; write it as YYYY-MM-DD")
@@ -200,7 +200,7 @@ class Value:
         return choices[word]
 
     def plain(self, is_text: Callable[[str], bool]) -> Any:
-        """As JSON would have it. `is_text` names the keys whose values stay as typed."""
+        """Converts it to JSON's types. `is_text` names the keys whose values stay as typed."""
         if self.is_mapping:
             return {key: each.plain(is_text) for key, each in self.entries.items()}
         if self.is_list:

@@ -26,7 +26,7 @@ def read_goals(
     keys: tuple[str, ...],
     noting: Callable[[], AbstractContextManager[None]],
 ) -> tuple[Goal, ...]:
-    """`noting` takes one goal's trouble, so that the others stand."""
+    """`noting` records a mistake in one goal, so that the other goals are still read."""
     goals: dict[str, Goal] = {}
     for entry in options.given.get("goals", ()):
         with noting():

@@ -1,4 +1,4 @@
-"""From a rule and its figure to a result."""
+"""Judges what was measured for a rule, and words the result."""
 
 from dataclasses import dataclass, replace
 from datetime import date, datetime, timedelta
@@ -90,21 +90,23 @@ class Judge:
         if isinstance(test, Fresh):
             promised = f"the contract says at most {_span(test.age)}"
             if not isinstance(moment, datetime):
-                return self.result(rule, False, f"no row has a time that has come; {promised}")
+                return self.result(
+                    rule, False, f"the table has no row with a time in the past; {promised}"
+                )
             age = max(self.now - moment, timedelta(0))
             note = f"the newest row is from {moment:%Y-%m-%d %H:%M} UTC; {promised} ago"
             return self.result(rule, age <= test.age, note)
         deadline = test.last_deadline(self.now)
         due = f"due at {deadline:%Y-%m-%d %H:%M} {test.zone}"
         if moment is None:
-            return self.result(rule, False, f"nothing has landed that was {due}")
+            return self.result(rule, False, f"nothing has landed, although data was {due}")
         landed = moment.astimezone(test.zone) if isinstance(moment, datetime) else None
         # A first row from a later day means a reload, which has erased the day in question.
         if landed and not test.lag_days and landed > deadline and landed.date() == deadline.date():
             late = self.result(rule, False, f"it landed at {landed:%H:%M}, and was {due}")
             # The rows are here, so trying again would only find them later still.
             return replace(late, move=Move.WARN) if late.move is Move.RETRY else late
-        return self.result(rule, True, f"what was {due} has landed")
+        return self.result(rule, True, f"the data that was {due} has landed")
 
 
 def logical_type_of(field: Field) -> str:

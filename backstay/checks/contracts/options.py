@@ -28,7 +28,7 @@ _BY_FOLDED = {folded(name): name for name in _NAMES}
 @dataclass(frozen=True)
 class Options:
     given: dict[str, Value] = field(default_factory=dict)
-    # Within a critical data element.
+    # True inside an element that is marked as a criticalDataElement.
     is_critical: bool = False
 
     def within(self, element: Value) -> "Options":
@@ -36,7 +36,7 @@ class Options:
         answered = [name for name in _QUESTIONS if name in own]
         outer = dict(self.given)
         if answered and "move" in own:
-            raise own["move"].mistake("give a move or the answers from which it follows, not both")
+            raise own["move"].mistake("give either a move or the answers that decide it, not both")
         if answered:
             outer.pop("move", None)
             if missing := [name for name in _QUESTIONS if name not in outer | own]:
@@ -92,7 +92,7 @@ def near_misses(element: Value) -> list[tuple[Value, str]]:
 
 
 def misplaced(element: Value) -> list[Value]:
-    """On a column or a rule: the properties that only a table or a contract can have."""
+    """The element's properties that only a table or a whole contract may have."""
     return [value for name, value in _own(element).items() if name in _OF_TABLES]
 
 

@@ -1,4 +1,4 @@
-"""The owners file: who answers for each contract."""
+"""The owners file: who is responsible for each contract."""
 
 from dataclasses import dataclass
 from datetime import date
@@ -16,7 +16,7 @@ class ContractOwners:
 
 
 def read_owners(file: str, text: str) -> dict[str, ContractOwners]:
-    """By a contract's name, id or file, in lower case."""
+    """The keys are each contract's name, id or file, in lower case."""
     root, found = read_document(file, text), dict[str, ContractOwners]()
     if root and not root.is_mapping:
         raise root.mistake("write each contract's name, and below it `owner:` and `backup:`")

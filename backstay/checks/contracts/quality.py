@@ -48,7 +48,7 @@ _ARGUMENTS = {
 
 
 def option_test(option: Value, column: Value) -> Test | None:
-    """For an entry of `logicalTypeOptions`. None for one that only qualifies the others."""
+    """The test for an entry of `logicalTypeOptions`, or None if it only modifies the others."""
     name, options = option.key, column["logicalTypeOptions"]
     if name in _LENGTHS:
         return Bounded(_LENGTHS[name], option.number, on_length=True)
@@ -92,12 +92,12 @@ def limit_of(rule: Value, kind: Kind) -> Limit:
     for each in () if in_percent else rule[given[0]]:
         if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", each.text):
             whole = each.text.replace(".", "")
-            raise each.mistake(f"{each.text} is no count of rows; did you mean {whole}?")
+            raise each.mistake(f"{each.text} is not a count of rows; did you mean {whole}?")
     return Limit(_OPERATORS[given[0]], bounds, in_percent)
 
 
 def unread_arguments(rule: Value, kind: Kind) -> Iterator[Note]:
-    """ODCS allows any key there, so its schema finds no slip."""
+    """ODCS allows any key under `arguments`, so its schema does not catch a misspelt one."""
     known = _ARGUMENTS.get(kind, ())
     for name, given in rule["arguments"].entries.items():
         if name not in known:

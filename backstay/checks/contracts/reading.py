@@ -1,4 +1,4 @@
-"""An ODCS v3 file as a contract: its rules, and a note on every clause that gives none."""
+"""An ODCS v3 file as a contract: its rules, and a note on each clause that gives no rule."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
@@ -67,7 +67,7 @@ class _Reader:
 
     @contextmanager
     def noting(self) -> Iterator[None]:
-        """One clause's trouble leaves the others as they are."""
+        """Records a problem in one clause as a note, so that the other clauses are still read."""
         try:
             yield
         except _TooLargeError:

@@ -1,4 +1,4 @@
-"""From the names and ids by which a contract refers to its elements, to tables and columns."""
+"""Resolves the names and ids that a contract uses to its tables and columns."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,7 @@ class Elements:
 
     @staticmethod
     def name_of(element: Value) -> str:
-        """As the database has it."""
+        """The element's name in the database."""
         return element["physicalName"].text or element["name"].text
 
     def column(self, table: str, name: str) -> Value:

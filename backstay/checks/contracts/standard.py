@@ -1,4 +1,4 @@
-"""A contract against the JSON Schema of the Open Data Contract Standard."""
+"""Validates a contract against the JSON Schema of the Open Data Contract Standard."""
 
 import difflib
 import re
@@ -100,6 +100,6 @@ def _explain(value: Value, error: ValidationError) -> MistakeError:
 
 
 def nearest(word: str, known: Iterable[str], cutoff: float = 0.75) -> str:
-    """To end a message with."""
+    """A "did you mean" hint for the end of a message, or nothing if no word is close."""
     close = difflib.get_close_matches(word, list(known), 1, cutoff)
     return f"; did you mean {close[0]}?" if close and close[0] != word else ""

@@ -60,5 +60,5 @@ def unknown_rules(
             # A search through all the names is too slow to repeat for each of thousands.
             hint = nearest(rule, names.values()) if number < _MAX_HINTS else ""
             note = NoteKind.UNENFORCED
-            message = f"{rule} is no kind of finding, and no contract here has such a rule{hint}"
+            message = f"{rule} is not a kind of finding, and no contract here has such a rule{hint}"
         yield Note(note, Clause(suppression.file, suppression.line), message)

@@ -36,7 +36,7 @@ def timing_of(level: Value, options: Options) -> Timing | None:
 
 
 def time_of_day(text: str) -> tuple[time, str] | None:
-    """With whatever follows it."""
+    """Returns the time, and the text that follows it."""
     found = _TIME.fullmatch(text)
     if not found or not (found[2] or found[4]):
         return None

@@ -1,4 +1,4 @@
-"""YAML as nodes, within limits, and without the slips that YAML would read as something else."""
+"""Parses YAML within size limits, and refuses typos that YAML would read as something else."""
 
 import re
 from collections.abc import Iterator
@@ -45,7 +45,7 @@ class MistakeError(Exception):
 
 @dataclass(frozen=True)
 class Size:
-    """Of a node, with its aliases written out."""
+    """The size of a node, with its aliases written out."""
 
     values: int
     mappings: int
@@ -75,8 +75,8 @@ class _Loader(yaml.SafeLoader):
             self._sizes[node] = self._size(node)
             self._require_within(self._sizes[node], node.start_mark)
             under = index.value if isinstance(index, yaml.ScalarNode) else ""
-            if slip := next(_slips(node, self._text, under), None):
-                raise _mistake(self._file, slip[0].start_mark.line, slip[1])
+            if typo := next(_typos(node, self._text, under), None):
+                raise _mistake(self._file, typo[0].start_mark.line, typo[1])
         return node
 
     def _size(self, node: yaml.Node) -> Size:
@@ -131,12 +131,12 @@ def only_document(file: str, text: str) -> yaml.Node | None:
 
 
 def is_bare(node: yaml.Node | None) -> bool:
-    """It is one value, with no quotes."""
+    """Whether the node is a single value without quotes."""
     return isinstance(node, yaml.ScalarNode) and not node.style
 
 
 def _not_yaml(file: str, lines: list[str], error: yaml.MarkedYAMLError) -> MistakeError:
-    """YAML often stumbles only below the line that is wrong."""
+    """YAML often reports an error below the line that is wrong, so this looks further up too."""
 
     def mistake(number: int, problem: str) -> MistakeError:
         return _mistake(file, number, f"this is not valid YAML: {problem}")
@@ -159,8 +159,8 @@ def _not_yaml(file: str, lines: list[str], error: yaml.MarkedYAMLError) -> Mista
     return mistake(line, problem)
 
 
-def _slips(node: yaml.Node, text: str, under: str) -> Iterator[tuple[yaml.Node, str]]:
-    """Where each is, in the node or right below it, and what to say. `under` is the node's key."""
+def _typos(node: yaml.Node, text: str, under: str) -> Iterator[tuple[yaml.Node, str]]:
+    """Each typo in the node or its children, with a message. `under` is the node's key."""
     if node.tag.startswith("!"):
         yield node, f"YAML reads {node.tag:.60} as a tag; put the value in quotes"
     if isinstance(node, yaml.SequenceNode):

@@ -26,7 +26,7 @@ _RUN_AT_ONCE = (*_WRITES, "insert_stmt", "select_stmt", "call_stmt", "create_tab
 _BACKFILL = "give the column a default, or fill it before it is made NOT NULL"
 
 
-class RowsRefuseError(Exception):
+class ExistingRowsError(Exception):
     def __init__(self, failure: Failure) -> None:
         self.failure = failure
 
@@ -58,7 +58,7 @@ class ExistingRows:
 
     @contextmanager
     def judging(self, statement: Statement) -> Iterator[None]:
-        """Around the statement's run on the copy."""
+        """Wraps the statement's run on the copy, and raises if the real rows would fail it."""
         self._forget_what_it_writes(statement)
         is_plain_block = statement.kind == "do_stmt" and not _MAY_FILL.search(statement.text)
         is_ddl = is_plain_block or statement.kind in ("alter_table_stmt", "index_stmt")
@@ -72,8 +72,8 @@ class ExistingRows:
             if key[0] in self._tables and column != before.get(key):
                 if key not in before:
                     self._note_new(key, column)
-                if failure := self._refusal(statement, key, column):
-                    raise RowsRefuseError(failure)
+                if failure := self._failure(statement, key, column):
+                    raise ExistingRowsError(failure)
 
     def _note_new(self, key: Key, column: _Column) -> None:
         self._forget({key})  # A rollback frees a column's number.
@@ -82,14 +82,14 @@ class ExistingRows:
         elif not column.has_default:
             self._all_null.add(key)
 
-    def _refusal(self, statement: Statement, key: Key, column: _Column) -> Failure | None:
+    def _failure(self, statement: Statement, key: Key, column: _Column) -> Failure | None:
         table, original = self._tables[key[0]], self._untouched.get(key)
         subject = f'column "{column.name}" of relation "{column.table.name}"'
         error, advice = f"{subject} contains null values", _BACKFILL
         if column.is_required and key in self._all_null:
             fails = self._has_rows(table, 1)
         elif column.is_required and original and not original.is_required:
-            # Nothing suggests that it holds a null, so only the source's own word counts.
+            # Nothing suggests that it holds a null, so it fails only if the source has one.
             fails = bool(self._has_rows(table, 1, null_in=original.name))
         elif column.is_unique and key in self._all_equal:
             error = f"{subject} contains duplicated values"

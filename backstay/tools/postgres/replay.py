@@ -1,4 +1,4 @@
-"""Run migrations in a sandbox as their own tools would, and say whose fault an error is."""
+"""Run migrations in a sandbox as their own tools would, and say whether an error is their fault."""
 
 import re
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ from typing import Protocol
 import psycopg
 from psycopg import errors
 
-from backstay.checks.migration_files import Migration, Wrapping
+from backstay.checks.migration_files import Migration, Transaction
 from backstay.checks.sql_text import stray_lookalike
 from backstay.checks.sql_tree import walk
 from backstay.checks.statements import Statement
 from backstay.domain.migration import Failure
-from backstay.tools.postgres.existing_rows import ExistingRows, RowsRefuseError
+from backstay.tools.postgres.existing_rows import ExistingRows, ExistingRowsError
 from backstay.tools.postgres.sandbox import Sandbox, is_only_owner
 
 _DATA = {"insert_stmt", "update_stmt", "delete_stmt", "merge_stmt"}
@@ -71,33 +71,33 @@ class Replay:
                 if isinstance(statements, Failure):
                     return statements
                 try:
-                    self._run_file(statements, migration.wrapping)
+                    self._run_file(statements, migration.transaction)
                 except psycopg.Error as error:
                     return self._failure(error, migration, seconds)
-                except RowsRefuseError as error:
+                except ExistingRowsError as error:
                     return error.failure
                 if not statements:
                     self.notes.append(f"{migration.file} has no statement to run.")
                 if self.sandbox.is_in_transaction:
-                    advice = "if a program wrote it, that may have crashed"
+                    advice = "if a program wrote this file, that program may have crashed"
                     return Failure(statements[-1].place, "a BEGIN has no COMMIT", advice, False)
                 if _NOT_SQL in migration.script:
                     self.notes.append(f"{migration.file} has Python steps, which were not run.")
         return None
 
-    def _run_file(self, statements: Sequence[Statement], wrapping: Wrapping) -> None:
+    def _run_file(self, statements: Sequence[Statement], transaction: Transaction) -> None:
         connection = self.sandbox.connection
         if not statements:
             return
         has_own = any(_TRANSACTION.match(statement.text) for statement in statements)
         self._current = statements[0]
-        if wrapping is not Wrapping.NEVER and not has_own:
+        if transaction is not Transaction.NEVER and not has_own:
             connection.execute("BEGIN")
         try:
             for statement in statements:
                 self._step(statement)
         except _NEEDS_NO_TRANSACTION:
-            if wrapping is not Wrapping.IF_POSSIBLE or has_own:
+            if transaction is not Transaction.IF_POSSIBLE or has_own:
                 raise
             if statements[1:]:
                 self.notes.append(
@@ -106,16 +106,16 @@ class Replay:
                 )
             connection.rollback()
             self.observer.observe(statements[0])
-            self._run_file(statements, Wrapping.NEVER)
+            self._run_file(statements, Transaction.NEVER)
             return
-        if wrapping is not Wrapping.NEVER:
+        if transaction is not Transaction.NEVER:
             connection.commit()
         connection.execute("RESET ALL")
         self.observer.observe(statements[-1])
 
     def _step(self, statement: Statement) -> None:
         self._current, kind = statement, statement.kind
-        if self._is_arranged(statement):
+        if self._is_done_by_sandbox(statement):
             return
         self._has_read_rows |= kind in (*_DATA, "select_stmt") and _reads_rows(statement)
         is_inert = kind in _DATA or _is_administration(statement)
@@ -126,19 +126,19 @@ class Replay:
             with self._rows.judging(statement), savepoint():
                 self.sandbox.execute(statement)
         except psycopg.Error as error:
-            if not (is_inert and self._is_beside_the_point(statement, error)):
+            if not (is_inert and self._can_be_ignored(statement, error)):
                 raise
-            self.notes.append(f"{statement.place} was passed over: {_words(error)}")
+            self.notes.append(f"{statement.place} was passed over: {_message(error)}")
             if kind == "create_extension_stmt":
-                self.sandbox.lacks.append(_words(error))
+                self.sandbox.missing.append(_message(error))
         self.observer.note_rows(statement)
         # Reading first would make a SET TRANSACTION after BEGIN fail.
         is_opening = statement.fields.get("kind") in ("TRANS_STMT_BEGIN", "TRANS_STMT_START")
         if not (is_inert or is_opening):
             self.observer.observe(statement)
 
-    def _is_arranged(self, statement: Statement) -> bool:
-        """The sandbox has seen to it in its own way."""
+    def _is_done_by_sandbox(self, statement: Statement) -> bool:
+        """Whether to skip the statement, because setting up the sandbox has covered it."""
         fields = statement.fields
         if statement.kind == "variable_set_stmt":
             return fields.get("name") in ("role", "session_authorization")
@@ -146,7 +146,7 @@ class Replay:
             return fields.get("extname", fields.get("schemaname")) in self.sandbox.prepared
         return statement.kind == "create_role_stmt"
 
-    def _is_beside_the_point(self, statement: Statement, error: psycopg.Error) -> bool:
+    def _can_be_ignored(self, statement: Statement, error: psycopg.Error) -> bool:
         if statement.kind in _DATA:
             # It takes values from rows that the copy lacks.
             return _reads_rows(statement) and isinstance(error, psycopg.IntegrityError)
@@ -163,8 +163,8 @@ class Replay:
         if message.startswith(_OF_THE_MACHINE):
             return True
         if isinstance(error, errors.UndefinedTable):
-            return any(f'{table.name}"' in message for table in sandbox.flawed)
-        return bool(sandbox.lacks or sandbox.flawed)
+            return any(f'{table.name}"' in message for table in sandbox.failed_tables)
+        return bool(sandbox.missing or sandbox.failed_tables)
 
     def _may_need_rows(self, error: psycopg.Error) -> bool:
         is_bad_value = isinstance(error, psycopg.IntegrityError | errors.NumericValueOutOfRange)
@@ -191,8 +191,8 @@ class Replay:
         elif self.sandbox.connection.closed:
             doubt = "the connection to the copy ended"
         else:
-            return Failure(place, _words(error), _advice(error, migration))
-        return Failure(place, _words(error), doubt, is_certain=False)
+            return Failure(place, _message(error), _advice(error, migration))
+        return Failure(place, _message(error), doubt, is_certain=False)
 
 
 def _in_body(statement: Statement) -> Failure | None:
@@ -214,19 +214,19 @@ def _is_administration(statement: Statement) -> bool:
 
 
 def _sets_transaction(statement: Statement) -> bool:
-    """That is refused inside a savepoint."""
+    """PostgreSQL refuses SET TRANSACTION inside a savepoint."""
     return str(statement.fields.get("name")).upper().startswith("TRANSACTION")
 
 
 def _advice(error: psycopg.Error, migration: Migration) -> str | None:
     if isinstance(error, _ALREADY_THERE):
         return "if it has been applied already, name only the new files, or give --after"
-    if isinstance(error, _NEEDS_NO_TRANSACTION) and migration.wrapping is Wrapping.ALWAYS:
+    if isinstance(error, _NEEDS_NO_TRANSACTION) and migration.transaction is Transaction.ALWAYS:
         return "dbmate needs `-- migrate:up transaction:false` for this"
     return None
 
 
-def _words(error: psycopg.Error) -> str:
+def _message(error: psycopg.Error) -> str:
     said = error.diag.message_primary or str(error).strip().partition("\n")[0]
     parts = (said, error.diag.message_detail, error.diag.message_hint)
     return ". ".join("; ".join(part.splitlines()).rstrip(".") for part in parts if part)

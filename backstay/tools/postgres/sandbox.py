@@ -71,8 +71,8 @@ class Sandbox:
     # The schemas and extensions that were made for the scripts, and that they may make again.
     prepared: set[str]
     # The tables that could not be copied whole, and whatever else is missing, each with why.
-    flawed: dict[TableName, str] = field(default_factory=dict)
-    lacks: list[str] = field(default_factory=list)
+    failed_tables: dict[TableName, str] = field(default_factory=dict)
+    missing: list[str] = field(default_factory=list)
     is_out_of_time: bool = False
 
     @property
@@ -141,9 +141,9 @@ class Sandbox:
             subject = next((node for node in walk(head) if "relname" in node), None)
             if subject and not is_only_owner(statement):
                 name = TableName(subject.get("schemaname", "public"), subject["relname"])
-                self.flawed.setdefault(name, why)
-        elif statement.kind in _NEEDED_LATER and why not in self.lacks:
-            self.lacks.append(why)
+                self.failed_tables.setdefault(name, why)
+        elif statement.kind in _NEEDED_LATER and why not in self.missing:
+            self.missing.append(why)
 
     def _populate_views(self) -> None:
         """A dump leaves materialized views in a state in which they cannot be read."""

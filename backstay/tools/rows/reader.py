@@ -1,4 +1,4 @@
-"""Figures about rows, from one snapshot. A query that fails does not spoil the next."""
+"""Measures rows in one snapshot. A query that fails does not affect the next one."""
 
 import time
 from abc import ABC, abstractmethod
@@ -65,7 +65,7 @@ class Reader(ABC):
         self._seconds = self._deadline = 0.0
 
     def allow(self, seconds: float) -> None:
-        """For all the queries from here on."""
+        """Sets one time limit for all the queries that follow."""
         self._seconds, self._deadline = seconds, time.monotonic() + seconds
 
     @abstractmethod
@@ -74,7 +74,7 @@ class Reader(ABC):
 
     @abstractmethod
     def type_named(self, name: str) -> str | None:
-        """As a shape would have it. None if there is no such type."""
+        """The type's name as a `Field` spells it, or None if there is no such type."""
 
     @abstractmethod
     def fetch(self, query: sql.Composed) -> list[tuple[Any, ...]]: ...
@@ -87,7 +87,7 @@ class Reader(ABC):
 
     @abstractmethod
     def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
-        """From metadata alone."""
+        """Reads only the table's metadata, and none of its rows."""
 
     def draw(self, shape: Shape) -> sql.Composable:
         """A number from 0 to 1 for each row of `t`: the same each time, if the rows have a key."""
@@ -110,12 +110,12 @@ class Reader(ABC):
         return shape
 
     def parents(self, name: str, governed: TableName, own: Shape) -> list[Shape]:
-        """Where a reference may lead. A row may refer to another of its own batch."""
+        """The tables that a reference may point to. A row may refer to another of its own batch."""
         parent = self.readable(name, governed.schema)
         return [parent, own] if parent.name == governed != own.name else [parent]
 
     def measure(self, rows: Rows, wanted: Mapping[Hashable, Aggregate]) -> dict[Hashable, Any]:
-        """All in one pass. One that cannot be computed gives its QueryError instead."""
+        """Computes all aggregates in one pass. One that fails has its QueryError as its value."""
         found = self._aggregate(rows, wanted)
         if not isinstance(found, QueryError):
             return found

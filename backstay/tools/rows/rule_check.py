@@ -1,4 +1,4 @@
-"""One table's rules against its rows: one pass for all, then samples of those that are broken."""
+"""Checks a table's rules in one pass over its rows, then samples the rows that break them."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
@@ -77,7 +77,7 @@ class RuleCheck:
         return self.judge.figure(rule, figure)
 
     def _prepare(self, rule: Rule) -> Aggregate | None:
-        """None where the catalog, or the number of rows, is enough."""
+        """The aggregate that the rule needs, or None if the catalog or the row count is enough."""
         test, shape = rule.test, self.rows.shape
         if isinstance(test, Present):
             is_there = shape.field(rule.columns[0]) is not None

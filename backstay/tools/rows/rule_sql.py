@@ -21,7 +21,7 @@ _CLOCK_SKEW = timedelta(minutes=5)
 
 @dataclass(frozen=True)
 class Breach:
-    """True of each row that breaks a rule."""
+    """A condition that is true of each row that breaks a rule."""
 
     condition: sql.Composable
     join: sql.Composable | None = None
@@ -32,7 +32,7 @@ class Breach:
 
 
 def fitted(reader: Reader, rows: Rows, rule: Rule) -> Rule:
-    """With only the values that its column can hold, as the functions below need it."""
+    """Keeps only the rule's values that its column can hold. The functions below need that."""
     field, test = rows.shape.needed(rule.columns[0]), rule.test
     if isinstance(test, Allowed) and test.values:
         foreign: set[str] = set()
@@ -65,7 +65,7 @@ def key_of(fields: list[Field]) -> sql.Composable:
 
 
 def surplus_rows(rule: Rule, fields: list[Field]) -> Aggregate:
-    """All but one of each key's rows."""
+    """Counts the duplicates: all the rows of each key but one."""
     if list(map(comparable, fields)) == [column(fields[0].name)] and not rule.blanks:
         return Aggregate(composed("count({0}) - count(DISTINCT {0})", key_of(fields)))
     template = "count(*) FILTER (WHERE {0}) - count(DISTINCT ({1})) FILTER (WHERE {0})"
@@ -75,7 +75,7 @@ def surplus_rows(rule: Rule, fields: list[Field]) -> Aggregate:
 def orphans(
     rule: Rule, fields: list[Field], parents: list[Shape], names: list[str], alias: str
 ) -> Breach:
-    """By a join, since a subquery for each row would scan a parent that has no index each time."""
+    """Uses a join, since a subquery would scan a parent that has no index once for each row."""
     selects, types = [], list(map(parents[0].needed, names))
     for parent in parents:
         keys = list(map(parent.needed, names))
@@ -168,7 +168,7 @@ _CONDITIONS: dict[type, Callable[..., sql.Composable]] = {
 
 
 def moment_literal(moment: datetime, field: Field, zone: str) -> sql.Composable:
-    """For comparing with the column, which then needs no conversion in each row."""
+    """The moment in the column's own type, so that no row needs converting for a comparison."""
     literal = sql.Literal(moment.astimezone(UTC))
     return literal if is_zoned(field.type) else composed("({} AT TIME ZONE {})", literal, zone)
 

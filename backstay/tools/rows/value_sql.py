@@ -103,7 +103,7 @@ def possible_blanks(
 
 
 def foreign_values(reader: Reader, rows: Rows, field: Field, values: list[str]) -> Iterable[str]:
-    """Those that the column's type cannot hold. Only the engine knows, and no row is read."""
+    """The values that the column's type cannot hold. Asks the engine, but reads no row."""
     if _is_only_text(field) or not values:
         return
     query = _NO_ROWS.format(is_among(field, values), rows.source)

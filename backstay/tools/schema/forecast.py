@@ -44,11 +44,11 @@ class Forecast:
         protected: Mapping[TableName, ProtectedTable],
         expects_swaps: Callable[[TableName], bool],
     ) -> None:
-        """With nothing in `watched`, every table and view is."""
+        """If `watched` is empty, every table and view is watched."""
         self._sandbox, self._protected, self._expects_swaps = sandbox, protected, expects_swaps
         with sandbox.reading() as connection:
             sightings = read_sightings(connection, Wanted(watched))
-            sightings = [each for each in sightings if each.name not in sandbox.flawed]
+            sightings = [each for each in sightings if each.name not in sandbox.failed_tables]
             described = read_relations(connection, sightings)
             tables = connection.execute(_TABLES).fetchall()
         origin = sandbox.origin
@@ -80,13 +80,13 @@ class Forecast:
             self._filled |= {oid for (oid,) in self._sandbox.connection.execute(query, [names])}
         if statement.kind == "unknown":
             self.notes.append(
-                f"{statement.place} is too long or too deeply nested to look into. What it does "
-                "to the structure is judged, but not what it does to rows."
+                f"{statement.place} is too long or too deeply nested to analyse. Its effect "
+                "on the structure is checked, but its effect on rows is not."
             )
         if unseen := {name.name for name in self._before} & _needing_rows(statement):
             self.notes.append(
                 f"{statement.place} changes or tests the rows of {min(unseen)}. The copy has none, "
-                "so what comes of that is not judged."
+                "so its effect on the rows is not judged."
             )
 
     def observe(self, statement: Statement) -> None:

@@ -38,7 +38,7 @@ _IDEAS = """\
 
 class _Dumper(yaml.SafeDumper):
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        """Without quotes, a name with a curly quote or an odd space would read as a slip."""
+        """Without quotes, a name with a curly quote or an odd space would read as a typo."""
         return super().represent_scalar(tag, value, '"' if LOOKALIKE.search(value) else style)
 
 

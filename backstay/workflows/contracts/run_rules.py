@@ -1,4 +1,4 @@
-"""Run the contracts' rules on their tables. It stores nothing, and tells nobody."""
+"""Run the contracts' rules on their tables. This stores nothing and notifies nobody."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -69,7 +69,7 @@ class Run:
         self.problems.append(ContractProblem(kind, clause, message))
 
     def note_unchecked(self) -> None:
-        """Unless a violation on its column says why."""
+        """Reports each rule that could not be checked, unless a column's violation explains it."""
         explained = {
             r.finding.place
             for r in self.results
@@ -82,22 +82,23 @@ class Run:
                 self.problems.append(ContractProblem(kind, result.clause, str(result), finding.id))
 
 
-Share = tuple[Run, ContractTable]
+# One contract, and what it says about one table.
+Entry = tuple[Run, ContractTable]
 
 
 def memory_of(source: str | None, key: str) -> str:
-    """What a contract is remembered under. A run on staging must not clear production's record."""
+    """A contract's key in the store. A run on staging must not clear production's record."""
     return stable_id(source, key)
 
 
 def run_contracts(workspace: Workspace, runs: Sequence[Run], now: datetime) -> None:
-    """Fills the runs in. Raises, before any row is read, if a table is missing or unreadable."""
+    """Fills in the runs. Raises before it reads a row if a table is missing or unreadable."""
     for run in runs:
         run.skipped = run.placed.skipped or _review(run, now.date())
-    for (_, table), shares in _by_table(workspace, [r for r in runs if not r.skipped]).items():
-        _note_conflicts(table, shares)
+    for (_, table), entries in _by_table(workspace, [r for r in runs if not r.skipped]).items():
+        _note_conflicts(table, entries)
         workspace.say(f"Checking {table}")
-        _check(workspace, table, shares, now)
+        _check(workspace, table, entries, now)
 
 
 def _review(run: Run, today: date) -> str | None:
@@ -116,26 +117,26 @@ def _review(run: Run, today: date) -> str | None:
     return differs or (None if has_rules else "it has no rule that can be checked")
 
 
-def _by_table(workspace: Workspace, runs: list[Run]) -> dict[tuple[str, TableName], list[Share]]:
-    shares: dict[tuple[str, TableName], list[Share]] = defaultdict(list)
+def _by_table(workspace: Workspace, runs: list[Run]) -> dict[tuple[str, TableName], list[Entry]]:
+    entries: dict[tuple[str, TableName], list[Entry]] = defaultdict(list)
     for run in runs:
         source, contract = _source(run), run.placed.contract
         try:
             with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
                 for governed in filter(lambda table: table.rules, contract.tables):
                     table = reader.readable(governed.table, run.placed.schema).name
-                    shares[source.name, table].append((run, governed))
+                    entries[source.name, table].append((run, governed))
         except (QueryError, UnavailableError) as error:
             raise _unreadable(run, error) from error
-    return shares
+    return entries
 
 
-def _check(workspace: Workspace, table: TableName, shares: list[Share], now: datetime) -> None:
+def _check(workspace: Workspace, table: TableName, entries: list[Entry], now: datetime) -> None:
     """One pass serves all the contracts on a table."""
-    settings, source = workspace.settings.contracts, _source(shares[0][0])
+    settings, source = workspace.settings.contracts, _source(entries[0][0])
     judge, results = Judge(source.name, table, now), dict[Rule, Result]()
-    rules = [rule for _, governed in shares for rule in governed.rules]
-    keys = next((governed.keys for _, governed in shares if governed.keys), ())
+    rules = [rule for _, governed in entries for rule in governed.rules]
+    keys = next((governed.keys for _, governed in entries if governed.keys), ())
     try:
         with open_reader(source, settings.timeout_seconds) as reader:
             rows = Rows(reader.readable(table.name, table.schema))
@@ -149,14 +150,14 @@ def _check(workspace: Workspace, table: TableName, shares: list[Share], now: dat
                     found = [judge.unchecked(rule, error) for rule in part]
                 results |= zip(part, found, strict=True)
     except (UnreadableError, UnavailableError) as error:
-        raise _unreadable(shares[0][0], error) from error
-    for run, governed in shares:
+        raise _unreadable(entries[0][0], error) from error
+    for run, governed in entries:
         run.results += [results[rule] for rule in governed.rules]
 
 
-def _note_conflicts(table: TableName, shares: list[Share]) -> None:
-    runs = {run.placed.key: run for run, _ in shares}
-    rules = [(run.placed.key, rule) for run, governed in shares for rule in governed.rules]
+def _note_conflicts(table: TableName, entries: list[Entry]) -> None:
+    runs = {run.placed.key: run for run, _ in entries}
+    rules = [(run.placed.key, rule) for run, governed in entries for rule in governed.rules]
     for (key, ours), (other, theirs) in conflicts(rules):
         runs[key].disputed.add(ours.clause)
         if key < other:

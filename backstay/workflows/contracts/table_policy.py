@@ -35,7 +35,7 @@ def handling_of(workspace: Workspace, source: str, table: TableName) -> Quaranti
 
 
 def tiers_of(workspace: Workspace, origin: Origin, table: TableName) -> list[Tier]:
-    """They all count, so a contract can only be stricter than the settings."""
+    """The tiers from the settings and the contracts. All apply, so the strictest one wins."""
     try:
         promised = [governed.tier for _, governed in governing(workspace, origin.name, table)]
     except InputError as error:
@@ -56,7 +56,7 @@ def require_changeable(workspace: Workspace, origin: Origin, table: TableName) -
 
 
 def _database_of(origin: Origin, table: TableName) -> set[str]:
-    """As its server identifies it. Empty if it does not have the table."""
+    """The server's id for the table's database. Empty if the source does not have the table."""
     if not isinstance(origin, Source):
         return set()
     with origin.reading() as connection:

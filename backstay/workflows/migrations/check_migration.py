@@ -64,7 +64,7 @@ def check_migration(workspace: Workspace, proposal: Proposal, options: Options) 
         if not pending:
             return MigrationReport(options.fail_on, notes=tuple(notes))
         forecast = Forecast(sandbox, scope.watched, protected, source.expects_swaps)
-        notes += [*scope.notes, *(f"Missing from the copy: {why}." for why in sandbox.lacks[:10])]
+        notes += [*scope.notes, *(f"Missing from the copy: {why}." for why in sandbox.missing[:10])]
         if origin.version is None:
             notes.append(
                 f"The dump names no version, so PostgreSQL {sandbox.version} was used. "
@@ -105,7 +105,7 @@ def export_map(workspace: Workspace, source: str | None) -> MapFile:
 
 
 def _source(workspace: Workspace, options: Options) -> Source:
-    """With a dump it is never connected to, but its name and its suppressions still count."""
+    """With a dump, the source is never connected to, but its name and suppressions still apply."""
     configured = workspace.settings.sources
     if options.source or len(configured) == 1 or (configured and not options.map):
         return workspace.one_source(options.source)
@@ -144,7 +144,7 @@ def _scope(workspace: Workspace, source: Source, options: Options) -> _Scope:
 def _restoring(
     workspace: Workspace, source: str, findings: Collection[Finding], outlook: Outlook
 ) -> list[Finding]:
-    """Those that undo drift which the source has now. A scan would find nothing there."""
+    """The findings that undo drift which the source has now. A scan would not report them."""
     pinned = workspace.store.baselines.relations(source, {finding.table for finding in findings})
 
     def drifted(baseline: Relation, live: Relation | None) -> set[object]:
@@ -170,10 +170,10 @@ def _unchecked(
     sandbox: Sandbox, scope: _Scope, checked: Collection[TableName]
 ) -> tuple[Unchecked, ...]:
     def reason(name: TableName) -> str:
-        why = sandbox.flawed.get(name)
+        why = sandbox.failed_tables.get(name)
         return f"it could not be copied: {why}" if why else "the schema has no such table or view"
 
-    names = sorted(name for name in scope.watched or sandbox.flawed if name not in checked)
+    names = sorted(name for name in scope.watched or sandbox.failed_tables if name not in checked)
     return tuple(Unchecked(scope.name, name, reason(name)) for name in names)
 
 

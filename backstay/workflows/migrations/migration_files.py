@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from backstay.checks.migration_files import (
-    Aside,
     Ledger,
     Migration,
+    Skip,
     Tool,
     Version,
     in_order,
@@ -36,13 +36,13 @@ class Proposal:
     after: Ledger | None = None
 
     def pending(self, ledgers: Mapping[Tool, Ledger]) -> tuple[list[Migration], list[str]]:
-        """With a note on those that are left out."""
+        """The migrations that have yet to run, and notes on those that are left out."""
         pending, notes, left_out = [], [], dict[str, list[str]]()
         for each in self.migrations:
             is_found = each.file in self.found_in_folders
             ledger = self.after or (ledgers.get(each.tool) if each.tool and is_found else None)
-            if each.aside:
-                left_out.setdefault(each.aside, []).append(each.file)
+            if each.skip:
+                left_out.setdefault(each.skip, []).append(each.file)
             elif ledger and ledger.holds(each):
                 left_out.setdefault(f"as applied, according to {ledger.name}", []).append(each.file)
             else:
@@ -75,12 +75,12 @@ def read_proposal(
                     f"The migrations are past the limit of {MAX_TOTAL_BYTES:,} bytes in all. "
                     "Name only the new files."
                 )
-            read.append(replace(each, aside=Aside.NOT_UP) if _undoes(file, path) else each)
+            read.append(replace(each, skip=Skip.NOT_FORWARD) if _undoes(file, path) else each)
         found |= {each.file for each in read if path.is_dir()}
         migrations += in_order(as_planned(read))
     migrations = list({each.file: each for each in migrations}.values())
     # A shell and git both list V10 before V2.
-    if all(e.version is not None or e.tool is Tool.FLYWAY or e.aside for e in migrations):
+    if all(e.version is not None or e.tool is Tool.FLYWAY or e.skip for e in migrations):
         migrations = in_order(migrations)
     ledger = None if after is None else Ledger("--after", up_to=_version(after, migrations))
     return Proposal(tuple(migrations), frozenset(found - set(map(str, paths))), ledger)
@@ -98,7 +98,10 @@ def _version(after: str, migrations: Sequence[Migration]) -> Version | None:
 
 
 def _undoes(file: Path, given: Path) -> bool:
-    """By its folder, or by its twin: `scale_down.sql` alone is an ordinary migration."""
+    """Whether it is a rollback, going by its folder or a matching forward file.
+
+    `scale_down.sql` alone is an ordinary migration.
+    """
     folders = [file.parent.name] if file == given else file.relative_to(given).parts[:-1]
     if _DOWN_FOLDERS & {name.lower() for name in folders}:
         return True

@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from backstay.checks.migration_files import Aside, Migration, Tool
+from backstay.checks.migration_files import Migration, Skip, Tool
 from backstay.checks.sqitch import Change, read_plan
 from backstay.domain.errors import InputError
 from backstay.settings.files import read_text
@@ -16,7 +16,7 @@ _FOLDERS = (_DEPLOY, "revert", "verify")
 
 
 def as_planned(migrations: Sequence[Migration]) -> list[Migration]:
-    """Those outside a Sqitch project stay as they are."""
+    """Migrations outside a Sqitch project are returned unchanged."""
     scripts_of = cache(_scripts)
     placed = []
     for each in migrations:
@@ -26,12 +26,12 @@ def as_planned(migrations: Sequence[Migration]) -> list[Migration]:
         if folder is None:
             placed.append(each)
         elif folder.name != _DEPLOY:
-            placed.append(replace(script, aside=Aside.NOT_UP))
+            placed.append(replace(script, skip=Skip.NOT_FORWARD))
         elif found := scripts_of(folder.parent).get(path.relative_to(folder).with_suffix("")):
             position, change = found
             placed.append(replace(script, version=(position,), change=change))
         else:
-            placed.append(replace(script, aside=Aside.UNPLANNED))
+            placed.append(replace(script, skip=Skip.UNPLANNED))
     return placed
 
 
