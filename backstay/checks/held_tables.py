@@ -7,7 +7,7 @@ _READS_EVERY_ROW = ("AT_AlterColumnType", "AT_AddConstraint", "AT_SetNotNull")
 
 
 def tables_held_by(script: str) -> tuple[set[TableName], bool]:
-    """They may be views, whose own tables count. Also whether any rows are read under the lock."""
+    """The relations, which may include views, and whether any rows are read under the lock."""
     held: list[TableName] = []
     views: dict[TableName, list[TableName]] = {}
     reads_rows = False

@@ -39,7 +39,7 @@ def is_fractional(name: str) -> bool:
 
 
 def is_number(name: str) -> bool:
-    """Money is none: it prints with a currency sign."""
+    """Money does not count, because it prints with a currency sign."""
     return is_integer(name) or (is_fractional(name) and name != "money")
 
 

@@ -44,7 +44,7 @@ def is_array(column: Column) -> bool:
 
 
 def wrapping_between(old: Column, new: Column) -> Wrapping | None:
-    """The one that a change between these types may have used."""
+    """The wrapping that a change between these types may have used."""
     if is_array(old):
         return None
     if is_array(new):

@@ -193,7 +193,7 @@ class Effect:
 
     table: TableName
     change: str
-    # Of a derived table.
+    # Set for a column of a derived table.
     column: str | None = None
     # Its own columns are as they were, and hold the same values.
     absorbs: bool = False
@@ -301,7 +301,7 @@ class Scan:
 
     @property
     def all_findings(self) -> tuple[Finding, ...]:
-        """With the suppressed ones, which are drift all the same."""
+        """Includes the suppressed findings, which are still drift."""
         return self.findings + tuple(f for item in self.suppressed for f in item.findings)
 
     def suppressed_on(self, table: TableName) -> tuple[Suppressed, ...]:
@@ -322,6 +322,6 @@ class ScanRecord:
 
     source: str
     started_at: datetime
-    # Of the latest scan that could check anything.
+    # The time of the latest scan that could check anything.
     succeeded_at: datetime | None
     unchecked: tuple[Unchecked, ...] = ()

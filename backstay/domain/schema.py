@@ -78,7 +78,7 @@ class Column:
 
     @property
     def base_type(self) -> str:
-        """Behind any domain."""
+        """The column's type, or the base type of its domain."""
         return self.domain.base_type if self.domain else self.type
 
     @property
@@ -162,7 +162,7 @@ class Dependent:
     # The view itself, or the relation that the object belongs to.
     on: TableName
     name: str
-    # The statement that creates it, then those that give it its owner, grants and the like.
+    # The statement that creates it, then those that restore its owner, grants and the like.
     definition: str
     trimmings: tuple[str, ...] = ()
     uses: tuple[Use, ...] = ()

@@ -30,14 +30,14 @@ class Engine(StrEnum):
 @dataclass(frozen=True)
 class Field:
     name: str
-    # Behind any domain.
+    # For a domain, its base type.
     type: str
     # The name of the column's own type, with no schema and no limits.
     own_type: str
     # PostgreSQL's: N for numbers, S for strings, D for dates and times, and so on.
     category: str
     nullable: bool
-    # Or is an identity, or generated.
+    # Also true for an identity or a generated column.
     has_default: bool
     # It stays the same through a rename.
     number: int = 0
@@ -58,7 +58,7 @@ class Shape:
     engine: Engine = Engine.POSTGRES
 
     def field(self, name: str) -> Field | None:
-        """In another letter case too, if only one fits."""
+        """Letter case is ignored if only one field then fits."""
         exact = [field for field in self.fields if field.name in (name, name.strip('"'))]
         fitting = exact or [field for field in self.fields if field.name.lower() == name.lower()]
         return fitting[0] if len(fitting) == 1 else None
@@ -69,7 +69,7 @@ class Shape:
         raise QueryError(f"{self.name} has no column {name}")
 
     def is_unique_on(self, fields: Iterable[Field]) -> bool:
-        """An index proves it."""
+        """Whether an index proves that these fields are unique together."""
         names = {field.name for field in fields}
         return any(names.issuperset(key) for key in self.unique)
 

@@ -1,7 +1,6 @@
 """What a cast between two types can do to a value, as SQL that counts it."""
 
 from collections.abc import Collection
-from dataclasses import replace
 
 from backstay.checks.type_names import (
     FLOAT_DIGITS,
@@ -22,7 +21,7 @@ _ISO_DATE = r"'^\s*(\d{4}-\d\d-\d\d|-?infinity)'"
 
 
 def base_type(column: Column) -> str:
-    """Behind any domain, and of one element if it is an array."""
+    """The base type of a domain, and the element type of an array."""
     return column.base_type.removesuffix("[]")
 
 
@@ -37,11 +36,9 @@ def cast_back(old: Column, new: Column, casts: Casts, wrapping: Wrapping | None)
     if wrapping is None:
         return cast_check(new.name, new, old, casts)
     check = cast_check(new.name, Column(new.name, "text"), old, {("text", old.type)})
-    cast, changes, surely_same = (
-        text.replace(CastCheck.VALUE, wrapping.unwrap)
-        for text in (check.cast, check.changes, check.surely_same)
-    )
-    return replace(check, cast=cast, changes=changes, surely_same=surely_same, parses_as=None)
+    expressions = check.cast, check.changes, check.surely_same
+    unwrapped = (text.replace(CastCheck.VALUE, wrapping.unwrap) for text in expressions)
+    return CastCheck(new.name, old.type, *unwrapped)
 
 
 def cast_forward(old: Column, new: Column, casts: Casts, wrapping: Wrapping | None) -> CastCheck:

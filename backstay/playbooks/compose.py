@@ -5,11 +5,8 @@ from dataclasses import replace
 from itertools import chain
 from typing import TypeVar
 
-from psycopg import sql
-
 from backstay.checks.drift.kinds import rule_of
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Finding, Kind, stable_id
 from backstay.domain.plan import HazardKind, Plan, Target
 from backstay.domain.schema import TableName
@@ -19,6 +16,7 @@ from backstay.playbooks.dbt_hazards import dbt_hazards, rebuild_warnings
 from backstay.playbooks.dependents import rebuild
 from backstay.playbooks.playbook import Remedy, Situation, Step
 from backstay.playbooks.row_rules import row_key
+from backstay.playbooks.statements import literal, quoted
 
 T = TypeVar("T")
 
@@ -36,7 +34,8 @@ def compose(situation: Situation, remedies: Mapping[str, Remedy]) -> tuple[Plan 
     # A plan that leaves the worst drift open would pass for a fix of it.
     if _worst(left) > _worst(answered):
         return None, []
-    if len(situation.findings) > 1 and _is_swapped(situation):
+    is_swapped = any(finding.kind is Kind.TABLE_REPLACED for finding in situation.findings)
+    if is_swapped and len(situation.findings) > 1:
         return None, ["the table was swapped for a new one, whose loader would undo a repair"]
     if any(f.kind in (Kind.COLUMN_RENAMED, Kind.TABLE_RENAMED) for f in situation.suppressed):
         return None, ["a rename on the table is suppressed; accept it, or lift the suppression"]
@@ -56,38 +55,34 @@ def compose(situation: Situation, remedies: Mapping[str, Remedy]) -> tuple[Plan 
         rules=_all(part.rules for part in parts),
     )
     statements = _script(situation, parts, situation.table, [step.do for step in steps])
+    warnings = [_WRITERS] if any(part.reverses for part in parts) else []
+    warnings += _all(part.warnings for part in parts)
+    hazards = _all(part.hazards for part in parts)
+    advice = [f"Left open: {f.summary}. {rule_of(f.kind).advice}" for f in left]
+    if statements:
+        warnings += rebuild_warnings(situation)
+        hazards += tuple(dbt_hazards(situation))
+        advice.insert(0, hand_over.other_choice(situation))
     accepts = tuple(finding.id for part in parts if part.accepts for finding in part.findings)
-    summary = _sentence(_all(part.summary for part in parts))
-    reverses = any(part.reverses for part in parts)
     plan = Plan(
         id=stable_id(situation.occasion, target.fingerprint, statements, accepts),
         playbooks=tuple(remedies),
-        summary=summary,
+        summary=_sentence(_all(part.summary for part in parts)),
         scope=_scope(situation, steps, _all(step.definitions for step in steps)),
         target=target,
         findings=tuple(finding.id for finding in answered),
         accepts=accepts,
         statements=statements,
         recreates=_all(part.recreates for part in parts),
-        warnings=(
-            *[_WRITERS] * reverses,
-            *_all(part.warnings for part in parts),
-            *(rebuild_warnings(situation) if statements else ()),
-        ),
-        steps=(
-            *([hand_over.other_choice(situation)] if statements else []),
-            *(f"Left open: {f.summary}. {rule_of(f.kind).advice}" for f in left),
-        ),
-        hazards=(
-            *_all(part.hazards for part in parts),
-            *(dbt_hazards(situation) if statements else ()),
-        ),
+        warnings=tuple(warnings),
+        steps=tuple(advice),
+        hazards=hazards,
     )
     return replace(plan, undo=_undo(situation, plan, parts, steps)), []
 
 
 def _undo(situation: Situation, plan: Plan, parts: list[Remedy], steps: list[Step]) -> Plan:
-    """Its fingerprint is known only once the plan has run."""
+    """The undo has no fingerprint yet, since that is known only once the plan has run."""
     statements = _script(situation, parts, plan.target.table, [s.undo for s in reversed(steps)])
     effects = ["reverse each statement, which brings the drift back"] * bool(statements)
     effects += ["move the baseline back"] * bool(plan.accepts or plan.recreates)
@@ -113,11 +108,10 @@ def _script(
     kinds = [hazard.kind for part in parts for hazard in part.hazards]
     kinds += [rule.kind for part in parts for rule in part.rules]
     if HazardKind.TIME_ZONE_ASSUMED in kinds:
-        zone = sql.SQL("SET LOCAL timezone = {}").format(situation.time_zone)
-        statements.insert(0, zone.as_string())
+        statements.insert(0, f"SET LOCAL timezone = {literal(situation.time_zone)}")
     if any(part.retypes for part in parts):
         # A change of type discards the column's statistics.
-        statements.append(sql.SQL("ANALYZE {}").format(identifier(final_name)).as_string())
+        statements.append(f"ANALYZE {quoted(final_name)}")
     return tuple(statements)
 
 
@@ -136,10 +130,6 @@ def _scope(situation: Situation, steps: list[Step], definitions: tuple[str, ...]
 
 def _views(steps: list[Step]) -> tuple[TableName, ...]:
     return _all([item.on for item in step.objects if item.kind.is_view] for step in steps)
-
-
-def _is_swapped(situation: Situation) -> bool:
-    return any(finding.kind is Kind.TABLE_REPLACED for finding in situation.findings)
 
 
 def _worst(findings: Sequence[Finding]) -> int:

@@ -1,26 +1,24 @@
-"""Drop what hangs on a repaired column or view, and create it again afterwards."""
+"""Drop the objects that depend on a repaired column or view, and create them again."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from graphlib import CycleError, TopologicalSorter
 
-from psycopg import sql
-
-from backstay.checks.drift.meaning import Allowances, same_meaning
-from backstay.checks.sql_names import identifier
+from backstay.checks.drift.meaning import KnownChanges, same_meaning
 from backstay.checks.sql_tree import names, parse, walk
 from backstay.domain.finding import Kind
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.schema import Dependent, Expression, ObjectKind, TableName, Use
 from backstay.domain.scope import ScopedObject
 from backstay.playbooks.playbook import Phase, Remedy, Situation, Step
+from backstay.playbooks.statements import quoted
 
 Key = tuple[str, TableName, str]
 
 
 def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
-    """Each comes back from its definition before the drift, or if it is newer, from its own.
+    """Each object gets its definition from before the drift. A newer object keeps its own.
 
     One that the drift forced to be recreated holds casts that suit the wrong type: `max(a)` is
     stored as `max(a::text)`, and would keep the wrong results after the repair.
@@ -29,11 +27,13 @@ def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
     is_view = bool(situation.to_reverse(Kind.VIEW_CHANGED))
     if not (is_view or recreated or any(part.retypes for part in parts)):
         return Remedy()
-    if situation.live and situation.live.dependents is None:
+    live = situation.live
+    if live and live.dependents is None:
         return Remedy(obstacles=["its dependents are locked and could not be read"])
     before, now = _affected(situation, parts, is_view)
     remedy, wanted = Remedy(), []
     for place, item in now.items():
+        assert live
         earlier = before.get(place)
         is_subject = is_view and place == ("view", situation.table, "")
         if obstacle := _obstacle(situation, item, earlier, is_subject, recreated):
@@ -51,7 +51,7 @@ def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
         if earlier and (earlier.kind, earlier.on) == (item.kind, item.on):
             # Its owner, grants and comments stay as they are now: people may have changed them.
             trimmings = item.trimmings
-            if is_subject and _has_other_security(situation):
+            if is_subject and situation.pinned.view_options not in (None, live.view_options):
                 trimmings = (*_options(earlier), *(t for t in trimmings if t not in _options(item)))
             earlier = replace(earlier, trimmings=trimmings)
         wanted.append(earlier or item)
@@ -148,14 +148,14 @@ def _obstacle(
         return ", which was written for the new names"
     if earlier is None or is_subject:
         return None
-    allowances = Allowances(
+    known = KnownChanges(
         pinned_names={new: old for old, new in situation.renames.items()},
         pinned_tables={situation.live.name: situation.table},
         retyped=frozenset(use.column for use in (*earlier.uses, *item.uses) if use.column),
         one_sided=frozenset(recreated),
         ignore_casts=True,
     )
-    if same_meaning(Expression(earlier.definition), Expression(item.definition), allowances, "{}"):
+    if same_meaning(Expression(earlier.definition), Expression(item.definition), known, "{}"):
         return None
     return ", which was also changed in another way that a rebuild would undo"
 
@@ -168,11 +168,6 @@ def _waits_for_its_table(situation: Situation, item: Dependent) -> bool:
         name for node in walk(parse(item.definition)) for name in names(node.get("fk_attrs", []))
     )
     return any(Use(item.on, name) in situation.retyped_elsewhere for name in own)
-
-
-def _has_other_security(situation: Situation) -> bool:
-    pinned, live = situation.pinned.view_options, situation.live
-    return pinned is not None and live is not None and live.view_options != pinned
 
 
 def _options(view: Dependent) -> tuple[str, ...]:
@@ -189,17 +184,13 @@ def _grants(view: Dependent) -> set[str]:
 
 def _without_default_grants(situation: Situation, item: Dependent) -> Dependent:
     """Default privileges would give the new view grants that the old one lacks."""
-    roles = [sql.Identifier(role) for role in situation.default_grantees if role != item.owner]
+    roles = [quoted(role) for role in situation.default_grantees if role != item.owner]
     if not (item.kind.is_view and roles):
         return item
-    revoke = sql.SQL("REVOKE ALL ON {} FROM {}").format(
-        identifier(item.on), sql.SQL(", ").join(roles)
-    )
+    revoke = f"REVOKE ALL ON {quoted(item.on)} FROM {', '.join(roles)}"
     # After the new owner is set, since until then the creator may be among those roles.
     owned = sum(statement.startswith("ALTER ") for statement in item.trimmings)
-    return replace(
-        item, trimmings=(*item.trimmings[:owned], revoke.as_string(), *item.trimmings[owned:])
-    )
+    return replace(item, trimmings=(*item.trimmings[:owned], revoke, *item.trimmings[owned:]))
 
 
 def _uses(item: Dependent, table: TableName, columns: set[str]) -> bool:
@@ -227,7 +218,7 @@ def _closure(
 
 
 def _in_order(items: list[Dependent]) -> list[Dependent]:
-    """Each after the views that it needs."""
+    """Sorts each object after the views that it needs."""
     views = {item.on: item for item in items if item.kind.is_view}
     needs = {
         item: [view for use in item.uses if (view := views.get(use.table)) and view != item]
@@ -237,20 +228,16 @@ def _in_order(items: list[Dependent]) -> list[Dependent]:
 
 
 def _drop(item: Dependent) -> tuple[str, ...]:
+    on, name = quoted(item.on), quoted(item.name)
     statement = {
-        ObjectKind.VIEW: "DROP VIEW {on}",
-        ObjectKind.MATERIALIZED_VIEW: "DROP MATERIALIZED VIEW {on}",
-        ObjectKind.INDEX: "DROP INDEX {schema}.{name}",
-        ObjectKind.CONSTRAINT: "ALTER TABLE {on} DROP CONSTRAINT {name}",
-        ObjectKind.POLICY: "DROP POLICY {name} ON {on}",
-        ObjectKind.TRIGGER: "DROP TRIGGER {name} ON {on}",
+        ObjectKind.VIEW: f"DROP VIEW {on}",
+        ObjectKind.MATERIALIZED_VIEW: f"DROP MATERIALIZED VIEW {on}",
+        ObjectKind.INDEX: f"DROP INDEX {quoted(item.on.schema)}.{name}",
+        ObjectKind.CONSTRAINT: f"ALTER TABLE {on} DROP CONSTRAINT {name}",
+        ObjectKind.POLICY: f"DROP POLICY {name} ON {on}",
+        ObjectKind.TRIGGER: f"DROP TRIGGER {name} ON {on}",
     }.get(item.kind)
-    if statement is None:
-        return ()  # A default goes with its view.
-    schema, name = sql.Identifier(item.on.schema), sql.Identifier(item.name)
-    return (
-        sql.SQL(statement).format(on=identifier(item.on), schema=schema, name=name).as_string(),
-    )
+    return (statement,) if statement else ()  # A default goes with its view.
 
 
 def _scoped(item: Dependent) -> tuple[ScopedObject, ...]:

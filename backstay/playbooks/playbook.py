@@ -1,16 +1,12 @@
-"""What a playbook is given, what it gives back, and how it renders SQL."""
+"""What a playbook is given, and what it gives back."""
 
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property
-from importlib.resources import files
-
-from psycopg import sql
 
 from backstay.checks.retypes import Using
-from backstay.checks.sql_names import identifier
 from backstay.checks.wrappings import Wrapping
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.plan import CastCheck, Hazard, RowRule
@@ -157,30 +153,3 @@ class Playbook:
     purpose: str
     # A remedy with no findings where the playbook does not apply.
     remedy: Callable[[Situation], Remedy]
-
-
-def render(package: str, template: str, **parts: sql.Composable) -> str:
-    text = files(package).joinpath(f"{template}.sql").read_text().strip()
-    return sql.SQL(text).format(**parts).as_string()
-
-
-def column_type(column: Column) -> sql.SQL:
-    return sql.SQL(f"{column.type} COLLATE {column.collation}" if column.collation else column.type)
-
-
-def alter_columns(table: TableName, changes: Mapping[str, str], *, only: bool = False) -> str:
-    """One statement, so that PostgreSQL rewrites the table once however many columns change."""
-    clauses = (
-        sql.SQL("ALTER COLUMN {} {}").format(sql.Identifier(column), sql.SQL(change))
-        for column, change in changes.items()
-    )
-    statement = sql.SQL("ALTER TABLE ONLY {} {}" if only else "ALTER TABLE {} {}")
-    return statement.format(identifier(table), sql.SQL(", ").join(clauses)).as_string()
-
-
-def default_like(column: Column) -> str:
-    return f"SET DEFAULT {column.default.text}" if column.default else "DROP DEFAULT"
-
-
-def defaults_of(*columns: Column) -> tuple[str, ...]:
-    return tuple(column.default.text for column in columns if column.default)

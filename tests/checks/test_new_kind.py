@@ -19,7 +19,7 @@ COLUMN_RULE = """
 from backstay.checks.drift.rule import ColumnRule
 from backstay.domain.finding import Severity
 
-def compare(old, new, allowances):
+def compare(old, new, known):
     if new.has_own_storage and not old.has_own_storage:
         return Severity.HIGH, "usual", "custom"
 
@@ -29,7 +29,7 @@ TABLE_RULE = """
 from backstay.checks.drift.rule import TableRule
 from backstay.domain.finding import Severity
 
-def compare(pinned, live, allowances):
+def compare(pinned, live, known):
     if pinned.parents and not live.parents:
         return Severity.HIGH, "a child", "alone"
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 from backstay.checks.drift.constraints import referenced_columns
 from backstay.checks.drift.derived import (
@@ -15,7 +16,7 @@ from backstay.checks.drift.ripples import Ripple, ripples_of
 from backstay.checks.drift.tables import compare_table, with_known_dependents
 from backstay.checks.drift.view_edits import shape_changes
 from backstay.checks.drift.view_options import with_option_changes
-from backstay.checks.drift.views import Judged, compare_view, felt_by
+from backstay.checks.drift.views import Outcome, compare_view, mentioned_in
 from backstay.domain.finding import Effect, Finding, Kind, Severity
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName
@@ -36,7 +37,7 @@ class Pair:
 
     @property
     def is_built(self) -> bool:
-        """From other tables, so that it is dropped and created again as a matter of routine."""
+        """Whether it is built from other tables, so that it is routinely dropped and created."""
         is_view = self.pinned is None or self.pinned.view is not None
         return is_view or bool(self.table and self.table.kind != "raw")
 
@@ -64,26 +65,25 @@ def compare(
     }
     effects: dict[str, list[Effect]] = defaultdict(list)
     severities: dict[str, Severity] = {}
+    by_table: dict[TableName, Sequence[Finding]] = {}
     for name in _upstream_first(pairs):
         pair = pairs[name]
         pinned, live = pair.pinned, pair.live
         upstream = [ripple for table in pair.inputs for ripple in ripples.get(table, ())]
         if pinned is None:
             # Pinned now, a view over drifted columns would keep the drift as its baseline.
-            felt = felt_by([r for r in upstream if r.kind is not Kind.COLUMN_ADDED], live)
-            ripples[name] = [Ripple(ripple.finding, name, Kind.TABLE_REPLACED) for ripple in felt]
-            if live and not felt:
+            drift = mentioned_in([r for r in upstream if r.kind is not Kind.COLUMN_ADDED], live)
+            ripples[name] = [Ripple(ripple.finding, name, Kind.TABLE_REPLACED) for ripple in drift]
+            if live and not drift:
                 result.anchored[name] = live
                 result.unchanged.add(name)
             continue
         if pinned.view and (live is None or live.view):
-            judged = compare_view(
+            outcome = compare_view(
                 pinned, live, upstream, pinned_tables=pinned_tables, replaced=replaced
             )
             if live:
-                judged = replace(
-                    judged, findings=with_option_changes(judged.findings, pinned, live)
-                )
+                outcome.findings = with_option_changes(outcome.findings, pinned, live)
         else:
             findings = _table_findings(pair, pinned_tables, swaps_expected(name), result)
             ripples_here = ripples_of(findings, pinned, live)
@@ -92,25 +92,24 @@ def compare(
                 result.anchored[name] = replace(
                     result.anchored[name], selected=pinned.selected, seen_at=pinned.seen_at
                 )
-            judged = Judged(findings, ripples=ripples_here)
+            outcome = Outcome(findings, ripples=ripples_here)
             if live and pair.is_built:
                 sources = {table: pairs[table].live for table in pair.inputs if table in pairs}
-                judged = explained(judged, pinned, live, pair.table, upstream, severities, sources)
-        result.findings += judged.findings
-        severities |= {finding.id: finding.severity for finding in judged.findings}
-        ripples[name] = judged.ripples
-        for cause, effect in judged.effects:
+                outcome = explained(
+                    outcome, pinned, live, pair.table, upstream, severities, sources
+                )
+        by_table[name] = outcome.findings
+        severities |= {finding.id: finding.severity for finding in outcome.findings}
+        ripples[name] = outcome.ripples
+        for cause, effect in outcome.effects:
             effects[cause].append(effect)
-        has_followed = any(pinned.view or not effect.absorbs for _, effect in judged.effects)
-        if live and not (judged.findings or has_followed):
+        has_followed = any(pinned.view or not effect.absorbs for _, effect in outcome.effects)
+        if live and not (outcome.findings or has_followed):
             result.anchored[name] = with_known_dependents(live, pinned)
             result.unchanged.add(name)
 
     own = []
-    by_table: dict[TableName, list[Finding]] = defaultdict(list)
-    for finding in result.findings:
-        by_table[finding.table].append(finding)
-    for finding in result.findings:
+    for finding in chain(*by_table.values()):
         if origin := _cause_in_another_table(finding, pairs, by_table):
             while earlier := _cause_in_another_table(origin, pairs, by_table):
                 origin = earlier
@@ -163,7 +162,9 @@ def _upstream_first(pairs: Mapping[TableName, Pair]) -> list[TableName]:
 
 
 def _cause_in_another_table(
-    finding: Finding, pairs: Mapping[TableName, Pair], by_table: Mapping[TableName, list[Finding]]
+    finding: Finding,
+    pairs: Mapping[TableName, Pair],
+    by_table: Mapping[TableName, Sequence[Finding]],
 ) -> Finding | None:
     """A child inherits its parent's changes, and a foreign key falls with what it references."""
     pinned = pairs[finding.table].pinned

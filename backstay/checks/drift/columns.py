@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from backstay.checks.declared import agrees
 from backstay.checks.drift.kinds import rules_in_order
-from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import Change, ColumnRule
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import Column, Expression, Relation, TableName
@@ -14,7 +14,7 @@ _SUSPECTED = "suspected: the table was rewritten by a transaction that also alte
 
 def compare_columns(
     pinned: Relation, live: Relation, *, same_table: bool
-) -> tuple[list[Finding], Allowances, tuple[Column, ...]]:
+) -> tuple[list[Finding], KnownChanges, tuple[Column, ...]]:
     """The findings, the changes to look past, and the pinned columns with fresh physical markers.
 
     `same_table` says that column numbers still identify columns. Otherwise names do.
@@ -25,7 +25,7 @@ def compare_columns(
     added = [new for new in live.columns if new.name not in matched]
     # A new column may have taken the name that a renamed one gave up. It is not that column.
     newcomers = {new.name: f"new {new.name}" for new in added if pinned.column(new.name)}
-    allowances = Allowances(
+    known = KnownChanges(
         trust_stamps=same_table,
         pinned_names={new.name: old.name for old, new in pairs if new.name != old.name} | newcomers,
         pinned_labels={k: v for old, new in pairs for k, v in renamed_labels(old, new).items()},
@@ -45,7 +45,7 @@ def compare_columns(
         old = _confirmed(old, new)
         if same_table and old.number not in (None, new.number):
             old = replace(old, replaced=True)
-        changes = _changes(pinned.name, old, new, allowances)
+        changes = _changes(pinned.name, old, new, known)
         if same_table and not changes and _looks_rewritten(old, new, pinned, live):
             old = replace(old, rewritten_by=new.written_by)
         if old.rewritten_by and not old.replaced:
@@ -57,7 +57,7 @@ def compare_columns(
         Finding(Kind.COLUMN_ADDED, Severity.LOW, pinned.name, new.name, after=new.type)
         for new in added
     ]
-    return findings, allowances, tuple(anchored)
+    return findings, known, tuple(anchored)
 
 
 def renamed_labels(old: Column, new: Column) -> dict[str, str]:
@@ -85,7 +85,7 @@ def _confirmed(old: Column, new: Column) -> Column:
     return replace(new, name=old.name, nullable=old.nullable, number=old.number)
 
 
-def _changes(table: TableName, old: Column, new: Column, allowances: Allowances) -> list[Finding]:
+def _changes(table: TableName, old: Column, new: Column, known: KnownChanges) -> list[Finding]:
     if old.replaced:
         before = None if old.type == new.type else old.type
         replaced = Finding(Kind.COLUMN_REPLACED, Severity.HIGH, table, old.name, before, new.type)
@@ -93,12 +93,12 @@ def _changes(table: TableName, old: Column, new: Column, allowances: Allowances)
     changes: dict[Kind, Change] = {}
     if old.name != new.name:
         changes[Kind.COLUMN_RENAMED] = Severity.HIGH, old.name, new.name
-    allowances = replace(allowances, ignore_casts=old.type != new.type)
+    known = replace(known, ignore_casts=old.type != new.type)
     for kind, rule in rules_in_order():
         if isinstance(rule, ColumnRule) and rule.compare:
-            is_known = rule.is_in_datahub or old.declared is None
+            is_recorded = rule.is_in_datahub or old.declared is None
             is_explained = not changes.keys().isdisjoint(rule.explained_by)
-            if is_known and not is_explained and (change := rule.compare(old, new, allowances)):
+            if is_recorded and not is_explained and (change := rule.compare(old, new, known)):
                 changes[kind] = change
     return [
         Finding(kind, severity, table, old.name, before, after)

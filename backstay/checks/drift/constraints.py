@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from backstay.checks.drift.meaning import Allowances, meaning, same_stamp
+from backstay.checks.drift.meaning import KnownChanges, meaning, same_stamp
 from backstay.checks.sql_tree import Node, SqlSyntaxError, names, parse
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import Constraint, ConstraintKind, Relation
@@ -13,27 +13,27 @@ Columns = set[str | None]
 
 
 def compare_constraints(
-    pinned: Relation, live: Relation, allowances: Allowances, *, lost: Columns, added: Columns
+    pinned: Relation, live: Relation, known: KnownChanges, *, lost: Columns, added: Columns
 ) -> Iterator[Finding]:
     """Constraints that went with a `lost` column, or came with an `added` one, belong to it."""
     # Two constraints may say the same; losing one of them loses nothing.
     gone = [
         old
         for old in pinned.constraints
-        if not any(_same(old, c, allowances) for c in live.constraints if c.valid or not old.valid)
+        if not any(_same(old, c, known) for c in live.constraints if c.valid or not old.valid)
         if not lost & set(old.columns)
     ]
     new = [
         constraint
         for constraint in live.constraints
-        if not any(_same(old, constraint, allowances) for old in pinned.constraints)
+        if not any(_same(old, constraint, known) for old in pinned.constraints)
         if not added & set(constraint.columns)
-        if not lost & {allowances.pinned_names.get(name, name) for name in constraint.columns}
+        if not lost & {known.pinned_names.get(name, name) for name in constraint.columns}
     ]
     for old in gone:
         severity = Severity.HIGH if old.is_key else Severity.MEDIUM
-        weakened = [c for c in live.constraints if _same(old, c, allowances)]
-        successor = next(iter(weakened), None) or _successor(old, new, allowances)
+        weakened = [c for c in live.constraints if _same(old, c, known)]
+        successor = next(iter(weakened), None) or _successor(old, new, known)
         if successor in new:
             new.remove(successor)
         yield Finding(
@@ -63,12 +63,12 @@ def parse_constraint(definition: str) -> Node:
 
 
 def _successor(
-    old: Constraint, candidates: list[Constraint], allowances: Allowances
+    old: Constraint, candidates: list[Constraint], known: KnownChanges
 ) -> Constraint | None:
     """The new constraint that took the old one's place: its name, or its job."""
 
     def has_same_job(new: Constraint) -> bool:
-        columns = {allowances.pinned_names.get(column, column) for column in new.columns}
+        columns = {known.pinned_names.get(column, column) for column in new.columns}
         if old.kind is new.kind is ConstraintKind.PRIMARY_KEY:
             return True
         same_kind = old.kind is new.kind or (old.is_key and new.is_key)
@@ -78,30 +78,30 @@ def _successor(
     return next(by_name, None) or next(filter(has_same_job, candidates), None)
 
 
-def _same(old: Constraint, new: Constraint, allowances: Allowances) -> bool:
+def _same(old: Constraint, new: Constraint, known: KnownChanges) -> bool:
     if old.kind is not new.kind:
         return False
-    if same_stamp(old.definition, new.definition, allowances):
+    if same_stamp(old.definition, new.definition, known):
         return True
-    if set(old.columns) != {allowances.pinned_names.get(name, name) for name in new.columns}:
+    if set(old.columns) != {known.pinned_names.get(name, name) for name in new.columns}:
         return False
     try:
-        return bool(_meaning(old, allowances, False) == _meaning(new, allowances, True))
+        return bool(_meaning(old, known, False) == _meaning(new, known, True))
     except SqlSyntaxError:
         return old.definition.text == new.definition.text
 
 
-def _meaning(constraint: Constraint, allowances: Allowances, is_live: bool) -> Any:
+def _meaning(constraint: Constraint, known: KnownChanges, is_live: bool) -> Any:
     text = constraint.definition.text
     if text.startswith("CREATE "):
-        index = meaning(text, allowances, is_live=is_live)[0]["index_stmt"]
+        index = meaning(text, known, is_live=is_live)[0]["index_stmt"]
         elements = [element["index_elem"] for element in index["index_params"]]
         keys = [str(element.get("name") or element["expr"]) for element in elements]
         return _uniqueness(keys, index)
-    node = _constraint_in(meaning(f"ALTER TABLE t ADD {text}", allowances, is_live=is_live))
+    node = _constraint_in(meaning(f"ALTER TABLE t ADD {text}", known, is_live=is_live))
 
     def columns(part: str) -> list[str]:
-        pinned_names = allowances.pinned_names if is_live else {}
+        pinned_names = known.pinned_names if is_live else {}
         return [pinned_names.get(name, name) for name in names(node.pop(part, []))]
 
     if constraint.is_key:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from backstay.checks.drift.ripples import Ripple
 from backstay.checks.drift.view_edits import shape_changes
-from backstay.checks.drift.views import Judged
+from backstay.checks.drift.views import Outcome
 from backstay.checks.transactions import is_later
 from backstay.domain.finding import Effect, Finding, Kind, Severity
 from backstay.domain.protection import ProtectedTable
@@ -59,18 +59,18 @@ def has_caught_up(finding: Finding, pinned: Relation) -> bool:
 
 
 def explained(
-    judged: Judged,
+    outcome: Outcome,
     pinned: Relation,
     live: Relation,
     table: ProtectedTable | None,
     upstream: Sequence[Ripple],
     severities: Mapping[str, Severity],
     sources: Mapping[TableName, Relation | None],
-) -> Judged:
+) -> Outcome:
     """Moves the findings that drift upstream explains into that drift's effects."""
     origins = dict(table.computed_from if table else ())
     findings, effects, causes_of = [], [], {}
-    for finding in judged.findings:
+    for finding in outcome.findings:
         causes = sorted(
             {
                 ripple.finding
@@ -86,17 +86,17 @@ def explained(
         causes_of[finding.id] = causes or [finding.id]
     ripples = [
         replace(ripple, finding=cause, restorable_as=None)
-        for ripple in judged.ripples
+        for ripple in outcome.ripples
         for cause in causes_of[ripple.finding]
     ]
-    if not judged.findings:
+    if not outcome.findings:
         effects += [
             (ripple.finding, Effect(pinned.name, "rebuilt", absorbs=True))
             for ripple in upstream
             if not ripple.is_name_taken
             if _is_built_since(live, sources.get(ripple.table), ripple.renamed_to)
         ]
-    return Judged(findings, effects, ripples)
+    return Outcome(findings, effects, ripples)
 
 
 def _explains(ripple: Ripple, finding: Finding, origins: Sequence[Use] | None) -> bool:

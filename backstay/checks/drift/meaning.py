@@ -21,8 +21,8 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Allowances:
-    """Known changes to look past. Columns and tables go by their pinned names."""
+class KnownChanges:
+    """Changes that a comparison ignores. Columns and tables go by their pinned names."""
 
     # Stamps compare only within one table of one database.
     trust_stamps: bool = False
@@ -36,24 +36,24 @@ class Allowances:
     ignore_casts: bool = False
 
 
-def same_stamp(pinned: Expression, live: Expression, allowances: Allowances) -> bool:
-    return allowances.trust_stamps and pinned.stamp is not None and pinned.stamp == live.stamp
+def same_stamp(pinned: Expression, live: Expression, known: KnownChanges) -> bool:
+    return known.trust_stamps and pinned.stamp is not None and pinned.stamp == live.stamp
 
 
 def same_meaning(
     pinned: Expression | None,
     live: Expression | None,
-    allowances: Allowances,
+    known: KnownChanges,
     statement: str = "SELECT ({})",
 ) -> bool:
     """`statement` turns the fragment into something that parses."""
     if pinned is None or live is None:
         return pinned is live
-    if same_stamp(pinned, live, allowances):
+    if same_stamp(pinned, live, known):
         return True
     try:
-        before = meaning(statement.format(pinned.text), allowances, is_live=False)
-        after = meaning(statement.format(live.text), allowances, is_live=True)
+        before = meaning(statement.format(pinned.text), known, is_live=False)
+        after = meaning(statement.format(live.text), known, is_live=True)
     except SqlSyntaxError:
         return pinned.text == live.text
     return bool(before == after)
@@ -65,18 +65,18 @@ def same_items(pinned: Sequence[T], live: Sequence[T], same: Callable[[T, T], bo
     return none_went and all(any(same(old, new) for old in pinned) for new in live)
 
 
-def meaning(statement: str, allowances: Allowances, *, is_live: bool) -> Any:
-    tree = allowed_tree(statement, allowances, is_live=is_live)
-    return rewrite(tree, partial(_with_common_targets, allowances.one_sided))
+def meaning(statement: str, known: KnownChanges, *, is_live: bool) -> Any:
+    tree = tree_as_pinned(statement, known, is_live=is_live)
+    return rewrite(tree, partial(_with_common_targets, known.one_sided))
 
 
-def allowed_tree(statement: str, allowances: Allowances, *, is_live: bool) -> Any:
-    """The parse tree, with the names and types of before the known changes."""
+def tree_as_pinned(statement: str, known: KnownChanges, *, is_live: bool) -> Any:
+    """The parse tree, with names and types as they were before the known changes."""
     tree = rewrite(parse(statement), _as_any_version_prints_it)
     if is_live:
-        tree = rewrite(tree, partial(_with_pinned_names, allowances))
-    if allowances.ignore_casts or allowances.retyped & columns_in(tree):
-        tree = rewrite(tree, partial(_without_incidental_casts, allowances.retyped))
+        tree = rewrite(tree, partial(_with_pinned_names, known))
+    if known.ignore_casts or known.retyped & columns_in(tree):
+        tree = rewrite(tree, partial(_without_incidental_casts, known.retyped))
     return tree
 
 
@@ -112,23 +112,23 @@ def _without_qualifier(qualifier: str | None, node: Node) -> Node:
     return node
 
 
-def _with_pinned_names(allowances: Allowances, node: Node) -> Node:
+def _with_pinned_names(known: KnownChanges, node: Node) -> Node:
     if name := column_name(node):
         *qualifiers, _ = names(node["column_ref"]["fields"])
-        tables = {new.name: old.name for new, old in allowances.pinned_tables.items()}
+        tables = {new.name: old.name for new, old in known.pinned_tables.items()}
         parts = [tables.get(part, part) for part in qualifiers]
-        parts.append(allowances.pinned_names.get(name, name))
+        parts.append(known.pinned_names.get(name, name))
         return {"column_ref": {"fields": [{"string": {"sval": part}} for part in parts]}}
     if "relname" in node:
         live = TableName(node.get("schemaname", ""), node["relname"])
-        if pinned := allowances.pinned_tables.get(live):
+        if pinned := known.pinned_tables.get(live):
             return {**node, "schemaname": pinned.schema, "relname": pinned.name}
     for element in ("index_elem", "partition_elem"):
         if name := node.get(element, {}).get("name"):
-            return {element: {**node[element], "name": allowances.pinned_names.get(name, name)}}
+            return {element: {**node[element], "name": known.pinned_names.get(name, name)}}
     label = node.get("a_const", {}).get("sval", {}).get("sval")
-    if label in allowances.pinned_labels:
-        return {"a_const": {"sval": {"sval": allowances.pinned_labels[label]}}}
+    if label in known.pinned_labels:
+        return {"a_const": {"sval": {"sval": known.pinned_labels[label]}}}
     return node
 
 

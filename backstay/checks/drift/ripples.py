@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from backstay.checks.drift.columns import renamed_labels
 from backstay.checks.type_names import is_safe_widening, is_text, length_limit
 from backstay.domain.finding import Finding, Kind
-from backstay.domain.schema import Relation, TableName
+from backstay.domain.schema import Column, Relation, TableName
 
 # Changes that PostgreSQL allows only once the views on top are dropped.
-DISPLACING = {
+DROPS_VIEWS = {
     Kind.TYPE_CHANGED,
     Kind.COLLATION_CHANGED,
     Kind.ENUM_CHANGED,
@@ -19,7 +19,7 @@ DISPLACING = {
     Kind.TABLE_DROPPED,
     Kind.TABLE_REPLACED,
 }
-_SEEN_DOWNSTREAM = DISPLACING | {Kind.COLUMN_ADDED, Kind.COLUMN_RENAMED, Kind.TABLE_RENAMED}
+_SEEN_DOWNSTREAM = DROPS_VIEWS | {Kind.COLUMN_ADDED, Kind.COLUMN_RENAMED, Kind.TABLE_RENAMED}
 
 
 @dataclass(frozen=True)
@@ -48,10 +48,8 @@ def ripples_of(
         old = pinned.column(finding.column or "")
         new = live and live.column(finding.column or "")
         labels = tuple(renamed_labels(old, new).items()) if old and new else ()
-        is_retyped = finding.kind is Kind.TYPE_CHANGED
-        old_type = (
-            old.type if is_retyped and old and _keeps_values(old.type, finding.after) else None
-        )
+        is_restorable = finding.kind is Kind.TYPE_CHANGED and _keeps_values(old, finding.after)
+        old_type = old.type if old and is_restorable else None
         is_name_taken = bool(renamed_to and new)
         change = finding.kind, finding.column, renamed_to, labels, old_type, is_name_taken
         ripples.append(Ripple(finding.id, pinned.name, *change))
@@ -77,7 +75,7 @@ def passed_on(pinned: Relation, live: Relation, causes: frozenset[str]) -> list[
     return [Ripple(cause, pinned.name, *change) for cause in sorted(causes) for change in changes]
 
 
-def _keeps_values(before: str, after: str | None) -> bool:
-    if after is None:
+def _keeps_values(old: Column | None, after: str | None) -> bool:
+    if old is None or after is None:
         return False
-    return is_safe_widening(before, after) or (is_text(after) and not length_limit(after))
+    return is_safe_widening(old.type, after) or (is_text(after) and not length_limit(after))

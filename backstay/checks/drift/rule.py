@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
-from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.meaning import KnownChanges
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.schema import Column, Relation
 
@@ -39,14 +39,14 @@ class Rule:
 class TableRule(Rule):
     """`compare` is given the pinned table and the live one."""
 
-    compare: Callable[[Relation, Relation, Allowances], Change | None] | None = None
+    compare: Callable[[Relation, Relation, KnownChanges], Change | None] | None = None
 
 
 @dataclass(frozen=True)
 class ColumnRule(Rule):
     """`compare` is given each pinned column and the live column that it has become."""
 
-    compare: Callable[[Column, Column, Allowances], Change | None] | None = None
+    compare: Callable[[Column, Column, KnownChanges], Change | None] | None = None
     _: KW_ONLY
     # It is not reported on a column that has one of these, since they have the same cause.
     explained_by: tuple[Kind, ...] = ()

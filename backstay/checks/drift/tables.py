@@ -6,7 +6,7 @@ from dataclasses import replace
 from backstay.checks.drift.columns import compare_columns
 from backstay.checks.drift.constraints import compare_constraints
 from backstay.checks.drift.kinds import rules_in_order
-from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import TableRule
 from backstay.domain.finding import Finding, Kind, Severity
 from backstay.domain.schema import ConstraintKind, Expression, Relation, TableName
@@ -37,19 +37,19 @@ def compare_table(
     same_table = same_database and pinned.oid == live.oid
     swap = _swap(pinned, live, swaps_expected) if same_database and not same_table else None
 
-    in_columns, allowances, columns = compare_columns(pinned, live, same_table=same_table)
-    allowances = replace(allowances, pinned_tables=pinned_tables)
+    in_columns, known, columns = compare_columns(pinned, live, same_table=same_table)
+    known = replace(known, pinned_tables=pinned_tables)
     lost = {f.column for f in in_columns if f.kind in (Kind.COLUMN_DROPPED, Kind.COLUMN_REPLACED)}
     added = {f.column for f in in_columns if f.kind is Kind.COLUMN_ADDED}
-    in_constraints = list(compare_constraints(pinned, live, allowances, lost=lost, added=added))
-    implied = _not_null_by_new_key(live, in_constraints, allowances)
+    in_constraints = list(compare_constraints(pinned, live, known, lost=lost, added=added))
+    implied = _not_null_by_new_key(live, in_constraints, known)
     findings = [swap] if swap else []
     if live.name != pinned.name:
         findings.append(table_renamed(pinned, live))
     findings += [
         f for f in in_columns if not (f.kind is Kind.NULLABILITY_CHANGED and f.column in implied)
     ]
-    findings += [*in_constraints, *_by_table_rules(pinned, live, allowances)]
+    findings += [*in_constraints, *_by_table_rules(pinned, live, known)]
 
     if not findings:
         return [], with_known_dependents(live, pinned)
@@ -61,7 +61,7 @@ def compare_table(
 
 
 def with_known_dependents(live: Relation, pinned: Relation) -> Relation:
-    """A lock may have kept the live ones from being read. The same goes for dbt's SQL."""
+    """Keeps the pinned dependents and dbt columns where the live ones could not be read."""
     if live.selected is None and not live.view:
         live = replace(live, selected=pinned.selected)
     return replace(live, dependents=pinned.dependents) if live.dependents is None else live
@@ -81,25 +81,23 @@ def table_renamed(pinned: Relation, live: Relation) -> Finding:
     return Finding(Kind.TABLE_RENAMED, Severity.HIGH, pinned.name, None, before, after)
 
 
-def _not_null_by_new_key(
-    live: Relation, findings: list[Finding], allowances: Allowances
-) -> set[str]:
+def _not_null_by_new_key(live: Relation, findings: list[Finding], known: KnownChanges) -> set[str]:
     """A new primary key makes its columns NOT NULL by itself."""
     reported = {finding.after for finding in findings}
     return {
-        allowances.pinned_names.get(column, column)
+        known.pinned_names.get(column, column)
         for key in live.constraints
         if key.kind is ConstraintKind.PRIMARY_KEY and key.definition.text in reported
         for column in key.columns
     }
 
 
-def _by_table_rules(pinned: Relation, live: Relation, allowances: Allowances) -> Iterator[Finding]:
+def _by_table_rules(pinned: Relation, live: Relation, known: KnownChanges) -> Iterator[Finding]:
     if pinned.oid is None and pinned.database is None:
         return  # The table was missing when it was pinned, and DataHub records only its columns.
     for kind, rule in rules_in_order():
         compare = rule.compare if isinstance(rule, TableRule) else None
-        if compare and (change := compare(pinned, live, allowances)):
+        if compare and (change := compare(pinned, live, known)):
             severity, before, after = change
             yield Finding(kind, severity, pinned.name, None, before, after)
 

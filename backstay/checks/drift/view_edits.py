@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from difflib import unified_diff
 
-from backstay.checks.drift.meaning import Allowances, allowed_tree
+from backstay.checks.drift.meaning import KnownChanges, tree_as_pinned
 from backstay.checks.query_lineage import QueryLineage, Value, query_lineage
 from backstay.checks.sql_tree import SqlSyntaxError
 from backstay.checks.type_names import is_safe_widening
@@ -17,40 +17,38 @@ _MAX_QUOTED = 200
 _MAX_DIFF_LINES = 200
 
 
-def lineage_of(view: Relation, allowances: Allowances, *, is_live: bool) -> QueryLineage | None:
+def lineage_of(view: Relation, known: KnownChanges, *, is_live: bool) -> QueryLineage | None:
     assert view.view
     try:
-        found = query_lineage(allowed_tree(view.view.text, allowances, is_live=is_live)[0])
+        found = query_lineage(tree_as_pinned(view.view.text, known, is_live=is_live)[0])
     except SqlSyntaxError:
         return None
     return found if found and len(found.columns) == len(view.columns) else None
 
 
-def view_edits(pinned: Relation, live: Relation, allowances: Allowances) -> list[Finding]:
-    """Leaves out what the allowances explain, which is drift upstream."""
+def view_edits(pinned: Relation, live: Relation, known: KnownChanges) -> list[Finding]:
+    """Leaves out the known changes, which come from drift upstream."""
     assert pinned.view and live.view
     diff = list(unified_diff(_lines(pinned.view.text), _lines(live.view.text), n=2, lineterm=""))
     diff = ["..." if line.startswith("@@") else line for line in diff[3:]]
-    before, after = (
-        lineage_of(pinned, allowances, is_live=False),
-        lineage_of(live, allowances, is_live=True),
-    )
+    before = lineage_of(pinned, known, is_live=False)
+    after = lineage_of(live, known, is_live=True)
     edit = Finding(Kind.VIEW_CHANGED, Severity.MEDIUM, pinned.name)
     if before and after:
         has_same_rows = before.rows.digest == after.rows.digest
         old, new = _outputs(pinned, before), _outputs(live, after)
-        findings = list(_column_edits(pinned.name, old, new, allowances, has_same_rows))
+        findings = list(_column_edits(pinned.name, old, new, known, has_same_rows))
         findings += [] if has_same_rows else [replace(edit, note=_ROWS)]
     else:
-        findings = [edit, *shape_changes(pinned, live)] if not allowances.retyped else [edit]
+        findings = [edit, *shape_changes(pinned, live)] if not known.retyped else [edit]
     text = "\n".join(diff[:_MAX_DIFF_LINES] + ["..."] * (len(diff) > _MAX_DIFF_LINES))
     return [replace(_quoting(finding, diff), diff=text or None) for finding in findings]
 
 
 def shape_changes(pinned: Relation, live: Relation) -> list[Finding]:
-    """By the names and types of the columns alone, as between a view and a table."""
+    """Compares only the names and types of the columns, as between a view and a table."""
     old, new = ({c.name: (c, Value("")) for c in side.columns} for side in (pinned, live))
-    return list(_column_edits(pinned.name, old, new, Allowances(), has_same_rows=False))
+    return list(_column_edits(pinned.name, old, new, KnownChanges(), has_same_rows=False))
 
 
 Outputs = dict[str, tuple[Column, Value]]
@@ -62,7 +60,7 @@ def _outputs(view: Relation, lineage: QueryLineage) -> Outputs:
 
 
 def _column_edits(
-    view: TableName, old: Outputs, new: Outputs, allowances: Allowances, has_same_rows: bool
+    view: TableName, old: Outputs, new: Outputs, known: KnownChanges, has_same_rows: bool
 ) -> Iterator[Finding]:
     def reads(value: Value, columns: frozenset[str]) -> bool:
         return any(use.column in columns for use in value.uses)
@@ -72,14 +70,14 @@ def _column_edits(
         same = (n for n, (_, other) in added.items() if value.reads and other == value)
         successor = name if name in new else next(same, None)
         if successor is None:
-            if not reads(value, allowances.one_sided):
+            if not reads(value, known.one_sided):
                 yield Finding(Kind.COLUMN_DROPPED, Severity.HIGH, view, name, was.type)
             continue
         now, now_value = new[successor]
         added.pop(successor, None)
-        if successor != name and allowances.pinned_names.get(successor) != name:
+        if successor != name and known.pinned_names.get(successor) != name:
             yield Finding(Kind.COLUMN_RENAMED, Severity.HIGH, view, name, name, successor)
-        if was.type != now.type and not reads(value, allowances.retyped):
+        if was.type != now.type and not reads(value, known.retyped):
             # A wider type is harmless only if the values are the same.
             is_wider = is_safe_widening(was.type, now.type)
             is_cast = value.digest in (now_value.digest, now_value.cast_from)
@@ -88,7 +86,7 @@ def _column_edits(
         elif has_same_rows and value.digest != now_value.digest:
             yield Finding(Kind.VIEW_CHANGED, Severity.MEDIUM, view, name, note=_COMPUTED)
     for name, (now, value) in added.items():
-        if not reads(value, allowances.one_sided):
+        if not reads(value, known.one_sided):
             yield Finding(Kind.COLUMN_ADDED, Severity.LOW, view, name, None, now.type)
 
 

@@ -7,13 +7,9 @@ from backstay.playbooks.playbook import Playbook, Remedy, Situation
 
 
 def remedy(situation: Situation, *, new_columns: bool) -> Remedy:
-    harmless = [
-        finding
-        for finding in situation.findings
-        if finding.severity is Severity.LOW and (finding.kind is Kind.COLUMN_ADDED) == new_columns
-    ]
     reversed_too = situation.to_reverse(Kind.VIEW_CHANGED)
-    harmless = [f for f in harmless if f not in reversed_too]
+    low = (f for f in situation.findings if f.severity is Severity.LOW and f not in reversed_too)
+    harmless = [f for f in low if (f.kind is Kind.COLUMN_ADDED) == new_columns]
     listed = ", ".join(finding.headline.removeprefix(f"{finding.table}.") for finding in harmless)
     return Remedy(harmless, [f"accept into the baseline ({listed})"], accepts=True)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from backstay.checks.drift.kinds import rule_of
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.domain.finding import Finding, Kind, stable_id
+from backstay.domain.finding import Kind, stable_id
 from backstay.domain.plan import Plan, Target
 from backstay.domain.scope import Scope
 from backstay.playbooks.playbook import Situation
@@ -14,12 +14,16 @@ PURPOSE = "fix nothing, and leave the problem as it is"
 
 
 def plan(situation: Situation, obstacles: Sequence[str]) -> Plan:
-    steps = [f"Ask {_owners(situation)} whether the change was meant."]
+    owners = ", ".join(map(str, situation.owners)) or "the table's owner (none is on record)"
+    steps = [f"Ask {owners} whether the change was meant."]
     if obstacles:
         steps.append(f"In the way of a repair: {'; '.join(obstacles)}.")
-    steps += [
-        f"If it was not, for {_subject(f)}: {_advice(situation, f)}" for f in situation.findings
-    ]
+    dbt = situation.protected and situation.protected.dbt
+    for finding in situation.findings:
+        subject = finding.headline + (f" ({finding.constraint})" if finding.constraint else "")
+        rule = rule_of(Kind.VIEW_CHANGED if situation.pinned.view else finding.kind)
+        advice = f"Revert the change to {dbt}, and run dbt." if dbt else rule.advice
+        steps.append(f"If it was not, for {subject}: {advice}")
     steps.append(f"If it was, adapt the models, then run: {situation.accept_command()}")
     target = Target(situation.table, fingerprint_of(situation.live))
     return Plan(
@@ -38,18 +42,3 @@ def other_choice(situation: Situation) -> str:
         "Or keep the change: have the models' owners adapt them, and run: "
         + situation.accept_command()
     )
-
-
-def _subject(finding: Finding) -> str:
-    return f"{finding.headline} ({finding.constraint})" if finding.constraint else finding.headline
-
-
-def _advice(situation: Situation, finding: Finding) -> str:
-    dbt = situation.protected and situation.protected.dbt
-    if dbt:
-        return f"Revert the change to {dbt}, and run dbt."
-    return rule_of(Kind.VIEW_CHANGED if situation.pinned.view else finding.kind).advice
-
-
-def _owners(situation: Situation) -> str:
-    return ", ".join(map(str, situation.owners)) or "the table's owner (none is on record)"

@@ -2,27 +2,21 @@
 
 from dataclasses import replace
 
-from psycopg import sql
-
 from backstay.checks.declared import UNKNOWN_TYPE
-from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_type_name
 from backstay.domain.finding import Kind
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.scope import Action
-from backstay.playbooks.playbook import (
-    Phase,
-    Playbook,
-    Remedy,
-    Situation,
-    Step,
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step
+from backstay.playbooks.row_rules import row_key, rows_where
+from backstay.playbooks.statements import (
     alter_columns,
     column_type,
     default_like,
     defaults_of,
+    quoted,
     render,
 )
-from backstay.playbooks.row_rules import row_key, rows_where
 
 
 def remedy(situation: Situation) -> Remedy:
@@ -32,10 +26,10 @@ def remedy(situation: Situation) -> Remedy:
         assert column
         if column.type == UNKNOWN_TYPE or not is_type_name(column.type) or column.generated:
             continue
-        if column.default and column.default.text.startswith("nextval("):
+        if column.is_serial:
             column = replace(column, default=None)  # Its sequence was dropped with it.
         # NOT NULL would fail on the existing rows, and a default here would invent their history.
-        names = {"table": identifier(situation.table), "column": sql.Identifier(column.name)}
+        names = {"table": quoted(situation.table), "column": quoted(column.name)}
         do = [render(__name__, "add_column", type=column_type(column), **names)]
         if column.default:
             do.append(alter_columns(situation.table, {column.name: default_like(column)}))
@@ -48,10 +42,10 @@ def remedy(situation: Situation) -> Remedy:
         result.recreates.append(column.name)
         result.summary.append(f"add {column.name} back, empty: its history is gone")
         result.hazards.append(Hazard(lost, f"The history of {column.name} is gone."))
-        is_filled = sql.SQL("num_nulls({}) = 0").format(names["column"])
+        is_filled = f"num_nulls({quoted(column.name)}) = 0"
         message = f"Dropping {column.name} again loses the values that it has been given."
         result.undo_rules.append(
-            rows_where(situation.pinned, row_key(None), lost, message, is_filled)
+            rows_where(situation.pinned, lost, message, is_filled, row_key(None))
         )
     result.warnings.append(
         "Readers will get nulls instead of errors. Backfill the values from a backup; "

@@ -1,22 +1,21 @@
 """Give a table, a column or an enum label its name back. No row is touched."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
-from psycopg import sql
-
-from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Kind, stable_id
-from backstay.domain.schema import Column, TableName
+from backstay.domain.schema import Column, Relation, TableName
 from backstay.domain.scope import Action
 from backstay.playbooks.casts import base_type
-from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step, render
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step
+from backstay.playbooks.statements import literal, quoted, render
 
 
 def remedy(situation: Situation) -> Remedy:
     result = Remedy(reverses=True)
     if situation.live:
         _table(situation, situation.live.name, result)
-        _columns(situation, result)
+        _columns(situation, situation.live, result)
         _labels(situation, result)
     return result
 
@@ -29,10 +28,9 @@ def _table(situation: Situation, live: TableName, result: Remedy) -> None:
     moved = TableName(situation.table.schema, live.name)
 
     def statement(start: TableName, end: TableName) -> tuple[str]:
-        is_move = start.schema != end.schema
-        name = sql.Identifier(end.schema if is_move else end.name)
-        template = "move_table" if is_move else "rename_table"
-        return (render(__name__, template, table=identifier(start), name=name),)
+        if start.schema != end.schema:
+            return (render(__name__, "move_table", table=quoted(start), name=quoted(end.schema)),)
+        return (render(__name__, "rename_table", table=quoted(start), name=quoted(end.name)),)
 
     for start, end in ((live, moved), (moved, situation.table)):
         if start != end:
@@ -42,46 +40,33 @@ def _table(situation: Situation, live: TableName, result: Remedy) -> None:
             )
 
 
-def _columns(situation: Situation, result: Remedy) -> None:
-    assert situation.live
+def _columns(situation: Situation, live: Relation, result: Remedy) -> None:
     wanted = {now: pinned for pinned, now in situation.renames.items()}
     result.findings += situation.to_reverse(Kind.COLUMN_RENAMED)
     result.summary += [f"rename {now} back to {pinned}" for now, pinned in wanted.items()]
     result.obstacles += [
         f"a new column has taken the name {pinned}"
         for pinned in wanted.values()
-        if situation.live.column(pinned) and pinned not in wanted
+        if live.column(pinned) and pinned not in wanted
     ]
-
-    def statement(old: str, new: str) -> tuple[str]:
-        names = {"old": sql.Identifier(old), "new": sql.Identifier(new)}
-        return (render(__name__, "rename_column", table=identifier(situation.table), **names),)
-
-    for old, new in _one_at_a_time(wanted):
-        actions = (Action.RENAME_COLUMN,)
-        result.steps.append(Step(Phase.RENAME, statement(old, new), statement(new, old), actions))
+    rename = partial(render, __name__, "rename_column", table=quoted(situation.table))
+    for old, new in (map(quoted, pair) for pair in _one_at_a_time(wanted)):
+        do, undo = rename(old=old, new=new), rename(old=new, new=old)
+        result.steps.append(Step(Phase.RENAME, (do,), (undo,), (Action.RENAME_COLUMN,)))
 
 
 def _labels(situation: Situation, result: Remedy) -> None:
     enums: dict[str, dict[str, str]] = {}
-    for finding, old, new in situation.columns(Kind.ENUM_CHANGED):
-        if wanted := _renamed_labels(old, new):
+    for finding, pinned, live in situation.columns(Kind.ENUM_CHANGED):
+        if wanted := _renamed_labels(pinned, live):
             result.findings.append(finding)
-            enums[base_type(new)] = wanted
+            enums[base_type(live)] = wanted
     for enum, wanted in enums.items():
         result.summary += [f"rename the label {now} back to {was}" for now, was in wanted.items()]
         result.warnings.append(f"This changes {enum} for every table that uses it.")
-        for pair in _one_at_a_time(wanted):
-            do, undo = (
-                render(
-                    __name__,
-                    "rename_label",
-                    type=sql.SQL(enum),
-                    old=sql.Literal(a),
-                    new=sql.Literal(b),
-                )
-                for a, b in (pair, pair[::-1])
-            )
+        rename = partial(render, __name__, "rename_label", type=enum)
+        for old, new in (map(literal, pair) for pair in _one_at_a_time(wanted)):
+            do, undo = rename(old=old, new=new), rename(old=new, new=old)
             result.steps.append(Step(Phase.RENAME, (do,), (undo,), enums=(enum,)))
 
 

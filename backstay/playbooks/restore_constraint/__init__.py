@@ -1,14 +1,12 @@
 """Put a key, a unique index, a check or a foreign key back, in place of any weaker one."""
 
-from psycopg import sql
-
 from backstay.checks.drift.constraints import successor_of
-from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Kind
 from backstay.domain.schema import Constraint, ConstraintKind, Dependent, ObjectKind, Relation
 from backstay.playbooks.dependents import clear, create
-from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, render
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation
 from backstay.playbooks.row_rules import awaited_by, violations_of
+from backstay.playbooks.statements import quoted, render
 
 
 def remedy(situation: Situation) -> Remedy:
@@ -42,13 +40,10 @@ def _as_object(table: Relation, constraint: Constraint) -> Dependent:
         # ON ONLY would leave a partitioned table's index invalid.
         kind, definition = ObjectKind.INDEX, text.replace(" ON ONLY ", " ON ", 1)
     else:
-        parts = {"name": sql.Identifier(name), "definition": sql.SQL(text)}
-        kind = ObjectKind.CONSTRAINT
-        definition = render(__name__, "add_constraint", table=identifier(table.name), **parts)
-    known = [
-        d for d in table.dependents or () if (d.kind, d.on, d.name) == (kind, table.name, name)
-    ]
-    return Dependent(kind, table.name, name, definition, known[0].trimmings if known else ())
+        parts = {"table": quoted(table.name), "name": quoted(name), "definition": text}
+        kind, definition = ObjectKind.CONSTRAINT, render(__name__, "add_constraint", **parts)
+    known = {(d.kind, d.name): d.trimmings for d in table.dependents or () if d.on == table.name}
+    return Dependent(kind, table.name, name, definition, known.get((kind, name), ()))
 
 
 PLAYBOOK = Playbook("restore_constraint", "put the old constraint back", remedy)

@@ -3,25 +3,15 @@
 import re
 from collections.abc import Iterator
 
-from psycopg import sql
-
 from backstay.checks.type_names import is_integer
 from backstay.domain.finding import Kind
 from backstay.domain.plan import HazardKind, RowRule
 from backstay.domain.schema import Column
 from backstay.domain.scope import Action
-from backstay.playbooks.playbook import (
-    Phase,
-    Playbook,
-    Remedy,
-    Situation,
-    Step,
-    alter_columns,
-    default_like,
-    defaults_of,
-)
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step
 from backstay.playbooks.restore_type import retyped
-from backstay.playbooks.row_rules import row_key, rows_where
+from backstay.playbooks.row_rules import rows_where
+from backstay.playbooks.statements import alter_columns, default_like, defaults_of, quoted
 
 
 def remedy(situation: Situation) -> Remedy:
@@ -61,13 +51,9 @@ def _rows_ahead_of_sequence(situation: Situation, old: Column, new: Column) -> I
         r"nextval(\('(?:[^']|'')+'::regclass\))", old.default.text if old.default else ""
     )
     if sequence and situation.live and is_integer(new.type):
-        is_ahead = sql.SQL("{} > coalesce((SELECT pg_sequence_last_value{}), 0)").format(
-            sql.Identifier(new.name), sql.SQL(sequence[1])
-        )
+        is_ahead = f"{quoted(new.name)} > coalesce((SELECT pg_sequence_last_value{sequence[1]}), 0)"
         message = f"{old.name} is ahead of its sequence. Advance it with setval(), and plan again."
-        yield rows_where(
-            situation.live, row_key(situation.live), HazardKind.SEQUENCE_BEHIND, message, is_ahead
-        )
+        yield rows_where(situation.live, HazardKind.SEQUENCE_BEHIND, message, is_ahead)
 
 
 PLAYBOOK = Playbook("restore_default", "put the old default back", remedy)

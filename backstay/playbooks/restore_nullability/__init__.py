@@ -1,22 +1,26 @@
 """Make a column NOT NULL again."""
 
 from backstay.domain.finding import Kind
+from backstay.domain.plan import HazardKind
 from backstay.domain.scope import Action
-from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step, alter_columns
-from backstay.playbooks.row_rules import nulls_in
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step
+from backstay.playbooks.row_rules import rows_where
+from backstay.playbooks.statements import alter_columns, quoted
 
 
 def remedy(situation: Situation) -> Remedy:
     result = Remedy(reverses=True)
-    for finding, column, _ in situation.columns(Kind.NULLABILITY_CHANGED):
-        do, undo = (
-            alter_columns(situation.table, {column.name: f"{verb} NOT NULL"})
-            for verb in ("SET", "DROP")
-        )
+    for finding, column, now in situation.columns(Kind.NULLABILITY_CHANGED):
+        assert situation.live
+        do = alter_columns(situation.table, {column.name: "SET NOT NULL"})
+        undo = alter_columns(situation.table, {column.name: "DROP NOT NULL"})
         result.findings.append(finding)
         result.summary.append(f"make {column.name} NOT NULL again")
         result.steps.append(Step(Phase.VALUES, (do,), (undo,), (Action.SET_NULLABILITY,)))
-        result.rules.append(nulls_in(situation, column.name))
+        # IS NULL would also count a composite value whose fields are all null.
+        is_null = f"num_nulls({quoted(now.name)}) = 1"
+        message = f"{column.name} is null, so NOT NULL cannot return."
+        result.rules.append(rows_where(situation.live, HazardKind.VIOLATING_ROWS, message, is_null))
     return result
 
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from psycopg import sql
-
 from backstay.checks.declared import UNKNOWN_TYPE
 from backstay.checks.type_names import is_moment, is_text, is_type_name, is_zoned, unlimited
 from backstay.checks.wrappings import VALUE
@@ -13,19 +11,17 @@ from backstay.domain.plan import Hazard, HazardKind, RowRule
 from backstay.domain.schema import Column
 from backstay.domain.scope import Action
 from backstay.playbooks.casts import base_type, cast_back, cast_forward, cast_sql
-from backstay.playbooks.playbook import (
-    Phase,
-    Playbook,
-    Remedy,
-    Situation,
-    Step,
+from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step
+from backstay.playbooks.restore_type.losses import loss_in
+from backstay.playbooks.row_rules import awaited_by, rows_where, violations_of
+from backstay.playbooks.statements import (
     alter_columns,
     column_type,
     default_like,
     defaults_of,
+    literal,
+    quoted,
 )
-from backstay.playbooks.restore_type.losses import loss_in
-from backstay.playbooks.row_rules import awaited_by, row_key, rows_where, violations_of
 
 _ACTIONS = (Action.RETYPE_COLUMN, Action.SET_DEFAULT, Action.ANALYZE, Action.SET_TIME_ZONE)
 _NAMES_A_ZONE = r"\d:\d\d(:\d\d(\.\d+)?)?\s*([-+]\d|Z|UTC|GMT)|infinity"
@@ -55,14 +51,13 @@ def remedy(situation: Situation) -> Remedy:
     if not columns:
         return result
     for old, new in columns:
-        result.summary.append(f"cast {old.name} back to {column_type(old).as_string()}")
+        result.summary.append(f"cast {old.name} back to {column_type(old)}")
         result.obstacles += _obstacles(old, new)
         if old.type != new.type:
             wrapping = situation.wrappings.get(old.name)
             result.casts.append(cast_back(old, new, situation.casts, wrapping))
             result.undo_casts.append(cast_forward(old, new, situation.casts, wrapping))
-            result.hazards += _hazards(situation, old, new)
-            result.rules += _row_hazards(situation, old, new)
+            _add_hazards(situation, old, new, result)
     do, undo = _retype(situation, columns, back=True), _retype(situation, columns, back=False)
     actions = (*_ACTIONS, *[Action.WRAP_VALUES] * bool(situation.wrappings))
     defaults = defaults_of(*(column for pair in columns for column in pair))
@@ -89,8 +84,8 @@ def _retype(
             cast = f"{wrapping.unwrap if back else wrapping.wrap}::{as_type}"
         else:
             cast = cast_sql(VALUE, source.type, target.type, situation.casts, as_type=as_type)
-        cast = cast.replace(VALUE, sql.Identifier(old.name).as_string())
-        types[old.name] = f"TYPE {column_type(target).as_string()} USING {cast}"
+        cast = cast.replace(VALUE, quoted(old.name))
+        types[old.name] = f"TYPE {column_type(target)} USING {cast}"
         drops |= {old.name: "DROP DEFAULT"} if source.default else {}
         defaults |= {old.name: default_like(target)} if target.default else {}
     return tuple(alter_columns(situation.table, each) for each in (drops, types, defaults) if each)
@@ -122,29 +117,19 @@ def _warnings(columns: Sequence[tuple[Column, Column]]) -> Iterator[str]:
     yield "Connection pools with prepared statements may need recycling."
 
 
-def _hazards(situation: Situation, old: Column, new: Column) -> Iterator[Hazard]:
-    before, after = base_type(old), base_type(new)
-    if is_moment(before) and is_moment(after) and is_zoned(before) != is_zoned(after):
-        yield Hazard(HazardKind.TIME_ZONE_ASSUMED, _in_zone(situation, old))
-
-
-def _row_hazards(situation: Situation, old: Column, new: Column) -> Iterator[RowRule]:
-    live, column = situation.live, sql.Identifier(new.name)
+def _add_hazards(situation: Situation, old: Column, new: Column, result: Remedy) -> None:
+    live, column, before, after = situation.live, quoted(new.name), base_type(old), base_type(new)
     assert live
-    wrapping, key = situation.wrappings.get(old.name), row_key(live)
-    if is_zoned(base_type(old)) and (is_text(after := base_type(new)) or after.startswith("json")):
-        zoneless = sql.SQL("CAST({} AS text) !~* {}").format(column, _NAMES_A_ZONE)
-        message = _in_zone(situation, old)
-        yield rows_where(live, key, HazardKind.TIME_ZONE_ASSUMED, message, zoneless)
-    if loss := loss_in(old, new, wrapping, situation.usings.get(old.name)):
-        where = sql.SQL(loss.of(column.as_string()).where)
+    in_zone = f"The cast reads {old.name} as {situation.time_zone} time, the source's time_zone."
+    if is_moment(before) and is_moment(after) and is_zoned(before) != is_zoned(after):
+        result.hazards.append(Hazard(HazardKind.TIME_ZONE_ASSUMED, in_zone))
+    if is_zoned(before) and (is_text(after) or after.startswith("json")):
+        zoneless = f"CAST({column} AS text) !~* {literal(_NAMES_A_ZONE)}"
+        result.rules.append(rows_where(live, HazardKind.TIME_ZONE_ASSUMED, in_zone, zoneless))
+    if loss := loss_in(old, new, situation.wrappings.get(old.name), situation.usings.get(old.name)):
         message = f"{old.name} {loss.why}. Compare it with a backup."
-        rule = rows_where(live, key, HazardKind.DATA_NOT_RECOVERABLE, message, where)
-        yield replace(rule, is_past=True)
-
-
-def _in_zone(situation: Situation, column: Column) -> str:
-    return f"The cast reads {column.name} as {situation.time_zone} time, the source's time_zone."
+        rule = rows_where(live, HazardKind.DATA_NOT_RECOVERABLE, message, loss.of(column).where)
+        result.rules.append(replace(rule, is_past=True))
 
 
 PLAYBOOK = Playbook(

@@ -25,6 +25,9 @@ _DAYS_KEPT = """
 SELECT coalesce((SELECT substring(prosrc FROM 'keep_days constant integer := ([0-9]+)')::int
                  FROM pg_proc WHERE oid = to_regprocedure('backstay_audit.record_ddl()')), %s)
 """
+_GRANTS = (
+    "GRANT USAGE ON SCHEMA backstay_audit TO {0}; GRANT SELECT ON backstay_audit.ddl_log TO {0}"
+)
 _STATEMENT = re.compile(r'(?:"[^"]*"|[^;"])+')
 _DDL = re.compile(r"(alter|drop|create)\s", re.IGNORECASE)
 _MAX_STATEMENTS = 3
@@ -49,11 +52,7 @@ def install(source: Source, readers: Sequence[str], keep_days: int | None = None
                 script = sql.SQL(read_sql("audit_install").decode())
                 connection.execute(script.format(keep_days=keep_days))
                 for reader in map(sql.Identifier, readers):
-                    grants = (
-                        "GRANT USAGE ON SCHEMA backstay_audit TO {0}; "
-                        "GRANT SELECT ON backstay_audit.ddl_log TO {0}"
-                    )
-                    connection.execute(sql.SQL(grants).format(reader))
+                    connection.execute(sql.SQL(_GRANTS).format(reader))
         except psycopg.errors.InsufficientPrivilege:
             raise RefusedError(
                 "Only a superuser may create an event trigger. Run this once with "
@@ -149,7 +148,7 @@ def confirmed_rewrites(connection: Connection, transactions: Collection[str]) ->
 
 
 def computed_columns(connection: Connection, transaction: str, table: TableName) -> set[str]:
-    """Those of the table to which this transaction gave a new type by more than a cast."""
+    """The table's columns to which this transaction gave a new type by more than a cast."""
     if state(connection) is not AuditState.READY:
         return set()
     messages = connection.execute(
@@ -157,7 +156,8 @@ def computed_columns(connection: Connection, transaction: str, table: TableName)
         "WHERE (schema_name, object_name, transaction) = (%s, %s, %s)",
         [table.schema, table.name, transaction],
     )
-    return {name for name, using in _retypes_in(messages) if using is not Using.CASTS}
+    found = _retypes_in(message for (message,) in messages)
+    return {name for name, using in found if using is not Using.CASTS}
 
 
 def retypes_since(connection: Connection, table: TableName, seen_at: str) -> dict[str, Using]:
@@ -171,26 +171,26 @@ def retypes_since(connection: Connection, table: TableName, seen_at: str) -> dic
         [table.schema, table.name, seen_at],
     ).fetchall()
     found: dict[str, Using] = {}
-    for name, using in _retypes_in((message,) for message, _ in logged):
+    for name, using in _retypes_in(message for message, _ in logged):
         found[name] = using if found.get(name, using) is using else Using.COMPUTES
     # A repair and its undo pass through the pinned type, which is no detour.
-    drift = _statements_in((message,) for message, is_own in logged if not is_own)
+    drift = _statements_in(message for message, is_own in logged if not is_own)
     return found | dict.fromkeys(detoured(drift, table.name), Using.COMPUTES)
 
 
-def _retypes_in(messages: Iterable[tuple[str | None, ...]]) -> Iterator[tuple[str, Using]]:
+def _retypes_in(messages: Iterable[str | None]) -> Iterator[tuple[str, Using]]:
     for ((kind, fields),) in (statement.items() for statement in _statements_in(messages)):
         yield from retypes(kind, fields).items()
 
 
-def _statements_in(messages: Iterable[tuple[str | None, ...]]) -> Iterator[Node]:
-    for text in (text for (message,) in messages for text in _STATEMENT.findall(message or "")):
+def _statements_in(messages: Iterable[str | None]) -> Iterator[Node]:
+    for text in (text for message in messages for text in _STATEMENT.findall(message or "")):
         with suppress(SqlSyntaxError):  # The log may have cut it short.
             yield from parse(text)
 
 
 def _about(table: TableName, messages: list[str | None]) -> tuple[str, ...]:
-    """Of a client's whole messages, only the DDL whose subject is this table."""
+    """Picks the DDL statements about this table out of the client's whole messages."""
     statements = dict.fromkeys(
         " ".join(statement.split())
         for message in dict.fromkeys(messages)

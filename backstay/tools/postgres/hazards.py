@@ -89,13 +89,9 @@ def _attempt(
 
 
 def _rule_hazards(connection: Connection, rule: RowRule) -> list[Hazard]:
-    tally = _tally(
-        connection, sql.SQL("SELECT *, 1 FROM ({}) AS found").format(sql.SQL(rule.query))
-    )
-    return [
-        Hazard(rule.kind, rule.message, rows, tuple(keys), rule.is_past)
-        for rows, keys in tally.values()
-    ]
+    marked = sql.SQL("SELECT *, 1 FROM ({}) AS found").format(sql.SQL(rule.query))
+    found = _tally(connection, marked).values()
+    return [Hazard(rule.kind, rule.message, n, tuple(keys), rule.is_past) for n, keys in found]
 
 
 def _cast_hazards(connection: Connection, target: Target, check: CastCheck) -> list[Hazard]:
@@ -104,13 +100,9 @@ def _cast_hazards(connection: Connection, target: Target, check: CastCheck) -> l
             tally = _tally(connection, _marked_rows(connection, target, check))
     except (psycopg.DataError, psycopg.IntegrityError, psycopg.errors.CannotCoerce):
         tally = _try_each(connection, target, check)
-    meanings = {
-        _FAILS: (HazardKind.UNCASTABLE_VALUES, f"{check.column} cannot be cast to {check.target}."),
-        _CHANGES: (
-            HazardKind.VALUES_CHANGE,
-            f"The cast to {check.target} would alter {check.column}.",
-        ),
-    }
+    fails = HazardKind.UNCASTABLE_VALUES, f"{check.column} cannot be cast to {check.target}."
+    changes = HazardKind.VALUES_CHANGE, f"The cast to {check.target} would alter {check.column}."
+    meanings = {_FAILS: fails, _CHANGES: changes}
     return [
         Hazard(*meanings[v], rows, tuple(keys)) for v, (rows, keys) in sorted(tally.items()) if rows
     ]
@@ -144,13 +136,11 @@ def _try_each(connection: Connection, target: Target, check: CastCheck) -> Tally
 
 
 def _parts(target: Target, check: CastCheck, value: str) -> dict[str, sql.Composable]:
-    expressions = {"cast": check.cast, "surely_same": check.surely_same, "changes": check.changes}
     return {
         "table": identifier(target.table),
         "key": sql.SQL(target.row_key),
         "column": sql.Identifier(check.column),
-        **{
-            name: sql.SQL(text.replace(CastCheck.VALUE, value))
-            for name, text in expressions.items()
-        },
+        "cast": sql.SQL(check.cast.replace(CastCheck.VALUE, value)),
+        "surely_same": sql.SQL(check.surely_same.replace(CastCheck.VALUE, value)),
+        "changes": sql.SQL(check.changes.replace(CastCheck.VALUE, value)),
     }

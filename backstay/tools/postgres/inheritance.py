@@ -22,7 +22,7 @@ _NUMBERS = "SELECT part::text, min(number), max(number) FROM {} GROUP BY part OR
 
 
 def tree_of(shape: Shape) -> sql.Composed:
-    """A query in parentheses, for their oids."""
+    """A subquery for the oids of the table and its partitions or children."""
     return sql.SQL("({})").format(sql.SQL(read_sql("tree").decode()).format(table=shape.identity))
 
 
@@ -31,7 +31,7 @@ def about_tree(name: str, shape: Shape) -> sql.Composed:
 
 
 def tables_of(fetch: Fetch, shape: Shape) -> dict[str, TableName]:
-    """By oid."""
+    """The table and its partitions or children, by oid."""
     found = fetch(sql.SQL(_TABLES).format(tree_of(shape)))
     return {oid: TableName(schema, name) for oid, schema, name, *_ in found}
 
@@ -58,7 +58,7 @@ def members_of(fetch: Fetch, describe: Describe, shape: Shape, picked: str) -> t
 def find_member(
     tables: dict[str, TableName], quarantined: QuarantinedRows, shape: Shape, member: Member
 ) -> TableName:
-    """By its name, or else as it was renamed."""
+    """Finds the child table by its name, or by its oid if it was renamed."""
     if member.table in tables.values():
         return member.table
     if shape.identity == quarantined.identity and member.identity in tables:

@@ -19,10 +19,8 @@ class Listed:
 
 def read_inventory(source: Source) -> dict[TableName, Listed]:
     with source.reading() as connection:
-        rows = [
-            json.loads(document.decode(errors="replace"))
-            for (document,) in connection.execute(read_sql("inventory"))
-        ]
+        documents = connection.execute(read_sql("inventory")).fetchall()
+    rows = (json.loads(document.decode(errors="replace")) for (document,) in documents)
     return {
         TableName(schema, name): Listed(
             is_view,

@@ -1,4 +1,4 @@
-"""Logical replication: who hears of a table's rows, and who would stall on a new table."""
+"""Logical replication: who subscribes to a table's rows, and who would stall on a new table."""
 
 from collections.abc import Iterator
 

@@ -12,7 +12,7 @@ from backstay.checks.suppress import suppress_drift
 from backstay.domain.case import BACKSTAY
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Scan, Unchecked
-from backstay.domain.protection import ProtectedTable, ProtectionMap
+from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.dbt.project import manifest_stamp, removed_views, selected_columns
 from backstay.tools.dbt.runs import awaited_views
@@ -123,30 +123,26 @@ def inspect_source(
     for name, pair in pairs.items():
         if pair.pinned is None and name not in comparison.anchored:
             reasons[name] = _VIEW_WAITS if pair.live else _VIEW_MISSING
-    fingerprints = {name: sighting.fingerprint for name, sighting in moved.items() if sighting}
-    # One whose dependents could not be read is described again by the next scan.
-    settled = {
-        name
-        for name in comparison.unchanged
-        if (live := pairs[name].live) and live.dependents is not None
-    }
-    pins = [
-        Pin(name, relation, fingerprints[name] if name in settled else None)
-        for name, relation in comparison.anchored.items()
-    ]
-    _store(source, store, pins, pinned.keys(), markers, protected)
+    pins = []
+    for name, relation in comparison.anchored.items():
+        live, sighting = pairs[name].live, moved[name]
+        # One whose dependents could not be read is described again by the next scan.
+        is_settled = name in comparison.unchanged and live and live.dependents is not None
+        pins.append(Pin(name, relation, sighting.fingerprint if sighting and is_settled else None))
+    store.baselines.anchor(source.name, [pin for pin in pins if pin.name in pinned], markers)
+    for is_view, reason in (
+        (False, "started from discovery"),
+        (True, "first seen on a lineage path"),
+    ):
+        new = [p for p in pins if p.name not in pinned and protected[p.name].is_view == is_view]
+        store.baselines.start(source.name, new, actor=BACKSTAY, reason=reason)
 
     findings = audited(source, comparison, pairs)
     findings = [with_reach(replace(f, source=source.name), protection) for f in findings]
     findings.sort(key=lambda finding: (-finding.severity.rank, finding.table))
-    scan = Scan(
-        tuple(findings),
-        tuple(
-            Unchecked(source.name, name, reasons[name], rebuilding.get(name))
-            for name in sorted(reasons)
-        ),
-        frozenset((source.name, name) for name in watched - reasons.keys()),
-    )
+    unchecked = [Unchecked(source.name, n, reasons[n], rebuilding.get(n)) for n in sorted(reasons)]
+    checked = frozenset((source.name, name) for name in watched - reasons.keys())
+    scan = Scan(tuple(findings), tuple(unchecked), checked)
     scan = suppress_drift(scan, source.suppressions, datetime.now(UTC).date())
     anchored = {
         name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
@@ -209,19 +205,3 @@ def _hold_back(
             reasons[name] = f"it depends on {blocker}, which could not be checked"
             if blocker in rebuilding:
                 rebuilding[name] = rebuilding[blocker]
-
-
-def _store(
-    source: Source,
-    store: Store,
-    pins: list[Pin],
-    already_pinned: Collection[TableName],
-    markers: dict[TableName, Marker],
-    protected: Mapping[TableName, ProtectedTable],
-) -> None:
-    store.baselines.anchor(source.name, [p for p in pins if p.name in already_pinned], markers)
-    new = [pin for pin in pins if pin.name not in already_pinned]
-    tables = [pin for pin in new if not protected[pin.name].is_view]
-    views = [pin for pin in new if protected[pin.name].is_view]
-    store.baselines.start(source.name, tables, actor=BACKSTAY, reason="started from discovery")
-    store.baselines.start(source.name, views, actor=BACKSTAY, reason="first seen on a lineage path")

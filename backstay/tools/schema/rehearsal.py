@@ -42,10 +42,9 @@ def prove(source: Source, situation: Situation, plan: Plan, say: Say) -> Plan:
     if any(hazard.kind is HazardKind.VALUES_CHANGE for hazard in hazards):
         plan = plans_for(replace(situation, truncates=True))[0]
     plan = replace(plan, hazards=(*plan.hazards, *hazards))
-    assert plan.undo
-    if violations := validate(plan.script, plan.scope) + validate(
-        plan.undo.script, plan.undo.scope
-    ):
+    undo = plan.undo
+    assert undo
+    if violations := validate(plan.script, plan.scope) + validate(undo.script, undo.scope):
         return replace(plan, violations=violations)
     try:
         with shadow_of(source.for_repairs, _relations(situation, plan), say) as shadow:
@@ -75,7 +74,7 @@ def live_hazards(
 
 
 def _relations(situation: Situation, plan: Plan) -> set[TableName]:
-    """The dependents too, since one that the plan overlooks must make the rehearsal fail."""
+    """Includes the dependents, since one that the plan overlooks must fail the rehearsal."""
     names = {situation.table, plan.target.table}
     # The definitions that come back may read tables that nothing reads now.
     names.update(relations_in(parse(plan.script)))
@@ -170,11 +169,8 @@ def _execute(connection: Connection, statement: str) -> None:
 def _is_like(live: Relation | None, copy: Relation | None) -> bool:
     if live is None or copy is None:
         return live is copy
-
-    def dependents(table: Relation) -> set[str]:
-        return set(map(str, table.dependents or ()))
-
-    return not _drift(live, copy) and dependents(live) == dependents(copy)
+    wanted, found = (set(map(str, side.dependents or ())) for side in (live, copy))
+    return not _drift(live, copy) and wanted == found
 
 
 def _drift(pinned: Relation, copy: Relation | None) -> list[Finding]:
@@ -184,6 +180,6 @@ def _drift(pinned: Relation, copy: Relation | None) -> list[Finding]:
 
 
 def _is_of_recreated(finding: Finding, pinned: Relation, plan: Plan) -> bool:
-    """A recreated column comes back bare."""
+    """A recreated column comes back without its NOT NULL and its constraints."""
     constraint = pinned.constraint(finding.constraint)
     return bool({finding.column, *(constraint.columns if constraint else ())} & set(plan.recreates))

@@ -1,5 +1,6 @@
 """Gather the facts from which the playbooks make a plan."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import psycopg
@@ -79,7 +80,7 @@ def _usings(source: Source, situation: Situation) -> dict[str, Using]:
 def _wrappings(
     source: Source, situation: Situation, usings: dict[str, Using]
 ) -> dict[str, Wrapping]:
-    """Text can also be read as JSON, bytes or an array. Then the trail or the rows must tell."""
+    """Text can also be read as JSON, bytes or an array. The audit trail or the rows say which."""
     found = {}
     for old, new in retyped(situation):
         if not (situation.live and (wrapping := wrapping_between(old, new))):
@@ -94,17 +95,15 @@ def _wrappings(
 
 
 def _looks_wrapped(source: Source, table: TableName, column: str, wrapping: Wrapping) -> bool:
+    name, is_wrapped = sql.Identifier(column), sql.SQL(wrapping.is_wrapped.replace(VALUE, "value"))
     query = sql.SQL(
         "SELECT coalesce(avg((({}) IS TRUE)::int), 1) >= 0.5 "
         "FROM (SELECT {} AS value FROM {} WHERE {} IS NOT NULL LIMIT 1000) AS first_rows"
-    )
-    name, is_wrapped = sql.Identifier(column), sql.SQL(wrapping.is_wrapped.replace(VALUE, "value"))
+    ).format(is_wrapped, name, identifier(table), name)
     with source.reading() as connection:
         try:
             with connection.transaction():
-                ((most,),) = connection.execute(
-                    query.format(is_wrapped, name, identifier(table), name)
-                )
+                ((most,),) = connection.execute(query)
         except psycopg.DataError:
             return False
         except psycopg.errors.InsufficientPrivilege:
@@ -167,18 +166,12 @@ def _default_grantees(source: Source) -> tuple[str, ...]:
 
 
 def _direct_casts(source: Source, pairs: set[tuple[str, str]]) -> frozenset[tuple[str, str]]:
-    if not pairs:
-        return frozenset()
     found = set()
-    with source.reading() as connection:
-        for pair in pairs:
-            probe = sql.SQL("EXPLAIN SELECT CAST(CAST(NULL AS {}) AS {})").format(
-                *map(type_sql, pair)
-            )
-            try:
-                with connection.transaction():
-                    connection.execute(probe)
-            except psycopg.ProgrammingError:
-                continue
-            found.add(pair)
+    if pairs:
+        with source.reading() as connection:
+            for pair in pairs:
+                probe = sql.SQL("EXPLAIN SELECT CAST(CAST(NULL AS {}) AS {})")
+                with suppress(psycopg.ProgrammingError), connection.transaction():
+                    connection.execute(probe.format(*map(type_sql, pair)))
+                    found.add(pair)
     return frozenset(found)

@@ -92,24 +92,17 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
             "`backstay pin --source URL`, or set MLflow or DataHub and run `backstay discover`."
             + (f" Baselines exist for: {pinned}." if pinned else "")
         )
-    uncovered = protection.uncovered if protection and discovers else ()
-    escalated, names = (
-        workspace.store.cases.with_status([Status.ESCALATED]),
-        {s.name for s in sources},
-    )
+    names = {source.name for source in sources}
+    escalated = workspace.store.cases.with_status([Status.ESCALATED])
     awaiting = tuple(case for case in escalated if case.rebuilds and case.source in names)
-    return ScanReport(
-        total,
-        uncovered,
-        tuple(resolved),
-        datahub,
-        awaiting=awaiting,
-        lost=protection.lost if protection and discovers else (),
+    uncovered, lost = (
+        (protection.uncovered, protection.lost) if protection and discovers else ((), ())
     )
+    return ScanReport(total, uncovered, tuple(resolved), datahub, awaiting=awaiting, lost=lost)
 
 
 def check_drift(workspace: Workspace, origins: list[Origin], *, discovers: bool) -> ScanReport:
-    """For work that may be about rows alone, so that having no baseline is no mistake."""
+    """For commands that may check only rows, where having no baseline is not an error."""
     sources = [origin for origin in origins if isinstance(origin, Source)]
     is_pinned = set(workspace.store.baselines.sources()) & {source.name for source in sources}
     has_map = discovers and workspace.has_catalog

@@ -1,15 +1,15 @@
 """Drift in a column's default."""
 
-from backstay.checks.drift.meaning import Allowances, same_meaning
+from backstay.checks.drift.meaning import KnownChanges, same_meaning
 from backstay.checks.drift.rule import Change, ColumnRule, ask_first
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.schema import Column, text_or_none
 
 
-def compare(old: Column, new: Column, allowances: Allowances) -> Change | None:
+def compare(old: Column, new: Column, known: KnownChanges) -> Change | None:
     # A table built anew has a sequence of its own, under whatever name was free.
-    has_new_sequence = not allowances.trust_stamps and old.is_serial and new.is_serial
-    if has_new_sequence or same_meaning(old.default, new.default, allowances):
+    has_new_sequence = not known.trust_stamps and old.is_serial and new.is_serial
+    if has_new_sequence or same_meaning(old.default, new.default, known):
         return None
     return Severity.MEDIUM, text_or_none(old.default), text_or_none(new.default)
 

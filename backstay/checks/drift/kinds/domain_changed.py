@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from backstay.checks.drift.meaning import Allowances, same_items, same_meaning
+from backstay.checks.drift.meaning import KnownChanges, same_items, same_meaning
 from backstay.checks.drift.rule import Change, ColumnRule, ask_first
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.schema import Column, Domain, Expression
 
 
-def compare(old: Column, new: Column, allowances: Allowances) -> Change | None:
+def compare(old: Column, new: Column, known: KnownChanges) -> Change | None:
     if not (old.domain and new.domain) or _is_same(old.domain, new.domain):
         return None
     return Severity.MEDIUM, _domain(old.domain), _domain(new.domain)
@@ -16,11 +16,10 @@ def compare(old: Column, new: Column, allowances: Allowances) -> Change | None:
 
 def _is_same(old: Domain, new: Domain) -> bool:
     def same_check(a: str, b: str) -> bool:
-        return a == b or same_meaning(
-            Expression(a), Expression(b), Allowances(), "ALTER DOMAIN d ADD {}"
-        )
+        return same_meaning(Expression(a), Expression(b), KnownChanges(), "ALTER DOMAIN d ADD {}")
 
-    return replace(old, checks=new.checks) == new and same_items(old.checks, new.checks, same_check)
+    same_otherwise = replace(old, checks=new.checks) == new
+    return old == new or (same_otherwise and same_items(old.checks, new.checks, same_check))
 
 
 def _domain(domain: Domain) -> str:

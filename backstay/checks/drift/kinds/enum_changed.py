@@ -1,12 +1,12 @@
 """Drift in the labels of a column's enum."""
 
-from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import Change, ColumnRule
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.schema import Column
 
 
-def compare(old: Column, new: Column, allowances: Allowances) -> Change | None:
+def compare(old: Column, new: Column, known: KnownChanges) -> Change | None:
     if old.labels == new.labels:
         return None
     were, are = old.labels or (), new.labels or ()

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping
 
-from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import Change, TableRule, ask_first
 from backstay.domain.finding import Severity
 from backstay.domain.schema import Relation
 
 
-def compare(pinned: Relation, live: Relation, allowances: Allowances) -> Change | None:
+def compare(pinned: Relation, live: Relation, known: KnownChanges) -> Change | None:
     old, new = pinned.foreign, live.foreign
     # Only a local table has files. With neither files nor a target, the baseline does not say.
     if old is None and not (new and pinned.files):
         return None
-    pinned_names = allowances.pinned_names
+    pinned_names = known.pinned_names
     shared = {pinned_names.get(column.name, column.name) for column in live.columns}
     shared &= {column.name for column in pinned.columns}
     before = _settings(pinned, pinned, {}, shared)

@@ -1,13 +1,13 @@
 """Drift in the expression of a generated column."""
 
-from backstay.checks.drift.meaning import Allowances, same_meaning
+from backstay.checks.drift.meaning import KnownChanges, same_meaning
 from backstay.checks.drift.rule import Change, ColumnRule, add_a_column
 from backstay.domain.finding import Severity
 from backstay.domain.schema import Column, text_or_none
 
 
-def compare(old: Column, new: Column, allowances: Allowances) -> Change | None:
-    if same_meaning(old.generated, new.generated, allowances):
+def compare(old: Column, new: Column, known: KnownChanges) -> Change | None:
+    if same_meaning(old.generated, new.generated, known):
         return None
     return Severity.HIGH, text_or_none(old.generated), text_or_none(new.generated)
 

@@ -1,12 +1,12 @@
 """Drift in whether a column is an identity column."""
 
-from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import Change, ColumnRule, ask_first
 from backstay.domain.finding import Kind, Severity
 from backstay.domain.schema import Column
 
 
-def compare(old: Column, new: Column, allowances: Allowances) -> Change | None:
+def compare(old: Column, new: Column, known: KnownChanges) -> Change | None:
     if old.identity == new.identity:
         return None
     severity = Severity.LOW if new.identity or new.is_serial else Severity.MEDIUM

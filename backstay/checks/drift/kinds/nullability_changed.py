@@ -1,12 +1,12 @@
 """Drift in whether a column allows nulls."""
 
-from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import Change, ColumnRule, ask_first
 from backstay.domain.finding import Severity
 from backstay.domain.schema import Column
 
 
-def compare(old: Column, new: Column, allowances: Allowances) -> Change | None:
+def compare(old: Column, new: Column, known: KnownChanges) -> Change | None:
     if old.nullable == new.nullable:
         return None
     if new.nullable:

@@ -1,14 +1,14 @@
 """Drift in a table's partition key."""
 
-from backstay.checks.drift.meaning import Allowances, same_meaning
+from backstay.checks.drift.meaning import KnownChanges, same_meaning
 from backstay.checks.drift.rule import Change, TableRule, ask_first
 from backstay.domain.finding import Severity
 from backstay.domain.schema import Relation, text_or_none
 
 
-def compare(pinned: Relation, live: Relation, allowances: Allowances) -> Change | None:
+def compare(pinned: Relation, live: Relation, known: KnownChanges) -> Change | None:
     old, new = pinned.partitioning, live.partitioning
-    if same_meaning(old, new, allowances, "CREATE TABLE t () PARTITION BY {}"):
+    if same_meaning(old, new, known, "CREATE TABLE t () PARTITION BY {}"):
         return None
     return Severity.MEDIUM, text_or_none(old), text_or_none(new)
 

@@ -1,15 +1,15 @@
 """Drift in a table's row security, and in the policies that decide which rows a reader gets."""
 
-from backstay.checks.drift.meaning import Allowances, same_items, same_meaning
+from backstay.checks.drift.meaning import KnownChanges, same_items, same_meaning
 from backstay.checks.drift.rule import Change, TableRule, ask_first
 from backstay.domain.finding import Severity
 from backstay.domain.schema import Policy, Relation
 
 
-def compare(pinned: Relation, live: Relation, allowances: Allowances) -> Change | None:
+def compare(pinned: Relation, live: Relation, known: KnownChanges) -> Change | None:
     def same_policy(old: Policy, new: Policy) -> bool:
         same_roles = old.applies_to == new.applies_to
-        return same_roles and same_meaning(old.condition, new.condition, allowances)
+        return same_roles and same_meaning(old.condition, new.condition, known)
 
     if pinned.row_security == live.row_security and (
         live.row_security == "off" or same_items(pinned.policies, live.policies, same_policy)

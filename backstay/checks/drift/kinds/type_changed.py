@@ -1,22 +1,22 @@
-"""Drift in a column's type. Renaming an enum, a domain or a composite type is none."""
+"""Drift in a column's type. Renaming an enum, a domain or a composite type is no drift."""
 
-from backstay.checks.drift.meaning import Allowances
+from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import Change, ColumnRule, add_a_column
 from backstay.checks.type_names import is_safe_widening
 from backstay.domain.finding import Severity
 from backstay.domain.schema import Column
 
 
-def compare(old: Column, new: Column, allowances: Allowances) -> Change | None:
-    if not is_retyped(old, new, allowances):
+def compare(old: Column, new: Column, known: KnownChanges) -> Change | None:
+    if not is_retyped(old, new, known):
         return None
     severity = Severity.LOW if is_safe_widening(old.type, new.type) else Severity.HIGH
     return severity, _type(old), _type(new)
 
 
-def is_retyped(old: Column, new: Column, allowances: Allowances) -> bool:
+def is_retyped(old: Column, new: Column, known: KnownChanges) -> bool:
     is_own_type = old.labels is not None or old.domain is not None or old.fields is not None
-    only_renamed = allowances.trust_stamps and is_own_type and old.type_oid == new.type_oid
+    only_renamed = known.trust_stamps and is_own_type and old.type_oid == new.type_oid
     same_family = (old.labels is None, old.domain is None) == (
         new.labels is None,
         new.domain is None,
