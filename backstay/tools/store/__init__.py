@@ -76,7 +76,7 @@ class Store:
         return self.database.generation()
 
     def warnings(self) -> list[str]:
-        """Signs of a loss that does not stop the work."""
+        """Messages about state that seems to be lost, though the work can go on without it."""
         if self.database.is_new:
             return [f"Started a new, empty state store in {self.database.name}."]
         paused = self.cases.paused()

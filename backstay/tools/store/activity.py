@@ -5,52 +5,44 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import func, select
+from sqlalchemy import select
 
 from backstay.domain.errors import NoAnswerError, UnavailableError
 from backstay.domain.finding import ScanRecord
 from backstay.domain.investigation import Event
-from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.database import stamp
+from backstay.tools.store.records import Records, documents
 from backstay.tools.store.tables import events, generation, model_calls, scans
-from backstay.tools.system.documents import from_json, to_json
+from backstay.tools.system.documents import to_json
 
 _HOUR = timedelta(hours=1)
 _CALLS_PER_CASE = 5
 
 
 def kept_for_critical(per_hour: int) -> int:
-    """A quarter of the budget, and at least one investigation. Nothing, if it pays for only one."""
+    """A quarter of the budget and at least one investigation, if the budget pays for two."""
     return max(per_hour // 4, _CALLS_PER_CASE) if per_hour >= 2 * _CALLS_PER_CASE else 0
 
 
-class Activity:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Activity(Records):
     def scans(self) -> dict[str, ScanRecord]:
-        with self._database.reading() as connection:
-            rows = connection.execute(select(scans))
-            return {source: from_json(ScanRecord, document) for source, document in rows}
+        return self._by_key(ScanRecord, select(scans))
 
     def record_scan(self, record: ScanRecord) -> None:
         row = {"source": record.source, "document": to_json(record)}
-        with self._database.writing() as connection:
-            connection.execute(self._database.upsert(scans), row)
+        self._write(self._database.upsert(scans), row)
 
     def try_writing(self) -> None:
         """Changes nothing, and fails on a store that is down or read-only."""
-        with self._database.writing() as connection:
-            connection.execute(generation.update().values(number=generation.c.number))
+        self._write(generation.update().values(number=generation.c.number))
 
     def last_agent_step(self) -> datetime | None:
-        query = select(events.c.document).order_by(events.c.id.desc()).limit(1)
-        return next((event.at for event in self._database.documents(Event, query)), None)
+        event = self._first(Event, documents(events).order_by(events.c.id.desc()))
+        return event.at if event else None
 
     def model_calls(self) -> int:
         """In the last hour."""
-        recent = model_calls.c.at > stamp(datetime.now(UTC) - _HOUR)
-        with self._database.reading() as connection:
-            return connection.scalar(select(func.count()).where(recent)) or 0
+        return self._count(model_calls, model_calls.c.at > stamp(datetime.now(UTC) - _HOUR))
 
     @contextmanager
     def model_call(self, per_hour: int, *, is_critical: bool = False) -> Iterator[None]:
@@ -69,6 +61,5 @@ class Activity:
         try:
             yield
         except NoAnswerError:
-            with self._database.writing() as connection:
-                connection.execute(model_calls.delete().filter_by(id=call))
+            self._write(model_calls.delete().filter_by(id=call))
             raise

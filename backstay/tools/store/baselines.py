@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, Table, bindparam, select, tuple_
+from sqlalchemy import bindparam, select, tuple_
 
 from backstay.domain.baseline import BaselineVersion
 from backstay.domain.schema import Relation, TableName
-from backstay.tools.store.database import Database
+from backstay.tools.store.records import Records, at, documents, place
 from backstay.tools.store.tables import baseline_versions, baselines
-from backstay.tools.system.documents import from_json, to_json
+from backstay.tools.system.documents import to_json
 
 _NAMES_PER_QUERY = 400
 
@@ -44,33 +44,26 @@ class Pin:
     renamed_from: TableName | None = None
 
 
-class Baselines:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Baselines(Records):
     def sources(self) -> list[str]:
-        with self._database.reading() as connection:
-            return list(connection.scalars(select(baselines.c.source).distinct()))
+        return self._values(select(baselines.c.source).distinct())
 
     def markers(self, source: str) -> dict[TableName, Marker]:
         column = baselines.c
         fields = [column[name] for name in Marker._fields[:-1]]
         query = select(column.schema_name, column.table_name, *fields, column.document.is_(None))
-        with self._database.reading() as connection:
-            rows = connection.execute(query.where(column.source == source)).all()
+        rows = self._rows(query.where(column.source == source))
         return {TableName(schema, name): Marker(*marker) for schema, name, *marker in rows}
 
     def relations(self, source: str, names: Collection[TableName]) -> dict[TableName, Relation]:
-        column, found = baselines.c, {}
+        column, found = baselines.c, list[Relation]()
         remaining = ((name.schema, name.name) for name in names)
-        query = select(column.document).where(column.source == source, column.document.is_not(None))
-        with self._database.reading() as connection:
+        query = documents(baselines, column.source == source, column.document.is_not(None))
+        with self._database.reading():
             while batch := list(islice(remaining, _NAMES_PER_QUERY)):
                 among = tuple_(column.schema_name, column.table_name).in_(batch)
-                for document in connection.scalars(query.where(among)):
-                    relation = from_json(Relation, document)
-                    found[relation.name] = relation
-        return found
+                found += self._documents(Relation, query.where(among))
+        return {relation.name: relation for relation in found}
 
     def move(
         self, source: str, pins: Sequence[Pin], *, actor: str, reason: str, by_hand: bool = False
@@ -84,8 +77,7 @@ class Baselines:
             for pin in pins:
                 before = markers.get(pin.name)
                 number = before.version + 1 if before else 1
-                place = {"schema_name": pin.name.schema, "table_name": pin.name.name}
-                key = {"source": source, "version": number, **place}
+                key = {"version": number, **place(source, pin.name)}
                 origin = markers.get(pin.renamed_from or pin.name)
                 kept_by_hand = by_hand or bool(origin and origin.by_hand)
                 current.append({**key, **_contents(pin, before), "by_hand": kept_by_hand})
@@ -117,22 +109,11 @@ class Baselines:
             | _contents(pin, markers[pin.name])
             for pin in pins
         ]
-        with self._database.changing() as connection:
-            connection.execute(update, rows)
+        self._change(update, rows)
 
     def history(self, source: str, name: TableName) -> list[BaselineVersion]:
-        query = select(baseline_versions.c.document).where(*at(baseline_versions, source, name))
-        with self._database.reading() as connection:
-            documents = connection.scalars(query.order_by(baseline_versions.c.version))
-            return [from_json(BaselineVersion, document) for document in documents]
-
-
-def at(table: Table, source: str, name: TableName) -> list[ColumnElement[bool]]:
-    return [
-        table.c.source == source,
-        table.c.schema_name == name.schema,
-        table.c.table_name == name.name,
-    ]
+        query = documents(baseline_versions, *at(baseline_versions, source, name))
+        return self._documents(BaselineVersion, query.order_by(baseline_versions.c.version))
 
 
 def _contents(pin: Pin, before: Marker | None) -> dict[str, Any]:

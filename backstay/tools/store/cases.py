@@ -3,32 +3,27 @@
 from collections.abc import Callable, Collection
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import select
 
 from backstay.domain.case import Case, Checker, Status
-from backstay.domain.errors import InputError
 from backstay.domain.finding import Check
 from backstay.domain.investigation import Event
 from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName
-from backstay.tools.store.baselines import at
-from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.database import stamp
+from backstay.tools.store.records import Condition, NotFound, Records, at, documents, place
 from backstay.tools.store.tables import case_models, cases, events, repairs
 from backstay.tools.system.documents import from_json, to_json
 
 OPEN = [status for status in Status if status.is_open]
+_NOT_FOUND = NotFound(
+    "There is no case", "Several cases start with", "`backstay cases list --all` gives ids."
+)
 
 
-class Cases:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Cases(Records):
     def get(self, id_or_prefix: str) -> Case:
-        found = self._database.starting_with(Case, cases, id_or_prefix)
-        if len(found) != 1:
-            problem = "Several cases start with" if found else "There is no case"
-            raise InputError(f"{problem} {id_or_prefix!r}. `backstay cases list --all` gives ids.")
-        return found[0]
+        return self._by_id(Case, cases, id_or_prefix, _NOT_FOUND)
 
     def with_status(self, statuses: Collection[Status]) -> list[Case]:
         return self._where(cases.c.status.in_(statuses))
@@ -37,7 +32,7 @@ class Cases:
         return self.with_status(OPEN)
 
     def current(self, source: str) -> dict[TableName, Case]:
-        """Those about drift."""
+        """The source's current cases about schema drift, by table."""
         is_drift = cases.c.found_by == Check.SCHEMA
         found = self._where(cases.c.source == source, cases.c.is_current, is_drift)
         return {case.table: case for case in found}
@@ -70,14 +65,11 @@ class Cases:
             repairs.c.stage == Stage.PROPOSED,
             repairs.c.has_thread,
         )
-        with self._database.reading() as connection:
-            return set(connection.scalars(query))
+        return set(self._values(query))
 
     def save(self, case: Case) -> None:
         row = {
-            "source": case.source,
-            "schema_name": case.table.schema,
-            "table_name": case.table.name,
+            **place(case.source, case.table),
             "found_by": case.check,
             "about": case.about,
             "opened_at": stamp(case.opened_at),
@@ -107,12 +99,10 @@ class Cases:
     def untold(self) -> list[tuple[Case, int]]:
         """Each with the number of its history's entries that notifications have dealt with."""
         query = select(cases.c.document, cases.c.told).where(cases.c.told < cases.c.entries)
-        with self._database.reading() as connection:
-            return [(from_json(Case, text), told) for text, told in connection.execute(query)]
+        return [(from_json(Case, text), told) for text, told in self._rows(query)]
 
     def mark_told(self, case: Case) -> None:
-        with self._database.writing() as connection:
-            connection.execute(cases.update().filter_by(id=case.id), {"told": len(case.history)})
+        self._write(cases.update().filter_by(id=case.id), {"told": len(case.history)})
 
     def update(self, case_id: str, change: Callable[[Case], Case]) -> Case:
         """Apply `change` to the case as it is now, not as the caller last saw it."""
@@ -122,22 +112,18 @@ class Cases:
             return case
 
     def add_event(self, case_id: str, event: Event) -> None:
-        with self._database.writing() as connection:
-            connection.execute(events.insert(), {"case_id": case_id, "document": to_json(event)})
+        self._write(events.insert(), {"case_id": case_id, "document": to_json(event)})
 
     def events(self, case_id: str) -> list[Event]:
-        query = select(events.c.document).where(events.c.case_id == case_id).order_by(events.c.id)
-        return self._database.documents(Event, query)
+        query = documents(events, events.c.case_id == case_id).order_by(events.c.id)
+        return self._documents(Event, query)
 
     def last_with_event(self) -> str | None:
         query = select(events.c.case_id).order_by(events.c.id.desc()).limit(1)
-        with self._database.reading() as connection:
-            case_id: str | None = connection.scalar(query)
-            return case_id
+        return next(iter(self._values(query)), None)
 
-    def _where(self, *conditions: ColumnElement[bool]) -> list[Case]:
-        query = select(cases.c.document).where(*conditions).order_by(cases.c.opened_at)
-        return self._database.documents(Case, query)
+    def _where(self, *conditions: Condition) -> list[Case]:
+        return self._documents(Case, documents(cases, *conditions).order_by(cases.c.opened_at))
 
 
 def _words(case: Case) -> str:

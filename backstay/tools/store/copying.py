@@ -39,7 +39,7 @@ class Copied:
 def copy_store(source: SqliteDatabase, target: PostgresDatabase) -> Copied:
     with source.alone(), source.reading() as old, source.checkpoints() as old_saver:
         expected = _contents(old, old_saver)
-        # That saver makes its tables, which it cannot do in a transaction, and words its errors.
+        # That saver makes its tables, which it cannot do in a transaction, and explains its errors.
         with target.checkpoints(), target.writing() as new:
             driver: Any = new.connection.driver_connection
             new_saver = PostgresSaver(driver)

@@ -3,22 +3,19 @@
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from sqlalchemy import Connection, Engine, Executable, Select, Table, exc, inspect, select, text
+from sqlalchemy import Connection, Engine, Table, exc, inspect, select, text
 
 from backstay.domain.errors import BusyError, InputError, UnavailableError
 from backstay.tools.store.tables import REVISION, generation
-from backstay.tools.system.documents import from_json
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.base import BaseCheckpointSaver
-
-T = TypeVar("T")
 
 
 def stamp(moment: datetime) -> str:
@@ -29,10 +26,14 @@ def stamp(moment: datetime) -> str:
 class Database(ABC):
     """Migrated on first use."""
 
-    def __init__(self, name: str, engine: Engine) -> None:
-        self.name, self._engine = name, engine
+    def __init__(
+        self, name: str, engine: Engine, insert: Callable[[Table], Any], how_to_remove: str
+    ) -> None:
+        self.name, self._engine, self._how_to_remove = name, engine, how_to_remove
+        # The dialect's own INSERT, which knows ON CONFLICT.
+        self._insert = insert
         self._open = threading.local()
-        # What this process has done to it.
+        # Whether this process has changed anything that a page shows.
         self.has_changed = False
         # A shared store was made just now. Nothing else shows that an earlier one was dropped.
         self.is_new = False
@@ -46,7 +47,7 @@ class Database(ABC):
 
     @contextmanager
     def changing(self) -> Iterator[Connection]:
-        """A write that moves the store's generation."""
+        """A write that also counts up the store's generation, so that open pages refresh."""
         with self.writing() as connection:
             self._move_generation(connection)
             yield connection
@@ -64,39 +65,20 @@ class Database(ABC):
         with self.lock("doctor", wait=True), self.writing() as connection:
             self._move_generation(connection)
 
-    def documents(self, kind: type[T], query: Select[Any]) -> list[T]:
-        with self.reading() as connection:
-            return [from_json(kind, document) for document in connection.scalars(query)]
-
-    def starting_with(self, kind: type[T], table: Table, id_or_prefix: str) -> list[T]:
-        """The exact id is tried first, since only that uses the index."""
-        prefix, query = id_or_prefix.strip().lower(), select(table.c.document)
-        if not prefix.isalnum():
-            return []
-        exact = self.documents(kind, query.where(table.c.id == prefix))
-        return exact or self.documents(kind, query.where(table.c.id.startswith(prefix)).limit(2))
-
-    def upsert(self, table: Table) -> Executable:
+    def upsert(self, table: Table) -> Any:
         insert, key = self._insert(table), list(table.primary_key)
         others = {c.name: insert.excluded[c.name] for c in table.columns if not c.primary_key}
-        statement: Executable = (
-            insert.on_conflict_do_update(index_elements=key, set_=others)
-            if others
-            else insert.on_conflict_do_nothing()
-        )
-        return statement
+        if not others:
+            return insert.on_conflict_do_nothing()
+        return insert.on_conflict_do_update(index_elements=key, set_=others)
 
     @contextmanager
     def lock(self, name: str, *, wait: bool) -> Iterator[None]:
         with ExitStack() as held:
-            while True:
-                try:
-                    held.enter_context(self._try_lock(name))
-                    break
-                except BusyError:
-                    if not wait:
-                        raise
-                    time.sleep(0.05)
+            while not self._try_lock(name, held):
+                if not wait:
+                    raise BusyError(f"Another process holds the lock {name}.")
+                time.sleep(0.05)
             yield
 
     @abstractmethod
@@ -104,28 +86,27 @@ class Database(ABC):
 
     @abstractmethod
     def threads(self) -> set[str]:
-        """Those that have checkpoints. LangGraph takes a second to import, so this does without."""
+        """The ids of the threads with checkpoints. Read without LangGraph, whose import is slow."""
 
     @abstractmethod
     def remove_stale_locks(self) -> None: ...
 
     @abstractmethod
-    def _try_lock(self, name: str) -> AbstractContextManager[None]:
-        """Raises BusyError if another holds it."""
+    def _try_lock(self, name: str, held: ExitStack) -> bool:
+        """Takes the lock until `held` closes. False if another process has it."""
 
     @abstractmethod
     def _begin(self, connection: Connection, *, writes: bool) -> None: ...
 
     @abstractmethod
-    def _insert(self, table: Table) -> Any:
-        """The dialect's own INSERT, which knows ON CONFLICT."""
-
-    @abstractmethod
     def _unavailable(self, error: BaseException) -> UnavailableError: ...
 
-    @abstractmethod
     def _lost(self, how: str) -> UnavailableError:
         """For a store whose contents are gone. Starting afresh would take drift for normal."""
+        return UnavailableError(
+            f"The state store {self.name} {how}. Restore it from a backup. To start again without "
+            f"its baselines, cases and decisions, {self._how_to_remove}."
+        )
 
     def _bring_up_to_date(self, *, may_be_new: bool) -> None:
         with self.reading() as connection:
@@ -138,9 +119,8 @@ class Database(ABC):
         self._migrate()
 
     def _move_generation(self, connection: Connection) -> None:
-        if not connection.execute(
-            generation.update().values(number=generation.c.number + 1)
-        ).rowcount:
+        moved = connection.execute(generation.update().values(number=generation.c.number + 1))
+        if not moved.rowcount:
             raise self._lost("has been emptied")
 
     @contextmanager

@@ -3,26 +3,23 @@
 from collections.abc import Collection
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import select
 
 from backstay.domain.notification import Delivery
-from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.database import stamp
+from backstay.tools.store.records import Condition, Records
 from backstay.tools.store.tables import deliveries
-from backstay.tools.system.documents import from_json, to_json
+from backstay.tools.system.documents import to_json
 
 
-class Deliveries:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Deliveries(Records):
     def add(self, delivery: Delivery, due_at: datetime | None) -> int:
         """Gives its number. With no `due_at`, it has been sent."""
         due = due_at and stamp(due_at)
         row = {"case_id": delivery.case, "due_at": due, "document": to_json(delivery)}
         with self._database.writing() as connection:
-            return int(
-                connection.execute(deliveries.insert().returning(deliveries.c.id), row).scalar_one()
-            )
+            added = connection.execute(deliveries.insert().returning(deliveries.c.id), row)
+            return int(added.scalar_one())
 
     def numbered(self, numbers: Collection[int]) -> dict[int, Delivery]:
         return self._where(deliveries.c.id.in_(numbers)) if numbers else {}
@@ -41,11 +38,8 @@ class Deliveries:
     def update(self, number: int, delivery: Delivery, due_at: datetime | None) -> None:
         """With no `due_at`, it has been sent or is out of date."""
         row = {"due_at": due_at and stamp(due_at), "document": to_json(delivery)}
-        with self._database.writing() as connection:
-            connection.execute(deliveries.update().filter_by(id=number), row)
+        self._write(deliveries.update().filter_by(id=number), row)
 
-    def _where(self, condition: ColumnElement[bool]) -> dict[int, Delivery]:
+    def _where(self, condition: Condition) -> dict[int, Delivery]:
         query = select(deliveries.c.id, deliveries.c.document).where(condition)
-        with self._database.reading() as connection:
-            rows = connection.execute(query.order_by(deliveries.c.id))
-            return {number: from_json(Delivery, document) for number, document in rows}
+        return self._by_key(Delivery, query.order_by(deliveries.c.id))

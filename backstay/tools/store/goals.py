@@ -6,32 +6,22 @@ from backstay.domain.finding import stable_id
 from backstay.domain.health import TableHealth
 from backstay.domain.schema import TableName
 from backstay.domain.series import Series
-from backstay.tools.store.database import Database
+from backstay.tools.store.records import Records, documents
 from backstay.tools.store.tables import goals
-from backstay.tools.system.documents import from_json, to_json
+from backstay.tools.system.documents import to_json
 
 
-class Goals:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Goals(Records):
     def all(self) -> list[TableHealth]:
-        with self._database.reading() as connection:
-            found = [
-                from_json(TableHealth, d) for d in connection.scalars(select(goals.c.document))
-            ]
+        found = self._documents(TableHealth, documents(goals))
         return sorted(found, key=lambda health: (health.source, health.table))
 
     def health(self, source: str, table: TableName) -> TableHealth | None:
-        query = select(goals.c.document).where(goals.c.id == _id(source, table))
-        with self._database.reading() as connection:
-            document = connection.scalar(query)
-        return from_json(TableHealth, document) if document else None
+        return self._first(TableHealth, documents(goals, goals.c.id == _id(source, table)))
 
     def series(self, source: str, table: TableName) -> Series:
-        query = select(goals.c.series).where(goals.c.id == _id(source, table))
-        with self._database.reading() as connection:
-            return from_json(Series, connection.scalar(query) or "{}")
+        query = select(goals.c.series).filter_by(id=_id(source, table))
+        return self._first(Series, query.where(goals.c.series.is_not(None))) or Series()
 
     def save(self, health: TableHealth, series: Series | None = None) -> None:
         key, row = _id(health.source, health.table), {"document": to_json(health)}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, func, select
+from sqlalchemy import Row, func, select
 
 from backstay.domain.case import Status
 from backstay.domain.case_summary import CaseSummary
@@ -15,10 +15,9 @@ from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName
 from backstay.tools.store.cases import OPEN
-from backstay.tools.store.database import Database
+from backstay.tools.store.records import PAGE_SIZE as PAGE_SIZE
+from backstay.tools.store.records import Condition, Records, on_page
 from backstay.tools.store.tables import case_models, cases, repairs
-
-PAGE_SIZE = 20
 
 _COLUMNS = [column for column in cases.c if column.name not in ("words", "document")]
 _WORST_FIRST = (cases.c.severity.desc(), cases.c.reach.desc(), cases.c.opened_at, cases.c.id)
@@ -42,10 +41,7 @@ class Exposure:
     incidents: int
 
 
-class Listings:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Listings(Records):
     def ranked(self, statuses: Collection[Status], page: int = 1) -> Listing:
         """By severity, then by reach, then the oldest first."""
         return self._page([cases.c.status.in_(statuses)], _WORST_FIRST, page)
@@ -62,11 +58,10 @@ class Listings:
         query = select(*_COLUMNS).where(
             cases.c.status.in_(statuses), (cases.c.severity >= least.rank) | has_incident
         )
-        with self._database.reading() as connection:
-            return list(map(_summary, connection.execute(query.order_by(*_WORST_FIRST))))
+        return list(map(_summary, self._rows(query.order_by(*_WORST_FIRST))))
 
     def maybe_unrehearsed(self) -> list[str]:
-        """The open cases with a plan that has that hazard. It need not be their latest plan."""
+        """The open cases that have an unrehearsed plan, which need not be their latest plan."""
         # No column holds hazards. A quotation mark within a user's text is escaped in a document.
         mark = f'"kind":"{HazardKind.UNREHEARSED}"'
         proposed = select(repairs.c.case_id).where(
@@ -80,19 +75,16 @@ class Listings:
             cases.c.found_by == Check.SCHEMA,
             proposed.exists() | is_escalated,
         )
-        with self._database.reading() as connection:
-            return list(connection.scalars(query.order_by(*_WORST_FIRST)))
+        return self._values(query.order_by(*_WORST_FIRST))
 
     def statuses(self, ids: Collection[str]) -> dict[str, Status]:
-        """Of those that are the ids of cases."""
+        """An id that belongs to no case is left out."""
         query = select(cases.c.id, cases.c.status).where(cases.c.id.in_(ids))
-        with self._database.reading() as connection:
-            return {case_id: Status(status) for case_id, status in connection.execute(query)}
+        return {case_id: Status(status) for case_id, status in self._rows(query)}
 
     def open_counts(self) -> dict[Status, int]:
         query = select(cases.c.status, func.count()).where(cases.c.status.in_(OPEN))
-        with self._database.reading() as connection:
-            found = dict(connection.execute(query.group_by(cases.c.status)).tuples().all())
+        found = dict(self._rows(query.group_by(cases.c.status)))
         return {status: found.get(status, 0) for status in OPEN}
 
     def exposures(self) -> dict[str, Exposure]:
@@ -111,21 +103,14 @@ class Listings:
         )
         query = select(ranked.c.model, ranked.c.cases, ranked.c.incidents, *_COLUMNS)
         query = query.join(cases, cases.c.id == ranked.c.id).where(ranked.c.place == 1)
-        with self._database.reading() as connection:
-            rows = connection.execute(query)
-            return {row.model: Exposure(_summary(row), row.cases, row.incidents) for row in rows}
+        rows = self._rows(query)
+        return {row.model: Exposure(_summary(row), row.cases, row.incidents) for row in rows}
 
-    def _page(
-        self,
-        conditions: Sequence[ColumnElement[bool]],
-        order: Sequence[ColumnElement[Any]],
-        page: int,
-    ) -> Listing:
-        query = select(*_COLUMNS).where(*conditions).order_by(*order)
-        with self._database.reading() as connection:
-            total = connection.scalar(select(func.count()).select_from(cases).where(*conditions))
-            rows = connection.execute(query.limit(PAGE_SIZE).offset((page - 1) * PAGE_SIZE))
-            return Listing(tuple(map(_summary, rows)), total or 0)
+    def _page(self, where: list[Condition], order: Sequence[Any], page: int) -> Listing:
+        query = select(*_COLUMNS).where(*where).order_by(*order)
+        with self._database.reading():
+            rows = self._rows(on_page(query, page))
+            return Listing(tuple(map(_summary, rows)), self._count(cases, *where))
 
 
 def _summary(row: Row[Any]) -> CaseSummary:

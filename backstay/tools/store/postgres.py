@@ -3,17 +3,17 @@
 import threading
 import weakref
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import psycopg
 from psycopg.conninfo import make_conninfo
 from psycopg.rows import dict_row
 from pydantic import SecretStr
-from sqlalchemy import Connection, Table, create_engine, inspect
-from sqlalchemy.dialects.postgresql import Insert, insert
+from sqlalchemy import Connection, create_engine, inspect
+from sqlalchemy.dialects.postgresql import insert
 
-from backstay.domain.errors import BusyError, UnavailableError
+from backstay.domain.errors import UnavailableError
 from backstay.tools.postgres.source import connection_parameters, explain
 from backstay.tools.store.database import Database
 from backstay.tools.store.tables import metadata
@@ -81,7 +81,8 @@ class PostgresDatabase(Database):
             hide_parameters=True,
         )
         weakref.finalize(self, engine.dispose)
-        super().__init__(f"{given.get('host', 'localhost')}/{given.get('dbname', '')}", engine)
+        name = f"{given.get('host', 'localhost')}/{given.get('dbname', '')}"
+        super().__init__(name, engine, insert, f"drop the schema {SCHEMA} there")
         self._bring_up_to_date(may_be_new=True)
 
     @contextmanager
@@ -122,20 +123,21 @@ class PostgresDatabase(Database):
     def remove_stale_locks(self) -> None:
         """Advisory locks leave nothing behind."""
 
-    @contextmanager
-    def _try_lock(self, name: str) -> Iterator[None]:
-        with self.connect() as connection:
+    def _try_lock(self, name: str, held: ExitStack) -> bool:
+        with ExitStack() as attempt:
+            connection = attempt.enter_context(self.connect())
             ((is_taken,),) = connection.execute(_NAMED_LOCK, [name])
-            if not is_taken:
-                raise BusyError(f"Another process holds the lock {name}.")
-            self._held.locks.append(connection)
-            try:
-                yield
-            finally:
-                self._held.locks.remove(connection)
-                # Closing frees it too, but only a moment after the call has returned.
-                with suppress(psycopg.Error):
-                    connection.execute(_UNLOCK)
+            if is_taken:
+                self._held.locks.append(connection)
+                attempt.callback(self._unlock, connection)
+                held.enter_context(attempt.pop_all())
+            return bool(is_taken)
+
+    def _unlock(self, connection: psycopg.Connection[Any]) -> None:
+        self._held.locks.remove(connection)
+        # Closing frees it too, but only a moment after the call has returned.
+        with suppress(psycopg.Error):
+            connection.execute(_UNLOCK)
 
     def _begin(self, connection: Connection, *, writes: bool) -> None:
         if not writes:
@@ -159,15 +161,6 @@ class PostgresDatabase(Database):
                     raise self._lost("has been emptied")
                 self.is_new = True
             super()._migrate()
-
-    def _insert(self, table: Table) -> Insert:
-        return insert(table)
-
-    def _lost(self, how: str) -> UnavailableError:
-        return UnavailableError(
-            f"The state store {self.name} {how}. Restore it from a backup. To start again without "
-            f"its baselines, cases and decisions, drop the schema {SCHEMA} there."
-        )
 
     def _unavailable(self, error: BaseException) -> UnavailableError:
         cause = explain(error) if isinstance(error, psycopg.Error) else error

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import datetime
 from typing import TypeVar
 
-from sqlalchemy import Column, ColumnElement, func, select
+from sqlalchemy import Column, func, select
 
 from backstay.domain.batch import Batch
 from backstay.domain.errors import BusyError
@@ -15,6 +15,7 @@ from backstay.domain.notification import Delivery
 from backstay.domain.watchdog import Streak
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.records import Condition, Records, documents
 from backstay.tools.store.tables import (
     assertions,
     batches,
@@ -33,11 +34,12 @@ T = TypeVar("T")
 _ROWS_AT_ONCE = 200
 
 
-class Pruning:
+class Pruning(Records):
     """Each method deletes one kind of record from before the cutoff, and gives how many."""
 
     def __init__(self, database: Database, cutoff: datetime) -> None:
-        self._database, self._cutoff, self._before = database, cutoff, stamp(cutoff)
+        super().__init__(database)
+        self._cutoff, self._before = cutoff, stamp(cutoff)
         self._is_long_closed = cases.c.status.not_in(OPEN) & (cases.c.moved_at < self._before)
 
     def reports(self) -> int:
@@ -58,10 +60,10 @@ class Pruning:
         in_cases = select(cases.c.about, ~self._is_long_closed).where(
             cases.c.found_by == Check.GATE, cases.c.is_current
         )
-        with self._database.reading() as connection:
-            for pipeline, *row in connection.execute(old.order_by(column.first_at.desc())):
+        with self._database.reading():
+            for pipeline, *row in self._rows(old.order_by(column.first_at.desc())):
                 by_pipeline[pipeline].append(row)
-            may_run_again = dict(connection.execute(in_cases).tuples().all())
+            may_run_again = dict(self._rows(in_cases))
         deleted = 0
         for pipeline, rows in by_pipeline.items():
             # Any newer batch that is run again is compared with those before it.
@@ -100,7 +102,7 @@ class Pruning:
         return self._delete(model_calls.c.id, model_calls.c.at < self._before)
 
     def deliveries(self) -> int:
-        """Sent ones stay while they are what keeps a person from being told twice."""
+        """A sent notification stays for as long as it prevents a duplicate."""
         column = deliveries.c
         standing = select(cases.c.id).where(
             ~self._is_long_closed | (cases.c.told < cases.c.entries)
@@ -113,22 +115,19 @@ class Pruning:
         if not old:
             return 0
         kept = select(batches.c.pipeline, batches.c.id).where(batches.c.first_at < self._before)
-        with self._database.reading() as connection:
-            topics = {stable_id(f"{pipeline}/{key}") for pipeline, key in connection.execute(kept)}
-        violations = self._database.documents(Streak, select(streaks.c.document))
+        topics = {stable_id(f"{pipeline}/{key}") for pipeline, key in self._rows(kept)}
+        violations = self._documents(Streak, documents(streaks))
         told = {number for streak in violations for number in streak.deliveries}
         spare = [number for number, topic in old if number not in told and topic not in topics]
         return sum(self._delete(column.id, is_spare & column.id.in_(p)) for p in _in_parts(spare))
 
-    def _old_deliveries(self, condition: ColumnElement[bool]) -> list[tuple[int, str]]:
+    def _old_deliveries(self, condition: Condition) -> list[tuple[int, str]]:
         """Their numbers are in the order of time, so the reading ends at the first recent one."""
         query = select(deliveries.c.id, deliveries.c.document).where(condition)
         query = query.order_by(deliveries.c.id).limit(_ROWS_AT_ONCE)
         old: list[tuple[int, str]] = []
         while True:
-            with self._database.reading() as connection:
-                rest = query.where(deliveries.c.id > (old[-1][0] if old else 0))
-                rows = connection.execute(rest).all()
+            rows = self._rows(query.where(deliveries.c.id > (old[-1][0] if old else 0)))
             for number, document in rows:
                 if (delivery := from_json(Delivery, document)).created_at >= self._cutoff:
                     return old
@@ -137,29 +136,25 @@ class Pruning:
                 return old
 
     def _batches(self, pipeline: str, ids: Sequence[str]) -> int:
-        """But none that a person released, that had rows moved, or that has run again lately."""
+        """Keeps those that a person released, that had rows moved, or that ran again lately."""
         with self._database.writing():
             is_here = batches.c.pipeline == pipeline
-            query = select(batches.c.document).where(is_here, batches.c.id.in_(ids))
+            query = documents(batches, is_here, batches.c.id.in_(ids))
             spare = [
                 batch.id
-                for batch in self._database.documents(Batch, query)
+                for batch in self._documents(Batch, query)
                 if batch.at < self._cutoff and not (batch.release or batch.quarantine)
                 if not (batch.earlier_quarantines or batch.last_judged)
             ]
             return self._delete(batches.c.id, is_here & batches.c.id.in_(spare))
 
     def _has_long_closed(self, case_id: str) -> bool:
-        with self._database.reading() as connection:
-            query = select(cases.c.id).where(cases.c.id == case_id, self._is_long_closed)
-            return connection.scalar(query) is not None
+        return bool(self._count(cases, cases.c.id == case_id, self._is_long_closed))
 
-    def _delete(self, key: Column[T], condition: ColumnElement[bool]) -> int:
+    def _delete(self, key: Column[T], condition: Condition) -> int:
         """Takes the write lock only if there is something to delete."""
-        with self._database.reading() as connection:
-            keys = connection.scalars(select(key).where(condition).distinct()).all()
         deleted = 0
-        for part in _in_parts(keys):
+        for part in _in_parts(self._values(select(key).where(condition).distinct())):
             with self._database.changing() as connection:
                 statement = key.table.delete().where(key.in_(part), condition)
                 deleted += connection.execute(statement).rowcount

@@ -2,25 +2,22 @@
 
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, select
-
-from backstay.domain.errors import InputError
 from backstay.domain.quarantine import Escape, QuarantinedRows
-from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.database import stamp
+from backstay.tools.store.records import Condition, NotFound, Records, documents, place
 from backstay.tools.store.tables import escapes, quarantined_rows
 from backstay.tools.system.documents import to_json
 
+_NOT_FOUND = NotFound(
+    "Quarantine has no batch",
+    "Several batches start with",
+    "`backstay quarantine --all` gives ids.",
+)
 
-class Quarantines:
-    def __init__(self, database: Database) -> None:
-        self._database = database
 
+class Quarantines(Records):
     def get(self, id_or_prefix: str) -> QuarantinedRows:
-        found = self._database.starting_with(QuarantinedRows, quarantined_rows, id_or_prefix)
-        if len(found) != 1:
-            problem = "Several batches start with" if found else "Quarantine has no batch"
-            raise InputError(f"{problem} {id_or_prefix!r}. `backstay quarantine --all` gives ids.")
-        return found[0]
+        return self._by_id(QuarantinedRows, quarantined_rows, id_or_prefix, _NOT_FOUND)
 
     def find(self, quarantine_id: str) -> QuarantinedRows | None:
         return next(iter(self._where(quarantined_rows.c.id == quarantine_id)), None)
@@ -37,34 +34,24 @@ class Quarantines:
     def save(self, quarantined: QuarantinedRows) -> None:
         row = {
             "id": quarantined.id,
-            "source": quarantined.source,
-            "schema_name": quarantined.table.schema,
-            "table_name": quarantined.table.name,
+            **place(quarantined.source, quarantined.table),
             "at": stamp(quarantined.at),
             "state": quarantined.state,
             "document": to_json(quarantined),
         }
-        with self._database.changing() as connection:
-            connection.execute(self._database.upsert(quarantined_rows), row)
+        self._change(self._database.upsert(quarantined_rows), row)
 
     def forget(self, quarantined: QuarantinedRows) -> None:
-        """One that never held a row."""
-        with self._database.changing() as connection:
-            connection.execute(
-                quarantined_rows.delete().where(quarantined_rows.c.id == quarantined.id)
-            )
+        """Deletes the record of a batch into which no row was moved."""
+        self._change(quarantined_rows.delete().filter_by(id=quarantined.id))
 
     def add_escape(self, escape: Escape) -> None:
-        with self._database.changing() as connection:
-            row = {"at": stamp(escape.at), "document": to_json(escape)}
-            connection.execute(escapes.insert(), row)
+        self._change(escapes.insert(), {"at": stamp(escape.at), "document": to_json(escape)})
 
     def escapes(self, since: datetime) -> list[Escape]:
-        query = select(escapes.c.document).where(escapes.c.at >= stamp(since))
-        return self._database.documents(Escape, query.order_by(escapes.c.id))
+        query = documents(escapes, escapes.c.at >= stamp(since))
+        return self._documents(Escape, query.order_by(escapes.c.id))
 
-    def _where(self, *conditions: ColumnElement[bool]) -> list[QuarantinedRows]:
-        query = (
-            select(quarantined_rows.c.document).where(*conditions).order_by(quarantined_rows.c.at)
-        )
-        return self._database.documents(QuarantinedRows, query)
+    def _where(self, *conditions: Condition) -> list[QuarantinedRows]:
+        query = documents(quarantined_rows, *conditions).order_by(quarantined_rows.c.at)
+        return self._documents(QuarantinedRows, query)

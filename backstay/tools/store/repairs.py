@@ -3,31 +3,26 @@
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
-from sqlalchemy import ColumnElement, or_, select
+from sqlalchemy import or_
 
 from backstay.domain.case import Status
-from backstay.domain.errors import InputError
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import TableName
-from backstay.tools.store.baselines import at
 from backstay.tools.store.cases import OPEN
-from backstay.tools.store.database import Database, stamp
+from backstay.tools.store.database import stamp
+from backstay.tools.store.records import Condition, NotFound, Records, at, documents, place
 from backstay.tools.store.tables import cases, repairs
 from backstay.tools.system.documents import to_json
 
 _IN_FLIGHT = repairs.c.stage.in_([Stage.APPLYING, Stage.UNDOING])
+_NOT_FOUND = NotFound(
+    "There is no plan", "Several plans start with", "`backstay plan` gives the ids."
+)
 
 
-class Repairs:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Repairs(Records):
     def get(self, id_or_prefix: str) -> Repair:
-        found = self._database.starting_with(Repair, repairs, id_or_prefix)
-        if len(found) != 1:
-            problem = "Several plans start with" if found else "There is no plan"
-            raise InputError(f"{problem} {id_or_prefix!r}. `backstay plan` gives the ids.")
-        return found[0]
+        return self._by_id(Repair, repairs, id_or_prefix, _NOT_FOUND)
 
     def find(self, plan_id: str) -> Repair | None:
         return next(iter(self._where(repairs.c.id == plan_id)), None)
@@ -39,7 +34,7 @@ class Repairs:
         return self._where(*at(repairs, source, table), repairs.c.stage == Stage.APPLIED)
 
     def decided_in(self, source: str) -> list[Repair]:
-        """Those that have got past being proposed."""
+        """The plans that a person or a tier has decided on."""
         return self._where(repairs.c.source == source, repairs.c.stage != Stage.PROPOSED)
 
     def of_cases_since(self, moment: datetime) -> list[Repair]:
@@ -74,9 +69,7 @@ class Repairs:
     def save(self, repair: Repair) -> None:
         row = {
             "case_id": repair.case,
-            "source": repair.source,
-            "schema_name": repair.table.schema,
-            "table_name": repair.table.name,
+            **place(repair.source, repair.table),
             "stage": repair.stage,
             "has_thread": repair.thread is not None,
             "document": to_json(repair),
@@ -97,6 +90,5 @@ class Repairs:
             self.save(repair)
             return repair
 
-    def _where(self, *conditions: ColumnElement[bool]) -> list[Repair]:
-        query = select(repairs.c.document).where(*conditions).order_by(repairs.c.number)
-        return self._database.documents(Repair, query)
+    def _where(self, *conditions: Condition) -> list[Repair]:
+        return self._documents(Repair, documents(repairs, *conditions).order_by(repairs.c.number))

@@ -4,14 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
-from sqlalchemy import ColumnElement, func, select
+from sqlalchemy import func, select
 
 from backstay.domain.errors import InputError
 from backstay.domain.watchdog import Assertion, Report, Streak
-from backstay.tools.store.database import Database, stamp
-from backstay.tools.store.listings import PAGE_SIZE
+from backstay.tools.store.database import stamp
+from backstay.tools.store.records import Condition, Records, documents, on_page
 from backstay.tools.store.tables import assertions, reports, streaks
-from backstay.tools.system.documents import from_json, to_json
+from backstay.tools.system.documents import to_json
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,7 @@ class ReportSummary:
     headline: str
 
 
-class Reports:
-    def __init__(self, database: Database) -> None:
-        self._database = database
-
+class Reports(Records):
     def get(self, report_id: str) -> Report:
         wanted = report_id.strip().lower()
         if not (wanted.isalnum() and (found := self._latest(reports.c.id == wanted))):
@@ -41,20 +38,16 @@ class Reports:
 
     def last_scheduled_at(self) -> datetime | None:
         query = select(func.max(reports.c.at)).where(reports.c.is_scheduled, ~reports.c.is_stopped)
-        with self._database.reading() as connection:
-            moment = connection.scalar(query)
+        (moment,) = self._values(query)
         return datetime.fromisoformat(moment) if moment else None
 
     def page(self, number: int) -> tuple[list[ReportSummary], int]:
         """Newest first, and the number on all pages."""
         columns = (reports.c[name] for name in ("id", "at", "exit_code", "is_stopped", "headline"))
         query = select(*columns).order_by(reports.c.at.desc())
-        with self._database.reading() as connection:
-            rows = connection.execute(query.limit(PAGE_SIZE).offset((number - 1) * PAGE_SIZE))
-            found = [
-                ReportSummary(key, datetime.fromisoformat(at), *rest) for key, at, *rest in rows
-            ]
-            return found, connection.scalar(select(func.count()).select_from(reports)) or 0
+        rows = self._rows(on_page(query, number))
+        found = [ReportSummary(key, datetime.fromisoformat(at), *rest) for key, at, *rest in rows]
+        return found, self._count(reports)
 
     def save(self, report: Report) -> None:
         row = {
@@ -66,13 +59,11 @@ class Reports:
             "headline": report.headline.replace("\0", " "),
             "document": to_json(report),
         }
-        with self._database.changing() as connection:
-            connection.execute(self._database.upsert(reports), row)
+        self._change(self._database.upsert(reports), row)
 
     def streaks(self, contract: str) -> dict[str, Streak]:
         query = select(streaks.c.id, streaks.c.document).filter_by(contract=contract)
-        with self._database.reading() as connection:
-            return {key: from_json(Streak, text) for key, text in connection.execute(query)}
+        return self._by_key(Streak, query)
 
     def keep_streaks(self, contract: str, standing: Mapping[str, Streak]) -> None:
         rows = [
@@ -86,7 +77,7 @@ class Reports:
     def queue_assertions(self, contract: str, report: str, latest: Sequence[Assertion]) -> None:
         """Only each rule's latest result waits. The contract's other assertions are retired."""
         with self._database.writing() as connection:
-            known = self._assertions(assertions.c.contract == contract)
+            known = self._documents(Assertion, documents(assertions).filter_by(contract=contract))
             queued = {each.id: replace(each, report=report, is_retired=True) for each in known}
             queued |= {each.id: each for each in latest}
             rows = [
@@ -97,23 +88,14 @@ class Reports:
                 connection.execute(self._database.upsert(assertions), rows)
 
     def pending_assertions(self) -> list[Assertion]:
-        return self._assertions(assertions.c.pending.is_not(None))
+        return self._documents(Assertion, documents(assertions, assertions.c.pending.is_not(None)))
 
     def settle_assertion(self, sent: Assertion) -> None:
-        """Unless a later run has replaced it meanwhile."""
+        """Marks it as sent, unless a later run has replaced it meanwhile."""
         change = (
             assertions.delete() if sent.is_retired else assertions.update().values(pending=None)
         )
-        with self._database.writing() as connection:
-            connection.execute(change.filter_by(id=sent.id, pending=sent.report))
+        self._write(change.filter_by(id=sent.id, pending=sent.report))
 
-    def _assertions(self, condition: ColumnElement[bool]) -> list[Assertion]:
-        with self._database.reading() as connection:
-            documents = connection.scalars(select(assertions.c.document).where(condition))
-            return [from_json(Assertion, document) for document in documents]
-
-    def _latest(self, *conditions: ColumnElement[bool]) -> Report | None:
-        query = select(reports.c.document).where(*conditions).order_by(reports.c.at.desc())
-        with self._database.reading() as connection:
-            document = connection.scalar(query.limit(1))
-        return from_json(Report, document) if document else None
+    def _latest(self, *conditions: Condition) -> Report | None:
+        return self._first(Report, documents(reports, *conditions).order_by(reports.c.at.desc()))

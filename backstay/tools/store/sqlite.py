@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from sqlalchemy import Connection, Engine, NullPool, Table, create_engine
-from sqlalchemy.dialects.sqlite import Insert, insert
+from sqlalchemy import Connection, Engine, NullPool, create_engine
+from sqlalchemy.dialects.sqlite import insert
 
 from backstay.domain.errors import BusyError, InputError, UnavailableError
 from backstay.tools.store.database import Database
@@ -34,7 +34,8 @@ def _engine(path: Path) -> Engine:
 class SqliteDatabase(Database):
     def __init__(self, home: Path) -> None:
         self._home = home.absolute()
-        super().__init__(str(home / STATE), _engine(self._home / STATE))
+        how_to_remove = f"delete {STATE}, {_CHECKPOINTS} and {_LOCKS} in {home}"
+        super().__init__(str(home / STATE), _engine(self._home / STATE), insert, how_to_remove)
         try:
             home.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._use = use_folder(home)
@@ -128,29 +129,17 @@ class SqliteDatabase(Database):
                 "then start again."
             ) from error
 
-    @contextmanager
-    def _try_lock(self, name: str) -> Iterator[None]:
-        with ExitStack() as held:
-            try:
-                held.enter_context(lock_file(self._home / _LOCKS / name, wait=False))
-            except BlockingIOError:
-                raise BusyError(f"Another process holds the lock {name}.") from None
-            except OSError as error:
-                raise self._unavailable(error) from error
-            yield
+    def _try_lock(self, name: str, held: ExitStack) -> bool:
+        try:
+            held.enter_context(lock_file(self._home / _LOCKS / name, wait=False))
+        except BlockingIOError:
+            return False
+        except OSError as error:
+            raise self._unavailable(error) from error
+        return True
 
     def _begin(self, connection: Connection, *, writes: bool) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
-
-    def _insert(self, table: Table) -> Insert:
-        return insert(table)
-
-    def _lost(self, how: str) -> UnavailableError:
-        return UnavailableError(
-            f"The state store {self.name} {how}. Restore it from a backup. To start again without "
-            f"its baselines, cases and decisions, delete {STATE}, {_CHECKPOINTS} and {_LOCKS} in "
-            f"{Path(self.name).parent}."
-        )
 
     def _unavailable(self, error: BaseException) -> UnavailableError:
         if getattr(error, "sqlite_errorname", "") in ("SQLITE_CORRUPT", "SQLITE_NOTADB"):

@@ -1,45 +1,45 @@
 """The store's tables. Columns exist to find rows; the domain object is the JSON `document`."""
 
+from typing import Any
+
 from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
 
 # The migration that these tables match.
 REVISION = "0004"
 
 metadata = MetaData()
+# Which of the user's tables a row is about.
+_PLACE = ("source", "schema_name", "table_name")
+
+
+def _key(name: str, kind: Any = Text) -> Column[Any]:
+    return Column(name, kind, primary_key=True)
+
+
+def _required(name: str, kind: Any = Text, **options: Any) -> Column[Any]:
+    return Column(name, kind, nullable=False, **options)
+
+
+def _documents(name: str, *columns: Column[Any]) -> Table:
+    """A table with these columns, and then the document."""
+    return Table(name, metadata, *columns, _required("document"))
 
 
 # One row, which counts the changes to anything that a page shows.
-generation = Table("generation", metadata, Column("number", BigInteger, nullable=False))
+generation = Table("generation", metadata, _required("number", BigInteger))
 
-protection_map = Table(
-    "protection_map",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("document", Text, nullable=False),
-)
+protection_map = _documents("protection_map", _key("id", Integer))
 
-links = Table(
-    "links",
-    metadata,
-    Column("model", Text, primary_key=True),
-    Column("dataset", Text, primary_key=True),
-)
+links = Table("links", metadata, _key("model"), _key("dataset"))
 
-allowed_models = Table(
-    "allowed_models",
-    metadata,
-    Column("name", Text, primary_key=True),
-    Column("document", Text, nullable=False),
-)
+allowed_models = _documents("allowed_models", _key("name"))
 
 baselines = Table(
     "baselines",
     metadata,
-    Column("source", Text, primary_key=True),
-    Column("schema_name", Text, primary_key=True),
-    Column("table_name", Text, primary_key=True),
-    Column("version", Integer, nullable=False),
-    Column("by_hand", Boolean, nullable=False),
+    *map(_key, _PLACE),
+    _required("version", Integer),
+    _required("by_hand", Boolean),
     Column("database", Text),
     Column("oid", BigInteger),
     Column("clean_fingerprint", Text),
@@ -47,40 +47,30 @@ baselines = Table(
     Column("document", Text),
 )
 
-baseline_versions = Table(
-    "baseline_versions",
-    metadata,
-    Column("source", Text, primary_key=True),
-    Column("schema_name", Text, primary_key=True),
-    Column("table_name", Text, primary_key=True),
-    Column("version", Integer, primary_key=True),
-    Column("document", Text, nullable=False),
-)
+baseline_versions = _documents("baseline_versions", *map(_key, _PLACE), _key("version", Integer))
 
 cases = Table(
     "cases",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("source", Text, nullable=False),
-    Column("schema_name", Text, nullable=False),
-    Column("table_name", Text, nullable=False),
-    Column("found_by", Text, nullable=False),
-    Column("about", Text, nullable=False),
-    Column("opened_at", Text, nullable=False),
-    Column("status", Text, nullable=False),
-    Column("is_current", Boolean, nullable=False),
-    Column("incident_pending", Boolean, nullable=False),
+    _key("id"),
+    *map(_required, _PLACE),
+    _required("found_by"),
+    _required("about"),
+    _required("opened_at"),
+    _required("status"),
+    _required("is_current", Boolean),
+    _required("incident_pending", Boolean),
     Column("incident_state", Text),
-    Column("has_setback", Boolean, nullable=False),
-    Column("severity", Integer, nullable=False),
-    Column("reach", Integer, nullable=False),
-    Column("moved_at", Text, nullable=False),
+    _required("has_setback", Boolean),
+    _required("severity", Integer),
+    _required("reach", Integer),
+    _required("moved_at"),
     # The entries in its history, and how many of them notifications have dealt with.
-    Column("entries", Integer, nullable=False),
-    Column("told", Integer, nullable=False),
-    Column("title", Text, nullable=False),
-    Column("words", Text, nullable=False),
-    Column("document", Text, nullable=False),
+    _required("entries", Integer),
+    _required("told", Integer),
+    _required("title"),
+    _required("words"),
+    _required("document"),
     # The migrations make the indexes. A condition is only noted here, since giving it as
     # `postgresql_where` would import that whole dialect for a SQLite store.
     Index(
@@ -100,141 +90,82 @@ cases = Table(
 )
 
 # Of the cases that are open, or whose drift is still there.
-case_models = Table(
-    "case_models",
-    metadata,
-    Column("case_id", Text, primary_key=True),
-    Column("model", Text, primary_key=True),
-)
+case_models = Table("case_models", metadata, _key("case_id"), _key("model"))
 
-events = Table(
-    "events",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("case_id", Text, nullable=False, index=True),
-    Column("document", Text, nullable=False),
-)
+events = _documents("events", _key("id", Integer), _required("case_id", index=True))
 
-repairs = Table(
+repairs = _documents(
     "repairs",
-    metadata,
-    Column("number", Integer, primary_key=True),
-    Column("id", Text, nullable=False, unique=True),
-    Column("case_id", Text, nullable=False, index=True),
-    Column("source", Text, nullable=False),
-    Column("schema_name", Text, nullable=False),
-    Column("table_name", Text, nullable=False),
-    Column("stage", Text, nullable=False, index=True),
-    Column("has_thread", Boolean, nullable=False),
+    _key("number", Integer),
+    _required("id", unique=True),
+    _required("case_id", index=True),
+    *map(_required, _PLACE),
+    _required("stage", index=True),
+    _required("has_thread", Boolean),
     Column("run_at", Text),
-    Column("document", Text, nullable=False),
 )
 
-tagged_models = Table(
-    "tagged_models",
-    metadata,
-    Column("model", Text, primary_key=True),
-    Column("tag", Text, primary_key=True),
-)
+tagged_models = Table("tagged_models", metadata, _key("model"), _key("tag"))
 
-schema_edits = Table(
-    "schema_edits",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("document", Text, nullable=False),
-)
+schema_edits = _documents("schema_edits", _key("id", Integer))
 
-scans = Table(
-    "scans",
-    metadata,
-    Column("source", Text, primary_key=True),
-    Column("document", Text, nullable=False),
-)
+scans = _documents("scans", _key("source"))
 
 # Those of the last hour, for the service's budget.
-model_calls = Table(
-    "model_calls",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("at", Text, nullable=False),
-)
+model_calls = Table("model_calls", metadata, _key("id"), _required("at"))
 
-deliveries = Table(
+deliveries = _documents(
     "deliveries",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("case_id", Text, nullable=False, index=True),
+    _key("id", Integer),
+    _required("case_id", index=True),
     # Null once it has been sent.
     Column("due_at", Text, index=True),
-    Column("document", Text, nullable=False),
 )
 
-reports = Table(
+reports = _documents(
     "reports",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("at", Text, nullable=False, index=True),
-    Column("is_scheduled", Boolean, nullable=False),
-    Column("exit_code", Integer, nullable=False),
-    Column("is_stopped", Boolean, nullable=False),
-    Column("headline", Text, nullable=False),
-    Column("document", Text, nullable=False),
+    _key("id"),
+    _required("at", index=True),
+    _required("is_scheduled", Boolean),
+    _required("exit_code", Integer),
+    _required("is_stopped", Boolean),
+    _required("headline"),
 )
 
 # The violations and contract problems that stood when their contract was last checked.
-streaks = Table(
-    "streaks",
-    metadata,
-    Column("contract", Text, primary_key=True),
-    Column("id", Text, primary_key=True),
-    Column("document", Text, nullable=False),
-)
+streaks = _documents("streaks", _key("contract"), _key("id"))
 
-assertions = Table(
+assertions = _documents(
     "assertions",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("contract", Text, nullable=False, index=True),
+    _key("id"),
+    _required("contract", index=True),
     # The report whose result has yet to reach DataHub.
     Column("pending", Text, index=True),
-    Column("document", Text, nullable=False),
 )
 
-batches = Table(
+batches = _documents(
     "batches",
-    metadata,
-    Column("pipeline", Text, primary_key=True),
-    Column("id", Text, primary_key=True),
-    Column("first_at", Text, nullable=False, index=True),
-    Column("is_sound", Boolean, nullable=False),
-    Column("document", Text, nullable=False),
+    _key("pipeline"),
+    _key("id"),
+    _required("first_at", index=True),
+    _required("is_sound", Boolean),
 )
 
 goals = Table(
     "goals",
     metadata,
-    Column("id", Text, primary_key=True),
-    Column("document", Text, nullable=False),
+    _key("id"),
+    _required("document"),
     # Apart, since it is large and only a profile needs it.
     Column("series", Text),
 )
 
-quarantined_rows = Table(
+quarantined_rows = _documents(
     "holdings",
-    metadata,
-    Column("id", Text, primary_key=True),
-    Column("source", Text, nullable=False),
-    Column("schema_name", Text, nullable=False),
-    Column("table_name", Text, nullable=False),
-    Column("at", Text, nullable=False, index=True),
-    Column("state", Text, nullable=False, index=True),
-    Column("document", Text, nullable=False),
+    _key("id"),
+    *map(_required, _PLACE),
+    _required("at", index=True),
+    _required("state", index=True),
 )
 
-escapes = Table(
-    "escapes",
-    metadata,
-    Column("id", Integer, primary_key=True),
-    Column("at", Text, nullable=False),
-    Column("document", Text, nullable=False),
-)
+escapes = _documents("escapes", _key("id", Integer), _required("at"))
