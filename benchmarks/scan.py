@@ -24,6 +24,13 @@ JOIN pg_class c ON c.oid = a.attrelid
 WHERE c.relkind = 'r' AND c.relnamespace = 'public'::regnamespace AND a.attnum > 0
 GROUP BY a.attrelid
 """
+# What a scan's libraries cost before any of Backstay's code or any query has run.
+_LIBRARIES = """
+import gc, os
+gc.disable()
+import psycopg, pydantic_settings, sqlalchemy.dialects.sqlite, typer
+os._exit(0)
+"""
 
 
 def help_page(server: Server) -> None:
@@ -35,7 +42,8 @@ def help_page(server: Server) -> None:
 
 
 def whole_process(server: Server) -> None:
-    """`backstay scan`; the targets are 2.5x the floor, and for 10,000 tables 10x and 400 MB."""
+    """`backstay scan`; the targets are 1.5x the floor, 2.5x with drift, and 10x and 400 MB for
+    10,000 tables."""
     for tables in (1_000, 10_000):
         with warehouse(server, tables) as database:
             ours, floor = _pinned(database)
@@ -51,6 +59,13 @@ def whole_process(server: Server) -> None:
                 )
 
             measure("unchanged", runs=9)
+            if tables == 1_000:
+                imports, least = medians(Process([sys.executable, "-c", _LIBRARIES]), floor, runs=9)
+                row(
+                    "importing the libraries",
+                    f"{imports:.2f} s",
+                    f"{imports / least:.1f}x the floor",
+                )
             database.run(DRIFT)
             ours.code = floor.code = 1
             measure("one has drifted", runs=9)
