@@ -3,55 +3,30 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from pydantic import BaseModel, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from backstay.domain.errors import InputError
-from backstay.settings.contracts import ContractSettings, PipelineSettings
+from backstay.settings.contracts import ContractSettings as ContractSettings
+from backstay.settings.contracts import PipelineSettings as PipelineSettings
 from backstay.settings.files import read_text
-from backstay.settings.goals import GoalSettings, ScoringSettings
-from backstay.settings.responder import (
-    AgentSettings,
-    DataHubSettings,
-    DiscoverySettings,
-    LakeSettings,
-    MlflowSettings,
-    ModelSettings,
-    OriginSettings,
-    SourceSettings,
-)
-from backstay.settings.service import (
-    NotificationSettings,
-    StoreSettings,
-    UiSettings,
-    WatchSettings,
-)
+from backstay.settings.goals import GoalSettings as GoalSettings
+from backstay.settings.goals import ScoringSettings as ScoringSettings
+from backstay.settings.responder import AgentSettings as AgentSettings
+from backstay.settings.responder import DataHubSettings as DataHubSettings
+from backstay.settings.responder import DiscoverySettings as DiscoverySettings
+from backstay.settings.responder import LakeSettings as LakeSettings
+from backstay.settings.responder import MlflowSettings as MlflowSettings
+from backstay.settings.responder import ModelSettings as ModelSettings
+from backstay.settings.responder import OriginSettings as OriginSettings
+from backstay.settings.responder import SourceSettings as SourceSettings
+from backstay.settings.service import NotificationSettings as NotificationSettings
+from backstay.settings.service import StoreSettings as StoreSettings
+from backstay.settings.service import UiSettings as UiSettings
+from backstay.settings.service import WatchSettings as WatchSettings
 from backstay.settings.toml_file import parse_toml
-
-__all__ = [
-    "AgentSettings",
-    "ContractSettings",
-    "DataHubSettings",
-    "DiscoverySettings",
-    "GoalSettings",
-    "LakeSettings",
-    "MlflowSettings",
-    "ModelSettings",
-    "NotificationSettings",
-    "OriginSettings",
-    "PipelineSettings",
-    "ScoringSettings",
-    "Settings",
-    "SourceSettings",
-    "StoreSettings",
-    "UiSettings",
-    "WatchSettings",
-    "load_settings",
-    "parse_settings",
-    "settings_path",
-]
 
 
 class Settings(BaseSettings):
@@ -123,8 +98,7 @@ def load_settings(file: Path | None = None) -> Settings:
     else:  # Only defaults and a path, so there is nothing to validate.
         home = os.environ.get("BACKSTAY_HOME")
         settings = Settings.model_construct(home=Path(home)) if home else Settings.model_construct()
-    anchored: Settings = _anchored(settings, path.parent)
-    return anchored
+    return cast(Settings, _anchored(settings, path.parent))
 
 
 def _anchored(value: Any, folder: Path, variable: str = "BACKSTAY") -> Any:
@@ -138,9 +112,9 @@ def _anchored(value: Any, folder: Path, variable: str = "BACKSTAY") -> Any:
     entries = value if isinstance(value, dict) else vars(value)
     prefix = variable + ("_" if isinstance(value, Settings) else "__")
     inner = {key: _anchored(item, folder, prefix + key.upper()) for key, item in entries.items()}
-    return (
-        inner if isinstance(value, dict) else value.model_construct(value.model_fields_set, **inner)
-    )
+    if isinstance(value, dict):
+        return inner
+    return value.model_construct(value.model_fields_set, **inner)
 
 
 def parse_settings(text: str, path: Path) -> Settings:

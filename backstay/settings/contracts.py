@@ -12,7 +12,7 @@ from backstay.settings.fields import AnyCase, CommaSeparated, OneOrSeveral, Seco
 
 
 def people_in(text: str) -> list[str]:
-    """Commas or semicolons part them. Of `Ana <ana@example.com>`, the address counts."""
+    """Splits at commas and semicolons. Of `Ana <ana@example.com>`, the address counts."""
     parts = (re.sub(r"^[^<@]*<(\S+)>$", r"\1", part.strip()) for part in re.split("[,;]", text))
     return list(filter(None, parts))
 

@@ -8,7 +8,7 @@ MAX_FILE_BYTES = 1_000_000
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
-    """Or a message that says why it cannot be read. It may be a pipe, which has no size."""
+    """Raises InputError if it cannot be read. It may be a pipe, so its size is not asked for."""
     try:
         with path.open(encoding="utf-8-sig") as file:
             text = file.read(limit + 1)

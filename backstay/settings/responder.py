@@ -40,6 +40,7 @@ def _named_zone(name: str) -> str:
 
 Names = Annotated[tuple[str, ...], CommaSeparated]
 TierName = Annotated[Tier, AnyCase]
+TableWithSchema = Annotated[str, AfterValidator(_with_schema)]
 Environment = Annotated[str, AfterValidator(str.upper)]
 
 
@@ -75,7 +76,7 @@ class DiscoverySettings(Section):
 class SuppressionSettings(Section):
     """The older way to suppress drift. The suppressions file does all that this does."""
 
-    table: Annotated[str, AfterValidator(_with_schema)]
+    table: TableWithSchema
     column: str | None = Field(default=None, min_length=1)
     kind: Kind
     reason: str = Field(min_length=1)
@@ -112,7 +113,7 @@ class OriginSettings(Section):
     platform_instance: str | None = None
     environment: Environment = "PROD"
     tier: TierName = Tier.APPROVE
-    tiers: dict[Annotated[str, AfterValidator(_with_schema)], TierName] = {}
+    tiers: dict[TableWithSchema, TierName] = {}
     remediate_playbooks: tuple[Annotated[str, AfterValidator(_may_run_unasked)], ...] = ()
     time_zone: Annotated[str, AfterValidator(_named_zone)] = "UTC"
 

@@ -1,4 +1,4 @@
-"""The settings file's TOML, within limits, and with errors that name what cannot be seen."""
+"""The settings file's TOML, within limits, and with errors that name invisible characters."""
 
 import re
 import tomllib

@@ -55,7 +55,7 @@ class Workspace:
 
     @property
     def has_changed_store(self) -> bool:
-        """It opens no store."""
+        """Asking does not open the store."""
         return "store" in vars(self) and self.store.database.has_changed
 
     @property

@@ -176,8 +176,8 @@ def main() -> None:
     signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
     handled = [number for number in signals if signal.getsignal(number) != signal.SIG_IGN]
     earlier = {number: signal.signal(number, _stop) for number in handled}
-    # pydantic would read every installed package's metadata to look for plugins. Those that exist
-    # are for tracing, and would see the settings' secrets.
+    # pydantic would read every installed package's metadata to look for plugins. Backstay uses
+    # none, and one that traces validation would see the secrets in the settings.
     os.environ.setdefault("PYDANTIC_DISABLE_PLUGINS", "1")
     try:
         parser = _parser("".join(sys.argv[1:2]))

@@ -61,13 +61,9 @@ def accept(
         workspace(), table, columns=column or (), source=source, actor=actor(by), reason=reason
     )
     if json:
-        show_json(
-            {
-                "accepted": list(map(as_json.finding, result.findings)),
-                "remaining": list(map(as_json.finding, result.remaining)),
-            }
-            | as_json.written(result.written)
-        )
+        accepted = list(map(as_json.finding, result.findings))
+        remaining = list(map(as_json.finding, result.remaining))
+        show_json({"accepted": accepted, "remaining": remaining} | as_json.written(result.written))
     else:
         for finding in result.findings:
             show(f"accepted {finding.summary}", "green")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from backstay.app.output.terminal import progress
 from backstay.domain.errors import InputError
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ _opened: list["Workspace"] = []
 
 
 def is_alone(group: typer.Context) -> bool:
-    """With no subcommand, a group lists. With one, its own options would be lost."""
+    """True if no subcommand follows. Refuses options before one, since they would be ignored."""
     command = group.invoked_subcommand
     if command and any(group.params[str(p.name)] != p.default for p in group.command.params):
         raise InputError(f"Put the options after `{command}`.")
@@ -45,7 +46,6 @@ def is_alone(group: typer.Context) -> bool:
 
 
 def workspace(model: str | None = None) -> "Workspace":
-    from backstay.app.output.terminal import progress
     from backstay.settings import load_settings
     from backstay.workflows.workspace import Workspace
 

@@ -1,16 +1,15 @@
 """watch, worker, ui and notify."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Annotated
+from functools import partial
+from typing import Annotated, Any
 
 import typer
 
 from backstay.app.cli.garbage import share_heap_between_threads
 from backstay.app.cli.options import Json, Model, Port, workspace
 from backstay.app.output.terminal import show, show_json, warn
-
-if TYPE_CHECKING:
-    from backstay.workflows.workspace import Workspace
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
 _ENDPOINT = typer.Option(min=0, max=65535, metavar="N", help="The port for /health and /metrics.")
@@ -25,24 +24,18 @@ def watch(
     ] = False,
 ) -> None:
     """Run all day: scan, investigate, apply what is approved, and notify."""
-    from backstay.app import service
     from backstay.workflows.service.watch import watch_loops
 
-    share_heap_between_threads()
-    here = _logging_workspace(model)
-    service.run(here, watch_loops(here, works=not no_work), host, port)
+    _serve(partial(watch_loops, works=not no_work), model, host, port)
 
 
 def worker(
     model: Model = None, host: Host = "127.0.0.1", port: Annotated[int | None, _ENDPOINT] = None
 ) -> None:
     """Investigate and repair the cases that `watch` hands out. Needs a PostgreSQL store."""
-    from backstay.app import service
     from backstay.workflows.service.case_loops import worker_loops
 
-    share_heap_between_threads()
-    here = _logging_workspace(model)
-    service.run(here, worker_loops(here), host, port)
+    _serve(worker_loops, model, host, port)
 
 
 def ui(port: Port = 8501, host: Host = "127.0.0.1") -> None:
@@ -58,7 +51,7 @@ def notify(
     ] = False,
     json: Json = False,
 ) -> None:
-    """Send every notification that waits, digests included."""
+    """Send every notification that is waiting, digests included."""
     from backstay.tools.system.documents import to_plain
     from backstay.workflows.publishing.notify import notify, require_notifications, send_tests
 
@@ -74,9 +67,11 @@ def notify(
     raise typer.Exit(3 if result.errors else 0)
 
 
-def _logging_workspace(model: str | None) -> "Workspace":
-    from backstay.app.service import log_as_json
+def _serve(make_loops: Callable[..., Any], model: str | None, host: str, port: int | None) -> None:
+    from backstay.app import service
     from backstay.workflows.service.background_loop import log
 
-    log_as_json()
-    return replace(workspace(model), say=log.info)
+    share_heap_between_threads()
+    service.log_as_json()
+    here = replace(workspace(model), say=log.info)
+    service.run(here, make_loops(here), host, port)

@@ -21,7 +21,7 @@ _MAX_HIDDEN = 30
 
 @dataclass
 class Tab:
-    """What outlasts a run. Unlike a write to the session's state, one to this is never cut off."""
+    """State that outlasts a run. A rerun can interrupt a write to the session, but not to this."""
 
     pressed: str | None = None
     # By a button's key, oldest first: what has happened since it was drawn.

@@ -4,7 +4,7 @@ import streamlit as st
 
 from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Form, Question
-from backstay.app.ui.parts import Visit, notice, pager, render
+from backstay.app.ui.parts import Visit, notice, paged, render
 from backstay.domain.batch import Verdict
 from backstay.domain.people import require_reason
 from backstay.workflows.gates.gate import effect_of_release, release
@@ -17,8 +17,7 @@ def contracts(visit: Visit) -> None:
     render("contracts", last=reports.last(), report=reports.last_finished())
     _, total = reports.page(1)
     if total:
-        rows, number = st.container(), pager(total, "reports")
-        with rows:
+        with paged(total, "reports") as number:
             render("reports", reports=reports.page(number)[0], total=total)
 
 
@@ -32,8 +31,7 @@ def batches(visit: Visit) -> None:
     store = visit.workspace.store
     st.title("Batches", anchor=False)
     found, total = store.batches.page(1)
-    rows, number = st.container(), pager(total, "batches")
-    with rows:
+    with paged(total, "batches") as number:
         render("batches", batches=store.batches.page(number)[0] if number > 1 else found)
 
 

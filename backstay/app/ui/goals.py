@@ -1,13 +1,15 @@
 """Goal health with the record of Backstay's actions, and the batches in quarantine."""
 
+from collections.abc import Callable
 from datetime import UTC, datetime
+from functools import partial
 
 import streamlit as st
 
 from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Form, Question
-from backstay.app.ui.parts import Visit, errors_shown, notice, pager, render
+from backstay.app.ui.parts import Visit, errors_shown, notice, on_page, paged, render
 from backstay.domain.errors import InputError
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import QuarantinedRows
@@ -43,10 +45,8 @@ def backlog(visit: Visit) -> None:
     found.sort(
         key=lambda each: (0, each.review_by.timestamp()) if each.held else (1, -each.at.timestamp())
     )
-    rows, number = st.container(), pager(len(found), "quarantined")
-    with rows:
-        shown = found[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
-        render("quarantine_list", quarantined_rows=shown, now=datetime.now(UTC))
+    with paged(len(found), "quarantined") as number:
+        render("quarantine_list", quarantined_rows=on_page(found, number), now=datetime.now(UTC))
 
 
 def held(visit: Visit) -> None:
@@ -59,12 +59,9 @@ def held(visit: Visit) -> None:
         notice("Only the approvers named in the settings can see the rows, and decide.", "info")
         return
     # The pager comes and goes inside a container, since fields that shift lose what is being typed.
-    with st.container():
-        table, number = st.container(), pager(quarantined.held, "rows")
-    with table, errors_shown():
-        rows = review_rows.held_rows(
-            visit.workspace, quarantined, None, PAGE_SIZE, (number - 1) * PAGE_SIZE
-        )
+    with st.container(), paged(quarantined.held, "rows") as number, errors_shown():
+        skipped = (number - 1) * PAGE_SIZE
+        rows = review_rows.held_rows(visit.workspace, quarantined, None, PAGE_SIZE, skipped)
         render("held_rows", rows=rows)
     with st.container(border=True, key="decision"):
         _review(visit, quarantined)
@@ -93,37 +90,21 @@ def _review(visit: Visit, quarantined: QuarantinedRows) -> None:
         require_reason(reason)
         return review_rows.choose(workspace, quarantined, None, rows)
 
-    def reinstate() -> Outcome:
-        return told(
-            review_rows.reinstate(
-                workspace,
-                quarantined.id,
-                rows=rows,
-                correction=correction,
-                actor=name,
-                reason=reason,
-                seen=seen,
-            )
+    def carry_out(decide: Callable[..., QuarantinedRows], **options: object) -> Outcome:
+        after = decide(
+            workspace, quarantined.id, rows=rows, actor=name, reason=reason, seen=seen, **options
         )
-
-    def dispose() -> Outcome:
-        return told(
-            review_rows.dispose(
-                workspace, quarantined.id, rows=rows, actor=name, reason=reason, seen=seen
-            )
-        )
-
-    def told(after: QuarantinedRows) -> Outcome:
         problems = write_back(workspace).problems
         return " ".join([str(after.transfers[-1]), *problems]), "warn" if problems else "good"
 
     def ask_to_reinstate() -> Question:
         choice = choose()
         effect = choice.reinstating(is_corrected=correction is not None)
+        reinstate = partial(carry_out, review_rows.reinstate, correction=correction)
         return Question(effect, f"Yes, reinstate {count(choice.rows, 'row')}", reinstate)
 
     def ask_to_dispose() -> Question:
-        choice = choose()
+        choice, dispose = choose(), partial(carry_out, review_rows.dispose)
         return Question(choice.disposing(), f"Yes, delete {count(choice.rows, 'row')}", dispose)
 
     with st.container(horizontal=True):

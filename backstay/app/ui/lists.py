@@ -5,7 +5,7 @@ from functools import partial
 
 import streamlit as st
 
-from backstay.app.ui.parts import Visit, pager, render
+from backstay.app.ui.parts import Visit, paged, render
 from backstay.domain.case import Status
 from backstay.tools.store.listings import Listing
 
@@ -16,11 +16,8 @@ def queue(visit: Visit) -> None:
     visit.refresh_on_change()
     listings = visit.workspace.store.listings
     st.title("Queue", anchor=False)
-    _cases(
-        "Waiting for a person",
-        partial(listings.ranked, _FOR_A_PERSON),
-        "Nothing waits for a person.",
-    )
+    waiting = partial(listings.ranked, _FOR_A_PERSON)
+    _cases("Waiting for a person", waiting, "Nothing waits for a person.")
     _cases("Not investigated yet", partial(listings.ranked, [Status.INVESTIGATING]), None)
 
 
@@ -45,11 +42,6 @@ def _cases(
 ) -> None:
     found = listing(1)
     if found.total or empty:
-        rows, number = st.container(), pager(found.total, f"{heading} {key}")
-        with rows:
-            render(
-                "cases",
-                heading=heading,
-                listing=listing(number) if number > 1 else found,
-                empty=empty,
-            )
+        with paged(found.total, f"{heading} {key}") as number:
+            shown = listing(number) if number > 1 else found
+            render("cases", heading=heading, listing=shown, empty=empty)

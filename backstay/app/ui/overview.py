@@ -7,7 +7,7 @@ import streamlit as st
 
 from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
-from backstay.app.ui.parts import Visit, pager, render
+from backstay.app.ui.parts import Visit, on_page, paged, render
 from backstay.domain.finding import stable_id
 from backstay.domain.protection import Suggestion
 from backstay.tools.store.listings import PAGE_SIZE
@@ -32,11 +32,9 @@ def page(visit: Visit) -> None:
         text = st.text_input(
             hint, placeholder=hint, label_visibility="collapsed", key="model", persist_state="page"
         )
-    models, rows = found.matching(text), st.container()
-    start = (pager(len(models), f"models {text}") - 1) * PAGE_SIZE
-    with rows:
-        shown = models[start : start + PAGE_SIZE]
-        render("models", models=shown, overview=found, website=visit.website)
+    models = found.matching(text)
+    with paged(len(models), f"models {text}") as number:
+        render("models", models=on_page(models, number), overview=found, website=visit.website)
     _suggestions(visit, found.suggestions)
 
 
@@ -44,12 +42,12 @@ def _suggestions(visit: Visit, suggestions: Sequence[Suggestion]) -> None:
     if not suggestions:
         return
     st.subheader("Suggested links", anchor=False)
-    rows = st.container()
-    start = (pager(len(suggestions), "suggestions") - 1) * PAGE_SIZE
-    for each in suggestions[start : start + PAGE_SIZE]:
-        with rows, st.container(horizontal=True, vertical_alignment="center"):
-            render("suggestion", suggestion=each)
-            visit.button("Link", partial(_link, visit, each), key=stable_id(each.model, each.urn))
+    with paged(len(suggestions), "suggestions") as number:
+        for each in on_page(suggestions, number):
+            with st.container(horizontal=True, vertical_alignment="center"):
+                render("suggestion", suggestion=each)
+                key = stable_id(each.model, each.urn)
+                visit.button("Link", partial(_link, visit, each), key=key)
 
 
 def _link(visit: Visit, suggestion: Suggestion) -> Outcome:

@@ -5,11 +5,11 @@ other text goes through `render`, whose templates escape it.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import jinja2
 import streamlit as st
@@ -21,6 +21,8 @@ from backstay.domain.errors import BackstayError
 from backstay.tools.datahub.urns import page_of
 from backstay.tools.store.listings import PAGE_SIZE
 from backstay.workflows.workspace import Workspace
+
+T = TypeVar("T")
 
 
 def _ago(moment: datetime) -> str:
@@ -121,7 +123,14 @@ def errors_shown() -> Iterator[None]:
         notice(str(error), "bad")
 
 
-def pager(total: int, key: str) -> int:
-    """The number of the chosen page."""
-    pages = math.ceil(total / PAGE_SIZE)
-    return min(st.pagination(pages, key=key), pages) if pages > 1 else 1
+@contextmanager
+def paged(total: int, key: str) -> Iterator[int]:
+    """Gives the number of the chosen page. What the block draws goes above the page buttons."""
+    rows, pages = st.container(), math.ceil(total / PAGE_SIZE)
+    number = min(st.pagination(pages, key=key), pages) if pages > 1 else 1
+    with rows:
+        yield number
+
+
+def on_page(items: Sequence[T], number: int) -> Sequence[T]:
+    return items[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]

@@ -24,7 +24,7 @@ def draw(workspace: Workspace, toolbar: Callable[[], None] | None) -> None:
     def page(content: Callable[[Visit], None]) -> Callable[[], None]:
         def guarded() -> None:
             if not (visitor and visitor.may_view):
-                _door(visitor)
+                _sign_in_page(visitor)
                 return
             visit = Visit(workspace, visitor)
             with errors_shown():
@@ -66,7 +66,7 @@ def _visitor(workspace: Workspace) -> Visitor | None:
     return signed_in(claims, settings) if claims.get("is_logged_in") and is_recent(claims) else None
 
 
-def _door(visitor: Visitor | None) -> None:
+def _sign_in_page(visitor: Visitor | None) -> None:
     st.title("Backstay", anchor=False)
     if visitor is None:
         st.button("Sign in", on_click=st.login, type="primary")

@@ -87,17 +87,14 @@ class LanguageModel:
     def _invoke(self, chain: Any, system: str, prompt: str, started: float, record: Record) -> Any:
         # A LangSmith variable in the environment must not send the evidence anywhere.
         with self.meter(), langsmith.tracing_context(enabled=False):
-            return self._send(chain, system, prompt, started, record)
-
-    def _send(self, chain: Any, system: str, prompt: str, started: float, record: Record) -> Any:
-        try:
-            return chain.invoke([SystemMessage(system), HumanMessage(prompt)])
-        except Exception as error:  # Each provider's client has a family of errors of its own.
-            problem, failure = self._failure(error)
-            usage = getattr(getattr(error, "completion", None), "usage", None)
-            read, wrote = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
-            record(ModelCall(read, wrote, round(time.monotonic() - started, 3), problem))
-            raise failure from error
+            try:
+                return chain.invoke([SystemMessage(system), HumanMessage(prompt)])
+            except Exception as error:  # Each provider's client has a family of errors of its own.
+                problem, failure = self._failure(error)
+                usage = getattr(getattr(error, "completion", None), "usage", None)
+                read, wrote = usage and usage.prompt_tokens, usage and usage.completion_tokens
+                record(ModelCall(read, wrote, round(time.monotonic() - started, 3), problem))
+                raise failure from error
 
     def _failure(self, error: Exception) -> tuple[str, UnavailableError]:
         # Structured output on Chat Completions raises these two. Elsewhere the reply says so.

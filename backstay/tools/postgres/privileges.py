@@ -2,9 +2,19 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import Any
 
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Connection
+
+_WATCHED = """
+WITH watched AS (
+    SELECT c.oid, c.relnamespace, c.relowner
+    FROM pg_class c
+    JOIN pg_namespace n ON n.oid = c.relnamespace
+    WHERE (n.nspname::text, c.relname::text) IN (SELECT * FROM unnest(%s::text[], %s::text[]))
+)
+"""
 
 
 @dataclass(frozen=True)
@@ -17,15 +27,7 @@ class Access:
 
 
 def read_access(connection: Connection, tables: Collection[TableName]) -> Access:
-    row = connection.execute(
-        """
-        WITH watched AS (
-            SELECT c.oid, c.relnamespace
-            FROM pg_class c
-            JOIN pg_namespace n ON n.oid = c.relnamespace
-            WHERE (n.nspname::text, c.relname::text)
-                  IN (SELECT * FROM unnest(%s::text[], %s::text[]))
-        )
+    query = """
         SELECT current_setting('server_version_num')::int / 10000,
                quote_ident(current_user),
                current_setting('is_superuser')::boolean,
@@ -35,11 +37,8 @@ def read_access(connection: Connection, tables: Collection[TableName]) -> Access
                || ARRAY(SELECT format('GRANT SELECT ON %%s TO %%I;', oid::regclass, current_user)
                         FROM watched WHERE NOT has_table_privilege(oid, 'SELECT') ORDER BY 1),
                ARRAY(SELECT oid::regclass::text FROM watched WHERE row_security_active(oid))
-        """,
-        [[table.schema for table in tables], [table.name for table in tables]],
-    ).fetchone()
-    assert row
-    return Access(*row)
+    """
+    return Access(*_ask(connection, query, tables))
 
 
 @dataclass(frozen=True)
@@ -50,17 +49,15 @@ class Ownership:
 
 
 def read_ownership(connection: Connection, tables: Collection[TableName]) -> Ownership:
-    ((is_replica, foreign),) = connection.execute(
-        """
-        SELECT pg_is_in_recovery(), ARRAY(
-            SELECT c.oid::regclass::text
-            FROM pg_class c
-            JOIN pg_namespace n ON n.oid = c.relnamespace
-            WHERE (n.nspname::text, c.relname::text)
-                  IN (SELECT * FROM unnest(%s::text[], %s::text[]))
-              AND NOT pg_has_role(c.relowner, 'USAGE')
-            ORDER BY 1)
-        """,
-        [[table.schema for table in tables], [table.name for table in tables]],
-    )
-    return Ownership(is_replica, foreign)
+    query = """
+        SELECT pg_is_in_recovery(),
+               ARRAY(SELECT oid::regclass::text FROM watched
+                     WHERE NOT pg_has_role(relowner, 'USAGE') ORDER BY 1)
+    """
+    return Ownership(*_ask(connection, query, tables))
+
+
+def _ask(connection: Connection, query: str, tables: Collection[TableName]) -> tuple[Any, ...]:
+    names = [[table.schema for table in tables], [table.name for table in tables]]
+    (row,) = connection.execute(_WATCHED + query, names)
+    return row

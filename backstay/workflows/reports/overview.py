@@ -61,11 +61,8 @@ def overview(workspace: Workspace) -> Overview:
     if protection is None:
         return Overview((), None, scans, open_cases)
     gaps, exposures = _gaps(workspace, protection, scans), store.listings.exposures()
-    tables = Counter(
-        route.model
-        for table in (*protection.tables, *protection.lake_tables)
-        for route in table.routes
-    )
+    watched = (*protection.tables, *protection.lake_tables)
+    tables = Counter(route.model for table in watched for route in table.routes)
     least, models = workspace.settings.notifications.min_severity, []
     for model in protection.models:
         exposure = exposures.get(model.urn)
@@ -75,14 +72,8 @@ def overview(workspace: Workspace) -> Overview:
             standing = Standing.UNCOVERED if gaps[model.urn] else Standing.HEALTHY
         reasons = tuple(dict.fromkeys(gaps[model.urn]))
         models.append(ModelStanding(model, standing, exposure, reasons, tables[model.urn]))
-    return Overview(
-        tuple(sorted(models, key=_urgency)),
-        protection.discovered_at,
-        scans,
-        open_cases,
-        protection.suggestions,
-        protection.notes,
-    )
+    ordered, at = tuple(sorted(models, key=_urgency)), protection.discovered_at
+    return Overview(ordered, at, scans, open_cases, protection.suggestions, protection.notes)
 
 
 def _gaps(
@@ -106,9 +97,8 @@ def _gaps(
     unchecked = {(u.source, u.table): u.reason for s in scans.values() if s for u in s.unchecked}
     for table in protection.tables:
         if table.source not in fresh:
-            reason = (
-                f"{table.source} has not been scanned{' lately' * bool(scans.get(table.source))}"
-            )
+            lately = " lately" if scans.get(table.source) else ""
+            reason = f"{table.source} has not been scanned{lately}"
         elif why := unchecked.get((table.source, table.name)):
             reason = f"{table.name} could not be checked: {why}"
         elif table.name not in fresh[table.source]:

@@ -76,19 +76,14 @@ class Scorecard:
 def scorecard(workspace: Workspace, days: int = DEFAULT_DAYS) -> Scorecard:
     store, now = workspace.store, datetime.now(UTC)
     since = now - timedelta(days=days)
-    quarantined_rows = [
-        each for each in store.quarantined_rows.since(since) if each.transfers[0].is_done
-    ]
-    records, escapes = (
-        tuple(_records(store, since, quarantined_rows)),
-        store.quarantined_rows.escapes(since),
-    )
+    moved = [each for each in store.quarantined_rows.since(since) if each.transfers[0].is_done]
+    records, escapes = tuple(_records(store, since, moved)), store.quarantined_rows.escapes(since)
     return Scorecard(
         now,
         days,
         tuple(health for health in store.goals.all() if health.goals),
         tuple(sorted(store.quarantined_rows.open(), key=lambda quarantined: quarantined.review_by)),
-        tuple((h.moved_at - h.found_at).total_seconds() for h in quarantined_rows if h.found_at),
+        tuple((h.moved_at - h.found_at).total_seconds() for h in moved if h.found_at),
         tuple(escapes),
         records,
         _supervision(store, since, days),
@@ -112,9 +107,7 @@ def record_escape(
     return escape
 
 
-def _records(
-    store: Store, since: datetime, quarantined_rows: list[QuarantinedRows]
-) -> Iterator[TrackRecord]:
+def _records(store: Store, since: datetime, moved: list[QuarantinedRows]) -> Iterator[TrackRecord]:
     tallies: dict[Place, Counter[str]] = defaultdict(Counter)
 
     def count(place: Place, is_upheld: bool, actor: str) -> None:
@@ -125,17 +118,11 @@ def _records(
         if has_run or repair.stage is Stage.REJECTED:
             place = repair.source, repair.table, "+".join(repair.plan.playbooks)
             count(place, repair.stage is Stage.APPLIED, repair.decisions[-1].actor)
-    for quarantined in quarantined_rows:
-        is_undone = any(each.is_undo and each.is_done for each in quarantined.transfers)
-        stands = (
-            quarantined.count(RowAction.REINSTATED) <= _MOST_REINSTATED * quarantined.rows
-            and not is_undone
-        )
-        count(
-            (quarantined.source, quarantined.table, quarantined.playbook),
-            stands,
-            quarantined.transfers[0].actor,
-        )
+    for batch in moved:
+        is_undone = any(each.is_undo and each.is_done for each in batch.transfers)
+        stands = batch.count(RowAction.REINSTATED) <= _MOST_REINSTATED * batch.rows
+        place = batch.source, batch.table, batch.playbook
+        count(place, stands and not is_undone, batch.transfers[0].actor)
     for place, tally in sorted(tallies.items()):
         yield TrackRecord(*place, tally["actions"], tally["upheld"], tally["unasked"])
 
@@ -153,9 +140,8 @@ def _supervision(store: Store, since: datetime, days: int) -> Supervision:
         if transfer.actor != BACKSTAY and not transfer.is_undo
     ]
     decisions, counts = sum(moment >= since for moment in moments), store.listings.open_counts()
-    return Supervision(
-        decisions, 7 * decisions / days, counts[Status.REVIEWED] + counts[Status.ESCALATED]
-    )
+    waiting = counts[Status.REVIEWED] + counts[Status.ESCALATED]
+    return Supervision(decisions, 7 * decisions / days, waiting)
 
 
 def _promotions(

@@ -15,7 +15,7 @@ log = logging.getLogger("backstay")
 
 @dataclass(frozen=True)
 class Pause:
-    """What a loop yields after each step: how long to pause, and anything that is amiss."""
+    """What a loop yields after each step: how long to pause, and any problem."""
 
     seconds: float
     problem: str | None = None
@@ -35,7 +35,7 @@ class BackgroundLoop:
     steps: Callable[[], Steps]
     # Cuts the pause short.
     wake: threading.Event = field(default_factory=threading.Event)
-    # With this, it is not well until its first step has ended, nor while one takes longer.
+    # If set, the loop is unhealthy until its first step ends, and while a step takes longer.
     longest_step: float | None = None
     # What people are told while it fails or hangs. Loops that say the same have one outage.
     outage: str | None = None
@@ -87,7 +87,7 @@ class BackgroundLoop:
             self._pause(pause, stopping)
 
     def log_change(self) -> None:
-        """So that an outage is two lines. A step that hangs needs another thread to call this."""
+        """Logs only when a problem begins or ends. If a step hangs, another thread calls this."""
         with self._logging:
             problem = self._state().problem
             if problem and problem != self._logged:
@@ -114,7 +114,7 @@ class BackgroundLoop:
 
 
 def unexpected(error: Exception, **where: str) -> str:
-    """Logs it, and gives a sentence. Neither has its text, which may hold a secret."""
+    """Logs it and returns a message. Both omit the error's text, which may hold a secret."""
     frames = "".join(traceback.format_tb(error.__traceback__))
     log.error("Unexpected %s", type(error).__name__, extra={**where, "traceback": frames})
     return f"Unexpected {type(error).__name__}; the log has the traceback."

@@ -32,13 +32,13 @@ def case_loops(
         return [*loops, BackgroundLoop("work", partial(_work_alone, workspace))]
     queue = _queue(workspace)
     loops.append(BackgroundLoop("queue", partial(_hand_out, workspace, queue)))
-    return (
-        [*loops, BackgroundLoop("work", partial(_work_from, workspace, queue))] if works else loops
-    )
+    if works:
+        loops.append(BackgroundLoop("work", partial(_work_from, workspace, queue)))
+    return loops
 
 
 def worker_loops(workspace: Workspace) -> list[BackgroundLoop]:
-    """None of them names an outage, since `watch` tells of those once for all workers."""
+    """None of them names an outage, since `watch` reports outages once for all workers."""
     queue = _queue(workspace)
     workspace.origins()
     require_model(workspace.settings.model)
@@ -79,7 +79,7 @@ def _work_alone(workspace: Workspace) -> Steps:
     while True:
         schedule.refresh()
         if job := next(iter(schedule.due()), None):
-            _attend(workspace, job.case, job.rehearses)
+            _work_on(workspace, job.case, job.rehearses)
             schedule.tried(job)
         yield Pause(0 if job else _TICK_SECONDS)
 
@@ -101,12 +101,12 @@ def _hand_out(workspace: Workspace, queue: "SharedQueue") -> Steps:
 
 
 def _work_from(workspace: Workspace, queue: "SharedQueue") -> Steps:
-    with closing(queue.serve(partial(_attend, workspace))) as serving:
+    with closing(queue.serve(partial(_work_on, workspace))) as serving:
         for _ in serving:
             yield Pause(0)
 
 
-def _attend(workspace: Workspace, case_id: str, rehearses: bool) -> None:
+def _work_on(workspace: Workspace, case_id: str, rehearses: bool) -> None:
     """Whatever goes wrong, the case stays due and is handed out again."""
     try:
         with suppress(StoppedError):

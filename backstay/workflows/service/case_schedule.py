@@ -5,11 +5,10 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import Status
+from backstay.domain.case import Case, Status
 from backstay.domain.case_summary import CaseSummary
 from backstay.domain.finding import Check, ScanRecord, Severity, stable_id
 from backstay.domain.repair import Repair, Stage, Tier
-from backstay.domain.schema import TableName
 from backstay.workflows.publishing import delays
 from backstay.workflows.repairs.rehearse_again import unrehearsed_plan
 from backstay.workflows.workspace import Workspace
@@ -69,17 +68,8 @@ class CaseSchedule:
         waiting = store.listings.awaiting_agents(self._settings.notifications.min_severity)
         self._waiting = [case for case in waiting if case.source in sources]
         self._repairs = [r for r in store.repairs.to_follow_up(remediating) if r.source in sources]
-        retry = self._settings.watch.retry_seconds
         self._rehearsals = [
-            Job(
-                case.id,
-                _lock(case.source, case.table),
-                case.severity.rank,
-                plan.id,
-                retry,
-                True,
-                True,
-            )
+            self._job(case.id, case, case.severity.rank, plan.id, is_retry=True, rehearses=True)
             for case in map(store.cases.get, store.listings.maybe_unrehearsed())
             if case.source in sources and (plan := unrehearsed_plan(store, case))
         ]
@@ -95,7 +85,7 @@ class CaseSchedule:
         return self._first_failure(self._waiting) or self._setback
 
     def outage(self) -> str | None:
-        """Why the agents get nowhere. A source that goes down neither begins nor ends that."""
+        """Why the agents make no progress. A source that goes down does not change the answer."""
         self._outage = self._hold_up(
             self._waiting if self._outage else self._checked(self._waiting)
         )
@@ -144,25 +134,27 @@ class CaseSchedule:
         self._tries[job] = _Try(time.monotonic(), min(pause, longest))
 
     def _jobs(self) -> list[Job]:
-        retry, now = self._settings.watch.retry_seconds, datetime.now(UTC)
-        jobs = []
+        jobs, now = [], datetime.now(UTC)
         for repair in self._repairs:
             need = f"{repair.id} {repair.plan.status} {repair.decisions}"
-            jobs.append(
-                Job(repair.case, _lock(repair.source, repair.table), _REPAIR_RANK, need, retry)
-            )
+            jobs.append(self._job(repair.case, repair, _REPAIR_RANK, need))
         for case in self._checked(self._waiting):
-            table, rank = _lock(case.source, case.table), case.severity.rank
-            if case.status is not Status.FAILED:
-                if self._is_settled(case):
-                    jobs.append(Job(case.id, table, rank, str(case.moved_at), 1))
-                continue
-            job = Job(case.id, table, rank, case.status, retry, is_retry=True)
-            # The first try was another job's, or another process's.
-            ended = time.monotonic() - max(0, (now - case.moved_at).total_seconds())
-            self._tries.setdefault(job, _Try(ended, retry))
-            jobs.append(job)
+            if case.status is Status.FAILED:
+                job = self._job(case.id, case, case.severity.rank, case.status, is_retry=True)
+                # The first try was another job's, or another process's.
+                ended = time.monotonic() - max(0, (now - case.moved_at).total_seconds())
+                self._tries.setdefault(job, _Try(ended, job.first_pause))
+                jobs.append(job)
+            elif self._is_settled(case):
+                job = self._job(case.id, case, case.severity.rank, str(case.moved_at))
+                jobs.append(replace(job, first_pause=1))
         return jobs + self._rehearsals
+
+    def _job(
+        self, case_id: str, on: Case | CaseSummary | Repair, rank: int, need: str, **flags: bool
+    ) -> Job:
+        table = stable_id(on.source, on.table.schema, on.table.name)
+        return Job(case_id, table, rank, need, self._settings.watch.retry_seconds, **flags)
 
     def _checked(self, cases: list[CaseSummary]) -> list[CaseSummary]:
         unchecked = {(u.source, u.table) for scan in self._scans.values() for u in scan.unchecked}
@@ -184,7 +176,3 @@ class CaseSchedule:
         scan = self._scans.get(case.source)
         is_confirmed = scan is not None and scan.started_at >= case.moved_at + self._quiet
         return is_confirmed or case.status is Status.FAILED or case.check is not Check.SCHEMA
-
-
-def _lock(source: str, table: TableName) -> str:
-    return stable_id(source, table.schema, table.name)

@@ -46,7 +46,7 @@ def attend(workspace: Workspace, case_id: str) -> None:
 
 
 def give_up(workspace: Workspace, case_id: str, reason: str) -> None:
-    """So that the owners get the bare finding, and the next try waits its turn."""
+    """Marks the case as failed, so that the owners are notified and the retry is delayed."""
 
     def change(case: Case) -> Case:
         is_waiting = case.status is Status.INVESTIGATING

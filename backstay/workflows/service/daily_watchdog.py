@@ -12,8 +12,8 @@ from backstay.workflows.workspace import Workspace
 _RETRY_FACTOR = 20
 
 
-def mornings(workspace: Workspace) -> Steps:
-    """The store knows the last run, so a morning that was missed is made up for, once."""
+def run_watchdog_daily(workspace: Workspace) -> Steps:
+    """The store has the time of the last run, so one late run makes up for any missed days."""
     settings, store = workspace.settings, workspace.store
     assert settings.contracts.daily_at
     daily = LandedBy(settings.contracts.daily_at, zone_named(settings.contracts.time_zone) or UTC)

@@ -21,7 +21,7 @@ from backstay.workflows.workspace import Workspace
 # Longer than a restart or a failover.
 _WORTH_TELLING = timedelta(minutes=2)
 _STEADY = timedelta(minutes=1)
-# One that comes back within this time is over only after as long again, so flapping is no flood.
+# An outage that returns within this time ends only after as long again, to avoid repeated alerts.
 _RELAPSE = timedelta(hours=1)
 # The store's own wait for a lock is half of this.
 _LONGEST_WRITE_SECONDS = 60
@@ -76,7 +76,7 @@ class _Outages:
 
 
 def outage_loops(workspace: Workspace, loops: Sequence[BackgroundLoop]) -> list[BackgroundLoop]:
-    """They log the steps that hang, and tell of outages if any of these loops names one."""
+    """The loops that log steps which hang, and report the outages that the given loops name."""
     named = [loop.outage for loop in loops if loop.outage]
     is_told = named and workspace.settings.notifications.fallback
     outages = _Outages({what: Outage(what) for what in [_STORE_OUTAGE, *named] if is_told})
@@ -90,7 +90,7 @@ def outage_loops(workspace: Workspace, loops: Sequence[BackgroundLoop]) -> list[
 
 
 def _try_store(workspace: Workspace, outages: _Outages) -> Steps:
-    """It also keeps what was told, so that a restart neither repeats nor strands an alert."""
+    """Also records the alerts sent, so that a restart neither repeats one nor leaves it open."""
     deliveries = workspace.store.deliveries
     while True:
         workspace.store.activity.try_writing()
@@ -142,11 +142,8 @@ def _send(workspace: Workspace, outages: _Outages) -> str | None:
             return f"Could not tell the fallback route of an outage: {error}."
         log.info(f"Told the fallback route: {message.title}")
         del outages.unsent[what]
-        occasion = (
-            NotificationKind.RESOLUTION
-            if message.tone is Tone.SUCCESS
-            else NotificationKind.OPENING
-        )
+        is_over = message.tone is Tone.SUCCESS
+        occasion = NotificationKind.RESOLUTION if is_over else NotificationKind.OPENING
         since = outages.each[what].since or datetime.now(UTC)
         told = Delivery(message.topic, Grouping.ALONE, None, since, occasion=occasion)
         outages.unrecorded.append(told)

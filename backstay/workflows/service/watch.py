@@ -30,6 +30,7 @@ _LONGEST_SCAN = 600
 # A step that is this much past the query timeout waits for a server that no longer enforces it.
 _OVERDUE_SECONDS = 10
 _CATALOG_OUTAGE = "DataHub or MLflow cannot be used"
+_GOALS_OUTAGE = "goals cannot be checked"
 # Under the 30 s that Kubernetes allows. A repair that is cut off rolls back.
 _GRACE_SECONDS = 25
 
@@ -51,25 +52,21 @@ def watch_loops(workspace: Workspace, *, works: bool = True) -> list[BackgroundL
         for s in sources
     }
     loops = [*scans.values()]
-    loops += [
-        BackgroundLoop(f"audit {s.name}", partial(_listen, workspace, s, scans[s.name]))
-        for s in sources
-    ]
+    for source in sources:
+        following = partial(_follow_audit_trail, workspace, source, scans[source.name])
+        loops.append(BackgroundLoop(f"audit {source.name}", following))
     if workspace.has_catalog:
         discovering = partial(_discover, workspace, [*scans.values()])
+        writing = partial(_write_to_datahub, workspace)
         loops.append(BackgroundLoop("discovery", discovering, outage=_CATALOG_OUTAGE))
-        loops.append(
-            BackgroundLoop("datahub", partial(_write_to_datahub, workspace), outage=_CATALOG_OUTAGE)
-        )
+        loops.append(BackgroundLoop("datahub", writing, outage=_CATALOG_OUTAGE))
     if settings.notifications.fallback:
         loops.append(BackgroundLoop("notifications", partial(_notify, workspace)))
     if settings.contracts.daily_at:
-        from backstay.workflows.service.daily_watchdog import mornings
+        from backstay.workflows.service.daily_watchdog import run_watchdog_daily
 
-        loops.append(BackgroundLoop("watchdog", partial(mornings, workspace)))
-    loops.append(
-        BackgroundLoop("goals", partial(_sense, workspace), outage="goals cannot be checked")
-    )
+        loops.append(BackgroundLoop("watchdog", partial(run_watchdog_daily, workspace)))
+    loops.append(BackgroundLoop("goals", partial(_check_goals, workspace), outage=_GOALS_OUTAGE))
     loops.append(BackgroundLoop("retention", partial(prune_hourly, workspace)))
     loops += case_loops(workspace, scans, works=works)
     return loops + outage_loops(workspace, loops)
@@ -127,7 +124,7 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         yield Pause(soon if found.unchecked else settings.scan_seconds, problem, at_least=at_least)
 
 
-def _sense(workspace: Workspace) -> Steps:
+def _check_goals(workspace: Workspace) -> Steps:
     settings = workspace.settings.contracts
     while True:
         problems, is_outage = [], False
@@ -144,15 +141,14 @@ def _sense(workspace: Workspace) -> Steps:
                 for each in table.goals
                 if each.standing == "unchecked"
             ]
-            # A source has its scan to say that it is down, and a lake has only this.
+            # A scan notices that a source is down, but only this check notices it for a lake.
             asked = {table.source for table in goal_report.tables} & workspace.settings.lakes.keys()
-            is_outage = bool(
-                asked - {table.source for table in goal_report.tables if table.profiled_at}
-            )
+            answered = {table.source for table in goal_report.tables if table.profiled_at}
+            is_outage = bool(asked - answered)
         yield Pause(settings.sweep_seconds, next(iter(problems), None), is_outage)
 
 
-def _listen(workspace: Workspace, source: Source, scan: BackgroundLoop) -> Steps:
+def _follow_audit_trail(workspace: Workspace, source: Source, scan: BackgroundLoop) -> Steps:
     seen = None
     while True:
         with source.connect() as connection:
@@ -176,9 +172,8 @@ def _discover(workspace: Workspace, scans: Sequence[BackgroundLoop]) -> Steps:
         age = (datetime.now(UTC) - stored.discovered_at).total_seconds() if stored else 0
         if not (stored and is_usable and 0 <= age < interval):
             stored, age = discover(workspace), 0
-            log.info(
-                "Discovered", extra={"models": len(stored.models), "tables": len(stored.tables)}
-            )
+            counts = {"models": len(stored.models), "tables": len(stored.tables)}
+            log.info("Discovered", extra=counts)
             for scan in scans:
                 scan.wake.set()
         # Another process may find a loss of cover, or end one, long before the next discovery.
