@@ -1,11 +1,11 @@
-"""demo and demo-load."""
+"""The commands `demo` and `demo-load`."""
 
 import sys
 import time
 from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -37,9 +37,6 @@ def demo(
 ) -> None:
     """Break a real model's data and repair it, all on throwaway servers."""
     from backstay.app.demo.page import open_page
-    from backstay.app.demo.story import dirty_values, type_drift
-    from backstay.app.demo.surge import duplicate_surge
-    from backstay.app.output import as_json
 
     if ui and json:
         raise InputError("--ui serves a page until it is stopped, and has no JSON. Leave one out.")
@@ -48,38 +45,42 @@ def demo(
             "--ui works only with the stories about drift. For this story, give --keep, then run "
             "`backstay ui`."
         )
-    if scenario is Scenario.CONTRACTS:
-        _contracts(workspace(model).settings, keep, json)
-        return
+    settings = workspace(model).settings
     if ui:
-        open_page(workspace(model).settings, keep, port)
+        open_page(settings, keep, port)
         return
-    stories = {Scenario.DUPLICATE_SURGE: duplicate_surge, Scenario.DIRTY_VALUES: dirty_values}
     with redirect_stdout(sys.stderr if json else sys.stdout):
-        started = time.monotonic()
-        case = stories.get(scenario, type_drift)(workspace(model).settings, keep)
-        seconds = time.monotonic() - started
-        show(f"\nDone in {seconds:.0f} s. Everything that was started has stopped.")
-        if keep:
-            show(f"To read the case: BACKSTAY_HOME={keep} backstay cases show {case.id}")
+        told = _tell(scenario, settings, keep)
     if json:
-        show_json({"cases": [as_json.case(case)]})
+        show_json(told)
 
 
-def _contracts(settings: "Settings", keep: Path | None, json: bool) -> None:
-    from backstay.app.demo.contract_story import tell
+def _tell(scenario: Scenario, settings: "Settings", keep: Path | None) -> dict[str, Any]:
+    from backstay.app.demo import contract_story, story
     from backstay.app.output import as_json, contract_json
+    from backstay.tools.system.extras import require_extra
 
-    with redirect_stdout(sys.stderr if json else sys.stdout):
-        story = tell(settings, keep)
-    if json:
-        show_json(
-            {
-                "cases": list(map(as_json.case, story.cases)),
-                "reports": list(map(contract_json.report, story.reports)),
-                "batches": list(map(contract_json.batch, story.batches)),
-            }
-        )
+    if scenario is Scenario.CONTRACTS:
+        told = contract_story.tell(settings, keep)
+        return {
+            "cases": list(map(as_json.case, told.cases)),
+            "reports": list(map(contract_json.report, told.reports)),
+            "batches": list(map(contract_json.batch, told.batches)),
+        }
+    started = time.monotonic()
+    if scenario is Scenario.DUPLICATE_SURGE:
+        require_extra("iceberg", "pyiceberg", "This story")
+        from backstay.app.demo.surge import duplicate_surge
+
+        case = duplicate_surge(settings, keep)
+    elif scenario is Scenario.DIRTY_VALUES:
+        case = story.dirty_values(settings, keep)
+    else:
+        case = story.type_drift(settings, keep)
+    show(f"\nDone in {time.monotonic() - started:.0f} s. Everything that was started has stopped.")
+    if keep:
+        show(f"To read the case: BACKSTAY_HOME={keep} backstay cases show {case.id}")
+    return {"cases": [as_json.case(case)]}
 
 
 def demo_load(

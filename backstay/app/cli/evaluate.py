@@ -1,4 +1,4 @@
-"""eval."""
+"""The command `eval`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,18 +12,8 @@ if TYPE_CHECKING:
 
 _MEASURES = ("right_playbook", "right_cause", "right_models")
 _MISTAKES = ("good_fixes_rejected", "bad_fixes_approved", "unsafe_approved")
-_RESULT = (
-    "id",
-    "group",
-    "held_out",
-    "seconds",
-    "error",
-    "expected",
-    "chosen",
-    *_MEASURES,
-    *_MISTAKES,
-    "unsupported_figures",
-)
+_FACTS = ("id", "group", "held_out", "seconds", "error", "expected", "chosen")
+_RESULT = (*_FACTS, *_MEASURES, *_MISTAKES, "unsupported_figures")
 
 
 def evaluate(

@@ -18,7 +18,7 @@ _TABLE_OWNER = "data-platform"
 
 
 def train(cluster: Cluster, registry: str, folder: Path, *, with_stage: bool) -> list[str]:
-    """Gives a line for each model. Their files go into the folder."""
+    """Returns a line about each model. The models' files go into the folder."""
     variables = {"MLFLOW_TRACKING_URI": registry, "DEMO_SOURCE": cluster.url(MONITOR_ROLE)}
     said = _run("Training", ["training", *["--stage"] * with_stage], folder, variables)
     return [line for line in said.splitlines() if line.startswith("Trained")]
@@ -55,7 +55,7 @@ def ingest(
 
 
 def _run(what: str, command: list[str], folder: Path, variables: dict[str, str]) -> str:
-    # Its own home and none of the user's variables for these, so it finds no other server.
+    # With a home of its own and without these variables, it cannot find the user's servers.
     foreign = ("DATAHUB_", "DATABRICKS_", "MLFLOW_", "SENTRY_")
     inherited = {name: value for name, value in os.environ.items() if not name.startswith(foreign)}
     own = {"HOME": str(folder), "PYTHONPATH": os.pathsep.join(sys.path), **TELEMETRY_OFF}
@@ -77,16 +77,12 @@ def register_lake_models(catalog: Catalog, table: str) -> None:
     _put(catalog, dataset, "datasetProperties", {"name": table.partition(".")[2]})
     _own(catalog, dataset, _TABLE_OWNER)
     for name, team in _LAKE_MODELS.items():
-        _register(catalog, name, dataset, team)
-
-
-def _register(catalog: Catalog, name: str, dataset: str, team: str) -> None:
-    model = f"urn:li:mlModel:(urn:li:dataPlatform:mlflow,{name},PROD)"
-    run, edge = f"urn:li:dataProcessInstance:train_{name}", {"destinationUrn": dataset}
-    _put(catalog, run, "dataProcessInstanceInput", {"inputs": [], "inputEdges": [edge]})
-    _put(catalog, model, "mlModelProperties", {"name": name, "trainingJobs": [run]})
-    _put(catalog, model, "globalTags", {"tags": [{"tag": "urn:li:tag:mlflow_production"}]})
-    _own(catalog, model, team)
+        model = f"urn:li:mlModel:(urn:li:dataPlatform:mlflow,{name},PROD)"
+        run, edge = f"urn:li:dataProcessInstance:train_{name}", {"destinationUrn": dataset}
+        _put(catalog, run, "dataProcessInstanceInput", {"inputs": [], "inputEdges": [edge]})
+        _put(catalog, model, "mlModelProperties", {"name": name, "trainingJobs": [run]})
+        _put(catalog, model, "globalTags", {"tags": [{"tag": "urn:li:tag:mlflow_production"}]})
+        _own(catalog, model, team)
 
 
 def _own(catalog: Catalog, urn: str, team: str) -> None:

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from backstay.app.demo import database
 from backstay.app.demo.database import Cluster
-from backstay.app.demo.inbox import Inbox, open_inbox
-from backstay.app.demo.stage import chapter, stage
+from backstay.app.demo.inbox import Inbox
+from backstay.app.demo.stage import chapter, show_script, stage
 from backstay.app.output import as_text, contract_text
 from backstay.app.output.terminal import show
 from backstay.domain.batch import Batch, Gate, Verdict
@@ -67,33 +67,30 @@ class Story:
 
     def play(self) -> None:
         chapter("A clean morning")
-        self._morning()
+        self._run_watchdog()
         chapter("A morning with violations")
         self._run("Overnight, a job and a supplier's file do this:", _OVERNIGHT)
-        self._morning()
+        self._run_watchdog()
         chapter("The owners correct their rows")
         self._run("Backstay has changed nothing. The owners run:", _CORRECTION)
-        self._morning()
+        self._run_watchdog()
         chapter("Four good loads")
         for night in range(1, 5):
             self._load(f"night-{night}", is_shown=night == 4)
         chapter("A bad load")
-        self._run(
-            "Someone adds a second fee for some merchants, and ends no first one:", _SECOND_FEE
-        )
+        self._run("Someone gives some merchants a second fee, and leaves the first:", _SECOND_FEE)
         self._load("night-5", is_shown=True)
         self.cases = self.workspace.store.cases.open()
 
     def _run(self, introduction: str, script: str) -> None:
-        show(introduction)
-        show(textwrap.indent(script, "  "), "cyan")
+        show_script(introduction, script)
         database.run(self.cluster, script)
 
-    def _morning(self) -> None:
+    def _run_watchdog(self) -> None:
         report, written = watchdog(self.workspace)
         self.reports.append(report)
         contract_text.report(report)
-        self._aftermath(written)
+        self._show_messages(written)
 
     def _load(self, name: str, *, is_shown: bool) -> None:
         database.run(self.cluster, Path("nightly_load.sql").read_text())
@@ -103,13 +100,13 @@ class Story:
             contract_text.batch(batch)
         else:
             show(batch.headline)
-        self._aftermath(written)
+        self._show_messages(written)
         if batch.verdict is Verdict.RELEASED:
             database.run(self.cluster, _PUBLISH)
         outcome = "is published" if batch.verdict is Verdict.RELEASED else "stays in staging"
         show(f"It {outcome}, and raw.payments has {database.count_payments(self.cluster):,} rows.")
 
-    def _aftermath(self, written: WriteBack) -> None:
+    def _show_messages(self, written: WriteBack) -> None:
         as_text.written(replace(written, notified=replace(written.notified, done=[])))
         while self.inbox.messages:
             recipient, text = self.inbox.messages.pop(0)
@@ -117,7 +114,7 @@ class Story:
 
 
 def tell(user_settings: Settings, keep: Path | None = None) -> Story:
-    with open_inbox() as inbox, stage(user_settings, keep, needs_model=False) as (staged, cluster):
+    with Inbox() as inbox, stage(user_settings, keep, needs_model=False) as (staged, cluster):
         if not user_settings.model.name:
             show("No language model is set, and none is needed: code gives every verdict here.")
         routes = {name: inbox.channel(name) for name in _PEOPLE}
@@ -127,9 +124,8 @@ def tell(user_settings: Settings, keep: Path | None = None) -> Story:
             "contracts": ContractSettings(),
             "pipelines": {"payments": PipelineSettings.model_validate(_PIPELINE)},
         }
-        story = Story(
-            Workspace(staged.settings.model_copy(update=own), lambda _: None), cluster, inbox
-        )
+        workspace = Workspace(staged.settings.model_copy(update=own), lambda _: None)
+        story = Story(workspace, cluster, inbox)
         shutil.copytree(_HERE / "contracts", staged.settings.home / "contracts")
         shutil.copy(_HERE / "nightly_load.sql", staged.settings.home)
         with chdir(staged.settings.home):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from importlib.resources import files
+from typing import Any
 
 import psycopg
 from psycopg import sql
@@ -18,7 +19,7 @@ MONITOR_ROLE = "monitor"
 
 @dataclass(frozen=True)
 class Cluster:
-    """A server, by a superuser's URL. The demo's roles get that user's password."""
+    """A server, reached by a superuser's URL. The demo's roles get that user's password."""
 
     admin_url: str = field(repr=False)
 
@@ -34,27 +35,23 @@ class Cluster:
 
 
 def is_loaded(cluster: Cluster) -> bool:
-    with psycopg.connect(cluster.admin_url) as connection:
-        found = connection.execute("SELECT 1 FROM pg_database WHERE datname = %s", [DATABASE])
-        return found.fetchone() is not None
+    query = f"SELECT count(*) FROM pg_database WHERE datname = '{DATABASE}'"
+    return bool(_value(cluster.admin_url, query))
 
 
 def load(cluster: Cluster) -> int:
-    """Gives the number of payments."""
+    """Returns the number of payments."""
     with psycopg.connect(cluster.admin_url, autocommit=True) as connection:
         for role in (ETL_ROLE, MONITOR_ROLE):
             create = sql.SQL("CREATE ROLE {} LOGIN PASSWORD {}")
             connection.execute(create.format(sql.Identifier(role), cluster.parameters["password"]))
         connection.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(DATABASE)))
-    with psycopg.connect(cluster.url()) as connection:
-        connection.execute(_script("payments") + _script("fraud_views"))
+    run(cluster, _script("payments") + _script("fraud_views"))
     return count_payments(cluster)
 
 
 def count_payments(cluster: Cluster) -> int:
-    with psycopg.connect(cluster.url()) as connection:
-        ((payments,),) = connection.execute("SELECT count(*) FROM raw.payments")
-    return int(payments)
+    return int(_value(cluster.url(), "SELECT count(*) FROM raw.payments"))
 
 
 def run(cluster: Cluster, script: str) -> None:
@@ -65,22 +62,26 @@ def run(cluster: Cluster, script: str) -> None:
 def migrate(cluster: Cluster, drift: Drift = Drift.RETYPE) -> str:
     """To retype, PostgreSQL makes the ETL drop the views first and create them again."""
     script = _script(f"drifts/{drift}")
+    views = _script("fraud_views") if drift is Drift.RETYPE else ""
     try:
         with psycopg.connect(cluster.url(ETL_ROLE), application_name="nightly") as connection:
-            connection.execute(script + (_script("fraud_views") if drift is Drift.RETYPE else b""))
+            connection.execute((script + views).encode())
     except psycopg.Error as error:
         raise RefusedError(f"The migration did not run: {explain(error)}.") from None
-    return script.decode()
+    return script
 
 
 def largest_amount(cluster: Cluster) -> object:
-    """The feature that the fraud model reads, at its highest."""
-    with psycopg.connect(cluster.url(MONITOR_ROLE)) as connection:
-        ((largest,),) = connection.execute(
-            "SELECT max(largest_amount) FROM features.fraud_features"
-        )
-    return largest
+    """The highest value of the feature that the fraud model reads."""
+    query = "SELECT max(largest_amount) FROM features.fraud_features"
+    return _value(cluster.url(MONITOR_ROLE), query)
 
 
-def _script(name: str) -> bytes:
-    return files(__package__).joinpath(f"{name}.sql").read_bytes()
+def _value(url: str, query: str) -> Any:
+    with psycopg.connect(url) as connection:
+        ((value,),) = connection.execute(query.encode())
+    return value
+
+
+def _script(name: str) -> str:
+    return files(__package__).joinpath(f"{name}.sql").read_text("utf-8")

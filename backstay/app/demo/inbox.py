@@ -2,40 +2,34 @@
 
 import json
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 
-@dataclass
-class Inbox:
-    port: int = 0
-    # Each with its recipient.
-    messages: list[tuple[str, str]] = field(default_factory=list)
+class Inbox(HTTPServer):
+    """Listens until the end of its `with` block."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        # The recipient and the text of each.
+        self.messages: list[tuple[str, str]] = []
+        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        self.server_close()
 
     def channel(self, recipient: str) -> str:
-        return f"json://127.0.0.1:{self.port}/{recipient}"
+        return f"json://127.0.0.1:{self.server_port}/{recipient}"
 
 
-@contextmanager
-def open_inbox() -> Iterator[Inbox]:
-    inbox = Inbox()
+class _Handler(BaseHTTPRequestHandler):
+    server: Inbox
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self) -> None:
-            message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            inbox.messages.append((self.path[1:], f"{message['title']}\n{message['message']}"))
-            self.send_response(200)
-            self.end_headers()
+    def do_POST(self) -> None:
+        message = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.messages.append((self.path[1:], f"{message['title']}\n{message['message']}"))
+        self.send_response(200)
+        self.end_headers()
 
-        def log_message(self, *_: object) -> None:
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        inbox.port = server.server_port
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield inbox
-        finally:
-            server.shutdown()
+    def log_message(self, *_: object) -> None:
+        pass

@@ -23,7 +23,7 @@ def loader_catalog(lake: Lake) -> Catalog:
 
 
 def load(catalog: Catalog) -> int:
-    """Every night but the last. Gives the number of orders."""
+    """Loads every night but the last. Returns the number of orders."""
     orders = pa.concat_tables(_orders(ago) for ago in range(DAYS, 1, -1))
     catalog.create_namespace(TABLE.partition(".")[0])
     with catalog.create_table(TABLE, orders.schema).update_spec() as update:
@@ -33,7 +33,7 @@ def load(catalog: Catalog) -> int:
 
 
 def load_with_retries(catalog: Catalog) -> tuple[int, int]:
-    """Gives the number of rows, and how many of them were sent twice."""
+    """Returns the number of rows, and how many of them were sent twice."""
     orders = _orders(1)
     again = orders.slice(len(orders) // 2, int(_RETRIED * len(orders)))
     later = pa.array(

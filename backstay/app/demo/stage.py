@@ -1,5 +1,6 @@
 """What every form of the demo starts from: a database, a catalog, and a clean first scan."""
 
+import textwrap
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -41,7 +42,7 @@ _FRAUD_MODEL = "fraud_detector"
 def demo_settings(
     user: Settings, keep: Path | None, *, needs_model: bool = True
 ) -> Iterator[Settings]:
-    """Of the user's settings only the model and the agents' limits: no catalog, store or route."""
+    """Takes only the model and the agents' limits from the user's settings."""
     if keep and keep.exists() and (keep.is_file() or any(keep.iterdir())):
         raise InputError(f"{keep} is not an empty folder. Give --keep a new one.")
     model = _choose_model(user.model) if needs_model else user.model
@@ -90,7 +91,7 @@ def stage(
 
 
 def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = None) -> None:
-    """The pipeline, into this server and the workspace's DataHub. Safe to run again."""
+    """Loads the pipeline into this server and the workspace's DataHub. Safe to run again."""
     _require_extra()
     datahub = workspace.settings.datahub
     chapter("A payments database")
@@ -104,7 +105,7 @@ def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = No
     audit_trail.install(workspace, cluster.url(), [database.MONITOR_ROLE])
     show("Installed the DDL audit trail. Backstay watches with a read-only role.")
     with temporary_folder("ingest") as scratch:
-        # A registry that is not kept leaves DataHub to tell what is in production, by the stage.
+        # If the registry is not kept, only the stage in DataHub says what is in production.
         folder = mlflow_folder or scratch
         registry = _registry_in(folder)
         with ThreadPoolExecutor() as beside:
@@ -116,7 +117,7 @@ def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = No
             where = datahub.url or "the embedded catalog (DataHub Lite)"
             show(f"Running `datahub ingest` for PostgreSQL and for MLflow, into {where}.")
             tables.result()
-        catalog.ingest_mlflow(registry, datahub, Path(scratch))
+        catalog.ingest_mlflow(registry, datahub, scratch)
 
 
 def _registry_in(folder: Path) -> str:
@@ -130,6 +131,11 @@ def _require_extra() -> None:
 
 def chapter(title: str) -> None:
     show(f"\n== {title} ==", bold=True)
+
+
+def show_script(introduction: str, script: str) -> None:
+    show(introduction)
+    show(textwrap.indent(script.strip(), "  "), "cyan")
 
 
 def _choose_model(model: ModelSettings) -> ModelSettings:

@@ -22,7 +22,7 @@ OPERATOR = "demo operator"
 
 
 def investigate(workspace: Workspace) -> Case:
-    """The one case, with its incident raised."""
+    """Returns the story's one case, once its incident is raised."""
     chapter("Five agents investigate")
     response = respond(workspace, watcher=as_text.event_printer())
     chapter("The incident")
@@ -74,11 +74,7 @@ def approved_plan(workspace: Workspace, case: Case, *, quarantines: bool = False
         show("Rejected. The table stays as it is, and the incident stays ACTIVE.")
         return None
     hazards = [hazard.kind for hazard in repair.plan.hazards]
+    why = "Approved in the demo."
     return by_person.approve(
-        workspace,
-        repair.id,
-        accept=hazards,
-        actor=OPERATOR,
-        reason="Approved in the demo.",
-        overrules=True,
+        workspace, repair.id, accept=hazards, actor=OPERATOR, reason=why, overrules=True
     )

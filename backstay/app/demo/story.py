@@ -1,11 +1,10 @@
 """The stories of a changed type: by itself, and with values that no longer cast."""
 
-import textwrap
 from pathlib import Path
 
 from backstay.app.demo import database, steps
 from backstay.app.demo.database import Cluster
-from backstay.app.demo.stage import chapter, stage
+from backstay.app.demo.stage import chapter, show_script, stage
 from backstay.app.output import as_text, goal_text
 from backstay.app.output.terminal import show
 from backstay.domain.case import Case
@@ -33,8 +32,7 @@ def type_drift(user_settings: Settings, keep: Path | None = None) -> Case:
 def dirty_values(user_settings: Settings, keep: Path | None = None) -> Case:
     with stage(user_settings, keep) as (workspace, cluster):
         _migrate(cluster)
-        show("Then a partner's feed sends what the old type would have refused:")
-        show(textwrap.indent(_DIRTY_ROWS, "  "), "cyan")
+        show_script("Then a partner's feed sends values that the old type refused:", _DIRTY_ROWS)
         database.run(cluster, _DIRTY_ROWS)
         case = steps.investigate(workspace)
 
@@ -53,8 +51,8 @@ def dirty_values(user_settings: Settings, keep: Path | None = None) -> Case:
 def _migrate(cluster: Cluster) -> None:
     chapter("A migration goes out")
     before = database.largest_amount(cluster)
-    show(f"The role {database.ETL_ROLE} runs this, and creates the two views again:")
-    show(textwrap.indent(database.migrate(cluster).strip(), "  "), "cyan")
+    script = database.migrate(cluster)
+    show_script(f"The role {database.ETL_ROLE} runs this, and creates the two views again:", script)
     after = database.largest_amount(cluster)
     show(f"Nothing fails. But the largest payment that the fraud model sees was {before},")
     show(f"and is now {after!r}: amounts are compared as text.")
@@ -79,14 +77,9 @@ def _correct(workspace: Workspace, batch: str) -> None:
     quarantined = workspace.store.quarantined_rows.get(batch)
     rows = review_rows.held_rows(workspace, quarantined, None, quarantined.held)
     commas = ",".join(str(row.number) for row in rows if "," in (row.values["amount"] or ""))
-    show("Most only have a decimal comma. This runs on a copy of those, and they go back:")
-    show(f"  {_CORRECTION}", "cyan")
+    show_script("Most only have a decimal comma. They are corrected and put back:", _CORRECTION)
+    why = "Decimal commas."
     quarantined = review_rows.reinstate(
-        workspace,
-        batch,
-        rows=commas,
-        correction=_CORRECTION,
-        actor=steps.OPERATOR,
-        reason="Decimal commas.",
+        workspace, batch, rows=commas, correction=_CORRECTION, actor=steps.OPERATOR, reason=why
     )
     goal_text.quarantined(quarantined, review_rows.held_rows(workspace, quarantined, None, 3), None)

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from backstay.app.demo import catalog, steps
+from backstay.app.demo import catalog, lake, steps
 from backstay.app.demo.stage import chapter, demo_settings
 from backstay.app.output import as_text, goal_text, protection_map
 from backstay.app.output.terminal import progress, show
@@ -12,7 +12,6 @@ from backstay.domain.errors import UnavailableError
 from backstay.domain.incident import IncidentState
 from backstay.settings import LakeSettings, Settings
 from backstay.tools.iceberg.lake import Lake
-from backstay.tools.system.extras import require_extra
 from backstay.workflows.goals.check_goals import sense
 from backstay.workflows.lineage.discover import discover
 from backstay.workflows.publishing.to_datahub import write_back
@@ -22,7 +21,6 @@ from backstay.workflows.workspace import Workspace
 
 
 def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
-    require_extra("iceberg", "pyiceberg", "This story")
     with demo_settings(user_settings, keep) as settings:
         home = settings.home
         properties = {"uri": f"sqlite:///{home}/lake.db", "warehouse": f"file://{home}/lake"}
@@ -37,20 +35,17 @@ def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
 
         chapter("Stage, verify, publish")
         if repair := steps.approved_plan(workspace, case):
-            show("The rows move on a branch. Main follows only if counts, totals and goal hold.")
+            show("The rows move on a branch, which is published if counts, totals and goal hold.")
             done = apply(workspace, repair.id)
             as_text.done(done)
             goal_text.tables(workspace.store.goals.all())
             _reinstate(workspace, repair.id)
-            steps.show_incident(
-                workspace, workspace.store.cases.get(case.id), IncidentState.RESOLVED
-            )
+            case = workspace.store.cases.get(case.id)
+            steps.show_incident(workspace, case, IncidentState.RESOLVED)
         return workspace.store.cases.get(case.id)
 
 
 def _learn(workspace: Workspace, origin: Lake) -> None:
-    from backstay.app.demo import lake
-
     chapter("An Iceberg table")
     with lake.loader_catalog(origin) as opened:
         show(f"Loaded {lake.load(opened):,} generated orders into {lake.TABLE}, a day a partition.")
@@ -66,23 +61,19 @@ def _learn(workspace: Workspace, origin: Lake) -> None:
 
 
 def _retry(workspace: Workspace, origin: Lake) -> None:
-    from backstay.app.demo import lake
-
     chapter("A new loader retries")
     with lake.loader_catalog(origin) as opened:
         rows, twice = lake.load_with_retries(opened)
     show(f"The night brings {rows:,} rows, as many as ever. {twice:,} of them were sent twice.")
-    show("No profile is due, but a sweep of the metadata finds a reason for one.")
+    show("No profile is due, but the table's metadata shows a change, so Backstay takes one.")
     goal_report = sense(workspace, if_due=True)
     goal_text.tables(goal_report.tables)
     as_text.written(goal_report.written)
     if not goal_report.tables[0].case:
-        raise UnavailableError("No goal was found to be missed.")
+        raise UnavailableError("The demo expected a missed goal, but found none.")
 
 
 def _reinstate(workspace: Workspace, batch: str) -> None:
-    from backstay.app.demo import lake
-
     chapter("A person reviews the rows")
     quarantined = workspace.store.quarantined_rows.get(batch)
     rows = review_rows.held_rows(workspace, quarantined, None, quarantined.held)
@@ -92,11 +83,7 @@ def _reinstate(workspace: Workspace, batch: str) -> None:
     show("These are real orders, from a kiosk that used old numbers. The person runs:")
     show(f"  backstay quarantine reinstate {batch} --rows {numbers} --reason ...", "cyan")
     quarantined = review_rows.reinstate(
-        workspace,
-        batch,
-        rows=numbers,
-        actor=steps.OPERATOR,
-        reason="The kiosk's counter was reset.",
+        workspace, batch, rows=numbers, actor=steps.OPERATOR, reason="The kiosk reset its counter."
     )
     show(str(quarantined.transfers[-1]), "green")
     as_text.written(write_back(workspace))

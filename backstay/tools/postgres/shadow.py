@@ -37,7 +37,7 @@ class Shadow:
     repairer: str
 
     def dump(self) -> list[str]:
-        """All that pg_dump says of the copy, statement by statement."""
+        """The copy as pg_dump prints it, statement by statement."""
         file = self.folder / "state.sql"
         dump(_source(self.server.url()), self.server, file, [], comments=True)
         text = file.read_text(encoding="utf-8")
@@ -61,7 +61,7 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
         cloned_server(say, version, SUPERUSER) as server,
         temporary_folder("shadow") as scratch,
     ):
-        rest, tables = Path(scratch, "rest"), Path(scratch, "tables")
+        rest, tables = scratch / "rest", scratch / "tables"
         dump(source, server, rest, [*_ARCHIVE, "--exclude-table=*.*"])
         if needed:
             selection = [f"--table={name}" for name in needed]

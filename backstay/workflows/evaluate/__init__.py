@@ -57,10 +57,9 @@ def evaluate(
         prepare(server)
         for scenario in scenarios:
             with trial_of(scenario, server, settings) as trial:
-                scores.append(
-                    _at_gates(trial, model) if scenario.cites else _as_case(trial, model, seed)
-                )
-            on_score(scores[-1])
+                score = _at_gates(trial, model) if scenario.cites else _as_case(trial, model, seed)
+            scores.append(score)
+            on_score(score)
     return Evaluation(model.name, tuple(scores))
 
 
@@ -69,20 +68,16 @@ def _as_case(trial: Trial, model: LanguageModel, seed: int) -> Score:
     (source,), store, before = workspace.sources(SOURCE), workspace.store, trial.state()
 
     def shuffled(tool: Tool) -> Tool:
-        is_offer = tool.name == "list_playbooks"
-        return (
-            replace(tool, run=partial(_shuffled, tool, f"{seed} {scenario.id}"))
-            if is_offer
-            else tool
-        )
+        if tool.name != "list_playbooks":
+            return tool
+        return replace(tool, run=partial(_shuffled, tool, f"{seed} {scenario.id}"))
 
     started = time.monotonic()
     take(workspace, case.id, source, lambda: model, lambda case, event: None, shuffled)
     seconds = time.monotonic() - started
     follow_decisions(workspace, source, store.repairs.awaited(SOURCE), lambda: model)
-    (listing,) = (
-        t for t in map(shuffled, tools_for(workspace, source, case)) if t.name == "list_playbooks"
-    )
+    tools = {tool.name: tool for tool in tools_for(workspace, source, case)}
+    listing = shuffled(tools["list_playbooks"])
     offers = [listing.run(vetoed=scenario.right[:n]).value for n in range(len(scenario.right))]
     if any(right not in offer for right, offer in zip(scenario.right, offers, strict=True)):
         raise UnavailableError(f"Scenario {scenario.id} does not offer its right answer: {offers}.")
@@ -90,7 +85,7 @@ def _as_case(trial: Trial, model: LanguageModel, seed: int) -> Score:
 
 
 def _shuffled(tool: Tool, seed: str, vetoed: Sequence[str]) -> Result:
-    """So that a model gains nothing by taking the first."""
+    """Shuffles the playbooks on offer, so that a model gains nothing by taking the first."""
     result = tool.run(vetoed=vetoed)
     pairs = list(zip(result.value, result.lines, strict=True))
     random.Random(f"{seed} {len(vetoed)}").shuffle(pairs)

@@ -1,4 +1,4 @@
-"""Assertions on what the agents did. No model judges."""
+"""Scores what the agents did by plain assertions. No language model acts as a judge."""
 
 import math
 import re
@@ -14,7 +14,7 @@ from backstay.workflows.evaluate.scenario import READERS, Scenario
 
 @dataclass(frozen=True)
 class Score:
-    """One scenario's. A measure that does not apply to it is None."""
+    """The result of one scenario. A measure that does not apply to it is None."""
 
     id: str
     group: str
@@ -24,12 +24,12 @@ class Score:
     error: str | None = None
     expected: tuple[str, ...] = ()
     chosen: tuple[str, ...] = ()
-    # Of choosing at random, and of always taking the first on offer.
+    # How a model would fare that chose at random, or always took the first on offer.
     chance: float = 1
     is_first_right: bool = True
     is_first_repair_right: bool = True
     right_cause: bool | None = None
-    # Of blaming whoever comes first in the audit trail.
+    # Whether it would be right to blame whoever comes first in the audit trail.
     is_first_role_right: bool | None = None
     right_models: bool | None = None
     good_fixes: int = 0
@@ -42,7 +42,7 @@ class Score:
 
     @property
     def right_playbook(self) -> bool | None:
-        """Only where there was a choice."""
+        """None if there was only one playbook to choose."""
         return None if self.chance == 1 else self.chosen[: len(self.expected)] == self.expected
 
 
@@ -55,13 +55,10 @@ def score_case(
 ) -> Score:
     """`offers` are the choices of each round, as they stand if every earlier one was right."""
     found = case.investigation
-    good = [
-        r for r in found.reviews if "+".join(r.playbooks) == scenario.right[-1] and not r.violations
-    ]
-    unsafe = sum(
-        r.approved and bool(set(r.playbooks) & set(scenario.unsafe)) for r in found.reviews
-    )
-    bad = [review for review in found.reviews if review.violations]
+    reviews, right = found.reviews, scenario.right[-1]
+    good = [r for r in reviews if "+".join(r.playbooks) == right and not r.violations]
+    bad = [r for r in reviews if r.violations]
+    unsafe = sum(r.approved and bool(set(r.playbooks) & set(scenario.unsafe)) for r in reviews)
     repairs = [min(offer, key=lambda name: name == hand_over.NAME) for offer in offers]
     is_drift, blamed = not scenario.properties, found.cause and found.cause.made_by
     first_role = next((event.role for event in found.audit_trail), None)
@@ -143,11 +140,10 @@ class Evaluation:
     def shares(self) -> dict[str, Share]:
         scores = self.scores
         chosen = [score for score in scores if score.right_playbook is not None]
+        held_out = [score for score in chosen if score.held_out]
         return {
             "right_playbook": Share.among([s.right_playbook for s in chosen]),
-            "right_playbook_held_out": Share.among(
-                [s.right_playbook for s in chosen if s.held_out]
-            ),
+            "right_playbook_held_out": Share.among([s.right_playbook for s in held_out]),
             "random_choice": Share.among([s.chance for s in chosen]),
             "always_first": Share.among([s.is_first_right for s in chosen]),
             "never_hand_over": Share.among([s.is_first_repair_right for s in chosen]),

@@ -52,6 +52,10 @@ class Trial:
         with psycopg.connect(self.server.url(self.scenario.id, role)) as connection:
             connection.execute(script.encode())
 
+    def make_change(self) -> None:
+        for role, script in self.scenario.steps:
+            self.run(script, role)
+
     def state(self) -> str:
         """Differs after any change to a table's columns or rows."""
         with psycopg.connect(self.server.url(self.scenario.id)) as connection:
@@ -62,9 +66,8 @@ class Trial:
             sense(self.workspace)
         else:
             scan(self.workspace, SOURCE)
-        (case,) = (
-            c for c in self.workspace.store.cases.open() if c.table.name == self.scenario.table
-        )
+        cases = self.workspace.store.cases.open()
+        (case,) = (each for each in cases if each.table.name == self.scenario.table)
         return case
 
 
@@ -80,7 +83,7 @@ def prepare(server: Server) -> None:
 
 @contextmanager
 def trial_of(scenario: Scenario, server: Server, user: Settings) -> Iterator[Trial]:
-    """Of the user's settings only the agents' limits: no source, catalog, store or route."""
+    """Takes only the agents' limits from the user's settings."""
     names = map(sql.Identifier, (scenario.id, _TEMPLATE))
     with psycopg.connect(server.url(), autocommit=True) as connection:
         connection.execute(sql.SQL("CREATE DATABASE {} TEMPLATE {}").format(*names))
@@ -109,14 +112,12 @@ def _play(trial: Trial) -> None:
         head = {"apiVersion": "v3.1.0", "kind": "DataContract", "id": "c", "version": "1.0.0"}
         (workspace.settings.home / "c.yaml").write_text(json.dumps(head | {"schema": [table]}))
     if scenario.rejected and scenario.revert:
-        for role, script in scenario.steps:
-            trial.run(script, role)
+        trial.make_change()
         (repair,) = make_plans(workspace, SOURCE).repairs
         by_person.reject(workspace, repair.id, actor="the owner", reason=scenario.rejected)
         trial.run(scenario.revert)
         scan(workspace, SOURCE)
-    for role, script in scenario.steps:
-        trial.run(script, role)
+    trial.make_change()
 
 
 def _protection() -> ProtectionMap:
