@@ -22,8 +22,21 @@ class Request:
 
     @property
     def offered(self):
-        playbook = self.schema["properties"]["playbook"]
-        return playbook.get("enum") or [playbook["const"]]
+        return self.choices("playbook")
+
+    def choices(self, name):
+        field = self.schema["properties"].get(name, {})
+        return [field["const"]] if "const" in field else field.get("enum", [])
+
+    def id_of(self, words):
+        """Of the first evidence that has them."""
+        return re.search(rf"^\[(\w+)\] .*{re.escape(words)}", self.prompt, re.MULTILINE)[1]
+
+    @property
+    def history(self):
+        """All that follows the prompt, in the provider's own shape."""
+        messages = self.body.get("messages") or self.body["input"]
+        return messages[[each.get("role") for each in messages].index("user") + 1 :]
 
 
 @dataclass
@@ -55,17 +68,22 @@ def choose(playbook):
 
 def analyse(request):
     """It blames the role that acted last, where there is an audit trail."""
-    roles = request.schema["properties"].get("made_by", {}).get("enum")
-    return {
-        "hypothesis": "A migration changed it.",
-        "alternatives": ["Someone did it by hand."],
-        "confidence": "medium",
-    } | ({"made_by": roles[-2]} if roles else {})
+    roles, places = request.choices("made_by"), request.choices("origin")
+    other = {
+        "cause": "Someone did it by hand.",
+        "refuted_if": "A tool ran it.",
+        "is_refuted": False,
+    }
+    answer = {"hypothesis": "A migration changed it.", "nature": "fault", "confidence": "medium"}
+    answer |= {"made_by": roles[-2]} if roles else {}
+    return answer | {"alternatives": [other]} | ({"origin": places[0]} if places else {})
 
 
 _DEFAULTS = {
     "Detector": {"summary": "A column changed."},
-    "RootCauseAnalyst": analyse,
+    "RootCauseAnalyst": lambda r: (
+        {"answer": "Only there."} if "\nQuestion:" in r.prompt else analyse(r)
+    ),
     "ImpactAssessor": {"assessment": "Features will be wrong."},
     "FixAuthor": lambda request: choose(request.offered[0]),
     "Reviewer": approve(),
@@ -102,6 +120,8 @@ class ScriptedModel(LoopbackServer):
             calls = script.pop(0) if script else usual
             answer = calls if isinstance(calls, Status | Unfinished) else {}
         answer = answer(request) if callable(answer) else answer
+        if request.schema and isinstance(answer, dict) and request.agent:
+            answer = {"evidence": ["D1"]} | answer
         if isinstance(answer, Status):
             return answer.code, {"error": {"type": "error", "message": answer.message}}
         reply = _REPLIES[request.path.rpartition("/")[2]]
@@ -115,7 +135,8 @@ def _as_text(value):
 
 
 def _read(path, body, headers):
-    prompt = (body.get("messages") or body["input"])[-1]["content"]
+    messages = body.get("messages") or body["input"]
+    prompt = next(each["content"] for each in messages if each.get("role") == "user")
     agent = re.search(r"^You are the (\w+)", prompt, re.MULTILINE)
     shape = body.get("response_format", {}).get("json_schema")
     shape = shape or body.get("output_config", body.get("text", {})).get("format") or {}

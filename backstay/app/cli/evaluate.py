@@ -1,4 +1,4 @@
-"""eval."""
+"""The command `eval`."""
 
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,22 +8,13 @@ from backstay.app.cli.options import Json, Model, workspace
 from backstay.app.output.terminal import progress, show, show_json
 
 if TYPE_CHECKING:
+    from backstay.workflows.evaluate.causes.scoring import CauseScore
     from backstay.workflows.evaluate.scoring import Score
 
 _MEASURES = ("right_playbook", "right_cause", "right_models")
 _MISTAKES = ("good_fixes_rejected", "bad_fixes_approved", "unsafe_approved")
-_RESULT = (
-    "id",
-    "group",
-    "held_out",
-    "seconds",
-    "error",
-    "expected",
-    "chosen",
-    *_MEASURES,
-    *_MISTAKES,
-    "unsupported_figures",
-)
+_FACTS = ("id", "group", "held_out", "seconds", "error", "expected", "chosen")
+_RESULT = (*_FACTS, *_MEASURES, *_MISTAKES, "unsupported_figures")
 
 
 def evaluate(
@@ -43,23 +34,40 @@ def evaluate(
     json: Json = False,
 ) -> None:
     """Score a language model on throwaway scenarios, before you trust it."""
+    from backstay.tools.system.documents import to_plain
     from backstay.workflows.evaluate import chosen_scenarios, evaluate
+    from backstay.workflows.evaluate.causes.scoring import MEASURES, best_rule, table_of
 
-    scenarios = chosen_scenarios(ids or (), held_out=held_out, sample=sample, seed=seed)
-    found = evaluate(workspace(model), scenarios, seed, lambda score: progress(_line(score)))
+    scenarios = chosen_scenarios(ids or (), progress, held_out=held_out, sample=sample, seed=seed)
+    found, causes = evaluate(workspace(model), scenarios, seed, _print_score)
+    table, rule = table_of(list(causes.values())), best_rule(list(causes.values()))
     if json:
-        shares = {name: {"count": s.count, "of": s.of} for name, s in found.shares.items()}
-        results = [{key: getattr(score, key) for key in _RESULT} for score in found.scores]
-        show_json({"model": found.model, **found.counts, **shares, "results": results})
-    else:
-        show(found.model, bold=True)
-        for name, figure in (*found.shares.items(), *found.counts.items()):
-            show(f"  {name.replace('_', ' '):<26}{figure}")
+        shares = {name: to_plain(share) for name, share in found.shares.items()}
+        results = [
+            {key: getattr(score, key) for key in _RESULT}
+            | {"cause": to_plain(causes[score.id]) if score.id in causes else None}
+            for score in found.scores
+        ]
+        figures = {who: {n: to_plain(s) for n, s in own.items()} for who, own in table.items()}
+        more = {"causes": figures | {"best_rule": to_plain(rule)}, "results": results}
+        show_json({"model": found.model, **found.counts, **shares, **more})
+        raise typer.Exit(found.exit_code)
+    show(found.model, bold=True)
+    shown = {name: share for name, share in found.shares.items() if share.of}
+    for name, figure in (*shown.items(), *found.counts.items()):
+        show(f"  {name.replace('_', ' '):<26}{figure}")
+    if causes:
+        show(f"{'Causes':<12}{'A naive rule':<18}{'Code alone':<18}The model", bold=True)
+        for name in MEASURES:
+            show(f"  {name:<10}" + "".join(f"{own[name]!s:<18}" for own in table.values()))
+        show(f"  The best rule that reads no text gets {rule} of the decisions.")
     raise typer.Exit(found.exit_code)
 
 
-def _line(score: "Score") -> str:
+def _print_score(score: "Score", cause: "CauseScore | None") -> None:
     wrong = [name.replace("right", "wrong") for name in _MEASURES if getattr(score, name) is False]
     wrong += [name for name in _MISTAKES if getattr(score, name)]
+    answers = cause.right["model"] if cause else {}
+    wrong += [f"wrong {name}" for name, is_right in answers.items() if is_right is False]
     verdict = score.error or ", ".join(wrong).replace("_", " ") or "right"
-    return f"{score.id} {score.group}, {score.seconds:.0f} s: {verdict}"
+    progress(f"{score.id} {score.group}, {score.seconds:.0f} s: {verdict}")

@@ -85,19 +85,14 @@ class LanguageModel:
     ) -> Any:
         # A LangSmith variable in the environment must not send the evidence anywhere.
         with self.meter(), langsmith.tracing_context(enabled=False):
-            return self._send(chain, messages, started, record)
-
-    def _send(
-        self, chain: Any, messages: Sequence[BaseMessage], started: float, record: Record
-    ) -> Any:
-        try:
-            return chain.invoke(list(messages))
-        except Exception as error:  # Each provider's client has a family of errors of its own.
-            problem, failure = self._failure(error)
-            usage = getattr(getattr(error, "completion", None), "usage", None)
-            read, wrote = (usage.prompt_tokens, usage.completion_tokens) if usage else (None, None)
-            record(ModelCall(read, wrote, round(time.monotonic() - started, 3), problem))
-            raise failure from error
+            try:
+                return chain.invoke(list(messages))
+            except Exception as error:  # Each provider's client has a family of errors of its own.
+                problem, failure = self._failure(error)
+                usage = getattr(getattr(error, "completion", None), "usage", None)
+                read, wrote = usage and usage.prompt_tokens, usage and usage.completion_tokens
+                record(ModelCall(read, wrote, round(time.monotonic() - started, 3), problem))
+                raise failure from error
 
     def _failure(self, error: Exception) -> tuple[str, UnavailableError]:
         # Structured output on Chat Completions raises these two. Elsewhere the reply says so.

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from functools import partial
 
 from backstay.domain.case import Case, Status
@@ -13,6 +12,7 @@ from backstay.workflows.evaluate.causes.flights import served_model
 from backstay.workflows.evaluate.causes.scenario import CauseScenario
 from backstay.workflows.evaluate.causes.scoring import CauseScore
 from backstay.workflows.evaluate.causes.trial import checked_estate, first_changed_load, load_time
+from backstay.workflows.evaluate.scoring import Score
 from backstay.workflows.workspace import Workspace
 
 # Has the agents investigate a case of the scenario with that id.
@@ -24,7 +24,7 @@ def play_causes(
     server: Server,
     settings: Settings,
     investigate: Investigate | None,
-) -> Iterator[CauseScore]:
+) -> Iterator[tuple[Score, CauseScore]]:
     with served_model() as endpoint:
         for scenario in scenarios:
             with checked_estate(scenario, server, endpoint, settings) as workspace:
@@ -34,7 +34,7 @@ def play_causes(
 
 def _scored(
     scenario: CauseScenario, workspace: Workspace, investigate: Investigate | None
-) -> CauseScore:
+) -> tuple[Score, CauseScore]:
     store, started = workspace.store, time.monotonic()
     (health,) = store.goals.all()
     case = next((each for each in store.cases.open() if not each.is_minor), None)
@@ -48,12 +48,15 @@ def _scored(
         said["model"] = scoring.model_answer(case := case and store.cases.get(case.id))
     since = first_changed_load(scenario)
     right = {who: scoring.judged(scenario, since, answer) for who, answer in said.items()}
-    facts = scenario.id, scenario.change.group, scenario.held_out, scenario.decision
     agents = case.investigation.agents if case else ()
-    return replace(
-        CauseScore(*facts, said, right, signs, time.monotonic() - started),
-        model_calls=tuple(call for agent in agents for call in agent.model_calls),
-        tool_calls=sum(call.asked_by_model for agent in agents for call in agent.tool_calls),
+    asked = sum(call.asked_by_model for agent in agents for call in agent.tool_calls)
+    score = Score(
+        scenario.id,
+        scenario.change.group,
+        scenario.held_out,
+        time.monotonic() - started,
+        tuple(call for agent in agents for call in agent.model_calls),
+        case.last_move.reason if case and case.status is Status.FAILED else None,
         unsupported_figures=tuple(each for agent in agents for each in agent.unsupported_figures),
-        error=case.last_move.reason if case and case.status is Status.FAILED else None,
     )
+    return score, CauseScore(scenario.decision, said, right, signs, asked)

@@ -7,7 +7,6 @@ from datetime import datetime
 
 from backstay.domain.case import Case, Status
 from backstay.domain.health import TableHealth
-from backstay.domain.investigation import ModelCall
 from backstay.domain.origin import FaultOrigin
 from backstay.playbooks import hand_over
 from backstay.playbooks.rows.leave_rows import DO_NOTHING
@@ -40,20 +39,14 @@ class Said:
 
 @dataclass(frozen=True)
 class CauseScore:
-    id: str
-    group: str
-    held_out: bool
     right_decision: str
     said: dict[str, Said]
     # By answerer and measure. None where a measure does not apply.
     right: dict[str, dict[str, bool | None]]
     # All that a rule which reads no text could decide by.
     signs: tuple[str, ...]
-    seconds: float = 0
-    model_calls: tuple[ModelCall, ...] = ()
+    # Those that the model asked for.
     tool_calls: int = 0
-    unsupported_figures: tuple[str, ...] = ()
-    error: str | None = None
 
 
 def naive_answer(health: TableHealth, first_load: Callable[[datetime], datetime]) -> Said:
