@@ -327,3 +327,16 @@ def tables(request, database, cli, tmp_path):
     made = IcebergTables(given, cli)
     with made.catalog:
         yield made
+
+
+@pytest.fixture
+def pipeline(database, cli):
+    """A protected model on marts.features, with a repository. Gives the model's server."""
+    from tests.support import pipeline
+
+    database.run(pipeline.RAW + pipeline.VIEWS)
+    pipeline.commit("etl", "Start", hours_before=500)
+    cli.configure("sources.shop", url=database.url(), repository="etl")
+    with pipeline.Rule() as server:
+        pipeline.protect(cli, server.url)
+        yield server

@@ -118,25 +118,18 @@ class Comparison:
             if name == self.name or not (coded := _coded(column, sides[1])):
                 continue
             labels, codes = coded
-            shape = len(labels) + 1, size
-            befores, afters = (
-                np.bincount(codes[side] * size + bins[side], minlength=np.prod(shape)).reshape(
-                    shape
-                )
-                for side in sides
-            )
+            cells, length = codes * size + bins, (len(labels) + 1) * size
+            befores, afters = (np.bincount(cells[side], None, length) for side in sides)
             for code, label in enumerate(labels):
-                before, after = befores[code], afters[code]
-                if FEWEST_ROWS <= after.sum() <= _MOST_OF_THE_ROWS * all_after.sum():
-                    rest = all_before - before, all_after - after
-                    # A value that is new, such as a client's version, has no past of its own.
-                    normal = before if before.sum() >= FEWEST_ROWS else all_before
-                    if weight := self._weight((normal, after), rest):
-                        rows, segment = (
-                            self._within & (codes == code),
-                            (*self.segment, (name, label)),
-                        )
-                        yield weight, replace(self, rows=rows, segment=segment)
+                own = slice(code * size, (code + 1) * size)
+                before, after = befores[own], afters[own]
+                # A value that is new, such as a client's version, has no past of its own.
+                normal = before if before.sum() >= FEWEST_ROWS else all_before
+                rest = all_before - before, all_after - after
+                is_part = after.sum() <= _MOST_OF_THE_ROWS * all_after.sum()
+                if is_part and (weight := self._weight((normal, after), rest)):
+                    rows = self._within & (codes == code)
+                    yield weight, replace(self, rows=rows, segment=(*self.segment, (name, label)))
 
     def _weight(self, own: tuple[Values, Values], rest: tuple[Values, Values]) -> float:
         (inside, limits), (outside, noise) = self._apart(*own), self._apart(*rest)

@@ -133,7 +133,7 @@ class MovedColumn:
         return None
 
     def _sentinel(self) -> Diagnosis | None:
-        """Weather spreads rows beyond the usual range. A placeholder puts them all on one number."""
+        """Weather spreads rows beyond the usual range. A placeholder puts them on one number."""
         values, usual = self.values, self.normal.quantiles
         beyond = values[(values < usual[1]) | (values > usual[-2])] if usual else ()
         if len(beyond) < max(_NOTICEABLE * len(values), LEAST_FOR_A_LEVEL):

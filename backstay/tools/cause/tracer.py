@@ -1,7 +1,7 @@
 """Walk upstream from a missed goal, to the first place at which its change appears."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -65,10 +65,13 @@ class Tracer:
         found = Comparison(window, name).narrowed()
         return _described(use, found, kind_of(found)), found.change
 
-    def unmatched(self, join: Join) -> Comparison:
-        """Of the left table's rows: whether each finds a partner."""
-        keys = [left for left, _ in join.keys]
-        return Comparison(self.windows.read(join.left, keys, whole=True, join=join), MATCHED)
+    def unmatched(self, join: Join) -> tuple[Join, Comparison] | None:
+        """Whether each row of the left side finds a partner, at the first table with a time."""
+        for own in self.upstream.with_left_copied(join):
+            if self._is_dated(own.left):
+                window = self.windows.read(own.left, own.left_keys, whole=True, join=own)
+                return own, Comparison(window, MATCHED)
+        return None
 
     def volume_ratio(self, table: TableName) -> float:
         """Its rows a period, now against before."""
@@ -77,30 +80,28 @@ class Tracer:
 
     def _of_values(self, way: list[Use], seen: Change) -> FaultOrigin:
         here, inputs = way[-1], self.upstream.inputs(way[-1])
-        suppliers = {each.table for each in inputs}
-        if failed := self._failed_join(way, seen.distance, suppliers):
+        if failed := self._failed_join(way, seen.distance, {each.table for each in inputs}):
             return failed
-        moved, undated = {}, []
-        for use in (each for each in inputs if each not in way and len(way) < MOST_HOPS):
-            with self._noting_gaps(use.table):
-                if not self.windows.timeline(use.table):
-                    undated.append(use)
-                    continue
-                own = self._comparison(use)
+        moved, undated = [], []
+        for onward, is_dated in self._ways_up(way, self.upstream.inputs):
+            if not is_dated:
+                undated.append(onward)
+                continue
+            with self._noting_gaps(onward[-1].table):
+                own = self._comparison(onward[-1])
                 if (
                     own.distance(seen.figure) >= _EXPLAINS * seen.distance
                     or own.change.strength > 1
                 ):
-                    moved[use] = own.change
+                    moved.append((onward, own.change))
         if moved:
-            cause = max(moved, key=lambda use: moved[use].strength)
-            return self._of_values([*way, cause], moved[cause])
+            return self._of_values(*max(moved, key=lambda each: each[1].strength))
         # One join that fails leaves the keys of the next ones null.
         if seen.figure == NULLS and (failed := self._failed_join(way, seen.distance, None)):
             return failed
         found, _ = self.examined(here)
         if undated:  # Only the rows of this table can say which were hit, and when.
-            way = self._only_inputs([*way, undated[0]])
+            way = undated[0]
             found = replace(found, table=way[-1].table, column=way[-1].column)
         elif inputs and not self.upstream.gaps:
             unmoved = ", ".join(map(_place, inputs))
@@ -109,15 +110,33 @@ class Tracer:
         return replace(found, path=_path(way))
 
     def _of_volume(self, way: list[Use], ratio: float) -> FaultOrigin:
-        table, size = way[-1].table, math.log(max(ratio, 0.01))
-        for other in self.upstream.tables(table) if len(way) < MOST_HOPS else ():
-            with self._noting_gaps(other):
-                own = self.volume_ratio(other) if self.windows.timeline(other) else 1
+        size = math.log(max(ratio, 0.01))
+        for onward, is_dated in self._ways_up(
+            way, lambda use: map(Use, self.upstream.tables(use.table))
+        ):
+            with self._noting_gaps(onward[-1].table):
+                own = self.volume_ratio(onward[-1].table) if is_dated else 1
                 if size and math.log(max(own, 0.01)) / size >= _EXPLAINS:
-                    return self._of_volume([*way, Use(other)], own)
+                    return self._of_volume(onward, own)
         if ratio < 1 and (failed := self._failed_join(way, 1 - ratio, None)):
             return failed
-        return replace(self._with_other_volume(table, ratio), path=_path(way))
+        return replace(self._with_other_volume(way[-1].table, ratio), path=_path(way))
+
+    def _ways_up(
+        self, way: list[Use], inputs_of: Callable[[Use], Iterable[Use]]
+    ) -> Iterator[tuple[list[Use], bool]]:
+        """To each nearest input whose rows have a time, or else to where the lineage ends."""
+        for use in (
+            each for each in inputs_of(way[-1]) if each not in way and len(way) < MOST_HOPS
+        ):
+            onward = [*way, use]
+            further = [] if self._is_dated(use.table) else list(self._ways_up(onward, inputs_of))
+            yield from further or [(onward, self._is_dated(use.table))]
+
+    def _is_dated(self, table: TableName) -> bool:
+        with self._noting_gaps(table):
+            return self.windows.timeline(table) is not None
+        return False
 
     def _with_other_volume(self, table: TableName, ratio: float) -> FaultOrigin:
         change = f"it has {ratio:.2f} times its usual rows" if ratio else "no rows have arrived"
@@ -142,40 +161,39 @@ class Tracer:
         return None
 
     def _if_unmatched(self, way: list[Use], join: Join, distance: float) -> FaultOrigin | None:
-        if not self.windows.timeline(join.left):
+        if not (left := self.unmatched(join)):
             return None
-        unmatched = self.unmatched(join)
-        before, after = (is_null(unmatched.values(after=side)).mean() for side in (False, True))
+        before, after = unmatched_shares(left[1])
         if not after - before >= max(_EXPLAINS * distance, _LEAST_DROP):
             return None
         lost = (
             f"the join on {join} in {way[-1].table} finds no partner for {as_percent(after)} of "
             f"the rows, against {as_percent(before)} before"
         )
-        keys = {
-            Use(join.right, right): _key_change(self._keys(join.reversed), right)
-            for _, right in join.keys
-        }
-        keys |= {Use(join.left, left): _key_change(unmatched, left) for left, _ in join.keys}
-        key = max(keys, key=lambda each: keys[each])
-        if not keys[key] and self.windows.timeline(join.right):
-            ratio = self.volume_ratio(join.right)
+        right = self.unmatched(join.reversed)
+        # The side that was to supply the partner is blamed, unless the other's keys have changed.
+        suspects = [(Use(join.right, join.reversed.left_keys[0]), 0.0, left[1])]
+        suspects += [
+            (Use(side.left, key), _key_change(rows, key), rows)
+            for side, rows in filter(None, [right, left])
+            for key in side.left_keys
+        ]
+        key, unlike, rows = max(suspects, key=lambda each: each[1])
+        if right and not unlike:
+            ratio = self.volume_ratio(right[0].left)
             if ratio < 1 - _EXPLAINS * (after - before):
-                found = self._of_volume([*way, Use(join.right)], ratio)
+                found = self._of_volume([*way, Use(right[0].left)], ratio)
                 return replace(found, change=f"{found.change}, so {lost}")
-        way = [*way, *self.upstream.copied_from(key)]
-        change = f"its values are of another form, so {lost}" if keys[key] else lost
-        return replace(_described(way[-1], unmatched.narrowed(), change), path=_path(way))
-
-    def _keys(self, join: Join) -> Comparison | None:
-        return self.unmatched(join) if self.windows.timeline(join.left) else None
+        way = self._only_inputs([*way, key])
+        change = f"its values are of another form, so {lost}" if unlike else lost
+        return replace(_described(way[-1], rows.narrowed(), change), path=_path(way))
 
     def _comparison(self, use: Use) -> Comparison:
         name = self.windows.shape(use.table).needed(use.column or "").name
         return Comparison(self.windows.read(use.table, [name], whole=False), name)
 
     def _only_inputs(self, way: list[Use]) -> list[Use]:
-        """Where rows have no time, lineage alone leads upstream, until it forks."""
+        """Upstream by lineage alone, until it forks."""
         while len(way) < MOST_HOPS and len(inputs := self.upstream.inputs(way[-1])) == 1:
             way = [*way, *inputs]
         return way
@@ -195,10 +213,14 @@ class Tracer:
             self.upstream.gaps.append(f"{table} was not compared: {error}.")
 
 
-def _key_change(unmatched: Comparison | None, name: str) -> float:
+def unmatched_shares(unmatched: Comparison) -> tuple[float, float]:
+    """Before, and now."""
+    before, after = (is_null(unmatched.values(after=side)) for side in (False, True))
+    return before.sum() / max(len(before), 1), after.sum() / max(len(after), 1)
+
+
+def _key_change(unmatched: Comparison, name: str) -> float:
     """From 0 to 1: how many of the keys that find no partner are unlike the earlier ones."""
-    if unmatched is None:
-        return 0
     window, keys = unmatched.window, unmatched.window.columns[name]
     lost = keys[window.is_after & is_null(window.columns[MATCHED])]
     known = keys[~window.is_after & ~is_null(keys)]

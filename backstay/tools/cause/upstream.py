@@ -29,6 +29,10 @@ class Join:
     keys: tuple[tuple[str, str], ...]
 
     @property
+    def left_keys(self) -> list[str]:
+        return [left for left, _ in self.keys]
+
+    @property
     def reversed(self) -> "Join":
         return Join(self.right, self.left, tuple((right, left) for left, right in self.keys))
 
@@ -65,15 +69,17 @@ class Upstream:
             found += [other for other in self.tables(each) if other not in found]
         return found
 
-    def copied_from(self, use: Use) -> list[Use]:
-        """The column itself, and then each one upstream of which it is an untouched copy."""
-        way = [use]
-        while len(way) < MOST_HOPS and (query := self._query(way[-1].table)):
-            value = dict(query.columns).get(way[-1].column or "")
-            if not (value and value.is_bare):
-                break
-            way += value.uses
-        return way
+    def with_left_copied(self, join: Join) -> Iterator[Join]:
+        """The join, and then the same with each table upstream that has the left keys untouched."""
+        for _ in range(MOST_HOPS):
+            yield join
+            query = self._query(join.left)
+            values = [dict(query.columns).get(key) for key in join.left_keys] if query else []
+            uses = [use for value in values if value and value.is_bare for use in value.uses]
+            if len(uses) != len(join.keys) or len({use.table for use in uses}) > 1:
+                return
+            pairs = zip(uses, join.reversed.left_keys, strict=True)
+            join = Join(uses[0].table, join.right, tuple((u.column or "", k) for u, k in pairs))
 
     def joins(self, table: TableName) -> Iterator[Join]:
         query = self._query(table)

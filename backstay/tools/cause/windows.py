@@ -101,7 +101,7 @@ class Windows:
         fields = list(dict.fromkeys([*map(shape.needed, names), *by_use]))[:_MOST_COLUMNS]
         rates = [min(_ROWS_A_SIDE / max(rows, 1), 1) for rows in self.counts(table)]
         is_after = timeline.in_periods(self.missed)
-        seconds = sql.SQL("CAST(extract(epoch FROM {}) AS float8)").format(timeline.moment)
+        seconds = sql.SQL("date_part('epoch', {})").format(timeline.moment)
         values = [seconds, timeline.period, is_after, *map(_value, fields)]
         values += [sql.SQL("partner.found")] if join else []
         query = sql.SQL("SELECT {} FROM {} {} WHERE {} AND {} < CASE WHEN {} THEN {} ELSE {} END")

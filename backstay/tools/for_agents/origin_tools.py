@@ -8,14 +8,13 @@ from typing import Annotated
 
 from pydantic import Field
 
-from backstay.checks.goals.sketches import is_null
 from backstay.domain.case import Case
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import InputError
 from backstay.domain.origin import FaultOrigin
 from backstay.domain.schema import TableName, Use
 from backstay.settings import AgentSettings
-from backstay.tools.cause.tracer import Tracer, tracer_for
+from backstay.tools.cause.tracer import Tracer, tracer_for, unmatched_shares
 from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
 from backstay.tools.origin import Origin
 from backstay.tools.store import Store
@@ -102,11 +101,8 @@ class OriginTools:
         with self._tracing() as tracer:
             joins = tracer.upstream.joins(self._table(tracer, table))
             for join in (side for each in joins for side in (each, each.reversed)):
-                if tracer.windows.timeline(join.left):
-                    rows = tracer.unmatched(join)
-                    now, before = (
-                        is_null(rows.values(after=side)).mean() for side in (True, False)
-                    )
+                if unmatched := tracer.unmatched(join):
+                    before, now = unmatched_shares(unmatched[1])
                     lines.append(
                         f"On {join}, {as_percent(now)} of the rows of {join.left} find no partner, "
                         f"against {as_percent(before)} before."
@@ -127,9 +123,13 @@ class OriginTools:
 
     def _table(self, tracer: Tracer, name: str) -> TableName:
         known = tracer.upstream.all_tables(self.case.table)
-        if table := next((each for each in known if each.is_called(name.strip())), None):
-            return table
-        raise InputError(f"{name} is none of these tables: {', '.join(map(str, known))}")
+        fitting = [each for each in known if each.is_called(name.strip())]
+        if len(fitting) == 1:
+            return fitting[0]
+        problem = "could be any" if fitting else "is none"
+        raise InputError(
+            f"{name} {problem} of these tables: {', '.join(map(str, fitting or known))}"
+        )
 
     def _column(self, tracer: Tracer, table: str, column: str) -> Use:
         shape = tracer.windows.shape(self._table(tracer, table))

@@ -1,0 +1,173 @@
+"""Where a change starts, in which rows and since when, with no language model."""
+
+from datetime import datetime, timedelta
+
+import pytest
+
+from tests.support import back_ends
+from tests.support import pipeline as estate
+from tests.support.pipeline import IN_CENTS, RECENT, SINCE, commit, place, worst_origin
+from tests.support.tables import day
+
+YESTERDAY = "loaded_at >= current_date - 1"
+MIGRATED = f"""
+create table flyway_schema_history (version text, description text, installed_by text,
+  installed_on timestamptz);
+insert into flyway_schema_history
+values ('7', 'index orders', 'deploy', '{SINCE}'::timestamptz - interval '1h'),
+  ('1', 'create charges total', 'deploy', '2020-01-01');
+"""
+
+
+def report_of(cli):
+    (case,) = cli.json("cases")["cases"]
+    return cli("cases", "show", case["id"], "--markdown").out.replace("\\", "")
+
+
+def test_a_fault_three_hops_up_gives_a_case_that_answers_five_questions(
+    pipeline, database, webhook, cli
+):
+    commit("etl", "Send total in cents from the new app", hours_before=5)
+    commit("etl", "Tidy the README", hours_before=2)
+    database.run(f"{IN_CENTS}; {MIGRATED}; comment on column raw.charges.total is 'In dollars.'")
+    origin = worst_origin(cli)
+    assert (place(origin), origin["segment"]) == ("raw.charges.total", {"client": "ios-9"})
+    assert datetime.fromisoformat(origin["since"]) == SINCE and 0.25 < origin["share"] < 0.42
+    assert origin["change"] == "the values seem to have been multiplied by 100"
+    assert origin["path"][1:] == [
+        "staging.charges.charged",
+        "staging.sales.charged",
+        "marts.features.amount",
+    ]
+    kinds = [clue["kind"] for clue in origin["clues"]]
+    assert kinds == ["commit", "migration", "commit", "comment"]
+    report = report_of(cli)
+    for answer in (
+        "It starts at raw.charges.total",
+        "in which client is 'ios-9'",
+        f"It began at {SINCE:%Y-%m-%d %H:%M} UTC",
+        "(5 hours before it began)",
+        "Comment: on raw.charges.total: In dollars.",
+    ):
+        assert answer in report
+    ((_, message),) = webhook.received
+    assert "one value of client" in message["message"] and "ios-9" not in message["message"]
+
+
+@pytest.mark.parametrize(
+    ("change", "where", "words"),
+    [
+        (f"update raw.charges set total = 99 where {RECENT}", "total", "a new default"),
+        (f"update raw.charges set total = null where {RECENT}", "total", "100% of the values are"),
+        (
+            f"update raw.charges set order_ref = lower(order_ref) where {RECENT}",
+            "order_ref",
+            "of another form, so the join on",
+        ),
+    ],
+    ids=["default", "nulls", "join"],
+)
+def test_a_change_to_all_rows_has_no_segment(pipeline, database, cli, change, where, words):
+    database.run(change)
+    origin = worst_origin(cli)
+    assert (place(origin), origin["segment"]) == (f"raw.charges.{where}", None)
+    assert words in origin["change"] and datetime.fromisoformat(origin["since"]) == SINCE
+
+
+def test_rows_that_never_arrived_are_blamed_and_not_the_join(pipeline, database, cli):
+    database.run(
+        f"set timezone = 'UTC'; delete from raw.charges where {YESTERDAY} and client = 'web-2'"
+    )
+    origin = worst_origin(cli)
+    assert (place(origin), origin["segment"]) == ("raw.charges", {"client": "web-2"})
+    assert "times its usual rows, so the join on" in origin["change"]
+
+
+def test_a_load_that_ran_twice_is_found_behind_a_join(pipeline, database, cli):
+    database.run(
+        f"set timezone = 'UTC'; insert into raw.charges select * from raw.charges where {YESTERDAY}"
+    )
+    origin = worst_origin(cli)
+    assert (place(origin), origin["since_is_exact"]) == ("raw.charges", False)
+    assert origin["change"] == "rows were loaded more than once: 50% of them are repeats"
+
+
+def test_what_cannot_be_read_is_named_and_the_rest_is_still_answered(pipeline, database, cli):
+    database.run(f"{IN_CENTS}; grant usage on schema marts, staging to monitor")
+    database.run("grant select on all tables in schema marts, staging to monitor")
+    cli.configure("sources.shop", url=database.url("monitor"), repository="nowhere")
+    origin = worst_origin(cli)
+    assert (place(origin), origin["segment"]) == ("raw.charges.total", None)
+    assert "fault is in the SQL" not in origin["change"]
+    gaps = " ".join(origin["gaps"])
+    assert "raw.charges" in gaps and "Set repository to a git clone" in gaps
+
+
+def test_an_earlier_decision_on_the_same_column_is_a_clue(pipeline, database, cli):
+    database.run(IN_CENTS)
+    worst_origin(cli)
+    (case,) = cli.json("cases")["cases"]
+    cli.json("cases", "resolve", case["id"], "--reason", "The app was rolled back.", "--by", "ana")
+    database.run(f"update raw.charges set total = null where {RECENT}")
+    (clue,) = worst_origin(cli)["clues"]
+    assert (clue["kind"], clue["by"]) == ("earlier case", "ana")
+    assert "multiplied by 100" in clue["text"] and "The app was rolled back." in clue["text"]
+
+
+def test_where_no_raw_column_moved_it_is_the_dbt_model_and_its_diff(dbt, database, cli):
+    database.run(estate.RAW + "grant select on raw.charges to etl")
+    model = dbt.folder / "models/sales.sql"
+    model.write_text(
+        "{{ config(materialized='incremental') }}\n"
+        "select order_ref, loaded_at,\n  total as amount\nfrom raw.charges where loaded_at "
+        f"{{% if is_incremental() %}} >= {{% else %}} < {{% endif %}} '{SINCE}'\n"
+    )
+    (dbt.folder / ".gitignore").write_text("target\nlogs\n")
+    commit(dbt.folder, "Add sales", hours_before=500)
+    dbt.run("--select", "sales")
+    dbt.edit("sales", "total as amount", "total * 100 as amount")
+    commit(dbt.folder, "Small fix", hours_before=1)
+    dbt.run("--select", "sales")
+    given = {"dbt_manifest": str(dbt.manifest), "repository": str(dbt.folder)}
+    cli.configure("sources.shop", url=database.url(), **given)
+    with estate.Rule() as server:
+        estate.protect(cli, server.url, "analytics.sales", "amount")
+        origin = worst_origin(cli)
+    assert place(origin) == "analytics.sales.amount"
+    assert "raw.charges.total did not change, so the fault is in the SQL" in origin["change"]
+    assert "-  total as amount\n+  total * 100 as amount" in origin["diff"]
+    assert "models/sales.sql" in origin["clues"][0]["text"]
+
+
+def test_drift_is_dated_by_the_statement_that_made_it(shop, hub, database, cli):
+    cli.json("audit", "install", "--source", database.url(), "--reader", "monitor", code=0)
+    hub.put(shop.orders, deprecation={"deprecated": True, "note": "Use sales.", "actor": shop.ana})
+    shop.retype()
+    database.run("alter table orders alter note set statistics 50")
+    (finding,) = cli.json("scan", code=1)["findings"]
+    origin = finding["origin"]
+    assert (place(origin), origin["segment"], origin["since_is_exact"]) == (
+        "public.orders.amount",
+        None,
+        True,
+    )
+    first, *_, last = origin["clues"]
+    assert "alter amount type varchar" in first["text"] and first["at"][:19] == origin["since"][:19]
+    assert last["text"] == "public.orders is deprecated in DataHub: Use sales."
+
+
+@back_ends("iceberg")
+def test_on_iceberg_a_new_writer_and_its_segment_are_found(tables, cli):
+    def rows(ago, broken=""):
+        regions = ["north", "south", "west"] * 40
+        amounts = (None if each == broken else 1.0 + n for n, each in enumerate(regions))
+        return [(n, amount, regions[n], day(ago)) for n, amount in enumerate(amounts)]
+
+    tables.append([row for ago in range(30, 1, -1) for row in rows(ago)], writer="spark-3")
+    tables.append(rows(1, broken="west"), writer="flink-2")
+    tables.govern(goals="[{goal: completeness, column: amount}]", timeColumn="at")
+    origin = worst_origin(cli)
+    assert origin["gaps"] == []
+    assert (place(origin), origin["segment"]) == ("raw.t.amount", {"region": "west"})
+    assert abs(datetime.fromisoformat(origin["since"]) - day(1)) < timedelta(seconds=1)
+    assert "flink-2 began to write to it" in [clue["text"] for clue in origin["clues"]]
