@@ -7,6 +7,7 @@ from psycopg import sql
 
 from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_moment, is_number
+from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.shape import Field, Shape
 from backstay.tools.rows import rule_sql
 from backstay.tools.rows.periods import Timeline
@@ -42,6 +43,30 @@ def measure(
         name: {start: row[place] for start, row in periods.items()}
         for place, name in enumerate(figures, 1)
     }
+
+
+def measure_each(reader: Reader, rows: Rows, figures: Mapping[Name, Aggregate]) -> dict[Name, Any]:
+    """Like `measure`, but a figure that cannot be computed gives its QueryError instead."""
+    try:
+        return measure(reader, rows.source, figures)
+    except UnreadableError:
+        raise
+    except QueryError as error:
+        if len(figures) == 1:
+            return dict.fromkeys(figures, error)
+    # Most errors show on no rows at all, and then the rest still need only one pass.
+    found = {}
+    for name, aggregate in figures.items():
+        try:
+            measure(reader, rows.source, {name: aggregate}, sql.SQL("false"))
+        except UnreadableError:
+            raise
+        except QueryError as error:
+            found[name] = error
+    rest = [item for item in figures.items() if item[0] not in found]
+    for part in [rest] if found else [rest[: len(rest) // 2], rest[len(rest) // 2 :]]:
+        found |= measure_each(reader, rows, dict(part)) if part else {}
+    return found
 
 
 def count_rows(reader: Reader, shape: Shape, where: sql.Composable | None) -> int:

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -118,34 +118,6 @@ class Reader(ABC):
         """The tables that a reference may point to. A row may refer to another of its own batch."""
         parent = self.readable(name, governed.schema)
         return [parent, own] if parent.name == governed != own.name else [parent]
-
-    def measure(self, rows: Rows, wanted: Mapping[Hashable, Aggregate]) -> dict[Hashable, Any]:
-        """Computes all aggregates in one pass. One that fails has its QueryError as its value."""
-        found = self._aggregate(rows, wanted)
-        if not isinstance(found, QueryError):
-            return found
-        if len(wanted) == 1:
-            return dict.fromkeys(wanted, found)
-        # Most errors show on no rows at all, and then the rest still need only one pass.
-        trials = {key: self._aggregate(rows, {key: wanted[key]}, "WHERE false") for key in wanted}
-        found = {key: trial for key, trial in trials.items() if isinstance(trial, QueryError)}
-        rest = [item for item in wanted.items() if item[0] not in found]
-        for part in [rest] if found else [rest[: len(rest) // 2], rest[len(rest) // 2 :]]:
-            found |= self.measure(rows, dict(part)) if part else {}
-        return found
-
-    def _aggregate(
-        self, rows: Rows, wanted: Mapping[Hashable, Aggregate], condition: str = ""
-    ) -> dict[Hashable, Any] | QueryError:
-        figures = joined(each.expression for each in wanted.values())
-        joins = joined((each.join for each in wanted.values()), " ")
-        query = composed("SELECT {} FROM {} {} {}", figures, rows.source, joins, sql.SQL(condition))
-        try:
-            return dict(zip(wanted, self.fetch(query)[0], strict=True))
-        except UnreadableError:
-            raise
-        except QueryError as error:
-            return error
 
     def _seconds_left(self) -> float:
         if (left := self._deadline - time.monotonic()) <= 0:

@@ -14,7 +14,7 @@ from backstay.domain.contract import Counted, OfType, Present, Query, Refers, Ru
 from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.result import Result, Sample
 from backstay.domain.shape import Field
-from backstay.tools.rows import rule_sql
+from backstay.tools.rows import profile, rule_sql
 from backstay.tools.rows.reader import Aggregate, Reader, Rows, sample_of, shown
 from backstay.tools.rows.rule_sql import Breach
 
@@ -42,7 +42,7 @@ class RuleCheck:
 
     def run(self, rules: Sequence[Rule], extra: Mapping[Hashable, Aggregate]) -> list[Result]:
         """Raises UnreadableError if the pass cannot be made. Queries are left to `query`."""
-        wanted: dict[Hashable, Aggregate] = {TOTAL: Aggregate(sql.SQL("count(*)")), **extra}
+        wanted: dict[Hashable, Aggregate] = {TOTAL: profile.ROW_COUNT, **extra}
         for rule in rules:
             try:
                 if aggregate := self._prepare(rule):
@@ -51,7 +51,7 @@ class RuleCheck:
                 raise
             except QueryError as error:
                 self._results[rule] = self.judge.unchecked(rule, error)
-        self.figures = self.reader.measure(self.rows, wanted)
+        self.figures = profile.measure_each(self.reader, self.rows, wanted)
         for rule in rules:
             if rule not in self._results:
                 self._results[rule] = self._judged(rule)
