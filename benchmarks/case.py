@@ -4,7 +4,7 @@ import statistics
 import time
 from itertools import cycle
 
-from backstay.domain.case import Status
+from backstay.domain.history import Status
 from backstay.settings import Settings
 from backstay.tools.postgres.server import Server
 from backstay.workflows.drift.scan import scan

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import psutil
 
-from backstay.domain.case import Status
+from backstay.domain.history import Status
 from backstay.tools.postgres.server import Server
 from benchmarks.timing import BACKSTAY, Process, row
 from benchmarks.warehouse import warehouse

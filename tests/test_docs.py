@@ -12,7 +12,7 @@ import typer
 import yaml
 
 from backstay.app.cli import app
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.playbooks import PLAYBOOKS
 from backstay.playbooks.rows import ROW_PLAYBOOKS
 from backstay.settings import Settings, load_settings

@@ -11,7 +11,7 @@ from backstay.agents.evidence import unsupported_figures
 from backstay.agents.turn import Reply, Sentence, read_prompt
 from backstay.domain.batch import Explanation
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result
 from backstay.settings import AgentSettings
 from backstay.tools.for_agents.registry import MAX_LINES, as_line

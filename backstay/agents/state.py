@@ -11,7 +11,7 @@ from pydantic import BaseModel
 from backstay.domain.evidence import DdlEvent, RowImpact
 from backstay.domain.finding import Finding
 from backstay.domain.investigation import AgentReport, Cause, Event, Evidence, Investigation, Review
-from backstay.domain.origin import FaultOrigin
+from backstay.domain.origin import Origin
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Decision
 from backstay.settings import AgentSettings
@@ -27,7 +27,7 @@ class State(BaseModel):
     # The Detector found the table no longer as the case describes it.
     superseded: bool = False
     audit_trail: tuple[DdlEvent, ...] = ()
-    origins: tuple[FaultOrigin, ...] = ()
+    origins: tuple[Origin, ...] = ()
     cause: Cause | None = None
     impact: tuple[RowImpact, ...] = ()
     plan: Plan | None = None

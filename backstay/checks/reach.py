@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from backstay.checks.drift.views import VIEW_DROPPED, VIEW_FOLLOWS
-from backstay.domain.finding import AffectedModel, Certainty, Finding, Kind, Severity
+from backstay.domain.finding import AffectedModel, Certainty, Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.protection import LineagePath, ProtectedTable, ProtectionMap
 
 # These change every row that a reader gets, whichever columns it reads.

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from backstay.domain.finding import Check, Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Check, Kind
 
 # A dropped NOT NULL or key is left out. The rows that it let in need a quarantine of their own
 # before it can be restored.

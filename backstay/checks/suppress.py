@@ -1,15 +1,20 @@
 """Matches suppressions to findings, and applies them. Every check uses this."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import date
+from typing import TYPE_CHECKING
 
-from backstay.domain.contract import Move
-from backstay.domain.finding import Check, Finding, Kind, Scan, Severity, Suppressed
-from backstay.domain.health import GoalHealth
-from backstay.domain.result import Result
+from backstay.domain.finding import Finding, Scan, Severity, Suppressed
+from backstay.domain.kind import Check, Kind
 from backstay.domain.suppression import Suppression, SuppressionState
+
+if TYPE_CHECKING:
+    from backstay.domain.health import GoalHealth
+    from backstay.domain.result import Result
 
 
 def folded(name: str) -> str:
@@ -56,6 +61,8 @@ def suppress_result(
     result: Result, suppressions: Sequence[Suppression], today: date, batch: str | None = None
 ) -> Result:
     """Applies the suppressions to the result of a contract's rule or of a gate's check."""
+    from backstay.domain.contract import Move
+
     if result.holds:
         return result
     outcome = _outcome(result.finding, suppressions, today, batch)

@@ -5,20 +5,12 @@ from datetime import datetime
 from enum import StrEnum
 from urllib.parse import urlencode
 
-from backstay.domain.case import Entry
 from backstay.domain.contract import Move
 from backstay.domain.finding import Severity, stable_id
+from backstay.domain.gate import Gate
+from backstay.domain.history import Entry
 from backstay.domain.notification import DeliveryRecord
 from backstay.domain.result import Grade, Result
-
-
-class Gate(StrEnum):
-    """In the order in which they run."""
-
-    INTAKE = "intake"
-    TRANSFORMATION = "transformation"
-    RECONCILIATION = "reconciliation"
-    KPI = "kpi"
 
 
 class Evidence(StrEnum):
@@ -170,7 +162,7 @@ class Batch:
 
     @property
     def signature(self) -> str:
-        """Changes whenever a result changes that a reviewer would have looked at."""
+        """Changes with any result that a reviewer would have looked at, and so with its wording."""
         weighed = (r for r in self.open if r.move is not Move.RECORD)
         return stable_id(*sorted((r.finding.id, r.move, str(r)) for r in weighed))
 

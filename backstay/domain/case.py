@@ -2,86 +2,30 @@
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
-from enum import StrEnum
 
 from backstay.domain.check_traits import TRAITS, CheckTraits
+from backstay.domain.checker import Checker, Symptoms
 from backstay.domain.damage import Damage, worst_of
 from backstay.domain.finding import (
     AffectedModel,
     Certainty,
-    Check,
     Finding,
     Severity,
     Suppressed,
     stable_id,
 )
+from backstay.domain.history import BACKSTAY, NOT_APPLIED, OPENED, WIDESPREAD, Entry, Status
 from backstay.domain.incident import Incident
 from backstay.domain.investigation import Answer, Investigation
-from backstay.domain.origin import FaultOrigin
+from backstay.domain.kind import Check
+from backstay.domain.origin import Origin
 from backstay.domain.protection import Model, Owner, ProtectedTable
 from backstay.domain.quarantine import RowAction
 from backstay.domain.rebuild import Rebuild, what_to_rebuild
 from backstay.domain.schema import TableName
 
-BACKSTAY = "backstay"
-OPENED = "opened"
-APPROVED = "approved"
-OVERRULED = "overruled"
-NOT_APPLIED = "not applied"
-JOINED = "joined"
-WIDESPREAD = "widespread"
 # This many cases at once are taken to have one cause.
 WIDESPREAD_TABLES = 10
-
-
-class Status(StrEnum):
-    INVESTIGATING = "investigating"
-    REVIEWED = "reviewed"
-    ESCALATED = "escalated"
-    FAILED = "failed"
-    APPLIED = "applied"
-    RESOLVED = "resolved"
-    DISMISSED = "dismissed"
-
-    @property
-    def is_open(self) -> bool:
-        return self not in (Status.RESOLVED, Status.DISMISSED)
-
-    @property
-    def awaits_agents(self) -> bool:
-        return self in (Status.INVESTIGATING, Status.FAILED)
-
-
-@dataclass(frozen=True)
-class Entry:
-    at: datetime
-    actor: str
-    action: str
-    reason: str
-
-    def __str__(self) -> str:
-        return f"{self.action.capitalize()} by {self.actor}: {self.reason.rstrip('.')}."
-
-
-@dataclass(frozen=True)
-class Checker:
-    """One check, with the contract or the batch that it is about."""
-
-    check: Check
-    about: str = ""
-
-    def __str__(self) -> str:
-        return TRAITS[self.check].name.format(about=self.about)
-
-
-@dataclass(frozen=True)
-class Symptoms:
-    """What another check found on a case's table, and the case's own findings explain."""
-
-    found_by: Checker
-    findings: tuple[Finding, ...]
-    # False once that check has seen them gone.
-    is_open: bool = True
 
 
 @dataclass(frozen=True)
@@ -122,15 +66,15 @@ class Case:
     # For drift: each model's damage, and what was left of it after the repair.
     drift_damage: tuple[Damage, ...] = ()
     damage_left: tuple[Damage, ...] = ()
-    drift_origin: FaultOrigin | None = None
+    drift_origin: Origin | None = None
     # What people have asked the agents since.
     answers: tuple[Answer, ...] = ()
 
     @property
-    def origins(self) -> list[FaultOrigin]:
+    def origins(self) -> list[Origin]:
         """Each place once, the most harmful first."""
         worst_first = sorted(self.all_findings, key=lambda finding: finding.harm, reverse=True)
-        found: dict[str, FaultOrigin] = {}
+        found: dict[str, Origin] = {}
         for origin in filter(None, [self.drift_origin, *(each.origin for each in worst_first)]):
             found.setdefault(origin.place, origin)
         return list(found.values())

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from datetime import datetime
 
-from backstay.domain.case import Status
-from backstay.domain.finding import Check, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.history import Status
 from backstay.domain.incident import IncidentState
+from backstay.domain.kind import Check
 from backstay.domain.schema import TableName
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from backstay.domain.finding import Check
+from backstay.domain.kind import Check
 
 _COUNTS_ROWS = "Counts the rows that a quarantine would move, without the agents."
 _RULES_STAY = "It needs no action. The rules stay."

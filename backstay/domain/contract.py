@@ -6,8 +6,9 @@ from datetime import date, datetime, time, timedelta, tzinfo
 from decimal import Decimal
 from enum import StrEnum
 
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
 from backstay.domain.goal import Goal
+from backstay.domain.kind import Kind
 from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.repair import Tier
 
@@ -151,7 +152,7 @@ class MultipleOf:
 
     @property
     def failure(self) -> str:
-        return f"are not a multiple of {self.step}"
+        return f"are no multiple of {self.step}"
 
 
 @dataclass(frozen=True)

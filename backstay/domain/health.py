@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from backstay.domain.damage import Damage
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
 from backstay.domain.goal import Goal
-from backstay.domain.origin import FaultOrigin
+from backstay.domain.kind import Kind
+from backstay.domain.origin import Origin
 from backstay.domain.schema import TableName
 
 # At this health, or below, a goal is missed.
@@ -122,7 +123,7 @@ class GoalHealth:
     is_too_wide: bool = False
     # On the worst period in which it is missed.
     verdict: Verdict | None = None
-    origin: FaultOrigin | None = None
+    origin: Origin | None = None
 
     @classmethod
     def unchecked(cls, goal: Goal, why: object) -> "GoalHealth":

@@ -4,7 +4,8 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
 
-from backstay.domain.case import APPROVED, BACKSTAY, NOT_APPLIED, OPENED, Case, Entry, Status
+from backstay.domain.case import Case
+from backstay.domain.history import APPROVED, BACKSTAY, NOT_APPLIED, OPENED, Entry, Status
 from backstay.domain.protection import Owner
 from backstay.domain.stored_names import stored_as
 

@@ -54,7 +54,7 @@ class Sighting:
 
 
 @dataclass(frozen=True)
-class FaultOrigin:
+class Origin:
     table: TableName
     column: str | None
     # What happened to it. It names no row value.

@@ -1,7 +1,7 @@
 """What goes on record when a person decides: their name, and their reason."""
 
-from backstay.domain.case import BACKSTAY
 from backstay.domain.errors import InputError
+from backstay.domain.history import BACKSTAY
 from backstay.domain.investigation import AgentName
 
 MAX_CHARACTERS = 2000

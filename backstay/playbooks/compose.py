@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from backstay.checks.drift.kinds import rule_of
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.domain.finding import Finding, Kind, stable_id
+from backstay.domain.finding import Finding, stable_id
+from backstay.domain.kind import Kind
 from backstay.domain.plan import HazardKind, Plan, Target
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Action, Scope

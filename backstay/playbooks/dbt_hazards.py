@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.protection import ProtectedTable
 from backstay.playbooks.playbook import Situation

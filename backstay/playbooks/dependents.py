@@ -7,7 +7,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from backstay.checks.drift.meaning import KnownChanges, same_meaning
 from backstay.checks.sql_tree import names, parse, walk
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.schema import Dependent, Expression, ObjectKind, TableName, Use
 from backstay.domain.scope import ScopedObject

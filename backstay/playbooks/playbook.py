@@ -8,7 +8,8 @@ from functools import cached_property
 
 from backstay.checks.retypes import Using
 from backstay.checks.wrappings import Wrapping
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.plan import CastCheck, Hazard, RowRule
 from backstay.domain.protection import Owner, ProtectedTable
 from backstay.domain.schema import Column, Dependent, Relation, TableName, Use

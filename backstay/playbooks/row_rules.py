@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 
 from backstay.checks.drift.constraints import parse_constraint, referenced_columns
 from backstay.checks.sql_tree import Node, names, parse, print_expression
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import CastCheck, HazardKind, RowRule
 from backstay.domain.schema import Constraint, ConstraintKind, Relation, Use
 from backstay.playbooks.casts import cast_back

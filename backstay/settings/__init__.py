@@ -16,11 +16,11 @@ from backstay.settings.goals import GoalSettings as GoalSettings
 from backstay.settings.goals import ScoringSettings as ScoringSettings
 from backstay.settings.responder import AgentSettings as AgentSettings
 from backstay.settings.responder import DataHubSettings as DataHubSettings
+from backstay.settings.responder import DataSourceSettings as DataSourceSettings
 from backstay.settings.responder import DiscoverySettings as DiscoverySettings
 from backstay.settings.responder import LakeSettings as LakeSettings
 from backstay.settings.responder import MlflowSettings as MlflowSettings
 from backstay.settings.responder import ModelSettings as ModelSettings
-from backstay.settings.responder import OriginSettings as OriginSettings
 from backstay.settings.responder import SourceSettings as SourceSettings
 from backstay.settings.service import NotificationSettings as NotificationSettings
 from backstay.settings.service import StoreSettings as StoreSettings

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, Field, field_validator, model_validator
 
-from backstay.domain.batch import Gate
+from backstay.domain.gate import Gate
 from backstay.settings.fields import AnyCase, CommaSeparated, OneOrSeveral, Seconds, Section
 
 

@@ -8,7 +8,7 @@ from zoneinfo import ZoneInfo
 from pydantic import AfterValidator, Field, Secret, SecretStr, field_validator, model_validator
 
 from backstay.checks.contracts.zones import zone_named
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier
 from backstay.settings.fields import AnyCase, CommaSeparated, HttpUrl, Seconds, Section
 from backstay.settings.iceberg_properties import dotted_properties, nested
@@ -107,7 +107,7 @@ class SuppressionSettings(Section):
         return self
 
 
-class OriginSettings(Section):
+class DataSourceSettings(Section):
     """What a PostgreSQL source and a lake have in common."""
 
     platform_instance: str | None = None
@@ -120,7 +120,7 @@ class OriginSettings(Section):
     time_zone: Annotated[str, AfterValidator(_named_zone)] = "UTC"
 
 
-class LakeSettings(OriginSettings):
+class LakeSettings(DataSourceSettings):
     # pyiceberg's own, by their dotted names. Any of them may be a secret.
     catalog: dict[str, Secret[Any]] = Field(min_length=1)
     memory_megabytes: int = Field(default=512, ge=128)
@@ -137,7 +137,7 @@ class LakeSettings(OriginSettings):
         return nested({name: value.get_secret_value() for name, value in self.catalog.items()})
 
 
-class SourceSettings(OriginSettings):
+class SourceSettings(DataSourceSettings):
     url: SecretStr
     database: str | None = None
     lock_timeout_seconds: Seconds = 1

@@ -3,8 +3,8 @@
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING
 
+from backstay.tools.data_source import DataSource
 from backstay.tools.iceberg.lake import Lake
-from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 
 if TYPE_CHECKING:
@@ -12,26 +12,26 @@ if TYPE_CHECKING:
     from backstay.tools.rows.reader import Reader
 
 
-def open_reader(origin: Origin, seconds: float) -> AbstractContextManager["Reader"]:
-    if isinstance(origin, Source):
+def open_reader(source: DataSource, seconds: float) -> AbstractContextManager["Reader"]:
+    if isinstance(source, Source):
         from backstay.tools.postgres import reader as on_postgres
 
-        return on_postgres.reader_of(origin, seconds)
-    assert isinstance(origin, Lake)
-    origin.require_libraries()
+        return on_postgres.reader_of(source, seconds)
+    assert isinstance(source, Lake)
+    source.require_libraries()
     from backstay.tools.iceberg import reader as on_iceberg
 
-    return on_iceberg.reader_of(origin, seconds)
+    return on_iceberg.reader_of(source, seconds)
 
 
-def mover_for(origin: Origin, seconds: float) -> "Mover":
-    """`seconds` limits its queries, where the origin's own settings do not."""
-    if isinstance(origin, Source):
+def mover_for(source: DataSource, seconds: float) -> "Mover":
+    """`seconds` limits its queries, where the source's own settings do not."""
+    if isinstance(source, Source):
         from backstay.tools.postgres.quarantine import PostgresMover
 
-        return PostgresMover(origin, seconds)
-    assert isinstance(origin, Lake)
-    origin.require_libraries()
+        return PostgresMover(source, seconds)
+    assert isinstance(source, Lake)
+    source.require_libraries()
     from backstay.tools.iceberg.quarantine import IcebergMover
 
-    return IcebergMover(origin, seconds)
+    return IcebergMover(source, seconds)

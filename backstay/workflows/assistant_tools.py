@@ -7,11 +7,11 @@ from backstay.checks.migration_files import read_migration
 from backstay.domain.case import Case
 from backstay.domain.errors import InputError
 from backstay.domain.investigation import Outcome, ToolCall
+from backstay.tools.data_source import DataSource
 from backstay.tools.for_agents.case_tools import CaseTools
 from backstay.tools.for_agents.drift_tools import DriftTools
 from backstay.tools.for_agents.origin_tools import OriginTools
 from backstay.tools.for_agents.registry import Parameter, Result, Tool, Toolbox
-from backstay.tools.origin import Origin
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.listings import PAGE_SIZE
 from backstay.workflows.cause.find_origins import drift_origin_of
@@ -123,13 +123,13 @@ class Assistant:
             lines += [str(item), *(f"  {line}" for line in item.details)]
         return Result(report, [*lines, *report.gaps, *report.remarks])
 
-    def _on_case(self, tool: Tool, bind: Callable[[Workspace, Origin, Case], object]) -> Tool:
+    def _on_case(self, tool: Tool, bind: Callable[[Workspace, DataSource, Case], object]) -> Tool:
         def run(case: str, **arguments: object) -> Result:
             self._require_store()
             here = self._workspace
             found = here.store.cases.get(case)
             is_known = found.source in {each.name for each in here.configured}
-            source, *_ = here.origins(found.source if is_known else self._options.source)
+            source, *_ = here.data_sources(found.source if is_known else self._options.source)
             if source.name != found.source:
                 raise InputError(f"The case is in {found.source}, which is not in the settings.")
             return tool.run(bind(here, source, found), **arguments)
@@ -150,13 +150,13 @@ class Assistant:
         self._workspace.say(f"{call.tool}: {call.outcome}")
 
 
-def _drift_tools(workspace: Workspace, source: Origin, case: Case) -> CaseTools:
+def _drift_tools(workspace: Workspace, source: DataSource, case: Case) -> CaseTools:
     if not case.is_drift:
         raise InputError("The case is not about drift. Use show_case or find_origin.")
     return case_tools(workspace, source, case)
 
 
-def _origin_tools(workspace: Workspace, source: Origin, case: Case) -> OriginTools:
+def _origin_tools(workspace: Workspace, source: DataSource, case: Case) -> OriginTools:
     return origin_tools(workspace, source, drift_origin_of(workspace, source, case))
 
 

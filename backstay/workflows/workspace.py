@@ -15,25 +15,25 @@ from backstay.domain.quarantine import QuarantinedRows
 from backstay.domain.repair import Repair
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
+from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.connect import open_catalog
 from backstay.tools.for_agents.registry import as_line
 from backstay.tools.iceberg.lake import configured_lakes
-from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source, configured_sources, find_source
 from backstay.tools.schema.inspection import RepeatedScans
 from backstay.tools.store import Store
 
 EMBEDDED_CATALOG = "datahub.db"
 
-Place = TypeVar("Place", bound=Origin)
+Place = TypeVar("Place", bound=DataSource)
 
 
-def only_one(origins: Sequence[Place], option: str = "--source") -> Place:
-    if origins[1:]:
-        names = ", ".join(origin.name for origin in origins)
+def only_one(sources: Sequence[Place], option: str = "--source") -> Place:
+    if sources[1:]:
+        names = ", ".join(source.name for source in sources)
         raise InputError(f"Say which source it is for, with {option}: one of {names}.")
-    return origins[0]
+    return sources[0]
 
 
 def _to_stderr(message: str) -> None:
@@ -116,10 +116,10 @@ class Workspace:
         return stable_id(catalog, registry, discovery, sorted(places), manifests)
 
     @property
-    def configured(self) -> list[Origin]:
+    def configured(self) -> list[DataSource]:
         return [*configured_sources(self.settings), *configured_lakes(self.settings)]
 
-    def origins(self, only: str | None = None) -> list[Origin]:
+    def data_sources(self, only: str | None = None) -> list[DataSource]:
         """The sources and the lakes, or the one given by name or URL."""
         if only is None and self.settings.lakes:
             return self.configured
@@ -140,16 +140,18 @@ class Workspace:
     def one_source(self, given: str | None, option: str = "--source") -> Source:
         return only_one(self.sources(given), option)
 
-    def source_of(self, work: Repair | QuarantinedRows | Case, given: str | None = None) -> Origin:
+    def source_of(
+        self, work: Repair | QuarantinedRows | Case, given: str | None = None
+    ) -> DataSource:
         """A plan runs only on the source that it was made for, and a batch goes back only there."""
         noun = {Repair: "Plan", QuarantinedRows: "Batch", Case: "Case"}[type(work)]
         what = f"{noun} {work.id} is for {work.source}"
-        if given is None and work.source not in {origin.name for origin in self.configured}:
+        if given is None and work.source not in {source.name for source in self.configured}:
             raise InputError(f"{what}. Give its URL with --source.")
-        (origin,) = self.origins(given or work.source)
-        if origin.name != work.source:
-            raise InputError(f"{what}, not for {origin.name}.")
-        return origin
+        (source,) = self.data_sources(given or work.source)
+        if source.name != work.source:
+            raise InputError(f"{what}, not for {source.name}.")
+        return source
 
     def pinned_table(self, text: str, only: str | None = None) -> tuple[Source, TableName]:
         """The one pinned table that `schema.table`, or a bare `table`, means."""

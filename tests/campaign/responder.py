@@ -13,8 +13,8 @@ from sqlalchemy import Engine, event
 
 import backstay.agents.graph
 import backstay.tools.iceberg.quarantine  # noqa: F401
-from backstay.domain.case import Status
 from backstay.domain.errors import BackstayError
+from backstay.domain.history import Status
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Stage
 from backstay.settings import load_settings

@@ -9,7 +9,7 @@ import pytest
 from backstay.checks.cause.comparison import Comparison, Window
 from backstay.checks.cause.kinds import kind_of
 from backstay.checks.cause.ranking import ranked
-from backstay.domain.origin import Clue, ClueKind, FaultOrigin
+from backstay.domain.origin import Clue, ClueKind, Origin
 from backstay.domain.schema import TableName
 from backstay.workflows.evaluate.causes.flights import NUMBERS, WORDS, flights
 
@@ -80,7 +80,7 @@ def test_a_column_that_nobody_touched_has_not_changed(name):
 
 def test_an_event_that_names_the_column_and_comes_first_leads():
     since = datetime(2026, 5, 4, 12, tzinfo=UTC)
-    origin = FaultOrigin(TableName("raw", "legs"), "air_time", "", since)
+    origin = Origin(TableName("raw", "legs"), "air_time", "", since)
     hours = {"air time to seconds": -20, "fix a typo": -1, "repair air_time": 6, "fair_timer": -30}
     clues = [Clue(ClueKind.COMMIT, text, since + timedelta(hours=h)) for text, h in hours.items()]
     assert [clue.text for clue in ranked(origin, clues)][::3] == [

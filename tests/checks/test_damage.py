@@ -13,8 +13,9 @@ from backstay.checks.damage.severity import severity_of
 from backstay.checks.goals.history import History
 from backstay.checks.goals.sketches import RowSample
 from backstay.domain.damage import Damage, as_percent
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
 from backstay.domain.goal import Goal, Sensitivity, Tuning
+from backstay.domain.kind import Kind
 from backstay.domain.series import Point
 from tests.support.series import CLOCK
 from tests.support.studies import BOOKINGS, FLIGHTS, WEATHER

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from backstay.checks.drift.kinds import rules
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.tools.system.documents import from_json, to_json
 from tests.support import contracts
 from tests.support.command import Outcome

@@ -4,10 +4,12 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from itertools import cycle
 
-from backstay.domain.case import BACKSTAY, OPENED, Case, Status
-from backstay.domain.finding import AffectedModel, Certainty, Finding, Kind, ScanRecord, Severity
+from backstay.domain.case import Case
+from backstay.domain.finding import AffectedModel, Certainty, Finding, ScanRecord, Severity
+from backstay.domain.history import BACKSTAY, OPENED, Status
 from backstay.domain.incident import Incident, IncidentState
 from backstay.domain.investigation import AgentName, AgentReport, Investigation
+from backstay.domain.kind import Kind
 from backstay.domain.protection import LineagePath, Model, Owner, ProtectedTable, ProtectionMap
 from backstay.domain.schema import Column, Relation, TableName
 from backstay.tools.store.baselines import Pin

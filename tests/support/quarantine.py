@@ -28,7 +28,7 @@ def trigger(name, when, body, each="row"):
 def set_aside(*accept):
     """The rows in which `bad` is 1."""
     here = workspace()
-    (origin,) = here.origins("shop")
+    (origin,) = here.data_sources("shop")
     plan = review_rows.plan_partition(here, origin, "raw.t", Partition("bad", "1"))
     return review_rows.set_aside(here, origin, plan, accept=accept, **BY)
 

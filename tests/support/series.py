@@ -9,8 +9,8 @@ import numpy as np
 from backstay.checks.damage.severity import verdicts_on
 from backstay.checks.goals import AGE, BAD_SHARE, MEAN, MEDIAN, ROWS
 from backstay.checks.goals.history import History
-from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal
+from backstay.domain.kind import Kind
 from backstay.domain.period import Period
 from backstay.domain.series import Point
 

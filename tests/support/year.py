@@ -4,10 +4,11 @@ from dataclasses import replace
 from datetime import timedelta
 
 from backstay.domain.batch import Batch, Gate, GateReport, Profile
-from backstay.domain.case import Status
 from backstay.domain.contract import Move
-from backstay.domain.finding import Finding, Kind, Severity, stable_id
+from backstay.domain.finding import Finding, Severity, stable_id
+from backstay.domain.history import Status
 from backstay.domain.investigation import AgentName, Event, EventKind, ModelCall
+from backstay.domain.kind import Kind
 from backstay.domain.notification import Delivery, Grouping
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName

@@ -13,10 +13,11 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from backstay.domain.case import Status
 from backstay.domain.errors import BusyError, NoAnswerError, UnavailableError
-from backstay.domain.finding import Check, Scan, Severity
+from backstay.domain.finding import Scan, Severity
+from backstay.domain.history import Status
 from backstay.domain.incident import Incident, IncidentState
+from backstay.domain.kind import Check
 from backstay.tools.store.database import stamp
 from backstay.tools.store.tables import metadata, model_calls
 from backstay.workflows.cases.drift_cases import reconcile_scan

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from backstay.domain.case import Status
 from backstay.domain.errors import RefusedError
+from backstay.domain.history import Status
 from backstay.domain.repair import Stage
 from backstay.workflows.approval import by_person, by_tier
 from backstay.workflows.baselines.accept import accept

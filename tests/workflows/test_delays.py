@@ -7,9 +7,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from backstay.domain.case import BACKSTAY, Status
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import ScanRecord, Severity, Unchecked
+from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.investigation import AgentName, Event, EventKind
 from backstay.workflows.publishing import delays
 from backstay.workflows.service import case_schedule

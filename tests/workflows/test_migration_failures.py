@@ -7,10 +7,10 @@ import pytest
 
 from backstay.checks.migration_files import read_migration
 from backstay.settings import SourceSettings
-from backstay.tools.postgres.origin import from_source
 from backstay.tools.postgres.replay import Replay
 from backstay.tools.postgres.sandbox import sandbox_of
 from backstay.tools.postgres.source import Source
+from backstay.tools.postgres.structure import from_source
 from backstay.tools.schema.forecast import Forecast
 
 TABLES = """

@@ -8,8 +8,9 @@ import pytest
 import requests
 from markdown_it import MarkdownIt
 
-from backstay.domain.case import BACKSTAY, Status
-from backstay.domain.finding import Check, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.history import BACKSTAY, Status
+from backstay.domain.kind import Check
 from backstay.domain.notification import Delivery, Grouping, Notification
 from backstay.domain.protection import Owner
 from backstay.settings import NotificationSettings

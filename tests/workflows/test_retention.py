@@ -10,8 +10,9 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 from sqlalchemy import func, select
 
-from backstay.domain.case import Entry, Status
-from backstay.domain.finding import Check, stable_id
+from backstay.domain.finding import stable_id
+from backstay.domain.history import Entry, Status
+from backstay.domain.kind import Check
 from backstay.domain.notification import Delivery, Grouping
 from backstay.domain.watchdog import Stop, Streak
 from backstay.tools.datahub.lite import Lite

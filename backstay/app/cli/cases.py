@@ -28,7 +28,7 @@ def _list_by_default(context: typer.Context, everything: All = False, json: Json
 def list_cases(everything: All = False, json: Json = False) -> None:
     """List the open cases, worst first."""
     from backstay.app.output import as_json, as_text
-    from backstay.domain.case import Status
+    from backstay.domain.history import Status
 
     store = workspace().store
     cases = store.cases.with_status(list(Status)) if everything else store.cases.open()
@@ -98,7 +98,7 @@ def publish(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 @app.command()
 def dismiss(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
     """Close a case that needs no action. The baseline does not move."""
-    from backstay.domain.case import Status
+    from backstay.domain.history import Status
     from backstay.workflows.cases.decide import close
 
     _report(*close(workspace(), case_id, Status.DISMISSED, actor=actor(by), reason=reason), json)
@@ -107,7 +107,7 @@ def dismiss(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 @app.command()
 def resolve(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
     """Close a case that has been dealt with. The baseline does not move."""
-    from backstay.domain.case import Status
+    from backstay.domain.history import Status
     from backstay.workflows.cases.decide import close
 
     _report(*close(workspace(), case_id, Status.RESOLVED, actor=actor(by), reason=reason), json)

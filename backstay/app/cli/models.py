@@ -51,7 +51,7 @@ def protect(
     """Watch a model's features, and allow Backstay to run it. Loading a model runs its code."""
     from backstay.app.output import as_json, goal_text
     from backstay.domain.registry import listed
-    from backstay.workflows.lineage.protect import Wish, withdraw
+    from backstay.workflows.lineage.protect import ProtectRequest, withdraw
     from backstay.workflows.setup.protect_model import protect
 
     if remove:
@@ -61,8 +61,10 @@ def protect(
         else:
             show(f"Backstay no longer runs {removed}.")
         return
-    wish = Wish(model, actor(by), reads, source, time, listed(features), name, python, endpoint)
-    done = protect(workspace(), wish)
+    request = ProtectRequest(
+        model, actor(by), reads, source, time, listed(features), name, python, endpoint
+    )
+    done = protect(workspace(), request)
     own, health = done.model, done.health
     if json:
         facts = {"name": own.name, "features": own.signature, "time": health.time_column}

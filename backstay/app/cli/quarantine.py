@@ -108,11 +108,11 @@ def add(
     here, (column, equals, value) = workspace(), partition.partition("=")
     if not (equals and column.strip()):
         raise InputError("Write --partition as COLUMN=VALUE.")
-    origin = only_one(here.origins(source))
-    plan = plan_partition(here, origin, table, Partition(column.strip(), value.strip()))
+    data_source = only_one(here.data_sources(source))
+    plan = plan_partition(here, data_source, table, Partition(column.strip(), value.strip()))
     if not (yes or plan.vetoes):
         confirm(" ".join([plan.rehearsal or "", *map(str, plan.hazards)]), json)
-    done = set_aside(here, origin, plan, accept=accept or (), actor=actor(by), reason=reason)
+    done = set_aside(here, data_source, plan, accept=accept or (), actor=actor(by), reason=reason)
     _report(here, done, json)
 
 

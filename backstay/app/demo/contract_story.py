@@ -12,8 +12,9 @@ from backstay.app.demo.inbox import Inbox
 from backstay.app.demo.stage import chapter, show_script, stage
 from backstay.app.output import as_text, contract_text
 from backstay.app.output.terminal import show
-from backstay.domain.batch import Batch, Gate, Verdict
+from backstay.domain.batch import Batch, Verdict
 from backstay.domain.case import Case
+from backstay.domain.gate import Gate
 from backstay.domain.watchdog import Report
 from backstay.settings import ContractSettings, NotificationSettings, PipelineSettings, Settings
 from backstay.workflows.contracts.watchdog import watchdog

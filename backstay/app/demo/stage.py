@@ -29,7 +29,7 @@ from backstay.tools.system.extras import require_extra
 from backstay.tools.system.temporary import temporary_folder
 from backstay.workflows.drift.scan import scan
 from backstay.workflows.lineage.discover import discover
-from backstay.workflows.lineage.protect import Wish
+from backstay.workflows.lineage.protect import ProtectRequest
 from backstay.workflows.setup import audit_trail
 from backstay.workflows.setup.protect_model import protect
 from backstay.workflows.workspace import Workspace
@@ -85,7 +85,7 @@ def stage(
         if needs_model:
             settings.contracts.folder.mkdir()
             show(f"A person lets Backstay run the fraud model: backstay protect {_FRAUD_MODEL}")
-            if problem := protect(workspace, Wish(_FRAUD_MODEL, "demo operator")).problem:
+            if problem := protect(workspace, ProtectRequest(_FRAUD_MODEL, "demo operator")).problem:
                 raise UnavailableError(f"The demo's model could not be run: {problem}.")
         yield workspace, cluster
 

@@ -7,8 +7,9 @@ import typer
 from backstay.app.demo.stage import chapter
 from backstay.app.output import as_text
 from backstay.app.output.terminal import show
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
+from backstay.domain.history import Status
 from backstay.domain.incident import IncidentState
 from backstay.domain.repair import Repair
 from backstay.workflows.approval import by_person

@@ -24,13 +24,13 @@ def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
     with demo_settings(user_settings, keep) as settings:
         home = settings.home
         properties = {"uri": f"sqlite:///{home}/lake.db", "warehouse": f"file://{home}/lake"}
-        origin = Lake("lake", LakeSettings.model_validate({"catalog": properties}))
-        lakes = {"lakes": {origin.name: origin.settings}}
+        source = Lake("lake", LakeSettings.model_validate({"catalog": properties}))
+        lakes = {"lakes": {source.name: source.settings}}
         workspace = Workspace(settings.model_copy(update=lakes), progress)
         workspace.store.generation()  # Creates the folder that the catalogs go into.
         (home / "datahub.db").touch()
-        _learn(workspace, origin)
-        _retry(workspace, origin)
+        _learn(workspace, source)
+        _retry(workspace, source)
         case = steps.investigate(workspace)
 
         chapter("Stage, verify, publish")
@@ -45,9 +45,9 @@ def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
         return workspace.store.cases.get(case.id)
 
 
-def _learn(workspace: Workspace, origin: Lake) -> None:
+def _learn(workspace: Workspace, source: Lake) -> None:
     chapter("An Iceberg table")
-    with lake.loader_catalog(origin) as opened:
+    with lake.loader_catalog(source) as opened:
         show(f"Loaded {lake.load(opened):,} generated orders into {lake.TABLE}, a day a partition.")
     with workspace.catalog() as datahub:
         catalog.register_lake_models(datahub, lake.TABLE)
@@ -60,9 +60,9 @@ def _learn(workspace: Workspace, origin: Lake) -> None:
     goal_text.tables(sense(workspace).tables)
 
 
-def _retry(workspace: Workspace, origin: Lake) -> None:
+def _retry(workspace: Workspace, source: Lake) -> None:
     chapter("A new loader retries")
-    with lake.loader_catalog(origin) as opened:
+    with lake.loader_catalog(source) as opened:
         rows, twice = lake.load_with_retries(opened)
     show(f"The night brings {rows:,} rows, as many as ever. {twice:,} of them were sent twice.")
     show("No profile is due, but the table's metadata shows a change, so Backstay takes one.")

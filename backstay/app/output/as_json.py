@@ -1,14 +1,15 @@
 """The JSON that commands print. Scripts depend on these keys: add to them, never rename."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from backstay.domain.baseline import BaselineVersion
 from backstay.domain.case import Case
 from backstay.domain.damage import Damage, worst_of
 from backstay.domain.finding import AffectedModel, Finding, Suppressed, Unchecked
 from backstay.domain.investigation import AgentName, Review
-from backstay.domain.migration import MigrationReport, Prediction
-from backstay.domain.origin import FaultOrigin
+from backstay.domain.origin import Origin
 from backstay.domain.plan import Plan
 from backstay.domain.protection import Uncovered
 from backstay.domain.repair import Repair
@@ -16,6 +17,9 @@ from backstay.domain.schema import TableName
 from backstay.tools.system.documents import to_plain
 from backstay.workflows.drift.scan import ScanReport
 from backstay.workflows.publishing.to_datahub import WriteBack
+
+if TYPE_CHECKING:
+    from backstay.domain.migration import MigrationReport, Prediction
 
 Document = dict[str, Any]
 
@@ -54,7 +58,7 @@ def finding(item: Finding) -> Document:
     }
 
 
-def _origin(item: FaultOrigin) -> Document:
+def _origin(item: Origin) -> Document:
     return {
         "schema": item.table.schema,
         "table": item.table.name,

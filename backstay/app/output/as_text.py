@@ -1,5 +1,7 @@
 """Results as a person reads them in a terminal."""
 
+from __future__ import annotations
+
 import textwrap
 import threading
 from collections.abc import Callable, Iterable
@@ -8,14 +10,15 @@ from typing import TYPE_CHECKING
 import typer
 
 from backstay.app.output.terminal import count, plain, show, warn
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.finding import Finding, Severity, Unchecked
+from backstay.domain.history import Status
 from backstay.domain.investigation import AgentName, Event, EventKind
-from backstay.domain.migration import MigrationReport
 from backstay.workflows.drift.scan import ScanReport
 from backstay.workflows.publishing.to_datahub import WriteBack
 
 if TYPE_CHECKING:
+    from backstay.domain.migration import MigrationReport
     from backstay.workflows.repairs.apply import Done
 
 _REQUEST_COLORS = {"Veto": "red", "Hazards": "yellow", "SQL": "cyan"}
@@ -140,7 +143,7 @@ def request(rows: Iterable[tuple[str, str]]) -> None:
     show()
 
 
-def outcome(done: "Done") -> str:
+def outcome(done: Done) -> str:
     repair, case = done.repair, done.case
     text = f"Plan {repair.id} is {repair.stage}, and case {case.id} is {case.status}."
     if case.data_lost and case.status is Status.APPLIED:
@@ -149,7 +152,7 @@ def outcome(done: "Done") -> str:
     return " ".join([text, *done.notes, *left])
 
 
-def done(result: "Done") -> None:
+def done(result: Done) -> None:
     show(outcome(result), "green")
     scan(result.report)
     written(result.report.written)

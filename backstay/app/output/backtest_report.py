@@ -11,9 +11,9 @@ from backstay.app.output.as_json import Document
 from backstay.app.output.terminal import count, show, warn
 from backstay.checks.goals import MEDIAN, TOP
 from backstay.domain.damage import as_percent
-from backstay.domain.finding import Kind
 from backstay.domain.goal import Goal
 from backstay.domain.health import GoalHealth
+from backstay.domain.kind import Kind
 from backstay.workflows.goals.backtest import Backtest, Replayed, ReplayedPeriod
 
 _FINDING_KEYS = ("kind", "column", "severity", "note", "looks_natural", "damage")

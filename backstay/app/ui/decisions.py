@@ -10,8 +10,8 @@ from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Form, Question
 from backstay.app.ui.parts import Visit, notice
-from backstay.domain.case import Status
 from backstay.domain.finding import stable_id
+from backstay.domain.history import Status
 from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Repair, Stage

@@ -25,7 +25,7 @@ def goals(visit: Visit) -> None:
     workspace = visit.workspace
     st.title("Goals", anchor=False)
     render("scorecard", card=scorecard(workspace))
-    names = [origin.name for origin in workspace.configured]
+    names = [source.name for source in workspace.configured]
     with st.expander("Record an escaped incident"):
         form = Form(visit, "escape")
         source = form.field(st.selectbox, "Source", options=names) if names[1:] else None

@@ -6,7 +6,7 @@ from functools import partial
 import streamlit as st
 
 from backstay.app.ui.parts import Visit, paged, render
-from backstay.domain.case import Status
+from backstay.domain.history import Status
 from backstay.tools.store.listings import Listing
 
 _FOR_A_PERSON = (Status.REVIEWED, Status.ESCALATED, Status.FAILED, Status.APPLIED)

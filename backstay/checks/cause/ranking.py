@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterable
 from datetime import timedelta
 
-from backstay.domain.origin import Clue, FaultOrigin
+from backstay.domain.origin import Clue, Origin
 
 MOST_EVENTS, _MOST_OTHERS = 8, 6
 _HALF_LIFE = timedelta(hours=12)
 
 
-def ranked(origin: FaultOrigin, clues: Iterable[Clue]) -> tuple[Clue, ...]:
+def ranked(origin: Origin, clues: Iterable[Clue]) -> tuple[Clue, ...]:
     clues = list(dict.fromkeys(clues))
     events = sorted((c for c in clues if c.kind.is_event), key=lambda c: -_weight(origin, c))
     return (*events[:MOST_EVENTS], *[c for c in clues if not c.kind.is_event][:_MOST_OTHERS])
@@ -23,7 +23,7 @@ def names(text: str, name: str | None) -> bool:
     return bool(name and re.search(pattern, text, re.IGNORECASE))
 
 
-def _weight(origin: FaultOrigin, clue: Clue) -> float:
+def _weight(origin: Origin, clue: Clue) -> float:
     about = 1 + 4 * names(clue.text, origin.column) + 2 * names(clue.text, origin.table.name)
     about += sum(names(clue.text, name) for name in origin.segment or ())
     if not (origin.since and clue.at):

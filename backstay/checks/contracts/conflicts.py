@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from backstay.domain.contract import Allowed, Bounded, OfType, Rule
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 
 
 def conflicts(rules: Sequence[tuple[str, Rule]]) -> list[tuple[tuple[str, Rule], tuple[str, Rule]]]:

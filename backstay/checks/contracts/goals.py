@@ -8,8 +8,9 @@ from backstay.checks.contracts.document import Value
 from backstay.checks.contracts.options import SEVERITIES, Options
 from backstay.checks.contracts.references import Elements
 from backstay.checks.suppress import folded
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
 from backstay.domain.goal import Goal
+from backstay.domain.kind import Kind
 from backstay.domain.period import Period
 from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
 

@@ -7,7 +7,8 @@ from typing import Any
 
 from backstay.checks.type_names import is_integer, is_moment, is_number, without_modifier
 from backstay.domain.contract import Fresh, Move, OfType, RowTest, Rule, Timing
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result, percent
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field
@@ -90,16 +91,14 @@ class Judge:
         if isinstance(test, Fresh):
             promised = f"the contract says at most {_span(test.age)}"
             if not isinstance(moment, datetime):
-                return self.result(
-                    rule, False, f"the table has no row with a time in the past; {promised}"
-                )
+                return self.result(rule, False, f"no row has a time that has come; {promised}")
             age = max(self.now - moment, timedelta(0))
             note = f"the newest row is from {moment:%Y-%m-%d %H:%M} UTC; {promised} ago"
             return self.result(rule, age <= test.age, note)
         deadline = test.last_deadline(self.now)
         due = f"due at {deadline:%Y-%m-%d %H:%M} {test.zone}"
         if moment is None:
-            return self.result(rule, False, f"nothing has landed, although data was {due}")
+            return self.result(rule, False, f"nothing has landed that was {due}")
         landed = moment.astimezone(test.zone) if isinstance(moment, datetime) else None
         # A first row from a later day means a reload, which has erased the day in question.
         if landed and not test.lag_days and landed > deadline and landed.date() == deadline.date():

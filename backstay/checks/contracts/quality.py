@@ -12,7 +12,7 @@ from backstay.checks.contracts.zones import zone_named
 from backstay.checks.own_query import filled_in
 from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Note, Operator, Test
 from backstay.domain.errors import QueryError
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 
 _OPERATORS = {
     "mustBe": Operator.EQUAL,

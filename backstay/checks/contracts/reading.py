@@ -33,7 +33,8 @@ from backstay.domain.contract import (
     Test,
     Unique,
 )
-from backstay.domain.finding import Kind, Severity, stable_id
+from backstay.domain.finding import Severity, stable_id
+from backstay.domain.kind import Kind
 from backstay.domain.repair import Tier
 
 MAX_RULES = 50_000

@@ -10,9 +10,10 @@ from backstay.checks.damage.diagnosis import diagnose
 from backstay.checks.goals import ROWS
 from backstay.checks.goals.sketches import RowSample
 from backstay.domain.damage import Damage, most_changed
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
 from backstay.domain.goal import Goal, Sensitivity
 from backstay.domain.health import Miss, Verdict
+from backstay.domain.kind import Kind
 from backstay.domain.series import Sketch
 
 _OF_VALUES = (Kind.COMPLETENESS, Kind.STABLE_DISTRIBUTION)

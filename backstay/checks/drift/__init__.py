@@ -17,7 +17,8 @@ from backstay.checks.drift.tables import compare_table, with_known_dependents
 from backstay.checks.drift.view_edits import shape_changes
 from backstay.checks.drift.view_options import with_option_changes
 from backstay.checks.drift.views import Outcome, compare_view, mentioned_in
-from backstay.domain.finding import Effect, Finding, Kind, Severity
+from backstay.domain.finding import Effect, Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName
 

@@ -6,7 +6,8 @@ from backstay.checks.declared import agrees
 from backstay.checks.drift.kinds import rules_in_order
 from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import Change, ColumnRule
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Column, Expression, Relation, TableName
 
 _SUSPECTED = "suspected: the table was rewritten by a transaction that also altered this column"

@@ -6,7 +6,8 @@ from typing import Any
 
 from backstay.checks.drift.meaning import KnownChanges, meaning, same_stamp
 from backstay.checks.sql_tree import Node, SqlSyntaxError, names, parse
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Constraint, ConstraintKind, Relation
 
 Columns = set[str | None]

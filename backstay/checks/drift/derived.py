@@ -7,7 +7,8 @@ from backstay.checks.drift.ripples import Ripple
 from backstay.checks.drift.view_edits import shape_changes
 from backstay.checks.drift.views import Outcome
 from backstay.checks.transactions import is_later
-from backstay.domain.finding import Effect, Finding, Kind, Severity
+from backstay.domain.finding import Effect, Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName, Use
 

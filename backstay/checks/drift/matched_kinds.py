@@ -5,7 +5,7 @@ from reading a view's definition. That work finds several of them at once.
 """
 
 from backstay.checks.drift.rule import ColumnRule, Rule, TableRule, add_a_column, ask_first
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 
 _BACKFILL = "Backfill the column from a backup, then accept it."
 _REPLACE_FIRST = (

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from backstay.checks.drift.columns import renamed_labels
 from backstay.checks.type_names import is_safe_widening, is_text, length_limit
-from backstay.domain.finding import Finding, Kind
+from backstay.domain.finding import Finding
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Column, Relation, TableName
 
 # Changes that PostgreSQL allows only once the views on top are dropped.

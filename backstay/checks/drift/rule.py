@@ -5,7 +5,8 @@ from dataclasses import KW_ONLY, dataclass
 from typing import ClassVar
 
 from backstay.checks.drift.meaning import KnownChanges
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Column, Relation
 
 # How serious a change is, what was pinned, and what is live.

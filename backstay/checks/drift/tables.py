@@ -8,7 +8,8 @@ from backstay.checks.drift.constraints import compare_constraints
 from backstay.checks.drift.kinds import rules_in_order
 from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import TableRule
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import ConstraintKind, Expression, Relation, TableName
 
 # Drift of these kinds does not change how a view or an index on the table is written.

@@ -8,7 +8,8 @@ from backstay.checks.drift.meaning import KnownChanges, tree_as_pinned
 from backstay.checks.query_lineage import QueryLineage, Value, query_lineage
 from backstay.checks.sql_tree import SqlSyntaxError
 from backstay.checks.type_names import is_safe_widening
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Column, Relation, TableName
 
 _COMPUTED = "the column is computed differently"

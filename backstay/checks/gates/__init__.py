@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from backstay.domain.contract import Move
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 

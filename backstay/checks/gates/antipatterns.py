@@ -9,7 +9,8 @@ from backstay.checks.gates import Subject
 from backstay.checks.sql_tree import Node, names, rewrite, walk
 from backstay.checks.statements import statements_of
 from backstay.domain.contract import Clause
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.migration import Failure
 from backstay.domain.result import Result
 

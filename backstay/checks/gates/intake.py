@@ -6,7 +6,8 @@ from statistics import median
 from backstay.checks.drift import Pair, compare
 from backstay.checks.gates import Subject
 from backstay.domain.batch import Profile
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result, percent
 from backstay.domain.schema import Column, Relation
 

@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from backstay.checks.gates import Subject
 from backstay.checks.goals import LEAST_READINGS
 from backstay.domain.batch import Batch
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result
 
 MOST_BATCHES = 182

@@ -6,7 +6,8 @@ from decimal import Decimal
 
 from backstay.checks.gates import Subject
 from backstay.domain.batch import Profile
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result, percent
 
 

@@ -11,7 +11,8 @@ from backstay.checks.type_names import (
     is_text,
 )
 from backstay.domain.batch import Profile
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result, percent
 from backstay.domain.shape import Field
 

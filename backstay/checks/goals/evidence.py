@@ -11,9 +11,9 @@ import numpy as np
 from backstay.checks.goals import AGE, LEAST_READINGS, LEVELS, OUTSIDE, ROWS, UNSEEN
 from backstay.checks.goals.detector import Array, Readings, Scale, bands
 from backstay.checks.goals.sketches import chance_of
-from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal
 from backstay.domain.health import Miss
+from backstay.domain.kind import Kind
 from backstay.domain.series import Mark, Point, Sketch
 
 _SCALES = {ROWS: Scale.COUNT, AGE: Scale.AGE} | dict.fromkeys(LEVELS, Scale.LEVEL)

@@ -11,9 +11,9 @@ from statistics import median
 from backstay.checks.goals import AGE, BAD_SHARE, OUTSIDE, ROWS, SEGMENT, TOP, UNSEEN
 from backstay.checks.goals.evidence import Evidence, Question, evidence_for
 from backstay.checks.goals.wording import BAD_ROWS, band_of, described
-from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import MISSED_AT, GoalHealth, Hint, Signal
+from backstay.domain.kind import Kind
 from backstay.domain.result import percent
 from backstay.domain.series import Mark, Point, Sketch
 

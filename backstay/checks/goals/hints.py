@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from backstay.domain.finding import Kind
 from backstay.domain.health import ColumnFigures, Hint, Signal, Sweep
+from backstay.domain.kind import Kind
 from backstay.domain.result import percent
 
 # Too little to miss a goal, even all together: only a profile can do that.

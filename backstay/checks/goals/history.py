@@ -9,9 +9,9 @@ from itertools import takewhile
 from backstay.checks.goals.health import Assessor, is_sound_for
 from backstay.checks.goals.sketches import RowSample, figures_of, learned, sketch_of
 from backstay.domain.damage import most_changed
-from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import GoalHealth, Miss, Verdict
+from backstay.domain.kind import Kind
 from backstay.domain.series import Mark, Point, Sketch
 
 # What has been minor for so long has come to stay, and is learned as normal.

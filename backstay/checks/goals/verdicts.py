@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from backstay.domain.damage import most_changed
-from backstay.domain.finding import Kind
 from backstay.domain.goal import Goal
 from backstay.domain.health import GoalHealth
+from backstay.domain.kind import Kind
 from backstay.domain.quarantine import QuarantinedRows, RowAction, Transfer
 from backstay.domain.series import Mark, Point, Series, Sketch
 

@@ -3,9 +3,9 @@
 from datetime import timedelta
 
 from backstay.checks.goals import AGE, BAD_SHARE, LEVELS, MEDIAN, OUTSIDE, ROWS, TOP, UNSEEN
-from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal
 from backstay.domain.health import Miss
+from backstay.domain.kind import Kind
 from backstay.domain.result import percent
 
 BAD_ROWS = {

@@ -2,7 +2,8 @@
 
 from functools import partial
 
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.playbooks.playbook import Playbook, Remedy, Situation
 
 

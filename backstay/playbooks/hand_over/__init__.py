@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from backstay.checks.drift.kinds import rule_of
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.domain.finding import Kind, stable_id
+from backstay.domain.finding import stable_id
+from backstay.domain.kind import Kind
 from backstay.domain.plan import Plan, Target
 from backstay.domain.scope import Scope
 from backstay.playbooks.playbook import Situation

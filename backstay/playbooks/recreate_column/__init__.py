@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from backstay.checks.declared import UNKNOWN_TYPE
 from backstay.checks.type_names import is_type_name
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.scope import Action
 from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
-from backstay.domain.finding import Kind, stable_id
+from backstay.domain.finding import stable_id
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Column, Relation, TableName
 from backstay.domain.scope import Action
 from backstay.playbooks.casts import base_type

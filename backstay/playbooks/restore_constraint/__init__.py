@@ -1,7 +1,7 @@
 """Put a key, a unique index, a check or a foreign key back, in place of any weaker one."""
 
 from backstay.checks.drift.constraints import successor_of
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Constraint, ConstraintKind, Dependent, ObjectKind, Relation
 from backstay.playbooks.dependents import clear, create
 from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from backstay.checks.type_names import is_integer
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import HazardKind, RowRule
 from backstay.domain.schema import Column
 from backstay.domain.scope import Action

@@ -1,6 +1,6 @@
 """Make a column NOT NULL again."""
 
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import HazardKind
 from backstay.domain.scope import Action
 from backstay.playbooks.playbook import Phase, Playbook, Remedy, Situation, Step

@@ -6,7 +6,7 @@ from dataclasses import replace
 from backstay.checks.declared import UNKNOWN_TYPE
 from backstay.checks.type_names import is_moment, is_text, is_type_name, is_zoned, unlimited
 from backstay.checks.wrappings import VALUE
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind, RowRule
 from backstay.domain.schema import Column
 from backstay.domain.scope import Action

@@ -3,7 +3,7 @@
 Its statements come from `dependents.rebuild`, which treats the view as its own first dependent.
 """
 
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.playbooks.playbook import Playbook, Remedy, Situation
 

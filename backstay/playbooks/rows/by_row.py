@@ -1,6 +1,6 @@
 """The playbooks that pick each row by a condition."""
 
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.plan import Selection
 from backstay.playbooks.rows.playbook import (
     BadRows,

@@ -16,13 +16,13 @@ from backstay.checks.goals.sketches import is_null, is_numeric
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.goal import Clock
-from backstay.domain.origin import FaultOrigin, Sighting
+from backstay.domain.origin import Origin, Sighting
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName, Use
 from backstay.tools.cause.upstream import MOST_HOPS, Join, Upstream
 from backstay.tools.cause.windows import MATCHED, Windows
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
-from backstay.tools.origin import Origin
 
 # An input, or a join, explains a change if it shows at least this share of it.
 _EXPLAINS = 0.5
@@ -31,7 +31,7 @@ _LEAST_DROP = 0.02
 
 @contextmanager
 def tracer_for(
-    source: Origin, sighting: Sighting, protection: ProtectionMap | None, seconds: float
+    source: DataSource, sighting: Sighting, protection: ProtectionMap | None, seconds: float
 ) -> Iterator["Tracer"]:
     """All its queries read one snapshot, and share one time limit."""
     with open_reader(source, seconds) as reader:
@@ -45,7 +45,7 @@ class Tracer:
     upstream: Upstream
     windows: Windows
 
-    def origin_of(self, column: str | None) -> FaultOrigin:
+    def origin_of(self, column: str | None) -> Origin:
         """With no column, that of a change in the number of rows."""
         sighting, gaps = self.windows.sighting, self.upstream.gaps
         start = Use(sighting.table, column)
@@ -57,7 +57,7 @@ class Tracer:
             found = self._of_volume([start], self.volume_ratio(start.table))
         return replace(found, sighting=sighting, gaps=tuple(dict.fromkeys(gaps)))
 
-    def examined(self, use: Use) -> tuple[FaultOrigin, Change]:
+    def examined(self, use: Use) -> tuple[Origin, Change]:
         """What has happened to one column, in which rows and since when."""
         assert use.column
         window = self.windows.read(use.table, [use.column], whole=True)
@@ -78,7 +78,7 @@ class Tracer:
         before, after = self.windows.counts(table)
         return after / len(self.windows.missed) / (max(before, 1) / len(self.windows.normal))
 
-    def _of_values(self, way: list[Use], seen: Change) -> FaultOrigin:
+    def _of_values(self, way: list[Use], seen: Change) -> Origin:
         here, inputs = way[-1], self.upstream.inputs(way[-1])
         if failed := self._failed_join(way, seen.distance, {each.table for each in inputs}):
             return failed
@@ -109,7 +109,7 @@ class Tracer:
             found = replace(found, change=f"{found.change}, but {why}")
         return replace(found, path=_path(way))
 
-    def _of_volume(self, way: list[Use], ratio: float) -> FaultOrigin:
+    def _of_volume(self, way: list[Use], ratio: float) -> Origin:
         size = math.log(max(ratio, 0.01))
         for onward, is_dated in self._ways_up(
             way, lambda use: map(Use, self.upstream.tables(use.table))
@@ -138,12 +138,12 @@ class Tracer:
             return self.windows.timeline(table) is not None
         return False
 
-    def _with_other_volume(self, table: TableName, ratio: float) -> FaultOrigin:
+    def _with_other_volume(self, table: TableName, ratio: float) -> Origin:
         change = f"it has {ratio:.2f} times its usual rows" if ratio else "no rows have arrived"
         before, after = self.windows.repeats(table)
         if after - before > _LEAST_DROP:
             change = f"rows were loaded more than once: {as_percent(after)} of them are repeats"
-        found = FaultOrigin(table, None, change, self.windows.missed[0], is_dated=False)
+        found = Origin(table, None, change, self.windows.missed[0], is_dated=False)
         if ratio in (0, 1):
             return found
         segment, share = segment_of_volume(self.windows.read(table, whole=True), ratio)
@@ -151,7 +151,7 @@ class Tracer:
 
     def _failed_join(
         self, way: list[Use], distance: float, suppliers: set[TableName] | None
-    ) -> FaultOrigin | None:
+    ) -> Origin | None:
         for join in self.upstream.joins(way[-1].table):
             for side in (join, join.reversed):
                 if suppliers is None or side.right in suppliers:
@@ -160,7 +160,7 @@ class Tracer:
                             return found
         return None
 
-    def _if_unmatched(self, way: list[Use], join: Join, distance: float) -> FaultOrigin | None:
+    def _if_unmatched(self, way: list[Use], join: Join, distance: float) -> Origin | None:
         if not (left := self.unmatched(join)):
             return None
         before, after = unmatched_shares(left[1])
@@ -198,9 +198,9 @@ class Tracer:
             way = [*way, *inputs]
         return way
 
-    def _undated(self, way: list[Use]) -> FaultOrigin:
+    def _undated(self, way: list[Use]) -> Origin:
         change = "its values have changed, and no time column tells old rows from new ones"
-        return FaultOrigin(way[-1].table, way[-1].column, change, path=_path(way))
+        return Origin(way[-1].table, way[-1].column, change, path=_path(way))
 
     @contextmanager
     def _noting_gaps(self, table: TableName) -> Iterator[None]:
@@ -235,9 +235,9 @@ def _key_change(unmatched: Comparison, name: str) -> float:
     return unlike_share if unlike_share > _EXPLAINS else 0
 
 
-def _described(use: Use, found: Comparison, change: str) -> FaultOrigin:
+def _described(use: Use, found: Comparison, change: str) -> Origin:
     since, segment = datetime.fromtimestamp(found.since, UTC), dict(found.segment)
-    return FaultOrigin(use.table, use.column, change, since, segment=segment, share=found.share)
+    return Origin(use.table, use.column, change, since, segment=segment, share=found.share)
 
 
 def _place(use: Use) -> str:

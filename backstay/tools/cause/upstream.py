@@ -11,8 +11,8 @@ from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.errors import InputError, QueryError
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName, Use
+from backstay.tools.data_source import DataSource
 from backstay.tools.dbt.manifest import DbtNode, read_manifest
-from backstay.tools.origin import Origin
 from backstay.tools.postgres.inventory import read_view_definitions
 from backstay.tools.postgres.source import Source
 from backstay.tools.rows.reader import Reader
@@ -41,7 +41,9 @@ class Join:
 
 
 class Upstream:
-    def __init__(self, source: Origin, reader: Reader, protection: ProtectionMap | None) -> None:
+    def __init__(
+        self, source: DataSource, reader: Reader, protection: ProtectionMap | None
+    ) -> None:
         self._source, self._reader, self._protection = source, reader, protection
         self._queries: dict[TableName, QueryLineage | None] = {}
         self.gaps: list[str] = []

@@ -4,16 +4,16 @@ from collections.abc import Collection
 
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import Assertion
+from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.catalog import Aspect, Catalog
 from backstay.tools.datahub.datasets import urn_of
 from backstay.tools.datahub.urns import platform_urn
-from backstay.tools.origin import Origin
 
 _RESULTS = {True: "SUCCESS", False: "FAILURE", None: "ERROR"}
 
 
 def find_datasets(
-    catalog: Catalog, source: Origin, tables: Collection[TableName]
+    catalog: Catalog, source: DataSource, tables: Collection[TableName]
 ) -> dict[TableName, str]:
     """Leaves out those that DataHub does not have. An ingestion may have lower-cased the names."""
     spellings = {

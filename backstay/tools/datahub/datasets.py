@@ -8,10 +8,10 @@ from backstay.checks.type_names import is_fractional, is_integer
 from backstay.domain.baseline import SchemaEdit
 from backstay.domain.protection import DbtModel
 from backstay.domain.schema import Column, DeclaredColumn, TableName
+from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
 from backstay.tools.datahub.urns import column_of, escape, key, unescape
 from backstay.tools.iceberg.lake import Lake
-from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 
 Place = TypeVar("Place", Source, Lake)
@@ -62,13 +62,13 @@ def locate_in_lake(urn: str, lakes: Sequence[Lake]) -> tuple[Lake, TableName] | 
     return None
 
 
-def _candidates(urn: str, origins: Sequence[Place]) -> list[tuple[Place, str]]:
+def _candidates(urn: str, sources: Sequence[Place]) -> list[tuple[Place, str]]:
     """The sources or lakes in the URN's environment, each with its prefix, the longest first."""
-    found = [(o, _prefix(o)) for o in origins if o.settings.environment == key(urn).environment]
+    found = [(o, _prefix(o)) for o in sources if o.settings.environment == key(urn).environment]
     return sorted(found, key=lambda pair: -len(pair[1]))
 
 
-def urn_of(source: Origin, table: TableName, *, lower_case: bool = False) -> str:
+def urn_of(source: DataSource, table: TableName, *, lower_case: bool = False) -> str:
     name = escape(f"{_prefix(source)}{table}")
     name = name.lower() if lower_case else name
     platform = "postgres" if isinstance(source, Source) else "iceberg"
@@ -141,6 +141,6 @@ def _type_class(column: Column) -> str:
     return next(matches, "Null")
 
 
-def _prefix(source: Origin) -> str:
+def _prefix(source: DataSource) -> str:
     parts = source.settings.platform_instance, isinstance(source, Source) and source.database
     return "".join(f"{part}." for part in parts if part)

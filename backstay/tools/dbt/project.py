@@ -1,18 +1,23 @@
 """What a scan learns from the dbt project as it is now, which the catalog cannot show."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from backstay.checks.drift import Pair
 from backstay.domain.errors import InputError
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import ModelOutput, TableName
-from backstay.tools.dbt.manifest import DbtNode, read_manifest
 from backstay.tools.postgres.describe import result_columns
 from backstay.tools.postgres.source import Source
 from backstay.tools.store import Store
+
+if TYPE_CHECKING:
+    from backstay.tools.dbt.manifest import DbtNode
 
 # Differs once dbt has written its manifest again.
 Stamp = tuple[int, int] | None
@@ -81,4 +86,6 @@ def removed_views(source: Source, store: Store, pairs: Mapping[TableName, Pair])
 
 @lru_cache(maxsize=4)
 def _nodes(manifest: Path, stamp: Stamp) -> dict[TableName, DbtNode]:
+    from backstay.tools.dbt.manifest import read_manifest
+
     return read_manifest(manifest)

@@ -5,16 +5,17 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import InputError
+from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.plan import Plan
 from backstay.playbooks import hand_over, purpose_of
 from backstay.playbooks.dbt_hazards import with_dbt_hazard
 from backstay.settings import AgentSettings
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import mover_for
 from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
 from backstay.tools.for_agents.row_situation import QuarantineCriteria
-from backstay.tools.origin import Origin
 from backstay.tools.rows import mover
 from backstay.tools.store import Store
 
@@ -25,7 +26,7 @@ _PLAYBOOK = Parameter("playbook", "The name of a playbook that applies.")
 @dataclass
 class CaseTools(ABC):
     _case: Case
-    _source: Origin
+    _source: DataSource
     _store: Store
     _criteria: Callable[[], QuarantineCriteria]
     # The time limit of a query on rows.

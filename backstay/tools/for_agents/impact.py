@@ -6,7 +6,8 @@ from backstay.checks.declared import UNKNOWN_TYPE
 from backstay.checks.type_names import is_fractional, is_integer
 from backstay.domain.errors import BackstayError
 from backstay.domain.evidence import RowImpact
-from backstay.domain.finding import Finding, Kind
+from backstay.domain.finding import Finding
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Column, ConstraintKind, Relation
 from backstay.tools.postgres import rows
 from backstay.tools.postgres.source import Source

@@ -11,12 +11,12 @@ from pydantic import Field
 from backstay.domain.case import Case
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import InputError
-from backstay.domain.origin import FaultOrigin
+from backstay.domain.origin import Origin
 from backstay.domain.schema import TableName, Use
 from backstay.settings import AgentSettings
 from backstay.tools.cause.tracer import Tracer, tracer_for, unmatched_shares
+from backstay.tools.data_source import DataSource
 from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
-from backstay.tools.origin import Origin
 from backstay.tools.store import Store
 
 _TABLE = Parameter("table", "As SCHEMA.TABLE: the case's table, or one upstream of it.")
@@ -32,12 +32,12 @@ _HOURS = Parameter(
 @dataclass(frozen=True)
 class OriginTools:
     case: Case
-    source: Origin
+    source: DataSource
     store: Store
     settings: AgentSettings
     seconds: float
     # Searches again for an origin's clues, over so many hours.
-    with_clues: Callable[[FaultOrigin, int], FaultOrigin]
+    with_clues: Callable[[Origin, int], Origin]
 
     @classmethod
     def unbound(cls) -> list[Tool]:
@@ -109,7 +109,7 @@ class OriginTools:
                     )
         return found(lines, lines, "No join of rows with a time is known to build that table.")
 
-    def _rows_and_time(self, origin: FaultOrigin) -> str:
+    def _rows_and_time(self, origin: Origin) -> str:
         rows = origin.which_rows(with_values=self.settings.share_row_values)
         return f"{rows} {origin.since_when}" if origin.segment is not None else origin.since_when
 

@@ -10,14 +10,15 @@ from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_fractional, is_integer, is_moment, is_zoned
 from backstay.domain.contract import Refers, Rule, Unique
 from backstay.domain.errors import QueryError, UnavailableError
-from backstay.domain.finding import Finding, Kind
+from backstay.domain.finding import Finding
 from backstay.domain.health import GoalHealth
+from backstay.domain.kind import Kind
 from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.playbooks.rows.playbook import BadRows, RepeatedKeys, RowSituation
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
-from backstay.tools.origin import Origin
 from backstay.tools.rows import goal_sql, rule_sql, value_sql
 from backstay.tools.rows.periods import Timeline, clock_of
 from backstay.tools.rows.reader import Reader, Rows
@@ -36,7 +37,7 @@ class QuarantineCriteria:
 
 
 def situation_in(
-    origin: Origin,
+    source: DataSource,
     table: TableName,
     criteria: QuarantineCriteria,
     seconds: float,
@@ -44,7 +45,7 @@ def situation_in(
     ends_now: bool,
 ) -> RowSituation:
     try:
-        with open_reader(origin, seconds) as reader:
+        with open_reader(source, seconds) as reader:
             found = situation_of(reader, Rows(reader.readable(table.name, table.schema)), criteria)
             return _until_now(reader, found, criteria.handling) if ends_now else found
     except QueryError as error:

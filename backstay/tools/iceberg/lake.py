@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from backstay.domain.errors import BackstayError, InputError, UnavailableError
 from backstay.settings import LakeSettings, Settings
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.tools.system.extras import require_extra
 
 if TYPE_CHECKING:
@@ -22,7 +22,7 @@ _NO_CATALOG = re.compile(r'no such table: iceberg_|relation "iceberg_\w+" does n
 
 
 @dataclass(frozen=True)
-class Lake(Origin):
+class Lake(DataSource):
     settings: LakeSettings = field(repr=False)
 
     @contextmanager

@@ -50,7 +50,7 @@ class ExistingRows:
         self._untouched = {
             key: column
             for key, column in self._columns(None).items()
-            if sandbox.origin.may_have_rows(column.table)
+            if sandbox.structure.may_have_rows(column.table)
         }
         self._tables = {oid: column.table for (oid, _), column in self._untouched.items()}
         self._all_null: set[Key] = set()
@@ -103,7 +103,7 @@ class ExistingRows:
 
     def _has_rows(self, table: TableName, count: int, null_in: str | None = None) -> bool | None:
         """None if the source cannot be asked."""
-        if (source := self._sandbox.origin.source) is None:
+        if (source := self._sandbox.structure.source) is None:
             return None
         test = sql.SQL("num_nulls({}) = 1").format(sql.Identifier(null_in)) if null_in else True
         query = sql.SQL("SELECT FROM ONLY {} WHERE {} LIMIT {}")

@@ -7,7 +7,8 @@ from psycopg import sql
 from backstay.checks.sql_names import identifier
 from backstay.checks.sql_tree import Node, SqlSyntaxError, parse, print_expression, rewrite
 from backstay.domain.errors import QueryError
-from backstay.domain.finding import Finding, Kind
+from backstay.domain.finding import Finding
+from backstay.domain.kind import Kind
 from backstay.domain.plan import CastCheck, Plan
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import TableName

@@ -159,7 +159,7 @@ class Replay:
         if not isinstance(error, _UNDEFINED):
             return False
         if message.startswith("role "):
-            return sandbox.origin.source is None
+            return sandbox.structure.source is None
         if message.startswith(_OF_THE_MACHINE):
             return True
         if isinstance(error, errors.UndefinedTable):

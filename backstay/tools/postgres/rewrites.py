@@ -6,7 +6,8 @@ from dataclasses import replace
 from backstay.checks.drift import Pair
 from backstay.checks.retypes import Using, retypes
 from backstay.checks.statements import Statement, quoted
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.source import Connection
 

@@ -22,11 +22,11 @@ from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
 from backstay.tools.postgres.ledgers import read_ledgers
-from backstay.tools.postgres.origin import Origin
 from backstay.tools.postgres.sandbox_publications import create_publications
 from backstay.tools.postgres.server import cloned_server
 from backstay.tools.postgres.shadow import SUPERUSER
 from backstay.tools.postgres.source import Connection, Source, explain
+from backstay.tools.postgres.structure import Structure
 from backstay.tools.system.programs import Say
 
 _ROLE = "backstay_migrator"
@@ -66,7 +66,7 @@ _READER = Source("copy", SourceSettings.model_validate({"url": "", "query_timeou
 class Sandbox:
     connection: Connection
     version: int
-    origin: Origin
+    structure: Structure
     _admin: Connection
     # The schemas and extensions that were made for the scripts, and that they may make again.
     prepared: set[str]
@@ -77,9 +77,9 @@ class Sandbox:
 
     @property
     def ledgers(self) -> dict[Tool, Ledger]:
-        if self.origin.source:
-            return dict(self.origin.ledgers)
-        return read_ledgers(self.connection, self.origin.search_path)
+        if self.structure.source:
+            return dict(self.structure.ledgers)
+        return read_ledgers(self.connection, self.structure.search_path)
 
     @property
     def is_in_transaction(self) -> bool:
@@ -154,18 +154,20 @@ class Sandbox:
 
 
 @contextmanager
-def sandbox_of(origin: Origin, migrations: Sequence[Migration], say: Say) -> Iterator[Sandbox]:
-    with cloned_server(say, origin.version, SUPERUSER) as server:
-        dumped, password = origin.statements(server), secrets.token_hex(16)
+def sandbox_of(
+    structure: Structure, migrations: Sequence[Migration], say: Say
+) -> Iterator[Sandbox]:
+    with cloned_server(say, structure.version, SUPERUSER) as server:
+        dumped, password = structure.statements(server), secrets.token_hex(16)
         scripts = [*(each.text for each in dumped), *(each.script for each in migrations)]
         try:
             with _connect(server.url()) as admin:
-                prepared = _prepare(admin, origin, password, "\n".join(scripts))
+                prepared = _prepare(admin, structure, password, "\n".join(scripts))
                 create_publications(admin, dumped, _ROLE)
                 url = replace(server, password=password).url(role=_ROLE)
                 with _connect(url) as connection:
                     version = connection.info.server_version // 10_000
-                    sandbox = Sandbox(connection, version, origin, admin, prepared)
+                    sandbox = Sandbox(connection, version, structure, admin, prepared)
                     with sandbox.limited(_LOAD_SECONDS):
                         sandbox.load(dumped)
                     yield sandbox
@@ -190,7 +192,7 @@ def _gives_rows(statement: Statement) -> bool:
     return statement.kind == "select_stmt" and "into_clause" not in statement.fields
 
 
-def _prepare(admin: Connection, origin: Origin, password: str, scripts: str) -> set[str]:
+def _prepare(admin: Connection, structure: Structure, password: str, scripts: str) -> set[str]:
     """All that needs a superuser happens here, before any of the scripts' SQL has run."""
     role, prepared = sql.Identifier(_ROLE), set()
 
@@ -202,12 +204,12 @@ def _prepare(admin: Connection, origin: Origin, password: str, scripts: str) -> 
     run("ALTER SCHEMA public OWNER TO {}", role)
     for name, value in _SETTINGS.items():
         run("ALTER ROLE {} SET {} = {}", role, sql.Identifier(name), value)
-    admin.execute("SELECT set_config('search_path', %s, false)", [origin.search_path])
+    admin.execute("SELECT set_config('search_path', %s, false)", [structure.search_path])
     run("ALTER ROLE {} SET search_path FROM CURRENT", role)
     admin.execute("RESET search_path")
 
     # A dump lists no roles, so any name that could be one is made one.
-    known = origin.roles if origin.source else _names(_ANY_ROLE.findall(scripts))
+    known = structure.roles if structure.source else _names(_ANY_ROLE.findall(scripts))
     for name in known | _names(_NEW_ROLE.findall(scripts)):
         with suppress(psycopg.ProgrammingError):  # The name is taken or reserved.
             run("CREATE ROLE {} ROLE {}", sql.Identifier(name), role)

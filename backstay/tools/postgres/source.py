@@ -17,7 +17,7 @@ from backstay.domain.schema import TableName
 from backstay.domain.suppression import Suppression
 from backstay.settings import ContractSettings, Settings, SourceSettings
 from backstay.tools.contract_files import suppressions_if_readable
-from backstay.tools.origin import Origin, matches
+from backstay.tools.data_source import DataSource, matches
 from backstay.tools.postgres.deadline import TimedConnection, expect_answers, milliseconds
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -48,7 +48,7 @@ def read_sql(name: str) -> bytes:
 
 
 @dataclass(frozen=True)
-class Source(Origin):
+class Source(DataSource):
     settings: SourceSettings = field(repr=False)
     # They say where the suppressions file is. None for a throwaway copy.
     contracts: ContractSettings | None = field(default=None, repr=False, compare=False)

@@ -12,8 +12,8 @@ from backstay.checks.goals import AGE, BAD_SHARE, ROWS
 from backstay.checks.sql_names import column
 from backstay.domain.contract import Clause, Filled, Rule
 from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
-from backstay.domain.finding import Kind
 from backstay.domain.goal import Clock, Goal
+from backstay.domain.kind import Kind
 from backstay.domain.series import Point
 from backstay.domain.shape import Field, Shape
 from backstay.tools.rows import profile, rule_sql

@@ -14,12 +14,12 @@ from backstay.domain.goal import Clock
 from backstay.domain.period import Period
 from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.shape import Field, Shape
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.tools.rows.rule_sql import moment_literal
 
 
-def clock_of(origin: Origin, handling: QuarantinePolicy) -> Clock:
-    return Clock(handling.period, ZoneInfo(origin.settings.time_zone))
+def clock_of(source: DataSource, handling: QuarantinePolicy) -> Clock:
+    return Clock(handling.period, ZoneInfo(source.settings.time_zone))
 
 
 @dataclass(frozen=True)

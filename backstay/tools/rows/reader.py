@@ -10,14 +10,14 @@ from typing import Any
 from psycopg import sql
 
 from backstay.checks.own_query import filled_in
-from backstay.checks.sql_names import composed, identifier, joined
+from backstay.checks.sql_names import composed, identifier
 from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
 from backstay.domain.health import Sweep
 from backstay.domain.origin import Clue
 from backstay.domain.result import Sample
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 
 SAMPLE_CHARACTERS = 80
 
@@ -61,7 +61,7 @@ def sample_of(keys: Sequence[str], names: Sequence[str], values: Sequence[str | 
 
 
 class Reader(ABC):
-    def __init__(self, source: Origin) -> None:
+    def __init__(self, source: DataSource) -> None:
         self.source = source
         self._seconds = self._deadline = 0.0
 

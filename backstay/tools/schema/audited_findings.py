@@ -6,7 +6,8 @@ from dataclasses import replace
 
 from backstay.checks.drift import Comparison, Pair
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import TableName
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.source import Source

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 from backstay.checks.drift import Pair, compare
 from backstay.checks.sql_tree import Node, walk
 from backstay.checks.statements import Statement, quoted
-from backstay.domain.finding import Finding, Kind
+from backstay.domain.finding import Finding
+from backstay.domain.kind import Kind
 from backstay.domain.migration import Place
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName
@@ -51,8 +52,8 @@ class Forecast:
             sightings = [each for each in sightings if each.name not in sandbox.failed_tables]
             described = read_relations(connection, sightings)
             tables = connection.execute(_TABLES).fetchall()
-        origin = sandbox.origin
-        self._filled = {oid for *name, oid in tables if origin.may_have_rows(TableName(*name))}
+        structure = sandbox.structure
+        self._filled = {oid for *name, oid in tables if structure.may_have_rows(TableName(*name))}
         self._before = {each.name: self._with_rows(described[each.oid]) for each in sightings}
         self._markers = {
             each.name: Marker(0, False, each.database, each.oid, each.fingerprint, None, False)

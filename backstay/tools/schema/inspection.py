@@ -9,16 +9,15 @@ from backstay.checks.declared import starting_baseline
 from backstay.checks.drift import Pair, compare
 from backstay.checks.reach import with_reach
 from backstay.checks.suppress import suppress_drift
-from backstay.domain.case import BACKSTAY
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Scan, Unchecked
+from backstay.domain.history import BACKSTAY
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.dbt.project import manifest_stamp, removed_views, selected_columns
 from backstay.tools.dbt.runs import awaited_views
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
 from backstay.tools.postgres.source import Source
-from backstay.tools.schema.audited_findings import audited
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Marker, Pin
 
@@ -137,7 +136,10 @@ def inspect_source(
         new = [p for p in pins if p.name not in pinned and protected[p.name].is_view == is_view]
         store.baselines.start(source.name, new, actor=BACKSTAY, reason=reason)
 
-    findings = audited(source, comparison, pairs)
+    if findings := comparison.findings:
+        from backstay.tools.schema.audited_findings import audited
+
+        findings = audited(source, comparison, pairs)
     findings = [with_reach(replace(f, source=source.name), protection) for f in findings]
     findings.sort(key=lambda finding: (-finding.severity.rank, finding.table))
     unchecked = [Unchecked(source.name, n, reasons[n], rebuilding.get(n)) for n in sorted(reasons)]

@@ -12,7 +12,8 @@ from backstay.checks.sql_names import identifier
 from backstay.checks.sql_safety import validate
 from backstay.checks.sql_tree import parse
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Finding, Kind
+from backstay.domain.finding import Finding
+from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.schema import Relation, TableName
 from backstay.domain.scope import Violation

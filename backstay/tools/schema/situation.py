@@ -12,7 +12,8 @@ from backstay.checks.type_names import is_text
 from backstay.checks.wrappings import BYTES, VALUE, Wrapping, wrapping_between
 from backstay.domain.case import Case
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Dependent, ObjectKind, TableName, Use
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.restore_type import retyped

@@ -78,8 +78,8 @@ class Baselines(Records):
                 before = markers.get(pin.name)
                 number = before.version + 1 if before else 1
                 key = {"version": number, **place(source, pin.name)}
-                origin = markers.get(pin.renamed_from or pin.name)
-                kept_by_hand = by_hand or bool(origin and origin.by_hand)
+                earlier = markers.get(pin.renamed_from or pin.name)
+                kept_by_hand = by_hand or bool(earlier and earlier.by_hand)
                 current.append({**key, **_contents(pin, before), "by_hand": kept_by_hand})
                 version = BaselineVersion(number, now, actor, reason, pin.relation, pin.accepted)
                 history.append({**key, "document": to_json(version)})

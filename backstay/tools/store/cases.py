@@ -5,9 +5,11 @@ from datetime import datetime
 
 from sqlalchemy import select
 
-from backstay.domain.case import Case, Checker, Status
-from backstay.domain.finding import Check
+from backstay.domain.case import Case
+from backstay.domain.checker import Checker
+from backstay.domain.history import Status
 from backstay.domain.investigation import Event
+from backstay.domain.kind import Check
 from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName
 from backstay.tools.store.database import stamp
@@ -91,7 +93,7 @@ class Cases(Records):
                 connection.execute(cases.insert(), {"id": case.id, "told": 0, **row})
             connection.execute(case_models.delete().where(case_models.c.case_id == case.id))
             # A batch that was given up is never run again, so its case would count for ever.
-            has_drift = case.current and case.check is Check.SCHEMA
+            has_drift = case.current and case.is_drift
             if (case.status.is_open or has_drift) and case.affected:
                 models = [{"case_id": case.id, "model": model.urn} for model in case.affected]
                 connection.execute(case_models.insert(), models)

@@ -7,10 +7,11 @@ from typing import Any
 
 from sqlalchemy import Row, func, select
 
-from backstay.domain.case import Status
 from backstay.domain.case_summary import CaseSummary
-from backstay.domain.finding import Check, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.history import Status
 from backstay.domain.incident import IncidentState
+from backstay.domain.kind import Check
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName

@@ -10,7 +10,8 @@ from sqlalchemy import Column, func, select
 
 from backstay.domain.batch import Batch
 from backstay.domain.errors import BusyError
-from backstay.domain.finding import Check, stable_id
+from backstay.domain.finding import stable_id
+from backstay.domain.kind import Check
 from backstay.domain.notification import Delivery
 from backstay.domain.watchdog import Streak
 from backstay.tools.store.cases import OPEN

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 from sqlalchemy import or_
 
-from backstay.domain.case import Status
+from backstay.domain.history import Status
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import TableName
 from backstay.tools.store.cases import OPEN

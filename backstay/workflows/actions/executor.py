@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import BackstayError, UnavailableError
+from backstay.domain.history import Status
 from backstay.domain.plan import Hazard
 from backstay.domain.repair import Repair, Stage
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.workflows.workspace import Workspace
 
 
@@ -39,7 +40,7 @@ class PlanExecutor(Executor):
     """Runs a stored plan or its undo, as its stage says. The caller holds the plan's lock."""
 
     workspace: Workspace
-    source: Origin
+    source: DataSource
     repair: Repair
 
     @abstractmethod

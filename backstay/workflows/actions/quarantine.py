@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from backstay.domain.action import PutBack
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case
+from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.investigation import Investigation
 from backstay.domain.quarantine import RowAction, Transfer
 from backstay.workflows.actions import row_moves

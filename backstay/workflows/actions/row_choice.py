@@ -8,8 +8,8 @@ from psycopg import sql
 from backstay.checks.sql_names import column
 from backstay.domain.errors import InputError, QueryError, RefusedError
 from backstay.domain.quarantine import BATCH, NUMBER, QuarantinedRows
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
-from backstay.tools.origin import Origin
 from backstay.tools.rows.reader import Rows
 from backstay.workflows.actions import row_moves
 from backstay.workflows.approval.authority import live_tiers, require_changeable
@@ -48,13 +48,13 @@ class Choice:
 
 def choose(
     workspace: Workspace,
-    origin: Origin,
+    source: DataSource,
     quarantined: QuarantinedRows,
     numbers: tuple[int, ...] | None = None,
 ) -> Choice:
     """Counts those rows, or all, in the quarantine table itself."""
-    require_changeable(live_tiers(workspace, origin, quarantined.table))
-    row_moves.settle_table(workspace, origin, quarantined.table)
+    require_changeable(live_tiers(workspace, source, quarantined.table))
+    row_moves.settle_table(workspace, source, quarantined.table)
     quarantined = row_moves.still_held(workspace, quarantined.id)
     is_named: sql.Composable = sql.SQL("true")
     if numbers:
@@ -62,7 +62,7 @@ def choose(
         is_named = sql.SQL("{} IN ({})").format(column(NUMBER), listed)
     query = sql.SQL("SELECT count(*) FILTER (WHERE {}), count(*) FROM {}")
     try:
-        with open_reader(origin, workspace.settings.contracts.timeout_seconds) as reader:
+        with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
             shape = reader.readable(quarantined.sibling.name, quarantined.sibling.schema)
             batch = Rows(shape, (BATCH, quarantined.id))
             ((named, held),) = reader.fetch(query.format(is_named, batch.source))

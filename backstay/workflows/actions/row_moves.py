@@ -15,8 +15,8 @@ from backstay.domain.quarantine import QuarantinedRows, QuarantinePolicy, RowAct
 from backstay.domain.ranges import ranges_of
 from backstay.domain.repair import Decision
 from backstay.domain.schema import TableName
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import mover_for
-from backstay.tools.origin import Origin
 from backstay.tools.rows.mover import Mover
 from backstay.workflows.actions.executor import Executor
 from backstay.workflows.workspace import Workspace
@@ -62,7 +62,7 @@ def rows_lock(
 
 def set_aside(
     workspace: Workspace,
-    origin: Origin,
+    source: DataSource,
     plan: Plan,
     decision: Decision,
     policy: QuarantinePolicy,
@@ -76,7 +76,7 @@ def set_aside(
     assert selection
     quarantined = QuarantinedRows(
         plan.id,
-        origin.name,
+        source.name,
         home or selection.table,
         "+".join(plan.playbooks),
         selection.detector,
@@ -86,14 +86,14 @@ def set_aside(
         case.opened_at if case else found_at,
         selection.periods,
     )
-    with rows_lock(workspace, origin.name, quarantined.table):
-        _settle_table(workspace, origin, quarantined.table)
-        return _carry_out(workspace, origin, quarantined, SetAside(selection, decision.hazards))
+    with rows_lock(workspace, source.name, quarantined.table):
+        _settle_table(workspace, source, quarantined.table)
+        return _carry_out(workspace, source, quarantined, SetAside(selection, decision.hazards))
 
 
 def take_out(
     workspace: Workspace,
-    origin: Origin,
+    source: DataSource,
     batch: str,
     move: PutBack | Dispose,
     transfer: Transfer,
@@ -101,8 +101,8 @@ def take_out(
 ) -> QuarantinedRows:
     """Raises unless it took effect. `seen` is the id of the last transfer that the person saw."""
     table = workspace.store.quarantined_rows.get(batch).table
-    with rows_lock(workspace, origin.name, table):
-        _settle_table(workspace, origin, table)
+    with rows_lock(workspace, source.name, table):
+        _settle_table(workspace, source, table)
         quarantined = still_held(workspace, batch)
         if seen not in (None, (last := quarantined.transfers[-1]).id):
             raise RefusedError(
@@ -112,7 +112,7 @@ def take_out(
         is_all = transfer.numbers is None
         ranges = quarantined.held_ranges if is_all else ranges_of(transfer.numbers or ())
         transfers = *quarantined.transfers, replace(transfer, ranges=ranges)
-        return _carry_out(workspace, origin, replace(quarantined, transfers=transfers), move)
+        return _carry_out(workspace, source, replace(quarantined, transfers=transfers), move)
 
 
 def still_held(workspace: Workspace, batch: str) -> QuarantinedRows:
@@ -122,40 +122,40 @@ def still_held(workspace: Workspace, batch: str) -> QuarantinedRows:
     return quarantined
 
 
-def settle_table(workspace: Workspace, origin: Origin, table: TableName) -> None:
-    with rows_lock(workspace, origin.name, table):
-        _settle_table(workspace, origin, table)
+def settle_table(workspace: Workspace, source: DataSource, table: TableName) -> None:
+    with rows_lock(workspace, source.name, table):
+        _settle_table(workspace, source, table)
 
 
-def settle_transfers(workspace: Workspace, origins: Sequence[Origin]) -> list[str]:
+def settle_transfers(workspace: Workspace, sources: Sequence[DataSource]) -> list[str]:
     """Those whose process is gone. Gives why any has to be left for the next run."""
-    named, problems = {origin.name: origin for origin in origins}, []
+    named, problems = {source.name: source for source in sources}, []
     for quarantined in workspace.store.quarantined_rows.unsettled():
-        if origin := named.get(quarantined.source):
+        if source := named.get(quarantined.source):
             try:
                 with (
                     suppress(BusyError),
-                    rows_lock(workspace, origin.name, quarantined.table, wait=False),
+                    rows_lock(workspace, source.name, quarantined.table, wait=False),
                 ):
-                    _settle_table(workspace, origin, quarantined.table)
+                    _settle_table(workspace, source, quarantined.table)
             except BackstayError as error:
                 problems.append(f"Batch {quarantined.id} is unsettled. {error}")
     return problems
 
 
 def _carry_out(
-    workspace: Workspace, origin: Origin, quarantined: QuarantinedRows, move: RowMove
+    workspace: Workspace, source: DataSource, quarantined: QuarantinedRows, move: RowMove
 ) -> QuarantinedRows:
-    executor = _RowExecutor(workspace, mover_of(workspace, origin), quarantined, move)
+    executor = _RowExecutor(workspace, mover_of(workspace, source), quarantined, move)
     workspace.store.quarantined_rows.save(quarantined)
     executor.carry_out()
     return workspace.store.quarantined_rows.get(quarantined.id)
 
 
-def _settle_table(workspace: Workspace, origin: Origin, table: TableName) -> None:
+def _settle_table(workspace: Workspace, source: DataSource, table: TableName) -> None:
     for quarantined in workspace.store.quarantined_rows.unsettled():
-        if (quarantined.source, quarantined.table) == (origin.name, table):
-            _settle(workspace, mover_of(workspace, origin), quarantined)
+        if (quarantined.source, quarantined.table) == (source.name, table):
+            _settle(workspace, mover_of(workspace, source), quarantined)
 
 
 def _settle(workspace: Workspace, mover: Mover, quarantined: QuarantinedRows) -> bool:
@@ -185,5 +185,5 @@ def _note(workspace: Workspace, quarantined: QuarantinedRows, transfer: Transfer
         store.goals.save(health, verdicts.after_transfer(series, goals, quarantined, transfer))
 
 
-def mover_of(workspace: Workspace, origin: Origin) -> Mover:
-    return mover_for(origin, workspace.settings.contracts.timeout_seconds)
+def mover_of(workspace: Workspace, source: DataSource) -> Mover:
+    return mover_for(source, workspace.settings.contracts.timeout_seconds)

@@ -5,13 +5,13 @@ from datetime import UTC, datetime
 
 from backstay.domain.action import action_of
 from backstay.domain.errors import InputError, RefusedError
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.repair import Decision, Repair, Tier
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Violation
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.tools.postgres.catalog import Wanted, read_sightings
 from backstay.tools.postgres.source import Source
 from backstay.workflows.contracts.table_policy import governing
@@ -88,31 +88,31 @@ def plan_tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName
 
 
 def live_tiers(
-    workspace: Workspace, origin: Origin, table: TableName
+    workspace: Workspace, source: DataSource, table: TableName
 ) -> Iterator[tuple[TableName, Tier]]:
     """For rows, which have no baseline that says in which database they are."""
-    yield from _tiers_in(workspace, origin, table)
-    is_url = isinstance(origin, Source) and origin.name not in workspace.settings.sources
+    yield from _tiers_in(workspace, source, table)
+    is_url = isinstance(source, Source) and source.name not in workspace.settings.sources
     for other in workspace.configured if is_url else ():
         is_observed = (table, Tier.OBSERVE) in _tiers_in(workspace, other, table)
-        if is_observed and _database_of(other, table) & _database_of(origin, table):
+        if is_observed and _database_of(other, table) & _database_of(source, table):
             yield table, Tier.OBSERVE
 
 
 def _tiers_in(
-    workspace: Workspace, origin: Origin, table: TableName
+    workspace: Workspace, source: DataSource, table: TableName
 ) -> list[tuple[TableName, Tier]]:
     """They all count, so a contract can only be stricter than the settings."""
     try:
-        promised = [governed.tier for _, governed in governing(workspace, origin.name, table)]
+        promised = [governed.tier for _, governed in governing(workspace, source.name, table)]
     except InputError as error:
         raise RefusedError(f"The table's tier is unknown. {error}") from None
-    return [(table, tier) for tier in (origin.tier(table), *promised) if tier]
+    return [(table, tier) for tier in (source.tier(table), *promised) if tier]
 
 
-def _database_of(origin: Origin, table: TableName) -> set[str]:
+def _database_of(source: DataSource, table: TableName) -> set[str]:
     """As its server identifies it. Empty if it does not have the table."""
-    if not isinstance(origin, Source):
+    if not isinstance(source, Source):
         return set()
-    with origin.reading() as connection:
+    with source.reading() as connection:
         return {each.database for each in read_sightings(connection, Wanted([table]))}

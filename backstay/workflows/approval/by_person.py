@@ -5,8 +5,9 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from backstay.domain.action import action_of
-from backstay.domain.case import OVERRULED, Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import RefusedError
+from backstay.domain.history import OVERRULED, Status
 from backstay.domain.people import require_reason
 from backstay.domain.repair import Decision, Repair, Stage
 from backstay.workflows.approval.authority import (

@@ -4,11 +4,12 @@ from collections.abc import Iterator
 from datetime import datetime
 
 from backstay.domain.action import SetAside, action_of
-from backstay.domain.case import BACKSTAY, Case, Status
-from backstay.domain.finding import Kind
+from backstay.domain.case import Case
+from backstay.domain.history import BACKSTAY, Status
+from backstay.domain.kind import Kind
 from backstay.domain.quarantine import RowAction
 from backstay.domain.repair import Repair, Stage, Tier
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.tools.store import Store
 from backstay.workflows.approval import by_person
 from backstay.workflows.approval.authority import plan_tiers
@@ -19,7 +20,7 @@ from backstay.workflows.workspace import Workspace
 _WAITS = "waits for a person"
 
 
-def approve_by_tier(workspace: Workspace, origin: Origin, repair: Repair) -> Repair:
+def approve_by_tier(workspace: Workspace, source: DataSource, repair: Repair) -> Repair:
     """The repair, approved if the table's tier lets it run without a person."""
     store, plan = workspace.store, repair.plan
     case = store.cases.get(repair.case)
@@ -31,7 +32,7 @@ def approve_by_tier(workspace: Workspace, origin: Origin, repair: Repair) -> Rep
         return repair
     tiers = [tier for _, tier in plan_tiers(workspace, repair)]
     tier, action = min(tiers, key=list(Tier).index, default=Tier.APPROVE), action_of(plan)
-    is_listed = set(plan.playbooks) <= set(origin.settings.remediate_playbooks)
+    is_listed = set(plan.playbooks) <= set(source.settings.remediate_playbooks)
     if tier is Tier.REMEDIATE and is_listed:
         reason = "The table's tier is remediate, the Reviewer approved, and there is no hazard."
         obstacles = list(_obstacles(store, repair, case))

@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 
 from backstay.checks.drift.constraints import successor_of
 from backstay.domain.baseline import SchemaEdit
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import InputError, RefusedError, UnavailableError
-from backstay.domain.finding import Finding, Kind
+from backstay.domain.finding import Finding
+from backstay.domain.history import Status
+from backstay.domain.kind import Kind
 from backstay.domain.people import require_reason
 from backstay.domain.schema import Column, Relation, TableName
 from backstay.tools.postgres.source import Source

@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass, replace
 
-from backstay.domain.case import Case, Status
-from backstay.domain.finding import Check, Unchecked
+from backstay.domain.case import Case
+from backstay.domain.finding import Unchecked
+from backstay.domain.history import Status
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import is_sibling
 from backstay.domain.schema import Relation
@@ -47,7 +48,7 @@ def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: st
     with store.transaction():
         baselines.move(source.name, pins, actor=actor, reason=reason, by_hand=True)
         doubt_column_needs(store, source.name, [pin for pin in pins if pin.name in markers])
-        drifts = (case for case in store.cases.open() if case.check is Check.SCHEMA)
+        drifts = (case for case in store.cases.open() if case.is_drift)
         cases = [case for case in drifts if case.source == source.name and case.table in moved]
         for case in cases:
             case = case.moved(Status.RESOLVED, actor, f"Pinned with its drift: {reason}")

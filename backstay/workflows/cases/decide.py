@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import RefusedError
+from backstay.domain.history import Status
 from backstay.domain.people import require_reason
 from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back

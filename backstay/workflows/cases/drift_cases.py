@@ -7,9 +7,12 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from backstay.domain.action import action_of
-from backstay.domain.case import BACKSTAY, Case, Checker, Status
-from backstay.domain.finding import Check, Finding, Kind, Scan, ScanRecord, Severity, Suppressed
+from backstay.domain.case import Case
+from backstay.domain.checker import Checker
+from backstay.domain.finding import Finding, Scan, ScanRecord, Severity, Suppressed
+from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.investigation import Investigation
+from backstay.domain.kind import Check, Kind
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.rebuild import Rebuild
 from backstay.domain.schema import TableName

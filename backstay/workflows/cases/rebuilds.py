@@ -7,9 +7,12 @@ from functools import partial
 
 from backstay.checks.same_cause import alters_values
 from backstay.checks.transactions import TRANSACTION_IDS, is_later
-from backstay.domain.case import Case, Checker, Status
+from backstay.domain.case import Case
+from backstay.domain.checker import Checker
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Kind, Scan
+from backstay.domain.finding import Scan
+from backstay.domain.history import Status
+from backstay.domain.kind import Kind
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.rebuild import Rebuild
 from backstay.domain.schema import TableName

@@ -7,8 +7,10 @@ from datetime import UTC, datetime
 
 from backstay.checks.reach import with_reach
 from backstay.checks.same_cause import explain_all
-from backstay.domain.case import BACKSTAY, JOINED, OPENED, Case, Checker, Status, Symptoms
+from backstay.domain.case import Case
+from backstay.domain.checker import Checker, Symptoms
 from backstay.domain.finding import Finding
+from backstay.domain.history import BACKSTAY, JOINED, OPENED, Status
 from backstay.domain.investigation import Investigation
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName

@@ -4,8 +4,10 @@ import shlex
 from collections import defaultdict
 from datetime import datetime, timedelta
 
-from backstay.domain.case import BACKSTAY, WIDESPREAD, WIDESPREAD_TABLES, Case, Status
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.case import WIDESPREAD_TABLES, Case
+from backstay.domain.finding import Severity
+from backstay.domain.history import BACKSTAY, WIDESPREAD, Status
+from backstay.domain.kind import Kind
 from backstay.tools.store import Store
 
 INVESTIGATED = 3

@@ -6,15 +6,15 @@ from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from backstay.checks.cause.ranking import MOST_EVENTS, ranked
-from backstay.domain.case import BACKSTAY
 from backstay.domain.errors import BackstayError, QueryError
+from backstay.domain.history import BACKSTAY
 from backstay.domain.investigation import AgentName
-from backstay.domain.origin import Clue, ClueKind, FaultOrigin
+from backstay.domain.origin import Clue, ClueKind, Origin
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import TableName
+from backstay.tools.data_source import DataSource
 from backstay.tools.dbt.results import last_run
 from backstay.tools.engines import open_reader
-from backstay.tools.origin import Origin
 from backstay.tools.postgres import audit, history
 from backstay.tools.postgres.source import Source
 from backstay.tools.system import git
@@ -26,8 +26,8 @@ USUAL_HOURS = 72
 
 
 def with_clues(
-    workspace: Workspace, source: Origin, origin: FaultOrigin, hours: int = USUAL_HOURS
-) -> FaultOrigin:
+    workspace: Workspace, source: DataSource, origin: Origin, hours: int = USUAL_HOURS
+) -> Origin:
     """A place that cannot be read becomes a gap, and the others are still searched."""
     since, reach = origin.since or datetime.now(UTC), timedelta(hours=hours)
     near = _Surroundings(workspace, source, origin, since - reach, since + reach / 3)
@@ -45,8 +45,8 @@ def with_clues(
 @dataclass(frozen=True)
 class _Surroundings:
     workspace: Workspace
-    source: Origin
-    origin: FaultOrigin
+    source: DataSource
+    origin: Origin
     start: datetime
     end: datetime
 

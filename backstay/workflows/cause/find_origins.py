@@ -6,11 +6,11 @@ from datetime import datetime
 from backstay.checks.cause.ranking import names, ranked
 from backstay.domain.case import Case
 from backstay.domain.errors import QueryError, UnavailableError
-from backstay.domain.finding import Kind
 from backstay.domain.health import GoalHealth, TableHealth
-from backstay.domain.origin import ClueKind, FaultOrigin, Sighting
+from backstay.domain.kind import Kind
+from backstay.domain.origin import ClueKind, Origin, Sighting
 from backstay.domain.period import Period
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.workflows.cause.clues import with_clues
 from backstay.workflows.workspace import Workspace
 
@@ -21,7 +21,7 @@ _OF_ROWS = (Kind.STABLE_VOLUME, Kind.FRESHNESS, Kind.UNIQUENESS)
 
 
 def with_origins(
-    workspace: Workspace, source: Origin, health: TableHealth, period: Period
+    workspace: Workspace, source: DataSource, health: TableHealth, period: Period
 ) -> TableHealth:
     """For the goals that are worth an alert. Each is traced again only when its periods change."""
     before = workspace.store.goals.health(health.source, health.table)
@@ -40,7 +40,7 @@ def with_origins(
     return replace(health, goals=tuple(goals))
 
 
-def with_drift_origin(workspace: Workspace, source: Origin, case: Case) -> Case:
+def with_drift_origin(workspace: Workspace, source: DataSource, case: Case) -> Case:
     """Found once for each state of the drift, and kept with the case."""
     if (found := drift_origin_of(workspace, source, case)) is case:
         return case
@@ -53,13 +53,13 @@ def with_drift_origin(workspace: Workspace, source: Origin, case: Case) -> Case:
     return found
 
 
-def drift_origin_of(workspace: Workspace, source: Origin, case: Case) -> Case:
+def drift_origin_of(workspace: Workspace, source: DataSource, case: Case) -> Case:
     """A scan has already traced drift to its first table. This dates it, and adds the clues."""
     if not case.is_drift or case.drift_origin:
         return case
     worst, routes = case.worst, case.dataset.routes if case.dataset else ()
     change = worst.summary.removeprefix(f"{worst.place}: ")
-    origin = FaultOrigin(worst.table, worst.column, change, case.drifted_at, is_dated=False)
+    origin = Origin(worst.table, worst.column, change, case.drifted_at, is_dated=False)
     path = (worst.place, *routes[0].path[1:-1]) if routes else ()
     origin = with_clues(workspace, source, replace(origin, path=path, diff=worst.diff))
     marker = workspace.store.baselines.markers(case.source).get(case.table)
@@ -77,8 +77,8 @@ def drift_origin_of(workspace: Workspace, source: Origin, case: Case) -> Case:
 
 
 def _traced(
-    workspace: Workspace, source: Origin, sighting: Sighting, health: GoalHealth
-) -> FaultOrigin:
+    workspace: Workspace, source: DataSource, sighting: Sighting, health: GoalHealth
+) -> Origin:
     from backstay.tools.cause.tracer import tracer_for
 
     column = health.goal.columns[0] if health.goal.kind in _OF_VALUES else None
@@ -90,5 +90,5 @@ def _traced(
     except (QueryError, UnavailableError) as error:
         gap = f"It could not be traced upstream: {str(error).rstrip('.')}."
         since, change = min(sighting.starts, default=None), "it was first seen here"
-        found = FaultOrigin(sighting.table, column, change, since, is_dated=False)
+        found = Origin(sighting.table, column, change, since, is_dated=False)
         return replace(found, sighting=sighting, gaps=(gap,))

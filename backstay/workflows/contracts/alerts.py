@@ -4,10 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from backstay.domain.case import Checker
+from backstay.domain.checker import Checker
 from backstay.domain.contract import Move
 from backstay.domain.errors import InputError, RefusedError
-from backstay.domain.finding import Check, stable_id
+from backstay.domain.finding import stable_id
+from backstay.domain.kind import Check
 from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.watchdog import ContractProblem, ContractReport, Streak, Violation

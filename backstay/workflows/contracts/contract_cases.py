@@ -5,9 +5,12 @@ from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import owners_of
 from backstay.checks.suppress import suppress_result
-from backstay.domain.case import Case, Checker, Status
+from backstay.domain.case import Case
+from backstay.domain.checker import Checker
 from backstay.domain.contract import Move
-from backstay.domain.finding import Check, Finding
+from backstay.domain.finding import Finding
+from backstay.domain.history import Status
+from backstay.domain.kind import Check
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import ProblemKind
 from backstay.workflows.cases import rebuilds
@@ -48,7 +51,7 @@ def recheck_contract(workspace: Workspace, key: str) -> None:
     """Between two of the watchdog's runs, for its cases alone."""
     library, now = ContractFolder(workspace.settings.contracts), datetime.now(UTC)
     with workspace.store.lock("watchdog"):
-        for placed in library.placed(workspace.origins()):
+        for placed in library.placed(workspace.data_sources()):
             if placed.key == key:
                 run = Run(placed, owners_of(placed.contract, library.owners()))
                 run_contracts(workspace, [run], now)

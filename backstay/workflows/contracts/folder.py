@@ -22,7 +22,7 @@ from backstay.tools.contract_files import (
     side_file,
     yaml_files,
 )
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.tools.postgres.source import Source
 
 
@@ -32,7 +32,7 @@ class LocatedContract:
 
     key: str
     contract: Contract
-    source: Origin | None = None
+    source: DataSource | None = None
     schema: str = "public"
     # Why it has no source.
     skipped: str | None = None
@@ -88,8 +88,8 @@ class ContractFolder:
                 raise InputError(f"{note.clause}: {note.message}")
         return found
 
-    def placed(self, origins: Sequence[Origin]) -> list[LocatedContract]:
-        return [_place(key, contract, origins) for key, contract in self.contracts.items()]
+    def placed(self, sources: Sequence[DataSource]) -> list[LocatedContract]:
+        return [_place(key, contract, sources) for key, contract in self.contracts.items()]
 
 
 def lint(path: Path) -> Contract:
@@ -123,31 +123,31 @@ def lint_all(paths: Sequence[Path]) -> list[Contract]:
     return linted
 
 
-def _place(key: str, contract: Contract, origins: Sequence[Origin]) -> LocatedContract:
+def _place(key: str, contract: Contract, data_sources: Sequence[DataSource]) -> LocatedContract:
     """A contract's own host is never connected to: it only picks among the sources and lakes."""
     if not contract.is_in_force:
         return LocatedContract(key, contract, skipped=f"its status is {contract.status}")
-    sources = [origin for origin in origins if isinstance(origin, Source)]
-    if not contract.servers and len(sources or origins) == 1:
-        return LocatedContract(key, contract, (sources or origins)[0])
+    sources = [source for source in data_sources if isinstance(source, Source)]
+    if not contract.servers and len(sources or data_sources) == 1:
+        return LocatedContract(key, contract, (sources or data_sources)[0])
     # ODCS has had a type for Iceberg only since 3.2.
     pairs = [
-        (server, origin)
+        (server, source)
         for server in contract.servers
-        for origin in origins
-        if server.is_postgres == (origin in sources)
+        for source in data_sources
+        if server.is_postgres == (source in sources)
     ]
     fitting = [p for p in pairs if p[0].name.lower() == p[1].name] or [
-        (server, origin)
-        for server, origin in pairs
-        if server.database == (origin.database if isinstance(origin, Source) else origin.name)
+        (server, source)
+        for server, source in pairs
+        if server.database == (source.database if isinstance(source, Source) else source.name)
     ]
     if contract.servers and not (fitting or any(s.is_postgres for s in contract.servers)):
         why = "none of its servers is PostgreSQL, or has the name of a lake in the settings"
         return LocatedContract(key, contract, skipped=why)
     production = [p for p in fitting if (p[0].environment or "").lower().startswith("prod")]
-    places = {(origin.name, server.schema): origin for server, origin in production or fitting}
+    places = {(source.name, server.schema): source for server, source in production or fitting}
     if len(places) != 1:
         return LocatedContract(key, contract)
-    ((_, schema), origin) = places.popitem()
-    return LocatedContract(key, contract, origin, schema or "public")
+    ((_, schema), source) = places.popitem()
+    return LocatedContract(key, contract, source, schema or "public")

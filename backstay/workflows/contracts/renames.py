@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from backstay.domain.case import Checker
-from backstay.domain.finding import Check
+from backstay.domain.checker import Checker
+from backstay.domain.kind import Check
 from backstay.domain.watchdog import Report
 from backstay.workflows.contracts.run_rules import Run, memory_of
 from backstay.workflows.workspace import Workspace
@@ -46,7 +46,7 @@ def carry_over(workspace: Workspace, runs: Sequence[Run]) -> None:
         Checker(Check.CONTRACT, old): Checker(Check.CONTRACT, new) for old, new in renamed.items()
     }
     cases = {c.id: c for old in checkers for c in store.cases.current_about(old)}.values()
-    sources = {None, *(origin.name for origin in workspace.configured)}
+    sources = {None, *(source.name for source in workspace.configured)}
     sources |= {case.source for case in cases}
     sources |= {run.placed.source.name for run in runs if run.placed.source}
     streaks = {

@@ -16,12 +16,13 @@ from backstay.domain.errors import (
     UnavailableError,
     UnreadableError,
 )
-from backstay.domain.finding import Kind, stable_id
+from backstay.domain.finding import stable_id
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.watchdog import ContractProblem, ProblemKind
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
-from backstay.tools.origin import Origin
 from backstay.tools.rows.reader import Rows
 from backstay.tools.rows.rule_check import RuleCheck
 from backstay.workflows.contracts.folder import LocatedContract
@@ -165,7 +166,7 @@ def _note_conflicts(table: TableName, entries: list[Entry]) -> None:
             runs[key].note(ProblemKind.RULES_CONFLICT, ours.clause, message)
 
 
-def _source(run: Run) -> Origin:
+def _source(run: Run) -> DataSource:
     if run.placed.source is None:
         raise InputError(run.placed.homeless)
     return run.placed.source

@@ -8,7 +8,8 @@ from backstay.checks.contracts.owners import owners_of
 from backstay.checks.suppress import idle_suppressions, suppress_result
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, InputError
-from backstay.domain.finding import Check, stable_id
+from backstay.domain.finding import stable_id
+from backstay.domain.kind import Check
 from backstay.domain.notification import Notification
 from backstay.domain.result import Result
 from backstay.domain.watchdog import (
@@ -74,7 +75,11 @@ def _run(
             f"There is no contract in {settings.contracts.folder}. Start one with `backstay "
             "contract draft TABLE`, or set folder under [contracts]."
         )
-    owners, suppressions, chosen = library.owners(), library.suppressions(), workspace.origins(only)
+    owners, suppressions, chosen = (
+        library.owners(),
+        library.suppressions(),
+        workspace.data_sources(only),
+    )
     runs = []
     for placed in library.placed(chosen):
         if only and not (placed.source or placed.skipped):

@@ -15,8 +15,8 @@ from backstay.domain.damage import Damage
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.plan import Plan
 from backstay.domain.protection import Model, ProtectedTable, ProtectionMap
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
-from backstay.tools.origin import Origin
 from backstay.tools.postgres.repaired_rows import as_repaired
 from backstay.tools.postgres.source import Source
 from backstay.workflows.workspace import Workspace
@@ -29,7 +29,7 @@ Readable = tuple[sql.Composable, Callable[[str], object]]
 Relation = Callable[["Reader", ProtectedTable], Readable]
 
 
-def with_damage(workspace: Workspace, source: Origin, case: Case) -> Case:
+def with_damage(workspace: Workspace, source: DataSource, case: Case) -> Case:
     """Measured once for each state of the drift, and kept with the case."""
     is_measured = case.drift_damage and all(each.changed is not None for each in case.drift_damage)
     if not case.is_drift or is_measured:
@@ -47,14 +47,14 @@ def with_damage(workspace: Workspace, source: Origin, case: Case) -> Case:
     return replace(case, drift_damage=damage)
 
 
-def note_damage_left(workspace: Workspace, source: Origin, case: Case) -> None:
+def note_damage_left(workspace: Workspace, source: DataSource, case: Case) -> None:
     """Once its plan has run."""
     if any(each.changed for each in case.drift_damage):
         left = tuple(_measured(workspace, source, case, _as_it_is))
         workspace.store.cases.update(case.id, lambda now: replace(now, damage_left=left))
 
 
-def with_predictions(workspace: Workspace, source: Origin, case: Case, plan: Plan) -> Plan:
+def with_predictions(workspace: Workspace, source: DataSource, case: Case, plan: Plan) -> Plan:
     """The rehearsal goes on to score the real rows, as they would be after the repair."""
     protection = workspace.store.protection_map()
     if not (protection and plan.statements and plan.rehearsal) or plan.vetoes:
@@ -87,7 +87,7 @@ def _way(protection: ProtectionMap, case: Case, end: ProtectedTable) -> list[Pro
 
 
 def _measured(
-    workspace: Workspace, source: Origin, case: Case, relation: Relation
+    workspace: Workspace, source: DataSource, case: Case, relation: Relation
 ) -> Iterator[Damage]:
     protection, store = workspace.store.protection_map(), workspace.store
     allowed = store.allowed_models.all() if protection and case.affected else {}
@@ -107,7 +107,7 @@ def _measured(
 
 def _on_table(
     workspace: Workspace,
-    source: Origin,
+    source: DataSource,
     table: ProtectedTable,
     models: dict[Model, tuple[str, ...]],
     relation: Relation,

@@ -3,12 +3,13 @@
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Finding, Scan, Unchecked
+from backstay.domain.history import Status
 from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
 from backstay.tools.contract_files import suppressions_if_readable
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.tools.postgres.source import Source, is_address
 from backstay.workflows.cases.drift_cases import reconcile_scan
 from backstay.workflows.cases.rebuilds import built_during_drift, follow_rebuilds, note_drift
@@ -106,9 +107,11 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
     return ScanReport(total, uncovered, tuple(resolved), datahub, awaiting=awaiting, lost=lost)
 
 
-def check_drift(workspace: Workspace, origins: list[Origin], *, discovers: bool) -> ScanReport:
+def check_drift(
+    workspace: Workspace, data_sources: list[DataSource], *, discovers: bool
+) -> ScanReport:
     """For commands that may check only rows, where having no baseline is not an error."""
-    sources = [origin for origin in origins if isinstance(origin, Source)]
+    sources = [data_source for data_source in data_sources if isinstance(data_source, Source)]
     is_pinned = set(workspace.store.baselines.sources()) & {source.name for source in sources}
     has_map = discovers and workspace.has_catalog
     has_contracts = workspace.settings.contracts.folder.is_dir()

@@ -89,7 +89,7 @@ def evaluate(
 def _investigate(
     model: LanguageModel, seed: int, workspace: Workspace, case: Case, scenario: str
 ) -> None:
-    (source,), shuffle = workspace.origins(), partial(_with_shuffle, f"{seed} {scenario}")
+    (source,), shuffle = workspace.data_sources(), partial(_with_shuffle, f"{seed} {scenario}")
     take(workspace, case.id, source, lambda: model, lambda case, event: None, shuffle)
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from backstay.domain.batch import Explanation
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
+from backstay.domain.history import Status
 from backstay.domain.investigation import AgentName, ModelCall
 from backstay.playbooks import hand_over
 from backstay.workflows.evaluate.scenario import READERS, Scenario

@@ -10,8 +10,8 @@ from importlib.resources import files
 import psycopg
 from psycopg import sql
 
-from backstay.domain.batch import Gate
 from backstay.domain.case import Case
+from backstay.domain.gate import Gate
 from backstay.domain.protection import LineagePath, Model, ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.settings import ContractSettings, PipelineSettings, Settings, SourceSettings

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 from backstay.checks.contracts.owners import owners_of
 from backstay.domain.batch import Batch, Verdict
-from backstay.domain.case import BACKSTAY, Checker, Status
+from backstay.domain.checker import Checker
 from backstay.domain.contract import Move
 from backstay.domain.errors import InputError
-from backstay.domain.finding import Check, stable_id
+from backstay.domain.finding import stable_id
+from backstay.domain.history import BACKSTAY, Status
+from backstay.domain.kind import Check
 from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName

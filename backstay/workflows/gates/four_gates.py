@@ -11,10 +11,11 @@ from backstay.checks.contracts.judge import Judge
 from backstay.checks.gates import Subject, intake, reconciliation, transformation
 from backstay.checks.gates.antipatterns import antipatterns
 from backstay.checks.gates.kpi import against_history
-from backstay.domain.batch import Batch, Gate, GateReport, Profile
+from backstay.domain.batch import Batch, GateReport, Profile
 from backstay.domain.contract import Counted, Move, Rule
 from backstay.domain.errors import OutOfTimeError, QueryError
-from backstay.domain.finding import Kind
+from backstay.domain.gate import Gate
+from backstay.domain.kind import Kind
 from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape

@@ -10,11 +10,12 @@ from pathlib import Path
 from backstay.checks.gates import Subject
 from backstay.checks.gates.kpi import MOST_BATCHES
 from backstay.checks.suppress import suppress_result
-from backstay.domain.batch import Batch, Gate, GateReport, Verdict
-from backstay.domain.case import Entry
+from backstay.domain.batch import Batch, GateReport, Verdict
 from backstay.domain.contract import Move, NoteKind
 from backstay.domain.errors import BackstayError, InputError, RefusedError, UnavailableError
 from backstay.domain.finding import stable_id
+from backstay.domain.gate import Gate
+from backstay.domain.history import Entry
 from backstay.domain.people import require_reason
 from backstay.domain.schema import TableName
 from backstay.settings import PipelineSettings

@@ -6,10 +6,10 @@ from dataclasses import replace
 from psycopg import sql
 
 from backstay.domain.batch import Batch
-from backstay.domain.case import BACKSTAY
 from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, QueryError, RefusedError
 from backstay.domain.finding import stable_id
+from backstay.domain.history import BACKSTAY
 from backstay.domain.people import MAX_CHARACTERS
 from backstay.domain.plan import Plan
 from backstay.domain.quarantine import QuarantinedRows, QuarantinePolicy, RowAction, strictest

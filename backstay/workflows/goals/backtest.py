@@ -79,7 +79,7 @@ class Backtest:
 
 def backtest(workspace: Workspace, source: str | None = None, table: str | None = None) -> Backtest:
     problems = discover_if_needed(workspace) if source is None else []
-    watched, tables = watched_tables(workspace, workspace.origins(source), table, problems), []
+    watched, tables = watched_tables(workspace, workspace.data_sources(source), table, problems), []
     if not (watched or problems):
         raise InputError(NOTHING_WATCHED)
     for each in watched:
@@ -92,9 +92,9 @@ def backtest(workspace: Workspace, source: str | None = None, table: str | None 
 
 
 def _read(workspace: Workspace, watched: Watched) -> tuple[Watched, Profile]:
-    origin, table, clock, now = watched.origin, watched.table, watched.clock, datetime.now(UTC)
-    health = workspace.store.goals.health(origin.name, table) or TableHealth(origin.name, table, "")
-    with open_reader(origin, workspace.settings.contracts.timeout_seconds) as reader:
+    source, table, clock, now = watched.source, watched.table, watched.clock, datetime.now(UTC)
+    health = workspace.store.goals.health(source.name, table) or TableHealth(source.name, table, "")
+    with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
         shape = reader.readable(table.name, table.schema)
         watched, _ = with_time(watched, reader, shape, health, now)
         if not (timeline := Timeline.of(shape, watched.handling, clock)):
@@ -124,5 +124,5 @@ def _replayed(workspace: Workspace, watched: Watched, profile: Profile) -> Repla
                 workspace.say(f"Replayed {len(periods):,} of {len(past):,} {clock.period}s")
                 said_at = time.monotonic()
     names = tuple(model.name for model in watched.models)
-    place = watched.origin.name, watched.table, watched.handling.time_column or ""
+    place = watched.source.name, watched.table, watched.handling.time_column or ""
     return Replayed(*place, clock, names, tuple(periods), profile.problems)

@@ -6,17 +6,18 @@ from datetime import UTC, datetime, timedelta
 from backstay.checks.goals.hints import hints_from
 from backstay.checks.reach import with_reach
 from backstay.domain.errors import InputError, QueryError, UnavailableError
-from backstay.domain.finding import Finding, Kind
+from backstay.domain.finding import Finding
 from backstay.domain.health import GoalHealth, Sweep, TableHealth
+from backstay.domain.kind import Kind
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.quarantine import QuarantinedRows
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
-from backstay.tools.origin import Origin
 from backstay.tools.rows.reader import Reader
-from backstay.workflows.actions import plans as crash_recovery
-from backstay.workflows.actions import row_moves as transfers
+from backstay.workflows.actions import row_moves
+from backstay.workflows.actions.plans import settle_plans
 from backstay.workflows.cause.find_origins import with_origins
 from backstay.workflows.goals import goal_cases
 from backstay.workflows.goals.watched_tables import Watched, watched_tables, with_time
@@ -62,30 +63,30 @@ def sense(
     writes: bool = True,
 ) -> GoalReport:
     """With `if_due`, a table is profiled only on its schedule, or when its metadata hints at it."""
-    origins = workspace.origins(source)
-    problems = transfers.settle_transfers(workspace, origins)
+    sources = workspace.data_sources(source)
+    problems = row_moves.settle_transfers(workspace, sources)
     if source is None and not if_due:
         problems += discover_if_needed(workspace)
-    for origin in origins:
-        crash_recovery.settle_plans(workspace, origin)
-    watched = watched_tables(workspace, origins, table, problems)
+    for data_source in sources:
+        settle_plans(workspace, data_source)
+    watched = watched_tables(workspace, sources, table, problems)
     if table is None and not problems:
-        kept = [(each.origin.name, each.table) for each in watched]
-        goal_cases.retire(workspace, origins if source else None, kept)
+        kept = [(each.source.name, each.table) for each in watched]
+        goal_cases.retire(workspace, sources if source else None, kept)
     found = []
     for each in watched:
-        with transfers.rows_lock(workspace, each.origin.name, each.table):
+        with row_moves.rows_lock(workspace, each.source.name, each.table):
             found.append(_sense(workspace, each, if_due))
     overdue, protection = tuple(alert_overdue(workspace)), workspace.store.protection_map()
     goal_report = GoalReport(tuple(found), overdue, tuple(problems), protection)
     return replace(goal_report, written=write_back(workspace)) if writes else goal_report
 
 
-def start_watching(workspace: Workspace, origin: Origin, table: TableName) -> TableHealth:
+def start_watching(workspace: Workspace, source: DataSource, table: TableName) -> TableHealth:
     """Choose the table's time and score its fixed sample, so that the next change is measured."""
-    for each in watched_tables(workspace, [origin], None, []):
+    for each in watched_tables(workspace, [source], None, []):
         if each.table.is_called(str(table)):
-            with transfers.rows_lock(workspace, origin.name, table):
+            with row_moves.rows_lock(workspace, source.name, table):
                 return _sense(workspace, each, if_due=False, judges=False)
     raise InputError("No features are watched, since goals.features is off in the settings.")
 
@@ -94,12 +95,12 @@ def _sense(
     workspace: Workspace, watched: Watched, if_due: bool, judges: bool = True
 ) -> TableHealth:
     store, settings, now = workspace.store, workspace.settings.contracts, datetime.now(UTC)
-    before = store.goals.health(watched.origin.name, watched.table)
+    before = store.goals.health(watched.source.name, watched.table)
     names = tuple(dict.fromkeys(model.name for model in watched.models))
-    health = before or TableHealth(watched.origin.name, watched.table, "")
+    health = before or TableHealth(watched.source.name, watched.table, "")
     health, read = replace(health, contract=watched.contract, models=names), None
     try:
-        with open_reader(watched.origin, settings.timeout_seconds) as reader:
+        with open_reader(watched.source, settings.timeout_seconds) as reader:
             shape = reader.readable(watched.table.name, watched.table.schema)
             health = replace(health, table=shape.name)
             health = _swept(workspace, health, reader.sweep(shape, health.sweep), now)
@@ -116,7 +117,7 @@ def _sense(
         health = replace(health, goals=tuple(unchecked), profiled_at=None)
     if read and judges:
         health, judged = read.judged()
-        health = with_origins(workspace, watched.origin, health, watched.handling.period)
+        health = with_origins(workspace, watched.source, health, watched.handling.period)
         return goal_cases.record(workspace, health, judged)
     health, series = read.judged() if read else (health, None)
     if health != before or series:

@@ -7,15 +7,18 @@ from datetime import UTC, datetime
 from backstay.checks.goals import verdicts
 from backstay.checks.same_cause import alters_values
 from backstay.checks.suppress import suppress_goal
-from backstay.domain.case import Case, Checker, Status
-from backstay.domain.finding import Check, Kind, Severity
+from backstay.domain.case import Case
+from backstay.domain.checker import Checker
+from backstay.domain.finding import Severity
 from backstay.domain.health import GoalHealth, TableHealth
+from backstay.domain.history import Status
+from backstay.domain.kind import Check, Kind
 from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName
 from backstay.domain.series import Mark, Series
 from backstay.tools.contract_files import suppressions_if_readable
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.workflows.cases import rebuilds
 from backstay.workflows.cases.reconcile import close, reconcile_rows
 from backstay.workflows.contracts.table_policy import owners_of_table
@@ -88,16 +91,18 @@ def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHe
 
 
 def retire(
-    workspace: Workspace, origins: Sequence[Origin] | None, kept: Collection[tuple[str, TableName]]
+    workspace: Workspace,
+    sources: Sequence[DataSource] | None,
+    kept: Collection[tuple[str, TableName]],
 ) -> None:
     """Tables that have no goals any more. What was learned stays, should they come back.
 
     In a source that was given by itself, contracts are not all seen, so only features retire.
     """
     store, names = workspace.store, {(source, str(table).lower()) for source, table in kept}
-    seen = {origin.name for origin in origins or workspace.configured}
+    seen = {data_source.name for data_source in sources or workspace.configured}
     for health in store.goals.all():
-        is_judged = origins is None if health.contract else health.source in seen
+        is_judged = sources is None if health.contract else health.source in seen
         if health.goals and is_judged and (health.source, str(health.table).lower()) not in names:
             with store.transaction():
                 if case := _case_of(workspace, health):

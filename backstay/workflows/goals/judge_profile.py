@@ -11,8 +11,9 @@ from backstay.checks.goals.detector import SHORT_WINDOW
 from backstay.checks.goals.history import LASTING, History
 from backstay.checks.goals.sketches import RowSample, joined
 from backstay.domain.errors import QueryError, UnavailableError
-from backstay.domain.finding import Check, Severity
+from backstay.domain.finding import Severity
 from backstay.domain.health import GoalHealth, TableHealth
+from backstay.domain.kind import Check
 from backstay.domain.series import Mark, Point, Series
 from backstay.tools.engines import open_reader
 from backstay.workflows.goals.profile_table import Profile, samples_of
@@ -111,7 +112,7 @@ class GoalCheck:
             return joined([profile.samples[p.start] for p in points if p.start in profile.samples])
         seconds, table = self.workspace.settings.contracts.timeout_seconds, self.health.table
         try:
-            with open_reader(self.watched.origin, seconds) as reader:
+            with open_reader(self.watched.source, seconds) as reader:
                 shape = reader.readable(table.name, table.schema)
                 found = samples_of(reader, shape, self.watched, points, _NORMAL_ROWS_A_PERIOD)
         except (QueryError, UnavailableError):

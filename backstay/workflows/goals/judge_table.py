@@ -5,9 +5,9 @@ from datetime import datetime
 from typing import Self
 
 from backstay.domain.errors import QueryError, UnreadableError
-from backstay.domain.finding import Kind
 from backstay.domain.goal import MAX_FEATURES
 from backstay.domain.health import GoalHealth, TableHealth
+from backstay.domain.kind import Kind
 from backstay.domain.series import Series
 from backstay.domain.shape import Shape
 from backstay.tools.rows.reader import Reader

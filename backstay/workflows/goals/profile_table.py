@@ -8,9 +8,10 @@ from backstay.checks.goals import AGE
 from backstay.checks.goals.health import strict_health
 from backstay.checks.goals.sketches import RowSample
 from backstay.domain.errors import QueryError, UnreadableError
-from backstay.domain.finding import Kind, stable_id
+from backstay.domain.finding import stable_id
 from backstay.domain.goal import MAX_FEATURES, Clock, Goal
 from backstay.domain.health import GoalHealth
+from backstay.domain.kind import Kind
 from backstay.domain.period import Period
 from backstay.domain.series import Point, Series
 from backstay.domain.shape import Shape

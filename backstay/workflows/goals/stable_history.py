@@ -14,9 +14,9 @@ from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_number
 from backstay.domain.damage import as_percent, most_changed
 from backstay.domain.errors import NotScoredError
-from backstay.domain.finding import Kind
 from backstay.domain.goal import MAX_FEATURES, Goal, Sensitivity
 from backstay.domain.health import GoalHealth, Miss, Signal, Verdict
+from backstay.domain.kind import Kind
 from backstay.domain.series import FixedSample, Series
 from backstay.domain.shape import Shape
 from backstay.tools.rows.keyed_rows import draw_keyed_rows, key_of, read_keyed_rows

@@ -6,14 +6,14 @@ from datetime import datetime, timedelta
 
 from backstay.checks.type_names import is_moment
 from backstay.domain.errors import InputError
-from backstay.domain.finding import Kind
 from backstay.domain.goal import MAX_FEATURES, Clock, Goal
 from backstay.domain.health import TableHealth
+from backstay.domain.kind import Kind
 from backstay.domain.protection import Model
 from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.tools.rows.periods import Timeline, clock_of
 from backstay.tools.rows.reader import Reader
 from backstay.tools.rows.time_column import inferred_time_column, newest_row
@@ -31,7 +31,7 @@ _LONGEST_LAG = 3
 
 @dataclass(frozen=True)
 class Watched:
-    origin: Origin
+    source: DataSource
     # As the contract spells it.
     table: TableName
     contract: str = ""
@@ -48,7 +48,7 @@ class Watched:
 
     @property
     def clock(self) -> Clock:
-        return clock_of(self.origin, self.handling)
+        return clock_of(self.source, self.handling)
 
     def with_time_column(self, name: str | None) -> "Watched":
         return replace(self, handling=replace(self.handling, time_column=name))
@@ -74,23 +74,23 @@ class Watched:
 
 
 def watched_tables(
-    workspace: Workspace, origins: Sequence[Origin], table: str | None, problems: list[str]
+    workspace: Workspace, sources: Sequence[DataSource], table: str | None, problems: list[str]
 ) -> list[Watched]:
     """Adds what keeps a contract's goals from being checked to `problems`."""
-    library, chosen = ContractFolder(workspace.settings.contracts), {o.name: o for o in origins}
+    library, chosen = ContractFolder(workspace.settings.contracts), {o.name: o for o in sources}
     library.require_named_folder()
     found: dict[tuple[str, str], Watched] = {}
-    for placed in library.placed(workspace.configured or list(origins)):
+    for placed in library.placed(workspace.configured or list(sources)):
         has_goals = any(governed.goals for governed in placed.contract.tables)
         if has_goals and placed.contract.is_in_force and not placed.source:
             why = placed.skipped and f"{placed.contract.file} is skipped: {placed.skipped}."
             problems.append(why or placed.homeless)
-        if not (placed.source and (origin := chosen.get(placed.source.name))):
+        if not (placed.source and (source := chosen.get(placed.source.name))):
             continue
         for governed in placed.contract.tables:
             name = TableName.parse(governed.table, placed.schema)
-            own = Watched(origin, name, placed.key, governed.goals, governed.handling)
-            other = found.get(place := (origin.name, str(name).lower()))
+            own = Watched(source, name, placed.key, governed.goals, governed.handling)
+            other = found.get(place := (source.name, str(name).lower()))
             if other and other.declared and own.declared:
                 raise InputError(
                     f"{other.contract} and {own.contract} give {name} goals. Move them all into "
@@ -108,17 +108,17 @@ def watched_tables(
 
 
 def _add_features(
-    workspace: Workspace, origins: dict[str, Origin], found: dict[tuple[str, str], Watched]
+    workspace: Workspace, sources: dict[str, DataSource], found: dict[tuple[str, str], Watched]
 ) -> None:
     protection = workspace.store.protection_map() if workspace.settings.goals.features else None
     if protection is None:
         return
     allowed = workspace.store.allowed_models.all()
     for table in (*protection.tables, *protection.lake_tables):
-        if table.source not in origins or not (models := protection.features_in(table)):
+        if table.source not in sources or not (models := protection.features_in(table)):
             continue
         place = table.source, str(table.name).lower()
-        own = found.get(place) or Watched(origins[table.source], table.name, is_time_given=False)
+        own = found.get(place) or Watched(sources[table.source], table.name, is_time_given=False)
         choices = sorted((allowed[m.name] for m in models if m.name in allowed), key=lambda c: c.at)
         times = [each.time_column for each in choices if each.time_column is not None]
         if times and not own.handling.time_column:

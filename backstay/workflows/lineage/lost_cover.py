@@ -19,7 +19,7 @@ def with_lost_cover(found: ProtectionMap, before: ProtectionMap, estate: Estate)
         note = f"The changed settings leave these models unprotected: {', '.join(dropped)}."
         found = replace(found, notes=(*found.notes, *[note] * bool(dropped)))
         left = [model for model in left if model.name in earlier]
-    origins = {origin.name for origin in (*estate.sources, *estate.lakes)}
+    sources = {source.name for source in (*estate.sources, *estate.lakes)}
     for model in left:
         successor = next((each for each in found.models if each.name == model.name), None)
         if successor:
@@ -30,7 +30,7 @@ def with_lost_cover(found: ProtectionMap, before: ProtectionMap, estate: Estate)
         else:
             reason = "the registry no longer lists it"
         since = earlier[model.name].since if model.name in earlier else found.discovered_at
-        found = _keeping(found, before, model, successor or model, origins)
+        found = _keeping(found, before, model, successor or model, sources)
         lost = {each.model: each for each in (*found.lost, LostCover(model.name, reason, since))}
         found = replace(found, lost=tuple(lost.values()))
     return found
@@ -47,7 +47,7 @@ def _no_longer_covered(found: ProtectionMap, before: ProtectionMap, estate: Esta
 
 
 def _keeping(
-    found: ProtectionMap, before: ProtectionMap, old: Model, new: Model, origins: Collection[str]
+    found: ProtectionMap, before: ProtectionMap, old: Model, new: Model, sources: Collection[str]
 ) -> ProtectionMap:
     """Adds the tables that `old` read before to the map, as tables that `new` reads."""
 
@@ -55,7 +55,7 @@ def _keeping(
         return tuple(
             replace(table, routes=(replace(route, model=new.urn, needs=None),))
             for table in tables
-            if (route := table.route_to(old.urn)) and table.source in origins
+            if (route := table.route_to(old.urn)) and table.source in sources
         )
 
     part = ProtectionMap(found.discovered_at)

@@ -28,7 +28,7 @@ _REGISTERED = re.compile(r"models:/+([^/@]+)")
 
 
 @dataclass(frozen=True)
-class Wish:
+class ProtectRequest:
     """The arguments of `backstay protect`. An option that is None keeps its earlier value."""
 
     # A protected model's name, an MLflow URI or a folder.
@@ -56,27 +56,27 @@ class _NoCatalog:
         return {}
 
 
-def proposed(workspace: Workspace, wish: Wish) -> tuple[AllowedModel, ProtectionMap]:
+def proposed(workspace: Workspace, request: ProtectRequest) -> tuple[AllowedModel, ProtectionMap]:
     """The permission, and the part of the map that is this model's. Nothing is stored."""
     known = current_map(workspace) or ProtectionMap(datetime.now(UTC))
-    name = _name_of(wish, known)
+    name = _name_of(request, known)
     same = [model for model in known.models if model.name == name]
     part = known.without({model.urn for model in known.models if model not in same})
     if same and same[0].urn not in known.unregistered:
-        _require_as_discovered(wish, name, part)
-    elif wish.reads or wish.features or (wish.model != name) or not same:
-        part = _own_map(workspace, wish, name, part)
+        _require_as_discovered(request, name, part)
+    elif request.reads or request.features or (request.model != name) or not same:
+        part = _own_map(workspace, request, name, part)
     now = datetime.now(UTC)
-    earlier = workspace.store.allowed_models.all().get(name, AllowedModel(name, wish.actor, now))
-    allowed = replace(earlier, by=wish.actor, at=now)
-    if wish.python and wish.endpoint:
+    earlier = workspace.store.allowed_models.all().get(name, AllowedModel(name, request.actor, now))
+    allowed = replace(earlier, by=request.actor, at=now)
+    if request.python and request.endpoint:
         raise InputError("Give --python or --endpoint, but not both.")
-    if wish.python:
-        allowed = replace(allowed, python=_python(wish.python), endpoint=None)
-    elif wish.endpoint:
-        allowed = replace(allowed, python=None, endpoint=_endpoint(wish.endpoint))
-    if wish.time_column is not None:
-        column = "" if wish.time_column.lower() == "none" else wish.time_column
+    if request.python:
+        allowed = replace(allowed, python=_python(request.python), endpoint=None)
+    elif request.endpoint:
+        allowed = replace(allowed, python=None, endpoint=_endpoint(request.endpoint))
+    if request.time_column is not None:
+        column = "" if request.time_column.lower() == "none" else request.time_column
         allowed = replace(allowed, time_column=column)
     return allowed, part
 
@@ -96,7 +96,7 @@ def withdraw(workspace: Workspace, given: str) -> str:
     with store.lock(DISCOVERY_LOCK), store.transaction():
         known = store.protection_map() or ProtectionMap(datetime.now(UTC))
         allowed = store.allowed_models.all()
-        name = given if given in allowed else _name_of(Wish(given, ""), known)
+        name = given if given in allowed else _name_of(ProtectRequest(given, ""), known)
         if name not in allowed:
             listed = ", ".join(allowed) or "none"
             raise InputError(f"{given} is not protected. These are: {listed}.")
@@ -106,12 +106,12 @@ def withdraw(workspace: Workspace, given: str) -> str:
     return name
 
 
-def _name_of(wish: Wish, known: ProtectionMap) -> str:
-    if wish.name or wish.model in {model.name for model in known.models}:
-        return wish.name or wish.model
-    if registered := _REGISTERED.match(wish.model):
+def _name_of(request: ProtectRequest, known: ProtectionMap) -> str:
+    if request.name or request.model in {model.name for model in known.models}:
+        return request.name or request.model
+    if registered := _REGISTERED.match(request.model):
         return registered[1]
-    place = _place_of(wish.model)
+    place = _place_of(request.model)
     own = [m for m in known.models if m.urn in known.unregistered]
     if same := [model.name for model in own if model.artifact_uri == place]:
         return same[0]
@@ -129,15 +129,15 @@ def _place_of(model: str) -> str:
     return os.path.normpath(folder) if (folder := local_folder(model)) else model
 
 
-def _require_as_discovered(wish: Wish, name: str, part: ProtectionMap) -> None:
+def _require_as_discovered(request: ProtectRequest, name: str, part: ProtectionMap) -> None:
     read = [t.name for t in (*part.tables, *part.lake_tables) if part.features_in(t)]
-    is_other = wish.reads and not any(table.is_called(wish.reads) for table in read)
-    if wish.features or is_other:
+    is_other = request.reads and not any(table.is_called(request.reads) for table in read)
+    if request.features or is_other:
         raise InputError(
             f"Discovery has found {name}, which reads {', '.join(map(str, read)) or 'no table'}, "
             "and its signature names its features. To add a table, use `backstay link`."
         )
-    if wish.model != name and not _REGISTERED.match(wish.model):
+    if request.model != name and not _REGISTERED.match(request.model):
         raise InputError(
             f"Discovery has found another model called {name}. Give this one a name with --name."
         )
@@ -148,26 +148,30 @@ def _require_as_discovered(wish: Wish, name: str, part: ProtectionMap) -> None:
         )
 
 
-def _own_map(workspace: Workspace, wish: Wish, name: str, before: ProtectionMap) -> ProtectionMap:
+def _own_map(
+    workspace: Workspace, request: ProtectRequest, name: str, before: ProtectionMap
+) -> ProtectionMap:
     """The map of a model that no registry knows."""
     earlier = before.models[0] if before.models else None
-    uri = earlier.artifact_uri if earlier and wish.model == name else _place_of(wish.model)
-    reads = wish.reads or next((str(t.name) for t in before.tables if before.features_in(t)), None)
+    uri = earlier.artifact_uri if earlier and request.model == name else _place_of(request.model)
+    reads = request.reads or next(
+        (str(t.name) for t in before.tables if before.features_in(t)), None
+    )
     if not reads:
         raise InputError(
-            f"Discovery has found no model called {wish.model}. If that is a folder or an MLflow "
-            "URI, say which table holds its features, with --reads SCHEMA.TABLE."
+            f"Discovery has found no model called {request.model}. If that is a folder or an "
+            "MLflow URI, say which table holds its features, with --reads SCHEMA.TABLE."
         )
-    if wish.endpoint and wish.features:
+    if request.endpoint and request.features:
         uri = None
-    signature = wish.features or _signature(workspace, uri, earlier)
+    signature = request.features or _signature(workspace, uri, earlier)
     if len(signature) > MAX_FEATURES:
         raise InputError(
             f"The model has {len(signature):,} features, and the limit is {MAX_FEATURES:,}."
         )
     urn = f"urn:li:mlModel:(urn:li:dataPlatform:backstay,{escape(name)},PROD)"
     version = ModelVersion(name, None, urn, signature=signature, artifact_uri=uri)
-    part = _traced(workspace, workspace.sources(wish.source), version, reads)
+    part = _traced(workspace, workspace.sources(request.source), version, reads)
     tables = (replace(table, is_catalogued=workspace.has_catalog) for table in part.tables)
     models = (replace(model, found_by=(FoundBy.PROTECT,)) for model in part.models)
     return replace(part, models=tuple(models), tables=tuple(tables))

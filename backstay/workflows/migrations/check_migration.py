@@ -10,16 +10,17 @@ from backstay.checks.reach import with_reach
 from backstay.checks.safer import safer_way
 from backstay.checks.suppress import suppress_drift
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.domain.finding import Finding, Kind, Scan, Severity, Unchecked
+from backstay.domain.finding import Finding, Scan, Severity, Unchecked
+from backstay.domain.kind import Kind
 from backstay.domain.migration import MigrationReport, Place, Prediction, Reach
 from backstay.domain.protection import Owner, ProtectionMap
 from backstay.domain.schema import Relation, TableName
 from backstay.settings import SourceSettings
 from backstay.tools.map_file import MapFile, part_for, read_map
-from backstay.tools.postgres.origin import from_dump, from_source
 from backstay.tools.postgres.replay import Replay
 from backstay.tools.postgres.sandbox import Sandbox, sandbox_of
 from backstay.tools.postgres.source import Source
+from backstay.tools.postgres.structure import from_dump, from_source
 from backstay.tools.schema.forecast import Forecast, Outlook
 from backstay.tools.schema.inspection import watched_markers
 from backstay.workflows.lineage.current_map import current_map
@@ -57,15 +58,15 @@ def check_migration(workspace: Workspace, proposal: Proposal, options: Options) 
     if not pending:
         return MigrationReport(options.fail_on, notes=tuple(notes))
     where = options.search_path, options.postgres_version
-    origin = from_dump(options.schema, *where) if options.schema else from_source(source, *where)
+    structure = from_dump(options.schema, *where) if options.schema else from_source(source, *where)
     protected = scope.protection.tables_in(scope.name) if scope.protection else {}
-    with sandbox_of(origin, pending, workspace.say) as sandbox:
+    with sandbox_of(structure, pending, workspace.say) as sandbox:
         pending, notes = proposal.pending(sandbox.ledgers)
         if not pending:
             return MigrationReport(options.fail_on, notes=tuple(notes))
         forecast = Forecast(sandbox, scope.watched, protected, source.expects_swaps)
         notes += [*scope.notes, *(f"Missing from the copy: {why}." for why in sandbox.missing[:10])]
-        if origin.version is None:
+        if structure.version is None:
             notes.append(
                 f"The dump names no version, so PostgreSQL {sandbox.version} was used. "
                 "--postgres-version sets it."

@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 import sqlparse
 
 from backstay.checks.sql_tree import SqlSyntaxError, parse
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.finding import Severity
+from backstay.domain.history import Status
 from backstay.domain.incident import IncidentContent, IncidentState
 from backstay.domain.investigation import UNKNOWN, AgentName
-from backstay.domain.origin import FaultOrigin
+from backstay.domain.origin import Origin
 from backstay.domain.plan import Plan
 
 _PRIORITIES = {Severity.CRITICAL: 0, Severity.HIGH: 1, Severity.MEDIUM: 2, Severity.LOW: 3}
@@ -135,7 +136,7 @@ def _facts(case: Case, with_values: bool) -> Iterator[str]:
     )
 
 
-def _origin(origin: FaultOrigin, case: Case, with_values: bool) -> Iterator[str]:
+def _origin(origin: Origin, case: Case, with_values: bool) -> Iterator[str]:
     yield from [f"## Origin: {as_markdown(origin.place)}", ""]
     for question, lines in origin.answers(with_values=with_values).items():
         yield from [f"### {question}?", "", *_items(lines)]

@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import APPROVED, BACKSTAY, WIDESPREAD_TABLES, Case, Entry, Status
+from backstay.domain.case import WIDESPREAD_TABLES, Case
+from backstay.domain.history import APPROVED, BACKSTAY, Entry, Status
 from backstay.domain.notification import OLD_NEWS, Delivery, Grouping, NotificationKind, news
 from backstay.workflows.publishing.recipients import deliveries_to, url_of
 from backstay.workflows.workspace import Workspace

@@ -6,10 +6,11 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
 
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case
 from backstay.domain.case_summary import CaseSummary
 from backstay.domain.errors import BackstayError
 from backstay.domain.finding import Severity
+from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.notification import DELAYED, untold_since
 from backstay.tools.store import Store
 from backstay.workflows.publishing.notify import Notified, notify

@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime
 
-from backstay.domain.case import Case, Entry, Status
+from backstay.domain.case import Case
 from backstay.domain.finding import Severity
+from backstay.domain.history import Entry, Status
 from backstay.domain.notification import Notification, NotificationKind
 from backstay.settings import Settings
 from backstay.tools.channels import Message, Tone

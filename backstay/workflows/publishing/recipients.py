@@ -5,7 +5,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from backstay.checks.contracts.owners import ContractOwners
-from backstay.domain.case import Checker
+from backstay.domain.checker import Checker
 from backstay.domain.notification import Delivery, DeliveryRecord, Grouping, Notification
 from backstay.domain.protection import Owner
 from backstay.settings import NotificationSettings

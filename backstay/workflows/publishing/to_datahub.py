@@ -54,8 +54,7 @@ def has_pending_writes(workspace: Workspace) -> bool:
 
 def update_datahub(workspace: Workspace) -> WriteBack:
     store, result = workspace.store, WriteBack()
-    has_work = has_pending_writes(workspace) or store.outbox.tagged()
-    if not has_work or not workspace.has_catalog:
+    if not (workspace.has_catalog and (has_pending_writes(workspace) or store.outbox.tagged())):
         return result
     with (
         store.lock("datahub"),

@@ -9,7 +9,8 @@ from functools import partial
 from backstay.checks.own_query import corrections_in
 from backstay.domain.action import Dispose, PutBack
 from backstay.domain.errors import InputError, QueryError, UnreadableError
-from backstay.domain.finding import Finding, Kind, Severity
+from backstay.domain.finding import Finding, Severity
+from backstay.domain.kind import Kind
 from backstay.domain.notification import Notification
 from backstay.domain.plan import Plan
 from backstay.domain.quarantine import NUMBER, Partition, QuarantinedRows, RowAction, Transfer
@@ -17,9 +18,9 @@ from backstay.domain.schema import TableName
 from backstay.playbooks.rows import quarantines_for
 from backstay.playbooks.rows.playbook import BadRows
 from backstay.settings.files import MAX_FILE_BYTES
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import mover_for, open_reader
 from backstay.tools.for_agents.row_situation import QuarantineCriteria, in_partition, situation_of
-from backstay.tools.origin import Origin
 from backstay.tools.rows.mover import HeldRow, prove
 from backstay.tools.rows.reader import Rows
 from backstay.workflows.actions import row_choice, row_moves
@@ -30,14 +31,16 @@ from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
 
 
-def plan_partition(workspace: Workspace, origin: Origin, table: str, partition: Partition) -> Plan:
+def plan_partition(
+    workspace: Workspace, source: DataSource, table: str, partition: Partition
+) -> Plan:
     """Counts the rows, and changes nothing."""
     seconds = workspace.settings.contracts.timeout_seconds
     try:
-        with open_reader(origin, seconds) as reader:
+        with open_reader(source, seconds) as reader:
             shape = reader.readable(table, "public")
             condition = in_partition(reader, shape, partition).as_string()
-            criteria = QuarantineCriteria((), handling_of(workspace, origin.name, shape.name))
+            criteria = QuarantineCriteria((), handling_of(workspace, source.name, shape.name))
             situation = situation_of(reader, Rows(shape), criteria)
     except UnreadableError as error:
         raise InputError(f"{error}. `backstay doctor` checks the rights to read.") from None
@@ -47,12 +50,12 @@ def plan_partition(workspace: Workspace, origin: Origin, table: str, partition: 
     rows = BadRows(finding, condition)
     (plan,) = quarantines_for(replace(situation, partitions=(rows,), occasion=secrets.token_hex()))
     summary = f"Quarantine the rows of {shape.name} in which {partition}."
-    return prove(mover_for(origin, seconds), replace(plan, summary=summary))
+    return prove(mover_for(source, seconds), replace(plan, summary=summary))
 
 
 def set_aside(
     workspace: Workspace,
-    origin: Origin,
+    source: DataSource,
     plan: Plan,
     *,
     accept: Collection[str] = (),
@@ -60,18 +63,18 @@ def set_aside(
     reason: str,
 ) -> QuarantinedRows:
     table = plan.target.table
-    tiers = live_tiers(workspace, origin, table)
+    tiers = live_tiers(workspace, source, table)
     decision = authorise(tiers, plan.vetoes, plan.hazards, accept, actor, reason)
-    policy = handling_of(workspace, origin.name, table)
-    return row_moves.set_aside(workspace, origin, plan, decision, policy)
+    policy = handling_of(workspace, source.name, table)
+    return row_moves.set_aside(workspace, source, plan, decision, policy)
 
 
 def choose(
     workspace: Workspace, quarantined: QuarantinedRows, source: str | None, rows: str | None
 ) -> Choice:
     numbers = row_numbers(rows)
-    origin = workspace.source_of(quarantined, source)
-    return row_choice.choose(workspace, origin, quarantined, numbers)
+    data_source = workspace.source_of(quarantined, source)
+    return row_choice.choose(workspace, data_source, quarantined, numbers)
 
 
 def take_out(
@@ -89,8 +92,8 @@ def take_out(
     """Puts rows back, or deletes them. `correction` holds UPDATEs, which run on a copy first."""
     quarantined = workspace.store.quarantined_rows.get(batch)
     updates = () if correction is None else _updates_in(correction, quarantined.table)
-    origin = workspace.source_of(quarantined, source)
-    tiers = live_tiers(workspace, origin, quarantined.table)
+    data_source = workspace.source_of(quarantined, source)
+    tiers = live_tiers(workspace, data_source, quarantined.table)
     decision = authorise(tiers, (), (), (), actor, reason)
     move: PutBack | Dispose = PutBack(updates)
     action = RowAction.CORRECTED if updates else RowAction.REINSTATED
@@ -98,7 +101,7 @@ def take_out(
         move, action = Dispose(), RowAction.DISPOSED
     transfer = Transfer.of(action, decision)
     transfer = replace(transfer, numbers=row_numbers(rows), correction=correction)
-    return row_moves.take_out(workspace, origin, quarantined.id, move, transfer, seen)
+    return row_moves.take_out(workspace, data_source, quarantined.id, move, transfer, seen)
 
 
 reinstate = partial(take_out, disposes=False)
@@ -119,8 +122,8 @@ def held_rows(
 ) -> list[HeldRow]:
     if not quarantined.held:
         return []
-    origin = workspace.source_of(quarantined, source)
-    return row_moves.mover_of(workspace, origin).held_rows(quarantined, most, skip)
+    data_source = workspace.source_of(quarantined, source)
+    return row_moves.mover_of(workspace, data_source).held_rows(quarantined, most, skip)
 
 
 def alert_overdue(workspace: Workspace) -> list[QuarantinedRows]:

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from backstay.domain.case import BACKSTAY, Case
+from backstay.domain.case import Case
 from backstay.domain.errors import BackstayError, RefusedError
+from backstay.domain.history import BACKSTAY
 from backstay.domain.people import require_reason
 from backstay.domain.plan import Hazard, unaccepted
 from backstay.domain.repair import Repair, Stage
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.workflows.actions.plans import executor_for
 from backstay.workflows.approval import by_person
 from backstay.workflows.approval.authority import authorise, hazard_kinds, plan_tiers
@@ -30,7 +31,7 @@ class Done:
 def apply(
     workspace: Workspace,
     plan_id: str,
-    source: Origin | str | None = None,
+    source: DataSource | str | None = None,
     *,
     approver: str | None = None,
     accept: Collection[str] = (),
@@ -40,9 +41,9 @@ def apply(
     """With `approver`, their approval is recorded first. Raises unless the plan took effect."""
     hazard_kinds(accept)
     store, repair = workspace.store, workspace.store.repairs.get(plan_id)
-    origin = source if isinstance(source, Origin) else workspace.source_of(repair, source)
+    data_source = source if isinstance(source, DataSource) else workspace.source_of(repair, source)
     with store.lock(f"plan-{repair.id}"):
-        if not _was_finished_before_crash(workspace, origin, repair.id, Stage.APPLYING):
+        if not _was_finished_before_crash(workspace, data_source, repair.id, Stage.APPLYING):
             with store.transaction():
                 require_as_seen(store, seen)
                 if approver and store.repairs.get(repair.id).stage is not Stage.APPROVED:
@@ -51,11 +52,11 @@ def apply(
                     )
                 repair = store.repairs.update(repair.id, lambda now: _start(workspace, now))
             try:
-                executor_for(workspace, origin, repair).carry_out()
+                executor_for(workspace, data_source, repair).carry_out()
             except BackstayError as failure:
-                note_setback(workspace, origin, repair.id, failure)
+                note_setback(workspace, data_source, repair.id, failure)
                 raise
-    return _verified(workspace, origin, repair)
+    return _verified(workspace, data_source, repair)
 
 
 def undo(
@@ -75,14 +76,14 @@ def undo(
     store, repair = workspace.store, workspace.store.repairs.get(plan_id)
     with store.lock(f"plan-{repair.id}"):
         require_as_seen(store, seen)
-        origin = workspace.source_of(repair, source)
-        if not _was_finished_before_crash(workspace, origin, repair.id, Stage.UNDOING):
+        data_source = workspace.source_of(repair, source)
+        if not _was_finished_before_crash(workspace, data_source, repair.id, Stage.UNDOING):
             if (repair := store.repairs.get(repair.id)).stage is not Stage.APPLIED:
                 raise RefusedError(
                     f"Plan {repair.id} is {repair.stage}. Only an applied plan can be undone."
                 )
             by_person.require_tier(workspace, repair)
-            hazards = executor_for(workspace, origin, repair).undo_hazards()
+            hazards = executor_for(workspace, data_source, repair).undo_hazards()
             if shown is not None and (more := unaccepted(hazards, shown)):
                 raise RefusedError(
                     f"The undo would do more than you confirmed, so nothing was done. {more[0]}"
@@ -91,13 +92,13 @@ def undo(
             repair = replace(repair, stage=Stage.UNDOING, undo_decision=decision, undo_commit=None)
             store.repairs.save(repair)
             try:
-                executor_for(workspace, origin, repair).carry_out()
+                executor_for(workspace, data_source, repair).carry_out()
             except BackstayError as failure:
                 if store.repairs.get(repair.id).stage is Stage.APPLIED:
                     why = f"Plan {repair.id}: {failure}"
                     store.cases.update(repair.case, lambda c: c.noting(BACKSTAY, "not undone", why))
                 raise
-    return _verified(workspace, origin, repair)
+    return _verified(workspace, data_source, repair)
 
 
 def effect_of_undo(
@@ -112,7 +113,7 @@ def effect_of_undo(
 
 
 def note_setback(
-    workspace: Workspace, source: Origin, plan_id: str, failure: BackstayError
+    workspace: Workspace, source: DataSource, plan_id: str, failure: BackstayError
 ) -> None:
     """Record why an approved plan did not run."""
     store, reason = workspace.store, f"Plan {plan_id}: {failure}"
@@ -130,7 +131,7 @@ def note_setback(
 
 
 def _was_finished_before_crash(
-    workspace: Workspace, source: Origin, plan_id: str, stage: Stage
+    workspace: Workspace, source: DataSource, plan_id: str, stage: Stage
 ) -> bool:
     """Settles what an earlier process left. True if that was this very work, and it committed."""
     repair = workspace.store.repairs.get(plan_id)
@@ -148,7 +149,7 @@ def _start(workspace: Workspace, repair: Repair) -> Repair:
     return replace(repair, stage=Stage.APPLYING, commit=None)
 
 
-def _verified(workspace: Workspace, source: Origin, repair: Repair) -> Done:
+def _verified(workspace: Workspace, source: DataSource, repair: Repair) -> Done:
     report, store = verify(workspace, source, repair), workspace.store
     repair, case = store.repairs.get(repair.id), store.cases.get(repair.case)
     return Done(repair, case, report, executor_for(workspace, source, repair).outcome(case))

@@ -30,8 +30,8 @@ def make_plans(
     quarantines: bool = False,
 ) -> Planned:
     """With `quarantines`, rows that keep a type from being restored are to be set aside first."""
-    origins, store = workspace.origins(source), workspace.store
-    found = check_drift(workspace, origins, discovers=source is None).scan
+    sources, store = workspace.data_sources(source), workspace.store
+    found = check_drift(workspace, sources, discovers=source is None).scan
     drifted = {(finding.source, finding.table) for finding in found.findings}
     cases = [
         case
@@ -42,16 +42,16 @@ def make_plans(
     if table is not None:
         cases = _on_table(workspace, cases, table, source)
     repairs, unchecked = [], list(found.unchecked)
-    for origin in origins:
-        inspect = inspector(store, origin)
-        for case in (case for case in cases if case.source == origin.name):
+    for data_source in sources:
+        inspect = inspector(store, data_source)
+        for case in (case for case in cases if case.source == data_source.name):
             try:
-                case = with_damage(workspace, origin, case)
-                tools = case_tools(workspace, origin, case, inspect)
+                case = with_damage(workspace, data_source, case)
+                tools = case_tools(workspace, data_source, case, inspect)
                 if plan := tools.recommended(quarantines_first=quarantines):
                     repairs.append(record(store, case, plan))
             except UnavailableError as error:
-                unchecked.append(Unchecked(origin.name, case.table, str(error)))
+                unchecked.append(Unchecked(data_source.name, case.table, str(error)))
     return Planned(tuple(repairs), tuple(unchecked))
 
 

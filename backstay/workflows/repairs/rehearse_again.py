@@ -3,8 +3,9 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import BusyError
+from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.notification import REHEARSED
 from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.repair import Stage
@@ -36,7 +37,7 @@ def rehearse_again(workspace: Workspace, case_id: str) -> None:
         if not (earlier := unrehearsed_plan(store, case)):
             return
         workspace.say(f"Rehearsing plan {earlier.id} again")
-        (source,) = workspace.origins(case.source)
+        (source,) = workspace.data_sources(case.source)
         plan: Plan = case_tools(workspace, source, case).validate_plan(earlier).value
         if _is_unrehearsed(plan) or plan.playbooks != earlier.playbooks:
             workspace.say(f"Plan {earlier.id} is still unrehearsed")

@@ -7,13 +7,13 @@ from backstay.checks.contracts.judge import Judge
 from backstay.domain.case import Case
 from backstay.domain.contract import Move
 from backstay.domain.quarantine import strictest
+from backstay.tools.data_source import DataSource
 from backstay.tools.for_agents.case_tools import CaseTools
 from backstay.tools.for_agents.drift_tools import DriftTools
 from backstay.tools.for_agents.origin_tools import OriginTools
 from backstay.tools.for_agents.registry import Tool
 from backstay.tools.for_agents.row_situation import QuarantineCriteria
 from backstay.tools.for_agents.row_tools import RowTools
-from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.inspection import Inspection, inspect_source
 from backstay.tools.store import Store
@@ -25,7 +25,7 @@ from backstay.workflows.workspace import Workspace
 
 def case_tools(
     workspace: Workspace,
-    source: Origin,
+    source: DataSource,
     case: Case,
     inspect: Callable[[], Inspection] | None = None,
 ) -> CaseTools:
@@ -38,18 +38,18 @@ def case_tools(
     return DriftTools(case, source, store, criteria, seconds, workspace.say, inspect, scored)
 
 
-def tools_for(workspace: Workspace, source: Origin, case: Case) -> list[Tool]:
+def tools_for(workspace: Workspace, source: DataSource, case: Case) -> list[Tool]:
     own = case_tools(workspace, source, case).registry(workspace.settings.agents)
     return own + origin_tools(workspace, source, case).registry()
 
 
-def origin_tools(workspace: Workspace, source: Origin, case: Case) -> OriginTools:
+def origin_tools(workspace: Workspace, source: DataSource, case: Case) -> OriginTools:
     settings, clues = workspace.settings, partial(with_clues, workspace, source)
     seconds = settings.contracts.timeout_seconds
     return OriginTools(case, source, workspace.store, settings.agents, seconds, clues)
 
 
-def inspector(store: Store, source: Origin) -> Callable[[], Inspection]:
+def inspector(store: Store, source: DataSource) -> Callable[[], Inspection]:
     """It reads the catalog once, when a case of drift first needs it."""
 
     @cache

@@ -3,11 +3,14 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from backstay.domain.case import Case, Checker, Status
+from backstay.domain.case import Case
+from backstay.domain.checker import Checker
 from backstay.domain.errors import BackstayError, CommittedError, UnavailableError
-from backstay.domain.finding import Check, Scan
+from backstay.domain.finding import Scan
+from backstay.domain.history import Status
+from backstay.domain.kind import Check
 from backstay.domain.repair import Repair
-from backstay.tools.origin import Origin
+from backstay.tools.data_source import DataSource
 from backstay.tools.postgres.source import Source
 from backstay.workflows.contracts.contract_cases import recheck_contract
 from backstay.workflows.damage.drift_damage import note_damage_left
@@ -22,7 +25,7 @@ _ROW_CHECKS: dict[Check, Callable[[Workspace, Case, Checker], object]] = {
 }
 
 
-def verify(workspace: Workspace, source: Origin, repair: Repair) -> ScanReport:
+def verify(workspace: Workspace, source: DataSource, repair: Repair) -> ScanReport:
     case = workspace.store.cases.get(repair.case)
     report = ScanReport(Scan(), is_skipped=True)
     if case.is_drift:

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 from backstay.checks.side_by_side import ColumnChange, side_by_side
-from backstay.domain.case import OPENED, Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import RefusedError
-from backstay.domain.finding import Check
+from backstay.domain.history import OPENED, Status
 from backstay.domain.investigation import AgentName, ModelCall, Review, Transcript, transcripts
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Repair, Stage
@@ -94,7 +94,7 @@ def detail(workspace: Workspace, case_id: str) -> CaseDetail:
     seen = next(e.at for e in reversed(case.history) if e.action in (OPENED, Status.INVESTIGATING))
     versions = [v for v in store.baselines.history(case.source, case.table) if v.at <= seen]
     pinned = versions[-1].relation if versions else None
-    columns = side_by_side(pinned, case.findings) if case.check is Check.SCHEMA else []
+    columns = side_by_side(pinned, case.findings) if case.is_drift else []
     repair, obstacle = _latest_repair(workspace, case), None
     if repair and repair.is_open:
         try:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
-from backstay.domain.case import BACKSTAY, OVERRULED, Status
 from backstay.domain.errors import InputError
 from backstay.domain.health import TableHealth
+from backstay.domain.history import BACKSTAY, OVERRULED, Status
 from backstay.domain.investigation import AgentName
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import Escape, QuarantinedRows, RowAction
@@ -99,10 +99,10 @@ def record_escape(
     name = TableName.parse(table, "")
     if not (name.schema and name.name and table.isprintable()):
         raise InputError("Name the table as SCHEMA.TABLE.")
-    origins = workspace.origins(source)
-    known = [o for o in origins if workspace.store.goals.health(o.name, name)]
-    origin = only_one(known or origins)
-    escape = Escape(datetime.now(UTC), origin.name, name, actor, reason)
+    sources = workspace.data_sources(source)
+    known = [o for o in sources if workspace.store.goals.health(o.name, name)]
+    data_source = only_one(known or sources)
+    escape = Escape(datetime.now(UTC), data_source.name, name, actor, reason)
     workspace.store.quarantined_rows.add_escape(escape)
     return escape
 
@@ -114,7 +114,7 @@ def _records(store: Store, since: datetime, moved: list[QuarantinedRows]) -> Ite
         tallies[place].update(actions=1, upheld=int(is_upheld), unasked=int(actor == BACKSTAY))
 
     for repair in store.repairs.of_cases_since(since):
-        has_run = repair.stage in (Stage.APPLIED, Stage.UNDONE) and not repair.plan.selection
+        has_run = repair.stage in (Stage.APPLIED, Stage.UNDONE) and not repair.plan.rows_moved
         if has_run or repair.stage is Stage.REJECTED:
             place = repair.source, repair.table, "+".join(repair.plan.playbooks)
             count(place, repair.stage is Stage.APPLIED, repair.decisions[-1].actor)
@@ -148,19 +148,19 @@ def _promotions(
     workspace: Workspace, records: tuple[TrackRecord, ...], escapes: list[Escape]
 ) -> Iterator[str]:
     """Only suggestions. A tier changes when a person edits the settings."""
-    origins = {origin.name: origin for origin in workspace.configured}
+    sources = {source.name: source for source in workspace.configured}
     doubted = {(each.source, str(each.table).lower()) for each in escapes}
     doubted |= {(r.source, str(r.table).lower()) for r in records if r.upheld < r.actions}
     for record in records:
-        origin, names = origins.get(record.source), record.playbook.split("+")
+        source, names = sources.get(record.source), record.playbook.split("+")
         is_earned = record.upheld >= _LEAST_RECORD and record.unasked < record.actions
-        if not (origin and is_earned) or (record.source, str(record.table).lower()) in doubted:
+        if not (source and is_earned) or (record.source, str(record.table).lower()) in doubted:
             continue
-        tier = origin.tier(record.table)
+        tier = source.tier(record.table)
         why = f"{record.table}: {record.playbook} was upheld all {record.upheld} times."
         if tier is Tier.APPROVE and set(names) <= ROW_PLAYBOOKS.keys():
-            yield f'{why} Consider "{record.table}" = "contain" under tiers of {origin.name}.'
+            yield f'{why} Consider "{record.table}" = "contain" under tiers of {source.name}.'
         elif tier is not Tier.OBSERVE and set(names) <= set(UNASKED_PLAYBOOKS):
-            is_listed = set(names) <= set(origin.settings.remediate_playbooks)
+            is_listed = set(names) <= set(source.settings.remediate_playbooks)
             if not (tier is Tier.REMEDIATE and is_listed):
                 yield f"{why} Consider the tier remediate, with it in remediate_playbooks."

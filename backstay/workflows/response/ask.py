@@ -27,10 +27,10 @@ def ask(
     require_storable(question, "question")
     question, store = as_line(question.strip(), len(question)), workspace.store
     case, settings = store.cases.get(case_id), workspace.settings
-    origin = workspace.source_of(case, source)
+    data_source = workspace.source_of(case, source)
     with open_model(settings.model, workspace.say) as model:
-        case = with_drift_origin(workspace, origin, case)
-        found, tools = case.investigation, tools_for(workspace, origin, case)
+        case = with_drift_origin(workspace, data_source, case)
+        found, tools = case.investigation, tools_for(workspace, data_source, case)
         state = State(
             findings=case.all_findings,
             evidence=list(found.evidence),

@@ -5,13 +5,14 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, nullco
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import BusyError, StoppedError, UnavailableError
+from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.investigation import AgentName, Event, EventKind, Investigation, transcripts
 from backstay.domain.repair import Decision, Repair, Stage
+from backstay.tools.data_source import DataSource
 from backstay.tools.for_agents.registry import Tool
 from backstay.tools.llm import open_model
-from backstay.tools.origin import Origin
 from backstay.workflows.cause.find_origins import with_drift_origin
 from backstay.workflows.damage.drift_damage import with_damage
 from backstay.workflows.repairs.plan import record
@@ -32,7 +33,7 @@ _ENDED = "The process ended during this step, so the agent starts it again."
 def take(
     workspace: Workspace,
     case_id: str,
-    source: Origin,
+    source: DataSource,
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
     adapt: Adapt = lambda tool: tool,
@@ -93,7 +94,7 @@ def _end_turns(workspace: Workspace, case: Case, why: str) -> None:
 def _investigate(
     workspace: Workspace,
     case: Case,
-    source: Origin,
+    source: DataSource,
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
     adapt: Adapt,
@@ -145,7 +146,7 @@ def _investigate(
 def _context(
     workspace: Workspace,
     case: Case,
-    source: Origin,
+    source: DataSource,
     model: Callable[[], "LanguageModel"],
     watcher: Watcher,
 ) -> "Context":
@@ -172,7 +173,7 @@ def _thread(case: Case) -> str:
 
 
 def end_pause(
-    workspace: Workspace, source: Origin, repair: Repair, model: Callable[[], "LanguageModel"]
+    workspace: Workspace, source: DataSource, repair: Repair, model: Callable[[], "LanguageModel"]
 ) -> None:
     """End a paused graph once its plan is approved, or drop it once its case has moved on."""
     # Two at once would resume a graph that the other has just forgotten. A later run tries again.
@@ -182,7 +183,7 @@ def end_pause(
 
 
 def _end_pause(
-    workspace: Workspace, source: Origin, repair: Repair, model: Callable[[], "LanguageModel"]
+    workspace: Workspace, source: DataSource, repair: Repair, model: Callable[[], "LanguageModel"]
 ) -> None:
     store, case = workspace.store, workspace.store.cases.get(repair.case)
     is_current = repair.thread == _thread(case) and case.status in (Status.REVIEWED, *WAITING)

@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
+from backstay.domain.history import Status
 from backstay.domain.repair import Repair, Stage
+from backstay.tools.data_source import DataSource
 from backstay.tools.llm import require_model
-from backstay.tools.origin import Origin
 from backstay.workflows.actions.plans import settle_plans
 from backstay.workflows.approval.by_tier import approve_by_tier
 from backstay.workflows.drift.scan import ScanReport, check_drift
@@ -55,7 +56,7 @@ def respond(
     workspace: Workspace, source: str | None = None, watcher: Watcher = lambda case, event: None
 ) -> Response:
     require_model(workspace.settings.model)
-    sources = {origin.name: origin for origin in workspace.origins(source)}
+    sources = {data_source.name: data_source for data_source in workspace.data_sources(source)}
     store, tried = workspace.store, set()
     resolved: tuple[Case, ...] = ()
     written = WriteBack()
@@ -101,7 +102,7 @@ def respond(
 
 def follow_decisions(
     workspace: Workspace,
-    source: Origin,
+    source: DataSource,
     awaited: Iterable[Repair],
     model: Callable[[], "LanguageModel"],
 ) -> Repairs:

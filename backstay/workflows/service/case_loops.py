@@ -40,7 +40,7 @@ def case_loops(
 def worker_loops(workspace: Workspace) -> list[BackgroundLoop]:
     """None of them names an outage, since `watch` reports outages once for all workers."""
     queue = _queue(workspace)
-    workspace.origins()
+    workspace.data_sources()
     require_model(workspace.settings.model)
     loops = [
         BackgroundLoop("work", partial(_work_from, workspace, queue)),

@@ -5,9 +5,11 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.case_summary import CaseSummary
-from backstay.domain.finding import Check, ScanRecord, Severity, stable_id
+from backstay.domain.finding import ScanRecord, Severity, stable_id
+from backstay.domain.history import Status
+from backstay.domain.kind import Check
 from backstay.domain.repair import Repair, Stage, Tier
 from backstay.workflows.publishing import delays
 from backstay.workflows.repairs.rehearse_again import unrehearsed_plan

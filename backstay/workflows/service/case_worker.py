@@ -3,8 +3,9 @@
 from datetime import timedelta
 from functools import partial
 
-from backstay.domain.case import BACKSTAY, Case, Status
+from backstay.domain.case import Case
 from backstay.domain.finding import Severity
+from backstay.domain.history import BACKSTAY, Status
 from backstay.tools.postgres.source import Source
 from backstay.workflows.drift.scan import check_source
 from backstay.workflows.response.investigate import model_on_demand, take
@@ -17,7 +18,7 @@ def attend(workspace: Workspace, case_id: str) -> None:
     """Apply what has been approved, and investigate the case if it needs that."""
     store, settings = workspace.store, workspace.settings
     case = store.cases.get(case_id)
-    (source,) = workspace.origins(case.source)
+    (source,) = workspace.data_sources(case.source)
     meter = partial(
         store.activity.model_call,
         settings.watch.model_calls_per_hour,

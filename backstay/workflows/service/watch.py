@@ -38,7 +38,9 @@ _GRACE_SECONDS = 25
 def watch_loops(workspace: Workspace, *, works: bool = True) -> list[BackgroundLoop]:
     """Without `works`, cases are left to `backstay worker`."""
     settings = workspace.settings
-    sources = [origin for origin in workspace.origins() if isinstance(origin, Source)]
+    sources = [
+        data_source for data_source in workspace.data_sources() if isinstance(data_source, Source)
+    ]
     require_channels(settings.notifications)
     if works:
         require_model(settings.model)

@@ -9,12 +9,12 @@ from pydantic import BaseModel, ConfigDict
 from backstay.domain.errors import BackstayError, QueryError
 from backstay.domain.protection import ProtectionMap
 from backstay.tools.channels import own_channels, require_channels
+from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.urns import short_name, tag_urn
 from backstay.tools.engines import open_reader
 from backstay.tools.iceberg.lake import Lake
 from backstay.tools.llm import open_model
 from backstay.tools.mlflow.registry import address
-from backstay.tools.origin import Origin
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.privileges import read_access, read_ownership
 from backstay.tools.postgres.server import OLDEST_VERSION
@@ -53,7 +53,7 @@ def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosi
     if source is None:
         yield from _catalog(workspace, maps)
     try:
-        sources = workspace.origins(source)
+        sources = workspace.data_sources(source)
     except BackstayError as error:
         sources = []
         yield Diagnosis("sources", FAILED, str(error), error.exit_code)
@@ -228,13 +228,13 @@ def _pipeline(workspace: Workspace, name: str) -> Notes:
     yield from problems or [(OK, "Its tables can be read.")]
 
 
-def _unreadable(origin: Origin, tables: list[str], schema: str) -> Notes:
-    with open_reader(origin, _SECONDS) as reader:
+def _unreadable(source: DataSource, tables: list[str], schema: str) -> Notes:
+    with open_reader(source, _SECONDS) as reader:
         for table in tables:
             try:
                 reader.readable(table, schema)
             except QueryError as error:
-                yield FAILED, f"In {origin.name}, {error}."
+                yield FAILED, f"In {source.name}, {error}."
 
 
 class _Ready(BaseModel):

@@ -10,8 +10,8 @@ from backstay.domain.health import TableHealth
 from backstay.domain.protection import Model
 from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.schema import TableName
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
-from backstay.tools.origin import Origin
 from backstay.tools.postgres.source import Source
 from backstay.tools.rows.periods import Timeline
 from backstay.tools.rows.samples import first_rows
@@ -20,7 +20,7 @@ from backstay.tools.scoring.scorer import ModelScorer
 from backstay.workflows.damage.scorers import scorer_for
 from backstay.workflows.goals.check_goals import start_watching
 from backstay.workflows.goals.watched_tables import Watched
-from backstay.workflows.lineage.protect import Wish, proposed, save
+from backstay.workflows.lineage.protect import ProtectRequest, proposed, save
 from backstay.workflows.workspace import Workspace
 
 
@@ -32,33 +32,37 @@ class Protected:
     problem: str | None
 
 
-def protect(workspace: Workspace, wish: Wish) -> Protected:
-    allowed, part = proposed(workspace, wish)
+def protect(workspace: Workspace, request: ProtectRequest) -> Protected:
+    allowed, part = proposed(workspace, request)
     tables = (*part.tables, *part.lake_tables)
     table = max(tables, key=lambda each: sum(map(len, part.features_in(each).values())))
-    origins = {origin.name: origin for origin in workspace.origins(wish.source)}
-    if not (origin := origins.get(table.source)):
+    sources = {source.name: source for source in workspace.data_sources(request.source)}
+    if not (source := sources.get(table.source)):
         raise InputError(f"{allowed.name} reads from {table.source}. Give its URL with --source.")
     model, columns = next(iter(part.features_in(table).items()))
-    timeline, rows = _sample(workspace, origin, table.name, columns, allowed.time_column)
+    timeline, rows = _sample(workspace, source, table.name, columns, allowed.time_column)
     if timeline:  # The time column is stored as the table spells it.
         allowed = replace(allowed, time_column=timeline.field.name)
     workspace.say(f"Trying {model.name} on {len(rows):,} rows of {table.name}")
     with closing(scorer_for(model, columns, allowed, workspace.settings)) as scorer:
         problem = _problem_with(scorer, rows)
     save(workspace, allowed, part)
-    if isinstance(origin, Source):  # Its tables get their baselines now, and not at the next scan.
-        inspect_source(origin, workspace.store, workspace.store.protection_map())
-    return Protected(model, start_watching(workspace, origin, table.name), problem)
+    if isinstance(source, Source):  # Its tables get their baselines now, and not at the next scan.
+        inspect_source(source, workspace.store, workspace.store.protection_map())
+    return Protected(model, start_watching(workspace, source, table.name), problem)
 
 
 def _sample(
-    workspace: Workspace, origin: Origin, table: TableName, columns: Sequence[str], time: str | None
+    workspace: Workspace,
+    source: DataSource,
+    table: TableName,
+    columns: Sequence[str],
+    time: str | None,
 ) -> tuple[Timeline | None, RowSample]:
     try:
-        with open_reader(origin, workspace.settings.contracts.timeout_seconds) as reader:
+        with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
             shape = reader.readable(table.name, table.schema)
-            watched = Watched(origin, table, handling=QuarantinePolicy(time))
+            watched = Watched(source, table, handling=QuarantinePolicy(time))
             try:
                 timeline = Timeline.of(shape, watched.handling, watched.clock)
             except QueryError as error:

@@ -6,7 +6,7 @@ from pkgutil import iter_modules
 
 from backstay.checks.drift.matched_kinds import MATCHED_KINDS
 from backstay.checks.drift.rule import Rule
-from backstay.domain.finding import Kind
+from backstay.domain.kind import Kind
 
 _OTHER_CHANGE = Rule("The migration changes a table or view that Backstay watches.")
 

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from backstay.checks.drift.meaning import KnownChanges, same_items, same_meaning
 from backstay.checks.drift.rule import Change, ColumnRule, ask_first
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Column, Domain, Expression
 
 

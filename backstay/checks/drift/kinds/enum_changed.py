@@ -2,7 +2,8 @@
 
 from backstay.checks.drift.meaning import KnownChanges
 from backstay.checks.drift.rule import Change, ColumnRule
-from backstay.domain.finding import Kind, Severity
+from backstay.domain.finding import Severity
+from backstay.domain.kind import Kind
 from backstay.domain.schema import Column
 
 

@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
+from backstay.domain.history import Status
 from backstay.settings import Settings
 from backstay.tools.postgres.server import Server
 from backstay.workflows.evaluate.causes import scoring

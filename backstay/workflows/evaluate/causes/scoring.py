@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
-from backstay.domain.case import Case, Status
+from backstay.domain.case import Case
 from backstay.domain.health import TableHealth
-from backstay.domain.origin import FaultOrigin
+from backstay.domain.history import Status
+from backstay.domain.origin import Origin
 from backstay.playbooks import hand_over
 from backstay.playbooks.rows.leave_rows import DO_NOTHING
 from backstay.workflows.evaluate.causes.scenario import CauseScenario
@@ -31,7 +32,7 @@ class Said:
     start: datetime | None = None
 
     @classmethod
-    def of(cls, decision: str | None, origin: FaultOrigin | None) -> "Said":
+    def of(cls, decision: str | None, origin: Origin | None) -> "Said":
         if origin is None:
             return cls(decision)
         return cls(decision, origin.place, origin.segment or {}, origin.since)

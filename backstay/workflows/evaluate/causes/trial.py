@@ -20,7 +20,7 @@ from backstay.tools.system.temporary import temporary_folder
 from backstay.workflows.evaluate.causes.flights import NUMBERS, WORDS, flights
 from backstay.workflows.evaluate.causes.scenario import CauseScenario
 from backstay.workflows.goals.check_goals import sense
-from backstay.workflows.lineage.protect import Wish, proposed, save
+from backstay.workflows.lineage.protect import ProtectRequest, proposed, save
 from backstay.workflows.setup import audit_trail
 from backstay.workflows.workspace import Workspace
 
@@ -65,8 +65,10 @@ def checked_estate(
             _load(connection, scenario)
             _play(connection, scenario, workspace)
         features = (*NUMBERS, *WORDS)
-        wish = Wish("late_arrival", "eval", "marts.features", SOURCE, "loaded_at", features)
-        save(workspace, *proposed(workspace, replace(wish, endpoint=endpoint)))
+        request = ProtectRequest(
+            "late_arrival", "eval", "marts.features", SOURCE, "loaded_at", features
+        )
+        save(workspace, *proposed(workspace, replace(request, endpoint=endpoint)))
         sense(workspace)
         yield workspace
         admin.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(name))

@@ -29,7 +29,7 @@ _ENCODING = re.compile(r"^SET client_encoding = .*", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Origin:
+class Structure:
     version: int | None
     search_path: str
     # The statements of a dump file. A live source is dumped once the copy's server is running.
@@ -62,16 +62,16 @@ class Origin:
             return _split(self.source.name, text)
 
 
-def from_source(source: Source, search_path: str | None, version: int | None) -> Origin:
+def from_source(source: Source, search_path: str | None, version: int | None) -> Structure:
     if is_behind_transaction_pooler(source):
         raise InputError(
             f"{source.name} is behind a pooler in transaction mode, which pg_dump would disturb. "
             "Give a direct or session-mode URL with --source, or a dump with --dump."
         )
     with source.reading() as connection:
-        ((roles, with_rows, own_path),) = connection.execute(read_sql("origin"))
+        ((roles, with_rows, own_path),) = connection.execute(read_sql("structure"))
         is_raw = connection.info.parameter_status("server_encoding") == "SQL_ASCII"
-        return Origin(
+        return Structure(
             version or connection.info.server_version // 10_000,
             search_path or own_path,
             source=source,
@@ -82,7 +82,7 @@ def from_source(source: Source, search_path: str | None, version: int | None) ->
         )
 
 
-def from_dump(file: Path, search_path: str | None, version: int | None) -> Origin:
+def from_dump(file: Path, search_path: str | None, version: int | None) -> Structure:
     try:
         text = read_text(file, MAX_DUMP_BYTES)
         dumped = _split(str(file), text)
@@ -92,7 +92,9 @@ def from_dump(file: Path, search_path: str | None, version: int | None) -> Origi
     except InputError as error:
         raise InputError(f"{error} --dump takes what `pg_dump --schema-only` prints.") from None
     stated = _DUMPED_FROM.search(text)
-    return Origin(version or (int(stated[1]) if stated else None), search_path or "public", dumped)
+    return Structure(
+        version or (int(stated[1]) if stated else None), search_path or "public", dumped
+    )
 
 
 def _split(name: str, text: str) -> tuple[Statement, ...]:

@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 
 from backstay.domain.repair import Tier
 from backstay.domain.schema import TableName
-from backstay.settings import OriginSettings
+from backstay.settings import DataSourceSettings
 
 
 @dataclass(frozen=True)
-class Origin:
+class DataSource:
     name: str
-    settings: OriginSettings = field(repr=False)
+    settings: DataSourceSettings = field(repr=False)
 
     def tier(self, table: TableName) -> Tier:
         """If several patterns match the table, the strictest tier applies."""
