@@ -9,6 +9,7 @@ from contextlib import chdir
 from backstay.tools.postgres.server import throwaway_server
 from benchmarks import (
     case,
+    causes,
     contracts,
     damage,
     discovery,
@@ -41,6 +42,7 @@ BENCHMARKS = {
     "damage": damage.studies_beside_peers,
     "features": damage.one_large_period,
     "wide": damage.many_features,
+    "causes": causes.code_alone,
     "goals": goals.planted_faults,
     "quarantine": goals.ten_million_rows,
     "watch": service.commit_to_case,

@@ -52,7 +52,7 @@ def _list_by_default(context: typer.Context, everything: All = False, json: Json
 def list_batches(everything: All = False, json: Json = False) -> None:
     """List the batches that wait for a review."""
     from backstay.app.output import goal_json, goal_text
-    from backstay.workflows.quarantine.transfers import settle_transfers
+    from backstay.workflows.actions.row_moves import settle_transfers
 
     here = workspace()
     for problem in settle_transfers(here, here.configured):
