@@ -13,7 +13,9 @@ def code_alone(server):
         own = [cause for score, cause in scores if score.held_out in halves]
         print(f"{name}. The best rule that reads no text: {best_rule(own)}")
         for who, shares in table_of(own).items():
-            print(f"  {who}: {'; '.join(f'{measure} {share}' for measure, share in shares.items())}")
+            print(
+                f"  {who}: {'; '.join(f'{measure} {share}' for measure, share in shares.items())}"
+            )
     for score, cause in scores:
         if False in list(cause.right["code"].values())[:3]:
             print(f"{score.id} ({score.group}): {cause.said['code']}")

@@ -57,6 +57,12 @@ def distributions(*names):
     [
         (
             "flights",
+            lambda d: {"dep_delay": d.dep_delay + 60 * (d.index % 5 == 0)},
+            "off by one and the same amount",
+        ),
+        ("flights", lambda d: {"dep_delay": d.dep_delay.where(d.index % 8 > 0, 500)}, "sentinel"),
+        (
+            "flights",
             lambda d: {"dep_delay": d.dep_delay * 60},
             "the values seem to have been multiplied by 60",
         ),

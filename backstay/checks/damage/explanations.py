@@ -14,7 +14,7 @@ from backstay.checks.damage.conversions import (
     onto_normal,
     spread_out,
 )
-from backstay.checks.goals import BAD_SHARE, LEVELS, SEGMENT, TOP, UNSEEN
+from backstay.checks.goals import BAD_SHARE, LEVELS, PEAK, SEGMENT, TOP, UNSEEN
 from backstay.checks.goals.sketches import (
     LEAST_FOR_A_LEVEL,
     Values,
@@ -26,6 +26,7 @@ from backstay.checks.goals.sketches import (
     is_null,
     is_outside,
     is_steady,
+    second_peak,
     sketch_of,
     unrest_of,
 )
@@ -80,10 +81,11 @@ class MovedColumn:
             or self._rounded()
             or self._taken_over()
             or self._converted()
-            or self._sentinel()
             or self._strange()
+            or self._sentinel()
             or self._vanished()
             or self._moved_alone()
+            or self._partly_shifted()
             or self._natural("the values are plausible ones")
         )
 
@@ -140,7 +142,7 @@ class MovedColumn:
             return None
         value, rows = Counter(beyond).most_common(1)[0]
         is_far = not usual[0] - np.ptp(usual) / 2 <= value <= usual[-1] + np.ptp(usual) / 2
-        if not (is_far and rows >= _MOST * len(beyond)):
+        if not ((is_far or PEAK in self.missed) and rows >= _MOST * len(beyond)):
             return None
         return Diagnosis(
             "many rows have one far-off value, such as a sentinel", values, values == value
@@ -172,6 +174,20 @@ class MovedColumn:
         if not self._is_beyond_doubt(*self._gone):
             return None
         return Diagnosis("a common value has vanished", self.values, self._surplus())
+
+    def _partly_shifted(self) -> Diagnosis | None:
+        # Where rows come in groups, as with the weather, peaks are usual and the band is wide.
+        peak = self.missed.get(PEAK)
+        if not (peak and peak.value < _RARE * peak.strength):
+            return None
+        values, usual = self.values, np.array(self.normal.quantiles)
+        _, offset = second_peak(values, self.normal)
+        low, high = usual[5] + offset, usual[85] + offset
+        lost = _excess(
+            (values >= low) & (values <= high), np.mean((usual >= low) & (usual <= high))
+        )
+        restored = np.where(lost, np.round(values - offset, self.normal.decimals), values)
+        return Diagnosis("some values seem to be off by one and the same amount", restored)
 
     def _moved_alone(self) -> Diagnosis | None:
         if not (self.is_alone and is_steady(self.normal)):

@@ -7,7 +7,7 @@ LEAST_READINGS = 14
 BAD_SHARE, ROWS, AGE = "share", "rows", "age"
 MEAN, MEDIAN, SPREAD = "geometric mean", "median", "spread"
 LOW, HIGH = "10th percentile", "90th percentile"
-OUTSIDE, UNSEEN, TOP = "outside", "unseen", "top"
+OUTSIDE, UNSEEN, TOP, PEAK = "outside", "unseen", "top", "peak"
 # Followed by a common value of a text column.
 SEGMENT = "="
 

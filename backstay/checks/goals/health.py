@@ -8,7 +8,7 @@ from functools import cached_property
 from itertools import compress
 from statistics import median
 
-from backstay.checks.goals import AGE, BAD_SHARE, OUTSIDE, ROWS, SEGMENT, TOP, UNSEEN
+from backstay.checks.goals import AGE, BAD_SHARE, OUTSIDE, PEAK, ROWS, SEGMENT, TOP, UNSEEN
 from backstay.checks.goals.evidence import Evidence, Question, evidence_for
 from backstay.checks.goals.wording import BAD_ROWS, band_of, described
 from backstay.domain.goal import Clock, Goal, Tuning
@@ -24,6 +24,7 @@ _OF_BAD_VALUES = (BAD_SHARE, OUTSIDE, UNSEEN)
 _OF_ALL_ROWS = ("stable volume", "freshness", "uniqueness", "consistency")
 # In a large table a new value turns up now and then, so a smaller share of them is ignored.
 _LEAST_UNSEEN = 0.02
+_LEAST_PEAK = 0.04
 # Rows come in groups that share their values, so a mix of values gets a band this much wider.
 _CLUSTERED = 1.35
 _SMALL_PERIOD, _RARE_EVENTS = 100, 4
@@ -180,6 +181,9 @@ class Assessor:
         point, figure, strength = evidence.point, evidence.reading.figure, evidence.reading.strength
         if figure == UNSEEN and evidence.reading.value < _LEAST_UNSEEN:
             return 0
+        if figure == PEAK:  # It says something only of a column that usually has one peak.
+            is_new = evidence.reading.expected < _LEAST_PEAK / 2 <= evidence.reading.value / 2
+            return max(strength, 0) * (is_new and not is_young)
         is_small = point.rows <= _SMALL_PERIOD
         if figure == OUTSIDE and is_small and evidence.high * point.rows < _RARE_EVENTS:
             # Chance is allowed a few rare events, but it gives no two values that cannot occur.

@@ -8,7 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from backstay.checks.goals import HIGH, LOW, MEAN, MEDIAN, OUTSIDE, SEGMENT, SPREAD, TOP, UNSEEN
+from backstay.checks.goals import (
+    HIGH,
+    LOW,
+    MEAN,
+    MEDIAN,
+    OUTSIDE,
+    PEAK,
+    SEGMENT,
+    SPREAD,
+    TOP,
+    UNSEEN,
+)
 from backstay.checks.goals.detector import LIMIT
 from backstay.domain.series import Sketch
 
@@ -18,6 +29,7 @@ Values = np.ndarray[Any, Any]
 PERCENTILES = np.linspace(0, 1, 101)
 LEAST_FOR_A_LEVEL = 10
 
+_LEAST_FOR_A_PEAK, _FURTHEST_PEAK = 200, 200
 _MAX_CODES = 500
 _MAX_SEGMENTS = 12
 _LEAST_COMMON = 0.01
@@ -152,6 +164,8 @@ def figures_of(values: Values, nans: int, normal: Sketch | None) -> dict[str, fl
             figures[UNSEEN] = (share * len(present) + nans) / (len(present) + nans)
         if len(present) and normal.is_numeric:
             figures[OUTSIDE] = is_impossible(present, normal).mean()
+        if len(present) >= _LEAST_FOR_A_PEAK and normal.is_numeric:
+            figures[PEAK] = second_peak(present, normal)[0]
         for value in list(normal.common)[:_MAX_SEGMENTS] if len(present) else ():
             figures[SEGMENT + value] = np.mean(values == value)
     if len(present):
@@ -163,6 +177,24 @@ def figures_of(values: Values, nans: int, normal: Sketch | None) -> dict[str, fl
         mean = np.sinh(np.arcsinh(finite).mean())
         figures |= {MEDIAN: median, MEAN: mean, LOW: low, HIGH: high, SPREAD: high - low}
     return {name: float(value) for name, value in figures.items()}
+
+
+def second_peak(values: Values, normal: Sketch) -> tuple[float, float]:
+    """The share of the rows by which it rises above the valley before it, and its distance.
+
+    A storm stretches a tail smoothly. An offset in some of the rows leaves a gap, and then a peak.
+    """
+    middle, step = normal.quantiles[50], (normal.quantiles[75] - normal.quantiles[25]) / 2
+    found = [(0.0, 0.0)]
+    for side in (step, -step) if step else ():
+        cells = np.round((values[abs(values) < HUGE] - middle) / side)
+        counts = np.bincount(
+            cells[(cells >= 0) & (cells < _FURTHEST_PEAK)].astype(int), minlength=2
+        )
+        pairs = counts[:-1] + counts[1:]
+        rises = pairs - np.minimum.accumulate(pairs)
+        found.append((rises.max() / len(values), (rises.argmax() + 0.5) * side))
+    return max(found)
 
 
 def is_impossible(values: Values, normal: Sketch) -> Values:

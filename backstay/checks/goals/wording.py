@@ -2,7 +2,7 @@
 
 from datetime import timedelta
 
-from backstay.checks.goals import AGE, BAD_SHARE, LEVELS, MEDIAN, OUTSIDE, ROWS, TOP, UNSEEN
+from backstay.checks.goals import AGE, BAD_SHARE, LEVELS, MEDIAN, OUTSIDE, PEAK, ROWS, TOP, UNSEEN
 from backstay.domain.goal import Clock, Goal
 from backstay.domain.health import Miss
 from backstay.domain.kind import Kind
@@ -17,6 +17,7 @@ _SHARES = {
     OUTSIDE: "are far outside the usual range or precision",
     UNSEEN: "are unlike any seen before",
     TOP: "are one and the same value",
+    PEAK: "form a second peak, away from the others",
 }
 
 
