@@ -2,19 +2,21 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 DBT := .venv/dbt/installed
+REQUIRE_PYTHON := $(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Backstay needs Python 3.11 or later. Name one with: make PYTHON=python3.12")'
 COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 # Tests often wait for a server, so one worker more than there are cores keeps them all busy.
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 6))')
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # All the pure logic, and the main path of each stage on a real PostgreSQL.
-FAST := tests/checks tests/agents tests/playbooks/test_playbooks.py tests/promises/test_stores.py \
+FAST := tests/checks tests/playbooks/test_playbooks.py tests/promises/test_stores.py \
+  tests/agents/test_graph.py::test_five_agents_take_a_drift_to_a_reviewed_fix \
   $(patsubst %,tests/workflows/test_%.py,discover cases one_cause watchdog gate notify quarantine_postgres)
 POSTGRES_VERSIONS ?= 14 15 16 17 18
 
 # Modules are compiled as they are first imported, and that has to last.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-ui test test-fast lint matrix campaign benchmark lock
+.PHONY: demo demo-ui test test-fast collect lint matrix campaign benchmark lock
 
 demo: $(INSTALLED)
 	$(BIN)/backstay demo
@@ -27,6 +29,10 @@ test: $(INSTALLED) $(DBT)
 
 test-fast: $(INSTALLED)
 	$(PYTEST) $(FAST) --ignore tests/checks/test_random_ddl.py
+
+# Imports all that the tests import. After an install, each worker would otherwise compile it.
+collect: $(INSTALLED) $(DBT)
+	$(BIN)/pytest --collect-only -qqq
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -51,7 +57,7 @@ lock:
 	printf 'dbt-core~=1.10.0\ndbt-postgres\n' | $(COMPILE) - --output-file tests/dbt.lock
 
 $(INSTALLED): pyproject.toml requirements.lock
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Backstay needs Python 3.11 or later. Name one with: make PYTHON=python3.12")'
+	@$(REQUIRE_PYTHON)
 	$(PYTHON) -m venv .venv
 	@echo "Installing dependencies into .venv; this takes a minute or two, once."
 	$(BIN)/pip install --quiet --quiet --no-deps --no-compile --requirement requirements.lock
@@ -61,7 +67,8 @@ $(INSTALLED): pyproject.toml requirements.lock
 	touch $@
 
 # dbt and DataHub's SDK need different versions of sqlparse, so dbt has an environment of its own.
-$(DBT): tests/dbt.lock | $(INSTALLED)
+$(DBT): tests/dbt.lock
+	@$(REQUIRE_PYTHON)
 	$(PYTHON) -m venv .venv/dbt
 	.venv/dbt/bin/pip install --quiet --quiet --no-deps --no-compile --requirement tests/dbt.lock
 	touch $@

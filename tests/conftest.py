@@ -21,6 +21,7 @@ from tests.support.database import Database
 from tests.support.gms import GENERATIONS, TOKEN, FakeGms
 from tests.support.hub import Hub, owned_by
 from tests.support.model_hub import NOT_SERVED
+from tests.support.new_stores import reuse_migrations
 from tests.support.scripted_model import API_KEY, ScriptedModel
 from tests.support.servers import SpareServer, tune
 from tests.support.warm_starts import WarmStarts
@@ -28,6 +29,8 @@ from tests.support.warm_starts import WarmStarts
 NEEDS_LIVE_GMS = "needs a live GMS: set TEST_DATAHUB_URL and TEST_DATAHUB_TOKEN"
 # Temporary files go here if there is room, since the stores wait for the disk on each commit.
 _MEMORY = "/dev/shm"
+# These files run first, so that no worker is left with a long test at the end.
+_SLOWEST = ("evaluate", "campaign", "demo", "backtest", "ui", "dbt_estate")
 _FOREIGN = (
     "BACKSTAY_",
     "OPENAI_",
@@ -79,6 +82,8 @@ def pytest_configure():
 
 
 def pytest_collection_modifyitems(items):
+    ranks = {f"test_{name}": rank for rank, name in enumerate(_SLOWEST)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
     for item in items:
         if "postgres" in item.fixturenames:
             item.add_marker("postgres")
@@ -128,6 +133,7 @@ def _shared(request, _warm_starts, _spare_server, monkeypatch):
     """What is slow to start is started once, unless the test is about that start."""
     if not request.node.get_closest_marker("cold"):
         _warm_starts.install(monkeypatch)
+        reuse_migrations(monkeypatch)
     if not request.node.get_closest_marker("own_servers"):
         _spare_server.install(monkeypatch)
 

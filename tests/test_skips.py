@@ -52,10 +52,13 @@ def test_only_a_model_that_is_not_served_skips(status, skips, tmp_path, monkeypa
 
 
 def test_ci_lets_the_real_models_test_skip_if_it_is_not_served():
-    # Under another name, since a model that is in the cache needs no hub.
+    # Under another name, since a model that is in the cache needs no hub. And in the story that
+    # comes to the model soonest.
     Path("test_it.py").write_text(
         f"from tests.app import test_demo\ntest_demo.SMALL_MODEL = 'local:owner/name'\n"
-        f"test_it = test_demo.{REAL_MODEL_TEST}\n"
+        "def test_it(cli):\n"
+        "    demo = lambda *words: cli(*words, '--scenario', 'duplicate-surge')\n"
+        f"    test_demo.{REAL_MODEL_TEST}(demo)\n"
     )
     with ModelHub(404) as hub:
         variables = {"HF_ENDPOINT": hub.url, "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1"}

@@ -254,6 +254,7 @@ def test_the_providers_key_is_not_sent_to_another_server(drifted, model, cli, mo
     assert {(r.key, r.body["model"]) for r in model.requests} == {("no-key", "llama3.1:8b")}
 
 
+@pytest.mark.cold
 def test_a_tracing_variable_sends_nothing(drifted, hub, model, cli, monkeypatch):
     from tests.support.gms import FakeGms
 

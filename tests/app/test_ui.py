@@ -195,6 +195,7 @@ def test_lists_are_paged_and_searched_and_fit_a_phone(cli, visit):
         assert page.get_by_test_id("stMain").evaluate("e => e.scrollWidth <= e.clientWidth")
 
 
+@pytest.mark.cold
 def test_only_listed_people_see_and_only_approvers_act(pinned, database, cli, browser, start, port):
     pinned("create table t(a int)")
     database.run("alter table t rename a to b")

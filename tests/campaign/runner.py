@@ -20,6 +20,7 @@ from backstay.tools.postgres.server import (
 from backstay.tools.system.programs import free_port
 from tests.campaign import responder
 from tests.campaign.world import world
+from tests.support.servers import tune
 
 # Each fault within the process, and the kind of step at which it strikes.
 _AT_A_STEP = {
@@ -73,6 +74,7 @@ def campaign():
             running.enter_context(serving(server, folder))
 
         restart()
+        tune(server)
         with psycopg.connect(server.url(), autocommit=True) as connection:
             for role in ("monitor", "etl", responder.STORE_ROLE):
                 connection.execute(f"create role {role} login password '{server.password}'")

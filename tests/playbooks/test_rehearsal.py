@@ -106,6 +106,7 @@ def test_an_invalid_index_is_rehearsed(index, pinned, database, cli):
     assert only_plan(cli)["status"] == "ready"
 
 
+@pytest.mark.own_servers
 def test_a_latin1_database_with_accented_names_is_rehearsed(postgres, cli):
     database = Database(postgres, "latin1")
     Database(postgres, "postgres").run("create database latin1 encoding latin1 template template0")
@@ -121,6 +122,7 @@ def test_a_latin1_database_with_accented_names_is_rehearsed(postgres, cli):
         database.drop()
 
 
+@pytest.mark.own_servers
 def test_a_lost_connection_to_the_copy_is_no_veto(pinned, database, cli, monkeypatch):
     pinned("create table t(a int)")
     database.run(RETYPE)

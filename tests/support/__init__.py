@@ -31,8 +31,10 @@ def workspace():
 
 def eventually(condition, seconds=90):
     """The condition's first true value. The limit only keeps a failing test from hanging."""
-    deadline = time.monotonic() + seconds
+    started = time.monotonic()
     while not (value := condition()):
-        assert time.monotonic() < deadline, "it never came true"
-        time.sleep(0.05)
+        waited = time.monotonic() - started
+        assert waited < seconds, "it never came true"
+        # Asking often would take the processor from whatever is awaited.
+        time.sleep(min(0.05 + waited / 4, 0.3))
     return value

@@ -9,6 +9,8 @@ import os
 import runpy
 import socket
 import sys
+import tempfile
+import time
 
 
 def serve(line):
@@ -40,9 +42,11 @@ def take_over(request, streams):
     os.chdir(request["folder"])
     os.environ.clear()
     os.environ.update(request["environment"])
+    time.tzset()
+    if not os.environ.get("PYTHONUNBUFFERED"):
+        sys.stdout = os.fdopen(1, "w", closefd=False)
     sys.path[:0] = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    if "tempfile" in sys.modules:
-        sys.modules["tempfile"].tempdir = None
+    tempfile.tempdir = None
 
 
 def run(words):

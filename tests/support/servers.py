@@ -11,7 +11,8 @@ from psycopg import sql
 
 from backstay.tools.postgres import server as servers
 
-_start_real, _version_in = servers._from_empty_cluster, cache(servers._version_in)
+_start_real, _serving = servers._from_empty_cluster, servers.serving
+_version_in = cache(servers._version_in)
 _SETTINGS = {"full_page_writes": "off", "synchronous_commit": "off", "password_encryption": "md5"}
 _MADE_ROLES = "select rolname from pg_roles where oid >= 16384"
 
@@ -26,6 +27,13 @@ def tune(server):
         admin.execute("select pg_reload_conf()")
     with psycopg.connect(server.url(), autocommit=True) as admin:
         admin.execute(f"alter role current_user password '{server.password}'")
+
+
+@contextmanager
+def _serving_tuned(server, folder):
+    with _serving(server, folder):
+        tune(server)
+        yield
 
 
 def create_database(server, name):
@@ -52,6 +60,7 @@ class SpareServer(ExitStack):
 
     def install(self, monkeypatch):
         monkeypatch.setattr(servers, "_from_empty_cluster", self._lend)
+        monkeypatch.setattr(servers, "serving", _serving_tuned)
         monkeypatch.setattr(servers, "_version_in", _version_in)
 
     @contextmanager
@@ -61,12 +70,11 @@ class SpareServer(ExitStack):
                 yield server
             return
         try:
-            if kind not in self._started:
-                started = self._starter.submit(self.enter_context, _start_real(*kind)).result()
-                tune(started)
-                self._started[kind] = started
-            else:
+            if kind in self._started:
                 _empty(self._started[kind])
+            else:
+                starting = self._starter.submit(self.enter_context, _start_real(*kind))
+                self._started[kind] = starting.result()
             yield self._started[kind]
         finally:
             self._lock.release()

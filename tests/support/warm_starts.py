@@ -20,6 +20,7 @@ from pathlib import Path
 import psutil
 
 from backstay.tools.mlflow.registry import TELEMETRY_OFF
+from tests.support import DATA
 
 DBT = Path(sys.prefix, "dbt/bin/dbt")
 
@@ -28,20 +29,28 @@ _MLFLOW = """
 import mlflow.artifacts, mlflow.pyfunc, mlflow.sklearn, mlflow.data.pandas_dataset
 import mlflow.store.model_registry.sqlalchemy_store, mlflow.store.tracking.sqlalchemy_store
 import sklearn.compose, sklearn.ensemble, sklearn.linear_model, pydantic_settings, psycopg
-import sqlalchemy.dialects.sqlite, sqlalchemy.orm
+import alembic.script, sqlalchemy.dialects.sqlite, sqlalchemy.orm
 sqlalchemy.orm.configure_mappers()
 """
 _BACKSTAY = """
 import alembic.command, apprise, psycopg, pydantic_settings, sqlalchemy.dialects.postgresql, typer
 import langchain_openai, langgraph.checkpoint.sqlite, langgraph.graph, openai.resources.chat
-import datahub.ingestion.graph.client, jsonschema, procrastinate, sqlglot, streamlit
+import datahub.ingestion.graph.client, jsonschema, postgast, procrastinate, sqlglot, streamlit
+apprise.Apprise("json://localhost")  # Loads its plugins.
 """
 _DATAHUB = """
 import datahub.entrypoints, datahub.ingestion.run.pipeline
 import datahub.ingestion.source.mlflow, datahub.ingestion.source.sql.postgres
 """
-_DBT = """
-import dbt.adapters.postgres, dbt.cli.main, dbt.task.run
+# dbt generates much of its own code the first time that it parses a project. Its static parser
+# would start threads, and a fork would wait for those for ever.
+_DBT = f"""
+import json, pathlib, shutil, dbt.cli.main, dbt.task.run
+output = dict(type="postgres", host="", port=0, user="", password="", dbname="d", schema="s")
+profile = dict(airline=dict(target="prod", outputs=dict(prod=output)))
+shutil.copytree({str(DATA / "dbt")!r}, ".", dirs_exist_ok=True)
+pathlib.Path("profiles.yml").write_text(json.dumps(profile))
+assert dbt.cli.main.dbtRunner().invoke(["parse", "--no-static-parser"]).success
 """
 _QUIET = TELEMETRY_OFF | {"DATAHUB_TELEMETRY_ENABLED": "false"}
 _PR_SET_CHILD_SUBREAPER = 36

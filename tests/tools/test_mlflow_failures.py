@@ -243,6 +243,7 @@ def test_a_missing_uri_or_extra_is_named(monkeypatch):
         read_registry(MlflowSettings(uri="mlruns"), DiscoverySettings())
 
 
+@pytest.mark.cold
 def test_the_child_ends_when_its_time_is_up(server):
     server.answers["/"] = HANG
     before = psutil.Process().children()

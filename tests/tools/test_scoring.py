@@ -106,6 +106,7 @@ def test_a_model_sees_no_credentials_may_print_and_leaves_no_process(monkeypatch
     assert set(psutil.Process().children(recursive=True)) == before
 
 
+@pytest.mark.cold
 @pytest.mark.parametrize(
     ("body", "limits", "reason"),
     [

@@ -22,6 +22,8 @@ from backstay.tools.store.tables import metadata, model_calls
 from backstay.workflows.cases.drift_cases import reconcile_scan
 from tests.support import DATA, crowd, eventually, stores, workspace
 
+pytestmark = pytest.mark.cold
+
 
 @pytest.fixture
 def state(store):
