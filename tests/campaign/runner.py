@@ -45,9 +45,10 @@ FAULTS += [f"{fault}, on Iceberg" for fault in _ON_ICEBERG]
 _HANG_SECONDS = 2.5
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    [responder.__name__, "langchain_openai", "backstay.tools.datahub.gms"]
-)
+# Each responder would otherwise import these as it comes to need them.
+_LATER = ["backstay.tools.datahub.gms", "backstay.tools.store.postgres", "graphql", "postgast"]
+_LATER += ["langchain_openai", "openai.resources.chat", "pyiceberg.catalog.sql"]
+_processes.set_forkserver_preload([responder.__name__, *_LATER])
 
 
 @dataclass(frozen=True)

@@ -35,7 +35,8 @@ sqlalchemy.orm.configure_mappers()
 _BACKSTAY = """
 import alembic.command, apprise, psycopg, pydantic_settings, sqlalchemy.dialects.postgresql, typer
 import langchain_openai, langgraph.checkpoint.sqlite, langgraph.graph, openai.resources.chat
-import datahub.ingestion.graph.client, jsonschema, postgast, procrastinate, sqlglot, streamlit
+import datahub.ingestion.graph.client, graphql, jsonschema, postgast, procrastinate
+import sqlglot, streamlit
 apprise.Apprise("json://localhost")  # Loads its plugins.
 """
 _DATAHUB = """
