@@ -34,13 +34,13 @@ def day(ago, hours=12):
 
 
 def usual_day(ago, rows=200):
-    chance = random.Random(ago)
+    chance, midnight = random.Random(ago), day(ago, 0)
     return [
         (
             1_000_000 - 1000 * ago + n,
             round(chance.uniform(10, 90), 2),
             chance.choice(["north", "north", "south", "west"]),
-            day(ago, 20 * n / rows),
+            midnight + timedelta(hours=20 * n / rows),
         )
         for n in range(rows + chance.randint(-8, 8))
     ]
