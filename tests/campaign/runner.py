@@ -20,6 +20,7 @@ from backstay.tools.postgres.server import (
 from backstay.tools.system.programs import free_port
 from tests.campaign import responder
 from tests.campaign.world import world
+from tests.support.servers import tune
 
 # Each fault within the process, and the kind of step at which it strikes.
 _AT_A_STEP = {
@@ -44,9 +45,10 @@ FAULTS += [f"{fault}, on Iceberg" for fault in _ON_ICEBERG]
 _HANG_SECONDS = 2.5
 
 _processes = multiprocessing.get_context("forkserver")
-_processes.set_forkserver_preload(
-    [responder.__name__, "langchain_openai", "backstay.tools.datahub.gms"]
-)
+# Each responder would otherwise import these as it comes to need them.
+_LATER = ["backstay.tools.datahub.gms", "backstay.tools.store.postgres", "graphql", "postgast"]
+_LATER += ["langchain_openai", "openai.resources.chat", "pyiceberg.catalog.sql"]
+_processes.set_forkserver_preload([responder.__name__, *_LATER])
 
 
 @dataclass(frozen=True)
@@ -73,6 +75,7 @@ def campaign():
             running.enter_context(serving(server, folder))
 
         restart()
+        tune(server)
         with psycopg.connect(server.url(), autocommit=True) as connection:
             for role in ("monitor", "etl", responder.STORE_ROLE):
                 connection.execute(f"create role {role} login password '{server.password}'")
