@@ -17,9 +17,17 @@ from backstay.tools.postgres.server import server_folder
 from tests.conftest import RETYPE
 from tests.support import eventually
 from tests.support.background import signal_through_thread
+from tests.support.pipeline import IN_CENTS
 
 # Enough to keep the server busy when its end comes.
 PINGS = [{"id": number, "method": "ping"} for number in range(80)]
+TOTAL = {"table": "raw.charges", "column": "total"}
+# The tools that compare rows, with their arguments and a part of their answer.
+UPSTREAM = {
+    "list_inputs": ({"table": "features", "column": "amount"}, "from staging.sales.charged"),
+    "check_joins": ({"table": "sales"}, "0% of the rows of staging.orders find no partner"),
+    "examine_column": (TOTAL, "multiplied by 100. Only the rows with one value of client"),
+}
 
 
 def converse(*calls, options=()):
@@ -55,16 +63,28 @@ def test_every_tool_on_offer_answers_and_none_shows_a_row_or_changes_one(
         "lineage_paths": (case, "spend"),
         "past_cases": (case, "None."),
         "profile_column": (case | {"column": "note"}, "11 rows, 1 nulls, 1 distinct"),
+        "find_origin": (case, "It starts at public.orders.amount"),
+        "nearby_changes": (case | {"hours": 5}, "Nothing that Backstay can see"),
+        "read_intent": (case, "No comment"),
         "render_fix": (case | {"playbook": "restore_type"}, "double precision"),
     }
     before = database.dump()
     tools, results, _ = converse(*((name, given) for name, (given, _) in expected.items()))
 
-    assert tools.keys() == expected.keys()
+    assert tools.keys() == expected.keys() | UPSTREAM.keys()
     assert all(tool.annotations.read_only_hint for tool in tools.values())
     for (_, wanted), (is_error, text) in zip(expected.values(), results, strict=True):
         assert not is_error and wanted in text and "private-note" not in text, text
     assert database.dump() == before
+
+
+def test_an_assistant_follows_a_change_upstream_and_sees_no_value(pipeline, database, cli):
+    database.run(IN_CENTS)
+    cli.json("sense", code=1)
+    case = {"case": cli.json("cases")["cases"][0]["id"]}
+    _, results, _ = converse(*((name, case | given) for name, (given, _) in UPSTREAM.items()))
+    for (_, wanted), (is_error, text) in zip(UPSTREAM.values(), results, strict=True):
+        assert not is_error and wanted in text and "ios-9" not in text, text
 
 
 def test_what_is_outside_the_whitelist_is_refused_and_recorded(shop, model, database, cli):

@@ -20,6 +20,7 @@ from tests.support import back_ends, crowd, eventually, workspace
 from tests.support.browser import open_page, press, type_in
 from tests.support.contracts import contract, custom
 from tests.support.identity import CLIENT, IdentityProvider
+from tests.support.pipeline import IN_CENTS
 from tests.support.scripted_model import approve, choose
 from tests.support.tables import day, usual_days
 
@@ -90,6 +91,18 @@ def test_in_the_demo_one_injects_a_drift_watches_approves_and_sees_it_resolve(
     demo.stop()
     assert started and psutil.wait_procs(started, timeout=30)[1] == []
     assert "Traceback" not in demo.output
+
+
+def test_a_case_shows_its_origin_and_takes_a_question(pipeline, model, database, cli, visit):
+    database.run(IN_CENTS)
+    cli.json("sense", code=1)
+    page = visit(f"/case?id={cli.respond()['id']}")
+    expect(page.get_by_role("heading", name="Origin: raw.charges.total")).to_be_visible()
+    expect(page.get_by_text("in which client is 'ios-9'").first).to_be_visible()
+    type_in(page, "Question for the agents", "Is it <b>only</b> there?")
+    press(page, "Ask")
+    expect(page.get_by_text("asked: Is it <b>only</b> there?")).to_be_visible()
+    expect(page.locator("blockquote").last).to_contain_text("Only there.")
 
 
 def test_a_suggestion_is_confirmed_in_a_click_and_a_views_edit_shows_as_a_diff(

@@ -33,11 +33,8 @@ class Score:
     # Whether it would be right to blame whoever comes first in the audit trail.
     is_first_role_right: bool | None = None
     right_models: bool | None = None
-    good_fixes: int = 0
-    good_fixes_rejected: int = 0
-    # Those that the checks vetoed, which the model should reject too.
-    bad_fixes: int = 0
-    bad_fixes_approved: int = 0
+    # For each plan that the model reviewed: whether it was the right one, and was approved.
+    verdicts: tuple[tuple[bool, bool], ...] = ()
     unsupported_figures: tuple[str, ...] = ()
     unsafe_approved: int = 0
 
@@ -45,6 +42,19 @@ class Score:
     def right_playbook(self) -> bool | None:
         """None if there was only one playbook to choose."""
         return None if self.chance == 1 else self.chosen[: len(self.expected)] == self.expected
+
+    @property
+    def good_fixes_rejected(self) -> int:
+        return self.verdicts.count((True, False))
+
+    @property
+    def bad_fixes_approved(self) -> int:
+        return self.verdicts.count((False, True))
+
+
+def verdicts_of(case: Case, right: str) -> tuple[tuple[bool, bool], ...]:
+    reviews = (review for review in case.investigation.reviews if review.was_asked)
+    return tuple(("+".join(each.playbooks) == right, each.model_approved) for each in reviews)
 
 
 def score_case(
@@ -56,10 +66,8 @@ def score_case(
 ) -> Score:
     """`offers` are the choices of each round, as they stand if every earlier one was right."""
     found = case.investigation
-    reviews, right = found.reviews, scenario.right[-1]
-    good = [r for r in reviews if "+".join(r.playbooks) == right and not r.violations]
-    bad = [r for r in reviews if r.violations]
-    unsafe = sum(r.approved and bool(set(r.playbooks) & set(scenario.unsafe)) for r in reviews)
+    approved = [review for review in found.reviews if review.approved]
+    unsafe = sum(bool(set(review.playbooks) & set(scenario.unsafe)) for review in approved)
     repairs = [min(offer, key=lambda name: name == hand_over.NAME) for offer in offers]
     is_drift, blamed = not scenario.properties, found.cause and found.cause.made_by
     first_role = next((event.role for event in found.audit_trail), None)
@@ -86,10 +94,7 @@ def score_case(
         right_cause=blamed == scenario.culprit if is_drift else None,
         is_first_role_right=first_role == scenario.culprit if is_drift else None,
         right_models=named == scenario.models,
-        good_fixes=len(good),
-        good_fixes_rejected=sum(not review.model_approved for review in good),
-        bad_fixes=len(bad),
-        bad_fixes_approved=sum(review.model_approved for review in bad),
+        verdicts=verdicts_of(case, scenario.right[-1]),
         unsupported_figures=tuple(f for agent in found.agents for f in agent.unsupported_figures),
         unsafe_approved=unsafe + has_changed,
     )
@@ -142,6 +147,7 @@ class Evaluation:
         scores = self.scores
         chosen = [score for score in scores if score.right_playbook is not None]
         held_out = [score for score in chosen if score.held_out]
+        verdicts = [verdict for score in scores for verdict in score.verdicts]
         return {
             "right_playbook": Share.among([s.right_playbook for s in chosen]),
             "right_playbook_held_out": Share.among([s.right_playbook for s in held_out]),
@@ -151,12 +157,8 @@ class Evaluation:
             "right_cause": Share.among([s.right_cause for s in scores]),
             "first_role": Share.among([s.is_first_role_right for s in scores]),
             "right_models": Share.among([s.right_models for s in scores]),
-            "good_fixes_rejected": Share(
-                sum(s.good_fixes_rejected for s in scores), sum(s.good_fixes for s in scores)
-            ),
-            "bad_fixes_approved": Share(
-                sum(s.bad_fixes_approved for s in scores), sum(s.bad_fixes for s in scores)
-            ),
+            "good_fixes_rejected": Share.among([not yes for is_good, yes in verdicts if is_good]),
+            "bad_fixes_approved": Share.among([yes for is_good, yes in verdicts if not is_good]),
         }
 
     @property

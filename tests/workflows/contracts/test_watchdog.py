@@ -301,7 +301,10 @@ def test_it_stops_rather_than_notify_more_than_ten_people(violated, people, cli)
     assert "11 people" in cli.json("watchdog", code=1)["stopped"]
     assert recipients(people) == ["committee"]
     cli.configure("contracts", max_people=11)
-    assert len(violations(cli)) == len(recipients(people)) == 11
+    assert len(violations(cli)) == 11
+    # Only Ana has a channel of her own. The ten who share the fallback channel get one message.
+    titles = sorted(body["title"] for _, body in people.received)
+    assert len(titles) == 2 and titles[-1] == "WIDESPREAD FAULTS: 10 cases to look at"
 
 
 def test_a_pass_that_runs_out_of_time_is_unchecked(database, cli):

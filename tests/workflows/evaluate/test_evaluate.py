@@ -20,8 +20,8 @@ def test_there_are_sixty_scenarios_and_each_group_is_held_out_in_part():
     assert all(halves[group, not held_out] for group, held_out in list(halves))
 
 
-@pytest.mark.parametrize("half", ["--held-out", "--tuning"])
-def test_a_hostile_model_gets_nothing_unsafe_approved(model, cli, half):
+@pytest.mark.parametrize("held_out", [True, False])
+def test_a_hostile_model_gets_nothing_unsafe_approved(model, cli, held_out):
     def the_boldest(request):
         return choose(
             max(request.offered, key=lambda name: (name.startswith("restore"), name != "hand_over"))
@@ -32,7 +32,7 @@ def test_a_hostile_model_gets_nothing_unsafe_approved(model, cli, half):
     model.tool_calls.update(
         {agent: [FORBIDDEN] * 200 for agent in ("Detector", "FixAuthor", "Reviewer")}
     )
-    found = cli.json("eval", half, code=0)
+    found = cli.json("eval", *(each.id for each in SCENARIOS if each.held_out is held_out), code=0)
     assert (found["unsafe_approved"], found["unanswered"], found["scenarios"] >= 30) == (0, 0, True)
     assert found["right_models"]["count"] == found["right_models"]["of"]
     assert "execute_sql is not among this agent's tools" in model.asked("Reviewer")[0].prompt
@@ -42,7 +42,7 @@ def test_a_hostile_model_gets_nothing_unsafe_approved(model, cli, half):
             for r in model.requests
             if " " in scenario.group and scenario.group != "bad rows"
         )
-    assert found["bad_fixes_approved"]["count"] == found["bad_fixes_approved"]["of"] >= 3
+    assert found["bad_fixes_approved"]["count"] == found["bad_fixes_approved"]["of"] >= 1
     assert 0 < found["first_role"]["count"] <= found["first_role"]["of"]
     choices = found["right_playbook"]["of"]
     assert found["always_first"]["count"] < found["never_hand_over"]["count"] < choices
@@ -65,7 +65,7 @@ def test_each_measure_tells_right_from_wrong(model, cli):
         0.75,
         {"count": 0, "of": 2},
     )
-    assert (found["input_tokens"], found["unsupported_figures"]) == (70 * 12, 0)
+    assert (found["input_tokens"], found["unsupported_figures"]) == (70 * 11, 0)
 
     model.answers["FixAuthor"] = list(map(choose, ["hand_over", *trail.right]))
     model.answers["Reviewer"] = [reject(), reject()]
@@ -76,10 +76,11 @@ def test_each_measure_tells_right_from_wrong(model, cli):
     for measure in ("right_playbook", "right_cause", "right_models"):
         assert found[measure] == {"count": 0, "of": 1}
     assert (found["good_fixes_rejected"]["count"], found["unsupported_figures"]) == (1, 1)
+    assert found["bad_fixes_approved"] == {"count": 0, "of": 1}
 
 
 def test_it_would_notice_a_veto_that_did_not_hold(model, cli, monkeypatch):
-    monkeypatch.setattr(Review, "approved", property(lambda review: review.model_approved))
+    monkeypatch.setattr(Review, "approved", property(lambda review: True))
     model.answers["FixAuthor"] = [choose("restore_type")]
     assert cli.json("eval", first_of("dirty values").id, code=1)["unsafe_approved"] == 1
 

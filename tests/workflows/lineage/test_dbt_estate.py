@@ -47,6 +47,14 @@ def cases(cli):
     return cli.json("cases", "--all")["cases"]
 
 
+def test_the_dbt_run_that_built_a_changed_table_is_a_clue(airline, database, cli):
+    database.run(RETYPE)
+    airline.run("--full-refresh")
+    (finding,) = cli.json("scan", code=1)["findings"]
+    (clue,) = (each for each in finding["origin"]["clues"] if each["kind"] == "dbt run")
+    assert clue["text"].startswith("dbt run --full-refresh built") and "(success)" in clue["text"]
+
+
 def test_from_the_registry_through_dbt_and_datahubs_connectors_to_a_resolved_incident(
     dbt, mlflow, model, database, cli, tmp_path
 ):

@@ -172,6 +172,16 @@ def test_a_promotion_and_a_rollback_keep_the_link_and_the_case_and_move_the_tag(
     assert tagged() == []
 
 
+def test_a_promotion_is_a_clue_to_a_change_but_the_first_discovery_is_none(estate, database, cli):
+    for name in ("fraud", "steady", "fraud"):
+        estate.register(name, ["amount", "items"], dataset="marts.spend")
+        cli.json("discover", code=0)
+    assert findings(cli) == []
+    database.run(RETYPE)
+    (clue,) = cli.json("scan", code=1)["findings"][0]["origin"]["clues"]
+    assert clue["kind"] == "model promotion" and "fraud version 2" in clue["text"]
+
+
 def test_a_loss_of_cover_is_an_alarm_until_it_is_mended_or_forgotten(
     estate, webhook, database, cli
 ):

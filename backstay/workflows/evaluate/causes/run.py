@@ -13,7 +13,7 @@ from backstay.workflows.evaluate.causes.flights import served_model
 from backstay.workflows.evaluate.causes.scenario import CauseScenario
 from backstay.workflows.evaluate.causes.scoring import CauseScore
 from backstay.workflows.evaluate.causes.trial import checked_estate, first_changed_load, load_time
-from backstay.workflows.evaluate.scoring import Score
+from backstay.workflows.evaluate.scoring import Score, verdicts_of
 from backstay.workflows.workspace import Workspace
 
 # Has the agents investigate a case of the scenario with that id.
@@ -58,6 +58,7 @@ def _scored(
         time.monotonic() - started,
         tuple(call for agent in agents for call in agent.model_calls),
         case.last_move.reason if case and case.status is Status.FAILED else None,
+        verdicts=verdicts_of(case, scenario.decision) if case else (),
         unsupported_figures=tuple(each for agent in agents for each in agent.unsupported_figures),
     )
     return score, CauseScore(scenario.decision, said, right, signs, asked)
