@@ -18,7 +18,7 @@ def serve(line):
     while True:
         message, streams, *_ = socket.recv_fds(line, 2**20, 3)
         if not message:
-            os._exit(0)
+            sys.exit()
         # The process in the middle ends at once, so that the client adopts the new one.
         if not (middle := os.fork()):
             middle = os.getpid()
