@@ -10,7 +10,8 @@ PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # All the pure logic, and the main path of each stage on a real PostgreSQL.
 FAST := tests/checks tests/playbooks/test_playbooks.py tests/promises/test_stores.py \
   tests/agents/test_graph.py::test_five_agents_take_a_drift_to_a_reviewed_fix \
-  $(patsubst %,tests/workflows/test_%.py,discover cases one_cause watchdog gate notify quarantine_postgres)
+  $(patsubst %,tests/workflows/%.py,lineage/test_discover cases/test_cases cases/test_one_cause \
+    contracts/test_watchdog gates/test_gate publishing/test_notify quarantine/test_quarantine_postgres)
 POSTGRES_VERSIONS ?= 14 15 16 17 18
 
 # Modules are compiled as they are first imported, and that has to last.
