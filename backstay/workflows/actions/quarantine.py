@@ -10,7 +10,6 @@ from backstay.domain.quarantine import RowAction, Transfer
 from backstay.workflows.actions import row_moves
 from backstay.workflows.actions.executor import PlanExecutor
 from backstay.workflows.actions.row_choice import choose
-from backstay.workflows.approval.authority import live_tiers, require_changeable
 from backstay.workflows.contracts.table_policy import handling_of
 
 _UNBLOCKED = "The rows that blocked the repair are in quarantine, so a repair can be planned."
@@ -27,8 +26,6 @@ class QuarantineExecutor(PlanExecutor):
             return
         case = workspace.store.cases.get(repair.case)
         policy = handling_of(workspace, source.name, repair.table)
-        # The plan was approved without knowing that a source given by URL is a configured one.
-        require_changeable(live_tiers(workspace, source, repair.table))
         row_moves.set_aside(workspace, source, repair.plan, repair.decision, policy, case=case)
 
     def has_committed(self) -> bool:

@@ -71,7 +71,7 @@ def choose(
         return Choice(quarantined, named, quarantined.held, str(error))
     if numbers and named != len(numbers):
         raise RefusedError(
-            f"Only {named:,} of those {len(numbers):,} rows are in the batch. "
+            f"The quarantine batch has {named:,} of the {len(numbers):,} row numbers given. "
             f"`backstay quarantine show {quarantined.id}` lists its rows."
         )
     return Choice(quarantined, named, held)

@@ -79,12 +79,26 @@ def plan_tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName
     labels = {(f.before, f.after) for f in repair.findings if f.kind is Kind.ENUM_CHANGED}
     for case in store.cases.current(repair.source).values() if scope.enums else ():
         tables += [f.table for f in case.findings if (f.before, f.after) in labels]
+    tables = list(dict.fromkeys(tables))
     for source in workspace.configured:
-        # A URL that spells the host another way must not escape the settings.
-        databases = {marker.database for marker in store.baselines.markers(source.name).values()}
-        if source.name == repair.source or repair.pinned.database in databases - {None}:
-            for table in dict.fromkeys(tables):
+        if source.name == repair.source or _is_same_database(workspace, source, repair, tables):
+            for table in tables:
                 yield from _tiers_in(workspace, source, table)
+
+
+def _is_same_database(
+    workspace: Workspace, source: DataSource, repair: Repair, tables: Sequence[TableName]
+) -> bool:
+    """A URL that spells the host another way must not escape the settings."""
+    own, theirs = (
+        {marker.database for marker in workspace.store.baselines.markers(name).values()} - {None}
+        for name in (repair.source, source.name)
+    )
+    if own and not theirs and repair.source not in workspace.settings.sources:
+        theirs = {
+            each for table in tables for each in _database_if_observed(workspace, source, table)
+        }
+    return bool(own & theirs)
 
 
 def live_tiers(
@@ -94,8 +108,8 @@ def live_tiers(
     yield from _tiers_in(workspace, source, table)
     is_url = isinstance(source, Source) and source.name not in workspace.settings.sources
     for other in workspace.configured if is_url else ():
-        is_observed = (table, Tier.OBSERVE) in _tiers_in(workspace, other, table)
-        if is_observed and _database_of(other, table) & _database_of(source, table):
+        databases = _database_if_observed(workspace, other, table)
+        if databases and databases & _database_of(source, table):
             yield table, Tier.OBSERVE
 
 
@@ -108,6 +122,12 @@ def _tiers_in(
     except InputError as error:
         raise RefusedError(f"The table's tier is unknown. {error}") from None
     return [(table, tier) for tier in (source.tier(table), *promised) if tier]
+
+
+def _database_if_observed(workspace: Workspace, source: DataSource, table: TableName) -> set[str]:
+    """Only a source that forbids the change is worth a connection."""
+    is_observed = (table, Tier.OBSERVE) in _tiers_in(workspace, source, table)
+    return _database_of(source, table) if is_observed else set()
 
 
 def _database_of(source: DataSource, table: TableName) -> set[str]:

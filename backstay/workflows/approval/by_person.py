@@ -86,7 +86,7 @@ def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
 
 
 def require_tier(workspace: Workspace, repair: Repair) -> None:
-    advice = f"`backstay export {repair.id}` gives the SQL for a person to run."
+    advice = f"To make the change by hand, see the SQL that `backstay export {repair.id}` prints."
     require_changeable(plan_tiers(workspace, repair), advice)
 
 

@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from backstay.domain.case import WIDESPREAD_TABLES, Case
 from backstay.domain.history import APPROVED, BACKSTAY, Entry, Status
 from backstay.domain.notification import OLD_NEWS, Delivery, Grouping, NotificationKind, news
+from backstay.domain.protection import Owner
 from backstay.workflows.publishing.recipients import deliveries_to, url_of
 from backstay.workflows.workspace import Workspace
 
@@ -54,11 +55,7 @@ def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
     over = NotificationKind.RESOLUTION
     for case, entry in closed:
         earlier = store.deliveries.of_case(case.id).values()
-        alerted = [
-            (None, 0) if told.has_fallen_back else (told.owner, told.channel)
-            for told in earlier
-            if told.grouping is Grouping.ALONE
-        ]
+        alerted = [_heard_by(told) for told in earlier if told.grouping is Grouping.ALONE]
         if not earlier and _is_just_repaired_unasked(case, now):
             _add(workspace, case, Grouping.ALONE, over, entry)
         for owner, channel in dict.fromkeys(alerted):
@@ -69,8 +66,12 @@ def _close(workspace: Workspace, closed: list[tuple[Case, Entry]]) -> None:
         for alarm in _alarms(workspace, case.id):
             alarms.pop(url_of(settings, alarm), None)
     for alarm in alarms.values():
-        all_clear = Delivery(alarm.case, Grouping.ALARM, alarm.owner, now, alarm.channel, over)
-        store.deliveries.add(all_clear, now)
+        owner, channel = _heard_by(alarm)
+        store.deliveries.add(Delivery(alarm.case, Grouping.ALARM, owner, now, channel, over), now)
+
+
+def _heard_by(told: Delivery) -> tuple[Owner | None, int]:
+    return (None, 0) if told.has_fallen_back else (told.owner, told.channel)
 
 
 def _is_just_repaired_unasked(case: Case, now: datetime) -> bool:

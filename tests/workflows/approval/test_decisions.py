@@ -190,7 +190,7 @@ def test_the_count_to_confirm_is_that_of_the_rows_that_then_go(batch, tables, cl
 
     assert "All 6 rows" in run("dispose").err
     assert "No row is named" in run("dispose", "--rows", "").err
-    assert "Only 6 of those 9 rows" in run("dispose", "--rows", "1-9").err
+    assert "has 6 of the 9 row numbers" in run("dispose", "--rows", "1-9").err
     for verb, row in (("dispose", "5"), ("reinstate", "6")):
         at_terminal(
             monkeypatch,

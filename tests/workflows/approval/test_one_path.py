@@ -1,21 +1,29 @@
 """Every action passes one authority, and every check's alerts pass one notifier."""
 
+import pytest
+
 from tests.support import back_ends, contracts, workspace
 from tests.support.tables import day
 
 ROWS = [(1, 1.0, "north", day(1)), (2, 250.5, "south", day(1))]
 
 
-def test_a_quarantine_planned_through_a_url_obeys_the_configured_sources_tier(database, cli):
+@pytest.mark.parametrize(("value", "options"), [("2", ()), ("many", ("--quarantine",))])
+def test_no_plan_or_undo_through_a_url_escapes_a_source_without_baselines(
+    value, options, database, cli
+):
     database.run("create table t as select 1 as a")
-    cli.configure("sources.shop", url=database.url(), tier="observe")
     url = ("--source", database.url().replace("127.0.0.1", "localhost"))
     cli.json("pin", *url, code=0)
-    database.run("alter table t alter a type text; insert into t values ('many')")
-    (plan,) = cli.json("plan", "--quarantine", *url, code=1)["plans"]
-    assert plan["playbooks"] == ["quarantine_uncastable"]
-    assert "observe" in cli.json("apply", plan["id"], "--yes", *url, code=1)["reason"]
-    assert database.value("select count(*) from t") == "2"
+    database.run(f"alter table t alter a type text; insert into t values ('{value}')")
+    (plan,) = cli.json("plan", *options, *url, code=1)["plans"]
+    for command, outcome in ((["apply"], "applied"), (["undo", "--reason", "No."], "undone")):
+        before = database.dump()
+        cli.configure("sources.shop", url=database.url(), tier="observe")
+        assert "observe" in cli.json(*command, plan["id"], "--yes", *url, code=1)["reason"]
+        assert database.dump() == before
+        cli.configure("sources.shop", url=database.url(), tier="approve")
+        assert cli.json(*command, plan["id"], "--yes", *url)[outcome]
 
 
 @back_ends("postgres")
@@ -49,7 +57,18 @@ def test_many_violations_at_once_are_one_message_and_one_all_clear(database, peo
     assert all(v["notified"] for contract in report["contracts"] for v in contract["violations"])
     database.run("".join(f"update t{number} set a = 1;" for number in range(11)))
     cli.json("watchdog", code=1)
-    assert people.told()[3:] == []
+    assert ("ana", "Closed:") not in people.told()
     database.run("update t11 set a = 1")
     cli.json("watchdog", code=1)
-    assert people.told()[3:] == [("ana", "Closed:")]
+    assert [what for who, what in people.told() if who == "ana"] == ["WIDESPREAD", "Closed:"]
+
+
+def test_the_all_clear_follows_an_alarm_to_the_fallback(database, people, cli):
+    violated(database, cli, ["ana"] * 10)
+    people.broken.add("ana")
+    for command in ("watchdog", *["notify"] * 3):
+        cli(command)
+    people.broken.clear()
+    database.run("".join(f"update t{number} set a = 1;" for number in range(10)))
+    cli.json("watchdog", code=0)
+    assert people.told() == [("fallback", "WIDESPREAD"), ("fallback", "Closed:")]

@@ -181,7 +181,7 @@ def test_a_batch_ends_reinstated_corrected_or_disposed_of_on_record(tables, cli)
     review(cli, "reinstate", batch, "--rows", number_of(cli, batch, 4), "--by", "ana")
     cents = f"{number_of(cli, batch, 7)}, {number_of(cli, batch, 8)}"
     review(cli, "reinstate", batch, "--rows", cents, "--sql", "fix.sql")
-    assert "Only 0 of those" in review(cli, "reinstate", batch, "--rows", cents, code=1)["error"]
+    assert "has 0 of the" in review(cli, "reinstate", batch, "--rows", cents, code=1)["error"]
     for verb in ("reinstate", "dispose"):
         assert "--yes" in cli.json("quarantine", verb, batch, "--reason", "Seen.", code=1)["error"]
     ended = review(cli, "dispose", batch)
