@@ -1,4 +1,4 @@
-"""The load as it landed, against the sound batches before it."""
+"""The load as it landed, against the good batches before it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from statistics import median
@@ -12,7 +12,7 @@ from backstay.domain.result import Result, percent
 from backstay.domain.schema import Column, Relation
 
 _LEAST_HISTORY = 3
-_TOO_EARLY = f"it needs {_LEAST_HISTORY} sound batches to compare with"
+_TOO_EARLY = f"it needs {_LEAST_HISTORY} good batches to compare with"
 
 
 def schema_drift(

@@ -16,10 +16,10 @@ MOST_BATCHES = 182
 def against_history(
     subject: Subject, name: str, value: float, batch: Batch, earlier: Sequence[Batch]
 ) -> Result:
-    """`earlier` holds the sound batches."""
+    """`earlier` holds the good batches."""
     known = sorted((each for each in earlier if name in each.kpis), key=_time_of)
     if len(known) < LEAST_READINGS:
-        why = f"{name} has {len(known)} of the {LEAST_READINGS} sound batches it needs"
+        why = f"{name} has {len(known)} of the {LEAST_READINGS} good batches it needs"
         return subject.not_set_up(Kind.KPI_ANOMALY, why, name)
     from backstay.checks.goals.detector import Readings, Scale, bands
 

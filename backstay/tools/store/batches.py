@@ -30,7 +30,7 @@ class Batches(Records):
         return self._documents(Batch, on_page(_NEWEST_FIRST, number)), self._count(batches)
 
     def history(self, pipeline: str, before: datetime, most: int) -> list[Batch]:
-        """The sound batches, newest first."""
+        """The good batches, newest first."""
         earlier = batches.c.pipeline == pipeline, batches.c.first_at < stamp(before)
         return self._documents(Batch, _NEWEST_FIRST.where(*earlier, batches.c.is_sound).limit(most))
 

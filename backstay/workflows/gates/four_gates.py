@@ -49,7 +49,7 @@ class Gates:
     contracts: Sequence[LocatedContract]
     # The transformation's SQL, by file.
     scripts: Mapping[str, str]
-    # The sound batches, newest first.
+    # The good batches, newest first.
     history: Sequence[Batch]
     pinned_types: Callable[[TableName], Mapping[str, str] | None]
     samples: int

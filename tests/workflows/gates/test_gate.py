@@ -75,7 +75,7 @@ def test_a_kpi_is_held_to_its_own_history_once_there_is_enough(load, cli, monkey
     kpi = {"name": "sales", "report": "select sum(amount) from {output}"}
     monkeypatch.setenv("BACKSTAY_PIPELINES__P__KPIS", json.dumps([kpi]))
     batches = [load(batch=f"2026-01-{day:02}", code=0) for day in range(1, 16)]
-    assert "has 13 of the 14 sound batches" in str(batches[13]["gates"][3])
+    assert "has 13 of the 14 good batches" in str(batches[13]["gates"][3])
     assert grades(batches[14]) == [("PASS", "low", "sufficient")] * 4
     cents = both("update {} set amount = 100 * amount")
     held = load(cents, batch="2026-01-16", code=1)
