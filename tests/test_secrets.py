@@ -30,7 +30,7 @@ def test_no_secret_reaches_a_log_prompt_record_page_or_message(
     cli.configure("sources.shop", repair_url=database.url())
     cli.configure("sources.locked", url=database.url("etl").replace(password, WRONG))
     cli.configure("watch", quiet_seconds=0.1, retry_seconds=0.1)
-    database.send(f"comment on table orders is '{LITERAL}'")
+    database.send(f"comment on column orders.note is '{LITERAL}'")
     shop.retype()
     # Providers quote a key that they refuse.
     model.answers["Detector"] = [Status(401, f"Incorrect API key: {key}")] * 2

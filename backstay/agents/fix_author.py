@@ -28,11 +28,13 @@ def author(state: State, runtime: Runtime[Context]) -> Update:
     names: Any = Literal[tuple(offer.value)]
     shape = create_model("Choice", __base__=Reply, reason=(Sentence, ...), playbook=(names, ...))
     choice = turn.ask(shape, _task(turn, offer, refused)).model_dump()
-    name, report, usual = choice["playbook"], turn.checked(choice["reason"]), offer.value[0]
+    name, usual = choice["playbook"], offer.value[0]
     plan = turn.need("render_fix", playbook=name)
     dispute = f"The model chose {name}. Without it, Backstay would propose {usual}."
     disputes = [dispute] if name != usual and not state.reviews else []
-    return turn.report(report, f"chose {name}", plan=plan, disputes=disputes)
+    return turn.report(
+        turn.checked(choice["reason"]), f"chose {name}", plan=plan, disputes=disputes
+    )
 
 
 def _task(turn: Turn, offer: Result, refused: set[str]) -> str:

@@ -32,7 +32,7 @@ def analyse(state: State, runtime: Runtime[Context]) -> Update:
     cause = Cause(
         analysis["hypothesis"],
         Confidence(analysis["confidence"]),
-        tuple(each.text for each in turn.cited),
+        _facts(turn, state),
         tuple(_alternative(each, [one.id for one in cited]) for each, cited in others),
         analysis.get("made_by", UNKNOWN),
         Nature(analysis["nature"]),
@@ -44,6 +44,14 @@ def analyse(state: State, runtime: Runtime[Context]) -> Update:
     return turn.report(
         report, conclusion, cause=cause, disputes=list(_disputes(turn, state, cause))
     )
+
+
+def _facts(turn: Turn, state: State) -> tuple[str, ...]:
+    """Who changed what is part of the cause, whatever else the model has cited."""
+    cited = (each.text for each in turn.cited if each.tool not in ("", "read_audit_trail"))
+    found = (finding.summary for finding in state.findings)
+    effects = (f"{e.table}: {e.change}" for finding in state.findings for e in finding.effects)
+    return tuple(dict.fromkeys([*map(str, state.audit_trail), *found, *effects, *cited]))
 
 
 def _shape(turn: Turn, state: State) -> type[Reply]:

@@ -45,6 +45,11 @@ class Evidence:
     text: str
     tool: str = ""
 
+    @property
+    def may_name_values(self) -> bool:
+        """These tools give row values to a model, where the settings allow that."""
+        return self.tool in ("find_origin", "examine_column", "sample_values")
+
     def __str__(self) -> str:
         return f"[{self.id}] {self.text}"
 

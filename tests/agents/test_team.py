@@ -4,6 +4,8 @@ import json
 
 import pytest
 
+from backstay.workflows.publishing.case_markdown import case_report, incident_content
+from tests.support import workspace
 from tests.support.pipeline import IN_CENTS, commit
 from tests.support.scripted_model import Unfinished, analyse, choose
 
@@ -35,17 +37,19 @@ def test_each_agent_reads_what_those_before_it_found(broken, model, cli):
         assert "It starts at raw.charges.total" in prompt and "as agreed" in prompt
         assert "RootCauseAnalyst: The app moved to cents." in prompt
     assert len({each["id"] for each in case["evidence"]}) == len(case["evidence"])
-    assert "as agreed" in case["cause"]["evidence"][0]
+    assert "as agreed" in case["cause"]["evidence"][-1]
     assert case["disputes"] == [
         "The model chose keep_change. Without it, Backstay would propose hand_over."
     ]
     assert not any("ios-9" in json.dumps(request.body) for request in model.requests)
 
 
-def test_a_segments_values_reach_the_model_where_the_settings_allow(broken, model, cli):
+def test_a_segments_values_may_reach_the_model_and_never_the_incident(broken, model, cli):
     cli.configure("agents", share_row_values=True)
-    cli.respond()
-    assert "in which client is 'ios-9'" in model.asked(ANALYST)[0].prompt
+    model.answers[ANALYST] = [lambda r: analyse(r) | {"evidence": [r.id_of("client is 'ios-9'")]}]
+    case = workspace().store.cases.get(cli.respond()["id"])
+    assert "ios-9" in case.investigation.cause.evidence[-1]
+    assert "ios-9" not in incident_content(case).description + case_report(case, with_values=False)
 
 
 def test_a_weak_model_takes_nothing_away_and_the_case_shows_both(broken, model, webhook, cli):

@@ -96,7 +96,7 @@ def test_in_the_demo_one_injects_a_drift_watches_approves_and_sees_it_resolve(
 def test_a_case_shows_its_origin_and_takes_a_question(pipeline, model, database, cli, visit):
     database.run(IN_CENTS)
     cli.json("sense", code=1)
-    page = visit(f"/case?id={cli.respond()['id']}")
+    page = visit(f"case?id={cli.respond()['id']}")
     expect(page.get_by_role("heading", name="Origin: raw.charges.total")).to_be_visible()
     expect(page.get_by_text("in which client is 'ios-9'").first).to_be_visible()
     type_in(page, "Question for the agents", "Is it <b>only</b> there?")

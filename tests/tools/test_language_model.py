@@ -7,6 +7,7 @@ from backstay.settings import ModelSettings, load_settings
 from backstay.tools.llm import open_model
 from backstay.tools.llm.chat import MalformedAnswerError, ModelRefusedError
 from backstay.tools.llm.clients import hosted_model
+from backstay.tools.llm.tool_loop import ToolLoop
 from tests.support.scripted_model import API_KEY, Status, Unfinished
 
 CUT_OFF = "the reply was cut off by the token limit"
@@ -25,7 +26,8 @@ def answer(calls):
 
 def choose_tools(calls):
     with open_model(load_settings().model, print) as opened:
-        return opened.choose_tools("Reply.", "Ping.", [PING], calls.append)
+        loop = ToolLoop(opened, "Reply.", "Ping.", [PING], calls.append)
+        return [(call.name, call.arguments) for call in loop.next_calls()]
 
 
 def recorded(calls):
@@ -126,7 +128,7 @@ def test_a_failure_to_call_tools_is_recorded_with_its_cause(reply, cause, api, m
 def test_a_garbled_tool_call_is_recorded_and_spoils_no_other(api, model):
     model.tool_calls[None] = [[("ping", "not json"), ("ping", {})]]
     chosen = choose_tools(calls := [])
-    assert chosen == [("ping", {})] and "arguments were not JSON" in calls[0].error
+    assert chosen == [("ping", {}), ("ping", None)] and "arguments were not JSON" in calls[0].error
 
 
 @pytest.mark.parametrize(

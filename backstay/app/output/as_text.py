@@ -122,7 +122,7 @@ def case_outcome(case: Case) -> None:
         show(f"  Fix: {plan.summary}")
         if not plan.is_manual:
             show(f"  Plan {plan.id} is {plan.status}. To see and approve it: backstay plan")
-        if case.incident is None:
+        if case.incident is None and not case.affected:
             show("  No incident: the table is on no model's lineage path.")
     elif case.is_waiting or not (case.is_drift or case.status is Status.FAILED):
         show(f"  {case.next_step}")

@@ -119,4 +119,6 @@ class PostgresReader(Reader):
         except psycopg.Error as error:
             if self._connection.closed:
                 raise
+            if error.diag.source_function == "exec_stmt_raise":  # Its words may quote a row.
+                raise QueryError(f"a function raised an error ({error.sqlstate})") from error
             raise QueryError(explain(error)) from error

@@ -10,7 +10,7 @@ from backstay.domain.case import Case
 from backstay.domain.finding import Severity
 from backstay.domain.history import Status
 from backstay.domain.incident import IncidentContent, IncidentState
-from backstay.domain.investigation import UNKNOWN, AgentName
+from backstay.domain.investigation import UNKNOWN, AgentName, Evidence
 from backstay.domain.origin import Origin
 from backstay.domain.plan import Plan
 
@@ -59,11 +59,11 @@ def case_report(case: Case, *, with_values: bool = True) -> str:
         calls = [f"Tool {call.tool}: {call.outcome}" for call in agent.tool_calls]
         lines += _items([*calls, *(f"Model call: {call}" for call in agent.model_calls)])
     if case.investigation.evidence:
-        lines += ["## Evidence", "", *_items(map(str, case.investigation.evidence))]
+        lines += ["## Evidence", "", *_evidence(case.investigation.evidence, with_values)]
     for answer in case.answers:
         lines += [f"## {as_markdown(f'{answer.asked_by} asked: {answer.question}')}", ""]
         lines += [as_markdown(answer.report.marked_reasoning), ""]
-        lines += _items(map(str, answer.evidence))
+        lines += _evidence(answer.evidence, with_values)
     lines += ["## History", ""]
     lines += _items(
         f"{entry.at:%Y-%m-%d %H:%M} UTC, {entry.action} by {entry.actor}: {entry.reason}"
@@ -109,7 +109,8 @@ def _facts(case: Case, with_values: bool) -> Iterator[str]:
         analyst = next(a for a in found.agents if a.name is AgentName.ROOT_CAUSE_ANALYST)
         role = cause.made_by
         facts = [] if role == UNKNOWN else [f"The model attributes it to the role {role}."]
-        facts += [f"Evidence: {fact}" for fact in cause.evidence]
+        private = {each.text for each in found.evidence if each.may_name_values and not with_values}
+        facts += [f"Evidence: {fact}" for fact in cause.evidence if fact not in private]
         facts += [f"Alternative: {other}" for other in cause.alternatives]
         yield from ["## Cause", "", as_markdown(str(cause)), "", *_items([*facts, *analyst.doubts])]
     if found.disputes:
@@ -142,6 +143,10 @@ def _origin(origin: Origin, case: Case, with_values: bool) -> Iterator[str]:
         yield from [f"### {question}?", "", *_items(lines)]
     if origin.diff and origin.diff not in case.diffs:
         yield from _code(origin.diff, "diff")
+
+
+def _evidence(entries: Iterable[Evidence], with_values: bool) -> list[str]:
+    return _items(str(each) for each in entries if with_values or not each.may_name_values)
 
 
 def _models(case: Case) -> Iterator[str]:
