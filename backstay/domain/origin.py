@@ -8,6 +8,9 @@ from backstay.domain.damage import as_percent
 from backstay.domain.period import Period
 from backstay.domain.schema import TableName
 
+# In a segment, it stands for no value.
+NULL = "NULL"
+
 
 class ClueKind(StrEnum):
     DDL = "DDL"
@@ -87,12 +90,12 @@ class Origin:
 
     def which_rows(self, *, with_values: bool) -> str:
         if self.segment is None:
-            return "It is not limited to some of the rows, as far as is known."
+            return "No segment was looked for, so it may be all the rows."
         if not self.segment:
-            return "No one value of a column, or of two, picks out the changed rows."
+            return "It is all the rows, or a part that no value of one or two columns picks out."
         rows = f"with one value of {' and '.join(self.segment)}"
         if with_values:
-            pairs = (f"{name} is {value!r}" for name, value in self.segment.items())
+            pairs = (f"{n} is {v if v == NULL else repr(v)}" for n, v in self.segment.items())
             rows = f"in which {' and '.join(pairs)}"
         return f"Only the rows {rows} have changed: {as_percent(self.share or 0)} of the rows."
 
@@ -105,7 +108,8 @@ class Origin:
 
     @property
     def events(self) -> list[str]:
-        return [clue.line(self.since) for clue in self.clues if clue.kind.is_event]
+        since = self.since if self.is_dated else None
+        return [clue.line(since) for clue in self.clues if clue.kind.is_event]
 
     @property
     def intent(self) -> list[str]:
@@ -125,7 +129,7 @@ class Origin:
 
     def summary(self, *, with_values: bool) -> list[str]:
         rows = [self.which_rows(with_values=with_values)] if self.segment else []
-        return [self.where[0], *rows, *([self.since_when] if self.since else [])]
+        return [self.where[0], *rows, *([self.since_when] if self.since else []), *self.gaps[:1]]
 
 
 def _distance(after: timedelta) -> str:

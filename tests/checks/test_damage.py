@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from backstay.checks.damage.conversions import conversion_of
 from backstay.checks.damage.counterfactual import compared
 from backstay.checks.damage.replay import replay
 from backstay.checks.damage.severity import severity_of
 from backstay.checks.goals.history import History
-from backstay.checks.goals.sketches import RowSample
+from backstay.checks.goals.sketches import RowSample, learned, sketch_of
 from backstay.domain.damage import Damage, as_percent
 from backstay.domain.finding import Severity
 from backstay.domain.goal import Goal, Sensitivity, Tuning
@@ -237,3 +238,10 @@ def test_two_impossible_values_count_among_a_few_dozen(flipped, is_missed):
     values = last.lead_time.mask(np.arange(len(last)) < flipped, -1 - last.lead_time)
     found = healths([*earlier, last.assign(lead_time=values)], distributions("lead_time"))[-1]
     assert found["stable distribution of lead_time"].is_missed == is_missed
+
+
+def test_amounts_that_stay_negative_have_not_been_explained_by_a_factor():
+    draw = np.random.default_rng(0)
+    usual = np.exp(3 + draw.random(2000) + draw.random(2000)).round(2)
+    found = conversion_of(usual * (1 - 30 * draw.random(2000)), learned(None, sketch_of(usual), 1))
+    assert found is None or np.median(found.restored) > 0

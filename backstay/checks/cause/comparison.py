@@ -13,6 +13,7 @@ from functools import cached_property
 import numpy as np
 
 from backstay.checks.goals.sketches import HUGE, Values, is_null, is_numeric
+from backstay.domain.origin import NULL
 
 # The figures that say how far apart two histograms are.
 NULLS, STRANGE, ONE_VALUE, SPREAD = range(4)
@@ -115,7 +116,9 @@ class Comparison:
         sides = [self._within & ~is_after, self._within & is_after]
         all_before, all_after = (np.bincount(bins[side], minlength=size) for side in sides)
         for name, column in self.window.columns.items():
-            if name == self.name or not (coded := _coded(column, sides[1])):
+            # Columns go null together when a join fails, so that one says nothing of the other.
+            with_null = self.change.figure != NULLS
+            if name == self.name or not (coded := _coded(column, sides[1], with_null)):
                 continue
             labels, codes = coded
             cells, length = codes * size + bins, (len(labels) + 1) * size
@@ -221,14 +224,21 @@ def pattern_of(text: str) -> str:
     return kinds[:1] + "".join(sorted(set(kinds.replace("0", "9"))))
 
 
-def _coded(column: Values, rows: Values) -> tuple[list[str], Values] | None:
+def _coded(column: Values, rows: Values, with_null: bool) -> tuple[list[str], Values] | None:
     """The values that could name a segment, and each row's place among them, or past their end."""
-    counts = Counter(column[rows & ~is_null(column)])
-    if is_numeric(column) and (len(counts) > _MOST_NUMBERS or any(value % 1 for value in counts)):
-        return None
+    nulls = is_null(column)
+    counts = Counter(column[rows & ~nulls])
+    if is_numeric(column) and (len(counts) > _MOST_NUMBERS or not all(map(_is_whole, counts))):
+        counts.clear()
     values = [value for value, number in counts.most_common(_MOST_VALUES) if number >= FEWEST_ROWS]
-    if not values:
+    labels = [f"{value:.0f}" if is_numeric(column) else value for value in values]
+    labels += [NULL] * (with_null and int(np.sum(rows & nulls)) >= FEWEST_ROWS)
+    if not labels:
         return None
     places = {value: place for place, value in enumerate(values)}
-    codes = np.array([places.get(value, len(values)) for value in column], int)
-    return [f"{value:.0f}" if is_numeric(column) else value for value in values], codes
+    codes = np.array([places.get(value, len(labels)) for value in column], int)
+    return labels, np.where(nulls, len(values), codes)
+
+
+def _is_whole(value: float) -> bool:
+    return float(value).is_integer()

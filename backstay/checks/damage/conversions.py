@@ -91,7 +91,7 @@ def conversion_of(values: Values, normal: Sketch) -> Conversion | None:
             # A fitted conversion is never exact enough to land on the grid.
             left = misfit(restored, normal, _OFF_GRID * (doubt < _FITTED))
             is_exact = was_odd and doubt < _FITTED and not is_odd(restored, normal).any()
-            if is_exact or left < _EXPLAINS * before:
+            if (is_exact or left < _EXPLAINS * before) and not _has_wrong_sign(restored, normal):
                 left += _OFF_GRID * (doubt >= _FITTED and has_grid(normal))
                 left += 0 if is_all else _other_size(restored[impossible], normal) / 2
                 left += _other_size(restored, normal) + doubt + _LESS_LIKELY * (not is_all)
@@ -121,6 +121,11 @@ def spread_out(values: Values, normal: Sketch) -> Values:
 def _at_ranks(ranks: Values, values: Values, normal: Sketch) -> Values:
     places = np.round(ranks * (len(PERCENTILES) - 1)).astype(int)
     return np.where(is_null(values), np.nan, np.array(normal.quantiles)[places])
+
+
+def _has_wrong_sign(values: Values, normal: Sketch) -> bool:
+    """Dividing negative amounts brings them near the usual ones, and leaves them as wrong."""
+    return normal.lows[-1] > 0 and bool(np.median(values) < 0)
 
 
 def _other_size(values: Values, normal: Sketch) -> float:

@@ -7,12 +7,11 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-import numpy as np
-
-from backstay.checks.cause.comparison import NULLS, STRANGE, Change, Comparison
+from backstay.checks.cause.comparison import FEWEST_ROWS, NULLS, Change, Comparison
+from backstay.checks.cause.joins import MATCHED, key_change, unmatched_shares
 from backstay.checks.cause.kinds import kind_of
 from backstay.checks.cause.volume import segment_of_volume
-from backstay.checks.goals.sketches import is_null, is_numeric
+from backstay.checks.type_names import is_moment
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.goal import Clock
@@ -20,13 +19,16 @@ from backstay.domain.origin import Origin, Sighting
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName, Use
 from backstay.tools.cause.upstream import MOST_HOPS, Join, Upstream
-from backstay.tools.cause.windows import MATCHED, Windows
+from backstay.tools.cause.windows import Windows
 from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
 
 # An input, or a join, explains a change if it shows at least this share of it.
 _EXPLAINS = 0.5
 _LEAST_DROP = 0.02
+# By this factor an input's rows must outgrow its table's, or fall short, to explain a change.
+_OTHER_VOLUME = 1.2
+_MOST_INPUTS = 3
 
 
 @contextmanager
@@ -54,73 +56,117 @@ class Tracer:
         elif column:
             found = self._of_values([start], self._comparison(start).change)
         else:
-            found = self._of_volume([start], self.volume_ratio(start.table))
+            found = self._of_volume([start], self.windows.volume_ratio(start.table))
         return replace(found, sighting=sighting, gaps=tuple(dict.fromkeys(gaps)))
 
     def examined(self, use: Use) -> tuple[Origin, Change]:
         """What has happened to one column, in which rows and since when."""
-        assert use.column
-        window = self.windows.read(use.table, [use.column], whole=True)
-        name = self.windows.shape(use.table).needed(use.column).name
-        found = Comparison(window, name).narrowed()
+        found = self._comparison(use)
+        with self._noting_gaps(use.table, "was not searched for a segment"):
+            found = replace(found, window=self.windows.read(use.table, [found.name], whole=True))
+        found = found.narrowed()
         return _described(use, found, kind_of(found)), found.change
 
     def unmatched(self, join: Join) -> tuple[Join, Comparison] | None:
         """Whether each row of the left side finds a partner, at the first table with a time."""
+        return next(self._unmatched_upstream(join), None)
+
+    def _unmatched_upstream(self, join: Join) -> Iterator[tuple[Join, Comparison]]:
         for own in self.upstream.with_left_copied(join):
             if self._is_dated(own.left):
                 window = self.windows.read(own.left, own.left_keys, whole=True, join=own)
-                return own, Comparison(window, MATCHED)
-        return None
-
-    def volume_ratio(self, table: TableName) -> float:
-        """Its rows a period, now against before."""
-        before, after = self.windows.counts(table)
-        return after / len(self.windows.missed) / (max(before, 1) / len(self.windows.normal))
+                yield own, Comparison(window, MATCHED)
 
     def _of_values(self, way: list[Use], seen: Change) -> Origin:
         here, inputs = way[-1], self.upstream.inputs(way[-1])
         if failed := self._failed_join(way, seen.distance, {each.table for each in inputs}):
             return failed
-        moved, undated = [], []
-        for onward, is_dated in self._ways_up(way, self.upstream.inputs):
-            if not is_dated:
-                undated.append(onward)
-                continue
-            with self._noting_gaps(onward[-1].table):
-                own = self._comparison(onward[-1])
-                if (
-                    own.distance(seen.figure) >= _EXPLAINS * seen.distance
-                    or own.change.strength > 1
-                ):
-                    moved.append((onward, own.change))
+        ways = list(self._ways_up(way, self.upstream.inputs))
+        compared = self._compared(onward for onward, is_dated in ways if is_dated)
+        moved = [
+            (onward, own)
+            for onward, own in compared
+            if own.distance(seen.figure) >= _EXPLAINS * seen.distance or own.change.strength > 1
+        ]
         if moved:
-            return self._of_values(*max(moved, key=lambda each: each[1].strength))
+            return self._of_likeliest(here, seen, moved)
         # One join that fails leaves the keys of the next ones null.
         if seen.figure == NULLS and (failed := self._failed_join(way, seen.distance, None)):
             return failed
+        for onward, _ in compared:  # A sum or a count moves with the number of rows under it.
+            with self._noting_gaps(onward[-1].table):
+                own, usual = (self.windows.volume_ratio(u.table) for u in (onward[-1], here))
+                if not usual / _OTHER_VOLUME < own < usual * _OTHER_VOLUME:
+                    return self._of_volume([*onward[:-1], Use(onward[-1].table)], own)
         found, _ = self.examined(here)
-        if undated:  # Only the rows of this table can say which were hit, and when.
-            way = undated[0]
-            found = replace(found, table=way[-1].table, column=way[-1].column)
+        unmoved = [onward[-1] for onward, _ in compared]
+        unknown = [onward for onward, _ in ways if onward[-1] not in unmoved]
+        change = found.change
+        if unknown and len(ways) == 1 and (seen.figure != NULLS or self.upstream.gaps):
+            way = unknown[0]  # Only the rows of this table can say which were hit, and when.
+            change += f" (seen in {here.table}, and followed from there by lineage alone)"
+        elif unknown:
+            places = " or ".join(dict.fromkeys(_place(onward[-1]) for onward in unknown))
+            change += f". It may come from {places}, which could not be compared, or from a join"
         elif inputs and not self.upstream.gaps:
-            unmoved = ", ".join(map(_place, inputs))
-            why = f"{unmoved} did not change, so the fault is in the SQL that builds {here.table}"
-            found = replace(found, change=f"{found.change}, but {why}")
-        return replace(found, path=_path(way))
+            change += (
+                f", but {', '.join(map(_place, inputs))} did not change, so the fault is likely "
+                f"to be in the SQL that builds {here.table}"
+            )
+        return replace(
+            found, table=way[-1].table, column=way[-1].column, change=change, path=_path(way)
+        )
+
+    def _compared(self, ways: Iterable[list[Use]]) -> list[tuple[list[Use], Comparison]]:
+        """Those whose last column has values from before the change and after it, but not times.
+
+        A time always differs from the earlier ones.
+        """
+        found = []
+        for way in ways:
+            with self._noting_gaps(way[-1].table):
+                own = self._comparison(way[-1])
+                if is_moment(self.windows.shape(way[-1].table).needed(own.name).type):
+                    continue
+                if len(own.values(after=False)) >= FEWEST_ROWS and len(own.values(after=True)):
+                    found.append((way, own))
+        return found
+
+    def _of_likeliest(
+        self, here: Use, seen: Change, moved: list[tuple[list[Use], Comparison]]
+    ) -> Origin:
+        """Of several inputs that have changed, the one whose change is most like that seen here."""
+        moved = sorted(moved, key=lambda each: abs(each[1].distance(seen.figure) - seen.distance))
+        found = [self._of_values(way, own.change) for way, own in moved[:_MOST_INPUTS]]
+        if len({each.place for each in found}) == 1:
+            return found[0]
+        kind = self.examined(here)[0].change
+        best = next((each for each in found if each.change == kind), found[0])
+        places = dict.fromkeys(each.place for each in found if each.place != best.place)
+        return replace(best, change=f"{best.change}. There is also a change in {', '.join(places)}")
 
     def _of_volume(self, way: list[Use], ratio: float) -> Origin:
-        size = math.log(max(ratio, 0.01))
+        size, table = math.log(max(ratio, 0.01)), way[-1].table
         for onward, is_dated in self._ways_up(
             way, lambda use: map(Use, self.upstream.tables(use.table))
         ):
             with self._noting_gaps(onward[-1].table):
-                own = self.volume_ratio(onward[-1].table) if is_dated else 1
+                own = self.windows.volume_ratio(onward[-1].table) if is_dated else 1
                 if size and math.log(max(own, 0.01)) / size >= _EXPLAINS:
                     return self._of_volume(onward, own)
         if ratio < 1 and (failed := self._failed_join(way, 1 - ratio, None)):
             return failed
-        return replace(self._with_other_volume(way[-1].table, ratio), path=_path(way))
+        found = replace(self._with_other_volume(table, ratio), path=_path(way))
+        choosing = ([*way, use] for use in self.upstream.choosing_rows(table))
+        for onward, rows in self._compared(w for w in choosing if self._is_dated(w[-1].table)):
+            if rows.change.strength > 1 and rows.change.distance >= _EXPLAINS * abs(1 - ratio):
+                own_origin = self._of_values(onward, rows.change)
+                effect = f"That column decides which rows {table} has, and there {found.change}"
+                return replace(own_origin, change=f"{own_origin.change}. {effect}")
+        if self.upstream.tables(table) and not self.upstream.gaps:
+            hint = "No input with a time column shows that, so look at its joins and filters"
+            return replace(found, change=f"{found.change}. {hint}")
+        return found
 
     def _ways_up(
         self, way: list[Use], inputs_of: Callable[[Use], Iterable[Use]]
@@ -140,7 +186,7 @@ class Tracer:
 
     def _with_other_volume(self, table: TableName, ratio: float) -> Origin:
         change = f"it has {ratio:.2f} times its usual rows" if ratio else "no rows have arrived"
-        before, after = self.windows.repeats(table)
+        before, after = max(self.windows.repeats(table), key=lambda each: each[1] - each[0])
         if after - before > _LEAST_DROP:
             change = f"rows were loaded more than once: {as_percent(after)} of them are repeats"
         found = Origin(table, None, change, self.windows.missed[0], is_dated=False)
@@ -172,21 +218,24 @@ class Tracer:
         )
         right = self.unmatched(join.reversed)
         # The side that was to supply the partner is blamed, unless the other's keys have changed.
-        suspects = [(Use(join.right, join.reversed.left_keys[0]), 0.0, left[1])]
+        suspects = [(Use(join.right, join.reversed.left_keys[0]), (0.0, ""), left[0])]
         suspects += [
-            (Use(side.left, key), _key_change(rows, key), rows)
+            (Use(side.left, key), key_change(rows, key), side)
             for side, rows in filter(None, [right, left])
             for key in side.left_keys
         ]
-        key, unlike, rows = max(suspects, key=lambda each: each[1])
+        key, (unlike, how), side = max(suspects, key=lambda each: each[1][0])
         if right and not unlike:
-            ratio = self.volume_ratio(right[0].left)
+            ratio = self.windows.volume_ratio(right[0].left)
             if ratio < 1 - _EXPLAINS * (after - before):
                 found = self._of_volume([*way, Use(right[0].left)], ratio)
                 return replace(found, change=f"{found.change}, so {lost}")
         way = self._only_inputs([*way, key])
-        change = f"its values are of another form, so {lost}" if unlike else lost
-        return replace(_described(way[-1], rows.narrowed(), change), path=_path(way))
+        # A table further upstream may have columns that the views leave out, such as a client.
+        narrowed = [rows.narrowed() for _, rows in self._unmatched_upstream(side)]
+        rows = next((each for each in reversed(narrowed) if each.segment), narrowed[0])
+        change = f"{how}, so {lost}" if unlike else lost
+        return replace(_described(way[-1], rows, change), path=_path(way))
 
     def _comparison(self, use: Use) -> Comparison:
         name = self.windows.shape(use.table).needed(use.column or "").name
@@ -203,36 +252,14 @@ class Tracer:
         return Origin(way[-1].table, way[-1].column, change, path=_path(way))
 
     @contextmanager
-    def _noting_gaps(self, table: TableName) -> Iterator[None]:
+    def _noting_gaps(self, table: TableName, what: str = "was not compared") -> Iterator[None]:
         """A table that cannot be read ends one branch of the walk, and not all of it."""
         try:
             yield
         except OutOfTimeError:
             raise
         except QueryError as error:
-            self.upstream.gaps.append(f"{table} was not compared: {error}.")
-
-
-def unmatched_shares(unmatched: Comparison) -> tuple[float, float]:
-    """Before, and now."""
-    before, after = (is_null(unmatched.values(after=side)) for side in (False, True))
-    return before.sum() / max(len(before), 1), after.sum() / max(len(after), 1)
-
-
-def _key_change(unmatched: Comparison, name: str) -> float:
-    """From 0 to 1: how many of the keys that find no partner are unlike the earlier ones."""
-    window, keys = unmatched.window, unmatched.window.columns[name]
-    lost = keys[window.is_after & is_null(window.columns[MATCHED])]
-    known = keys[~window.is_after & ~is_null(keys)]
-    if not (len(lost) and len(known)):
-        return 0
-    if is_numeric(keys):  # A serial number goes on rising, but at about its earlier pace.
-        reach = np.ptp(known) * max(1, 3 * window.is_after.sum() / len(known))
-        unlike = is_null(lost) | (lost > known.max() + reach) | (lost < known.min() - reach)
-        return float(unlike.mean()) if unlike.mean() > _EXPLAINS else 0
-    own = Comparison(window, name, ~window.is_after | is_null(window.columns[MATCHED]))
-    unlike_share = own.distance(STRANGE) + own.distance(NULLS)
-    return unlike_share if unlike_share > _EXPLAINS else 0
+            self.upstream.gaps.append(f"{table} {what}: {error}.")
 
 
 def _described(use: Use, found: Comparison, change: str) -> Origin:

@@ -58,6 +58,11 @@ class Upstream:
             found = set(computed.get(use.column or "", ()))
         return sorted((each for each in found if each.column and each.table != use.table), key=str)
 
+    def choosing_rows(self, table: TableName) -> list[Use]:
+        """The columns that its filters, joins and groups read."""
+        query = self._query(table)
+        return sorted({r.use for r in query.rows.reads if r.use.column} if query else (), key=str)
+
     def tables(self, table: TableName) -> list[TableName]:
         """Those that it is built from directly."""
         if query := self._query(table):

@@ -1,6 +1,6 @@
 """Samples of any table upstream, from the periods in which a goal was missed and from before."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
@@ -9,6 +9,7 @@ import numpy as np
 from psycopg import sql
 
 from backstay.checks.cause.comparison import Window
+from backstay.checks.cause.joins import MATCHED
 from backstay.checks.sql_names import column, identifier
 from backstay.checks.type_names import is_moment, is_number
 from backstay.domain.errors import QueryError
@@ -23,9 +24,6 @@ from backstay.tools.rows import profile
 from backstay.tools.rows.periods import Timeline
 from backstay.tools.rows.reader import Reader, Rows, shown
 from backstay.tools.rows.time_column import inferred_time_column
-
-# In a window with a join: null for a row that has no partner.
-MATCHED = "\0matched"
 
 _ROWS_A_SIDE, _MOST_COLUMNS = 20_000, 40
 _NORMAL_PERIODS = {Period.DAY: 14, Period.HOUR: 168}
@@ -66,30 +64,43 @@ class Windows:
             self._timelines[table] = Timeline.of(shape, QuarantinePolicy(name), self.clock)
         return self._timelines[table]
 
-    def counts(self, table: TableName) -> tuple[int, int]:
-        """The rows of the normal periods, and of the missed ones."""
+    def volume_ratio(self, table: TableName) -> float:
+        """Its rows a period, now against before. One that is not over counts only if it must."""
+        now = datetime.now(UTC)
+        over = [each for each in self.missed if self.clock.shifted(each, 1) <= now]
+        periods = len(over) or max((now - self.missed[0]) / self.clock.period.length, 0.01)
+        before, after = self._counts(table, over or self.missed)
+        return after / periods / (max(before, 1) / len(self.normal))
+
+    def _counts(self, table: TableName, missed: Sequence[datetime]) -> tuple[int, int]:
+        """The rows of the normal periods, and of those."""
         timeline, source = self._needed_timeline(table), Rows(self.shape(table)).source
         self.reader.only_since(self.shape(table), timeline.field.name, self.normal[0])
         sides = {
             side: profile.figure("count(*) FILTER (WHERE {})", timeline.in_periods(starts))
-            for side, starts in enumerate([self.normal, self.missed])
+            for side, starts in enumerate([self.normal, missed])
         }
         both = timeline.in_periods([*self.normal, *self.missed])
         found = profile.measure(self.reader, source, sides, both)
         return found[0], found[1]
 
-    def repeats(self, table: TableName) -> tuple[float, float]:
-        """On each side, the share of rows that another equals in all but its key and its time."""
+    def repeats(self, table: TableName) -> list[tuple[float, float]]:
+        """Before and now, the share of rows that another equals in all but its key.
+
+        One pair is for rows that arrived together, and one also counts those that came later.
+        """
         shape, timeline = self.shape(table), self._needed_timeline(table)
-        own = [f.name for f in shape.fields if f.name not in shape.primary_key]
-        values = [sql.SQL("CAST({} AS text)").format(column(name)) for name in own]
-        distinct = profile.figure("count(DISTINCT ({}))", sql.SQL(", ").join(values))
-        figures = {"rows": profile.ROW_COUNT, "distinct": distinct}
+        figures = {"rows": profile.ROW_COUNT}
+        for name, left_out in {"exact": "", "later": timeline.field.name}.items():
+            own = [f.name for f in shape.fields if f.name not in (*shape.primary_key, left_out)]
+            values = [sql.SQL("CAST({} AS text)").format(column(each)) for each in own]
+            if values:
+                figures[name] = profile.figure("count(DISTINCT ({}))", sql.SQL(", ").join(values))
         before, after = (
             profile.measure(self.reader, Rows(shape).source, figures, timeline.in_periods(starts))
             for starts in (self.normal, self.missed)
         )
-        return _repeated(**before), _repeated(**after)
+        return [(_repeated(before, name), _repeated(after, name)) for name in figures]
 
     def read(
         self, table: TableName, names: Sequence[str] = (), *, whole: bool, join: Join | None = None
@@ -99,7 +110,7 @@ class Windows:
         others = (f for f in shape.fields if f.category in "SBEN" and not is_moment(f.type))
         by_use = sorted(others if whole else (), key=lambda each: each.category == "N")
         fields = list(dict.fromkeys([*map(shape.needed, names), *by_use]))[:_MOST_COLUMNS]
-        rates = [min(_ROWS_A_SIDE / max(rows, 1), 1) for rows in self.counts(table)]
+        rates = [min(_ROWS_A_SIDE / max(rows, 1), 1) for rows in self._counts(table, self.missed)]
         is_after = timeline.in_periods(self.missed)
         seconds = sql.SQL("date_part('epoch', {})").format(timeline.moment)
         values = [seconds, timeline.period, is_after, *map(_value, fields)]
@@ -144,8 +155,8 @@ def _value(of: Field) -> sql.Composable:
     )
 
 
-def _repeated(rows: int, distinct: int) -> float:
-    return 1 - distinct / rows if rows else 0
+def _repeated(counts: Mapping[str, int], distinct: str) -> float:
+    return 1 - counts[distinct] / counts["rows"] if counts["rows"] else 0
 
 
 def _partner(join: Join | None) -> sql.Composable:

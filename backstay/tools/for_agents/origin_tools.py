@@ -8,13 +8,15 @@ from typing import Annotated
 
 from pydantic import Field
 
+from backstay.checks.cause.joins import unmatched_shares
+from backstay.checks.type_names import is_moment
 from backstay.domain.case import Case
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import InputError
 from backstay.domain.origin import Origin
 from backstay.domain.schema import TableName, Use
 from backstay.settings import AgentSettings
-from backstay.tools.cause.tracer import Tracer, tracer_for, unmatched_shares
+from backstay.tools.cause.tracer import Tracer, tracer_for
 from backstay.tools.data_source import DataSource
 from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
 from backstay.tools.store import Store
@@ -89,7 +91,10 @@ class OriginTools:
 
     def examine(self, table: str, column: str) -> Result:
         with self._tracing() as tracer:
-            own, change = tracer.examined(self._column(tracer, table, column))
+            use = self._column(tracer, table, column)
+            if is_moment(tracer.windows.shape(use.table).needed(use.column or "").type):
+                raise InputError(f"{column} holds times, which always differ from earlier ones")
+            own, change = tracer.examined(use)
         if change.strength <= 1:
             return Result(
                 None, [f"{own.place} differs no more than one period does from the next."]

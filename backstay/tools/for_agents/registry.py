@@ -96,7 +96,9 @@ class Toolbox:
             result = self._refusal(name)
         else:
             try:
-                checked = tool.arguments.model_validate(arguments).model_dump(exclude_unset=True)
+                # Many models write null for an argument that they mean to leave out.
+                named = arguments and {k: v for k, v in arguments.items() if v is not None}
+                checked = tool.arguments.model_validate(named).model_dump(exclude_unset=True)
                 result = self._run(tool, checked)
             except ValidationError as error:
                 problem = "they are not JSON" if arguments is None else first_problem(error)

@@ -1,12 +1,13 @@
 """What happened near an origin at about that time, and what says whether it was meant."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
 from backstay.checks.cause.ranking import MOST_EVENTS, ranked
-from backstay.domain.errors import BackstayError, QueryError
+from backstay.domain.errors import BackstayError, QueryError, UnavailableError
 from backstay.domain.history import BACKSTAY
 from backstay.domain.investigation import AgentName
 from backstay.domain.origin import Clue, ClueKind, Origin
@@ -39,7 +40,9 @@ def with_clues(
             gaps.append(f"{str(error).rstrip('.')}.")
     timely = (c for c in clues if not (c.at and c.kind.is_event) or near.start <= c.at <= near.end)
     found = replace(origin, clues=ranked(origin, timely), gaps=tuple(dict.fromkeys(gaps)))
-    return replace(found, diff=origin.diff or (None if gaps else near.diff()))
+    with suppress(UnavailableError):  # The search for commits has said what is wrong.
+        return replace(found, diff=origin.diff or (None if gaps else near.diff()))
+    return found
 
 
 @dataclass(frozen=True)
@@ -105,8 +108,12 @@ class _Surroundings:
             return reader.new_writers(reader.shape(table.name, table.schema))
 
     def _commits(self) -> list[Clue]:
-        repository = self.source.settings.repository
-        return git.commits_between(repository, self.start, self.end) if repository else []
+        """Each side of the start has its own limit, so later commits cannot hide earlier ones."""
+        repository, since = self.source.settings.repository, self.origin.since or self.end
+        if not repository:
+            return []
+        spans = (self.start, since), (since, self.end)
+        return [commit for span in spans for commit in git.commits_between(repository, *span)]
 
     def _promotions(self) -> Iterator[Clue]:
         protection = self.workspace.store.protection_map()

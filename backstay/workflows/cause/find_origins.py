@@ -89,6 +89,9 @@ def _traced(
             return tracer.origin_of(column)
     except (QueryError, UnavailableError) as error:
         gap = f"It could not be traced upstream: {str(error).rstrip('.')}."
-        since, change = min(sighting.starts, default=None), "it was first seen here"
+        since, change = (
+            min(sighting.starts, default=None),
+            "that is as far upstream as it could be followed",
+        )
         found = Origin(sighting.table, column, change, since, is_dated=False)
         return replace(found, sighting=sighting, gaps=(gap,))

@@ -92,13 +92,99 @@ def test_a_load_that_ran_twice_is_found_behind_a_join(pipeline, database, cli):
     assert origin["change"] == "rows were loaded more than once: 50% of them are repeats"
 
 
+def rebuild(database, amount, joined="", where="true"):
+    database.run(f"""create or replace view marts.features as
+        select id, o.loaded_at, {amount} as amount, items, 1.0 as rating
+        from raw.orders o {joined} where {where}""")
+
+
+CHARGES = "join raw.charges c on order_ref = 'O-' || id"
+
+
+def test_a_load_that_ran_again_later_is_found_under_a_sum(pipeline, database, cli):
+    paid = "(select order_ref, sum(total) as paid from raw.charges group by 1) c"
+    rebuild(database, "paid", f"join {paid} on order_ref = 'O-' || id")
+    database.run(f"""set timezone = 'UTC'; insert into raw.charges
+        select order_ref, loaded_at + '5min', client, total from raw.charges where {YESTERDAY}""")
+    origin = worst_origin(cli)
+    assert place(origin) == "raw.charges" and "50% of them are repeats" in origin["change"]
+
+
+def test_of_two_inputs_that_changed_the_one_with_the_features_change_is_blamed(
+    pipeline, database, cli
+):
+    database.run("alter table raw.charges add tip float8 default 1 + random() / 20")
+    rebuild(database, "total * tip", CHARGES)
+    database.run(f"{IN_CENTS}; update raw.charges set tip = tip + 0.04 where {RECENT}")
+    origin = worst_origin(cli)
+    assert place(origin) == "raw.charges.total"
+    assert origin["change"].endswith("There is also a change in raw.charges.tip")
+
+
+def test_an_input_that_cannot_be_compared_is_a_candidate_and_not_the_origin(
+    pipeline, database, cli
+):
+    database.run("insert into raw.shops values ('S9', 500)")
+    rebuild(database, "total * rating", f"{CHARGES} join raw.shops using (shop)")
+    database.run(f"update raw.orders set shop = 'S9' where {RECENT}")
+    origin = worst_origin(cli)
+    assert place(origin) == "marts.features.amount"
+    assert "It may come from raw.shops.rating, which could not be compared" in origin["change"]
+
+
+def test_a_column_under_a_filter_is_blamed_for_the_rows_that_it_drops(database, cli):
+    database.run(estate.RAW + estate.VIEWS)
+    cli.configure("sources.shop", url=database.url())
+    rebuild(database, "10.0::float8 * items", where="client in ('ios-9', 'web-2', 'android-4')")
+    database.run(
+        "set timezone = 'UTC';"
+        "update raw.orders set client = upper(client) "
+        "where loaded_at >= current_date - 2 and client <> 'web-2'"
+    )
+    with estate.Rule() as server:
+        estate.protect(cli, server.url)
+        origin = worst_origin(cli)
+    assert place(origin) == "raw.orders.client" and "decides which rows" in origin["change"]
+
+
+@pytest.mark.parametrize(
+    ("change", "column", "client"),
+    [
+        ("order_ref = lower(order_ref)", "order_ref", "ios-9"),
+        ("total = total * 100, client = null", "total", "NULL"),
+    ],
+)
+def test_a_segment_is_found_behind_a_join_and_may_be_null(
+    pipeline, database, cli, change, column, client
+):
+    database.run(f"update raw.charges set {change} where {RECENT} and client = 'ios-9'")
+    origin = worst_origin(cli)
+    assert (origin["column"], origin["segment"]) == (column, {"client": client})
+
+
+def test_an_unrelated_column_that_raises_hides_neither_the_origin_nor_shows_its_value(
+    pipeline, database, cli
+):
+    database.run(f"""create function checked(text) returns text immutable language plpgsql
+        as $$ begin raise exception 'bad client: %', $1; end $$;
+        create view raw.checked as select *, checked(client) from raw.orders;
+        create or replace view marts.features as select id, loaded_at,
+          ((id % 97 + 0.5) * case when loaded_at < '{SINCE}' then 1 else 100 end)::float8 as amount,
+          items, 1.0 as rating, checked from raw.checked""")
+    origin = worst_origin(cli)
+    assert "multiplied by 100" in origin["change"]
+    assert origin["gaps"] == [
+        "marts.features was not searched for a segment: a function raised an error (P0001)."
+    ]
+
+
 def test_what_cannot_be_read_is_named_and_the_rest_is_still_answered(pipeline, database, cli):
     database.run(f"{IN_CENTS}; grant usage on schema marts, staging to monitor")
     database.run("grant select on all tables in schema marts, staging to monitor")
     cli.configure("sources.shop", url=database.url("monitor"), repository="nowhere")
     origin = worst_origin(cli)
     assert (place(origin), origin["segment"]) == ("raw.charges.total", None)
-    assert "fault is in the SQL" not in origin["change"]
+    assert "by lineage alone" in origin["change"]
     gaps = " ".join(origin["gaps"])
     assert "raw.charges" in gaps and "Set repository to a git clone" in gaps
 
@@ -134,7 +220,7 @@ def test_where_no_raw_column_moved_it_is_the_dbt_model_and_its_diff(dbt, databas
         estate.protect(cli, server.url, "analytics.sales", "amount")
         origin = worst_origin(cli)
     assert place(origin) == "analytics.sales.amount"
-    assert "raw.charges.total did not change, so the fault is in the SQL" in origin["change"]
+    assert "raw.charges.total did not change, so the fault is likely" in origin["change"]
     assert "-  total as amount\n+  total * 100 as amount" in origin["diff"]
     assert "models/sales.sql" in origin["clues"][0]["text"]
 
