@@ -78,15 +78,15 @@ def test_the_case_escalates_when_the_rounds_run_out(drifted, model, cli):
     assert times_asked(model) == [1, 1, 1, 2, 2]
 
 
-def test_a_veto_stands_though_the_model_approves(drifted, model, database, cli):
+def test_a_veto_stands_and_no_model_is_asked_about_it(drifted, model, database, cli):
     database.run("insert into orders (amount) values ('12,50')")
     case = cli.respond()
     first, second = case["reviews"]
-    assert (first["model_approved"], first["approved"]) == (True, False)
+    assert (first["model_asked"], first["approved"], len(model.asked("Reviewer"))) == (0, 0, 1)
     assert model.asked("FixAuthor")[1].offered == [*second["playbooks"], "hand_over"]
     assert second["playbooks"] == ["quarantine_uncastable"]
-    for request in (model.asked("Reviewer")[0], model.asked("FixAuthor")[1]):
-        assert "uncastable_values (1 row)" in request.prompt and "ctid" not in request.prompt
+    prompt = model.asked("FixAuthor")[1].prompt
+    assert "uncastable_values (1 row)" in prompt and "ctid" not in prompt
 
 
 def test_a_faulty_template_is_stopped_by_the_validator(drifted, model, cli, monkeypatch):
@@ -96,7 +96,7 @@ def test_a_faulty_template_is_stopped_by_the_validator(drifted, model, cli, monk
     cli.configure("agents", max_rounds=1)
     case = cli.respond()
     assert (case["status"], case["incident"]) == ("escalated", None)
-    assert "TRUNCATE" in model.asked("Reviewer")[0].prompt
+    assert "TRUNCATE" in str(case["reviews"]) and not model.asked("Reviewer")
 
 
 def test_a_call_outside_the_whitelist_is_refused_and_recorded(drifted, model, cli):
@@ -155,7 +155,9 @@ def test_row_values_reach_the_model_only_if_the_settings_allow(allowed, drifted,
 
 
 def test_figures_come_from_the_queries_and_invented_ones_are_marked(drifted, hub, model, cli):
-    model.answers["ImpactAssessor"] = [{"assessment": "Of 11 rows, 9,999 are lost."}]
+    model.answers["ImpactAssessor"] = [
+        lambda r: {"assessment": "Of 11 rows, 9,999 are lost.", "evidence": [r.id_of("11 rows")]}
+    ]
     case = cli.respond()
     (impact,) = case["impact"]
     figures = [impact[key] for key in ("rows", "nulls", "uncastable", "sum_at_stake")]
@@ -276,5 +278,5 @@ def test_a_playbook_that_a_person_refused_before_is_marked_among_the_choices(
         database.run("alter table t rename b to a")
         cli.findings()
     first, second = (r.prompt.partition("Playbooks:")[2] for r in model.asked("FixAuthor"))
-    assert "refused" not in first
+    assert "A person refused this" not in first
     assert "rename it back, keeping the data. A person refused this\n" in second

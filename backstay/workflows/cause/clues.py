@@ -70,12 +70,13 @@ class _Surroundings:
         """The origin's table, and those between it and where the change was seen."""
         protection = self.workspace.store.protection_map()
         tables = (*protection.tables, *protection.lake_tables) if protection else ()
-        places = [f"{place}." for place in (self.origin.place, *self.origin.path)]
+        # The path of a drift has the catalog's names, which may start with the database's.
+        places = " ".join(f".{place}." for place in (self.origin.place, *self.origin.path))
         return [
             table
             for table in tables
             if table.source == self.source.name
-            and any(place.startswith(f"{table.name}.") for place in places)
+            and f".{table.name}.".lower() in places.lower()
         ]
 
     @property
