@@ -118,16 +118,13 @@ class Tracer:
         )
 
     def _compared(self, ways: Iterable[list[Use]]) -> list[tuple[list[Use], Comparison]]:
-        """Those whose last column has values from before the change and after it, but not times.
-
-        A time always differs from the earlier ones.
-        """
+        """Those whose last column has values both from before the change and from after it."""
         found = []
         for way in ways:
             with self._noting_gaps(way[-1].table):
-                own = self._comparison(way[-1])
-                if is_moment(self.windows.shape(way[-1].table).needed(own.name).type):
+                if self._is_time(way[-1]):
                     continue
+                own = self._comparison(way[-1])
                 if len(own.values(after=False)) >= FEWEST_ROWS and len(own.values(after=True)):
                     found.append((way, own))
         return found
@@ -184,6 +181,10 @@ class Tracer:
             return self.windows.timeline(table) is not None
         return False
 
+    def _is_time(self, use: Use) -> bool:
+        """A time always differs from the earlier ones, so that says nothing about it."""
+        return is_moment(self.windows.shape(use.table).needed(use.column or "").type)
+
     def _with_other_volume(self, table: TableName, ratio: float) -> Origin:
         change = f"it has {ratio:.2f} times its usual rows" if ratio else "no rows have arrived"
         before, after = max(self.windows.repeats(table), key=lambda each: each[1] - each[0])
@@ -223,6 +224,7 @@ class Tracer:
             (Use(side.left, key), key_change(rows, key), side)
             for side, rows in filter(None, [right, left])
             for key in side.left_keys
+            if not self._is_time(Use(side.left, key))
         ]
         key, (unlike, how), side = max(suspects, key=lambda each: each[1][0])
         if right and not unlike:

@@ -162,6 +162,14 @@ def test_a_segment_is_found_behind_a_join_and_may_be_null(
     assert (origin["column"], origin["segment"]) == (column, {"client": client})
 
 
+def test_a_time_among_a_joins_keys_is_not_blamed_for_being_new(pipeline, database, cli):
+    database.run("""create table raw.fees as
+        select id, loaded_at, shop, 10.0 * items as fee from raw.orders""")
+    rebuild(database, "fee::float8", "left join raw.fees f using (loaded_at, shop, id)")
+    database.run(f"update raw.orders set shop = lower(shop) where {RECENT} and client = 'ios-9'")
+    assert place(worst_origin(cli)) == "raw.orders.shop"
+
+
 def test_an_unrelated_column_that_raises_hides_neither_the_origin_nor_shows_its_value(
     pipeline, database, cli
 ):
