@@ -75,8 +75,7 @@ class _Surroundings:
         return [
             table
             for table in tables
-            if table.source == self.source.name
-            and f".{table.name}.".lower() in places.lower()
+            if table.source == self.source.name and f".{table.name}.".lower() in places.lower()
         ]
 
     @property
