@@ -56,10 +56,7 @@ def require_all_held(quarantined: QuarantinedRows, found: int) -> None:
     assert quarantined.pending
     numbers = quarantined.pending.numbers
     if numbers is not None and found != len(numbers):
-        raise RefusedError(
-            f"Only {found:,} of those {len(numbers):,} rows are in the batch. "
-            f"`backstay quarantine show {quarantined.id}` lists its rows."
-        )
+        raise not_all_in(quarantined.id, found, len(numbers))
     if numbers is None and found != quarantined.held:
         raise RefusedError(
             f"{quarantined.sibling} has {found:,} of the batch's rows, and should have "
@@ -121,3 +118,10 @@ def member_way_back(
     return [
         (held[new.name], new) for new in now.fields if new.name in held and not new.is_generated
     ]
+
+
+def not_all_in(batch_id: str, found: int, given: int) -> RefusedError:
+    return RefusedError(
+        f"The quarantine batch has {found:,} of the {given:,} row numbers given. "
+        f"`backstay quarantine show {batch_id}` lists its rows."
+    )

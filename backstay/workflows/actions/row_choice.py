@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from psycopg import sql
 
+from backstay.checks.quarantine import not_all_in
 from backstay.checks.sql_names import column
-from backstay.domain.errors import InputError, QueryError, RefusedError
+from backstay.domain.errors import InputError, QueryError
 from backstay.domain.quarantine import BATCH, NUMBER, QuarantinedRows
 from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
@@ -70,10 +71,7 @@ def choose(
         named = len(numbers) if numbers else quarantined.held
         return Choice(quarantined, named, quarantined.held, str(error))
     if numbers and named != len(numbers):
-        raise RefusedError(
-            f"The quarantine batch has {named:,} of the {len(numbers):,} row numbers given. "
-            f"`backstay quarantine show {quarantined.id}` lists its rows."
-        )
+        raise not_all_in(quarantined.id, named, len(numbers))
     return Choice(quarantined, named, held)
 
 
