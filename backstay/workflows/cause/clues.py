@@ -38,7 +38,7 @@ def with_clues(
             clues += search()
         except (BackstayError, QueryError) as error:
             gaps.append(f"{str(error).rstrip('.')}.")
-    timely = (c for c in clues if not (c.at and c.kind.is_event) or near.start <= c.at <= near.end)
+    timely = filter(near.is_timely, clues)
     found = replace(origin, clues=ranked(origin, timely), gaps=tuple(dict.fromkeys(gaps)))
     with suppress(UnavailableError):  # The search for commits has said what is wrong.
         return replace(found, diff=origin.diff or (None if gaps else near.diff()))
@@ -57,6 +57,12 @@ class _Surroundings:
     def searches(self) -> list[Callable[[], Iterable[Clue]]]:
         own = [self._database, self._dbt] if isinstance(self.source, Source) else [self._writers]
         return [*own, self._commits, self._promotions, self._contracts, self._catalog, self._cases]
+
+    def is_timely(self, clue: Clue) -> bool:
+        if not (clue.at and clue.kind.is_event):
+            return True
+        # A program may commit rows long after the time that they carry.
+        return self.start <= clue.at and (clue.at <= self.end or clue.kind is ClueKind.WRITER)
 
     def diff(self) -> str | None:
         """Of the dbt model that builds the origin's table."""
