@@ -348,6 +348,6 @@ def test_a_missed_goal_is_contained_and_its_rows_are_reviewed_as_text(tables, cl
 
 def test_a_hangup_shuts_it_down_in_order(browser, start, port):
     ui = start("ui", "--port", port)
-    open_page(browser, port)
+    expect(open_page(browser, port).locator("h1")).to_be_visible()
     ui.process.send_signal(signal.SIGHUP)
     assert ui.process.wait(60) == 143 and "Traceback" not in ui.output
