@@ -1,10 +1,12 @@
 """Where a change starts, in which rows and since when, with no language model."""
 
+import os
 from datetime import datetime, timedelta
+from pathlib import Path
 
 import pytest
 
-from tests.support import back_ends
+from tests.support import back_ends, contracts
 from tests.support import pipeline as estate
 from tests.support.pipeline import IN_CENTS, RECENT, SINCE, commit, place, worst_origin
 from tests.support.tables import day
@@ -206,6 +208,16 @@ def test_an_earlier_decision_on_the_same_column_is_a_clue(pipeline, database, cl
     (clue,) = worst_origin(cli)["clues"]
     assert (clue["kind"], clue["by"]) == ("earlier case", "ana")
     assert "multiplied by 100" in clue["text"] and "The app was rolled back." in clue["text"]
+
+
+def test_an_edit_of_the_tables_contract_is_a_clue(pipeline, database, cli):
+    contracts.contract("{name: order_ref, required: true}", name="charges", table="raw.charges")
+    (file,) = Path().rglob("charges*.yaml")
+    saved = (SINCE - timedelta(hours=2)).timestamp()
+    os.utime(file, (saved, saved))
+    database.run(IN_CENTS)
+    (clue,) = worst_origin(cli)["clues"]
+    assert clue["kind"] == "contract edit" and "about raw.charges" in clue["text"]
 
 
 def test_where_no_raw_column_moved_it_is_the_dbt_model_and_its_diff(dbt, database, cli):
