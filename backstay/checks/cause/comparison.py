@@ -57,20 +57,17 @@ class Comparison:
 
     @cached_property
     def change(self) -> Change:
-        before, after = (
-            self._histogram(~self.window.is_after),
-            self._histogram(self.window.is_after),
-        )
-        distances, limits = self._apart(before, after)
+        distances, limits = self._figures
         figure = int(np.argmax(distances / limits))
         return Change(figure, distances[figure], distances[figure] / limits[figure])
 
     def distance(self, figure: int) -> float:
-        before, after = (
-            self._histogram(~self.window.is_after),
-            self._histogram(self.window.is_after),
-        )
-        return float(self._apart(before, after)[0][figure])
+        return float(self._figures[0][figure])
+
+    @cached_property
+    def _figures(self) -> tuple[Values, Values]:
+        is_after = self.window.is_after
+        return self._apart(self._histogram(~is_after), self._histogram(is_after))
 
     @property
     def share(self) -> float:

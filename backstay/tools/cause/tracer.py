@@ -122,7 +122,7 @@ class Tracer:
         found = []
         for way in ways:
             with self._noting_gaps(way[-1].table):
-                if self._is_time(way[-1]):
+                if self.is_time(way[-1]):
                     continue
                 own = self._comparison(way[-1])
                 if len(own.values(after=False)) >= FEWEST_ROWS and len(own.values(after=True)):
@@ -181,7 +181,7 @@ class Tracer:
             return self.windows.timeline(table) is not None
         return False
 
-    def _is_time(self, use: Use) -> bool:
+    def is_time(self, use: Use) -> bool:
         """A time always differs from the earlier ones, so that says nothing about it."""
         return is_moment(self.windows.shape(use.table).needed(use.column or "").type)
 
@@ -224,7 +224,7 @@ class Tracer:
             (Use(side.left, key), key_change(rows, key), side)
             for side, rows in filter(None, [right, left])
             for key in side.left_keys
-            if not self._is_time(Use(side.left, key))
+            if not self.is_time(Use(side.left, key))
         ]
         key, (unlike, how), side = max(suspects, key=lambda each: each[1][0])
         if right and not unlike:

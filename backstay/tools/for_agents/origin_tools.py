@@ -9,7 +9,6 @@ from typing import Annotated
 from pydantic import Field
 
 from backstay.checks.cause.joins import unmatched_shares
-from backstay.checks.type_names import is_moment
 from backstay.domain.case import Case
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import InputError
@@ -92,7 +91,7 @@ class OriginTools:
     def examine(self, table: str, column: str) -> Result:
         with self._tracing() as tracer:
             use = self._column(tracer, table, column)
-            if is_moment(tracer.windows.shape(use.table).needed(use.column or "").type):
+            if tracer.is_time(use):
                 raise InputError(f"{column} holds times, which always differ from earlier ones")
             own, change = tracer.examined(use)
         if change.strength <= 1:
