@@ -15,6 +15,7 @@ from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
 from backstay.tools.engines import open_reader
 from backstay.tools.postgres import deadline, describe
+from backstay.tools.postgres.catalog import Wanted, read_snapshot
 from backstay.tools.postgres.executor import transact
 from backstay.tools.postgres.inventory import read_inventory
 from backstay.tools.postgres.source import Source
@@ -125,3 +126,16 @@ def test_a_lock_that_is_met_only_while_reading_spares_the_other_tables(pinned, d
         assert len(cli.findings()) == 2
         plans = cli.json("plan")["plans"]
     assert ["restore_type"] in [plan["playbooks"] for plan in plans]
+
+
+def test_tables_that_are_analyzed_one_after_another_during_a_scan_have_not_moved(database):
+    names = [f"t{number}" for number in range(5)]
+    database.run("".join(f"create table {name} as select 1 as id;" for name in names))
+    source = Source("shop", SourceSettings.model_validate({"url": database.url()}))
+
+    def analyzing(sightings):
+        database.run(f"analyze {names.pop()}")
+        return [each.oid for each in sightings]
+
+    snapshot = read_snapshot(source, Wanted(), analyzing)
+    assert (len(snapshot.relations), snapshot.unreadable) == (5, {})

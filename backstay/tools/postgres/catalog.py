@@ -53,15 +53,23 @@ def read_snapshot(
                 _describe(connection, snapshot, oids, source.settings.query_timeout_seconds)
             # PostgreSQL prints definitions from the newest catalog, not from our snapshot.
             with source.transaction(connection):
-                afterwards = set(read_sightings(connection, Wanted(oids=oids)))
-            # One that was dropped while being printed gave an error, and has moved too.
-            moved = {s.oid for s in snapshot.sightings if s not in afterwards} & oids
+                moved = _moved_since(connection, [s for s in snapshot.sightings if s.oid in oids])
             if not moved:
                 break
             for oid in moved:
                 snapshot.relations.pop(oid, None)
                 snapshot.unreadable[oid] = UNSETTLED
     return snapshot
+
+
+def _moved_since(connection: Connection, sightings: list[Sighting]) -> set[int]:
+    """One that was dropped has moved too. Its first ANALYZE, as autovacuum runs it, is no move."""
+    moved = set(sightings)
+    for before_analyze in (False, True):
+        if moved:
+            wanted = Wanted(oids=[each.oid for each in moved])
+            moved -= set(read_sightings(connection, wanted, before_analyze=before_analyze))
+    return {each.oid for each in moved}
 
 
 def read_relation(connection: Connection, name: TableName) -> Relation | None:
@@ -96,8 +104,11 @@ def read_digest(source: Source) -> str:
     return str(digest)
 
 
-def read_sightings(connection: Connection, wanted: Wanted) -> list[Sighting]:
+def read_sightings(
+    connection: Connection, wanted: Wanted, *, before_analyze: bool = False
+) -> list[Sighting]:
     parameters = {
+        "before_analyze": before_analyze,
         "everything": not (wanted.names or wanted.oids),
         "oids": list(wanted.oids),
         "schemas": [name.schema for name in wanted.names],

@@ -114,7 +114,8 @@ SELECT convert_to(r.nspname, e.name), convert_to(r.relname, e.name), r.oid,
        (SELECT s.system_identifier || '/' || d.oid
         FROM pg_control_system() s, pg_database d WHERE d.datname = current_database()),
        md5(concat_ws('|', r.oid, r.nspname, r.relname, r.relkind, r.relrowsecurity,
-           r.relforcerowsecurity, CASE WHEN r.relkind = 'r' THEN r.relfilenode END, r.relpages > 0,
+           r.relforcerowsecurity, CASE WHEN r.relkind = 'r' THEN r.relfilenode END,
+           r.relpages > 0 AND NOT %(before_analyze)s,
            ARRAY(SELECT a.xmin FROM pg_attribute a
                  WHERE a.attrelid = r.oid AND a.attnum > 0 ORDER BY a.attnum),
            p.text))
