@@ -17,7 +17,7 @@ def author(state: State, runtime: Runtime[Context]) -> Update:
     turn = Turn(AgentName.FIX_AUTHOR, TOOLS, state, runtime.context)
     refused = turn.use("similar_cases").value or set()
     vetoed = ["+".join(r.playbooks) for r in state.reviews if r.violations or r.person]
-    offer = turn.look_up("list_playbooks", vetoed=vetoed)
+    offer = turn.look_up("list_playbooks", vetoed=vetoed, is_brief=turn.is_compact)
     for review in state.reviews:
         objections = " ".join(review.objections)
         who = review.person or "The Reviewer"

@@ -38,7 +38,15 @@ def review(state: State, runtime: Runtime[Context]) -> Update:
 def _sql_of(plan: Plan, most: int) -> list[str]:
     """Where they do not all fit, those that change the table itself are kept."""
     statements = [plan.selection.query] if plan.selection else list(plan.statements)
+    added = (
+        line[1:] for line in (plan.patch.diff if plan.patch else "").split("\n") if line[:1] == "+"
+    )
+    statements += [" ".join(added)] * bool(plan.patch)
     kept = sorted(statements, key=lambda text: not text.startswith("ALTER TABLE"))[:most]
-    lines = [f"SQL: {' '.join(text.split())}" for text in statements if text in kept]
+    lines = [
+        f"SQL: {' '.join(plan.without_row_values(text).split())}"
+        for text in statements
+        if text in kept
+    ]
     rest = len(statements) - len(kept)
     return [*lines, *[f"The plan has {rest:,} more statements."] * bool(rest)]

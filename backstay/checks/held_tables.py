@@ -1,11 +1,14 @@
 """The tables that a repair's statements read or lock, besides the one that it repairs."""
 
+from functools import lru_cache
+
 from backstay.checks.sql_tree import Node, parse, walk
 from backstay.domain.schema import TableName
 
 _READS_EVERY_ROW = ("AT_AlterColumnType", "AT_AddConstraint", "AT_SetNotNull")
 
 
+@lru_cache(maxsize=1)
 def tables_held_by(script: str) -> tuple[set[TableName], bool]:
     """The relations, which may include views, and whether any rows are read under the lock."""
     held: list[TableName] = []

@@ -20,13 +20,17 @@ _PSQL_COMMAND = re.compile(r"^\\(?:un)?restrict \w+$", re.MULTILINE)
 _SHOWN = 5
 
 
-def statements_of(dump: str) -> list[str]:
+def statements_of(dump: str, *, in_any_order: bool = False) -> list[str]:
+    """`in_any_order` hides the order of a table's columns."""
     statements, grantor = [], ""
     for _, text in split(_PSQL_COMMAND.sub("", dump)):
         if text.startswith("SET SESSION AUTHORIZATION "):
             grantor = f" GRANTED BY {text.removeprefix('SET SESSION AUTHORIZATION ')}"
         elif text == "RESET SESSION AUTHORIZATION":
             grantor = ""
+        elif in_any_order and text.startswith(("CREATE TABLE ", "CREATE UNLOGGED TABLE ")):
+            first, *rest = (line.rstrip(",") for line in text.split("\n"))
+            statements.append("\n".join([first, *sorted(rest)]))
         elif not text.startswith("SET "):
             statements.append(text + grantor)
     return statements

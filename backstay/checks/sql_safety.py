@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 from backstay.checks import sql_rebuilds as rebuilds
+from backstay.checks import sql_switch
 from backstay.checks.sql_rebuilds import name_of, not_allowed, object_kind, parts
 from backstay.checks.sql_tree import (
     Node,
@@ -26,6 +27,7 @@ _PLAYBOOKS_ONLY = (
     Action.RENAME_TABLE,
     Action.DROP_COLUMN,
     Action.WRAP_VALUES,
+    Action.SWITCH_COLUMNS,
 )
 _TIMEOUTS = ("lock_timeout", "statement_timeout")
 _POSITIVE_DURATION = re.compile(r"[1-9]\d*\s*(ms|s|min|h)?")
@@ -58,6 +60,8 @@ def validate(script: str, scope: Scope) -> tuple[Violation, ...]:
         ]
     except SqlSyntaxError as error:
         return (Violation("unparsable", f"PostgreSQL's parser refuses the script: {error}."),)
+    if Action.SWITCH_COLUMNS in scope.actions:
+        violations += sql_switch.columns_left_dropped(statements)
     return (*violations, *rebuilds.views_left_dropped(statements, allowed))
 
 
@@ -70,7 +74,9 @@ def _inside_one_transaction(statements: list[Node]) -> list[tuple[int, Node]]:
 
 def _statement(statement: Node, scope: Scope, allowed: rebuilds.Allowed) -> Violations:
     ((kind, fields),) = statement.items()
-    if rebuilds.is_rebuild(statement, allowed):
+    if Action.SWITCH_COLUMNS in scope.actions and sql_switch.is_allowed(statement, scope, allowed):
+        pass
+    elif rebuilds.is_rebuild(statement, allowed):
         yield from rebuilds.check(statement, allowed)
     elif check := _STATEMENTS.get(kind):
         yield from check(fields, scope)

@@ -73,14 +73,21 @@ def parse_expression(text: str) -> Node:
 
 
 def print_expression(expression: Node) -> str:
-    import postgast
-    from google.protobuf.json_format import ParseDict
-
     (statement,) = parse("SELECT 1")
     statement["select_stmt"]["target_list"] = [{"res_target": {"val": expression}}]
+    return print_statement(statement).removeprefix("SELECT ")
+
+
+def print_statement(statement: Node) -> str:
+    import postgast
+    from google.protobuf.json_format import ParseDict, ParseError
+
     tree = postgast.parse("")
-    ParseDict({"stmts": [{"stmt": statement}]}, tree)
-    return postgast.deparse(tree).removeprefix("SELECT ")
+    try:
+        ParseDict({"stmts": [{"stmt": statement}]}, tree)
+    except ParseError as error:
+        raise SqlSyntaxError(_in_plain_words(str(error))) from error
+    return postgast.deparse(tree)
 
 
 def rewrite(tree: Any, change: Callable[[Node], Node]) -> Any:

@@ -1,4 +1,4 @@
-"""The four things that Backstay can do to a user's tables."""
+"""What Backstay can do to a user's tables."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,11 +10,24 @@ from backstay.domain.result import percent
 
 @dataclass(frozen=True)
 class ChangeSchema:
-    """DDL in one transaction, with any harmless findings that go into the baseline."""
+    """DDL or a patch to dbt models, with any findings that go into the baseline."""
 
     # The plan is out of date once the baseline has moved, and the same drift must not return.
     rests_on_baseline = True
     subject = "The drift or its baseline"
+
+
+@dataclass(frozen=True)
+class ChangeOnline(ChangeSchema):
+    """A new column is filled in batches, and takes the old one's place in a short transaction."""
+
+
+@dataclass(frozen=True)
+class LearnAsNormal:
+    """Changed values become the normal ones. No table is touched."""
+
+    rests_on_baseline = False
+    subject = "What the case is about"
 
 
 @dataclass(frozen=True)
@@ -53,5 +66,9 @@ class Dispose:
 RowMove = SetAside | PutBack | Dispose
 
 
-def action_of(plan: Plan) -> ChangeSchema | SetAside:
+def action_of(plan: Plan) -> ChangeSchema | SetAside | LearnAsNormal:
+    if plan.teaches:
+        return LearnAsNormal()
+    if plan.stages:
+        return ChangeOnline()
     return SetAside(plan.selection) if plan.selection else ChangeSchema()

@@ -69,6 +69,8 @@ class Case:
     drift_origin: Origin | None = None
     # What people have asked the agents since.
     answers: tuple[Answer, ...] = ()
+    # What a person has yet to do before the adaptation that was applied takes effect.
+    left_to_do: str = ""
 
     @property
     def origins(self) -> list[Origin]:
@@ -219,6 +221,8 @@ class Case:
 
     @property
     def next_step(self) -> str:
+        if self.left_to_do:
+            return self.left_to_do
         if self.awaits_checks:
             checks = " and ".join(map(str, self.open_symptoms))
             commands = dict.fromkeys(TRAITS[each.check].command for each in self.open_symptoms)
@@ -255,7 +259,7 @@ class Case:
         incident = self.incident and replace(self.incident, pending=True)
         rebuilds = self.rebuilds if status is Status.ESCALATED else ()
         case = replace(self, status=status, incident=incident, rebuilds=rebuilds)
-        return replace(case, awaits_checks=False).noting(actor, status, reason)
+        return replace(case, awaits_checks=False, left_to_do="").noting(actor, status, reason)
 
     def with_findings_gone(self, reason: str) -> "Case":
         """Resolved, unless another check has yet to see its symptoms gone."""

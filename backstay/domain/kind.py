@@ -91,6 +91,7 @@ class Kind(str, metaclass=_KindSet):
     ROW_SECURITY_CHANGED = _Constant(Check.SCHEMA)
     VIEW_CHANGED = _Constant(Check.SCHEMA)
     FOREIGN_TARGET_CHANGED = _Constant(Check.SCHEMA)
+    ADAPTATION_OUTDATED = _Constant(Check.SCHEMA)
 
     COLUMN_MISSING = _Constant(Check.CONTRACT)
     TYPE_MISMATCH = _Constant(Check.CONTRACT)

@@ -57,6 +57,20 @@ class Sighting:
 
 
 @dataclass(frozen=True)
+class Inverse:
+    """What takes a change of values back. It holds no row value."""
+
+    # For a number: the old value is the new one, less the offset, and divided by the factor.
+    factor: float = 1
+    offset: float = 0
+    # The old values had no more than this.
+    decimals: int | None = None
+    # For text: "upper", "lower" or "initcap" after padding is taken off, or "btrim" for only that.
+    spelling: str | None = None
+    swapped_with: str | None = None
+
+
+@dataclass(frozen=True)
 class Origin:
     table: TableName
     column: str | None
@@ -78,6 +92,9 @@ class Origin:
     clues: tuple[Clue, ...] = ()
     # What could not be looked at.
     gaps: tuple[str, ...] = ()
+    # Where the change is a known one, and the table's own column that `since` is a value of.
+    inverse: Inverse | None = None
+    time_column: str | None = None
 
     @property
     def place(self) -> str:

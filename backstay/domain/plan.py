@@ -6,10 +6,13 @@ from datetime import datetime
 from enum import StrEnum
 from typing import ClassVar
 
+from backstay.domain.adaptation import Adaptation, DbtPatch
 from backstay.domain.damage import Damage
 from backstay.domain.errors import RefusedError
+from backstay.domain.online import Stages
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Scope, Violation
+from backstay.domain.strategy import Strategy
 
 
 class HazardKind(StrEnum):
@@ -30,6 +33,9 @@ class HazardKind(StrEnum):
     CHILD_ROWS = "child_rows"
     PROTECTED_PARTITION = "protected_partition"
     NOT_PROVEN_BAD = "not_proven_bad"
+    READS_AS_NULL = "reads_as_null"
+    INFERRED_CORRECTION = "inferred_correction"
+    COLUMN_ORDER = "column_order"
 
     @property
     def blocks(self) -> bool:
@@ -45,7 +51,7 @@ class Hazard:
     rows: int | None = None
     # Of the first ten such rows. They are row values, so they go into no prompt and no incident.
     keys: tuple[str, ...] = ()
-    # The drift did this, not the plan. Rows that arrive later add nothing to it.
+    # It is not counted again when the plan runs, since the plan does nothing to these rows.
     is_past: bool = False
 
     def __str__(self) -> str:
@@ -168,6 +174,47 @@ class Plan:
     selection: Selection | None = None
     # Each model's damage as it would be afterwards.
     damage_left: tuple[Damage, ...] = ()
+    # Set where its contents do not show it.
+    given_strategy: Strategy | None = None
+    # In a sentence or two each, to weigh it against the other strategies.
+    cost: str = ""
+    restores: str = ""
+    adaptation: Adaptation | None = None
+    patch: DbtPatch | None = None
+    # With these, `statements` is the switch that ends them.
+    stages: Stages | None = None
+    # The values that it accepts are learned as normal.
+    teaches: bool = False
+    # In a plan of several tables: what concerns each of the others. They hold no statements.
+    parts: tuple["Plan", ...] = ()
+    part_of: str | None = None
+
+    @property
+    def strategy(self) -> Strategy:
+        if self.given_strategy:
+            return self.given_strategy
+        if self.selection:
+            return Strategy.CONTAIN
+        if self.adaptation:
+            return Strategy.ADAPT
+        return Strategy.ACCEPT if self.accepts and not self.statements else Strategy.REVERT
+
+    @property
+    def targets(self) -> list[Target]:
+        return [self.target, *(part.target for part in self.parts)]
+
+    @property
+    def whole_script(self) -> str:
+        """With the stages that come before its own statements."""
+        earlier = self.stages.statements if self.stages else ()
+        return "".join(f"{statement};\n" for statement in earlier) + self.script
+
+    def without_row_values(self, text: str) -> str:
+        """For its SQL on the way to a prompt or an incident."""
+        correction = self.adaptation and self.adaptation.correction
+        for value in correction.row_values if correction else ():
+            text = text.replace(value, "'(a row value)'")
+        return text
 
     @property
     def script(self) -> str:
@@ -175,7 +222,7 @@ class Plan:
 
     @property
     def has_sql(self) -> bool:
-        return bool(self.statements or self.selection)
+        return bool(self.statements or self.selection or self.patch)
 
     @property
     def rows_moved(self) -> int:
@@ -198,13 +245,15 @@ class Plan:
 
     def may_alter_values(self, hazards: Sequence[Hazard]) -> bool:
         kinds = {hazard.kind for hazard in hazards}
-        is_blind = HazardKind.ROWS_UNCHECKED in kinds and bool(self.target.casts)
+        is_blind = HazardKind.ROWS_UNCHECKED in kinds and any(t.casts for t in self.targets)
         return is_blind or HazardKind.VALUES_CHANGE in kinds
 
     @property
     def undo_note(self) -> str:
         if self.selection:
             return "Reinstate the rows that are still in quarantine."
+        if self.teaches:
+            return "What has been learned cannot be undone."
         if self.undo is None:
             return "None is needed."
         if self.may_alter_values(self.hazards):

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from enum import StrEnum
 
+from backstay.domain.adaptation import Debt, DebtState
 from backstay.domain.finding import Finding, stable_id
 from backstay.domain.plan import Hazard, Plan
 from backstay.domain.schema import Relation, TableName
@@ -58,7 +59,7 @@ class Commit:
     """Stored just before COMMIT, so that after a crash PostgreSQL can say how it ended."""
 
     transaction: str
-    # Of the table as the transaction leaves it.
+    # Of the table as the transaction leaves it. Those of several tables are joined by spaces.
     fingerprint: str
 
 
@@ -78,6 +79,23 @@ class Repair:
     undo_commit: Commit | None = None
     # The graph that is paused until a decision is recorded.
     thread: str | None = None
+    # It was made to stand beside the recommended plan, or as a part of a plan of several tables.
+    is_alternative: bool = False
+    debt: Debt | None = None
+    # Some of its stages have run, and the switch has not.
+    is_partly_done: bool = False
+    # The baselines that moved with it, as they were. None for one that did not exist.
+    moved: tuple[tuple[TableName, Relation | None], ...] = ()
+
+    @property
+    def is_on_offer(self) -> bool:
+        return self.is_alternative and not self.decisions
+
+    @property
+    def is_followed(self) -> bool:
+        """Each scan looks at it."""
+        has_debt = self.debt is not None and self.debt.state is not DebtState.ENDED
+        return self.is_partly_done or (has_debt and self.stage is Stage.APPLIED)
 
     @property
     def id(self) -> str:
@@ -86,6 +104,10 @@ class Repair:
     @property
     def table(self) -> TableName:
         return self.pinned.name
+
+    @property
+    def tables(self) -> list[TableName]:
+        return [self.table, *(part.scope.table for part in self.plan.parts)]
 
     @property
     def signature(self) -> str:
@@ -110,6 +132,31 @@ class Repair:
         """The one that gave it its stage."""
         is_undo = self.stage in (Stage.UNDOING, Stage.UNDONE)
         return (is_undo and self.undo_decision) or self.decisions[-1]
+
+    @property
+    def standing(self) -> str:
+        """Of one that is followed."""
+        if not self.debt:
+            return (
+                f"Plan {self.id} is partly done on {self.table}. To finish it, approve and apply "
+                f"it. To remove what it has added, run `backstay undo {self.id}`."
+            )
+        debt, place = self.debt, f"The adaptation to {self.table} from plan {self.id}"
+        if debt.state is DebtState.PENDING:
+            return f"{place} has yet to take effect. Its owner is {debt.owner}."
+        text = f"{place} is {debt.state}. Its owner is {debt.owner}, since {debt.since:%Y-%m-%d}."
+        if debt.problem:
+            return f"{text} Its rows could not be checked. {debt.problem}."
+        rows = f"{debt.null_rows:,} row{'s have' if debt.null_rows != 1 else ' has'}"
+        return text + f" {rows} a value that the old type cannot hold, and reads as null." * bool(
+            debt.null_rows
+        )
+
+    def deciding_for(self, part: "Repair") -> "Repair":
+        """A part of a plan of several tables shares all that is decided on the whole."""
+        return replace(
+            part, stage=self.stage, decisions=self.decisions, undo_decision=self.undo_decision
+        )
 
     def committing(self, commit: Commit) -> "Repair":
         if self.is_undoing:

@@ -22,6 +22,7 @@ class Action(StrEnum):
     RENAME_TABLE = "rename or move the table"
     WRAP_VALUES = "take values out of JSON, bytes or an array, or put them back"
     DROP_COLUMN = "drop a column"
+    SWITCH_COLUMNS = "fill a spare column, and put it in another's place"
 
 
 @dataclass(frozen=True)

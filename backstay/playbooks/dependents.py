@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from graphlib import CycleError, TopologicalSorter
+from graphlib import TopologicalSorter
 
 from backstay.checks.drift.meaning import KnownChanges, same_meaning
 from backstay.checks.sql_tree import names, parse, walk
@@ -31,12 +31,12 @@ def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
     if live and live.dependents is None:
         return Remedy(obstacles=["its dependents are locked and could not be read"])
     before, now = _affected(situation, parts, is_view)
-    remedy, wanted = Remedy(), []
+    remedy, wanted, known = Remedy(), [], known_changes(situation, recreated)
     for place, item in now.items():
         assert live
         earlier = before.get(place)
         is_subject = is_view and place == ("view", situation.table, "")
-        if obstacle := _obstacle(situation, item, earlier, is_subject, recreated):
+        if obstacle := obstacle_to(situation, item, earlier, None if is_subject else known):
             remedy.obstacles.append(f"{item}{obstacle}")
         if is_subject and earlier and _grants(item) - _grants(earlier):
             message = (
@@ -52,7 +52,10 @@ def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
             # Its owner, grants and comments stay as they are now: people may have changed them.
             trimmings = item.trimmings
             if is_subject and situation.pinned.view_options not in (None, live.view_options):
-                trimmings = (*_options(earlier), *(t for t in trimmings if t not in _options(item)))
+                trimmings = (
+                    *options_of(earlier),
+                    *(t for t in trimmings if t not in options_of(item)),
+                )
             earlier = replace(earlier, trimmings=trimmings)
         wanted.append(earlier or item)
     views = {item.on for item in before.values() if item.kind.is_view}
@@ -69,21 +72,69 @@ def rebuild(situation: Situation, parts: Sequence[Remedy]) -> Remedy:
             remedy.hazards.append(Hazard(HazardKind.ACCESS_WIDENS, message))
         elif item.kind is ObjectKind.TRIGGER:
             remedy.warnings.append(message)
-    try:
-        going, coming = (
-            _in_order([_without_default_grants(situation, item) for item in items])
-            for items in (now.values(), wanted + missing)
-        )
-    except CycleError:
-        return Remedy(obstacles=["views that read each other in a circle"])
-    remedy.steps += [clear(item) for item in reversed(going)] + [create(item) for item in coming]
+    coming = wanted + missing
+    exchange(situation, remedy, now.values(), coming)
     if count := len(coming) - is_view:
         remedy.summary.append(f"rebuild {count} dependent object{'s' * (count != 1)}")
-    if any(item.kind is ObjectKind.MATERIALIZED_VIEW for item in coming):
+    return remedy
+
+
+def exchange(
+    situation: Situation, remedy: Remedy, going: Iterable[Dependent], coming: Iterable[Dependent]
+) -> None:
+    """Has the remedy drop some dependents first, and create some at the end."""
+    remedy.going, remedy.coming = (
+        [without_default_grants(situation, item) for item in items] for items in (going, coming)
+    )
+    if any(item.kind is ObjectKind.MATERIALIZED_VIEW for item in remedy.coming):
         remedy.warnings.append(
             "A materialized view loses the rows it holds, and is refreshed under the lock."
         )
-    return remedy
+
+
+def steps_around(parts: Sequence[Remedy]) -> list[Step]:
+    """Each dependent once, however many tables it hangs on. Raises CycleError."""
+    own = {(item.on, item.name) for part in parts for step in part.steps for item in step.objects}
+
+    def merged(groups: Iterable[list[Dependent]]) -> list[Dependent]:
+        found: dict[Key, Dependent] = {}
+        for item in (each for group in groups for each in group if (each.on, each.name) not in own):
+            first = found.setdefault(key_of(item), item)
+            found[key_of(item)] = replace(first, uses=tuple(dict.fromkeys(first.uses + item.uses)))
+        return _in_order(list(found.values()))
+
+    going, coming = merged(p.going for p in parts), merged(p.coming for p in parts)
+    return [*map(clear, reversed(going)), *map(create, coming)]
+
+
+def key_of(item: Dependent) -> Key:
+    return "view" if item.kind.is_view else item.kind, item.on, item.name
+
+
+def as_pinned(situation: Situation, key: Callable[[Dependent], Key]) -> dict[Key, Dependent]:
+    """The dependents as they were before the drift. A view's own baseline has the last word."""
+    present = (situation.live.dependents if situation.live else None) or ()
+    pinned = {key(item): item for item in situation.pinned.dependents or ()}
+    for place, item in ({key(item): item for item in present} | pinned).items():
+        if item.kind.is_view and item.on in situation.pinned_views:
+            pinned[place] = replace(situation.pinned_views[item.on], uses=item.uses)
+    return pinned
+
+
+def known_changes(situation: Situation, one_sided: Iterable[str]) -> KnownChanges:
+    """What the drift of the plan's tables does to the text of their dependents."""
+    tables = situation, *situation.peers
+    return KnownChanges(
+        pinned_names={new: old for each in tables for old, new in each.renames.items()},
+        pinned_tables={each.live.name: each.table for each in tables if each.live},
+        retyped=frozenset(
+            finding.column or ""
+            for each in situation.peers
+            for finding in each.to_reverse(Kind.TYPE_CHANGED)
+        ),
+        one_sided=frozenset(one_sided),
+        ignore_casts=True,
+    )
 
 
 def _affected(
@@ -99,22 +150,18 @@ def _affected(
     own = {(item.on, item.name) for part in parts for step in part.steps for item in step.objects}
 
     def key(item: Dependent) -> Key:
-        on = table if item.on == live_name else item.on
-        return "view" if item.kind.is_view else item.kind, on, item.name
+        return key_of(replace(item, on=table) if item.on == live_name else item)
 
     def hanging_on(
         candidates: Iterable[Dependent], is_root: Callable[[Dependent], bool]
     ) -> dict[Key, Dependent]:
-        return {key(d): d for d in _closure(candidates, is_root) if (d.on, d.name) not in own}
+        return {key(d): d for d in closure(candidates, is_root) if (d.on, d.name) not in own}
 
-    pinned = {key(item): item for item in situation.pinned.dependents or ()}
-    for place, item in ({key(item): item for item in present} | pinned).items():
-        if item.kind.is_view and item.on in situation.pinned_views:
-            pinned[place] = replace(situation.pinned_views[item.on], uses=item.uses)
-    before = hanging_on(pinned.values(), lambda d: is_view or _uses(d, table, columns))
+    pinned = as_pinned(situation, key)
+    before = hanging_on(pinned.values(), lambda d: is_view or uses_any(d, table, columns))
     live_columns = {situation.renames.get(name, name) for name in retyped}
     now = hanging_on(
-        present, lambda d: is_view or key(d) in before or _uses(d, live_name, live_columns)
+        present, lambda d: is_view or key(d) in before or uses_any(d, live_name, live_columns)
     )
     return before | {place: pinned[place] for place in now if place in pinned}, now
 
@@ -129,14 +176,13 @@ def create(item: Dependent, phase: Phase = Phase.REBUILD) -> Step:
     return Step(phase, do, _drop(item), objects=_scoped(item), definitions=do[:1])
 
 
-def _obstacle(
-    situation: Situation,
-    item: Dependent,
-    earlier: Dependent | None,
-    is_subject: bool,
-    recreated: set[str],
+def obstacle_to(
+    situation: Situation, item: Dependent, earlier: Dependent | None, known: KnownChanges | None
 ) -> str | None:
-    """Why a dependent cannot be rebuilt, as the rest of a sentence that starts with its name."""
+    """Why a dependent cannot be rebuilt, as the rest of a sentence that starts with its name.
+
+    With no `known` changes, its definition may differ from the earlier one in any way.
+    """
     assert situation.live
     if item.kind is ObjectKind.OTHER:
         return ", which Backstay cannot rebuild"
@@ -146,15 +192,10 @@ def _obstacle(
         )
     if earlier is None and (situation.renames or situation.live.name != situation.table):
         return ", which was written for the new names"
-    if earlier is None or is_subject:
+    if earlier is None or known is None:
         return None
-    known = KnownChanges(
-        pinned_names={new: old for old, new in situation.renames.items()},
-        pinned_tables={situation.live.name: situation.table},
-        retyped=frozenset(use.column for use in (*earlier.uses, *item.uses) if use.column),
-        one_sided=frozenset(recreated),
-        ignore_casts=True,
-    )
+    used = {use.column for use in (*earlier.uses, *item.uses) if use.column}
+    known = replace(known, retyped=known.retyped | used)
     if same_meaning(Expression(earlier.definition), Expression(item.definition), known, "{}"):
         return None
     return ", which was also changed in another way that a rebuild would undo"
@@ -170,7 +211,7 @@ def _waits_for_its_table(situation: Situation, item: Dependent) -> bool:
     return any(Use(item.on, name) in situation.retyped_elsewhere for name in own)
 
 
-def _options(view: Dependent) -> tuple[str, ...]:
+def options_of(view: Dependent) -> tuple[str, ...]:
     return tuple(
         statement
         for statement in view.trimmings
@@ -182,7 +223,7 @@ def _grants(view: Dependent) -> set[str]:
     return {statement for statement in view.trimmings if statement.startswith("GRANT ")}
 
 
-def _without_default_grants(situation: Situation, item: Dependent) -> Dependent:
+def without_default_grants(situation: Situation, item: Dependent) -> Dependent:
     """Default privileges would give the new view grants that the old one lacks."""
     roles = [quoted(role) for role in situation.default_grantees if role != item.owner]
     if not (item.kind.is_view and roles):
@@ -193,13 +234,13 @@ def _without_default_grants(situation: Situation, item: Dependent) -> Dependent:
     return replace(item, trimmings=(*item.trimmings[:owned], revoke, *item.trimmings[owned:]))
 
 
-def _uses(item: Dependent, table: TableName, columns: set[str]) -> bool:
+def uses_any(item: Dependent, table: TableName, columns: set[str]) -> bool:
     return any(
         use.table == table and use.column in (None, *columns) for use in item.uses if columns
     )
 
 
-def _closure(
+def closure(
     candidates: Iterable[Dependent], is_root: Callable[[Dependent], bool]
 ) -> list[Dependent]:
     """The roots, and all that would go with the views among them."""

@@ -8,12 +8,46 @@ from functools import cached_property
 
 from backstay.checks.retypes import Using
 from backstay.checks.wrappings import Wrapping
+from backstay.domain.adaptation import Adaptation, Correction
 from backstay.domain.finding import Finding, Severity
 from backstay.domain.kind import Kind
 from backstay.domain.plan import CastCheck, Hazard, RowRule
 from backstay.domain.protection import Owner, ProtectedTable
+from backstay.domain.repair import Repair
 from backstay.domain.schema import Column, Dependent, Relation, TableName, Use
 from backstay.domain.scope import Action, ScopedObject
+
+
+@dataclass(frozen=True)
+class DbtFile:
+    """A dbt model's file that names the table."""
+
+    # From the project's folder.
+    path: str
+    text: str
+    # Matches the `source` or `ref` by which it does.
+    reference: str
+    # What dbt builds from it: one table or view, or for an ephemeral model, those that use it.
+    builds: tuple[TableName, ...]
+
+
+@dataclass(frozen=True)
+class Readers:
+    """What an adaptation has to know of the table's readers."""
+
+    dbt_files: tuple[DbtFile, ...] = ()
+    # Why the dbt models cannot be patched.
+    dbt_problem: str | None = None
+    # All that dbt builds, each with what it reads.
+    built_by_dbt: Mapping[TableName, tuple[TableName, ...]] = field(default_factory=dict)
+    # The table's owner, as SQL, and the roles that may read all of it.
+    owner: str | None = None
+    grantees: tuple[str, ...] = ()
+    # The models that read the table itself, by name, and the columns that each needs.
+    models: Mapping[str, tuple[str, ...] | None] = field(default_factory=dict)
+    # The adaptations that are in place.
+    adaptations: tuple[Repair, ...] = ()
+    server_version: int = 0
 
 
 @dataclass(frozen=True)
@@ -50,6 +84,13 @@ class Situation:
     time_zone: str = "UTC"
     # Set once the rows are known to hold values that a cast would cut short.
     truncates: bool = False
+    readers: Readers = Readers()
+    # The baselines of the views and tables that are built from it.
+    pinned_readers: Mapping[TableName, Relation] = field(default_factory=dict)
+    # For a change in values that has a known inverse.
+    correction: Correction | None = None
+    # The other tables that the same plan is for.
+    peers: tuple["Situation", ...] = ()
 
     @property
     def table(self) -> TableName:
@@ -145,6 +186,14 @@ class Remedy:
     hazards: list[Hazard] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     obstacles: list[str] = field(default_factory=list)
+    # The dependents that are dropped first, and those that are created at the end.
+    going: list[Dependent] = field(default_factory=list)
+    coming: list[Dependent] = field(default_factory=list)
+    adaptation: Adaptation | None = None
+    # Each is a dbt model's file, and what gives its new text.
+    edits: list[tuple[DbtFile, Callable[[str], str]]] = field(default_factory=list)
+    # For a person, once the plan has run.
+    advice: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

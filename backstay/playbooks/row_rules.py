@@ -17,6 +17,8 @@ from backstay.playbooks.statements import literal, quoted
 
 def row_key(table: Relation | None) -> str:
     """How a person finds a row: by its primary key, or else by its place in the file."""
+    if table and table.view:
+        return "CAST('a row of the view' AS text)"
     keys = [c for c in (table.constraints if table else ()) if c.kind is ConstraintKind.PRIMARY_KEY]
     columns = keys[0].columns if keys else ["ctid"]
     parts = [f"{literal(name + '=')} || CAST({quoted(name)} AS text)" for name in columns]
@@ -92,8 +94,9 @@ def _orphans(situation: Situation, rows: str, key: Constraint) -> str:
     assert key.references
     node = parse_constraint(key.definition.text)
     referenced, target = names(node["pk_attrs"]), f"{quoted(key.references)} AS target"
-    if key.references == situation.table and all(map(situation.now, referenced)):
-        target = _as_pinned(situation, referenced, "target")
+    for each in (situation, *situation.peers):
+        if key.references == each.table and all(map(each.now, referenced)):
+            target = _as_pinned(each, referenced, "target")
     own = ", ".join(f'"r".{quoted(name)}' for name in names(node["fk_attrs"]))
     theirs = ", ".join(f'"target".{quoted(name)}' for name in referenced)
     return (

@@ -57,7 +57,7 @@ def examined(name, change, only=lambda rows: True):
 )
 def test_a_change_to_all_rows_gets_its_kind_its_load_and_no_segment(name, change, words):
     found = examined(name, change).narrowed()
-    assert words in kind_of(found) and found.segment == ()
+    assert words in kind_of(found)[0] and found.segment == ()
     assert found.since == (LAST - 1) * DAY + FROM_HOUR * 3600
 
 
@@ -69,7 +69,7 @@ def test_a_segment_of_one_or_two_columns_is_found(segment):
         return np.logical_and.reduce([rows[name] == value for name, value in segment.items()])
 
     found = examined("dep_delay", lambda d: d.assign(dep_delay=d.dep_delay + 120), only).narrowed()
-    assert dict(found.segment) == segment and "too high" in kind_of(found)
+    assert dict(found.segment) == segment and "too high" in kind_of(found)[0]
 
 
 @pytest.mark.parametrize("name", ["distance", "air_time", "carrier", "dest"])

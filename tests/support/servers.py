@@ -14,6 +14,7 @@ from backstay.tools.postgres import server as servers
 _start_real, _serving = servers._from_empty_cluster, servers.serving
 _version_in = cache(servers._version_in)
 _SETTINGS = {"full_page_writes": "off", "synchronous_commit": "off", "password_encryption": "md5"}
+_DATABASES = "select datname from pg_database where not datistemplate"
 _MADE_ROLES = "select rolname from pg_roles where oid >= 16384"
 
 
@@ -82,7 +83,8 @@ class SpareServer(ExitStack):
 
 def _empty(server):
     with psycopg.connect(server.url("template1"), autocommit=True) as admin:
-        admin.execute("drop database postgres with (force)")
+        for (name,) in admin.execute(_DATABASES).fetchall():
+            admin.execute(sql.SQL("drop database {} with (force)").format(sql.Identifier(name)))
         for (role,) in admin.execute(_MADE_ROLES).fetchall():
             admin.execute(sql.SQL("drop role {}").format(sql.Identifier(role)))
         _create(admin, "postgres", "template0")

@@ -10,7 +10,8 @@ from backstay.app.cli.confirm import can_ask, confirm
 from backstay.app.cli.options import Accept, By, Json, Reason, Source, Yes, workspace
 from backstay.app.login import actor
 from backstay.app.output.terminal import is_confirmed, show, show_json, warn
-from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
+from backstay.domain.errors import CommittedError, InputError, RefusedError, UnavailableError
+from backstay.domain.strategy import Strategy
 
 if TYPE_CHECKING:
     from backstay.workflows.repairs.apply import Done
@@ -23,27 +24,44 @@ def plan(
     quarantine: Annotated[
         bool, typer.Option("--quarantine", help="First set aside rows that cannot be cast back.")
     ] = False,
+    strategy: Annotated[
+        Strategy | None,
+        typer.Option(
+            case_sensitive=False, help="Plan in this way, and not in the recommended one."
+        ),
+    ] = None,
     source: Source = None,
     json: Json = False,
 ) -> None:
-    """Make and rehearse a plan for each open case. Changes nothing, and needs no model."""
+    """Make and rehearse the plans for each open case. Changes nothing, and needs no model."""
     from backstay.app.output import as_json, as_text
     from backstay.workflows.repairs.plan import make_plans
     from backstay.workflows.repairs.plan_text import approval_request
 
+    if quarantine and strategy not in (None, Strategy.CONTAIN):
+        raise InputError(f"--quarantine and --strategy {strategy} differ. Leave one out.")
     here = workspace()
-    planned = make_plans(here, source, table, quarantines=quarantine)
+    planned = make_plans(here, source, table, quarantines=quarantine, strategy=strategy)
     if json:
-        unchecked = list(map(as_json.unchecked, planned.unchecked))
-        show_json({"plans": list(map(as_json.repair, planned.repairs)), "unchecked": unchecked})
+        show_json(
+            {
+                "plans": list(map(as_json.repair, planned.repairs)),
+                "alternatives": list(map(as_json.repair, planned.alternatives)),
+                "unchecked": list(map(as_json.unchecked, planned.unchecked)),
+            }
+        )
     else:
         for repair in planned.repairs:
             as_text.request(approval_request(repair, here.store.cases.get(repair.case)))
+        as_text.strategies(planned.repairs, planned.alternatives)
         as_text.unchecked(planned.unchecked)
-        if not planned.repairs:
+        for case in here.store.cases.open():
+            if case.left_to_do:
+                show(f"Case {case.id} waits for you. {case.left_to_do}", "yellow")
+        if not (planned.repairs or planned.alternatives):
             show("No open case needs a plan.")
             for case in here.store.cases.open():
-                if case.traits.planning and not (case.is_drift or case.is_minor):
+                if case.traits.planning and not (case.is_drift or case.is_minor or case.left_to_do):
                     show(f"No playbook answers case {case.id}, {case.title}. {case.next_step}")
     raise typer.Exit(1 if planned.repairs else 3 if planned.unchecked else 0)
 
@@ -92,7 +110,7 @@ def apply(
     by: By = None,
     json: Json = False,
 ) -> None:
-    """Run a plan in one transaction, then scan again."""
+    """Run a plan, then scan again."""
     from backstay.app.output import as_text
     from backstay.domain.repair import Stage
     from backstay.workflows.cases.stale_decisions import Seen
@@ -157,12 +175,17 @@ def export(
     undo: Annotated[bool, typer.Option("--undo", help="Print the plan's undo instead.")] = False,
     json: Json = False,
 ) -> None:
-    """Print a plan's SQL as a forward migration."""
+    """Print a plan's SQL as a forward migration, or its patch to dbt models."""
     from backstay.workflows.repairs.plan_text import migration
 
-    script = migration(workspace().store.repairs.get(plan_id), undo=undo)
+    store = workspace().store
+    repair = store.repairs.get(plan_id)
+    script, patch = migration(repair, store.cases.get(repair.case), undo=undo), repair.plan.patch
     if json:
-        show_json({"sql": script})
+        is_sql = repair.plan.statements or not patch
+        show_json(
+            {"sql": script if is_sql else "", "patch": patch.diff if patch and not undo else None}
+        )
     else:
         # As it is: cleaning it for the terminal could change a name.
         sys.stdout.buffer.write(script.encode())

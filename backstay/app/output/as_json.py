@@ -106,6 +106,21 @@ def scan(report: ScanReport) -> Document:
         "uncovered": list(map(uncovered, report.uncovered)),
         "lost": to_plain(report.lost),
         "resolved": [item.id for item in report.resolved],
+        "adaptations": [_adaptation(each) for each in report.followed if each.debt],
+        "partly_done": [each.id for each in report.followed if each.is_partly_done],
+    }
+
+
+def _adaptation(item: Repair) -> Document:
+    assert item.debt and item.plan.adaptation
+    return {
+        "plan": item.id,
+        **place(item.source, item.plan.adaptation.table),
+        "columns": item.plan.adaptation.columns,
+        "state": item.debt.state,
+        "owner": item.debt.owner,
+        "since": item.debt.since,
+        "null_rows": None if item.debt.problem else item.debt.null_rows,
     }
 
 
@@ -206,7 +221,13 @@ def _plan(plan: Plan) -> Document:
     return {
         "id": plan.id,
         "playbooks": plan.playbooks,
+        "strategy": plan.strategy,
         "status": plan.status,
+        "tables": [str(each.scope.table) for each in (plan, *plan.parts)],
+        "cost": plan.cost or None,
+        "restores": plan.restores or None,
+        "stages": plan.stages and plan.stages.statements,
+        "patch": plan.patch and plan.patch.diff,
         "summary": plan.summary,
         "statements": plan.statements,
         "quarantine": plan.selection

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import typer
@@ -19,6 +19,7 @@ from backstay.workflows.publishing.to_datahub import WriteBack
 
 if TYPE_CHECKING:
     from backstay.domain.migration import MigrationReport
+    from backstay.domain.repair import Repair
     from backstay.workflows.repairs.apply import Done
 
 _REQUEST_COLORS = {"Veto": "red", "Hazards": "yellow", "SQL": "cyan"}
@@ -72,6 +73,9 @@ def scan(report: ScanReport) -> None:
         show(f"resolved case {item.id}: {item.title}", "green")
     for item in report.awaiting:
         show(f"case {item.id} stays open: {item.next_step}", "yellow")
+    for repair in report.followed:
+        is_quiet = repair.debt and not (repair.debt.null_rows or repair.debt.problem)
+        show(repair.standing, None if is_quiet else "yellow")
     totals = [f"{len(report.scan.checked):,} checked", count(len(report.scan.findings), "finding")]
     if report.scan.unchecked:
         totals.append(f"{len(report.scan.unchecked):,} unchecked")
@@ -143,9 +147,26 @@ def request(rows: Iterable[tuple[str, str]]) -> None:
     show()
 
 
+def strategies(recommended: Sequence[Repair], alternatives: Sequence[Repair]) -> None:
+    from backstay.workflows.repairs.plan_text import side_by_side
+
+    choices: dict[tuple[str, int], list[Repair]] = {}
+    for repair in alternatives:
+        choices.setdefault((repair.case, len(repair.tables)), []).append(repair)
+    for (case, tables), others in choices.items():
+        own = [r for r in recommended if r.case == case and tables == 1 and not r.plan.is_manual]
+        subject = f"case {case}" if tables == 1 else f"all {tables:,} tables that changed together"
+        show(f"The strategies for {subject}:", bold=True)
+        request(side_by_side([*own, *others]))
+
+
 def outcome(done: Done) -> str:
     repair, case = done.repair, done.case
     text = f"Plan {repair.id} is {repair.stage}, and case {case.id} is {case.status}."
+    if repair.plan.parts:
+        text += (
+            f" It is for {len(repair.tables):,} tables, and `backstay cases` lists any still open."
+        )
     if case.data_lost and case.status is Status.APPLIED:
         text += " Data may have been lost, so it stays open until you run `backstay cases resolve`."
     left = (str(each) if each.changed is None else f"Now {each}" for each in case.damage_left)

@@ -26,9 +26,11 @@ class Node:
 
 def page(visit: Visit) -> None:
     visit.refresh_on_change()
-    found = detail(visit.workspace, st.query_params.get("id", ""))
+    found = detail(visit.workspace, st.query_params.get("id", ""), st.query_params.get("plan"))
     case, plan = found.case, found.plan
     render("case_heading", case=case, tab="case", website=visit.website)
+    if found.choices:
+        render("strategies", choices=found.choices, case=case, shown=plan)
     evidence, fix = st.columns([7, 5], gap="large")
     with evidence:
         render(
@@ -43,7 +45,11 @@ def page(visit: Visit) -> None:
         _follow_up(visit, case)
         if plan and plan.has_sql:
             render("sql")
-            st.code(formatted_sql(plan), language="sql", wrap_lines=True)
+            shown = str if visit.visitor.may_act else plan.without_row_values
+            if plan.statements or plan.selection:
+                st.code(shown(formatted_sql(plan)), language="sql", wrap_lines=True)
+            if plan.patch:
+                st.code(shown(plan.patch.diff), language="diff", wrap_lines=True)
     with fix:
         render("fix", detail=found, case=case, plan=plan, repair=found.repair)
         decisions.draw(visit, found)

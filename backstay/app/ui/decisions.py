@@ -28,7 +28,7 @@ from backstay.workflows.reports.case_detail import CaseDetail
 
 def draw(visit: Visit, found: CaseDetail) -> None:
     case, repair = found.case, found.repair
-    can_undo = repair is not None and repair.stage is Stage.APPLIED
+    can_undo = repair is not None and repair.stage is Stage.APPLIED and not repair.plan.teaches
     has_drift = case.current and case.is_drift and not case.awaits_checks
     if not (case.status.is_open or has_drift or can_undo):
         return
@@ -43,6 +43,10 @@ def draw(visit: Visit, found: CaseDetail) -> None:
             form.asking_button("Undo", partial(_ask_to_undo, visit, seen, repair, reason))
         elif repair and repair.is_open:
             _plan(visit, form, found, repair, reason)
+            if repair.is_partly_done:
+                form.asking_button("Undo", partial(_ask_to_undo, visit, seen, repair, reason))
+        elif repair and repair.is_partly_done:
+            form.button("Pause", partial(_pause, visit, repair, reason))
         if case.status.is_open or has_drift:
             has_choice = can_undo or (repair and repair.is_open) or case.status.awaits_agents
             with st.expander("Other choices", expanded=not has_choice):
@@ -92,6 +96,11 @@ def _plan(visit: Visit, form: Form, found: CaseDetail, repair: Repair, reason: s
             form.button("Reject", reject)
 
 
+def _pause(visit: Visit, repair: Repair, reason: str) -> Outcome:
+    by_person.reject(visit.workspace, repair.id, actor=visit.visitor.name, reason=reason)
+    return f"Plan {repair.id} pauses at its next batch.", "good"
+
+
 def _is_accepted(repair: Repair, kind: HazardKind, hazards: tuple[Hazard, ...]) -> bool:
     """A tick is for the hazard as it was counted, and lasts as long as that count."""
     own = [hazard for hazard in hazards if hazard.kind is kind]
@@ -122,6 +131,8 @@ def _others(visit: Visit, form: Form, seen: Seen, reason: str) -> None:
         planned = make_plans(workspace, case.source, str(case.table), quarantines=True)
         if planned.repairs:
             return f"Made and rehearsed plan {planned.repairs[0].id}.", "good"
+        if planned.alternatives:
+            return "Rehearsed the strategies that fit.", "good"
         reasons = [item.reason for item in planned.unchecked if item.table == case.table]
         return next(iter(reasons), "No playbook applies to the table now."), "warn"
 

@@ -9,31 +9,33 @@ from backstay.checks.cause.comparison import NULLS, SPREAD, STRANGE, Comparison
 from backstay.checks.damage.conversions import conversion_of
 from backstay.checks.goals.sketches import is_null, is_numeric, learned, sketch_of
 from backstay.domain.damage import as_percent
+from backstay.domain.origin import Inverse
 from backstay.domain.series import Sketch
 
 # A swap, or one value, explains a change if it leaves no more than this share of it.
 _LEFT = 0.35
 
 
-def kind_of(found: Comparison) -> str:
+def kind_of(found: Comparison) -> tuple[str, Inverse | None]:
+    """In words, and what takes it back, if that is known."""
     before, after = found.values(after=False), found.values(after=True)
     if found.change.figure == NULLS:
         shares = (as_percent(float(is_null(side).mean())) for side in (after, before))
-        return "{} of the values are null, and {} were before".format(*shares)
+        return "{} of the values are null, and {} were before".format(*shares), None
     if other := _swapped_with(found):
-        return f"it seems to be swapped with {other}"
+        return f"it seems to be swapped with {other}", Inverse(swapped_with=other)
     if one_value := _one_value(found):
-        return one_value
+        return one_value, None
     normal: Sketch | None = None
     for number, period in enumerate(found.normal_periods(), start=1):
         normal = learned(normal, sketch_of(period), 1 / number)
     with np.errstate(over="ignore"):
         conversion = conversion_of(after, normal) if normal and normal.rows else None
     if conversion:
-        return conversion.text
+        return conversion.text, conversion.inverse
     if found.change.figure == STRANGE:
-        return "it has values that it never had"
-    return "its values are distributed differently"
+        return "it has values that it never had", None
+    return "its values are distributed differently", None
 
 
 def _swapped_with(found: Comparison) -> str | None:

@@ -22,6 +22,7 @@ from backstay.checks.goals.sketches import (
     rank_distance,
     ranks_among,
 )
+from backstay.domain.origin import Inverse
 from backstay.domain.series import Sketch
 
 # Between units of amount, time, length, speed, weight and size.
@@ -43,7 +44,13 @@ _TELLING = 0.05
 _MAX_CODES = 20
 _LOOKED_AT = 500
 
-Inverse = Callable[[Values], Values]
+Invert = Callable[[Values], Values]
+_SPELLINGS: dict[str, Callable[[str], str]] = {
+    "btrim": str,
+    "upper": str.upper,
+    "lower": str.lower,
+    "initcap": str.title,
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,17 @@ class Conversion:
     restored: Values
     # It is a known mix-up, and not merely a curve that was fitted.
     is_known: bool = True
+    # Where one formula takes it back in all the rows.
+    inverse: Inverse | None = None
+
+
+@dataclass(frozen=True)
+class _Line:
+    factor: float
+    offset: float = 0
+
+    def __call__(self, values: Values) -> Values:
+        return (values - self.offset) / self.factor
 
 
 def misfit(values: Values, normal: Sketch, off_grid: float = _OFF_GRID) -> float:
@@ -103,8 +121,13 @@ def conversion_of(values: Values, normal: Sketch) -> Conversion | None:
     _, text, invert, doubt, is_all = min(found, key=lambda each: each[0])
     text = f"{'the' if is_all else 'some'} values seem to {text}"
     restored = _restored(values, normal, invert, is_all)
+    inverse = None
+    if is_all and isinstance(invert, _Line) and doubt != _FITTED:
+        decimals = normal.decimals if has_grid(normal) else None
+        inverse = Inverse(float(invert.factor), float(invert.offset), decimals)
     # A model may take nothing but whole numbers.
-    return Conversion(text, restored if normal.decimals else np.round(restored), doubt < _FITTED)
+    restored = restored if normal.decimals else np.round(restored)
+    return Conversion(text, restored, doubt < _FITTED, inverse)
 
 
 def onto_normal(values: Values, normal: Sketch) -> Values:
@@ -138,7 +161,7 @@ def _other_size(values: Values, normal: Sketch) -> float:
     return float(away + wider)
 
 
-def _restored(values: Values, normal: Sketch, invert: Inverse, is_all: bool) -> Values:
+def _restored(values: Values, normal: Sketch, invert: Invert, is_all: bool) -> Values:
     inverted = _snapped(invert(np.clip(values, -HUGE, HUGE)), normal)
     if is_all:
         return inverted
@@ -162,44 +185,41 @@ def _snapped(values: Values, normal: Sketch) -> Values:
 
 def _candidates(
     values: Values, normal: Sketch, is_all: bool
-) -> Iterator[tuple[str, Inverse, float]]:
-    def line(factor: float, offset: float = 0) -> Inverse:
-        return lambda each: (each - offset) / factor
-
-    def wrapped(hours: int) -> Inverse:
+) -> Iterator[tuple[str, Invert, float]]:
+    def wrapped(hours: int) -> Invert:
         return lambda each: (each - hours) % 24
 
     for factor in (*_COMMON_FACTORS, *_OTHER_FACTORS):
         doubt = _LIKELY if factor in _COMMON_FACTORS else _LESS_LIKELY
-        yield f"have been multiplied by {factor:,.7g}", line(factor), doubt
-        yield f"have been divided by {factor:,.7g}", line(1 / factor), doubt
+        yield f"have been multiplied by {factor:,.7g}", _Line(factor), doubt
+        yield f"have been divided by {factor:,.7g}", _Line(1 / factor), doubt
     # Whole numbers that all share a factor have been multiplied by just that.
     is_whole = not normal.decimals and not np.any(values % 1) and abs(values).max() < 2**53
     if is_all and is_whole and len(set(values)) >= 5:
         step = np.gcd.reduce(np.clip(normal.codes, -(2**53), 2**53).astype(int)) or 1
         if (shared := np.gcd.reduce(values.astype(int)) // step) > 1:
-            yield f"have been multiplied by {shared:,}", line(shared), _CERTAIN
-    yield "have the opposite sign", line(-1), _LIKELY
+            yield f"have been multiplied by {shared:,}", _Line(shared), _CERTAIN
+    yield "have the opposite sign", _Line(-1), _LIKELY
     if not is_all:
         return
-    yield "have been converted from °F to °C", line(5 / 9, -160 / 9), _LIKELY
-    yield "have been converted from °C to °F", line(9 / 5, 32), _LIKELY
-    yield "have been converted from °C to kelvin", line(1, 273.15), _LESS_LIKELY
-    yield "have been converted from degrees to radians", line(np.pi / 180), _LESS_LIKELY
+    yield "have been converted from °F to °C", _Line(5 / 9, -160 / 9), _LIKELY
+    yield "have been converted from °C to °F", _Line(9 / 5, 32), _LIKELY
+    yield "have been converted from °C to kelvin", _Line(1, 273.15), _LESS_LIKELY
+    yield "have been converted from degrees to radians", _Line(np.pi / 180), _LESS_LIKELY
     if is_whole and is_closed(normal) and 1 < len(normal.codes) <= _MAX_CODES:
         first, last = min(normal.codes), max(normal.codes)
-        yield "be codes in the opposite order", line(-1, first + last), _LESS_LIKELY
+        yield "be codes in the opposite order", _Line(-1, first + last), _LESS_LIKELY
         for step in (-1, 1):
-            yield f"be codes that are off by {step:+d}", line(1, step), _LESS_LIKELY
+            yield f"be codes that are off by {step:+d}", _Line(1, step), _LESS_LIKELY
     is_hour = not normal.decimals and normal.lows[0] >= 0 and 12 < normal.highs[0] <= 23
     for hours in range(-11, 13) if is_hour and 0 <= values.min() <= values.max() <= 23 else ():
         yield f"be hours of another time zone, {hours:+d}", wrapped(hours), _LESS_LIKELY
     now, usual = np.quantile(values, PERCENTILES[10:91]), np.array(normal.quantiles[10:91])
     if offset := round(float(np.median(now - usual)), normal.decimals):
         side = "high" if offset > 0 else "low"
-        yield f"be about {abs(offset):,.4g} too {side}", line(1, offset), _OFFSET
+        yield f"be about {abs(offset):,.4g} too {side}", _Line(1, offset), _OFFSET
     if usual.any() and (factor := float(abs(now).mean() / abs(usual).mean())):
-        yield f"have been multiplied by about {factor:,.3g}", line(factor), _FITTED
+        yield f"have been multiplied by about {factor:,.3g}", _Line(factor), _FITTED
 
 
 def _respelling(values: Values, normal: Sketch) -> Conversion | None:
@@ -217,4 +237,10 @@ def _respelling(values: Values, normal: Sketch) -> Conversion | None:
     if not usual or np.sum(restored != values) < is_new.sum() / 2:
         return None
     text = "known values are spelled differently, as in letter case or padding"
-    return Conversion(text, restored)
+    right = {each: usual.get(each, each) for each in values[is_known(values, normal)]} | usual
+    fitting = (
+        Inverse(spelling=name)
+        for name, spell in _SPELLINGS.items()
+        if all(spell(value.strip(" ")) == known for value, known in right.items() if value)
+    )
+    return Conversion(text, restored, inverse=next(fitting, None))

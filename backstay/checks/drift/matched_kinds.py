@@ -62,6 +62,10 @@ MATCHED_KINDS: dict[str, Rule] = {
         advice="Restore the table from a backup.",
         safer=_REPLACE_FIRST.format("{table}"),
     ),
+    Kind.ADAPTATION_OUTDATED: TableRule(
+        "A change that an adaptation makes up for is taken back, so the adaptation should go.",
+        advice="Take the adaptation out of the views or the dbt models, then accept the table.",
+    ),
     Kind.VIEW_CHANGED: TableRule(
         "A view is redefined or dropped, so its readers get other rows or none.",
         safer="Add the new definition as a second view, switch the models to it, then drop "

@@ -4,10 +4,12 @@ from collections.abc import Sequence
 
 from backstay.checks.drift.kinds import rule_of
 from backstay.checks.fingerprint import fingerprint_of
+from backstay.domain.case import Case
 from backstay.domain.finding import stable_id
 from backstay.domain.kind import Kind
 from backstay.domain.plan import Plan, Target
 from backstay.domain.scope import Scope
+from backstay.domain.strategy import Strategy
 from backstay.playbooks.playbook import Situation
 
 NAME = "hand_over"
@@ -35,6 +37,20 @@ def plan(situation: Situation, obstacles: Sequence[str]) -> Plan:
         target=target,
         findings=tuple(finding.id for finding in situation.findings),
         steps=tuple(steps),
+    )
+
+
+def unfit(strategy: Strategy, case: Case, obstacles: Sequence[str]) -> Plan:
+    """For a strategy that was asked for by name, and does not fit."""
+    return Plan(
+        id=stable_id(case.id, case.signature, strategy, obstacles),
+        playbooks=(NAME,),
+        summary=f"The strategy {strategy} does not fit this case.",
+        scope=Scope(case.table),
+        target=Target(case.table, ""),
+        findings=tuple(finding.id for finding in case.findings),
+        steps=(f"In the way: {'; '.join(obstacles)}.", "`backstay plan` shows those that fit."),
+        given_strategy=strategy,
     )
 
 

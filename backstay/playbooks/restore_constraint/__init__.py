@@ -29,7 +29,7 @@ def remedy(situation: Situation) -> Remedy:
         result.warnings += [
             f"The foreign key that fell with it on {effect.table} gets a plan of its own next."
             for effect in finding.effects
-            if old.is_key
+            if old.is_key and all(peer.table != effect.table for peer in situation.peers)
         ]
     return result
 

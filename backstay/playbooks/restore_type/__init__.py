@@ -23,6 +23,10 @@ from backstay.playbooks.statements import (
     quoted,
 )
 
+REWRITE_WARNING = (
+    "A REPEATABLE READ transaction that began before the repair will see an empty table."
+)
+
 _ACTIONS = (Action.RETYPE_COLUMN, Action.SET_DEFAULT, Action.ANALYZE, Action.SET_TIME_ZONE)
 _NAMES_A_ZONE = r"\d:\d\d(:\d\d(\.\d+)?)?\s*([-+]\d|Z|UTC|GMT)|infinity"
 
@@ -57,7 +61,7 @@ def remedy(situation: Situation) -> Remedy:
             wrapping = situation.wrappings.get(old.name)
             result.casts.append(cast_back(old, new, situation.casts, wrapping))
             result.undo_casts.append(cast_forward(old, new, situation.casts, wrapping))
-            _add_hazards(situation, old, new, result)
+            add_hazards(situation, old, new, result)
     do, undo = _retype(situation, columns, back=True), _retype(situation, columns, back=False)
     actions = (*_ACTIONS, *[Action.WRAP_VALUES] * bool(situation.wrappings))
     defaults = defaults_of(*(column for pair in columns for column in pair))
@@ -113,11 +117,11 @@ def _obstacles(old: Column, new: Column) -> Iterator[str]:
 def _warnings(columns: Sequence[tuple[Column, Column]]) -> Iterator[str]:
     if types := dict.fromkeys(new.type for old, new in columns if old.type != new.type):
         yield f"A writer that has adapted to {' or '.join(types)} may then fail on every insert."
-        yield "A REPEATABLE READ transaction that began before the repair will see an empty table."
+        yield REWRITE_WARNING
     yield "Connection pools with prepared statements may need recycling."
 
 
-def _add_hazards(situation: Situation, old: Column, new: Column, result: Remedy) -> None:
+def add_hazards(situation: Situation, old: Column, new: Column, result: Remedy) -> None:
     live, column, before, after = situation.live, quoted(new.name), base_type(old), base_type(new)
     assert live
     in_zone = f"The cast reads {old.name} as {situation.time_zone} time, the source's time_zone."

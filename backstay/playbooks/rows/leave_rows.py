@@ -1,16 +1,20 @@
-"""The answers to a case about rows that move none. A person carries each of them out."""
+"""The answers to a case about rows that change nothing in the database."""
+
+from dataclasses import replace
 
 from backstay.domain.case import Case
 from backstay.domain.finding import stable_id
 from backstay.domain.plan import Plan, Target
 from backstay.domain.scope import Scope
+from backstay.domain.strategy import Strategy
 from backstay.playbooks import hand_over
+from backstay.playbooks.accept_change import retraining
 from backstay.playbooks.rows.playbook import RowSituation
 
 KEEP_CHANGE, DO_NOTHING = "keep_change", "do_nothing"
 PURPOSES = {
     hand_over.NAME: "it is a fault: leave the rows, and ask whoever writes them to correct it",
-    KEEP_CHANGE: "the change was meant and is to stay: have the models' owners adapt to it",
+    KEEP_CHANGE: "the change was meant and is to stay: learn it as normal, and retrain the models",
     DO_NOTHING: "the data is right, and shows a real event: change nothing",
 }
 
@@ -31,9 +35,11 @@ def plans_leaving_rows(situation: RowSituation, case: Case) -> list[Plan]:
     if all(finding.is_natural is None for finding in case.findings):
         return [to_owner]  # A broken rule is never a matter of opinion.
     dismiss = f"run `backstay cases dismiss {case.id}`, and Backstay learns that this is normal."
-    adapt = "Convert the feature where it is computed, or train the models again on the new values."
+    retrain = retraining(model.name for model in case.affected)
+    keep = plan(KEEP_CHANGE, "Keep the change, and learn that it is normal.", retrain)
+    nothing = plan(DO_NOTHING, "Do nothing, since the data is right.", f"If you agree, {dismiss}")
     return [
         to_owner,
-        plan(KEEP_CHANGE, "Keep the change, and adapt the models to it.", adapt, f"Then {dismiss}"),
-        plan(DO_NOTHING, "Do nothing, since the data is right.", f"If you agree, {dismiss}"),
+        replace(keep, accepts=keep.findings, teaches=True),
+        replace(nothing, given_strategy=Strategy.ACCEPT),
     ]

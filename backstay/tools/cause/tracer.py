@@ -65,7 +65,9 @@ class Tracer:
         with self._noting_gaps(use.table, "was not searched for a segment"):
             found = replace(found, window=self.windows.read(use.table, [found.name], whole=True))
         found = found.narrowed()
-        return _described(use, found, kind_of(found)), found.change
+        (change, inverse), timeline = kind_of(found), self.windows.timeline(use.table)
+        origin = replace(_described(use, found, change), inverse=inverse)
+        return replace(origin, time_column=timeline.field.name if timeline else None), found.change
 
     def unmatched(self, join: Join) -> tuple[Join, Comparison] | None:
         """Whether each row of the left side finds a partner, at the first table with a time."""
@@ -113,6 +115,8 @@ class Tracer:
                 f", but {', '.join(map(_place, inputs))} did not change, so the fault is likely "
                 f"to be in the SQL that builds {here.table}"
             )
+        # Only where the change enters is it sure that the inverse fits, and that nothing is missed.
+        found = replace(found, inverse=None) if inputs else found
         return replace(
             found, table=way[-1].table, column=way[-1].column, change=change, path=_path(way)
         )

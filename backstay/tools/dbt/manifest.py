@@ -32,12 +32,21 @@ class DbtNode:
     row_keys: frozenset[str] = frozenset()
     # A digest of its code, and of the code of the ephemeral models within it.
     checksum: str = ""
+    # A pattern for the `source` or `ref` by which a model names it.
+    reference: str = ""
+    # Its own file and those of the ephemeral models within it, each with the tables that it names.
+    files: tuple[tuple[str, tuple[TableName, ...]], ...] = ()
+    code: str = ""
+    # Of the target that dbt was run with, as far as this node shows them.
+    database: str | None = None
+    target_schema: str | None = None
 
 
 class _Config(BaseModel):
     materialized: str = ""
     meta: dict[str, Any] | None = None
     group: str | None = None
+    own_schema: str | None = Field(default=None, alias="schema")
     unique_key: Any = None
     event_time: Any = None
     incremental_predicates: Any = None
@@ -52,6 +61,9 @@ class _Node(BaseModel):
     original_file_path: str
     relation_name: str | None = None
     language: str = "sql"
+    source_name: str | None = None
+    database: str | None = None
+    in_schema: str = Field(default="", alias="schema")
     config: _Config = _Config()
     meta: dict[str, Any] | None = None
     source_meta: dict[str, Any] | None = None
@@ -69,6 +81,7 @@ class _Manifest(BaseModel):
     nodes: dict[str, _Node]
     sources: dict[str, _Node]
     groups: dict[str, _Group] = {}
+    metadata: dict[str, Any] = {}
 
 
 def read_manifest(file: Path) -> dict[TableName, DbtNode]:
@@ -94,6 +107,14 @@ def read_manifest(file: Path) -> dict[TableName, DbtNode]:
             keys += [each for each in inner if each in nodes and each not in keys]
         return [nodes[key] for key in keys]
 
+    def file_of(node: _Node) -> tuple[str, tuple[TableName, ...]]:
+        named = (_table_of(nodes[key]) for key in node.depends_on.get("nodes", ()) if key in nodes)
+        is_own = node.package_name == manifest.metadata.get("project_name", node.package_name)
+        path = node.original_file_path.replace("\\", "/")
+        return path if is_own else f"dbt_packages/{node.package_name}/{path}", (
+            *filter(None, named),
+        )
+
     return {
         table: DbtNode(
             DbtModel(node.name, node.original_file_path, node.config.materialized)
@@ -103,11 +124,35 @@ def read_manifest(file: Path) -> dict[TableName, DbtNode]:
             _owners(node, manifest),
             _sql(node, file.parent),
             _row_keys(node),
-            stable_id(node.raw_code, [n.raw_code for n in upstream(node) if not _table_of(n)]),
+            stable_id(node.raw_code, [each.raw_code for each in within]),
+            _reference(node),
+            tuple(map(file_of, [node, *within])),
+            "".join(each.raw_code for each in [node, *within]),
+            node.database,
+            _target_schema(node),
         )
         for key, node in nodes.items()
         if (table := _table_of(node))
+        for within in [[each for each in upstream(node) if not _table_of(each)]]
     }
+
+
+def _reference(node: _Node) -> str:
+    def argument(name: str) -> str:
+        return rf"""\s*(?:\w+\s*=\s*)?['"]{re.escape(name)}['"]\s*"""
+
+    call = rf"ref\s*\((?:{argument(node.package_name)},)?{argument(node.name)}(?:,[^(){{}}]*)?\)"
+    if node.source_name:
+        call = rf"source\s*\({argument(node.source_name)},{argument(node.name)}\)"
+    return rf"\{{\{{-?\s*{call}\s*-?\}}\}}"
+
+
+def _target_schema(node: _Node) -> str | None:
+    """By default, dbt appends a model's own schema to the target's."""
+    own = node.config.own_schema
+    if node.resource_type != "model" or (own and not node.in_schema.endswith(f"_{own}")):
+        return None
+    return node.in_schema.removesuffix(f"_{own}") if own else node.in_schema
 
 
 def _table_of(node: _Node) -> TableName | None:

@@ -42,7 +42,7 @@ def selected_columns(
     if not (names and source.settings.dbt_manifest):
         return Selected()
     try:
-        nodes = _nodes(source.settings.dbt_manifest, manifest_stamp(source))
+        nodes = nodes_of(source)
     except InputError as error:
         return Selected(unchecked=dict.fromkeys(names, str(error)))
     pinned = store.baselines.relations(source.name, names)
@@ -70,7 +70,7 @@ def removed_views(source: Source, store: Store, pairs: Mapping[TableName, Pair])
     if not (gone and source.settings.dbt_manifest):
         return []
     try:
-        nodes = _nodes(source.settings.dbt_manifest, manifest_stamp(source))
+        nodes = nodes_of(source)
     except InputError:
         return []
     if nodes.keys().isdisjoint(store.baselines.markers(source.name)):
@@ -82,6 +82,12 @@ def removed_views(source: Source, store: Store, pairs: Mapping[TableName, Pair])
         if (table := on_map or (cases[name].dataset if name in cases else None))
         if table.dbt and name not in nodes and not any(route.is_direct for route in table.routes)
     ]
+
+
+def nodes_of(source: Source) -> dict[TableName, DbtNode]:
+    """Empty if the source has no dbt project. Raises InputError."""
+    file = source.settings.dbt_manifest
+    return _nodes(file, manifest_stamp(source)) if file else {}
 
 
 @lru_cache(maxsize=4)

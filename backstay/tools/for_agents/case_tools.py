@@ -9,18 +9,32 @@ from backstay.domain.case import Case
 from backstay.domain.errors import InputError
 from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.plan import Plan
+from backstay.domain.strategy import Strategy
 from backstay.playbooks import hand_over, purpose_of
+from backstay.playbooks.costs import priced
 from backstay.playbooks.dbt_hazards import with_dbt_hazard
+from backstay.playbooks.playbook import Situation
 from backstay.settings import AgentSettings
 from backstay.tools.data_source import DataSource
 from backstay.tools.engines import mover_for
 from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
 from backstay.tools.for_agents.row_situation import QuarantineCriteria
+from backstay.tools.postgres.source import Source
 from backstay.tools.rows import mover
+from backstay.tools.schema.inspection import Inspection
+from backstay.tools.schema.strategies import Prover
 from backstay.tools.store import Store
+from backstay.tools.system.programs import Say
 
 _SIMILAR_CASES = 3
 _PLAYBOOK = Parameter("playbook", "The name of a playbook that applies.")
+
+
+@dataclass(frozen=True)
+class Unfit:
+    """Why a strategy does not fit a case."""
+
+    obstacles: Sequence[str]
 
 
 @dataclass
@@ -31,6 +45,11 @@ class CaseTools(ABC):
     _criteria: Callable[[], QuarantineCriteria]
     # The time limit of a query on rows.
     _seconds: float
+    _say: Say
+    # Several cases in one source can share one inspection.
+    _inspect_source: Callable[[], Inspection]
+    # Adds the predictions that a plan would restore.
+    _with_predictions: Callable[[Plan], Plan]
     _proven: dict[str, Plan] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -65,21 +84,51 @@ class CaseTools(ABC):
     def _plans(self, *, is_first_round: bool) -> dict[str, Plan]:
         """By name, the recommended one first. One of them is the hand-over."""
 
-    def list_playbooks(self, vetoed: Sequence[str]) -> Result:
-        plans = self._plans(is_first_round=not vetoed)
+    @abstractmethod
+    def _by(self, strategy: Strategy) -> list[Plan] | Unfit:
+        """The unproven plans that follow it, the best first."""
+
+    def by_strategy(self, strategy: Strategy) -> Plan:
+        """Its best plan, proven, or one that says why it does not fit."""
+        found = self._by(strategy)
+        if isinstance(found, Unfit):
+            return hand_over.unfit(strategy, self._case, found.obstacles)
+        proven = map(self._prove, found)
+        return next((plan for plan in proven if not plan.is_manual), self._prove(found[0]))
+
+    def alternatives(self, to: Plan | None) -> list[Plan]:
+        """The proven plans of each strategy that fits, but for this one."""
+        found = (self._by(strategy) for strategy in Strategy)
+        plans = [plan for each in found if not isinstance(each, Unfit) for plan in each]
+        others = (plan for plan in plans if not (to and plan.playbooks == to.playbooks))
+        return [plan for plan in map(self._prove, others) if not plan.is_manual]
+
+    def _on_offer(self, *, is_first_round: bool) -> dict[str, Plan]:
+        """The usual plans, and then those of the other strategies."""
+        usual = self._plans(is_first_round=is_first_round)
+        found = (self._by(each) for each in (Strategy.REVERT, Strategy.ADAPT, Strategy.ACCEPT))
+        others = by_name(plan for each in found if not isinstance(each, Unfit) for plan in each)
+        return usual | {name: plan for name, plan in others.items() if name not in usual}
+
+    def list_playbooks(self, vetoed: Sequence[str], is_brief: bool = False) -> Result:
+        """With `is_brief`, the other strategies are left to a person."""
+        plans = (self._plans if is_brief else self._on_offer)(is_first_round=not vetoed)
         offered = [name for name in plans if name not in vetoed or name == hand_over.NAME]
         return Result(offered, [f"{name}: {self._purpose(plans[name])}" for name in offered])
 
     def render_fix(self, playbook: str) -> Result:
-        plans = self._plans(is_first_round=playbook in self._plans(is_first_round=True))
+        plans = self._plans(is_first_round=True)
+        if playbook not in plans:
+            plans = self._on_offer(is_first_round=playbook in self._on_offer(is_first_round=True))
         if not (plan := plans.get(playbook)):
             raise InputError(f"the playbooks that apply are {', '.join(plans)}")
         return Result(plan, [plan.summary, *map(str, plan.hazards)])
 
     def validate_plan(self, plan: Plan) -> Result:
         """The plan is made again, since a checkpoint may be old and its playbooks outdated."""
-        plans = self._plans(is_first_round=not plan.selection)
-        plan = self._prove(plans.get("+".join(plan.playbooks), plans[hand_over.NAME]))
+        name, plans = "+".join(plan.playbooks), self._plans(is_first_round=not plan.selection)
+        plans = plans if name in plans else self._on_offer(is_first_round=True)
+        plan = self._prove(plans.get(name, plans[hand_over.NAME]))
         lines = [f"Veto: {violation.message}" for violation in plan.vetoes]
         if not lines:
             lines = ["Validator: passed." if plan.has_sql else "Validator: no SQL to check."]
@@ -96,12 +145,20 @@ class CaseTools(ABC):
             self._proven[plan.id] = self._counted(plan) if plan.selection else self._rehearsed(plan)
         return self._proven[plan.id]
 
+    def _prover_of(self, situation: Situation) -> Prover:
+        assert isinstance(self._source, Source)
+
+        def finish(plan: Plan, megabytes: float) -> Plan:
+            return priced(self._with_predictions(plan), self._case, megabytes)
+
+        return Prover(self._source, [situation], self._say, finish)
+
     def _counted(self, plan: Plan) -> Plan:
         counted = mover.prove(mover_for(self._source, self._seconds), plan)
-        return with_dbt_hazard(counted, self._case.dataset)
+        return priced(with_dbt_hazard(counted, self._case.dataset), self._case)
 
-    def _rehearsed(self, plan: Plan) -> Plan:
-        return plan
+    @abstractmethod
+    def _rehearsed(self, plan: Plan) -> Plan: ...
 
     def trace_lineage(self) -> Result:
         owners = {model.urn: model.owners for model in self._case.models}

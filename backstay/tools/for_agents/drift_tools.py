@@ -1,7 +1,6 @@
 """The tools for a case of drift."""
 
 import threading
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -12,20 +11,20 @@ from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.schema import Relation
-from backstay.playbooks import plans_for
+from backstay.domain.strategy import Strategy
+from backstay.playbooks import plan_by, plans_for
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
 from backstay.settings import AgentSettings
 from backstay.tools.for_agents import impact
-from backstay.tools.for_agents.case_tools import CaseTools, by_name
+from backstay.tools.for_agents.case_tools import CaseTools, Unfit, by_name
 from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
 from backstay.tools.for_agents.row_situation import situation_in
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.inspection import Inspection
-from backstay.tools.schema.rehearsal import prove
 from backstay.tools.schema.situation import situation_of
-from backstay.tools.system.programs import Say
+from backstay.tools.schema.strategies import Prover
 
 _AUDIT_EVENTS = 5
 
@@ -33,11 +32,8 @@ _AUDIT_EVENTS = 5
 @dataclass
 class DriftTools(CaseTools):
     _source: Source
-    _say: Say
-    # Several cases in one source can share one inspection.
-    _inspect_source: Callable[[], Inspection]
-    _with_predictions: Callable[[Plan], Plan]
     _inspecting: AbstractContextManager[bool] = field(default_factory=threading.Lock, init=False)
+    _by_strategy: dict[Strategy, Plan | list[str]] = field(default_factory=dict, init=False)
 
     @classmethod
     def unbound(cls, settings: AgentSettings) -> list[Tool]:
@@ -97,10 +93,41 @@ class DriftTools(CaseTools):
         if quarantines_first and self._quarantine:
             return self._quarantine
         plans = list(self._repairs.values())
-        if plans[0].statements:
-            self._say(f"Rehearsing a repair of {self._case.table}")
         plan = self._prove(plans[0])
-        return replace(plan, steps=plans[-1].steps) if plan.violations else plan
+        if plan.violations:
+            return replace(plan, steps=plans[-1].steps)
+        is_long = any(hazard.kind is HazardKind.LONG_LOCK for hazard in plan.hazards)
+        return self._with_word_on_online(plan) if is_long else plan
+
+    def by_strategy(self, strategy: Strategy) -> Plan:
+        plan = super().by_strategy(strategy)
+        return self._with_word_on_online(plan) if plan.statements and not plan.stages else plan
+
+    def _with_word_on_online(self, locking: Plan) -> Plan:
+        online = self._prover.online(locking)
+        if isinstance(online, Plan) and (online := self._prove(online)).violations:
+            online = [online.violations[0].message.rstrip(".")]
+        word = "For a form that keeps no writer waiting, run: backstay plan --strategy revert"
+        if not isinstance(online, Plan):
+            word = f"It cannot be done online, because {'; '.join(online)}." if online else ""
+        return replace(locking, steps=(word, *locking.steps)) if word else locking
+
+    def _by(self, strategy: Strategy) -> list[Plan] | Unfit:
+        if strategy is Strategy.CONTAIN:
+            why = "no row has a value that keeps the drift from being taken back"
+            return [self._quarantine] if self._quarantine else Unfit([why])
+        usual = next(iter(self._repairs.values()))
+        is_usual = usual.strategy is strategy and not usual.is_manual
+        plan = usual if is_usual else self._made(strategy)
+        if not isinstance(plan, Plan):
+            return Unfit(plan)
+        online = self._prover.online(plan)
+        return [online, plan] if isinstance(online, Plan) else [plan]
+
+    def _made(self, strategy: Strategy) -> Plan | list[str]:
+        if strategy not in self._by_strategy:
+            self._by_strategy[strategy] = plan_by(strategy, [self._situation])
+        return self._by_strategy[strategy]
 
     def _plans(self, *, is_first_round: bool) -> dict[str, Plan]:
         """A quarantine is offered only once the repair has been vetoed."""
@@ -110,7 +137,7 @@ class DriftTools(CaseTools):
         return by_name([*repairs, self._quarantine, last])
 
     def _rehearsed(self, plan: Plan) -> Plan:
-        return self._with_predictions(prove(self._source, self._situation, plan, self._say))
+        return self._prover.prove(plan)
 
     def _inspect(self) -> Inspection:
         with self._inspecting:
@@ -137,6 +164,10 @@ class DriftTools(CaseTools):
     @cached_property
     def _situation(self) -> Situation:
         return situation_of(self._case, self._source, self._store, self._inspect())
+
+    @cached_property
+    def _prover(self) -> Prover:
+        return self._prover_of(self._situation)
 
     @cached_property
     def _repairs(self) -> dict[str, Plan]:

@@ -2,16 +2,24 @@
 
 from functools import cached_property
 
+from backstay.domain.errors import QueryError
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import Plan
+from backstay.domain.strategy import Strategy
+from backstay.playbooks import plan_by
+from backstay.playbooks.costs import priced
+from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
 from backstay.playbooks.rows.leave_rows import PURPOSES, plans_leaving_rows
 from backstay.playbooks.rows.playbook import RowSituation
 from backstay.settings import AgentSettings
-from backstay.tools.for_agents.case_tools import CaseTools, by_name
+from backstay.tools.for_agents.case_tools import CaseTools, Unfit, by_name
+from backstay.tools.for_agents.correcting import correcting
 from backstay.tools.for_agents.registry import Result, Tool, found
 from backstay.tools.for_agents.row_situation import situation_in
+from backstay.tools.postgres.source import Source
+from backstay.tools.schema.strategies import Prover
 
 
 class RowTools(CaseTools):
@@ -47,6 +55,37 @@ class RowTools(CaseTools):
     def _plans(self, *, is_first_round: bool) -> dict[str, Plan]:
         situation = self._situation
         return by_name([*quarantines_for(situation), *plans_leaving_rows(situation, self._case)])
+
+    def _by(self, strategy: Strategy) -> list[Plan] | Unfit:
+        if strategy is Strategy.ADAPT:
+            found = self._corrected
+            plan = plan_by(strategy, [found]) if isinstance(found, Situation) else found
+            return [plan] if isinstance(plan, Plan) else Unfit(plan)
+        plans = [p for p in self._plans(is_first_round=True).values() if p.strategy is strategy]
+        why = {
+            Strategy.CONTAIN: "Backstay cannot tell which rows are bad",
+            Strategy.ACCEPT: "a rule of the contract is broken, so edit the contract instead",
+        }
+        return plans or Unfit([why[strategy]])
+
+    def _rehearsed(self, plan: Plan) -> Plan:
+        if plan.adaptation and self._prover:
+            return self._prover.prove(plan)
+        return priced(plan, self._case)
+
+    @cached_property
+    def _corrected(self) -> Situation | list[str]:
+        """The table in which the change starts, or why it cannot be corrected for."""
+        if not isinstance(self._source, Source):
+            return ["an Iceberg table has no views to correct it in"]
+        try:
+            return correcting(self._case, self._source, self._store, self._inspect_source)
+        except QueryError as error:
+            return [str(error)]
+
+    @cached_property
+    def _prover(self) -> Prover | None:
+        return self._prover_of(self._corrected) if isinstance(self._corrected, Situation) else None
 
     def _purpose(self, plan: Plan) -> str:
         return PURPOSES.get(plan.playbooks[0]) or super()._purpose(plan)

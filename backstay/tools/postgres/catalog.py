@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import psycopg
 
+from backstay.domain.online import is_spare
 from backstay.domain.schema import Dependent, Relation, TableName
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
 from backstay.tools.system.documents import from_json
@@ -94,7 +95,7 @@ def read_relations(connection: Connection, sightings: list[Sighting]) -> dict[in
         return {}
     parameters = {"oids": [s.oid for s in sightings], "database": sightings[0].database}
     rows = connection.execute(read_sql("relations"), parameters)
-    found = (from_json(Relation, document) for (document,) in rows)
+    found = (_without_spares(from_json(Relation, document)) for (document,) in rows)
     return {relation.oid: relation for relation in found if relation.oid}
 
 
@@ -135,7 +136,7 @@ def _describe(
         parameters = {"oids": group, "database": snapshot.sightings[0].database}
         for (document,) in connection.execute(read_sql("relations"), parameters):
             with suppress(ValueError):  # A definition prints as NULL once its object is dropped.
-                relation = from_json(Relation, document)
+                relation = _without_spares(from_json(Relation, document))
                 assert relation.oid
                 relations[relation.oid] = relation
 
@@ -143,7 +144,7 @@ def _describe(
         found: dict[int, list[Dependent]] = {oid: [] for oid in group}
         for roots, document in connection.execute(read_sql("dependents"), {"oids": group}):
             dependent = from_json(Dependent, document)
-            for oid in roots:
+            for oid in () if is_spare(dependent.name) else roots:
                 found[oid].append(dependent)
         for oid, dependents in found.items():
             relations[oid] = replace(relations[oid], dependents=tuple(dependents))
@@ -153,6 +154,13 @@ def _describe(
         snapshot.unreadable.setdefault(oid, _reason(errors[oid]) if oid in errors else UNSETTLED)
     # Printing a view waits for every table that it reads. That must not fail the scan of this one.
     return errors | _isolating(connection, set(relations), add_dependents, deadline)
+
+
+def _without_spares(relation: Relation) -> Relation:
+    """What an online repair adds for a while is no drift."""
+    columns = tuple(each for each in relation.columns if not is_spare(each.name))
+    constraints = tuple(each for each in relation.constraints if not is_spare(each.name))
+    return replace(relation, columns=columns, constraints=constraints)
 
 
 def _isolating(

@@ -3,24 +3,22 @@
 import random
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any
 
 import psycopg
 from psycopg import sql
 
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.checks.sql_names import identifier
+from backstay.checks.sql_names import identifier, joined
 from backstay.checks.sql_safety import validate
 from backstay.domain.errors import RefusedError, UnavailableError
 from backstay.domain.plan import Hazard, Plan, Target, require_covered
 from backstay.domain.repair import Commit
-from backstay.domain.schema import TableName
+from backstay.domain.schema import Relation, TableName
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.deadline import limit_statements
-from backstay.tools.postgres.hazards import count_hazards
 from backstay.tools.postgres.source import Connection, Source, explain
-from backstay.tools.postgres.surroundings import surrounding_hazards
+from backstay.tools.postgres.surroundings import hazards_of
 
 STALE = "The schema has changed since the plan was made. Run `backstay plan` again."
 
@@ -41,18 +39,23 @@ def execute(
     source: Source,
     plan: Plan,
     accepted: Sequence[Hazard],
-    ends_as: TableName,
+    ends_as: Sequence[TableName],
     before_commit: Callable[[Commit], None],
+    under_lock: Callable[[Connection, Relation], None] = lambda *_: None,
 ) -> None:
-    """Raises unless it has committed. After `before_commit`, ask `has_committed` to be sure."""
+    """Raises unless it has committed. After `before_commit`, ask `has_committed` to be sure.
+
+    `under_lock` is given the first table, and may refuse.
+    """
     if violations := validate(plan.script, plan.scope):
         raise RefusedError(f"The validator vetoes the plan. {violations[0].message}")
 
     def repair(run: Run) -> None:
-        _carry_out(run, plan, accepted)
+        _carry_out(run, plan, accepted, under_lock)
         source.pin_settings(run.connection)
         ((transaction,),) = run.connection.execute("SELECT pg_current_xact_id()::text")
-        before_commit(Commit(transaction, fingerprint_of(read_relation(run.connection, ends_as))))
+        tables = (read_relation(run.connection, name) for name in ends_as)
+        before_commit(Commit(transaction, " ".join(map(fingerprint_of, tables))))
 
     transact(source, plan.target.table, repair)
 
@@ -92,7 +95,7 @@ def has_committed(source: Source, commit: Commit, table: TableName) -> bool | No
             [commit.transaction],
         )
         if status is None:  # So long ago that PostgreSQL has forgotten.
-            return fingerprint_of(read_relation(connection, table)) == commit.fingerprint
+            return fingerprint_of(read_relation(connection, table)) in commit.fingerprint
     return None if status == "in progress" else bool(status == "committed")
 
 
@@ -103,25 +106,26 @@ class Run:
         self.source, self.connection = source, connection
         self._deadline = time.monotonic() + source.settings.max_lock_seconds
 
-    def lock(self, target: Target, mode: str = "ACCESS EXCLUSIVE") -> None:
+    def lock(self, targets: Sequence[Target], mode: str = "ACCESS EXCLUSIVE") -> None:
         lock = sql.SQL("LOCK TABLE {} IN {} MODE")
-        table = identifier(target.table)
+        tables = joined(identifier(each.table) for each in targets if each.is_table)
+        has_tables = any(each.is_table for each in targets)
         # If this process hangs, the server frees the locks by itself.
         self._set("idle_in_transaction_session_timeout", "10s")
         try:
-            if target.is_table:
+            if has_tables:
                 # This mode stops autovacuum, but no reader or writer, so it may wait longer.
                 self._set("lock_timeout", _MAINTENANCE_TIMEOUT)
-                self.connection.execute(lock.format(table, sql.SQL("SHARE UPDATE EXCLUSIVE")))
+                self.connection.execute(lock.format(tables, sql.SQL("SHARE UPDATE EXCLUSIVE")))
             self._set("lock_timeout", _LOCK_TIMEOUT)
-            for view in target.views:
+            for view in (view for each in targets for view in each.views):
                 # LOCK on a view would lock every table that it reads. This changes nothing.
                 name, schema = identifier(view), sql.Identifier(view.schema)
                 self.connection.execute(
                     sql.SQL("ALTER TABLE {} SET SCHEMA {}").format(name, schema)
                 )
-            if target.is_table:
-                self.connection.execute(lock.format(table, sql.SQL(mode)))
+            if has_tables:
+                self.connection.execute(lock.format(tables, sql.SQL(mode)))
         except (psycopg.errors.UndefinedTable, psycopg.errors.InvalidSchemaName):
             raise RefusedError(STALE) from None
         self._deadline = time.monotonic() + self.source.settings.max_lock_seconds
@@ -142,18 +146,24 @@ class Run:
         self.connection.execute("SELECT set_config(%s, %s, true)", [name, value])
 
 
-def _carry_out(run: Run, plan: Plan, accepted: Sequence[Hazard]) -> None:
-    target, connection = plan.target, run.connection
-    run.lock(target)
-    live = read_relation(connection, target.table)
-    if fingerprint_of(live) != target.fingerprint:
+def _carry_out(
+    run: Run,
+    plan: Plan,
+    accepted: Sequence[Hazard],
+    under_lock: Callable[[Connection, Relation], None],
+) -> None:
+    connection = run.connection
+    run.lock(plan.targets)
+    tables = [read_relation(connection, target.table) for target in plan.targets]
+    if list(map(fingerprint_of, tables)) != [target.fingerprint for target in plan.targets]:
         raise RefusedError(STALE)
-    rules = tuple(rule for rule in target.rules if not rule.is_past)
-    found = count_hazards(connection, replace(target, rules=rules), run.limit_time)
+    if tables[0]:
+        under_lock(connection, tables[0])
+    # An online repair's constraints have proved its rows, and a count would hold the lock for long.
+    if not plan.stages:
+        sides = [(live, None) for live in tables]
+        require_covered(hazards_of(run.source, connection, plan, sides, run.limit_time), accepted)
     run.limit_time()
-    if live:
-        found += surrounding_hazards(run.source, connection, plan, live, None)
-    require_covered(found, accepted)
     for statement in plan.statements:
         if statement.startswith("REFRESH "):
             _refresh(connection, statement)

@@ -169,7 +169,7 @@ class PostgresMover(Mover):
     def _transact(self, table: TableName, work: Callable[[Run, Describe], None]) -> None:
         def locked(run: Run) -> None:
             # Readers go on. A weaker lock would let a child row in, to vanish by cascade.
-            run.lock(Target(table, ""), "EXCLUSIVE")
+            run.lock([Target(table, "")], "EXCLUSIVE")
             reader = PostgresReader(run.connection, run.source)
             reader.allow(self.seconds)
 

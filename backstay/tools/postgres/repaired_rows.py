@@ -1,6 +1,6 @@
 """A table or view as it would read once a plan had run, as a query that changes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from psycopg import sql
 
@@ -21,19 +21,25 @@ def as_repaired(
     source: Source,
     plan: Plan,
     findings: Sequence[Finding],
-    live: Shape,
+    shape_of: Callable[[TableName], Shape],
     way: Sequence[ProtectedTable],
 ) -> sql.Composed:
-    """Of the last relation of `way`, which leads there from the plan's own."""
-    if built := [table.name for table in way[1:] if not table.is_view]:
+    """Of the last relation of `way`, which leads there from the plan's own tables."""
+    own = {part.scope.table: part for part in (plan, *plan.parts)}
+    compiled = dict(plan.patch.compiled if plan.patch else ())
+    if built := [t.name for t in way if not (t.is_view or t.name in own or t.name in compiled)]:
         raise QueryError(f"{built[0]} has to be rebuilt after the repair")
-    queries = {
-        name: parse(text)[0]
-        for name, text in read_view_definitions(source, [t.name for t in way if t.is_view]).items()
-    }
-    queries |= _views_made_by(plan)
-    aliases = {table.name: f"backstay_{number}" for number, table in enumerate(way)}
-    aliases[live.name] = aliases[way[0].name]
+    texts = read_view_definitions(source, [table.name for table in way if table.is_view]) | compiled
+    queries = {name: parse(text)[0] for name, text in texts.items()} | _views_made_by(plan)
+    names = [table.name for table in way]
+    if plan.adaptation:  # The tables stay as they are, and a model that reads one gets a view.
+        view = own[names[-1]].adaptation if names[-1] in own else None
+        names = [name for name in names if name not in own]
+        if view and not view.compatibility_view:
+            raise QueryError(f"the model reads {view.table} itself")
+        names += [view.compatibility_view] if view and view.compatibility_view else []
+    aliases = {name: f"backstay_{number}" for number, name in enumerate(names)}
+    aliases |= {own[name].target.table: aliases[name] for name in names if name in own}
 
     def redirected(node: Node) -> Node:
         table = node.get("range_var", {})
@@ -43,25 +49,22 @@ def as_repaired(
         named = table.get("alias") or {"aliasname": table["relname"]}
         return {"range_var": {"relname": alias, "inh": True, "relpersistence": "p", "alias": named}}
 
-    def body(table: ProtectedTable) -> sql.Composable:
-        if table is way[0] and table.name not in queries:
-            return _with_columns_restored(plan, findings, live)
-        if table.name not in queries:
-            raise QueryError(f"the definition of {table.name} could not be read")
-        link = {
-            "sub_link_type": "EXPR_SUBLINK",
-            "subselect": rewrite(queries[table.name], redirected),
-        }
+    def body(name: TableName) -> sql.Composable:
+        if name in own and name not in queries:
+            return _with_columns_restored(own[name], findings, shape_of(own[name].target.table))
+        if name not in queries:
+            raise QueryError(f"the definition of {name} could not be read")
+        link = {"sub_link_type": "EXPR_SUBLINK", "subselect": rewrite(queries[name], redirected)}
         return sql.SQL(print_expression({"sub_link": link}))
 
     try:
         parts = [
-            sql.SQL("{} AS NOT MATERIALIZED {}").format(sql.Identifier(aliases[t.name]), body(t))
-            for t in way
+            sql.SQL("{} AS NOT MATERIALIZED {}").format(sql.Identifier(aliases[name]), body(name))
+            for name in names
         ]
     except SqlSyntaxError as error:
         raise QueryError(f"a view on the way could not be followed: {error}") from None
-    last = sql.Identifier(aliases[way[-1].name])
+    last = sql.Identifier(aliases[names[-1]])
     return sql.SQL("(WITH {} SELECT * FROM {})").format(sql.SQL(", ").join(parts), last)
 
 

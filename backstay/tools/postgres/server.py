@@ -9,12 +9,14 @@ import signal
 import subprocess
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import psycopg
 from filelock import FileLock
+from psycopg import sql
 
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import stable_id
@@ -38,10 +40,20 @@ class Server:
     port: int
     password: str = field(repr=False)
     superuser: str = "postgres"
+    database: str = "postgres"
 
-    def url(self, database: str = "postgres", role: str | None = None) -> str:
-        role = role or self.superuser
-        return f"postgresql://{role}:{self.password}@127.0.0.1:{self.port}/{database}"
+    def url(self, database: str | None = None, role: str | None = None) -> str:
+        role, name = role or self.superuser, quote(database or self.database, safe="")
+        return f"postgresql://{role}:{self.password}@127.0.0.1:{self.port}/{name}"
+
+    def with_database(self, name: str | None) -> "Server":
+        """dbt's SQL names its database, so a copy that dbt is to run on needs the same name."""
+        if name in (None, self.database):
+            return self
+        assert name
+        with psycopg.connect(self.url(), autocommit=True) as admin:
+            admin.execute(sql.SQL("CREATE DATABASE {}").format(sql.Identifier(name)))
+        return replace(self, database=name)
 
 
 def find_programs(say: Say, version: int | None = None) -> Path:

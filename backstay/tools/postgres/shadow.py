@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psycopg
 from psycopg import sql
+from psycopg.conninfo import make_conninfo
 
 from backstay.checks.side_effects import statements_of
 from backstay.domain.errors import UnavailableError
@@ -36,16 +37,19 @@ class Shadow:
     # The source's role that would run the repair, as SQL. The copy's own role stands in for it.
     repairer: str
 
-    def dump(self) -> list[str]:
+    def dump(self, *, in_any_order: bool = False) -> list[str]:
         """The copy as pg_dump prints it, statement by statement."""
         file = self.folder / "state.sql"
         dump(_source(self.server.url()), self.server, file, [], comments=True)
         text = file.read_text(encoding="utf-8")
-        return statements_of(text.replace(f" OWNER TO {_NAME};", f" OWNER TO {self.repairer};"))
+        text = text.replace(f" OWNER TO {_NAME};", f" OWNER TO {self.repairer};")
+        return statements_of(text, in_any_order=in_any_order)
 
 
 @contextmanager
-def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Iterator[Shadow]:
+def shadow_of(
+    source: Source, relations: Collection[TableName], say: Say, database: str | None = None
+) -> Iterator[Shadow]:
     """Holds the relations, what they need, and the database's schemas, types and functions."""
     names = {"schemas": [r.schema for r in relations], "names": [r.name for r in relations]}
     if is_behind_transaction_pooler(source):
@@ -67,6 +71,7 @@ def shadow_of(source: Source, relations: Collection[TableName], say: Say) -> Ite
             selection = [f"--table={name}" for name in needed]
             dump(source, server, tables, [*_ARCHIVE, *selection], comments=True)
         try:
+            server = server.with_database(database)
             problems = _prepare(server, roles, extensions)
             problems += _load(server, rest, tables if needed else None)
         except psycopg.Error as error:
@@ -121,7 +126,8 @@ def _prepare(server: Server, roles: list[str], extensions: list[list[str]]) -> l
     problems, loader = [], sql.Identifier(_NAME)
     with psycopg.connect(server.url(), autocommit=True) as admin:
         admin.execute(sql.SQL("CREATE ROLE {} LOGIN PASSWORD {}").format(loader, server.password))
-        admin.execute(sql.SQL("ALTER DATABASE postgres OWNER TO {}").format(loader))
+        database = sql.Identifier(server.database)
+        admin.execute(sql.SQL("ALTER DATABASE {} OWNER TO {}").format(database, loader))
         for role in set(roles) - {_NAME, SUPERUSER}:
             admin.execute(sql.SQL("CREATE ROLE {} ROLE {}").format(sql.Identifier(role), loader))
         for extension, schema in (map(sql.Identifier, pair) for pair in extensions):
@@ -144,7 +150,8 @@ def _open_schemas(admin: Connection) -> None:
 
 
 def _restore(server: Server, file: Path, role: str, *options: str) -> list[str]:
-    address = f"--dbname=host=127.0.0.1 port={server.port} dbname=postgres user={role}"
+    where = make_conninfo(host="127.0.0.1", port=server.port, dbname=server.database, user=role)
+    address = f"--dbname={where}"
     command = [f"{server.programs}/pg_restore", "--no-tablespaces", "--no-password", *options]
     done = run_client([*command, address, str(file)], server.password, isolated=True)
     return [

@@ -1,6 +1,7 @@
-"""The hazards of a repair that lie around the table rather than in its rows."""
+"""A plan's hazards: those in its tables' rows, and those that lie around the tables."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 
 import psycopg
 from psycopg import sql
@@ -8,9 +9,11 @@ from psycopg import sql
 from backstay.checks.held_tables import tables_held_by
 from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.schema import Relation
+from backstay.tools.postgres.hazards import count_hazards
 from backstay.tools.postgres.source import Connection, Source, read_sql
 
 _NAMED = 5
+_OF_THE_WHOLE_PLAN = (HazardKind.LONG_LOCK, HazardKind.MANAGED_BY_MIGRATIONS)
 _LEDGERS = {
     "flyway_schema_history": "Flyway",
     "alembic_version": "Alembic",
@@ -19,7 +22,33 @@ _LEDGERS = {
 }
 
 
-def surrounding_hazards(
+def hazards_of(
+    source: Source,
+    connection: Connection,
+    plan: Plan,
+    sides: Sequence[tuple[Relation | None, Relation | None]],
+    before_each: Callable[[], None] | None = None,
+) -> list[Hazard]:
+    """All of a plan's hazards. `sides` has each of its tables, as it is and as it was pinned.
+
+    `before_each` is for the count under the lock, which leaves out what the plan does not affect.
+    """
+    found: list[Hazard] = []
+    for target, (live, pinned) in zip(plan.targets, sides, strict=True):
+        if live is None:
+            continue
+        rules = tuple(rule for rule in target.rules if not (before_each and rule.is_past))
+        own = count_hazards(connection, replace(target, rules=rules), before_each or (lambda: None))
+        own += _surrounding_hazards(source, connection, plan, live, pinned)
+        for each in own:
+            is_named = plan.parts and each.kind not in _OF_THE_WHOLE_PLAN
+            found.append(
+                replace(each, message=f"{live.name}: {each.message}") if is_named else each
+            )
+    return list(dict.fromkeys(found))
+
+
+def _surrounding_hazards(
     source: Source, connection: Connection, plan: Plan, live: Relation, pinned: Relation | None
 ) -> Iterator[Hazard]:
     """`pinned` dates the drift. Without it, as for an undo, the ledgers are not consulted."""
@@ -34,13 +63,15 @@ def surrounding_hazards(
     ((size, largest, publications, ledgers, drift_age),) = connection.execute(
         read_sql("surroundings"), parameters
     )
-    if (reads_rows or plan.target.rules) and size / 1e6 > source.settings.long_lock_megabytes:
+    is_on_table = not plan.adaptation
+    reads_rows = reads_rows or (is_on_table and any(target.rules for target in plan.targets))
+    if reads_rows and not plan.stages and size / 1e6 > source.settings.long_lock_megabytes:
         yield Hazard(
             HazardKind.LONG_LOCK,
             f"Readers and writers wait while {size / 1e6:,.0f} MB are read or rewritten, "
             f"in {', '.join(largest[:_NAMED])}{' and others' * (len(largest) > _NAMED)}.",
         )
-    if publications:
+    if publications and is_on_table:
         message = f"It is published in {', '.join(publications)}, and subscribers get no DDL."
         yield Hazard(HazardKind.REPLICATED, message)
     for schema, name in ledgers if pinned else ():

@@ -18,6 +18,7 @@ from backstay.tools.dbt.project import manifest_stamp, removed_views, selected_c
 from backstay.tools.dbt.runs import awaited_views
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
 from backstay.tools.postgres.source import Source
+from backstay.tools.schema.debts import outdated_corrections, outdated_shapes
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Marker, Pin
 
@@ -40,6 +41,8 @@ class RepeatedScans:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._clean: dict[str, tuple[object, Scan]] = {}
+        # By plan: when the rows under its adaptation are to be looked at again.
+        self.rows_due: dict[str, float] = {}
 
     def scan(self, source: Source, protection: ProtectionMap | None, is_patient: bool) -> Scan:
         state: object = None
@@ -68,6 +71,8 @@ def inspect_source(
     if not watched:
         return Inspection()
 
+    followed = store.repairs.followed(source.name)
+    outdated = outdated_corrections(followed, markers)
     moved: dict[TableName, Sighting | None] = {}
     as_pinned: set[TableName] = set()
 
@@ -77,7 +82,8 @@ def inspect_source(
         # One that has kept its shape may have absorbed the drift of a table that it is built from.
         built = {n for n, t in protected.items() if t.is_derived and moved.keys() & t.fed_by}
         as_pinned.clear()
-        as_pinned.update((built | selected.outputs.keys()) - moved.keys())
+        corrected = {finding.table for finding in outdated}
+        as_pinned.update((built | corrected | selected.outputs.keys()) - moved.keys())
         moved.update({each.name: each for each in sightings if each.name in as_pinned})
         return [sighting.oid for sighting in moved.values() if sighting]
 
@@ -140,6 +146,8 @@ def inspect_source(
         from backstay.tools.schema.audited_findings import audited
 
         findings = audited(source, comparison, pairs)
+    outdated += outdated_shapes(followed, pairs)
+    findings = [*findings, *{finding.id: finding for finding in outdated}.values()]
     findings = [with_reach(replace(f, source=source.name), protection) for f in findings]
     findings.sort(key=lambda finding: (-finding.severity.rank, finding.table))
     unchecked = [Unchecked(source.name, n, reasons[n], rebuilding.get(n)) for n in sorted(reasons)]

@@ -20,6 +20,7 @@ from backstay.playbooks.restore_type import retyped
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.source import Source, read_sql
 from backstay.tools.schema.inspection import Inspection
+from backstay.tools.schema.readers import readers_of
 from backstay.tools.store import Store
 
 
@@ -55,8 +56,15 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
     types = {(old.type, new.type) for old, new in retyped(situation)}
     types |= {(new, old) for old, new in types}
     usings = _usings(source, situation) if types else {}
+    with source.reading() as connection:
+        readers = readers_of(situation, source, connection, protection)
+    followed = store.repairs.followed(source.name)
+    adaptations = tuple(each for each in followed if each.debt and each.table == case.table)
+    built = {table.name for table in situation.downstream} | readers.built_by_dbt.keys()
     return replace(
         situation,
+        readers=replace(readers, adaptations=adaptations),
+        pinned_readers=store.baselines.relations(source.name, views | built),
         casts=_direct_casts(source, types),
         usings=usings,
         wrappings=_wrappings(source, situation, usings),

@@ -28,7 +28,19 @@ class Repairs(Records):
         return next(iter(self._where(repairs.c.id == plan_id)), None)
 
     def of_case(self, case_id: str) -> list[Repair]:
-        return self._where(repairs.c.case_id == case_id)
+        """Without the alternatives that nobody has taken up."""
+        return [each for each in self._where(repairs.c.case_id == case_id) if not each.is_on_offer]
+
+    def alternatives(self, case_id: str) -> list[Repair]:
+        return [each for each in self._where(repairs.c.case_id == case_id) if each.is_on_offer]
+
+    def followed(self, source: str) -> list[Repair]:
+        """The adaptations that have not ended, and the online repairs that are partly done."""
+        return self._where(repairs.c.is_followed, repairs.c.source == source)
+
+    def members_of(self, repair: Repair) -> list[Repair]:
+        """Itself, and for a plan of several tables, the parts that stand for the others."""
+        return [repair, *(self.get(part.id) for part in repair.plan.parts)]
 
     def applied_on(self, source: str, table: TableName) -> list[Repair]:
         return self._where(*at(repairs, source, table), repairs.c.stage == Stage.APPLIED)
@@ -38,7 +50,8 @@ class Repairs(Records):
         return self._where(repairs.c.source == source, repairs.c.stage != Stage.PROPOSED)
 
     def of_cases_since(self, moment: datetime) -> list[Repair]:
-        return self._where(cases.c.id == repairs.c.case_id, cases.c.moved_at >= stamp(moment))
+        found = self._where(cases.c.id == repairs.c.case_id, cases.c.moved_at >= stamp(moment))
+        return [each for each in found if not each.is_on_offer]
 
     def in_flight(self, source: str) -> list[Repair]:
         return self._where(repairs.c.source == source, _IN_FLIGHT)
@@ -72,6 +85,7 @@ class Repairs(Records):
             **place(repair.source, repair.table),
             "stage": repair.stage,
             "has_thread": repair.thread is not None,
+            "is_followed": repair.is_followed,
             "document": to_json(repair),
         }
         with self._database.changing() as connection:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, false
 
 # The migration that these tables match.
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData()
 # Which of the user's tables a row is about.
@@ -103,6 +103,7 @@ repairs = _documents(
     _required("stage", index=True),
     _required("has_thread", Boolean),
     Column("run_at", Text),
+    Column("is_followed", Boolean, nullable=False, server_default=false(), index=True),
 )
 
 tagged_models = Table("tagged_models", metadata, _key("model"), _key("tag"))

@@ -58,6 +58,10 @@ class PlanExecutor(Executor):
         """Raises if it is too late for an undo."""
         return []
 
+    def abandon(self) -> None:
+        """Removes what a plan that is partly done has added."""
+        raise NotImplementedError
+
     def after_refusal(self, case: Case, reason: str) -> Case:
         return case.not_applied(reason)
 

@@ -1,22 +1,30 @@
 """Which executor runs a stored plan, and how plans are settled after a crash."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
-from backstay.domain.action import ChangeSchema, SetAside, action_of
+from backstay.domain.action import ChangeOnline, ChangeSchema, LearnAsNormal, SetAside, action_of
 from backstay.domain.errors import UnavailableError
 from backstay.domain.repair import Repair
 from backstay.tools.data_source import DataSource
 from backstay.workflows.actions.executor import PlanExecutor
+from backstay.workflows.actions.learning import LearningExecutor
+from backstay.workflows.actions.online_change import OnlineExecutor
 from backstay.workflows.actions.quarantine import QuarantineExecutor
 from backstay.workflows.actions.schema_change import SchemaExecutor
 from backstay.workflows.workspace import Workspace
 
-_EXECUTORS = {ChangeSchema: SchemaExecutor, SetAside: QuarantineExecutor}
+_EXECUTORS: dict[type, Callable[[Workspace, Any, Repair], PlanExecutor]] = {
+    ChangeSchema: SchemaExecutor,
+    ChangeOnline: OnlineExecutor,
+    SetAside: QuarantineExecutor,
+    LearnAsNormal: LearningExecutor,
+}
 
 
 def executor_for(workspace: Workspace, source: DataSource, repair: Repair) -> PlanExecutor:
-    executor: PlanExecutor = _EXECUTORS[type(action_of(repair.plan))](workspace, source, repair)
-    return executor
+    return _EXECUTORS[type(action_of(repair.plan))](workspace, source, repair)
 
 
 def settle_plans(workspace: Workspace, source: DataSource) -> None:

@@ -1,24 +1,26 @@
-"""A plan's DDL, in one transaction, and the move of the baseline that goes with it."""
+"""A plan's DDL, in one transaction, and the move of the baselines that goes with it."""
 
 import time
 from dataclasses import replace
 from functools import cached_property
 
 from backstay.checks.fingerprint import fingerprint_of
+from backstay.domain.adaptation import DebtState
+from backstay.domain.case import Case
 from backstay.domain.errors import CommittedError, RefusedError, UnavailableError
-from backstay.domain.finding import Severity
 from backstay.domain.plan import Hazard, HazardKind, Plan
-from backstay.domain.repair import Commit, Repair
+from backstay.domain.repair import Commit, Repair, Stage
 from backstay.domain.schema import Relation, TableName
+from backstay.domain.strategy import Strategy
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.executor import STALE, execute, has_committed
-from backstay.tools.postgres.source import Source
+from backstay.tools.postgres.source import Connection, Source
 from backstay.tools.schema.rehearsal import live_hazards
-from backstay.tools.store.baselines import Pin
+from backstay.workflows.actions.baseline_moves import move_for
 from backstay.workflows.actions.executor import PlanExecutor
+from backstay.workflows.adaptations.pull_request import write_patch
+from backstay.workflows.adaptations.take_effect import left_to_do
 from backstay.workflows.approval.authority import has_baseline_moved
-from backstay.workflows.baselines.accept import Acceptance, acceptance_of, inspect_table
-from backstay.workflows.workspace import Workspace
 
 _PATIENCE_SECONDS = 15
 _LOCK_SECONDS = 5
@@ -28,17 +30,16 @@ class SchemaExecutor(PlanExecutor):
     source: Source
 
     def attempt(self) -> None:
-        repair = self.repair
+        repair, store = self.repair, self.workspace.store
         plan = self._undo if repair.is_undoing else repair.plan
-
-        def before_commit(commit: Commit) -> None:
-            self.workspace.store.repairs.save(repair.committing(commit))
-
-        if plan.statements:
-            hazards = repair.decision.hazards
-            execute(self.source.for_repairs, plan, hazards, self._ends_as, before_commit)
-        else:
+        if not plan.statements:
             self._require_unchanged(plan, STALE)
+        if plan.patch:
+            write_patch(self.workspace.settings.home, plan, store.cases.get(repair.case))
+        if plan.statements:
+            hazards, source = repair.decision.hazards, self.source.for_repairs
+            execute(source, plan, hazards, self._ends_as, self._before_commit, self._under_lock)
+        else:
             self._record()
 
     def has_committed(self) -> bool:
@@ -46,7 +47,7 @@ class SchemaExecutor(PlanExecutor):
         # A transaction is stored before it commits, so one that is not stored never did.
         if not (commit := repair.undo_commit if repair.is_undoing else repair.commit):
             return False
-        while (committed := has_committed(self.source, commit, self._ends_as)) is None:
+        while (committed := has_committed(self.source, commit, self._ends_as[0])) is None:
             if time.monotonic() > deadline:
                 raise UnavailableError(
                     f"The source has not yet seen the end of plan {repair.id}'s transaction. "
@@ -74,81 +75,73 @@ class SchemaExecutor(PlanExecutor):
 
     def undo_hazards(self) -> list[Hazard]:
         too_late = "since the plan was applied, so it cannot be undone."
-        live = self._require_unchanged(self._undo, f"The table has changed {too_late}")
-        if has_baseline_moved(self.workspace, self.repair):
+        tables = self._require_unchanged(self._undo, f"The table has changed {too_late}")
+        members = self.workspace.store.repairs.members_of(self.repair)
+        if any(has_baseline_moved(self.workspace, member) for member in members):
             raise RefusedError(f"The baseline has moved {too_late}")
-        return live_hazards(self.source, self._undo, live, None) if self._undo.statements else []
+        sides = [(live, None) for live in tables]
+        return live_hazards(self.source, self._undo, sides) if self._undo.statements else []
+
+    def outcome(self, case: Case) -> list[str]:
+        plan, is_applied = self.repair.plan, self.repair.stage is Stage.APPLIED
+        if case.left_to_do or not is_applied:
+            return [case.left_to_do] if case.left_to_do else []
+        return list(plan.steps) if plan.strategy is not Strategy.REVERT else []
+
+    def _before_commit(self, commit: Commit) -> None:
+        self.workspace.store.repairs.update(self.repair.id, lambda now: now.committing(commit))
+
+    def _under_lock(self, connection: Connection, table: Relation) -> None:
+        """A last look, besides that at the schema and the hazards."""
 
     @property
-    def _ends_as(self) -> TableName:
-        return self.repair.plan.target.table if self.repair.is_undoing else self.repair.table
+    def _ends_as(self) -> list[TableName]:
+        plan = self.repair.plan if self.repair.is_undoing else self.repair.plan.undo
+        assert plan
+        return [target.table for target in plan.targets]
 
     @cached_property
     def _undo(self) -> Plan:
         plan, commit = self.repair.plan, self.repair.commit
         assert plan.undo
-        after = commit.fingerprint if commit else plan.target.fingerprint
-        return replace(plan.undo, target=replace(plan.undo.target, fingerprint=after))
+        after = commit.fingerprint.split() if commit else [t.fingerprint for t in plan.targets]
+        undo, *parts = (
+            replace(each, target=replace(each.target, fingerprint=fingerprint))
+            for each, fingerprint in zip((plan.undo, *plan.undo.parts), after, strict=True)
+        )
+        return replace(undo, parts=tuple(parts))
 
-    def _require_unchanged(self, plan: Plan, otherwise: str) -> Relation | None:
+    def _require_unchanged(self, plan: Plan, otherwise: str) -> list[Relation | None]:
         with self.source.reading() as connection:
-            live = read_relation(connection, plan.target.table)
-        if fingerprint_of(live) != plan.target.fingerprint:
+            tables = [read_relation(connection, target.table) for target in plan.targets]
+        if list(map(fingerprint_of, tables)) != [target.fingerprint for target in plan.targets]:
             raise RefusedError(otherwise)
-        return live
+        return tables
 
     def _record(self) -> None:
-        workspace, source, repair = self.workspace, self.source, self.repair
-        store, decision, finished = workspace.store, repair.decision, repair.finished()
-        if repair.is_undoing:
-            change = _baseline_back(repair)
-        else:
-            change = _baseline_forward(workspace, source, repair)
+        workspace, store, whole = self.workspace, self.workspace.store, self.repair
+        members = [whole, *map(whole.deciding_for, store.repairs.members_of(whole)[1:])]
+        moves = [move_for(workspace, self.source, member, whole.plan) for member in members]
+        kinds = {hazard.kind for hazard in whole.decision.hazards}
+        is_lost = HazardKind.DATA_NOT_RECOVERABLE in kinds
+        is_lost = is_lost or whole.plan.may_alter_values(whole.decision.hazards)
         with store.transaction():
-            reason = f"plan {repair.id} was {finished.stage}"
-            change.record(workspace, source.name, repair.table, actor=decision.actor, reason=reason)
-            version = store.baselines.markers(source.name)[repair.table].version
-            store.repairs.save(replace(finished, baseline_version=version))
-            case = store.cases.get(repair.case)
-            is_lost = any(each.kind is HazardKind.DATA_NOT_RECOVERABLE for each in decision.hazards)
-            if is_lost or repair.plan.may_alter_values(decision.hazards):
-                case = replace(case, data_lost=True)
-            self.record_on(case)
+            for member, move in zip(members, moves, strict=True):
+                move.record(workspace, member)
+                case = store.cases.get(member.case)
+                replace(self, repair=member).record_on(
+                    replace(case, data_lost=case.data_lost or is_lost)
+                )
+                if move.debt and member.plan.adaptation:
+                    self._note_what_is_left(member, move.debt.state is DebtState.PENDING)
 
-
-def _baseline_forward(workspace: Workspace, source: Source, repair: Repair) -> Acceptance:
-    plan, change = repair.plan, Acceptance()
-    if plan.accepts:
-        inspection, findings = inspect_table(workspace, source, repair.table)
-        harmless = [f for f in findings if f.id in plan.accepts and f.severity is Severity.LOW]
-        # A column is accepted whole, so one with other open drift has to wait.
-        waiting = {finding.column for finding in findings if finding not in harmless} - {None}
-        if taken := [finding for finding in harmless if finding.column not in waiting]:
-            change = acceptance_of(inspection, repair.table, taken)
-    if not plan.recreates:
-        return change
-    stored = workspace.store.baselines.relations(source.name, [repair.table])[repair.table]
-    own, *others = change.pins or [Pin(repair.table, stored)]
-    assert own.relation
-    return replace(
-        change, pins=(replace(own, relation=_adopting(own.relation, plan.recreates)), *others)
-    )
-
-
-def _adopting(pinned: Relation, recreated: tuple[str, ...]) -> Relation:
-    """The new columns stand for the dropped ones, and are not reported as their replacements."""
-    columns = [
-        replace(column, number=None, written_by=None, replaced=False)
-        if column.name in recreated
-        else column
-        for column in pinned.columns
-    ]
-    return replace(pinned, columns=tuple(columns))
-
-
-def _baseline_back(repair: Repair) -> Acceptance:
-    if not (repair.plan.accepts or repair.plan.recreates):
-        return Acceptance()
-    names = [f.column for f in repair.findings if f.column and f.id in repair.plan.accepts]
-    edits = tuple((name, repair.pinned.column(name)) for name in dict.fromkeys(names))
-    return Acceptance((Pin(repair.table, repair.pinned),), edits)
+    def _note_what_is_left(self, member: Repair, is_pending: bool) -> None:
+        adaptation, cases = member.plan.adaptation, self.workspace.store.cases
+        assert adaptation
+        text = left_to_do(self.workspace, self.repair.plan, adaptation) if is_pending else ""
+        protection, case = self.workspace.store.protection_map(), cases.get(member.case)
+        later = protection.downstream(case.source, member.table) if protection else ()
+        if not case.is_drift and (built := [str(t.name) for t in later if not t.is_view]):
+            text += f" Rebuild {', then '.join(built)}, so that the older rows are corrected too."
+        if text and case.status.is_open:
+            cases.save(replace(case, left_to_do=text.strip()))

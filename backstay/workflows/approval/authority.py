@@ -66,7 +66,7 @@ def hazard_kinds(names: Collection[str]) -> set[HazardKind]:
 
 
 def has_baseline_moved(workspace: Workspace, repair: Repair) -> bool:
-    if not action_of(repair.plan).rests_on_baseline:
+    if not (action_of(repair.plan).rests_on_baseline and repair.baseline_version):
         return False
     markers = workspace.store.baselines.markers(repair.source)
     return markers[repair.table].version != repair.baseline_version
@@ -76,6 +76,8 @@ def plan_tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName
     """Of all that the plan changes, under each configured source that is this database."""
     store, scope = workspace.store, repair.plan.scope
     tables = [repair.table, *scope.aliases, *(item.on for item in scope.objects)]
+    if repair.plan.adaptation:  # It leaves the producer's tables alone.
+        tables = [item.on for item in scope.objects]
     labels = {(f.before, f.after) for f in repair.findings if f.kind is Kind.ENUM_CHANGED}
     for case in store.cases.current(repair.source).values() if scope.enums else ():
         tables += [f.table for f in case.findings if (f.before, f.after) in labels]

@@ -40,7 +40,9 @@ def approve(
         repair = store.repairs.get(plan_id)
         case = store.cases.get(repair.case)
         require_runnable(workspace, repair, case)
-        if (rejected := rejection(workspace, repair, case)) and not overrules:
+        members = store.repairs.members_of(repair)
+        rejections = (rejection(workspace, each, store.cases.get(each.case)) for each in members)
+        if (rejected := next(filter(None, rejections), None)) and not overrules:
             raise RefusedError(
                 f"{rejected} To overrule that, run `backstay approve {repair.id} --reason TEXT`."
             )
@@ -56,7 +58,10 @@ def reject(
     store = workspace.store
     with store.transaction():
         require_as_seen(store, seen)
-        _require_open(repair := store.repairs.get(plan_id))
+        repair = store.repairs.get(plan_id)
+        # An online repair pauses at its next batch, unless its switch is already committing.
+        if not (repair.stage is Stage.APPLYING and repair.plan.stages and not repair.commit):
+            _require_open(repair)
         case = store.cases.get(repair.case)
         if repair.thread and case.status is Status.REVIEWED:
             again = "The plan was rejected, so the agents will propose another."
@@ -68,6 +73,8 @@ def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
     """What no person and no flag can override."""
     plan = repair.plan
     _require_open(repair)
+    if plan.part_of:
+        raise RefusedError(f"This is only a part of plan {plan.part_of}. Decide on that one.")
     require_tier(workspace, repair)
     if plan.vetoes:
         raise RefusedError(f"Plan {plan.id} is vetoed. {plan.vetoes[0].message}")
@@ -76,6 +83,16 @@ def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
             f"Plan {plan.id} has nothing that Backstay can run. A person has to carry out its "
             f"steps. {' '.join(plan.steps)}"
         )
+    for member in workspace.store.repairs.members_of(repair):
+        own = case if member.case == case.id else workspace.store.cases.get(member.case)
+        _require_current(workspace, member, own)
+    for other in workspace.store.repairs.followed(repair.source):
+        if other.is_partly_done and other.id != repair.id and other.table in repair.tables:
+            raise RefusedError(other.standing)
+
+
+def _require_current(workspace: Workspace, repair: Repair, case: Case) -> None:
+    plan = repair.plan
     if not case.status.is_open:
         raise RefusedError(f"The plan's case {case.id} is closed. {case.last_move}")
     if has_baseline_moved(workspace, repair) or set(plan.findings) - {f.id for f in case.findings}:
@@ -91,7 +108,7 @@ def require_tier(workspace: Workspace, repair: Repair) -> None:
 
 
 def rejection(workspace: Workspace, repair: Repair, case: Case) -> str | None:
-    """It covers every plan that would repair the same finding, until a person approves one.
+    """It covers each plan that would repair the same finding in that way, until one is approved.
 
     A plan's own rejection stands until that very plan is approved.
     """
@@ -101,6 +118,7 @@ def rejection(workspace: Workspace, repair: Repair, case: Case) -> str | None:
         for other in workspace.store.repairs.of_case(case.id)
         if other.id == repair.id
         or (repair.stage is not Stage.REJECTED and repaired & set(other.plan.findings))
+        if other.plan.strategy is repair.plan.strategy
     ]
     if decisions := [(decision, other) for other in related for decision in other.decisions]:
         last, other = max(decisions, key=lambda pair: pair[0].at)

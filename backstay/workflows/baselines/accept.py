@@ -8,11 +8,13 @@ from backstay.checks.drift.constraints import successor_of
 from backstay.domain.baseline import SchemaEdit
 from backstay.domain.case import Case
 from backstay.domain.errors import InputError, RefusedError, UnavailableError
-from backstay.domain.finding import Finding
+from backstay.domain.finding import Finding, Severity
 from backstay.domain.history import Status
 from backstay.domain.kind import Kind
 from backstay.domain.people import require_reason
+from backstay.domain.repair import Repair
 from backstay.domain.schema import Column, Relation, TableName
+from backstay.playbooks import accept_change
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.inspection import Inspection, inspect_source
 from backstay.tools.store import Store
@@ -49,6 +51,34 @@ class Acceptance:
         if dataset and self.edits:
             store.outbox.add_schema_edit(SchemaEdit(dataset.urn, self.edits))
         doubt_column_needs(store, source, self.pins)
+
+    def record_for(
+        self, workspace: Workspace, repair: Repair, *, actor: str, reason: str
+    ) -> Repair:
+        """Gives the repair with what its undo needs to move the baselines back."""
+        baselines, names = workspace.store.baselines, [pin.name for pin in self.pins]
+        before = baselines.relations(repair.source, names)
+        moved = {name: before.get(name) for name in names} | dict(repair.moved)
+        self.record(workspace, repair.source, repair.table, actor=actor, reason=reason)
+        version = baselines.markers(repair.source)[repair.table].version
+        return replace(repair, baseline_version=version, moved=tuple(moved.items()))
+
+
+def acceptance_by_plan(workspace: Workspace, source: Source, repair: Repair) -> Acceptance:
+    """Of the drift that the plan accepts, as far as that is still what the plan saw."""
+    seen = {f.signature for f in repair.findings if f.id in repair.plan.accepts and f.kind.is_drift}
+    if not seen:
+        return Acceptance()
+    inspection, findings = inspect_table(workspace, source, repair.table)
+    is_on_purpose = repair.plan.adaptation or accept_change.EVERYTHING.name in repair.plan.playbooks
+    harmless = {
+        f.id for f in findings if f.id in repair.plan.accepts and f.severity is Severity.LOW
+    }
+    meant = [f for f in findings if f.id in harmless or (is_on_purpose and f.signature in seen)]
+    # A column is accepted whole, so one with other open drift has to wait.
+    waiting = {finding.column for finding in findings if finding not in meant} - {None}
+    taken = [finding for finding in meant if finding.column not in waiting]
+    return acceptance_of(inspection, repair.table, taken) if taken else Acceptance()
 
 
 def doubt_column_needs(store: Store, source: str, pins: Sequence[Pin]) -> None:

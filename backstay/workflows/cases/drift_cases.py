@@ -52,7 +52,8 @@ def reconcile_scan(
         if not (by_table or current):
             return []
         # What the scan saw of a table under repair may be from before the commit or after it.
-        repaired = {repair.table for repair in store.repairs.running_since(source, started)}
+        running = store.repairs.running_since(source, started)
+        repaired = {table for repair in running for table in repair.tables}
         unchecked = {item.table for item in found.unchecked}
         for table in sorted(current.keys() - by_table.keys() - repaired):
             earlier = current[table]

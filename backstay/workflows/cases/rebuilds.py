@@ -83,6 +83,11 @@ def _written_during_drift(
     if not changes:
         return iter(())
     ended: str | None = changes[0]
+    # An adaptation ends the drift in the first readers, and leaves no trace in the table.
+    for repair in workspace.store.repairs.of_case(case.id):
+        if repair.debt and (adaptation := repair.plan.adaptation):
+            readers = [*(view.on for view in adaptation.originals), *adaptation.patched]
+            ended = next((x for name in readers for x in read_changes(source, name)), ended)
     # Reverting a model's SQL leaves no trace in the catalog, unless its table was created anew.
     if any(finding.is_in_sql for finding in case.findings):
         if not is_later(began, changes[-1]):

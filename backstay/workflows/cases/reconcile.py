@@ -71,7 +71,8 @@ def reconcile_rows(
     """For contracts, goals and gates. Unless the agents get it, a person does, with `reason`."""
 
     def advance(known: Case | None, case: Case) -> Case:
-        is_new = not known or case.signature != known.signature or known.status is Status.APPLIED
+        has_failed = known and known.status is Status.APPLIED and not known.left_to_do
+        is_new = not known or case.signature != known.signature or bool(has_failed)
         is_new = is_new or bool(known and known.is_minor and not case.is_minor)
         if known and is_for_agents and (is_new or known.is_waiting):
             case = replace(case, investigation=Investigation())

@@ -3,8 +3,9 @@
 Both compare with the scores that the table's fixed sample got before the drift.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from graphlib import TopologicalSorter
 from typing import TYPE_CHECKING
 
 from psycopg import sql
@@ -15,6 +16,7 @@ from backstay.domain.damage import Damage
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.plan import Plan
 from backstay.domain.protection import Model, ProtectedTable, ProtectionMap
+from backstay.domain.schema import TableName
 from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
 from backstay.tools.postgres.repaired_rows import as_repaired
@@ -54,20 +56,33 @@ def note_damage_left(workspace: Workspace, source: DataSource, case: Case) -> No
         workspace.store.cases.update(case.id, lambda now: replace(now, damage_left=left))
 
 
-def with_predictions(workspace: Workspace, source: DataSource, case: Case, plan: Plan) -> Plan:
+def with_predictions(
+    workspace: Workspace, source: DataSource, cases: Sequence[Case], plan: Plan
+) -> Plan:
     """The rehearsal goes on to score the real rows, as they would be after the repair."""
     protection = workspace.store.protection_map()
-    if not (protection and plan.statements and plan.rehearsal) or plan.vetoes:
+    if not (protection and plan.rehearsal and (plan.statements or plan.patch)) or plan.vetoes:
         return plan
+    findings = [finding for case in cases for finding in case.findings]
 
     def repaired(reader: "Reader", table: ProtectedTable) -> Readable:
         assert isinstance(source, Source)
-        live = reader.readable(plan.target.table.name, plan.target.table.schema)
-        return as_repaired(source, plan, case.findings, live, _way(protection, case, table)), bool
+        way = _way(protection, [part.scope.table for part in (plan, *plan.parts)], table)
+        return as_repaired(
+            source, plan, findings, lambda t: reader.readable(t.name, t.schema), way
+        ), bool
 
-    left = tuple(_measured(workspace, source, case, repaired))
-    rehearsal = " ".join([plan.rehearsal, *(each.restoration for each in left)])
-    return replace(plan, damage_left=left, rehearsal=rehearsal)
+    if not cases[0].is_drift:
+        from backstay.workflows.damage.changed_back import changed_back
+
+        restores = changed_back(workspace, source, cases[0], lambda *given: repaired(*given)[0])
+        return replace(plan, restores=restores, rehearsal=f"{plan.rehearsal} {restores}".strip())
+    left: dict[str, Damage] = {}
+    for case in cases:
+        if any(model.name not in left for model in case.affected):
+            left |= {each.model: each for each in _measured(workspace, source, case, repaired)}
+    rehearsal = " ".join([plan.rehearsal, *(each.restoration for each in left.values())])
+    return replace(plan, damage_left=tuple(left.values()), rehearsal=rehearsal)
 
 
 def _as_it_is(reader: "Reader", table: ProtectedTable) -> Readable:
@@ -75,15 +90,21 @@ def _as_it_is(reader: "Reader", table: ProtectedTable) -> Readable:
     return identifier(shape.name), shape.field
 
 
-def _way(protection: ProtectionMap, case: Case, end: ProtectedTable) -> list[ProtectedTable]:
-    start = protection.table(case.source, case.table)
-    way = [end]
-    for table in filter(None, reversed([start, *protection.downstream(case.source, case.table)])):
-        if any(table.name in later.fed_by for later in way):
-            way.insert(0, table)
-    if way[0].name != case.table:
-        raise QueryError(f"it is not known how {end.name} is made from {case.table}")
-    return way
+def _way(
+    protection: ProtectionMap, starts: Sequence[TableName], end: ProtectedTable
+) -> list[ProtectedTable]:
+    """The tables between them, each after those that it reads."""
+    tables = protection.tables_in(end.source)
+    reached = {
+        *starts,
+        *(t.name for each in starts for t in protection.downstream(end.source, each)),
+    }
+    way = {end.name: end.fed_by}
+    while more := {up for ups in way.values() for up in ups if up in reached} - way.keys():
+        way |= {name: tables[name].fed_by for name in more}
+    if way.keys().isdisjoint(starts):
+        raise QueryError(f"it is not known how {end.name} is made from {starts[0]}")
+    return [tables[name] for name in TopologicalSorter(way).static_order() if name in way]
 
 
 def _measured(

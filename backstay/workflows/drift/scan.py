@@ -1,5 +1,6 @@
 """Check the sources, and bring the cases into line with what was found. Needs no model."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,7 @@ from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Finding, Scan, Unchecked
 from backstay.domain.history import Status
 from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
+from backstay.domain.repair import Repair
 from backstay.tools.contract_files import suppressions_if_readable
 from backstay.tools.data_source import DataSource
 from backstay.tools.postgres.source import Source, is_address
@@ -29,6 +31,8 @@ class ScanReport:
     # The cases that wait for a table downstream to be rebuilt.
     awaiting: tuple[Case, ...] = ()
     lost: tuple[LostCover, ...] = ()
+    # The adaptations that are in place, and the online repairs that are partly done.
+    followed: tuple[Repair, ...] = ()
 
     @property
     def status(self) -> str:
@@ -104,7 +108,20 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
     uncovered, lost = (
         (protection.uncovered, protection.lost) if protection and discovers else ((), ())
     )
-    return ScanReport(total, uncovered, tuple(resolved), datahub, awaiting=awaiting, lost=lost)
+    followed = tuple(each for name in names for each in workspace.store.repairs.followed(name))
+    total += Scan(unchecked=tuple(_unwatched_corrections(followed)))
+    return ScanReport(
+        total, uncovered, tuple(resolved), datahub, awaiting=awaiting, lost=lost, followed=followed
+    )
+
+
+def _unwatched_corrections(followed: Sequence[Repair]) -> Iterator[Unchecked]:
+    """Values may be corrected twice by now."""
+    for repair in followed:
+        adaptation, debt = repair.plan.adaptation, repair.debt
+        if adaptation and adaptation.correction and debt and debt.problem:
+            reason = f"the rows that plan {repair.id} corrects could not be read. {debt.problem}"
+            yield Unchecked(repair.source, repair.table, reason)
 
 
 def check_drift(
@@ -130,6 +147,10 @@ def check_source(
         from backstay.workflows.actions.plans import settle_plans
 
         settle_plans(workspace, source)
+    if workspace.store.repairs.followed(source.name):
+        from backstay.workflows.adaptations.follow import follow_adaptations
+
+        follow_adaptations(workspace, source)
     started = datetime.now(UTC)
     found = workspace.scans.scan(source, protection, is_patient=bool(patience))
     built = built_during_drift(workspace, source, found) if protection else {}

@@ -113,9 +113,12 @@ def _with_shuffle(seed: str, tool: Tool) -> Tool:
     return replace(tool, run=partial(_shuffled, tool, seed)) if is_offer else tool
 
 
-def _shuffled(tool: Tool, seed: str, vetoed: Sequence[str]) -> Result:
-    """Shuffles the playbooks on offer, so that a model gains nothing by taking the first."""
-    result = tool.run(vetoed=vetoed)
+def _shuffled(tool: Tool, seed: str, vetoed: Sequence[str], is_brief: bool = True) -> Result:
+    """Shuffles the playbooks on offer, so that a model gains nothing by taking the first.
+
+    The offer is always the brief one, since only there does a scenario have one right answer.
+    """
+    result = tool.run(vetoed=vetoed, is_brief=True)
     pairs = list(zip(result.value, result.lines, strict=True))
     random.Random(f"{seed} {len(vetoed)}").shuffle(pairs)
     return Result([name for name, _ in pairs], [line for _, line in pairs])

@@ -34,7 +34,9 @@ def has_news(workspace: Workspace, health: TableHealth) -> bool:
         return False
     is_own = case.found_by == _GOALS
     is_dealt_with = (
-        case.status is Status.APPLIED and not case.awaits_checks if is_own else case.awaits_checks
+        case.status is Status.APPLIED and not (case.awaits_checks or case.left_to_do)
+        if is_own
+        else case.awaits_checks
     )
     return is_dealt_with or not case.status.is_open
 

@@ -77,7 +77,18 @@ def formatted_sql(plan: Plan) -> str:
     if plan.selection:
         return f"-- The rows that would move.\n{plan.selection.query};"
     statements = "".join(f"{_formatted(statement)};\n" for statement in plan.statements)
-    return f"BEGIN;\nSET LOCAL lock_timeout = '2s';\n{statements}COMMIT;"
+    script = f"BEGIN;\nSET LOCAL lock_timeout = '2s';\n{statements}COMMIT;"
+    if not plan.stages:
+        return script
+    stages, count = plan.stages.statements, len(plan.stages.expand)
+    expand, later = (
+        "".join(f"{each};\n" for each in part) for part in (stages[:count], stages[count:])
+    )
+    return (
+        f"BEGIN;\nSET LOCAL lock_timeout = '200ms';\n{expand}COMMIT;\n"
+        "-- Each by itself. The UPDATE runs once for each range of ctid values, from $1 up to $2.\n"
+        f"{later}-- The switch.\n{script}"
+    )
 
 
 def _formatted(statement: str) -> str:
@@ -119,7 +130,7 @@ def _facts(case: Case, with_values: bool) -> Iterator[str]:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]
     yield from _items(case.moves)
-    if case.is_waiting:
+    if case.is_waiting or case.left_to_do:
         yield from [as_markdown(case.next_step), ""]
         return
     if case.moves and not (case.status.is_open or (found.plan and not found.plan.is_manual)):
@@ -128,7 +139,7 @@ def _facts(case: Case, with_values: bool) -> Iterator[str]:
         yield from [as_markdown(case.next_step), ""] if case.status.is_open else []
         return
     if found.plan and found.reviews and found.reviews[-1].approved:
-        yield from _fix(found.plan, case)
+        yield from _fix(found.plan, case, with_values)
     else:
         yield from ["No fix has been approved. A person needs to decide.", ""]
     yield from _items(
@@ -158,15 +169,18 @@ def _models(case: Case) -> Iterator[str]:
         yield line + (f" Path: {paths[model.urn]}" if model.urn in paths else "")
 
 
-def _fix(plan: Plan, case: Case) -> Iterator[str]:
+def _fix(plan: Plan, case: Case, with_values: bool) -> Iterator[str]:
     yield from [as_markdown(plan.summary), ""]
     facts = [*(f"Hazard {hazard}" for hazard in plan.hazards), *plan.warnings]
     facts += [f"Rehearsal: {plan.rehearsal}"] if plan.rehearsal else []
     if case.status is Status.REVIEWED and not plan.is_manual:
         facts.append(f"It has not been run. To let Backstay run it: backstay approve {plan.id}")
     yield from _items([*facts, *plan.steps])
+    shown = str if with_values else plan.without_row_values
     if plan.statements:
-        yield from _code(formatted_sql(plan), "sql")
+        yield from _code(shown(formatted_sql(plan)), "sql")
+    if plan.patch:
+        yield from _code(shown(plan.patch.diff), "diff")
 
 
 def _code(text: str, language: str) -> list[str]:

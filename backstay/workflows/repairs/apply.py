@@ -77,8 +77,13 @@ def undo(
     with store.lock(f"plan-{repair.id}"):
         require_as_seen(store, seen)
         data_source = workspace.source_of(repair, source)
-        if not _was_finished_before_crash(workspace, data_source, repair.id, Stage.UNDOING):
-            if (repair := store.repairs.get(repair.id)).stage is not Stage.APPLIED:
+        if repair.plan.part_of:
+            raise RefusedError(f"This is only a part of plan {repair.plan.part_of}. Undo that one.")
+        is_done = _was_finished_before_crash(workspace, data_source, repair.id, Stage.UNDOING)
+        if (repair := store.repairs.get(repair.id)).is_partly_done:
+            _abandon(workspace, data_source, repair, actor, reason)
+        elif not is_done:
+            if repair.stage is not Stage.APPLIED:
                 raise RefusedError(
                     f"Plan {repair.id} is {repair.stage}. Only an applied plan can be undone."
                 )
@@ -105,6 +110,8 @@ def effect_of_undo(
     workspace: Workspace, repair: Repair, source: str | None = None
 ) -> tuple[str, list[Hazard]]:
     """What an undo would do, in words with their counts, and its hazards. Changes nothing."""
+    if repair.is_partly_done:
+        return "The column, trigger and indexes that the plan has added would be dropped.", []
     if repair.stage is not Stage.APPLIED:
         return repair.plan.undo_note, []
     executor = executor_for(workspace, workspace.source_of(repair, source), repair)
@@ -128,6 +135,23 @@ def note_setback(
             store.cases.save(executor_for(workspace, source, repair).after_refusal(case, reason))
         elif (noted := case.not_applied(reason)) != case:
             store.cases.save(noted)
+
+
+def _abandon(
+    workspace: Workspace, source: DataSource, repair: Repair, actor: str, reason: str
+) -> None:
+    """Its approval lapses first, so that nothing takes the plan up again."""
+    store, stage = (
+        workspace.store,
+        Stage.PROPOSED if repair.stage is Stage.APPROVED else repair.stage,
+    )
+    by_person.require_tier(workspace, repair)
+    store.repairs.save(repair := replace(repair, stage=stage))
+    executor_for(workspace, source, repair).abandon()
+    with store.transaction():
+        store.repairs.save(replace(repair, is_partly_done=False))
+        why = f"What plan {repair.id} had added was removed: {reason}"
+        store.cases.update(repair.case, lambda case: case.noting(actor, Stage.UNDONE, why))
 
 
 def _was_finished_before_crash(

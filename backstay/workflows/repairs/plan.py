@@ -1,6 +1,8 @@
-"""Make, prove and store the recommended plan for each case that can have one. Needs no model."""
+"""Make, prove and store the plans for each case that can have one. Needs no model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 from backstay.domain.action import action_of
 from backstay.domain.case import Case
@@ -9,9 +11,15 @@ from backstay.domain.finding import Unchecked
 from backstay.domain.plan import HazardKind, Plan, unaccepted
 from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import Relation
+from backstay.domain.strategy import Strategy
+from backstay.tools.data_source import DataSource
+from backstay.tools.for_agents.case_tools import CaseTools
+from backstay.tools.postgres.source import Source
+from backstay.tools.schema.inspection import Inspection
 from backstay.tools.store import Store
 from backstay.workflows.damage.drift_damage import with_damage
 from backstay.workflows.drift.scan import check_drift
+from backstay.workflows.repairs.together import changed_together, joint_plans
 from backstay.workflows.repairs.tools_for_case import case_tools, inspector
 from backstay.workflows.workspace import Workspace
 
@@ -20,6 +28,8 @@ from backstay.workflows.workspace import Workspace
 class Planned:
     repairs: tuple[Repair, ...]
     unchecked: tuple[Unchecked, ...]
+    # The plans of the other strategies, and those for several tables at once.
+    alternatives: tuple[Repair, ...] = ()
 
 
 def make_plans(
@@ -28,6 +38,7 @@ def make_plans(
     table: str | None = None,
     *,
     quarantines: bool = False,
+    strategy: Strategy | None = None,
 ) -> Planned:
     """With `quarantines`, rows that keep a type from being restored are to be set aside first."""
     sources, store = workspace.data_sources(source), workspace.store
@@ -41,34 +52,106 @@ def make_plans(
     ]
     if table is not None:
         cases = _on_table(workspace, cases, table, source)
-    repairs, unchecked = [], list(found.unchecked)
-    for data_source in sources:
-        inspect = inspector(store, data_source)
-        for case in (case for case in cases if case.source == data_source.name):
-            try:
-                case = with_damage(workspace, data_source, case)
-                tools = case_tools(workspace, data_source, case, inspect)
-                if plan := tools.recommended(quarantines_first=quarantines):
-                    repairs.append(record(store, case, plan))
-            except UnavailableError as error:
-                unchecked.append(Unchecked(data_source.name, case.table, str(error)))
-    return Planned(tuple(repairs), tuple(unchecked))
+    planners = [_Planner(workspace, each, inspector(store, each)) for each in sources]
+    for planner in planners:
+        own = [case for case in cases if case.source == planner.source.name and not case.left_to_do]
+        planner.plan(own, strategy, quarantines)
+    return Planned(
+        tuple(each for planner in planners for each in planner.repairs),
+        found.unchecked + tuple(each for planner in planners for each in planner.unchecked),
+        tuple(each for planner in planners for each in planner.alternatives),
+    )
 
 
-def record(store: Store, case: Case, plan: Plan, thread: str | None = None) -> Repair:
+@dataclass
+class _Planner:
+    workspace: Workspace
+    source: DataSource
+    inspect: Callable[[], Inspection]
+    repairs: list[Repair] = field(default_factory=list)
+    alternatives: list[Repair] = field(default_factory=list)
+    unchecked: list[Unchecked] = field(default_factory=list)
+
+    def plan(self, cases: list[Case], strategy: Strategy | None, quarantines: bool) -> None:
+        """With a strategy, tables that changed together get one plan in place of their own."""
+        cases = [with_damage(self.workspace, self.source, case) for case in cases]
+        joint: list[Repair] = []
+        for group in changed_together(cases):
+            with self._noting_trouble(group[0]):
+                joint += self._together(group, [strategy] if strategy else list(Strategy))
+        answered = {table for repair in joint for table in repair.tables}
+        self.repairs += joint if strategy else []
+        for case in cases:
+            is_answered = case.is_drift and case.table in answered
+            with self._noting_trouble(case):
+                if not (strategy and is_answered):
+                    self._alone(case, strategy, quarantines, compares=not is_answered)
+        self.alternatives += [] if strategy else joint
+
+    def _alone(
+        self, case: Case, strategy: Strategy | None, quarantines: bool, *, compares: bool
+    ) -> None:
+        store, tools = (
+            self.workspace.store,
+            case_tools(self.workspace, self.source, case, self.inspect),
+        )
+        if strategy:
+            self.repairs += (
+                [] if case.is_minor else [record(store, case, tools.by_strategy(strategy))]
+            )
+            return
+        if plan := tools.recommended(quarantines_first=quarantines):
+            self.repairs.append(record(store, case, plan))
+        if compares and not case.is_minor:
+            self.alternatives += offer_alternatives(store, case, tools, plan)
+
+    def _together(self, cases: list[Case], strategies: list[Strategy]) -> Iterator[Repair]:
+        assert isinstance(self.source, Source)
+        store, by_table = self.workspace.store, {case.table: case for case in cases}
+        for plan in joint_plans(self.workspace, self.source, cases, strategies, self.inspect):
+            with store.transaction():
+                whole, *_ = [
+                    record(store, by_table[each.scope.table], each, is_alternative=True)
+                    for each in (plan, *plan.parts)
+                ]
+            yield whole
+
+    @contextmanager
+    def _noting_trouble(self, case: Case) -> Iterator[None]:
+        try:
+            yield
+        except UnavailableError as error:
+            self.unchecked.append(Unchecked(self.source.name, case.table, str(error)))
+
+
+def offer_alternatives(
+    store: Store, case: Case, tools: CaseTools, recommended: Plan | None
+) -> list[Repair]:
+    plans = tools.alternatives(recommended)
+    return [record(store, case, plan, is_alternative=True) for plan in plans]
+
+
+def record(
+    store: Store, case: Case, plan: Plan, thread: str | None = None, *, is_alternative: bool = False
+) -> Repair:
     """The same plan, made again, keeps its decisions. An approval lapses if it would do more."""
     with store.transaction():
-        repair = store.repairs.find(plan.id)
-        if repair is None and not action_of(plan).rests_on_baseline:
-            repair = Repair(plan, case.id, case.source, case.findings, Relation(case.table), 0)
-        elif repair is None:
-            pinned = store.baselines.relations(case.source, [case.table])[case.table]
-            version = store.baselines.markers(case.source)[case.table].version
+        repair, table = store.repairs.find(plan.id), plan.scope.table
+        if repair is None:
+            has_baseline = action_of(plan).rests_on_baseline and (case.is_drift or plan.adaptation)
+            pinned, version = Relation(case.table), 0
+            if has_baseline:
+                pinned = store.baselines.relations(case.source, [table])[table]
+                version = store.baselines.markers(case.source)[table].version
             repair = Repair(plan, case.id, case.source, case.findings, pinned, version)
+            repair = replace(repair, is_alternative=is_alternative)
         if not repair.is_open:
             return repair
         has_grown = plan.rows_moved > repair.plan.rows_moved
+        # The stages that have run are those of the plan as it was.
+        plan = replace(repair.plan, hazards=plan.hazards) if repair.is_partly_done else plan
         repair = replace(repair, plan=plan, thread=thread or repair.thread)
+        repair = replace(repair, is_alternative=repair.is_alternative and is_alternative)
         if repair.stage is Stage.APPROVED and (
             has_grown or plan.vetoes or unaccepted(plan.hazards, repair.decisions[-1].hazards)
         ):
@@ -76,7 +159,8 @@ def record(store: Store, case: Case, plan: Plan, thread: str | None = None) -> R
         store.repairs.save(repair)
         # What dbt builds, it can build again.
         is_rebuilt = case.dataset and case.dataset.dbt
-        if not is_rebuilt and any(h.kind is HazardKind.DATA_NOT_RECOVERABLE for h in plan.hazards):
+        is_lost = any(h.kind is HazardKind.DATA_NOT_RECOVERABLE for h in plan.hazards)
+        if is_lost and not (is_rebuilt or plan.parts):
             store.cases.update(case.id, lambda now: replace(now, data_lost=True))
         return repair
 

@@ -1,6 +1,6 @@
 """A plan as a person sees it: a request for approval on one screen, or a migration."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
 from backstay.domain.case import Case
@@ -8,6 +8,7 @@ from backstay.domain.errors import RefusedError
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Repair, Stage
 from backstay.tools.for_agents.registry import as_line
+from backstay.workflows.adaptations.pull_request import description
 from backstay.workflows.publishing.case_markdown import formatted_sql
 
 # A label, and its text.
@@ -27,10 +28,11 @@ def approval_request(repair: Repair, case: Case) -> list[Row]:
     evidence = [*(each.summary for each in repair.findings), *map(str, found.audit_trail[-1:])]
     state = plan.status if repair.stage is Stage.PROPOSED else f"{plan.status}, {repair.stage}"
     sections = {
-        "Plan": [f"{plan.id} for {repair.table} ({state}). {plan.summary}"],
+        "Plan": [f"{plan.id} for {_tables(repair)} ({plan.strategy}, {state}). {plan.summary}"],
         "Cause": _first([cause], 1, ""),
         "Evidence": _first(evidence, _MAX_EVIDENCE, f"`backstay cases show {case.id}`"),
         "SQL": _first(plan.statements, _MAX_STATEMENTS, f"`backstay export {plan.id}`"),
+        "Patch": [f"`backstay export {plan.id}` prints it."] * bool(plan.patch),
         "Rows": [f"`backstay export {plan.id}` gives the query for them."] * bool(plan.selection),
         "Veto": [violation.message for violation in plan.violations],
         "Hazards": list(_hazards(repair)),
@@ -46,20 +48,44 @@ def approval_request(repair: Repair, case: Case) -> list[Row]:
     ]
 
 
-def migration(repair: Repair, *, undo: bool = False) -> str:
+def side_by_side(repairs: Sequence[Repair]) -> list[Row]:
+    """The choices for one case, or for several tables at once."""
+    rows = []
+    for repair in repairs:
+        plan = repair.plan
+        hazards = ", ".join(dict.fromkeys(hazard.kind for hazard in plan.hazards)) or "none"
+        texts = [
+            f"{plan.id}: {plan.summary}",
+            f"Cost: {plan.cost}",
+            f"Predictions: {plan.restores}",
+        ]
+        texts += [f"Hazards: {hazards}.", *_command(repair)]
+        rows += [("" if n else plan.strategy.value, as_line(text)) for n, text in enumerate(texts)]
+    return rows
+
+
+def migration(repair: Repair, case: Case, *, undo: bool = False) -> str:
+    """For a plan with no statements of its own, that is its patch. git skips the text before it."""
     plan = repair.plan
     if plan.violations:
         raise RefusedError(f"Plan {plan.id} is vetoed. {plan.violations[0].message}")
+    if plan.patch and not (plan.statements or undo):
+        return f"{description(plan, case)}\n{plan.patch.diff}"
     if plan.selection and not undo:
         return f"-- Backstay plan {plan.id}. {as_line(plan.summary)}\n{formatted_sql(plan)}\n"
     if not (plan.statements and plan.undo):
         raise RefusedError(f"Plan {plan.id} holds no SQL.")
     hazards = (f"Hazard {hazard}" for hazard in plan.hazards)
     notes = [plan.undo_note] if undo else [plan.summary, *plan.warnings, *hazards]
-    notes.insert(0, f"{'Undo of ' * undo}Backstay plan {plan.id} for {repair.table}.")
+    notes.insert(0, f"{'Undo of ' * undo}Backstay plan {plan.id} for {_tables(repair)}.")
+    notes += ["It goes with a patch, which --json gives."] * bool(plan.patch and not undo)
     notes.append("Remove BEGIN and COMMIT if your migration tool opens the transaction.")
     comments = "".join(f"-- {as_line(note)}\n" for note in notes)
     return f"{comments}{formatted_sql(plan.undo if undo else plan)}\n"
+
+
+def _tables(repair: Repair) -> str:
+    return f"{len(repair.tables):,} tables" if repair.plan.parts else str(repair.table)
 
 
 def _hazards(repair: Repair) -> Iterator[str]:

@@ -30,12 +30,14 @@ def case_tools(
     inspect: Callable[[], Inspection] | None = None,
 ) -> CaseTools:
     store, criteria = workspace.store, partial(_criteria, workspace, case)
+    shared = workspace.say, inspect or inspector(store, source)
+    scored = partial(with_predictions, workspace, source, [case])
     if not case.is_drift:
-        return RowTools(case, source, store, criteria, workspace.settings.contracts.timeout_seconds)
+        seconds = workspace.settings.contracts.timeout_seconds
+        return RowTools(case, source, store, criteria, seconds, *shared, scored)
     assert isinstance(source, Source)
-    seconds, inspect = source.settings.query_timeout_seconds, inspect or inspector(store, source)
-    scored = partial(with_predictions, workspace, source, case)
-    return DriftTools(case, source, store, criteria, seconds, workspace.say, inspect, scored)
+    seconds = source.settings.query_timeout_seconds
+    return DriftTools(case, source, store, criteria, seconds, *shared, scored)
 
 
 def tools_for(workspace: Workspace, source: DataSource, case: Case) -> list[Tool]:

@@ -30,7 +30,8 @@ def verify(workspace: Workspace, source: DataSource, repair: Repair) -> ScanRepo
     report = ScanReport(Scan(), is_skipped=True)
     if case.is_drift:
         assert isinstance(source, Source)
-        note_damage_left(workspace, source, case)
+        for member in workspace.store.repairs.members_of(repair):
+            note_damage_left(workspace, source, workspace.store.cases.get(member.case))
         try:
             report = check(workspace, [source], discovers=False)
         except UnavailableError as error:

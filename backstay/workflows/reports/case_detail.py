@@ -9,8 +9,11 @@ from backstay.domain.history import OPENED, Status
 from backstay.domain.investigation import AgentName, ModelCall, Review, Transcript, transcripts
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Repair, Stage
+from backstay.workflows.approval.authority import has_baseline_moved
 from backstay.workflows.approval.by_person import rejection, require_runnable
 from backstay.workflows.workspace import Workspace
+
+_TAKEN_UP = (Stage.APPROVED, Stage.APPLYING)
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,8 @@ class CaseDetail:
     obstacle: str | None
     # Who rejected it and why, if an approval would overrule them.
     rejection: str | None
+    # The plans that a person can choose from, if there are several.
+    choices: tuple[Repair, ...] = ()
 
     @property
     def case(self) -> Case:
@@ -88,14 +93,17 @@ def current_run(workspace: Workspace) -> Run | None:
     return run_of(workspace, upcoming.id) if upcoming and not (run and run.at_work) else run
 
 
-def detail(workspace: Workspace, case_id: str) -> CaseDetail:
+def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> CaseDetail:
+    """`plan_id` picks one of the choices in place of the recommended plan."""
     store, run = workspace.store, run_of(workspace, case_id)
     case = run.case
     seen = next(e.at for e in reversed(case.history) if e.action in (OPENED, Status.INVESTIGATING))
     versions = [v for v in store.baselines.history(case.source, case.table) if v.at <= seen]
     pinned = versions[-1].relation if versions else None
     columns = side_by_side(pinned, case.findings) if case.is_drift else []
-    repair, obstacle = _latest_repair(workspace, case), None
+    latest, obstacle = _latest_repair(workspace, case), None
+    choices = _choices(workspace, case) if not latest or latest.is_open else ()
+    repair = next((each for each in choices if each.id == plan_id), latest)
     if repair and repair.is_open:
         try:
             require_runnable(workspace, repair, case)
@@ -103,16 +111,32 @@ def detail(workspace: Workspace, case_id: str) -> CaseDetail:
             obstacle = str(error)
     plan = repair.plan if repair else case.investigation.plan
     rejected = rejection(workspace, repair, case) if repair and repair.is_open else None
-    return CaseDetail(run, tuple(columns), plan, repair, obstacle, rejected)
+    return CaseDetail(run, tuple(columns), plan, repair, obstacle, rejected, choices)
+
+
+def _choices(workspace: Workspace, case: Case) -> tuple[Repair, ...]:
+    """The latest plan of each kind, for the findings as they are now."""
+    repairs, signatures = workspace.store.repairs, {each.signature for each in case.findings}
+    found = {}
+    for own in (*repairs.of_case(case.id), *repairs.alternatives(case.id)):
+        is_current = {finding.signature for finding in own.findings} == signatures
+        if is_current and own.is_open and not has_baseline_moved(workspace, own):
+            whole = repairs.get(own.plan.part_of) if own.plan.part_of else own
+            found[whole.plan.playbooks, len(whole.tables)] = whole
+    choices = tuple(each for each in found.values() if not each.plan.is_manual)
+    has_choice = case.status.is_open and any(each.is_alternative for each in choices)
+    return choices if has_choice else ()
 
 
 def _latest_repair(workspace: Workspace, case: Case) -> Repair | None:
     """Leaving out those made for a drift that has changed since, or rejected and replaced."""
     proposed, signatures = case.investigation.plan, {f.signature for f in case.findings}
-    for repair in reversed(workspace.store.repairs.of_case(case.id)):
+    repairs = workspace.store.repairs
+    # Whichever plan a person has approved comes before any that was only proposed later.
+    for repair in sorted(repairs.of_case(case.id), key=lambda r: r.stage in _TAKEN_UP)[::-1]:
         is_current = {finding.signature for finding in repair.findings} == signatures
         is_replaced = repair.stage is Stage.REJECTED and proposed and proposed.id != repair.id
         has_run = not repair.is_open and not case.status.awaits_agents and not proposed
         if (is_current and not is_replaced) or has_run or (proposed and proposed.id == repair.id):
-            return repair
+            return repairs.get(repair.plan.part_of) if repair.plan.part_of else repair
     return None

@@ -84,6 +84,9 @@ def respond(
                 written += write_back(workspace, to_datahub=not written.errors)
             if not was_superseded:
                 break
+        for case_id in dict.fromkeys(case_id for case_id, _ in tried):
+            source_of_case = sources[store.cases.get(case_id).source]
+            investigate.compare_strategies(workspace, case_id, source_of_case)
         repairs = Repairs()
         for each in sources.values():
             repairs += follow_decisions(workspace, each, store.repairs.awaited(each.name), model)

@@ -8,7 +8,7 @@ from backstay.domain.finding import Severity
 from backstay.domain.history import BACKSTAY, Status
 from backstay.tools.postgres.source import Source
 from backstay.workflows.drift.scan import check_source
-from backstay.workflows.response.investigate import model_on_demand, take
+from backstay.workflows.response.investigate import compare_strategies, model_on_demand, take
 from backstay.workflows.response.respond import follow_decisions
 from backstay.workflows.service.background_loop import log
 from backstay.workflows.workspace import Workspace
@@ -44,6 +44,7 @@ def attend(workspace: Workspace, case_id: str) -> None:
                 check_source(workspace, source, store.protection_map(), patience)
             move = store.cases.get(case.id).last_move
             workspace.say(f"Case {case.id} is {move.action}: {move.reason}")
+            compare_strategies(workspace, case.id, source)
 
 
 def give_up(workspace: Workspace, case_id: str, reason: str) -> None:

@@ -11,6 +11,8 @@ typed AS (
            a.attgenerated <> '' AS is_generated
     FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
     WHERE a.attrelid IN (SELECT oid FROM found) AND a.attnum > 0 AND NOT a.attisdropped
+      -- An online repair's new column is no part of the table until the switch.
+      AND NOT starts_with(a.attname, 'backstay_spare_')
     UNION ALL
     SELECT attrelid, attnum, attname, typed.typname, t.typbasetype, t.typtypmod, nullable, has_default,
            is_generated

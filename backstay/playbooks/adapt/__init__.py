@@ -1,0 +1,86 @@
+"""Leave the producer's table alone, and give its readers the old shape and meaning."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from backstay.domain.adaptation import Correction
+from backstay.domain.repair import Repair
+from backstay.playbooks.adapt.correct_values import corrected_shape
+from backstay.playbooks.adapt.first_readers import adapt_readers
+from backstay.playbooks.adapt.old_shape import OldShape
+from backstay.playbooks.adapt.removal import originals_of, outdated_in, removal
+from backstay.playbooks.adapt.restore_shape import restored_shape
+from backstay.playbooks.compose import Draft
+from backstay.playbooks.dbt_patch import without_query
+from backstay.playbooks.dependents import as_pinned, key_of
+from backstay.playbooks.playbook import Remedy, Situation
+from backstay.playbooks.statements import literal
+
+ADAPT_SHAPE, CORRECT_VALUES = "adapt_shape", "correct_values"
+REMOVE, END = "remove_adaptation", "end_correction"
+PURPOSES = {
+    ADAPT_SHAPE: "the change is to stay: leave the table, and give the models its old shape",
+    CORRECT_VALUES: "leave the table, and invert the change for the models, in just those rows",
+    REMOVE: "the producer has taken the change back: remove the adaptation",
+    END: "new rows are right again: correct only the older ones",
+}
+
+
+def drafts(situations: Sequence[Situation]) -> list[Draft]:
+    found = [_shape_of(situation) for situation in situations]
+    shapes = [
+        (shape, as_pinned(situation, key_of))
+        for situation, (shape, _) in zip(situations, found, strict=True)
+        if shape
+    ]
+    made = []
+    for situation, (shape, remedy) in zip(situations, found, strict=True):
+        if shape and not remedy.obstacles:
+            adapt_readers(situation, shape, shapes, remedy)
+        # The plan does nothing to the rows, so it does not count them again when it runs.
+        remedy.rules = [replace(rule, is_past=True) for rule in remedy.rules]
+        name = CORRECT_VALUES if situation.correction else ADAPT_SHAPE
+        made.append(Draft(situation, (name,), (remedy,)))
+    return made
+
+
+def ending(situation: Situation) -> Draft | None:
+    """What is to become of an outdated adaptation, if the table has one."""
+    if not (repair := outdated_in(situation)):
+        return None
+    assert repair.debt and repair.plan.adaptation
+    remedy, correction = removal(situation, repair), repair.plan.adaptation.correction
+    if (
+        correction
+        and repair.debt.reverted_at
+        and not (repair.debt.is_backfilled or remedy.obstacles)
+    ):
+        until = f"{correction.moment} < {literal(repair.debt.reverted_at.isoformat())}"
+        return _ended(situation, repair, replace(correction, until=until))
+    return Draft(situation, (REMOVE,), (remedy,))
+
+
+def _ended(situation: Situation, repair: Repair, correction: Correction) -> Draft:
+    """The older rows are still wrong, so the correction is made again with an end."""
+    earlier = repair.plan.adaptation
+    assert earlier and repair.debt
+    originals = originals_of(situation, repair)
+    unadapted = replace(
+        situation, correction=correction, pinned_views={**situation.pinned_views, **originals}
+    )
+    (draft,) = drafts([unadapted])
+    (remedy,) = draft.parts
+    remedy.edits[:0] = [(f, partial(without_query, f, earlier.mark)) for f, _ in remedy.edits]
+    remedy.summary.append(f"stop at {repair.debt.reverted_at:%Y-%m-%d %H:%M} UTC")
+    if remedy.adaptation:
+        remedy.adaptation = replace(
+            remedy.adaptation, replaces=repair.id, replaced_mark=earlier.mark
+        )
+    return Draft(situation, (END,), (remedy,))
+
+
+def _shape_of(situation: Situation) -> tuple[OldShape | None, Remedy]:
+    if situation.correction:
+        return corrected_shape(situation, situation.correction)
+    return restored_shape(situation)
