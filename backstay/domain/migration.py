@@ -3,8 +3,10 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from backstay.domain.damage import Damage
 from backstay.domain.finding import AffectedModel, Finding, Severity, Suppressed, Unchecked
 from backstay.domain.protection import Owner
+from backstay.domain.schema import TableName
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,27 @@ class Reach:
 
 
 @dataclass(frozen=True)
+class ShippedAdaptation:
+    """What gives the models the old shape, if it goes out together with the migration."""
+
+    # What it does for each table.
+    summaries: dict[TableName, str]
+    # To run after the migration, and a patch to the dbt project.
+    sql: str
+    patch: str | None
+    notes: tuple[str, ...]
+
+    @property
+    def pieces(self) -> list[tuple[str, str]]:
+        """Each with its title."""
+        titled = {
+            "To keep the models whole, end the migration with": self.sql,
+            "To keep the models whole, apply this patch in the dbt project": self.patch,
+        }
+        return [(title, text) for title, text in titled.items() if text]
+
+
+@dataclass(frozen=True)
 class Prediction:
     """A finding that a scan would report after the migration."""
 
@@ -55,6 +78,9 @@ class Prediction:
     reach: tuple[Reach, ...]
     table_owners: tuple[Owner, ...]
     safer: str | None
+    # What the report's adaptation does about it, or why it has none.
+    adaptation: str | None = None
+    is_adapted: bool = False
 
     def __str__(self) -> str:
         return f"{self.place}: {self.finding.severity}: {self.finding.summary}"
@@ -67,6 +93,10 @@ class Prediction:
         lines += map(str, self.reach)
         if self.table_owners:
             lines.append(f"The table's owner: {', '.join(map(str, self.table_owners))}")
+        if self.adaptation:
+            lines.append(
+                f"{'Adaptation' if self.is_adapted else 'No adaptation'}: {self.adaptation}"
+            )
         return [*lines, f"Safer: {self.safer}"] if self.safer else lines
 
 
@@ -88,6 +118,14 @@ class MigrationReport:
     suppressed: tuple[Suppressed, ...] = ()
     # What was left out or assumed.
     notes: tuple[str, ...] = ()
+    adaptation: ShippedAdaptation | None = None
+    # On a sample of rows: after the migration, and after its adaptation too.
+    damage: tuple[Damage, ...] = ()
+    damage_left: tuple[Damage, ...] = ()
+
+    @property
+    def damage_lines(self) -> list[str]:
+        return [*map(str, self.damage), *(f"With the adaptation: {d}" for d in self.damage_left)]
 
     def blocks(self, prediction: Prediction) -> bool:
         return prediction.finding.severity.rank >= self.fail_on.rank

@@ -45,7 +45,7 @@ class Draft:
 def repair_draft(situation: Situation, remedies: Mapping[str, Remedy]) -> Draft | None:
     """None if they leave the worst drift open, since the plan would pass for a fix of it."""
     parts = list(remedies.values())
-    answered = _all(part.findings for part in parts)
+    answered = [finding for part in parts for finding in part.findings]
     if _worst([f for f in situation.findings if f not in answered]) > _worst(answered):
         return None
     is_swapped = any(finding.kind is Kind.TABLE_REPLACED for finding in situation.findings)
@@ -114,7 +114,7 @@ def compose(drafts: Sequence[Draft]) -> Plan | list[str]:
 def _part_of(draft: Draft, *, has_steps: bool) -> Plan:
     """All of a plan that concerns one table. Its undo has no fingerprint until the plan has run."""
     situation, parts = draft.situation, draft.parts
-    answered = _all(part.findings for part in parts)
+    answered = [finding for part in parts for finding in part.findings]
     adaptation = next(filter(None, (part.adaptation for part in parts)), None)
     recreates = _all(part.recreates for part in parts)
     target = Target(
@@ -151,7 +151,7 @@ def _part_of(draft: Draft, *, has_steps: bool) -> Plan:
         summary=_sentence(_all(part.summary for part in parts)),
         scope=scope,
         target=target,
-        findings=tuple(finding.id for finding in answered),
+        findings=tuple(dict.fromkeys(finding.id for finding in answered)),
         accepts=accepts,
         recreates=recreates,
         warnings=tuple(warnings),

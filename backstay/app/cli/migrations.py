@@ -34,7 +34,9 @@ class Format(StrEnum):
 def check_migration(
     files: Annotated[
         list[Path],
-        typer.Argument(metavar="FILE...", help="SQL files, folders, or - for standard input."),
+        typer.Argument(
+            metavar="FILE...", help="SQL files, folders, a dbt project, or - for standard input."
+        ),
     ],
     source: Source = None,
     dump: Dump = None,
@@ -76,6 +78,15 @@ def check_migration(
             help="The time limit for all the files together.",
         ),
     ] = 60,
+    sample: Annotated[
+        int,
+        typer.Option(
+            min=0,
+            max=1_000_000,
+            metavar="ROWS",
+            help="Put this many of each table's rows into the copy, and measure the damage.",
+        ),
+    ] = 0,
     json: Json = False,
 ) -> None:
     """Run migrations on a throwaway copy, and name the models that they would break."""
@@ -89,7 +100,9 @@ def check_migration(
     if not all(name and equals for name, equals, _ in pairs):
         raise InputError("Write each --placeholder as NAME=VALUE.")
     proposal = read_proposal(files, {name: value for name, _, value in pairs}, after)
-    options = Options(source, dump, map_file, fail_on, timeout, search_path, postgres_version)
+    options = Options(
+        source, dump, map_file, fail_on, timeout, search_path, postgres_version, sample
+    )
     report = check_migration(workspace(), proposal, options)
     if json:
         show_json(as_json.migration(report))

@@ -139,6 +139,10 @@ def migration(report: MigrationReport) -> Document:
         "unchecked": list(map(unchecked, report.unchecked)),
         "suppressions": list(map(_suppressed, report.suppressed)),
         "notes": report.notes,
+        "adaptation": report.adaptation
+        and {key: getattr(report.adaptation, key) for key in ("sql", "patch", "notes")},
+        "damage": list(map(_damage, report.damage)),
+        "damage_left": list(map(_damage, report.damage_left)),
     }
 
 
@@ -204,7 +208,11 @@ def _review(item: Review) -> Document:
 
 def _prediction(item: Prediction) -> Document:
     models = [_model(r.model) | {"owners": to_plain(r.owners), "path": r.path} for r in item.reach]
-    more = {"models": models, "owners": to_plain(item.table_owners), "safer": item.safer}
+    more: Document = {"models": models, "owners": to_plain(item.table_owners), "safer": item.safer}
+    more["adaptation"] = item.adaptation and {
+        "is_possible": item.is_adapted,
+        "text": item.adaptation,
+    }
     return finding(item.finding) | {"file": item.place.file, "line": item.place.line} | more
 
 

@@ -10,7 +10,7 @@ from urllib.parse import quote
 from backstay.app.output import sarif_rules
 from backstay.domain.finding import Severity
 from backstay.domain.migration import MigrationReport, Place
-from backstay.workflows.publishing.case_markdown import as_markdown
+from backstay.workflows.publishing.case_markdown import as_markdown, code_block
 
 # GitHub refuses a comment of more than 65,536 characters.
 _MAX_COMMENT = 60_000
@@ -52,12 +52,19 @@ def sarif(report: MigrationReport) -> dict[str, Any]:
 def _sections(report: MigrationReport) -> Iterator[str]:
     if failure := report.failure:
         yield f"### {_text(str(failure.place))}\n\n{_text(str(failure))}"
+    if report.damage:
+        yield f"### Damage\n\n{_items(report.damage_lines)}"
     for item in sorted(report.predictions, key=lambda each: -each.finding.severity.rank):
         finding, details = item.finding, item.details
         if details[_MAX_DETAILS:]:
             details[_MAX_DETAILS - 1 : -1] = [f"... and {len(details) - _MAX_DETAILS:,} more"]
         heading = f"### {finding.severity.capitalize()}: {_text(finding.headline)}"
         yield f"{heading}\n\n{_items([f'{item.place}: {finding.summary}', *details])}"
+    if adaptation := report.adaptation:
+        for title, text in adaptation.pieces:
+            language = "sql" if text == adaptation.sql else "diff"
+            yield "\n".join([f"### {title}", "", *code_block(text.rstrip("\n"), language)])
+        yield _items(adaptation.notes)
     if notes := [*report.gaps, *report.remarks]:
         yield f"### Notes\n\n{_items(notes[:30])}"
 

@@ -97,6 +97,13 @@ def migration(report: MigrationReport) -> None:
             show(f"    {line}")
     if report.failure:
         show(f"{report.failure.place}: {report.failure}", "red")
+    for line in report.damage_lines:
+        show(line, bold=True)
+    if adaptation := report.adaptation:
+        for title, text in adaptation.pieces:
+            show(f"\n{title}:\n", bold=True)
+            show(text, "cyan")
+        show("\n".join(adaptation.notes))
     unchecked(report.unchecked)
     for line in report.remarks:
         show(f"note: {line}")

@@ -79,4 +79,7 @@ def passed_on(pinned: Relation, live: Relation, causes: frozenset[str]) -> list[
 def _keeps_values(old: Column | None, after: str | None) -> bool:
     if old is None or after is None:
         return False
-    return is_safe_widening(old.type, after) or (is_text(after) and not length_limit(after))
+    is_flag = old.type == "boolean" and after == "integer"
+    return (
+        is_flag or is_safe_widening(old.type, after) or (is_text(after) and not length_limit(after))
+    )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from backstay.checks.drift.adapted import is_adapted
 from backstay.checks.drift.meaning import KnownChanges, same_meaning, same_stamp
 from backstay.checks.drift.ripples import DROPS_VIEWS, Ripple, passed_on, ripples_of
 from backstay.checks.drift.tables import table_renamed
@@ -73,6 +74,10 @@ def compare_view(
     # The same words can mean something else once they apply to another type.
     if unchanged and same_types and not any(ripple.restorable_as for ripple in mentioned):
         return Outcome()
+    if not unchanged and is_adapted(pinned, live, mentioned):
+        causes = sorted({ripple.finding for ripple in mentioned})
+        effects = [(cause, Effect(name, "view adapted", absorbs=True)) for cause in causes]
+        return Outcome([], effects, passed_on(pinned, live, frozenset(causes)))
     known = _known_changes(mentioned, pinned_tables, pinned.database == live.database)
     if unchanged or same_meaning(pinned.view, live.view, known, "{}"):
         # With nothing to explain them, new types have come from a table that is not watched.

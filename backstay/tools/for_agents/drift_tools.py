@@ -106,7 +106,7 @@ class DriftTools(CaseTools):
     def _with_word_on_online(self, locking: Plan) -> Plan:
         online = self._prover.online(locking)
         if isinstance(online, Plan) and (online := self._prove(online)).violations:
-            online = [online.violations[0].message.rstrip(".")]
+            online = [f"its checks veto it. {online.violations[0].message.rstrip('.')}"]
         word = "For a form that keeps no writer waiting, run: backstay plan --strategy revert"
         if not isinstance(online, Plan):
             word = f"It cannot be done online, because {'; '.join(online)}." if online else ""

@@ -29,7 +29,7 @@ from backstay.tools.postgres.source import Connection, Source, explain
 from backstay.tools.postgres.structure import Structure
 from backstay.tools.system.programs import Say
 
-_ROLE = "backstay_migrator"
+ROLE = "backstay_migrator"
 _LOAD_SECONDS = 600
 # Prose in a migration's rows looks like any number of roles.
 _MAX_GUESSED_ROLES = 2_000
@@ -70,6 +70,8 @@ class Sandbox:
     _admin: Connection
     # The schemas and extensions that were made for the scripts, and that they may make again.
     prepared: set[str]
+    # For other connections as the same ordinary role.
+    url: str = field(repr=False)
     # The tables that could not be copied whole, and whatever else is missing, each with why.
     failed_tables: dict[TableName, str] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
@@ -82,13 +84,17 @@ class Sandbox:
         return read_ledgers(self.connection, self.structure.search_path)
 
     @property
+    def source(self) -> Source:
+        return Source("copy", SourceSettings.model_validate({"url": self.url}))
+
+    @property
     def is_in_transaction(self) -> bool:
         return self.connection.info.transaction_status != psycopg.pq.TransactionStatus.IDLE
 
     @contextmanager
-    def reading(self) -> Iterator[Connection]:
+    def reading(self, *, commits: bool = False) -> Iterator[Connection]:
         """Sees what the migration has not committed, and leaves its settings as they are."""
-        with self.connection.transaction(force_rollback=True):
+        with self.connection.transaction(force_rollback=not commits):
             _READER.pin_settings(self.connection)
             yield self.connection
 
@@ -133,7 +139,7 @@ class Sandbox:
                     self._note_gap(statement, explain(error))
         self.connection.commit()
         self.connection.execute("RESET ALL")
-        self._populate_views()
+        self.populate_views()
 
     def _note_gap(self, statement: Statement, why: str) -> None:
         if statement.kind in _SHAPING or statement.fields.get("unique"):
@@ -145,7 +151,7 @@ class Sandbox:
         elif statement.kind in _NEEDED_LATER and why not in self.missing:
             self.missing.append(why)
 
-    def _populate_views(self) -> None:
+    def populate_views(self) -> None:
         """A dump leaves materialized views in a state in which they cannot be read."""
         views = "SELECT oid::regclass::text FROM pg_class WHERE relkind = 'm' ORDER BY oid"
         for (view,) in self.connection.execute(views).fetchall():
@@ -155,19 +161,20 @@ class Sandbox:
 
 @contextmanager
 def sandbox_of(
-    structure: Structure, migrations: Sequence[Migration], say: Say
+    structure: Structure, migrations: Sequence[Migration], say: Say, database: str | None = None
 ) -> Iterator[Sandbox]:
     with cloned_server(say, structure.version, SUPERUSER) as server:
         dumped, password = structure.statements(server), secrets.token_hex(16)
         scripts = [*(each.text for each in dumped), *(each.script for each in migrations)]
         try:
+            server = server.with_database(database)
             with _connect(server.url()) as admin:
                 prepared = _prepare(admin, structure, password, "\n".join(scripts))
-                create_publications(admin, dumped, _ROLE)
-                url = replace(server, password=password).url(role=_ROLE)
+                create_publications(admin, dumped, ROLE)
+                url = replace(server, password=password).url(role=ROLE)
                 with _connect(url) as connection:
                     version = connection.info.server_version // 10_000
-                    sandbox = Sandbox(connection, version, structure, admin, prepared)
+                    sandbox = Sandbox(connection, version, structure, admin, prepared, url)
                     with sandbox.limited(_LOAD_SECONDS):
                         sandbox.load(dumped)
                     yield sandbox
@@ -194,13 +201,13 @@ def _gives_rows(statement: Statement) -> bool:
 
 def _prepare(admin: Connection, structure: Structure, password: str, scripts: str) -> set[str]:
     """All that needs a superuser happens here, before any of the scripts' SQL has run."""
-    role, prepared = sql.Identifier(_ROLE), set()
+    role, prepared = sql.Identifier(ROLE), set()
 
     def run(template: str, *parts: sql.Composable | str) -> None:
         admin.execute(sql.SQL(template).format(*parts))
 
     run("CREATE ROLE {} LOGIN BYPASSRLS PASSWORD {}", role, password)
-    run("ALTER DATABASE postgres OWNER TO {}", role)
+    run("ALTER DATABASE {} OWNER TO {}", sql.Identifier(admin.info.dbname), role)
     run("ALTER SCHEMA public OWNER TO {}", role)
     for name, value in _SETTINGS.items():
         run("ALTER ROLE {} SET {} = {}", role, sql.Identifier(name), value)

@@ -6,7 +6,6 @@ from backstay.domain.adaptation import DbtPatch
 from backstay.domain.errors import InputError, RefusedError, UnavailableError
 from backstay.domain.plan import Plan
 from backstay.tools.dbt.project import nodes_of
-from backstay.tools.postgres.shadow import Shadow
 from backstay.tools.postgres.source import Source
 
 
@@ -19,7 +18,7 @@ def database_for(source: Source, plan: Plan) -> str | None:
     return database_of(nodes_of(source))
 
 
-def tried(source: Source, shadow: Shadow, patch: DbtPatch) -> DbtPatch:
+def tried(source: Source, url: str, patch: DbtPatch) -> DbtPatch:
     """With the SQL that its models compiled to. Raises RefusedError if one of them fails."""
     from backstay.tools.dbt.trial_run import project_of, trial_run
 
@@ -27,10 +26,7 @@ def tried(source: Source, shadow: Shadow, patch: DbtPatch) -> DbtPatch:
     project = manifest and project_of(manifest)
     assert manifest and project
     models = {name: node.model for name in patch.tables if (node := nodes.get(name)) and node.model}
-    url, selection = (
-        shadow.source.settings.url.get_secret_value(),
-        [m.name for m in models.values()],
-    )
+    selection = [model.name for model in models.values()]
     try:
         run = trial_run(project, manifest, url, selection, dict(patch.files))
     except InputError as error:

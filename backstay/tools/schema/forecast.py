@@ -70,6 +70,10 @@ class Forecast:
     def checked(self) -> Collection[TableName]:
         return self._before.keys()
 
+    @property
+    def before(self) -> Mapping[TableName, Relation]:
+        return self._before
+
     def note_rows(self, statement: Statement) -> None:
         """A table that the migration fills would have rows in the source, but has none here."""
         names = list(dict.fromkeys(_FILLS.findall(statement.text)))
@@ -101,14 +105,32 @@ class Forecast:
         if not self._sandbox.is_in_transaction:
             self.outlook = Outlook({f: self._causes[_identity(f)] for f in findings}, pairs)
 
-    def _pairs(self, statement: Statement) -> dict[TableName, Pair]:
+    def observe_run(self, places: Mapping[TableName, Place], otherwise: Place) -> None:
+        """After dbt has run. `places` has the file of each table that it builds."""
+        # dbt builds its tables anew. They are empty only because the copy is.
+        pairs = {
+            name: replace(pair, live=replace(pair.live, has_rows=True))
+            if pair.live and name in places
+            else pair
+            for name, pair in self._pairs(None).items()
+        }
+        rewritten = [f for f in self.outlook.findings if f.kind is Kind.COLUMN_REWRITTEN]
+        findings = {f.id: f for f in (*compare(pairs, self._expects_swaps).findings, *rewritten)}
+        causes = {
+            finding: self._causes.get(_identity(finding)) or places.get(finding.table, otherwise)
+            for finding in findings.values()
+            if not (finding.kind is Kind.TABLE_REPLACED and finding.table in places)
+        }
+        self.outlook = Outlook(causes, pairs)
+
+    def _pairs(self, statement: Statement | None) -> dict[TableName, Pair]:
         if not self._markers:
             return {}
         wanted = Wanted(self._markers, [m.oid for m in self._markers.values() if m.oid])
         with self._sandbox.reading() as connection:
             moved = locate_moved(self._markers, self._markers, read_sightings(connection, wanted))
             # Within one transaction, a second change to a column leaves the fingerprint as it is.
-            subjects = _subjects(statement)
+            subjects = _subjects(statement) if statement else None
             stale = [
                 each
                 for each in filter(None, moved.values())

@@ -89,7 +89,7 @@ def _relations(situations: Sequence[Situation], plan: Plan) -> set[TableName]:
     """Includes the dependents, since one that the plan overlooks must fail the rehearsal."""
     names = {target.table for target in plan.targets}
     # The definitions that come back may read tables that nothing reads now.
-    names.update(relations_in(parse(plan.script)))
+    names.update(relations_in(parse(plan.whole_script)))
     for situation in situations:
         for side in filter(None, (situation.pinned, situation.live)):
             names |= {side.name, *(item.on for item in side.dependents or ())}
@@ -131,7 +131,9 @@ def _rehearse(source: Source, shadow: Shadow, situations: list[Situation], plan:
     plan = replace(plan, hazards=(*plan.hazards, *side_effects(before, renamed, repaired, dump())))
     if plan.patch:
         _run(shadow, plan.statements)
-        patch = dbt_rehearsal.tried(source, shadow, plan.patch)
+        patch = dbt_rehearsal.tried(
+            source, shadow.source.settings.url.get_secret_value(), plan.patch
+        )
         _require_outputs(
             shadow, situations, [ScopedObject(ObjectKind.VIEW, t) for t in patch.tables]
         )

@@ -34,6 +34,8 @@ class Proposal:
     # A file that is named runs, whatever a ledger says. These came with their folder.
     found_in_folders: frozenset[str] = frozenset()
     after: Ledger | None = None
+    # Its models are built after the migrations have run.
+    dbt_project: Path | None = None
 
     def pending(self, ledgers: Mapping[Tool, Ledger]) -> tuple[list[Migration], list[str]]:
         """The migrations that have yet to run, and notes on those that are left out."""
@@ -63,7 +65,10 @@ def read_proposal(
 ) -> Proposal:
     """`-` is standard input."""
     migrations, found, size = [], set(), 0
-    for path in dict.fromkeys(paths):
+    projects = [path for path in dict.fromkeys(paths) if (path / "dbt_project.yml").is_file()]
+    if projects[1:]:
+        raise InputError("Give one dbt project at a time.")
+    for path in (each for each in dict.fromkeys(paths) if each not in projects):
         if str(path) == "-":
             migrations.append(read_migration(STANDARD_INPUT, _standard_input(), placeholders))
             continue
@@ -83,7 +88,8 @@ def read_proposal(
     if all(e.version is not None or e.tool is Tool.FLYWAY or e.skip for e in migrations):
         migrations = in_order(migrations)
     ledger = None if after is None else Ledger("--after", up_to=_version(after, migrations))
-    return Proposal(tuple(migrations), frozenset(found - set(map(str, paths))), ledger)
+    in_folders = frozenset(found - set(map(str, paths)))
+    return Proposal(tuple(migrations), in_folders, ledger, next(iter(projects), None))
 
 
 def _version(after: str, migrations: Sequence[Migration]) -> Version | None:

@@ -76,7 +76,7 @@ def formatted_sql(plan: Plan) -> str:
     """One transaction: were it run piecemeal, a failure would leave the views dropped."""
     if plan.selection:
         return f"-- The rows that would move.\n{plan.selection.query};"
-    statements = "".join(f"{_formatted(statement)};\n" for statement in plan.statements)
+    statements = formatted_statements(plan.statements)
     script = f"BEGIN;\nSET LOCAL lock_timeout = '2s';\n{statements}COMMIT;"
     if not plan.stages:
         return script
@@ -89,6 +89,10 @@ def formatted_sql(plan: Plan) -> str:
         "-- Each by itself. The UPDATE runs once for each range of ctid values, from $1 up to $2.\n"
         f"{later}-- The switch.\n{script}"
     )
+
+
+def formatted_statements(statements: Iterable[str]) -> str:
+    return "".join(f"{_formatted(statement)};\n" for statement in statements)
 
 
 def _formatted(statement: str) -> str:
@@ -111,7 +115,7 @@ def _facts(case: Case, with_values: bool) -> Iterator[str]:
     suppressed = [line for item in case.suppressed for line in item.lines]
     yield from _items([*drift, *dict.fromkeys(effects), *suppressed])
     for diff in case.diffs:
-        yield from _code(diff, "diff")
+        yield from code_block(diff, "diff")
     if case.affected:
         yield from ["## Models", "", *_items(_models(case))]
     for origin in case.origins[:_MOST_ORIGINS]:
@@ -153,7 +157,7 @@ def _origin(origin: Origin, case: Case, with_values: bool) -> Iterator[str]:
     for question, lines in origin.answers(with_values=with_values).items():
         yield from [f"### {question}?", "", *_items(lines)]
     if origin.diff and origin.diff not in case.diffs:
-        yield from _code(origin.diff, "diff")
+        yield from code_block(origin.diff, "diff")
 
 
 def _evidence(entries: Iterable[Evidence], with_values: bool) -> list[str]:
@@ -178,12 +182,12 @@ def _fix(plan: Plan, case: Case, with_values: bool) -> Iterator[str]:
     yield from _items([*facts, *plan.steps])
     shown = str if with_values else plan.without_row_values
     if plan.statements:
-        yield from _code(shown(formatted_sql(plan)), "sql")
+        yield from code_block(shown(formatted_sql(plan)), "sql")
     if plan.patch:
-        yield from _code(shown(plan.patch.diff), "diff")
+        yield from code_block(shown(plan.patch.diff), "diff")
 
 
-def _code(text: str, language: str) -> list[str]:
+def code_block(text: str, language: str) -> list[str]:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return [f"{fence}{language}", text, fence, ""]
 
