@@ -6,7 +6,7 @@ import sys
 from tests.campaign.runner import campaign
 
 
-def main(runs=200, first=0):
+def main(runs=250, first=0):
     for name in [name for name in os.environ if name.startswith("BACKSTAY_")]:
         if name != "BACKSTAY_CACHE":
             del os.environ[name]

@@ -17,10 +17,12 @@ from backstay.domain.errors import BackstayError
 from backstay.domain.history import Status
 from backstay.domain.plan import HazardKind
 from backstay.domain.repair import Stage
+from backstay.domain.strategy import Strategy
 from backstay.settings import load_settings
 from backstay.workflows.approval import by_person
 from backstay.workflows.contracts.watchdog import watchdog
 from backstay.workflows.quarantine import review_rows
+from backstay.workflows.repairs.apply import undo
 from backstay.workflows.repairs.plan import make_plans
 from backstay.workflows.response.respond import respond
 from backstay.workflows.workspace import Workspace
@@ -50,7 +52,9 @@ def _operate(workspace, steps):
     store = workspace.store
     if workspace.settings.lakes and not store.cases.with_status(list(Status)):
         watchdog(workspace)
-    steps.is_repairing = any(r.stage is Stage.APPROVED for r in store.repairs.awaited("shop"))
+    approved = [r.plan for r in store.repairs.awaited("shop") if r.stage is Stage.APPROVED]
+    is_online = any(not each.long_lock_megabytes for each in workspace.settings.sources.values())
+    steps.is_repairing = any(plan.stages or not is_online for plan in approved)
     response = respond(workspace)
     steps.is_repairing = False
     for case in store.cases.open():
@@ -60,8 +64,10 @@ def _operate(workspace, steps):
             repair = next(iter(make_plans(workspace, quarantines=True).repairs), None)
         elif case.status is Status.REVIEWED and not plan.is_manual:
             repair = store.repairs.get(plan.id)
+        if repair and any(each.kind is HazardKind.LONG_LOCK for each in repair.plan.hazards):
+            repair = _online(workspace)
         if repair and repair.stage is Stage.PROPOSED:
-            by_person.approve(workspace, repair.id, **OPERATOR)
+            by_person.approve(workspace, repair.id, accept=["column_order"], **OPERATOR)
         if workspace.settings.lakes and case.status is Status.APPLIED:
             watchdog(workspace)
     if store.cases.open() or store.cases.with_pending_incident() or response.report.exit_code:
@@ -70,6 +76,14 @@ def _operate(workspace, steps):
         if quarantined.pending or quarantined.held == quarantined.rows:
             review_rows.reinstate(workspace, quarantined.id, rows="1", **OPERATOR)
     return not store.quarantined_rows.unsettled()
+
+
+def _online(workspace):
+    """A plan that was refused part of the way is undone before the next is made."""
+    for repair in workspace.store.repairs.followed("shop"):
+        if repair.stage is Stage.PROPOSED:
+            undo(workspace, repair.id, **OPERATOR)
+    return next(iter(make_plans(workspace, strategy=Strategy.REVERT).repairs), None)
 
 
 class _Steps:

@@ -42,6 +42,8 @@ _SERVERS = [f"{server} {answer}" for server in ("model", "DataHub") for answer i
 FAULTS = [*_AT_A_STEP, *_SERVERS, "two responders"]
 _ON_ICEBERG = ("kill -9", "full disk", "two responders", "cut store connection")
 FAULTS += [f"{fault}, on Iceberg" for fault in _ON_ICEBERG]
+_ONLINE = ("kill -9", "cut connection", "restarted database", "DDL in mid-repair", "two responders")
+FAULTS += [f"{fault}, online" for fault in _ONLINE]
 _HANG_SECONDS = 2.5
 
 _processes = multiprocessing.get_context("forkserver")
@@ -90,12 +92,14 @@ class Campaign:
     def run(self, seed):
         """The seed decides the fault, and its step among those of a run that has none."""
         chance, named = random.Random(seed), FAULTS[seed % len(FAULTS)]
-        fault, _, on_iceberg = named.partition(", ")
+        fault, _, variant = named.partition(", ")
         is_shared = _has_shared_store(fault, seed // len(FAULTS))
-        lengths, step = self._length(bool(on_iceberg), is_shared), None
+        setting = variant == "on Iceberg", is_shared, variant == "online"
+        lengths, step = self._length(*setting), None
         self._strikes.clear()
-        with world(self._server, f"run_{seed}", bool(on_iceberg), is_shared) as made:
+        with world(self._server, f"run_{seed}", *setting) as made:
             if kind := _AT_A_STEP.get(fault):
+                kind = "repair" if variant == "online" else kind
                 step = kind, chance.randint(1, lengths[kind])
             elif fault in _SERVERS:
                 name, answer = fault.split()

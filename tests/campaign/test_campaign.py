@@ -6,7 +6,7 @@ from tests.campaign.runner import FAULTS, campaign
 from tests.campaign.world import world
 
 QUICK = ("kill -9", "full disk", "cut connection", "model garbage", "DataHub 500", "two responders")
-QUICK += ("kill -9, on Iceberg", "cut store connection, on Iceberg")
+QUICK += ("kill -9, on Iceberg", "cut store connection, on Iceberg", "kill -9, online")
 
 
 def test_after_each_fault_the_story_ends_as_if_there_had_been_none():

@@ -36,6 +36,9 @@ create function count_rewrite() returns event_trigger language plpgsql security 
 as 'begin insert into public.rewrites values (1); end';
 create event trigger counting on table_rewrite execute function count_rewrite();
 """
+# A column that was abandoned is dropped too, but it is never the table's second.
+_SWITCHES = "select count(*) from pg_attribute where (attrelid, attnum, attisdropped) = "
+_SWITCHES += "('raw.t'::regclass, 2, true)"
 
 
 @dataclass
@@ -88,13 +91,20 @@ class World:
             checks["a branch was left"] = list(tables.table.refs()) == ["main"]
         else:
             rewrites = self.database.value("select count(*) from rewrites")
-            checks["the repair did not run exactly once"] = rewrites == "1"
+            is_online = not self.workspace.settings.sources["shop"].long_lock_megabytes
+            counts = rewrites, self.database.value(_SWITCHES)
+            checks["the repair did not run exactly once"] = counts == (
+                ("0", "1") if is_online else ("1", "0")
+            )
+            checks["a stage has left something behind"] = (
+                "backstay_spare" not in self.database.dump()
+            )
             checks["a drift is forgotten"] = scan(self.workspace).status == "clean"
         return [problem for problem, holds in checks.items() if not holds]
 
 
 @contextmanager
-def world(server, name, is_lake, is_shared=False):
+def world(server, name, is_lake, is_shared=False, is_online=False):
     with ExitStack() as stack:
         folder = Path(stack.enter_context(TemporaryDirectory(prefix="backstay-campaign-")))
         gms, model = stack.enter_context(FakeGms()), stack.enter_context(ScriptedModel())
@@ -122,6 +132,11 @@ def world(server, name, is_lake, is_shared=False):
         else:
             tables = PostgresTables(database, settings)
             tables.append(ROWS)
+            if is_online:
+                settings.configure("sources.shop", long_lock_megabytes=0)
+                database.run(
+                    "create index on raw.t (amount); alter table raw.t alter amount set not null"
+                )
             hub.model("fraud", [hub.table("raw.t", _COLUMNS)])
         made = World(folder, database, tables, gms, model)
         discover(made.workspace)

@@ -14,7 +14,7 @@ from backstay.checks.fingerprint import fingerprint_of
 from backstay.checks.sql_names import identifier
 from backstay.checks.sql_safety import validate
 from backstay.domain.errors import RefusedError, UnavailableError
-from backstay.domain.online import SPARE, Stages
+from backstay.domain.online import SPARE, SPARE_TRIGGER, Stages
 from backstay.domain.plan import Plan
 from backstay.domain.schema import TableName
 from backstay.playbooks.online.facts import OnlineFacts
@@ -43,12 +43,12 @@ _OTHERS_AT_WORK = """
 SELECT count(DISTINCT pid) FROM pg_locks WHERE locktype = 'virtualxid' AND pid <> pg_backend_pid()
 """
 _MADE = """
-SELECT conname::text, convalidated FROM pg_constraint WHERE conrelid = %(table)s::regclass
+SELECT conname::text, convalidated FROM pg_constraint WHERE conrelid = to_regclass(%(table)s)
 UNION ALL
 SELECT relname, indisvalid FROM pg_index JOIN pg_class ON oid = indexrelid
-WHERE indrelid = %(table)s::regclass
+WHERE indrelid = to_regclass(%(table)s)
 UNION ALL
-SELECT tgname, true FROM pg_trigger WHERE tgrelid = %(table)s::regclass
+SELECT tgname, true FROM pg_trigger WHERE tgrelid = to_regclass(%(table)s)
 """
 
 
@@ -79,7 +79,7 @@ class StageRunner:
     def run(self) -> None:
         stages = self._stages
         self._require_valid(self.plan.whole_script)
-        if not any(name in self._made() for name in self._triggers):
+        if not self.has_begun():
             self._under_lock(stages.expand, checks_schema=True)
         self._backfill()
         for name, build in stages.indexes:
@@ -91,7 +91,15 @@ class StageRunner:
 
     def abandon(self) -> None:
         self._require_valid(";".join(self._stages.abandon))
-        self._under_lock(self._stages.abandon, checks_schema=False)
+        with self.source.reading() as connection:
+            is_there = read_relation(connection, self._table) is not None
+        if is_there:
+            self._under_lock(self._stages.abandon, checks_schema=False)
+        else:  # All else went with the table.
+            self._slowly(next(each for each in self._stages.abandon if "DROP FUNCTION" in each))
+
+    def has_begun(self) -> bool:
+        return any(name.startswith(SPARE_TRIGGER) for name in self._made())
 
     @property
     def _stages(self) -> Stages:
@@ -102,10 +110,6 @@ class StageRunner:
     def _table(self) -> TableName:
         return self.plan.target.table
 
-    @property
-    def _triggers(self) -> list[str]:
-        return [item.name for item in self.plan.scope.objects if item.name.startswith("~" + SPARE)]
-
     def _require_valid(self, script: str) -> None:
         if violations := validate(script, self.plan.scope):
             raise RefusedError(f"The validator vetoes the plan. {violations[0].message}")
@@ -113,8 +117,6 @@ class StageRunner:
     def _made(self) -> dict[str, bool]:
         """The table's constraints, indexes and triggers, and whether each is valid."""
         with self.source.reading() as connection:
-            if read_relation(connection, self._table) is None:
-                raise RefusedError(STALE)
             given = {"table": identifier(self._table).as_string()}
             return dict(connection.execute(_MADE, given).fetchall())
 

@@ -59,7 +59,9 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
     with source.reading() as connection:
         readers = readers_of(situation, source, connection, protection)
     followed = store.repairs.followed(source.name)
-    adaptations = tuple(each for each in followed if each.debt and each.table == case.table)
+    adaptations = tuple(
+        each for each in followed if (own := each.plan.adaptation) and own.table == case.table
+    )
     built = {table.name for table in situation.downstream} | readers.built_by_dbt.keys()
     return replace(
         situation,

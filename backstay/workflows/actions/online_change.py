@@ -24,7 +24,12 @@ class OnlineExecutor(SchemaExecutor):
                 found = live_hazards(self.source, repair.plan, [(table, None)])
                 require_covered(found, repair.decision.hazards)
                 repairs.update(repair.id, lambda now: replace(now, is_partly_done=True))
-            self._runner.run()
+            try:
+                self._runner.run()
+            except RefusedError:
+                has_begun = self._runner.has_begun()
+                repairs.update(repair.id, lambda now: replace(now, is_partly_done=has_begun))
+                raise
         super().attempt()
 
     def abandon(self) -> None:

@@ -60,8 +60,12 @@ class Acceptance:
         before = baselines.relations(repair.source, names)
         moved = {name: before.get(name) for name in names} | dict(repair.moved)
         self.record(workspace, repair.source, repair.table, actor=actor, reason=reason)
-        version = baselines.markers(repair.source)[repair.table].version
-        return replace(repair, baseline_version=version, moved=tuple(moved.items()))
+        marker, cases = baselines.markers(repair.source)[repair.table], workspace.store.cases
+        if marker.retired:  # No scan looks for a table whose old name is gone for good.
+            cases.update(
+                repair.case, lambda case: _after_accepting(case, actor, reason, whole=True)
+            )
+        return replace(repair, baseline_version=marker.version, moved=tuple(moved.items()))
 
 
 def acceptance_by_plan(workspace: Workspace, source: Source, repair: Repair) -> Acceptance:

@@ -128,6 +128,7 @@ def note_setback(
         repair = store.repairs.get(plan_id)
         if repair.stage is not Stage.APPROVED:
             return
+        reason += f" {repair.standing}" * repair.is_partly_done
         case = store.cases.get(repair.case)
         if isinstance(failure, RefusedError):
             # It would only be refused again, so the approval lapses.
