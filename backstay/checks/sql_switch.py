@@ -62,6 +62,6 @@ def _only_clears_spares(update: Node) -> bool:
     return (
         update.keys() == _OF_A_PLAIN_UPDATE
         and all(is_spare(t["name"]) and t["val"] == parse_expression("NULL") for t in targets)
-        and calls <= {("num_nulls",)}
+        and calls <= {("num_nulls",), ("array_dims",)}
         and not any("sub_link" in node for node in nodes)
     )

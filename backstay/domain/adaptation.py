@@ -7,6 +7,9 @@ from enum import StrEnum
 from backstay.domain.origin import Inverse
 from backstay.domain.schema import Column, Dependent, Relation, TableName
 
+# Stands in a query for the table. No name or value holds this character.
+TABLE = "\1"
+
 
 @dataclass(frozen=True)
 class Correction:
@@ -14,9 +17,11 @@ class Correction:
 
     column: str
     inverse: Inverse
+    time_column: str
+    start: datetime
     # The rest is SQL on a row of the table. This is true of the segment's rows.
     segment: str
-    # The row's time, as a timestamptz, and the conditions on it.
+    # The row's time, as a timestamptz, and the condition that it is not before the start.
     moment: str
     since: str
     # True of one changed row for as long as nobody has backfilled it.
@@ -54,6 +59,8 @@ class Adaptation:
     # The table's name now, and the columns that it restores, by their old names.
     table: TableName
     columns: tuple[str, ...] = ()
+    # The table in its old shape.
+    query: str = ""
     # The views that it redefines, as they were.
     originals: tuple[Dependent, ...] = ()
     compatibility_view: TableName | None = None
@@ -64,9 +71,9 @@ class Adaptation:
     correction: Correction | None = None
     # True of a row with a value that the old type cannot hold.
     reads_as_null: str | None = None
-    # The plan of an adaptation that this one removes, and its mark.
-    replaces: str | None = None
-    replaced_mark: str | None = None
+    # The plans of the adaptations that this one removes, and their marks.
+    replaces: tuple[str, ...] = ()
+    replaced_marks: tuple[str, ...] = ()
 
     def is_taken_back(self, before: Relation, now: Relation | None) -> bool:
         """Whether the table has the shape again that it had `before` the drift."""
@@ -101,15 +108,13 @@ class Debt:
     null_rows: int = 0
     # Why the rows could not be checked.
     problem: str | None = None
-    is_backfilled: bool = False
+    is_off: bool = False
     reverted_at: datetime | None = None
-    # Of the table's baseline when it became outdated. Whoever moves that has settled the debt.
-    baseline_version: int = 0
 
     @property
     def news(self) -> str:
         """What the producer has done, for an outdated correction."""
-        if self.is_backfilled:
-            return "the first changed row has been backfilled or deleted, so the correction is off"
+        if self.is_off:
+            return "the first changed row has been backfilled or is gone, so the correction is off"
         when = f"{self.reverted_at:%Y-%m-%d %H:%M} UTC"
         return f"the values look right again from {when} on, so those rows are corrected twice"

@@ -96,6 +96,11 @@ class Finding:
         """Differs when the same place drifts again in another way."""
         return stable_id(self.id, self.after)
 
+    @property
+    def is_of_a_correction(self) -> bool:
+        """It is gone only once the correction is, so it cannot be accepted."""
+        return self.kind is Kind.ADAPTATION_OUTDATED and self.column is not None
+
     def unabsorbed(self) -> "Finding":
         """For a new type whose values were computed anew: no cast gives the old ones back."""
         return replace(self, effects=tuple(replace(each, absorbs=False) for each in self.effects))

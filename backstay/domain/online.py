@@ -30,9 +30,9 @@ class Stages:
     analyze: str
     # One transaction that removes whatever the stages have added.
     abandon: tuple[str, ...]
-    # The names that the columns have until the switch, and the indexes that they were seen to have.
+    # The names that the columns have until the switch, and a digest of what hangs on them.
     live_columns: tuple[str, ...]
-    known_indexes: tuple[str, ...]
+    facts: str
 
     @property
     def statements(self) -> tuple[str, ...]:

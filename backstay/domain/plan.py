@@ -1,5 +1,6 @@
 """Playbooks rendered for one case, and their hazards."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -35,6 +36,7 @@ class HazardKind(StrEnum):
     NOT_PROVEN_BAD = "not_proven_bad"
     READS_AS_NULL = "reads_as_null"
     INFERRED_CORRECTION = "inferred_correction"
+    PREDICTIONS_DIFFER = "predictions_differ"
     COLUMN_ORDER = "column_order"
 
     @property
@@ -183,6 +185,8 @@ class Plan:
     patch: DbtPatch | None = None
     # With these, `statements` is the switch that ends them.
     stages: Stages | None = None
+    # The literals that may stand in its SQL, and that are values of rows.
+    row_values: tuple[str, ...] = ()
     # The values that it accepts are learned as normal.
     teaches: bool = False
     # In a plan of several tables: what concerns each of the others. They hold no statements.
@@ -211,9 +215,10 @@ class Plan:
 
     def without_row_values(self, text: str) -> str:
         """For its SQL on the way to a prompt or an incident."""
-        correction = self.adaptation and self.adaptation.correction
-        for value in correction.row_values if correction else ():
-            text = text.replace(value, "'(a row value)'")
+        for value in self.row_values:
+            # PostgreSQL prints a whole number without its quotes.
+            bare = rf"(?<== ){re.escape(value.strip(chr(39)))}\b"
+            text = re.sub(f"{re.escape(value)}|{bare}", "'(a row value)'", text)
         return text
 
     @property

@@ -106,6 +106,11 @@ class Repair:
         return self.pinned.name
 
     @property
+    def whole_id(self) -> str:
+        """Of the plan that people decide on, of which this one may be a part."""
+        return self.plan.part_of or self.id
+
+    @property
     def tables(self) -> list[TableName]:
         return [self.table, *(part.scope.table for part in self.plan.parts)]
 
@@ -138,10 +143,11 @@ class Repair:
         """Of one that is followed."""
         if not self.debt:
             return (
-                f"Plan {self.id} is partly done on {self.table}. To finish it, approve and apply "
-                f"it. To remove what it has added, run `backstay undo {self.id}`."
+                f"Plan {self.id} is partly done on {self.table}. To finish it, apply it again "
+                "while its case is open. To remove what it has added, run "
+                f"`backstay undo {self.id}`."
             )
-        debt, place = self.debt, f"The adaptation to {self.table} from plan {self.id}"
+        debt, place = self.debt, f"The adaptation to {self.table} from plan {self.whole_id}"
         if debt.state is DebtState.PENDING:
             return f"{place} has yet to take effect. Its owner is {debt.owner}."
         text = f"{place} is {debt.state}. Its owner is {debt.owner}, since {debt.since:%Y-%m-%d}."

@@ -221,6 +221,11 @@ class Relation:
     def column(self, name: str) -> Column | None:
         return next((column for column in self.columns if column.name == name), None)
 
+    @property
+    def primary_key(self) -> tuple[str, ...]:
+        keys = (each for each in self.constraints if each.kind is ConstraintKind.PRIMARY_KEY)
+        return next((key.columns for key in keys), ())
+
     def constraint(self, name: str | None) -> Constraint | None:
         return next((item for item in self.constraints if item.name == name), None)
 

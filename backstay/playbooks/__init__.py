@@ -52,7 +52,7 @@ def plan_by(strategy: Strategy, situations: Sequence[Situation]) -> Plan | list[
     """One plan for all the tables, or what stands in the way of it."""
     situations = _as_peers(situations)
     endings = list(filter(None, map(adapt.ending, situations)))
-    if endings and strategy is not Strategy.ACCEPT:
+    if endings:
         is_fit = strategy is Strategy.ADAPT and len(endings) == len(situations)
         return compose(endings) if is_fit else ["the producer has taken the change back"]
     if strategy is Strategy.ADAPT:

@@ -10,7 +10,7 @@ from backstay.checks.drift.kinds import rule_of
 from backstay.checks.fingerprint import fingerprint_of
 from backstay.domain.finding import Finding, stable_id
 from backstay.domain.kind import Kind
-from backstay.domain.plan import HazardKind, Plan, Target
+from backstay.domain.plan import Hazard, HazardKind, Plan, Target
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Action, Scope
 from backstay.playbooks import hand_over
@@ -103,10 +103,11 @@ def compose(drafts: Sequence[Draft]) -> Plan | list[str]:
         target=replace(plan.target, views=_views(s for s in steps if s.undo_definitions)),
         statements=statements,
         warnings=_all(each.warnings for each in tables),
-        steps=_all([plan.steps] + [each.steps for each in others if each.adaptation]),
-        hazards=_all(each.hazards for each in tables),
+        steps=_all(each.steps for each in tables),
+        hazards=_hazards(tables),
         undo=undo,
         patch=patch,
+        row_values=_all([drafts[0].situation.row_values, *_new_row_values(tables)]),
         parts=tuple(replace(each, warnings=(), steps=(), hazards=()) for each in others),
     )
 
@@ -142,7 +143,7 @@ def _part_of(draft: Draft, *, has_steps: bool) -> Plan:
         warnings += rebuild_warnings(situation)
     if has_steps and not adaptation:
         hazards += tuple(dbt_hazards(situation))
-        advice.insert(0, hand_over.other_choice(situation))
+        advice[:0] = [] if situation.peers else [hand_over.other_choice(situation)]
     accepts = tuple(finding.id for part in parts if part.accepts for finding in part.findings)
     own_id, scope = stable_id(situation.occasion, target.fingerprint), Scope(situation.table)
     return Plan(
@@ -159,6 +160,19 @@ def _part_of(draft: Draft, *, has_steps: bool) -> Plan:
         hazards=hazards,
         undo=Plan(own_id, draft.playbooks, "", scope, undo_target),
         adaptation=adaptation,
+    )
+
+
+def _new_row_values(tables: Sequence[Plan]) -> list[tuple[str, ...]]:
+    corrections = (each.adaptation.correction for each in tables if each.adaptation)
+    return [correction.row_values for correction in corrections if correction]
+
+
+def _hazards(tables: Sequence[Plan]) -> tuple[Hazard, ...]:
+    return tuple(
+        replace(hazard, message=f"{each.scope.table}: {hazard.message}") if tables[1:] else hazard
+        for each in tables
+        for hazard in each.hazards
     )
 
 

@@ -7,6 +7,8 @@ from backstay.domain.damage import as_percent
 from backstay.domain.plan import Plan
 from backstay.domain.strategy import Strategy
 
+_UNCHANGED = "None are restored. They stay as the change has left them."
+
 
 def priced(plan: Plan, case: Case, megabytes: float = 0) -> Plan:
     """`megabytes` is the size of the tables that it rewrites."""
@@ -22,7 +24,9 @@ def _cost(plan: Plan, case: Case, megabytes: float) -> str:
         models = ", ".join(model.name for model in case.affected)
         return f"Retraining {models}." if models else "No model is known to need retraining."
     if plan.strategy is Strategy.CONTAIN:
-        return f"{plan.rows_moved:,} rows leave the table, and wait for a person's review."
+        return (
+            f"The rows leave the table, and wait for a person's review: {plan.rows_moved:,} in all."
+        )
     if plan.adaptation:
         work = ["a pull request to the dbt project"] * bool(plan.patch)
         work += ["a short lock on the views"] * bool(plan.statements)
@@ -39,11 +43,11 @@ def _cost(plan: Plan, case: Case, megabytes: float) -> str:
 
 def _restores(plan: Plan, case: Case) -> str:
     if plan.strategy is Strategy.CONTAIN:
-        return "None. The models no longer see those rows."
+        return "None are restored. The models no longer see those rows."
     if plan.strategy is Strategy.ACCEPT:
         left = [f"{as_percent(d.changed)} for {d.model}" for d in case.damage if d.changed]
-        return f"None. Still changed: {', '.join(left)}." if left else "None."
+        return f"None are restored. Still changed: {', '.join(left)}." if left else _UNCHANGED
     if plan.damage_left:
         return " ".join(each.restoration for each in plan.damage_left)
-    why = "no protected model reads the table" if not case.affected else "no model was run"
+    why = "the change reaches no protected model" if not case.affected else "no model was run"
     return f"Not measured, since {why}."

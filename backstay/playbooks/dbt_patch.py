@@ -4,12 +4,9 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from difflib import unified_diff
 
-from backstay.domain.adaptation import DbtPatch
+from backstay.domain.adaptation import TABLE, DbtPatch
 from backstay.domain.schema import TableName
 from backstay.playbooks.playbook import DbtFile, Situation
-
-# Stands in a query for the table. No name or value can hold this character.
-TABLE = "\1"
 
 _JINJA = re.compile(r"\{[{%#]")
 _COMMENT = r"\{#(?s:.*?)#\}|--[^\n]*|/\*(?s:.*?)\*/"
@@ -19,7 +16,7 @@ _KEYWORDS = (
     "union|except|intersect|window|fetch|for"
 )
 _ALIAS = re.compile(rf'(?:\s|{_COMMENT})*+(?!(?:{_KEYWORDS})\b)[\w"]', re.IGNORECASE)
-_AS_A_TABLE = re.compile(rf"(?:\bfrom|\bjoin|,)(?:\s|{_COMMENT})*\Z", re.IGNORECASE)
+_AS_A_TABLE = re.compile(rf"(?:\bfrom|\bjoin|,)(?:[\s(]|{_COMMENT})*\Z", re.IGNORECASE)
 _LOOKED_BACK = 2000
 
 
@@ -34,7 +31,9 @@ def _end_of(mark: str) -> str:
 def obstacle_in(file: DbtFile, query: str) -> str | None:
     if _JINJA.search(query):
         return "a name or a value that dbt would read as Jinja"
-    if not any(_references(file, file.text)):
+    found = list(_references(file, file.text))
+    starts = ((max(each.start() - _LOOKED_BACK, 0), each.start()) for each in found)
+    if not (found and all(_AS_A_TABLE.search(file.text, *span) for span in starts)):
         return f"{file.path}, which does not select from the table by a plain source() or ref()"
     return None
 
@@ -88,11 +87,9 @@ def patch_of(
 
 
 def _references(file: DbtFile, text: str) -> Iterator[re.Match[str]]:
-    """Those that stand where a query may, and not in a comment."""
-    for found in re.finditer(f"{_COMMENT}|(?P<table>{file.reference})", text):
-        start = found.start()
-        if found["table"] and _AS_A_TABLE.search(text, max(start - _LOOKED_BACK, 0), start):
-            yield found
+    """Those that are not in a comment or a string."""
+    pattern = f"{_COMMENT}|(?P<table>{file.reference})|'[^']*'"
+    return (found for found in re.finditer(pattern, text) if found["table"])
 
 
 def _diff(path: str, before: str, after: str) -> Iterator[str]:

@@ -40,7 +40,8 @@ class Readers:
     dbt_problem: str | None = None
     # All that dbt builds, each with what it reads.
     built_by_dbt: Mapping[TableName, tuple[TableName, ...]] = field(default_factory=dict)
-    # The table's owner, as SQL, and the roles that may read all of it.
+    dbt_sql: Mapping[TableName, str] = field(default_factory=dict)
+    # The table's owner, and the roles that may read all of it.
     owner: str | None = None
     grantees: tuple[str, ...] = ()
     # The models that read the table itself, by name, and the columns that each needs.
@@ -89,6 +90,10 @@ class Situation:
     pinned_readers: Mapping[TableName, Relation] = field(default_factory=dict)
     # For a change in values that has a known inverse.
     correction: Correction | None = None
+    # What is to take the place of an outdated correction, if some rows are still wrong.
+    renewed: Correction | None = None
+    # The row values that corrections have put into the source's views.
+    row_values: tuple[str, ...] = ()
     # The other tables that the same plan is for.
     peers: tuple["Situation", ...] = ()
 

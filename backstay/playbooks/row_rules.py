@@ -19,8 +19,7 @@ def row_key(table: Relation | None) -> str:
     """How a person finds a row: by its primary key, or else by its place in the file."""
     if table and table.view:
         return "CAST('a row of the view' AS text)"
-    keys = [c for c in (table.constraints if table else ()) if c.kind is ConstraintKind.PRIMARY_KEY]
-    columns = keys[0].columns if keys else ["ctid"]
+    columns = (table and table.primary_key) or ["ctid"]
     parts = [f"{literal(name + '=')} || CAST({quoted(name)} AS text)" for name in columns]
     return f"left(concat_ws(', ', {', '.join(parts)}), 80)"
 

@@ -351,3 +351,22 @@ def test_a_hangup_shuts_it_down_in_order(browser, start, port):
     expect(open_page(browser, port).locator("h1")).to_be_visible()
     ui.process.send_signal(signal.SIGHUP)
     assert ui.process.wait(60) == 143 and "Traceback" not in ui.output
+
+
+def test_the_strategies_stand_side_by_side_and_another_than_the_proposed_one_is_applied(
+    shop, database, model, cli, visit
+):
+    cli.configure("sources.shop", repair_url=database.url())
+    shop.retype()
+    page = visit(f"case?id={cli.respond()['id']}")
+    cards = page.locator(".strategy")
+    expect(cards.locator("b")).to_have_text(["Revert", "Adapt", "Accept"])
+    assert len({card.bounding_box()["y"] for card in cards.all()}) == 1
+    expect(cards.nth(1)).to_contain_text("The table is left alone.")
+    cards.nth(1).get_by_role("link").click()
+    expect(page.locator(".strategy.shown b")).to_have_text("Adapt")
+    press(page, "Approve")
+    press(page, "Apply now")
+    expect(page.get_by_text("The adaptation to public.orders")).to_be_visible()
+    assert database.value("select pg_typeof(top) from spend") == "double precision"
+    assert database.value("select pg_typeof(amount) from orders limit 1") == "character varying"

@@ -11,7 +11,7 @@ import psycopg
 import pytest
 
 from backstay.domain.errors import UnavailableError
-from backstay.workflows.actions import schema_change
+from backstay.workflows.baselines import accept
 
 # Applied twice, this plan would trade the names back again.
 SETUP = "create table t(lat int, lon int, a float8); insert into t values (59, 10, 1.5)"
@@ -126,16 +126,16 @@ def test_started_twice_at_once_it_takes_effect_once(homes, plan, database, cli, 
 
 
 def test_a_lock_just_after_the_commit_does_not_hide_it(plan, database, cli, monkeypatch):
-    inspect = schema_change.inspect_table
+    inspect = accept.inspect_table
 
     def behind_a_lock(*arguments):
-        monkeypatch.setattr(schema_change, "inspect_table", inspect)
+        monkeypatch.setattr(accept, "inspect_table", inspect)
         with database.in_transaction("lock t"):
             return inspect(*arguments)
 
-    monkeypatch.setattr(schema_change, "inspect_table", behind_a_lock)
+    monkeypatch.setattr(accept, "inspect_table", behind_a_lock)
     assert cli.json("apply", plan, "--yes", code=0)["applied"] and is_repaired(database)
-    assert schema_change.inspect_table is inspect
+    assert accept.inspect_table is inspect
 
 
 @pytest.mark.parametrize(

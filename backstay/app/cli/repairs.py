@@ -55,6 +55,9 @@ def plan(
             as_text.request(approval_request(repair, here.store.cases.get(repair.case)))
         as_text.strategies(planned.repairs, planned.alternatives)
         as_text.unchecked(planned.unchecked)
+        for name in {repair.source for repair in planned.repairs}:
+            for repair in (r for r in here.store.repairs.followed(name) if r.is_partly_done):
+                show(repair.standing, "yellow")
         for case in here.store.cases.open():
             if case.left_to_do:
                 show(f"Case {case.id} waits for you. {case.left_to_do}", "yellow")

@@ -114,7 +114,7 @@ def scan(report: ScanReport) -> Document:
 def _adaptation(item: Repair) -> Document:
     assert item.debt and item.plan.adaptation
     return {
-        "plan": item.id,
+        "plan": item.whole_id,
         **place(item.source, item.plan.adaptation.table),
         "columns": item.plan.adaptation.columns,
         "state": item.debt.state,

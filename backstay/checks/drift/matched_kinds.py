@@ -64,7 +64,7 @@ MATCHED_KINDS: dict[str, Rule] = {
     ),
     Kind.ADAPTATION_OUTDATED: TableRule(
         "A change that an adaptation makes up for is taken back, so the adaptation should go.",
-        advice="Take the adaptation out of the views or the dbt models, then accept the table.",
+        advice="Take the adaptation out of the views or dbt models, then accept their edits.",
     ),
     Kind.VIEW_CHANGED: TableRule(
         "A view is redefined or dropped, so its readers get other rows or none.",

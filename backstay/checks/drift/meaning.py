@@ -113,7 +113,7 @@ def _without_qualifier(qualifier: str | None, node: Node) -> Node:
 
 
 def _with_pinned_names(known: KnownChanges, node: Node) -> Node:
-    if name := column_name(node):
+    if (name := column_name(node)) and name != "*":
         *qualifiers, _ = names(node["column_ref"]["fields"])
         tables = {new.name: old.name for new, old in known.pinned_tables.items()}
         parts = [tables.get(part, part) for part in qualifiers]

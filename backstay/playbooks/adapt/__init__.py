@@ -15,15 +15,14 @@ from backstay.playbooks.compose import Draft
 from backstay.playbooks.dbt_patch import without_query
 from backstay.playbooks.dependents import as_pinned, key_of
 from backstay.playbooks.playbook import Remedy, Situation
-from backstay.playbooks.statements import literal
 
 ADAPT_SHAPE, CORRECT_VALUES = "adapt_shape", "correct_values"
-REMOVE, END = "remove_adaptation", "end_correction"
+REMOVE, RENEW = "remove_adaptation", "renew_correction"
 PURPOSES = {
     ADAPT_SHAPE: "the change is to stay: leave the table, and give the models its old shape",
     CORRECT_VALUES: "leave the table, and invert the change for the models, in just those rows",
     REMOVE: "the producer has taken the change back: remove the adaptation",
-    END: "new rows are right again: correct only the older ones",
+    RENEW: "some of the corrected rows are right again: correct only the others",
 }
 
 
@@ -49,35 +48,26 @@ def ending(situation: Situation) -> Draft | None:
     """What is to become of an outdated adaptation, if the table has one."""
     if not (repair := outdated_in(situation)):
         return None
-    assert repair.debt and repair.plan.adaptation
-    remedy, correction = removal(situation, repair), repair.plan.adaptation.correction
-    if (
-        correction
-        and repair.debt.reverted_at
-        and not (repair.debt.is_backfilled or remedy.obstacles)
-    ):
-        until = f"{correction.moment} < {literal(repair.debt.reverted_at.isoformat())}"
-        return _ended(situation, repair, replace(correction, until=until))
+    remedy = removal(situation, repair)
+    if situation.renewed and not remedy.obstacles:
+        return _renewal(situation, repair, situation.renewed)
     return Draft(situation, (REMOVE,), (remedy,))
 
 
-def _ended(situation: Situation, repair: Repair, correction: Correction) -> Draft:
-    """The older rows are still wrong, so the correction is made again with an end."""
+def _renewal(situation: Situation, repair: Repair, correction: Correction) -> Draft:
+    """Some rows are still wrong, so the correction is made again for just those."""
     earlier = repair.plan.adaptation
-    assert earlier and repair.debt
-    originals = originals_of(situation, repair)
-    unadapted = replace(
-        situation, correction=correction, pinned_views={**situation.pinned_views, **originals}
-    )
-    (draft,) = drafts([unadapted])
+    assert earlier
+    views = {**situation.pinned_views, **originals_of(situation, repair)}
+    (draft,) = drafts([replace(situation, correction=correction, pinned_views=views)])
     (remedy,) = draft.parts
     remedy.edits[:0] = [(f, partial(without_query, f, earlier.mark)) for f, _ in remedy.edits]
-    remedy.summary.append(f"stop at {repair.debt.reverted_at:%Y-%m-%d %H:%M} UTC")
+    remedy.summary += ["stop where the values are right again"] * bool(correction.until)
     if remedy.adaptation:
         remedy.adaptation = replace(
-            remedy.adaptation, replaces=repair.id, replaced_mark=earlier.mark
+            remedy.adaptation, replaces=(repair.id,), replaced_marks=(earlier.mark,)
         )
-    return Draft(situation, (END,), (remedy,))
+    return Draft(situation, (RENEW,), (remedy,))
 
 
 def _shape_of(situation: Situation) -> tuple[OldShape | None, Remedy]:

@@ -30,7 +30,7 @@ def corrected_shape(situation: Situation, correction: Correction) -> tuple[OldSh
     for each in filter(None, (column, other)):
         either = f"CASE WHEN {applies} THEN {restored[each.name]} ELSE {quoted(each.name)} END"
         values[each.name] = f"({either})::{each.type}"
-    shape = OldShape(live.name, live.name, values, frozenset(restored))
+    shape = OldShape(live.name, live.name, values, frozenset(restored), key=live.primary_key)
     message = "The inverse, the rows and their start are inferred from the data. Check all three."
     # The expression is in the query, so that the count also runs it on every such row.
     is_changed = f"{values[column.name]} IS DISTINCT FROM {quoted(column.name)}"
@@ -59,7 +59,7 @@ def effect_of(correction: Correction) -> str:
             factor = f"times {1 / inverse.factor:,.7g}"
         steps = steps * bool(inverse.offset) + [factor] * (inverse.factor != 1)
         effect = f"{name} {', '.join(steps)}"
-    return f"{effect} in the changed rows"
+    return f"{effect}, in the changed rows from {correction.start:%Y-%m-%d %H:%M} UTC on"
 
 
 def inverted(column: Column, other: Column | None, inverse: Inverse) -> dict[str, str]:

@@ -6,12 +6,13 @@ from functools import partial
 
 from backstay.checks.drift.columns import renamed_labels
 from backstay.checks.sql_tree import SqlSyntaxError
+from backstay.domain.adaptation import TABLE
 from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind
 from backstay.domain.schema import Dependent, ObjectKind, TableName, Use
 from backstay.domain.scope import ScopedObject
 from backstay.playbooks import dbt_patch
-from backstay.playbooks.adapt.old_shape import OldShape, ordered_by_label, reading
+from backstay.playbooks.adapt.old_shape import OldShape, reading, relies_on_label_order
 from backstay.playbooks.dependents import (
     Key,
     as_pinned,
@@ -48,6 +49,10 @@ def adapt_readers(situation: Situation, shape: OldShape, shapes: Shapes, result:
     ]
     try:
         _redefine(situation, views, shapes, result)
+        result.obstacles += [
+            f"{reader}, which relies on the order of the labels of {', '.join(shape.enums)}"
+            for reader in relies_on_label_order(shape, _queries(situation, views))
+        ]
     except SqlSyntaxError as error:
         result.obstacles.append(f"a view whose SQL cannot be rewritten: {error}")
     files = files_to_patch(situation, result)
@@ -105,17 +110,25 @@ def hanging_on(items: Collection[Dependent], views: Collection[TableName]) -> di
     return {key_of(item): item for item in found}
 
 
+def _queries(situation: Situation, views: list[Dependent]) -> dict[str, str]:
+    """Of all that would get the old shape, by name."""
+    above = hanging_on(as_pinned(situation, key_of).values(), {view.on for view in views}).values()
+    queries = {str(item.on): item.definition for item in above if item.kind.is_view}
+    readers, reached = situation.readers, [situation.table]
+    for table in reached:
+        reached += [
+            n for n, reads in readers.built_by_dbt.items() if table in reads and n not in reached
+        ]
+    built = (name for name in reached[1:] if is_on_the_way(situation, name))
+    return queries | {str(name): readers.dbt_sql[name] for name in built if name in readers.dbt_sql}
+
+
 def _redefine(situation: Situation, views: list[Dependent], shapes: Shapes, result: Remedy) -> None:
     assert situation.live
 
     def adapted(item: Dependent) -> Dependent:
         if not item.kind.is_view:
             return item
-        for shape, _ in shapes:
-            result.obstacles += [
-                f"{item}, which relies on the order of the labels of {name}"
-                for name in ordered_by_label(shape, item.definition)
-            ]
         known = ((shape, pinned.get(key_of(item))) for shape, pinned in shapes)
         return replace(item, definition=reading(known, item.definition))
 
@@ -148,9 +161,7 @@ def _redefine(situation: Situation, views: list[Dependent], shapes: Shapes, resu
 
 
 def _patch(file: DbtFile, shape: OldShape, result: Remedy) -> None:
-    query = shape.query(dbt_patch.TABLE).replace(
-        f"FROM {quoted(shape.table)} ", f"FROM {dbt_patch.TABLE} "
-    )
+    query = shape.query(TABLE).replace(f"FROM {quoted(shape.table)} ", f"FROM {TABLE} ")
     if shape.table != shape.live_name:
         result.obstacles.append(f"dbt's source, which needs `identifier: {shape.live_name.name}`")
     elif obstacle := dbt_patch.obstacle_in(file, query):

@@ -19,6 +19,8 @@ from backstay.domain.schema import Dependent, TableName
 from backstay.playbooks.statements import quoted
 
 _ORDERINGS = {"<", "<=", ">", ">=", "BETWEEN", "NOT BETWEEN", "min", "max"}
+# Expressions that give no label, whatever they read.
+_NO_LABEL = {"a_expr", "bool_expr", "null_test", "type_cast"}
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,8 @@ class OldShape:
     changed: frozenset[str]
     # By column: an enum that no longer has the old labels, so that the column is given as text.
     enums: Mapping[str, str] = field(default_factory=dict)
+    # The columns of its primary key.
+    key: tuple[str, ...] = ()
 
     @property
     def mark(self) -> str:
@@ -50,7 +54,9 @@ class OldShape:
         return bool(used and (self.table != self.live_name or used & {None, *self.changed}))
 
     def used_by(self, view: Dependent) -> set[str | None]:
-        return {use.column for use in view.uses if use.table == self.table}
+        used = {use.column for use in view.uses if use.table == self.table}
+        # PostgreSQL records no use of a whole row, if the view names any column besides.
+        return used | {None} if used and ".*" in view.definition else used
 
 
 def reading(shapes: Iterable[tuple[OldShape, Dependent | None]], definition: str) -> str:
@@ -58,6 +64,7 @@ def reading(shapes: Iterable[tuple[OldShape, Dependent | None]], definition: str
     (statement,) = (original,) = parse(definition)
     for shape, view in shapes:
         if view and shape.is_seen_by(view):
+            statement = rewrite(statement, partial(_with_groups, shape))
             statement = rewrite(statement, partial(_with_query, shape, shape.used_by(view)))
         if view and shape.enums:
             statement = rewrite(
@@ -66,15 +73,54 @@ def reading(shapes: Iterable[tuple[OldShape, Dependent | None]], definition: str
     return definition if statement == original else print_statement(statement)
 
 
-def ordered_by_label(shape: OldShape, definition: str) -> set[str]:
-    """The enum columns whose order it may rely on. As text they would sort another way."""
+def relies_on_label_order(shape: OldShape, queries: Mapping[str, str]) -> list[str]:
+    """Which of the table's readers may. As text, the labels would sort in another way."""
+    if not shape.enums:
+        return []
+    trees = {name: list(walk(parse(text))) for name, text in queries.items()}
+    targets = [
+        node["res_target"] for nodes in trees.values() for node in nodes if "res_target" in node
+    ]
+    carriers, enums = set(shape.enums), list(map(_name, shape.enums.values()))
+    # The column may go on under other names.
+    while aliases := {
+        each["name"]
+        for each in targets
+        if "name" in each and each["name"] not in carriers and columns_in(each) & carriers
+        if _NO_LABEL.isdisjoint(each["val"])
+    }:
+        carriers |= aliases
 
     def orders(node: Node) -> bool:
         called = node.get("a_expr", {}).get("name") or node.get("func_call", {}).get("funcname", [])
-        return "sort_by" in node or "min_max_expr" in node or bool(_ORDERINGS & set(names(called)))
+        if not ("sort_by" in node or "min_max_expr" in node or _ORDERINGS & set(names(called))):
+            return False
+        types = (names(each["type_name"]["names"]) for each in walk(node) if "type_name" in each)
+        return bool(columns_in(node) & carriers) or any(each in enums for each in types)
 
-    nodes = filter(orders, walk(parse(definition))) if shape.enums else ()
-    return {name for node in nodes for name in columns_in(node) if name in shape.enums}
+    return [name for name, nodes in trees.items() if any(map(orders, nodes))]
+
+
+def _with_groups(shape: OldShape, node: Node) -> Node:
+    """Grouping by a table's key allows its other columns, but grouping by a query's does not."""
+    for source in walk(node.get("from_clause", [])) if shape.key and "group_clause" in node else ():
+        table = source.get("range_var", {})
+        if (table.get("schemaname"), table.get("relname")) != (
+            shape.table.schema,
+            shape.table.name,
+        ):
+            continue
+        alias = table.get("alias", {}).get("aliasname", shape.table.name)
+        grouped, used = (_columns_of(alias, tree) for tree in (node["group_clause"], node))
+        if grouped.keys() >= set(shape.key):
+            more = [used[name] for name in used if name in shape.values and name not in grouped]
+            node = node | {"group_clause": [*node["group_clause"], *more]}
+    return node
+
+
+def _columns_of(alias: str, tree: Node | list[Node]) -> dict[str, Node]:
+    references = ((names(n["column_ref"]["fields"]), n) for n in walk(tree) if "column_ref" in n)
+    return {parts[-1]: node for parts, node in references if parts[:-1] in ([], [alias])}
 
 
 def _with_query(shape: OldShape, used: set[str | None], node: Node) -> Node:

@@ -30,37 +30,53 @@ def outdated_in(situation: Situation) -> Repair | None:
 
 
 def removal(situation: Situation, repair: Repair) -> Remedy:
-    adaptation, live = repair.plan.adaptation, situation.live
-    assert adaptation and live
-    summary = f"remove the adaptation of plan {repair.id}"
-    result = Remedy(list(situation.findings), [summary], accepts=True)
-    result.obstacles += _obstacles(situation, repair)
-    if name := adaptation.compatibility_view:
+    """Later adaptations in the same readers go with it, if they are not needed either."""
+    live, stack = situation.live, [repair, *_on_top_of(situation, repair)]
+    adaptations = [each.plan.adaptation for each in stack if each.plan.adaptation]
+    assert live
+    summary = [f"remove the adaptation of plan {each.whole_id}" for each in stack]
+    result = Remedy(list(situation.findings), summary, accepts=True)
+    result.obstacles += _obstacles(situation, stack)
+    if name := adaptations[0].compatibility_view:
         result.advice.append(f"{name} stays, since models read it. Drop it once none does.")
-    _restore(situation, originals_of(situation, repair), repair, result)
-    files = files_to_patch(situation, result) if adaptation.patched else []
-    files = [file for file in files if dbt_patch.begin_of(adaptation.mark) in file.text]
-    result.edits += [(f, partial(dbt_patch.without_query, f, adaptation.mark)) for f in files]
+    originals = {n: v for each in stack[::-1] for n, v in originals_of(situation, each).items()}
+    left_as = {name: text for each in stack if each.debt for name, text in each.debt.views}
+    _restore(situation, originals, left_as, bool(adaptations[0].correction), result)
+    patched = tuple(dict.fromkeys(table for each in adaptations for table in each.patched))
+    marks = tuple(each.mark for each in adaptations)
+    result.edits += [
+        (file, partial(dbt_patch.without_query, file, mark))
+        for file in (files_to_patch(situation, result) if patched else ())
+        for mark in marks[::-1]
+        if dbt_patch.begin_of(mark) in file.text
+    ]
+    plans = tuple(each.id for each in stack)
     result.adaptation = Adaptation(
-        "",
-        live.name,
-        patched=adaptation.patched,
-        replaces=repair.id,
-        replaced_mark=adaptation.mark,
+        "", live.name, patched=patched, replaces=plans, replaced_marks=marks
     )
     return result
 
 
-def _obstacles(situation: Situation, repair: Repair) -> Iterator[str]:
+def _on_top_of(situation: Situation, repair: Repair) -> list[Repair]:
+    def readers(each: Repair) -> set[TableName]:
+        assert each.debt and each.plan.adaptation
+        return {*dict(each.debt.views), *each.plan.adaptation.patched}
+
+    adaptations = situation.readers.adaptations
+    later = adaptations[adaptations.index(repair) + 1 :]
+    return [each for each in later if readers(each) & readers(repair)]
+
+
+def _obstacles(situation: Situation, stack: list[Repair]) -> Iterator[str]:
+    repair, *later_ones = stack
     assert repair.plan.adaptation and situation.live
     if situation.live.dependents is None:
         yield "its dependents are locked and could not be read"
-    views = {view.on for view in repair.plan.adaptation.originals}
-    adaptations = situation.readers.adaptations
-    for later in adaptations[adaptations.index(repair) + 1 :]:
-        assert later.plan.adaptation
-        if not views.isdisjoint(view.on for view in later.plan.adaptation.originals):
-            yield f"the later adaptation of plan {later.id}, which is in the same views"
+    whole = replace(repair.plan.adaptation, columns=tuple(c.name for c in repair.pinned.columns))
+    for later in later_ones:
+        is_correction = later.plan.adaptation and later.plan.adaptation.correction
+        if is_correction or not whole.is_taken_back(repair.pinned, situation.live):
+            yield f"the later adaptation of plan {later.whole_id}, which is still needed"
     before = repair.pinned
     for finding in situation.findings:
         is_gone = finding.kind in (Kind.COLUMN_DROPPED, Kind.COLUMN_REPLACED, Kind.TABLE_REPLACED)
@@ -91,10 +107,11 @@ def originals_of(situation: Situation, repair: Repair) -> dict[TableName, Depend
 def _restore(
     situation: Situation,
     originals: dict[TableName, Dependent],
-    repair: Repair,
+    left_as: dict[TableName, str],
+    is_correction: bool,
     result: Remedy,
 ) -> None:
-    assert situation.live and repair.debt and repair.plan.adaptation
+    assert situation.live
     pinned = as_pinned(situation, key_of)
     before = hanging_on(pinned.values(), originals)
     now = hanging_on(situation.live.dependents or (), {item.on for item in before.values()})
@@ -102,11 +119,11 @@ def _restore(
         f"{item}, which has been edited since it was adapted"
         for place, item in pinned.items()
         if place in before and item.kind.is_view and item.on in originals
-        if not _is_as_left(item, dict(repair.debt.views).get(item.on))
+        if not _is_as_left(item, left_as.get(item.on))
     ]
     views = [item for item in now.values() if item.kind.is_view and item.on in originals]
     is_plain = len(views) == len(originals) and all(v.kind is ObjectKind.VIEW for v in views)
-    if repair.plan.adaptation.correction and is_plain:
+    if is_correction and is_plain:
         result.steps += [replaced_in_place(v, originals[v.on].definition) for v in views]
         return
     result.obstacles += [

@@ -3,7 +3,7 @@
 from backstay.checks.declared import UNKNOWN_TYPE
 from backstay.checks.drift.columns import renamed_labels
 from backstay.checks.type_names import is_type_name
-from backstay.domain.adaptation import Adaptation
+from backstay.domain.adaptation import TABLE, Adaptation
 from backstay.domain.finding import Severity
 from backstay.domain.kind import Kind
 from backstay.domain.plan import HazardKind, RowRule
@@ -62,7 +62,9 @@ def restored_shape(situation: Situation) -> tuple[OldShape | None, Remedy]:
         result.summary.append(f"{live.name} as {situation.table}")
     elif not (changed or result.obstacles):
         result.obstacles.append("the drift changes no name, type or label that a reader sees")
-    shape = OldShape(situation.table, live.name, values, changed, enums)
+    shape = OldShape(
+        situation.table, live.name, values, changed, enums, situation.pinned.primary_key
+    )
     is_null = " OR ".join(nulls) or None
     if is_null:
         message = "The old type cannot hold these values, so they read as null."
@@ -78,7 +80,7 @@ def restored_shape(situation: Situation) -> tuple[OldShape | None, Remedy]:
         if finding.kind in _OF_WRITES
     ]
     result.adaptation = Adaptation(
-        shape.mark, live.name, tuple(sorted(changed)), reads_as_null=is_null
+        shape.mark, live.name, tuple(sorted(changed)), shape.query(TABLE), reads_as_null=is_null
     )
     return shape, result
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from backstay.checks.sql_tree import parse
 from backstay.checks.type_names import is_number, is_text
+from backstay.checks.wrappings import BYTES
 from backstay.domain.finding import stable_id
 from backstay.domain.online import SPARE, SPARE_TRIGGER, Stages
 from backstay.domain.plan import CastCheck, Hazard, HazardKind, Plan
@@ -34,6 +35,10 @@ _WARNINGS = (
     "and one that began before the backfill may read the column as null after the switch.",
     "Once the switch has run, the undo is the locking form.",
 )
+_UPSERTS = (
+    "Until the switch, one of two sessions that insert the same key at once with ON CONFLICT may "
+    "get an error for a duplicate key."
+)
 
 
 def online_form(situation: Situation, locking: Plan, facts: OnlineFacts) -> Plan | list[str]:
@@ -51,7 +56,7 @@ def online_form(situation: Situation, locking: Plan, facts: OnlineFacts) -> Plan
         f"DROP FUNCTION IF EXISTS {function}",
     )
     unfilled = [
-        f"(num_nulls({quoted(spares[old.name])}) > num_nulls({quoted(new.name)}))"
+        f"(num_nulls({quoted(spares[old.name])}) > num_nulls({_present(situation, old, new)}))"
         for old, new in pairs
     ]
     switch.check(f"NOT ({' OR '.join(unfilled)})")
@@ -66,6 +71,8 @@ def online_form(situation: Situation, locking: Plan, facts: OnlineFacts) -> Plan
         return list(dict.fromkeys(switch.obstacles))
     keeping_in_step = (
         _function(situation, locking, function, spares),
+        # It runs as its owner, so nobody else may put it on a table.
+        f"REVOKE ALL ON FUNCTION {function} FROM PUBLIC",
         f"CREATE TRIGGER {quoted(trigger.name)} BEFORE INSERT OR UPDATE ON {quoted(table)} "
         f"FOR EACH ROW EXECUTE FUNCTION {function}",
     )
@@ -91,7 +98,7 @@ def online_form(situation: Situation, locking: Plan, facts: OnlineFacts) -> Plan
         f"ANALYZE {quoted(table)}",
         (*removal, *abandon),
         tuple(new.name for _, new in pairs),
-        tuple(index.name for index in facts.indexes),
+        facts.digest,
     )
     scope = replace(
         locking.scope,
@@ -105,6 +112,8 @@ def online_form(situation: Situation, locking: Plan, facts: OnlineFacts) -> Plan
         ),
     )
     hazards = [each for each in locking.hazards if each.kind not in _OF_THE_LOCKING_FORM]
+    warnings = [*(each for each in locking.warnings if each != REWRITE_WARNING), *_WARNINGS]
+    warnings += [_UPSERTS] * any(text.startswith("CREATE UNIQUE") for _, text in switch.indexes)
     return replace(
         locking,
         id=stable_id(locking.id, stages.statements, statements),
@@ -114,10 +123,17 @@ def online_form(situation: Situation, locking: Plan, facts: OnlineFacts) -> Plan
         statements=(*statements, *switch.cleanup),
         stages=stages,
         hazards=(*hazards, *_new_order(situation, pairs)),
-        warnings=(*(each for each in locking.warnings if each != REWRITE_WARNING), *_WARNINGS),
+        warnings=tuple(warnings),
         rehearsal=None,
         damage_left=(),
     )
+
+
+def _present(situation: Situation, old: Column, new: Column) -> str:
+    """Null where the cast rightly gives null, as it does for JSON's own null."""
+    wrapping = situation.wrappings.get(old.name)
+    value = wrapping.unwrap if wrapping and wrapping is not BYTES else CastCheck.VALUE
+    return value.replace(CastCheck.VALUE, quoted(new.name))
 
 
 def _names_before_the_switch(situation: Situation) -> dict[str, str]:
@@ -178,7 +194,9 @@ def _function(situation: Situation, locking: Plan, name: str, spares: Mapping[st
             }
     body = "BEGIN\n    {}\n    RETURN NEW;\nEND".format("\n    ".join(blocks))
     pinned = " ".join(f"SET {setting} = {value}" for setting, value in settings.items())
-    return f"CREATE FUNCTION {name} RETURNS trigger LANGUAGE plpgsql {pinned} AS {literal(body)}"
+    # A writer may lack the right to use the old type's schema.
+    kind = "RETURNS trigger LANGUAGE plpgsql SECURITY DEFINER"
+    return f"CREATE FUNCTION {name} {kind} {pinned} AS {literal(body)}"
 
 
 def _new_order(situation: Situation, pairs: list[tuple[Column, Column]]) -> Iterator[Hazard]:

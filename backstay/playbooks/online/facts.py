@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from backstay.domain.finding import stable_id
+
 
 @dataclass(frozen=True)
 class ColumnIndex:
@@ -9,9 +11,8 @@ class ColumnIndex:
 
     name: str
     definition: str
-    # Such as "PRIMARY KEY", if it belongs to a constraint, and what follows USING INDEX.
+    # Such as "PRIMARY KEY", if it belongs to a constraint.
     key: str | None = None
-    timing: str = ""
     trimmings: tuple[str, ...] = ()
 
 
@@ -22,3 +23,8 @@ class OnlineFacts:
     indexes: tuple[ColumnIndex, ...] = ()
     # The statements that give the new columns the old ones' comments and grants.
     trimmings: tuple[str, ...] = ()
+
+    @property
+    def digest(self) -> str:
+        """Of all that a plan is made from."""
+        return stable_id(repr((self.indexes, self.trimmings)))

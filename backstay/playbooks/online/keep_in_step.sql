@@ -1,5 +1,5 @@
     BEGIN
         NEW.{spare} := {value};
-    EXCEPTION WHEN data_exception OR integrity_constraint_violation OR cannot_coerce THEN
+    EXCEPTION WHEN OTHERS THEN
         NEW.{spare} := NULL;
     END;

@@ -60,7 +60,7 @@ class Switch:
         spare = self._index(parse(index.definition)[0], spares)
         self.objects.append(ScopedObject(ObjectKind.INDEX, self.table, index.name))
         if index.key:
-            return [self._key(index.name, index.key, spare, index.timing), *index.trimmings]
+            return [self._key(index.name, index.key, spare), *index.trimmings]
         return [self._renamed_index(spare, index.name), *index.trimmings]
 
     def prove_not_null(self, name: str) -> None:
@@ -116,10 +116,8 @@ class Switch:
     def _renamed_index(self, spare: str, name: str) -> str:
         return f"ALTER INDEX {quoted(TableName(self.table.schema, spare))} RENAME TO {quoted(name)}"
 
-    def _key(self, name: str, key: str, index: str, timing: str = "") -> str:
-        add = (
-            f"{self.alter} ADD CONSTRAINT {quoted(name)} {key} USING INDEX {quoted(index)}{timing}"
-        )
+    def _key(self, name: str, key: str, index: str) -> str:
+        add = f"{self.alter} ADD CONSTRAINT {quoted(name)} {key} USING INDEX {quoted(index)}"
         self.objects.append(ScopedObject(ObjectKind.CONSTRAINT, self.table, name))
         self.definitions.append(add)
         return add

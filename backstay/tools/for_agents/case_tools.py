@@ -1,7 +1,7 @@
 """The tools that every case has. They are bound to its table, and no argument can change that."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 
@@ -96,9 +96,9 @@ class CaseTools(ABC):
         proven = map(self._prove, found)
         return next((plan for plan in proven if not plan.is_manual), self._prove(found[0]))
 
-    def alternatives(self, to: Plan | None) -> list[Plan]:
+    def alternatives(self, to: Plan | None, left_out: Collection[Strategy] = ()) -> list[Plan]:
         """The proven plans of each strategy that fits, but for this one."""
-        found = (self._by(strategy) for strategy in Strategy)
+        found = (self._by(strategy) for strategy in Strategy if strategy not in left_out)
         plans = [plan for each in found if not isinstance(each, Unfit) for plan in each]
         others = (plan for plan in plans if not (to and plan.playbooks == to.playbooks))
         return [plan for plan in map(self._prove, others) if not plan.is_manual]

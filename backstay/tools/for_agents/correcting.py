@@ -7,9 +7,9 @@ from backstay.checks.drift import Pair
 from backstay.domain.case import Case
 from backstay.domain.errors import QueryError
 from backstay.playbooks.playbook import Situation
-from backstay.tools.cause.correction import correction_of
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.source import Source
+from backstay.tools.schema.correction import correction_of
 from backstay.tools.schema.inspection import Inspection
 from backstay.tools.schema.situation import situation_of
 from backstay.tools.store import Store

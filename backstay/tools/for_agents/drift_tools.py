@@ -1,5 +1,6 @@
 """The tools for a case of drift."""
 
+import shlex
 import threading
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
@@ -107,7 +108,8 @@ class DriftTools(CaseTools):
         online = self._prover.online(locking)
         if isinstance(online, Plan) and (online := self._prove(online)).violations:
             online = [f"its checks veto it. {online.violations[0].message.rstrip('.')}"]
-        word = "For a form that keeps no writer waiting, run: backstay plan --strategy revert"
+        command = shlex.join(["backstay", "plan", str(self._case.table), "--strategy=revert"])
+        word = f"For a form that keeps no writer waiting, run: {command}"
         if not isinstance(online, Plan):
             word = f"It cannot be done online, because {'; '.join(online)}." if online else ""
         return replace(locking, steps=(word, *locking.steps)) if word else locking

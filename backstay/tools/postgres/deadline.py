@@ -51,10 +51,12 @@ class TimedConnection(psycopg.Connection[tuple[Any, ...]]):
             return result
 
 
-def limit_statements(connection: psycopg.Connection[Any], seconds: float) -> None:
-    """For the rest of the transaction. Set any other way, a long statement would look frozen."""
-    query = "SELECT pg_catalog.set_config('statement_timeout', %s, true)"
-    connection.execute(query, [milliseconds(seconds)])
+def limit_statements(
+    connection: psycopg.Connection[Any], seconds: float, *, is_local: bool = True
+) -> None:
+    """For the transaction or session. Set any other way, a long statement would look frozen."""
+    query = "SELECT pg_catalog.set_config('statement_timeout', %s, %s)"
+    connection.execute(query, [milliseconds(seconds), is_local])
     expect_answers(connection, seconds)
 
 

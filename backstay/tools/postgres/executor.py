@@ -201,6 +201,8 @@ def _why(source: Source, error: psycopg.Error) -> str:
             f"{explain(error)}. Set repair_url to the primary, as a role that owns the table "
             "and its dependents"
         )
+    if isinstance(error, psycopg.errors.DependentObjectsStillExist):
+        return f"{explain(error)} ({' '.join((error.diag.message_detail or '').split())})"
     return refusal(error)
 
 

@@ -16,10 +16,10 @@ from backstay.checks.sql_safety import validate
 from backstay.domain.errors import RefusedError, UnavailableError
 from backstay.domain.online import SPARE, SPARE_TRIGGER, Stages
 from backstay.domain.plan import Plan
-from backstay.domain.schema import TableName
+from backstay.domain.schema import Relation, TableName
 from backstay.playbooks.online.facts import OnlineFacts
 from backstay.tools.postgres.catalog import read_relation
-from backstay.tools.postgres.deadline import expect_answers, limit_statements
+from backstay.tools.postgres.deadline import limit_statements
 from backstay.tools.postgres.executor import STALE, Run, refusal, transact
 from backstay.tools.postgres.source import Connection, Source, read_sql
 from backstay.tools.system.documents import from_json
@@ -42,6 +42,11 @@ _PAGES = "SELECT pg_relation_size(%s::regclass) / current_setting('block_size'):
 _OTHERS_AT_WORK = """
 SELECT count(DISTINCT pid) FROM pg_locks WHERE locktype = 'virtualxid' AND pid <> pg_backend_pid()
 """
+_TRIGGERS_AND_RULES = """
+SELECT ARRAY(SELECT xmin::text FROM pg_trigger WHERE tgrelid = to_regclass(%(table)s)
+             UNION ALL SELECT xmin::text FROM pg_rewrite WHERE ev_class = to_regclass(%(table)s)
+             ORDER BY 1)
+"""
 _MADE = """
 SELECT conname::text, convalidated FROM pg_constraint WHERE conrelid = to_regclass(%(table)s)
 UNION ALL
@@ -59,12 +64,14 @@ def read_facts(connection: Connection, table: int, columns: Mapping[str, str]) -
     return from_json(OnlineFacts, document)
 
 
-def require_nothing_new(connection: Connection, table: int, stages: Stages) -> None:
-    """Under the switch's lock. A new index would go with the old column, unseen."""
-    facts = read_facts(
-        connection, table, dict(zip(stages.live_columns, stages.columns, strict=True))
-    )
-    if {index.name for index in facts.indexes} != set(stages.known_indexes):
+def require_nothing_new(connection: Connection, table: Relation, stages: Stages) -> None:
+    """A new trigger would fire for each row, and a new index would go with the old column."""
+    assert table.oid
+    columns = dict(zip(stages.live_columns, stages.columns, strict=True))
+    facts = read_facts(connection, table.oid, columns)
+    if facts.obstacles:
+        raise RefusedError(f"It cannot go on online, because {'; '.join(facts.obstacles)}.")
+    if facts.digest != stages.facts:
         raise RefusedError(STALE)
 
 
@@ -126,6 +133,8 @@ class StageRunner:
             live = read_relation(run.connection, self._table) if checks_schema else None
             if checks_schema and fingerprint_of(live) != self.plan.target.fingerprint:
                 raise RefusedError(STALE)
+            if live:
+                require_nothing_new(run.connection, live, self._stages)
             for statement in statements:
                 run.connection.execute(statement.encode(), binary=True)
 
@@ -136,7 +145,7 @@ class StageRunner:
         with self.source.connect(read_only=False) as connection:
             connection.isolation_level = psycopg.IsolationLevel.READ_COMMITTED
             ((end,),) = connection.execute(_PAGES, [identifier(self._table).as_string()])
-            page, size, failures = 0, 8, 0
+            page, size, failures, triggers = 0, 8, 0, self._checked_triggers(connection)
             reported = looked = time.monotonic()
             while page < end:
                 started = time.monotonic()
@@ -146,7 +155,7 @@ class StageRunner:
                 if started - reported > _REPORT_SECONDS:
                     reported = started
                     self.say(f"Backfilled {page / end:.0%} of {self._table}")
-                others = self._batch(connection, page, page + size)
+                others = self._batch(connection, page, page + size, triggers)
                 seconds = time.monotonic() - started
                 if others is None:
                     failures, size = failures + (size == 1), max(size // 4, 1)
@@ -156,7 +165,19 @@ class StageRunner:
                 size = round(min(max(size * min(_BATCH_SECONDS / seconds, 2), 1), _MOST_PAGES))
                 time.sleep(seconds * _REST * min(others, _MOST_SESSIONS))
 
-    def _batch(self, connection: Connection, first: int, end: int) -> int | None:
+    def _checked_triggers(self, connection: Connection) -> object:
+        with self.source.transaction(connection):
+            triggers, live = self._triggers(connection), read_relation(connection, self._table)
+            if live is None:
+                raise RefusedError(STALE)
+            require_nothing_new(connection, live, self._stages)
+        return triggers
+
+    def _triggers(self, connection: Connection) -> object:
+        given = {"table": identifier(self._table).as_string()}
+        return connection.execute(_TRIGGERS_AND_RULES, given).fetchone()
+
+    def _batch(self, connection: Connection, first: int, end: int, triggers: object) -> int | None:
         """The number of other sessions at work. None if it gave way to one of them."""
         try:
             with self.source.transaction(connection):
@@ -166,6 +187,8 @@ class StageRunner:
                 limit_statements(connection, _LONGEST_BATCH_SECONDS * (1 if end > first + 1 else 8))
                 places = [f"({first},0)", f"({end},0)"]
                 psycopg.RawCursor(connection).execute(self._stages.backfill.encode(), places)
+                if self._triggers(connection) != triggers:  # What one has just done is rolled back.
+                    raise RefusedError(f"The triggers of {self._table} have changed meanwhile.")
                 ((others,),) = connection.execute(_OTHERS_AT_WORK)
         except _BUSY:
             return None
@@ -212,8 +235,7 @@ class StageRunner:
         """Outside a transaction, with locks that stop no reader or writer."""
         with self.source.connect(read_only=False) as connection:
             connection.execute("SET search_path = pg_catalog, pg_temp; SET lock_timeout = '10min'")
-            connection.execute(f"SET statement_timeout = '{_LONG_SECONDS}s'".encode())
-            expect_answers(connection, _LONG_SECONDS)
+            limit_statements(connection, _LONG_SECONDS, is_local=False)
             try:
                 connection.execute(statement.encode(), binary=True)
             except (psycopg.DataError, psycopg.IntegrityError) as error:

@@ -41,6 +41,8 @@ def hazards_of(
         own = count_hazards(connection, replace(target, rules=rules), before_each or (lambda: None))
         own += _surrounding_hazards(source, connection, plan, live, pinned)
         for each in own:
+            if each.kind is HazardKind.LONG_LOCK and any(h.kind is each.kind for h in found):
+                continue
             is_named = plan.parts and each.kind not in _OF_THE_WHOLE_PLAN
             found.append(
                 replace(each, message=f"{live.name}: {each.message}") if is_named else each
@@ -52,7 +54,8 @@ def _surrounding_hazards(
     source: Source, connection: Connection, plan: Plan, live: Relation, pinned: Relation | None
 ) -> Iterator[Hazard]:
     """`pinned` dates the drift. Without it, as for an undo, the ledgers are not consulted."""
-    others, reads_rows = tables_held_by(plan.script)
+    held, reads_rows = tables_held_by(plan.script)
+    others = held | {target.table for target in plan.targets if target.is_table}
     parameters = {
         "table": live.oid,
         "schemas": [other.schema for other in others],

@@ -9,19 +9,15 @@ from backstay.domain.finding import Finding, Severity
 from backstay.domain.kind import Kind
 from backstay.domain.repair import Repair
 from backstay.domain.schema import TableName
-from backstay.tools.store.baselines import Marker
 
 
-def outdated_corrections(
-    followed: Sequence[Repair], markers: Mapping[TableName, Marker]
-) -> list[Finding]:
+def outdated_corrections(followed: Sequence[Repair]) -> list[Finding]:
     """The rows were looked at before the scan, and what they showed is on record."""
     return [
         _finding(repair, adaptation.correction.column, debt.news)
         for repair in followed
         if (debt := repair.debt) and debt.state is DebtState.OUTDATED
         if (adaptation := repair.plan.adaptation) and adaptation.correction
-        if repair.table in markers and markers[repair.table].version == debt.baseline_version
     ]
 
 
@@ -39,6 +35,8 @@ def outdated_shapes(
 
 
 def _finding(repair: Repair, column: str | None, news: str) -> Finding:
-    note = f"{news}. The adaptation is from plan {repair.id}, and `backstay plan` offers its end"
+    note = (
+        f"{news}. The adaptation is from plan {repair.whole_id}, and `backstay plan` offers its end"
+    )
     severity = Severity.HIGH if column else Severity.MEDIUM
     return Finding(Kind.ADAPTATION_OUTDATED, severity, repair.table, column, note=note)

@@ -63,6 +63,8 @@ class Forecast:
         self._causes: dict[str, Place] = {}
         self._rewrites = Rewrites(sandbox.connection)
         self.notes: list[str] = []
+        # The tables of which the copy has a sample of the rows.
+        self.sampled: Collection[TableName] = ()
         # As of the last commit.
         self.outlook = Outlook()
 
@@ -88,7 +90,9 @@ class Forecast:
                 f"{statement.place} is too long or too deeply nested to analyse. Its effect "
                 "on the structure is checked, but its effect on rows is not."
             )
-        if unseen := {name.name for name in self._before} & _needing_rows(statement):
+        if unseen := {name.name for name in self._before.keys() - {*self.sampled}} & _needing_rows(
+            statement
+        ):
             self.notes.append(
                 f"{statement.place} changes or tests the rows of {min(unseen)}. The copy has none, "
                 "so its effect on the rows is not judged."

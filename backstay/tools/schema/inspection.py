@@ -72,7 +72,7 @@ def inspect_source(
         return Inspection()
 
     followed = store.repairs.followed(source.name)
-    outdated = outdated_corrections(followed, markers)
+    outdated = outdated_corrections(followed)
     moved: dict[TableName, Sighting | None] = {}
     as_pinned: set[TableName] = set()
 

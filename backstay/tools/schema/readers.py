@@ -45,9 +45,9 @@ def readers_of(
         built = on_the_map | {name: node.reads for name, node in nodes.items() if node.model}
         if is_read and not nodes:
             raise InputError("Set dbt_manifest for the source.")
-        return replace(
-            readers, built_by_dbt=built, dbt_files=_files(source, nodes, situation.table)
-        )
+        texts = {name: node.sql for name, node in nodes.items() if node.sql}
+        files = _files(source, nodes, situation.table)
+        return replace(readers, built_by_dbt=built, dbt_sql=texts, dbt_files=files)
     except InputError as error:
         problem = f"dbt's models, which cannot be patched. {str(error).rstrip('.')}"
         return replace(readers, built_by_dbt=on_the_map, dbt_problem=problem)

@@ -23,7 +23,7 @@ from backstay.domain.schema import ObjectKind, Relation, TableName
 from backstay.domain.scope import ScopedObject, Violation
 from backstay.playbooks.playbook import Situation
 from backstay.tools.postgres.catalog import read_relation
-from backstay.tools.postgres.online import StageRunner
+from backstay.tools.postgres.online import StageRunner, read_facts
 from backstay.tools.postgres.shadow import Shadow, shadow_of
 from backstay.tools.postgres.source import Connection, Source, explain
 from backstay.tools.postgres.surroundings import hazards_of
@@ -143,7 +143,12 @@ def _rehearse(source: Source, shadow: Shadow, situations: list[Situation], plan:
 
 def _try_stages(shadow: Shadow, plan: Plan, is_untouched: Callable[[], bool]) -> None:
     table = _copy_of(shadow, plan.target.table, None)
-    on_copy = replace(plan, target=replace(plan.target, fingerprint=fingerprint_of(table)))
+    assert table and table.oid and plan.stages
+    with shadow.source.reading() as connection:
+        columns = dict(zip(plan.stages.live_columns, plan.stages.columns, strict=True))
+        stages = replace(plan.stages, facts=read_facts(connection, table.oid, columns).digest)
+    target = replace(plan.target, fingerprint=fingerprint_of(table))
+    on_copy = replace(plan, target=target, stages=stages)
     runner = StageRunner(shadow.source, on_copy)
     runner.run()
     runner.abandon()

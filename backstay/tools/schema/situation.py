@@ -10,15 +10,17 @@ from backstay.checks.retypes import Using
 from backstay.checks.sql_names import identifier, type_sql
 from backstay.checks.type_names import is_text
 from backstay.checks.wrappings import BYTES, VALUE, Wrapping, wrapping_between
+from backstay.domain.adaptation import Correction, DebtState
 from backstay.domain.case import Case
-from backstay.domain.errors import UnavailableError
+from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.finding import Severity
 from backstay.domain.kind import Kind
-from backstay.domain.schema import Dependent, ObjectKind, TableName, Use
+from backstay.domain.schema import Dependent, ObjectKind, Relation, TableName, Use
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.restore_type import retyped
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.source import Source, read_sql
+from backstay.tools.schema.correction import renewed
 from backstay.tools.schema.inspection import Inspection
 from backstay.tools.schema.readers import readers_of
 from backstay.tools.store import Store
@@ -62,10 +64,16 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
     adaptations = tuple(
         each for each in followed if (own := each.plan.adaptation) and own.table == case.table
     )
+    corrections = {
+        r.id: c for r in followed if (own := r.plan.adaptation) and (c := own.correction)
+    }
+    outdated = [r for r in adaptations if r.debt and r.debt.state is DebtState.OUTDATED]
     built = {table.name for table in situation.downstream} | readers.built_by_dbt.keys()
     return replace(
         situation,
         readers=replace(readers, adaptations=adaptations),
+        renewed=_renewed(source, corrections[outdated[-1].id], pair.live) if outdated else None,
+        row_values=tuple(value for each in corrections.values() for value in each.row_values),
         pinned_readers=store.baselines.relations(source.name, views | built),
         casts=_direct_casts(source, types),
         usings=usings,
@@ -73,6 +81,13 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
         child_defaults=_child_defaults(source, situation),
         plain_indexes=_plain_indexes(source, situation),
     )
+
+
+def _renewed(source: Source, correction: Correction, table: Relation | None) -> Correction | None:
+    try:
+        return renewed(source, correction, table) if table else None
+    except QueryError as error:
+        raise UnavailableError(str(error)) from None
 
 
 def _usings(source: Source, situation: Situation) -> dict[str, Using]:

@@ -50,7 +50,8 @@ class Prover:
             return plan
         if plan.stages:
             return self._tried_online()
-        self.say(f"Rehearsing the strategy {plan.strategy} for {plan.scope.table}")
+        tables = f"{len(plan.targets):,} tables" if plan.parts else plan.scope.table
+        self.say(f"Rehearsing the strategy {plan.strategy} for {tables}")
         with_hazards = counted(self.source, self.situations, plan)
         if any(hazard.kind is HazardKind.VALUES_CHANGE for hazard in with_hazards.hazards):
             cutting = plan_by(plan.strategy, [replace(s, truncates=True) for s in self.situations])

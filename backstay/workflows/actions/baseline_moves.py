@@ -29,8 +29,9 @@ class Move:
             workspace, finished, actor=repair.decision.actor, reason=reason
         )
         adaptation, repairs = repair.plan.adaptation, workspace.store.repairs
-        if repair.is_undoing and adaptation and adaptation.replaces:
-            earlier = repairs.get(adaptation.replaces)
+        for earlier in map(
+            repairs.get, adaptation.replaces if repair.is_undoing and adaptation else ()
+        ):
             assert earlier.debt
             repairs.save(replace(earlier, debt=replace(earlier.debt, state=DebtState.HOLDING)))
         is_in_effect = self.debt and self.debt.state is not DebtState.PENDING

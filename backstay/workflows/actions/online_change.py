@@ -21,8 +21,7 @@ class OnlineExecutor(SchemaExecutor):
         if not repair.is_undoing:
             (table,) = self._require_unchanged(repair.plan, STALE)
             if not repair.is_partly_done:
-                found = live_hazards(self.source, repair.plan, [(table, None)])
-                require_covered(found, repair.decision.hazards)
+                self._count_again(table)
                 repairs.update(repair.id, lambda now: replace(now, is_partly_done=True))
             try:
                 self._runner.run()
@@ -30,10 +29,20 @@ class OnlineExecutor(SchemaExecutor):
                 has_begun = self._runner.has_begun()
                 repairs.update(repair.id, lambda now: replace(now, is_partly_done=has_begun))
                 raise
+            except BaseException:
+                self.workspace.say(repair.standing)
+                raise
+            # The trigger alters such values too, and no constraint would stop more of them.
+            if repair.plan.may_alter_values(repair.decision.hazards):
+                self._count_again(table)
         super().attempt()
 
     def abandon(self) -> None:
         self._runner.abandon()
+
+    def _count_again(self, table: Relation | None) -> None:
+        found = live_hazards(self.source, self.repair.plan, [(table, None)])
+        require_covered(found, self.repair.decision.hazards)
 
     @property
     def _runner(self) -> StageRunner:
@@ -50,10 +59,9 @@ class OnlineExecutor(SchemaExecutor):
         repairs.update(self.repair.id, lambda now: _unless_rejected(now).committing(commit))
 
     def _under_lock(self, connection: Connection, table: Relation) -> None:
-        stages = self.repair.plan.stages
-        assert stages and table.oid
+        assert self.repair.plan.stages
         if not self.repair.is_undoing:
-            require_nothing_new(connection, table.oid, stages)
+            require_nothing_new(connection, table, self.repair.plan.stages)
 
 
 def _unless_rejected(repair: Repair) -> Repair:

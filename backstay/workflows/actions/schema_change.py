@@ -121,6 +121,8 @@ class SchemaExecutor(PlanExecutor):
     def _record(self) -> None:
         workspace, store, whole = self.workspace, self.workspace.store, self.repair
         members = [whole, *map(whole.deciding_for, store.repairs.members_of(whole)[1:])]
+        # Two tables may have moved the baseline of one view, and the first knows what it was.
+        members = members[::-1] if whole.is_undoing else members
         moves = [move_for(workspace, self.source, member, whole.plan) for member in members]
         kinds = {hazard.kind for hazard in whole.decision.hazards}
         is_lost = HazardKind.DATA_NOT_RECOVERABLE in kinds

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
-from backstay.domain.adaptation import Adaptation, Debt, DebtState
-from backstay.domain.errors import UnavailableError
+from backstay.domain.adaptation import TABLE, Adaptation, Debt, DebtState
+from backstay.domain.errors import BackstayError, UnavailableError
 from backstay.domain.history import BACKSTAY
 from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.repair import Repair
+from backstay.playbooks.dbt_patch import begin_of
+from backstay.playbooks.statements import quoted
+from backstay.tools.dbt.project import nodes_of
 from backstay.tools.postgres.adapted_rows import count_rows, reverted_at
 from backstay.tools.postgres.source import Source
 from backstay.workflows.adaptations import take_effect
@@ -31,10 +34,10 @@ def follow_adaptations(workspace: Workspace, source: Source) -> None:
             _hold(workspace, source, repair)
     for repair in followed:
         assert repair.debt and repair.plan.adaptation
-        if _is_settled(workspace, repair):
+        if _is_settled(workspace, source, repair):
             _update(workspace, repair, replace(repair.debt, state=DebtState.ENDED))
         elif repair.debt.state in (DebtState.HOLDING, DebtState.OUTDATED):
-            _look_at_rows(workspace, source, repair, repair.plan.adaptation)
+            _look_at_rows(workspace, source, repair, _as_it_was_then(repair, followed))
 
 
 def _newly_in_effect(
@@ -63,7 +66,7 @@ def _hold(workspace: Workspace, source: Source, repair: Repair) -> None:
             store.cases.save(replace(case, left_to_do=rebuild if case.left_to_do else ""))
 
 
-def _is_settled(workspace: Workspace, repair: Repair) -> bool:
+def _is_settled(workspace: Workspace, source: Source, repair: Repair) -> bool:
     """Whether a person has dealt with it in another way than by a plan."""
     store, adaptation, debt = workspace.store, repair.plan.adaptation, repair.debt
     assert adaptation and debt
@@ -72,31 +75,55 @@ def _is_settled(workspace: Workspace, repair: Repair) -> bool:
     marker = store.baselines.markers(repair.source).get(adaptation.table)
     if marker is None or marker.retired:
         return True
-    if debt.state is DebtState.OUTDATED:
-        return marker.version != debt.baseline_version
+    if adaptation.correction:
+        is_in_doubt = debt.state is DebtState.OUTDATED or debt.problem
+        return bool(is_in_doubt) and not _is_in_place(source, adaptation, debt)
     pinned = store.baselines.relations(repair.source, [adaptation.table]).get(adaptation.table)
     return adaptation.is_taken_back(repair.pinned, pinned)
 
 
-def _look_at_rows(
-    workspace: Workspace, source: Source, repair: Repair, adaptation: Adaptation
-) -> None:
-    assert repair.debt
+def _is_in_place(source: Source, adaptation: Adaptation, debt: Debt) -> bool:
+    """Whether a view or a dbt model still has the correction. In doubt, it has."""
+    assert adaptation.correction
+    start = f"{adaptation.correction.start:%Y-%m-%d %H:%M:%S}"
+    try:
+        views = take_effect.views_as_they_are(source, dict(debt.views))
+        nodes = nodes_of(source) if adaptation.patched else {}
+    except BackstayError:
+        return True
+    texts = [views[name].view if name in views else None for name, _ in debt.views]
+    codes = [nodes[name].code for name in adaptation.patched if name in nodes]
+    is_in_a_view = any(each is None or start in each.text for each in texts)
+    return is_in_a_view or any(begin_of(adaptation.mark) in code for code in codes)
+
+
+def _as_it_was_then(repair: Repair, followed: list[Repair]) -> str:
+    """As SQL: its table, through the adaptations to any later drift."""
+    assert repair.plan.adaptation
+    name, template = repair.plan.adaptation.table, TABLE
+    for later in followed[followed.index(repair) + 1 :]:
+        own, debt = later.plan.adaptation, later.debt
+        if own and own.query and debt and debt.state is DebtState.HOLDING and later.table == name:
+            name, template = own.table, template.replace(TABLE, f"({own.query} AS later)")
+    return template.replace(TABLE, quoted(name))
+
+
+def _look_at_rows(workspace: Workspace, source: Source, repair: Repair, table: str) -> None:
+    adaptation = repair.plan.adaptation
+    assert repair.debt and adaptation
     started, due = time.monotonic(), workspace.scans.rows_due
     if started < due.get(repair.id, 0):
         return
     debt, correction = replace(repair.debt, problem=None), adaptation.correction
     try:
         if adaptation.reads_as_null:
-            nulls = count_rows(source, adaptation.table, adaptation.reads_as_null)
+            nulls = count_rows(source, table, adaptation.reads_as_null)
             debt = replace(debt, null_rows=nulls)
         if correction:
-            is_backfilled = not count_rows(source, adaptation.table, correction.witness)
-            since = None if is_backfilled else reverted_at(source, adaptation.table, correction)
-            state = DebtState.OUTDATED if is_backfilled or since else DebtState.HOLDING
-            version = workspace.store.baselines.markers(source.name)[repair.table].version
-            debt = replace(debt, state=state, is_backfilled=is_backfilled, reverted_at=since)
-            debt = replace(debt, baseline_version=version)
+            is_off = not count_rows(source, table, correction.witness)
+            since = None if is_off else reverted_at(source, table, correction)
+            state = DebtState.OUTDATED if is_off or since else DebtState.HOLDING
+            debt = replace(debt, state=state, is_off=is_off, reverted_at=since)
     except UnavailableError as error:
         debt = replace(debt, problem=str(error))
     least = _CORRECTION_SECONDS if correction else _NULL_SECONDS

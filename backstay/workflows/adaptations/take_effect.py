@@ -35,7 +35,8 @@ def in_effect(workspace: Workspace, repair: Repair) -> Repair:
     """Ends any adaptation that this one replaces. One that only does that leaves no debt."""
     adaptation, repairs = repair.plan.adaptation, workspace.store.repairs
     assert adaptation and repair.debt
-    if adaptation.replaces and (earlier := repairs.get(adaptation.replaces)).debt:
+    for earlier in map(repairs.get, adaptation.replaces):
+        assert earlier.debt
         repairs.save(replace(earlier, debt=replace(earlier.debt, state=DebtState.ENDED)))
     state = DebtState.HOLDING if adaptation.mark else DebtState.ENDED
     return replace(repair, debt=replace(repair.debt, state=state))
@@ -51,8 +52,9 @@ def left_to_do(workspace: Workspace, plan: Plan, adaptation: Adaptation) -> str:
             f"for the pull request is in {file.with_suffix('.md')}. {AFTER_THE_MERGE}"
         )
     if models := ", ".join(adaptation.to_repoint):
+        view = adaptation.compatibility_view or "the compatibility view"
         steps.append(
-            f"Point {models} at the compatibility view instead of {adaptation.table}. The case "
+            f"Point {models} at {view} instead of {adaptation.table}. The case "
             "closes once `backstay discover` or `backstay protect --reads` shows that."
         )
     return " ".join(steps)
@@ -89,7 +91,7 @@ def _is_built(workspace: Workspace, source: Source, adaptation: Adaptation) -> b
         for name in adaptation.patched:
             code = nodes[name].code if name in nodes else ""
             is_in = not adaptation.mark or begin_of(adaptation.mark) in code
-            is_out = not adaptation.replaced_mark or begin_of(adaptation.replaced_mark) not in code
+            is_out = all(begin_of(mark) not in code for mark in adaptation.replaced_marks)
             if not (is_in and is_out):
                 return False
             before, now = pinned.get(name), read_relation(connection, name)

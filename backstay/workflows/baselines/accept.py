@@ -111,7 +111,15 @@ def accept(
     require_reason(reason)
     found_in, name = workspace.pinned_table(table, source)
     store = workspace.store
+    for repair in store.repairs.followed(found_in.name):
+        if repair.is_partly_done and repair.table == name:
+            raise RefusedError(repair.standing)
     inspection, findings = inspect_table(workspace, found_in, name)
+    if any(finding.is_of_a_correction for finding in findings):
+        raise RefusedError(
+            f"A correction of {name} is outdated, and would stay in its views. End it with "
+            "`backstay plan`, or take it out by hand."
+        )
     if not findings:
         require_as_seen(store, case_seen)  # It names whoever accepted or repaired it first.
         raise RefusedError(f"{name} has no drift of its own to accept. `backstay scan` lists it.")

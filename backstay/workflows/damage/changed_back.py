@@ -66,4 +66,6 @@ def _in_words(back: Damage, case: Case) -> str:
     text = f"It changes {as_percent(back.changed)} of predictions back for {back.model}, "
     text += f"on {back.rows:,} real rows from that time"
     damage = next((each.changed for each in case.damage if each.model == back.model), None)
-    return text + ("." if damage is None else f", where the damage is {as_percent(damage)}.")
+    return text + (
+        "." if damage is None else f", where the damage was estimated at {as_percent(damage)}."
+    )

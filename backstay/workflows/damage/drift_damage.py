@@ -12,9 +12,9 @@ from psycopg import sql
 
 from backstay.checks.sql_names import identifier
 from backstay.domain.case import Case
-from backstay.domain.damage import Damage
+from backstay.domain.damage import Damage, worst_of
 from backstay.domain.errors import QueryError, UnavailableError
-from backstay.domain.plan import Plan
+from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.protection import Model, ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.data_source import DataSource
@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 # The relation to read, and the columns that it has.
 Readable = tuple[sql.Composable, Callable[[str], object]]
 Relation = Callable[["Reader", ProtectedTable], Readable]
+
+# Rows that were updated since they were scored may change this share of predictions anyway.
+_EXACT = 0.01
 
 
 def with_damage(workspace: Workspace, source: DataSource, case: Case) -> Case:
@@ -82,7 +85,11 @@ def with_predictions(
         if any(model.name not in left for model in case.affected):
             left |= {each.model: each for each in _measured(workspace, source, case, repaired)}
     rehearsal = " ".join([plan.rehearsal, *(each.restoration for each in left.values())])
-    return replace(plan, damage_left=tuple(left.values()), rehearsal=rehearsal)
+    plan = replace(plan, damage_left=tuple(left.values()), rehearsal=rehearsal)
+    if plan.adaptation and (worst := worst_of(plan.damage_left)) and (worst.changed or 0) > _EXACT:
+        hazard = Hazard(HazardKind.PREDICTIONS_DIFFER, f"Even with the adaptation, {worst}")
+        return replace(plan, hazards=(*plan.hazards, hazard))
+    return plan
 
 
 def _as_it_is(reader: "Reader", table: ProtectedTable) -> Readable:
@@ -114,6 +121,10 @@ def _measured(
     allowed = store.allowed_models.all() if protection and case.affected else {}
     # A model that nobody has allowed costs a scan nothing.
     waiting = {model.urn: model.name for model in case.affected if model.name in allowed}
+    if any(finding.is_of_a_correction for finding in case.findings):
+        reason = "the rows that it scored before are older than those that the correction is for"
+        yield from (Damage(name, reason=reason) for name in waiting.values())
+        return
     for table in protection.tables_in(case.source).values() if protection and waiting else ():
         assert protection
         reached = {case.table, *(t.name for t in protection.downstream(case.source, case.table))}

@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 
+from backstay.domain.adaptation import DebtState
 from backstay.domain.case import Case
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Finding, Scan, Unchecked
 from backstay.domain.history import Status
+from backstay.domain.kind import Kind
 from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
 from backstay.domain.repair import Repair
 from backstay.tools.contract_files import suppressions_if_readable
@@ -109,10 +111,21 @@ def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> Sc
         (protection.uncovered, protection.lost) if protection and discovers else ((), ())
     )
     followed = tuple(each for name in names for each in workspace.store.repairs.followed(name))
+    followed = tuple(_as_found(each, total) for each in followed)
     total += Scan(unchecked=tuple(_unwatched_corrections(followed)))
     return ScanReport(
         total, uncovered, tuple(resolved), datahub, awaiting=awaiting, lost=lost, followed=followed
     )
+
+
+def _as_found(repair: Repair, found: Scan) -> Repair:
+    """That a table has its old shape again is found by each scan, and is not kept with the debt."""
+    own = (
+        f for f in found.findings if f.kind is Kind.ADAPTATION_OUTDATED and f.table == repair.table
+    )
+    if repair.debt and any(repair.whole_id in (finding.note or "") for finding in own):
+        return replace(repair, debt=replace(repair.debt, state=DebtState.OUTDATED))
+    return repair
 
 
 def _unwatched_corrections(followed: Sequence[Repair]) -> Iterator[Unchecked]:

@@ -102,6 +102,7 @@ class _Trial:
         protected = scope.protection.tables_in(scope.name) if scope.protection else {}
         rows = self._sampled(pending, dbt, protected)
         forecast = Forecast(sandbox, scope.watched, protected, self.source.expects_swaps)
+        forecast.sampled = rows.copied if rows else ()
         adapter = Adapter(sandbox, self.source, scope.name, scope.protection, pending)
         adapter.remember(forecast.before)
         replay, in_sql = Replay(sandbox, forecast), dict[Finding, Place]()

@@ -42,12 +42,14 @@ class DbtChange:
     @property
     def edited(self) -> set[TableName]:
         """As far as their own files show it, before dbt has read the project."""
-        return {
-            name
-            for name, node in self.last.items()
-            if node.model and (file := self.project / node.model.file)
-            if not (file.is_file() and read_text(file).strip() in node.code)
-        }
+        return {name for name in self.last if self._edited_files(name)}
+
+    def _edited_files(self, table: TableName) -> list[Path]:
+        """Its own, and those of the ephemeral models within it."""
+        node = self.last.get(table)
+        files = (self.project / path for path, _ in node.files) if node and node.model else ()
+        code = node.code.replace("\r\n", "\n") if node else ""
+        return [f for f in files if not (f.is_file() and read_text(f).strip() in code)]
 
     def run(
         self, sandbox: Sandbox, forecast: Forecast, protected: Mapping[TableName, ProtectedTable]
@@ -70,7 +72,8 @@ class DbtChange:
 
     def _place(self, table: TableName, run: TrialRun) -> Place:
         model = (run.nodes.get(table) or self.last[table]).model
-        return Place(str(self.project / (model.file if model else PROJECT_FILE)), 1)
+        own = self.project / (model.file if model else PROJECT_FILE)
+        return Place(str(next(iter(self._edited_files(table)), own)), 1)
 
     def _in_sql(
         self, run: TrialRun, forecast: Forecast, protected: Mapping[TableName, ProtectedTable]

@@ -33,6 +33,7 @@ class SampledRows:
     sandbox: Sandbox
     source: Source
     protection: ProtectionMap
+    copied: set[TableName] = field(default_factory=set)
     _scored: list[tuple[TableName, dict[Model, tuple[str, ...]], FixedSample]] = field(
         default_factory=list
     )
@@ -40,7 +41,7 @@ class SampledRows:
 
     def take(self, changing: Collection[TableName], rows: int) -> None:
         """For the models that are downstream of the tables which may change."""
-        name, copied = self.source.name, set[TableName]()
+        name, copied = self.source.name, self.copied
         reached = {
             *changing,
             *(t.name for each in changing for t in self.protection.downstream(name, each)),

@@ -82,7 +82,9 @@ def undo(
         is_done = _was_finished_before_crash(workspace, data_source, repair.id, Stage.UNDOING)
         if (repair := store.repairs.get(repair.id)).is_partly_done:
             _abandon(workspace, data_source, repair, actor, reason)
-        elif not is_done:
+            done = _verified(workspace, data_source, repair)
+            return replace(done, notes=["All that it had added to the table has been removed."])
+        if not is_done:
             if repair.stage is not Stage.APPLIED:
                 raise RefusedError(
                     f"Plan {repair.id} is {repair.stage}. Only an applied plan can be undone."

@@ -1,6 +1,6 @@
 """Make, prove and store the plans for each case that can have one. Needs no model."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -79,31 +79,28 @@ class _Planner:
         for group in changed_together(cases):
             with self._noting_trouble(group[0]):
                 joint += self._together(group, [strategy] if strategy else list(Strategy))
-        answered = {table for repair in joint for table in repair.tables}
         self.repairs += joint if strategy else []
         for case in cases:
-            is_answered = case.is_drift and case.table in answered
+            shared = {r.plan.strategy for r in joint if case.is_drift and case.table in r.tables}
             with self._noting_trouble(case):
-                if not (strategy and is_answered):
-                    self._alone(case, strategy, quarantines, compares=not is_answered)
+                if strategy not in shared:
+                    self._alone(case, strategy, quarantines, shared)
         self.alternatives += [] if strategy else joint
 
     def _alone(
-        self, case: Case, strategy: Strategy | None, quarantines: bool, *, compares: bool
+        self, case: Case, strategy: Strategy | None, quarantines: bool, shared: set[Strategy]
     ) -> None:
         store, tools = (
             self.workspace.store,
             case_tools(self.workspace, self.source, case, self.inspect),
         )
         if strategy:
-            self.repairs += (
-                [] if case.is_minor else [record(store, case, tools.by_strategy(strategy))]
-            )
+            self.repairs.append(record(store, case, tools.by_strategy(strategy)))
             return
         if plan := tools.recommended(quarantines_first=quarantines):
             self.repairs.append(record(store, case, plan))
-        if compares and not case.is_minor:
-            self.alternatives += offer_alternatives(store, case, tools, plan)
+        if not case.is_minor:
+            self.alternatives += offer_alternatives(store, case, tools, plan, shared)
 
     def _together(self, cases: list[Case], strategies: list[Strategy]) -> Iterator[Repair]:
         assert isinstance(self.source, Source)
@@ -125,9 +122,13 @@ class _Planner:
 
 
 def offer_alternatives(
-    store: Store, case: Case, tools: CaseTools, recommended: Plan | None
+    store: Store,
+    case: Case,
+    tools: CaseTools,
+    recommended: Plan | None,
+    left_out: Collection[Strategy] = (),
 ) -> list[Repair]:
-    plans = tools.alternatives(recommended)
+    plans = tools.alternatives(recommended, left_out)
     return [record(store, case, plan, is_alternative=True) for plan in plans]
 
 

@@ -26,12 +26,19 @@ def approval_request(repair: Repair, case: Case) -> list[Row]:
     unknown = f"Not investigated{since}; `backstay respond` does that."
     cause = found.cause.hypothesis if found.cause else unknown
     evidence = [*(each.summary for each in repair.findings), *map(str, found.audit_trail[-1:])]
+    evidence += [f"The drift of {table}" for table in repair.tables[1:]]
+    correction = plan.adaptation and plan.adaptation.correction
+    # What an adaptation does is in the views that it creates.
+    statements = sorted(
+        plan.statements, key=lambda text: bool(plan.adaptation) and not text.startswith("CREATE")
+    )
     state = plan.status if repair.stage is Stage.PROPOSED else f"{plan.status}, {repair.stage}"
     sections = {
         "Plan": [f"{plan.id} for {_tables(repair)} ({plan.strategy}, {state}). {plan.summary}"],
         "Cause": _first([cause], 1, ""),
         "Evidence": _first(evidence, _MAX_EVIDENCE, f"`backstay cases show {case.id}`"),
-        "SQL": _first(plan.statements, _MAX_STATEMENTS, f"`backstay export {plan.id}`"),
+        "Corrects": [f"The rows in which {correction.rows}"] if correction else [],
+        "SQL": _first(statements, _MAX_STATEMENTS, f"`backstay export {plan.id}`"),
         "Patch": [f"`backstay export {plan.id}` prints it."] * bool(plan.patch),
         "Rows": [f"`backstay export {plan.id}` gives the query for them."] * bool(plan.selection),
         "Veto": [violation.message for violation in plan.violations],

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 from backstay.domain.case import Case
 from backstay.domain.finding import Severity
-from backstay.domain.plan import Plan
+from backstay.domain.plan import HazardKind, Plan
 from backstay.domain.strategy import Strategy
 from backstay.playbooks import plan_by
 from backstay.playbooks.costs import priced
@@ -19,6 +19,7 @@ from backstay.workflows.workspace import Workspace
 
 # Drift that is first seen within this time of other drift is taken to be of the same migration.
 _GAP = timedelta(minutes=2)
+_ONLINE = "A table by itself may have an online form: backstay plan TABLE --strategy revert"
 
 
 def changed_together(cases: Sequence[Case]) -> Iterator[list[Case]]:
@@ -56,4 +57,6 @@ def joint_plans(
     for strategy in strategies:
         plan = [] if strategy is Strategy.CONTAIN else plan_by(strategy, situations)
         if isinstance(plan, Plan) and not (plan := prover.prove(plan)).is_manual:
-            yield plan
+            is_long = any(hazard.kind is HazardKind.LONG_LOCK for hazard in plan.hazards)
+            is_revert = strategy is Strategy.REVERT
+            yield replace(plan, steps=(*plan.steps, _ONLINE)) if is_long and is_revert else plan

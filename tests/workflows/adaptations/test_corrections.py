@@ -1,15 +1,23 @@
 """A known change of values, three hops above the model, is taken back in the first view."""
 
+import pandas as pd
 import pytest
 
-from tests.support.pipeline import IN_CENTS, RECENT, SINCE
+from tests.support.pipeline import IN_CENTS, RAW, RECENT, SINCE, Rule, protect
 from tests.support.scripted_model import choose
 
 FEATURES = "select md5(string_agg(f::text, ',' order by id)) from marts.features f"
+IN_RANGE = "select min(charged) >= 10, max(charged) <= 100 from staging.charges"
 BACKFILL = IN_CENTS.replace("total * 100", "round(total::numeric / 100, 2)")
 LATER = """
 insert into raw.charges select 'N-' || n, now(), 'ios-9', {} * round(10 + 90 * random())
 from generate_series(1, 60) n"""
+
+
+class ByShop(Rule):
+    def handle(self, method, path, headers, body):
+        rows = pd.DataFrame(**body["dataframe_split"])
+        return 200, {"predictions": ((rows.amount < 80) & (rows.shop < "S4")).tolist()}
 
 
 def correct(cli):
@@ -57,7 +65,9 @@ def test_when_new_rows_are_right_again_the_correction_is_given_an_end(healthy, d
     (finding,) = cli.json("scan", code=1)["findings"]
     assert "corrected twice" in finding["note"]
     (plan,) = cli.json("plan")["plans"]
-    assert plan["playbooks"] == ["end_correction"]
+    assert plan["playbooks"] == ["renew_correction"] and "not known" in plan["restores"]
+    assert "would stay in its views" in cli("accept", "raw.charges", "--reason", "Fine.").err
+    assert cli.json("plan", "--strategy", "accept")["plans"][0]["status"] == "manual"
     cli.json("apply", plan["id"], "--yes", "--accept=inferred_correction", code=0)
     assert (
         database.value("select min(charged) >= 10, max(charged) <= 100 from staging.charges")
@@ -106,3 +116,58 @@ def test_accepting_changed_values_makes_them_normal(healthy, database, cli):
     assert done["case"]["status"] == "dismissed" and "need retraining" in done["reason"]
     assert cli.json("sense")["findings"] == []
     assert "cannot be undone" in cli.json("undo", offered[1]["id"], "--yes", code=1)["reason"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "delete from raw.charges where total = (select max(total) from raw.charges where {first})",
+        "update raw.charges set total = total / 100 where {first} and client = 'ios-9'",
+    ],
+)
+def test_rows_that_are_still_wrong_when_it_turns_off_get_a_new_correction(
+    change, healthy, database, cli
+):
+    database.run(IN_CENTS)
+    correct(cli)
+    database.run(change.format(first=f"loaded_at = '{SINCE}'"))
+    (plan,) = cli.json("plan")["plans"]
+    assert plan["playbooks"] == ["renew_correction"]
+    cli.json("apply", plan["id"], "--yes", "--accept=inferred_correction", code=0)
+    assert (database.value(IN_RANGE), cli.findings()) == ("t|t", [])
+
+
+def test_it_is_still_watched_and_its_values_hidden_after_a_later_rename(
+    healthy, database, model, cli
+):
+    database.run(IN_CENTS)
+    correct(cli)
+    database.run("alter table raw.charges rename total to sum")
+    model.answers["FixAuthor"] = [choose("adapt_shape")]
+    plan = cli.respond()["plan"]
+    assert "ios-9" in str(plan["statements"])
+    assert not any("ios-9" in request.prompt for request in model.requests)
+    cli.json("apply", plan["id"], "--yes", code=0)
+    assert (cli.json("scan")["status"], database.value(FEATURES)) == ("clean", healthy)
+    database.run(LATER.format(1))
+    assert cli.findings() == [("adaptation_outdated", "charges", "total")]
+
+
+def test_letter_case_and_a_swap_are_taken_back(database, cli):
+    database.run(
+        RAW
+        + """
+        create table raw.visits as select id, loaded_at, shop, (10 + 90 * random())::int as amount,
+          (200 + 50 * random())::int as fee from raw.orders;
+        create view features as select * from raw.visits"""
+    )
+    cli.configure("sources.shop", url=database.url())
+    rows = "select md5(string_agg(f::text, ',' order by id)) from features f"
+    healthy = database.value(rows)
+    with ByShop() as server:
+        protect(cli, server.url, "public.features", "amount,fee,shop")
+        cli.json("scan", code=0)
+        database.run(f"update raw.visits set amount = fee, fee = amount where {RECENT}")
+        assert "swapped back" in correct(cli)[0]["summary"] and database.value(rows) == healthy
+        database.run(f"update raw.visits set shop = lower(shop) || ' ' where {RECENT}")
+        assert "in upper case" in correct(cli)[0]["summary"] and database.value(rows) == healthy

@@ -7,7 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from backstay.playbooks.dbt_patch import TABLE, with_query, without_query
+from backstay.domain.adaptation import TABLE
+from backstay.playbooks.dbt_patch import obstacle_in, with_query, without_query
 from backstay.playbooks.playbook import DbtFile
 from backstay.tools.dbt.manifest import _Node, _reference
 from tests.support.warm_starts import DBT
@@ -148,3 +149,19 @@ def test_only_the_reference_is_wrapped_and_it_comes_out_again(text, is_named):
     twice = with_query(file, f"SELECT 2 FROM {TABLE}", "t", "cd", patched)
     assert without_query(file, "ab", patched) == file.text
     assert without_query(file, "cd", twice) == patched
+
+
+@pytest.mark.parametrize(
+    ("text", "references"),
+    [
+        ("select '--' as a, '/*' as b from ({} x join y on true) /* c */", 1),
+        ("select '{}' from {} union select (select 1 from {})", 2),
+        ("select {}.id from {}", 0),
+    ],
+)
+def test_each_reference_is_wrapped_or_else_the_file_is_refused(text, references):
+    text = text.replace("{}", '{{ source("raw", "t") }}')
+    file = DbtFile("m.sql", text, _reference(_Node(**NODE, source_name="raw")), ())
+    assert (obstacle_in(file, TABLE) is None) == bool(references)
+    if references:
+        assert with_query(file, f"SELECT 7 FROM {TABLE}", "t", "ab", text).count("7") == references

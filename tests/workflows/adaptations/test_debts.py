@@ -87,6 +87,10 @@ def test_a_second_change_is_adapted_to_on_top_of_the_first(pinned, database, cli
     adapt(cli)
     assert database.value(TOP) == healthy
     assert len(cli.json("scan", code=0)["adaptations"]) == 2
+    database.run(f"alter table orders rename total to amount; {REVERT}")
+    plan = cli.json("plan")["plans"][0]
+    assert cli.json("apply", plan["id"], "--yes", code=0)["scan"]["adaptations"] == []
+    assert (database.value(TOP), cli.findings()) == (healthy, [])
 
 
 def test_a_model_that_reads_the_table_gets_a_view_and_the_case_waits_for_it(database, cli):

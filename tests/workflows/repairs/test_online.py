@@ -9,6 +9,7 @@ import pytest
 from backstay.checks.sql_safety import validate
 from backstay.domain.errors import UnavailableError
 from backstay.settings import load_settings
+from backstay.tools.postgres import online
 from backstay.tools.postgres.online import StageRunner
 from backstay.workflows.approval import by_person
 from backstay.workflows.workspace import Workspace
@@ -30,6 +31,9 @@ alter table t drop constraint t_amount_check, drop constraint t_shop_fkey,
   alter amount drop default, alter amount type text, alter shop type text;
 create view top as select max(amount) from t;
 """
+TOUCHING = """
+create function touch() returns trigger language plpgsql as 'begin new.note = 1; return new; end';
+create trigger touch before update on t for each row execute function touch()"""
 ROWS = "select count(*), sum(amount::float8), sum(shop::int) from t"
 SPARES = "select count(*) from pg_attribute where attname like 'backstay%'"
 
@@ -156,6 +160,8 @@ def test_what_arrives_meanwhile_is_kept_and_stops_the_switch(
             "execute function suppress_redundant_updates_trigger()",
             "its trigger quiet would fire",
         ),
+        ("alter table t add unique (amount) deferrable", "is deferrable"),
+        (TOUCHING.replace("touch before update", '"über" before insert'), "über would change rows"),
         ("create materialized view m as select amount from t", "m would be refreshed"),
         ("create table child () inherits (t)", "parents or children"),
     ],
@@ -184,3 +190,59 @@ def test_the_validator_allows_only_the_plans_own_stages(plan):
         "grant select on public.t to public",
     ]:
         assert validate(script, stored.scope), script
+
+
+@pytest.mark.parametrize("step", [0, 1])
+def test_a_trigger_that_comes_after_the_plan_never_fires_for_the_backfill(
+    step, plan, database, cli, monkeypatch
+):
+    monkeypatch.setattr(online, "_LOOK_SECONDS", 0)
+    stop_at(monkeypatch, step, lambda: database.run(TOUCHING))
+    database.run("" if step else TOUCHING)
+    assert "trigger" in apply(cli, plan, code=1)["reason"]
+    assert database.value("select count(note) from t") == "0"
+    assert cli.json("scan")["partly_done"] == [plan["id"]] * step
+
+
+def test_writes_that_its_trigger_has_missed_stop_it(plan, database, cli, monkeypatch):
+    load = "alter table t disable trigger user; update t set amount = '7'; "
+    stop_at(monkeypatch, 4, lambda: database.run(load + "alter table t enable trigger user"))
+    assert "switched off" in apply(cli, plan, code=1)["reason"]
+    assert "partly done" in cli("accept", "t", "--reason", "Fine.").err
+    assert "has been removed" in cli.json("undo", plan["id"], "--yes", code=0)["reason"]
+    assert database.value("select distinct amount from t") == "7"
+
+
+def test_a_row_that_has_stopped_it_can_be_set_aside(plan, database, cli, monkeypatch):
+    stop_at(monkeypatch, 1, lambda: database.run("insert into t values (0, 'n/a')"))
+    apply(cli, plan, code=1)
+    (quarantine,) = cli.json("plan", "--strategy", "contain")["plans"]
+    cli.json("apply", quarantine["id"], "--yes", code=0)
+    assert apply(cli, plan)["scan"]["status"] == "clean"
+    assert database.value("select amount from t_quarantine") == "n/a"
+
+
+@pytest.mark.parametrize(
+    ("old", "drift", "meanwhile", "then"),
+    [
+        ("int", "jsonb using to_jsonb(a); insert into t values ('null')", "", "1|3"),
+        ("types.st", "text", "set role etl; insert into t values ('2')", "1|3"),
+        ("int", "text", "alter table t rename a to b; insert into t values ('2')", "do not fit"),
+        ("int", "numeric; insert into t values (2.5)", "update t set a = a + 0.1", "not cover"),
+    ],
+)
+def test_a_write_never_fails_in_its_trigger_and_no_more_is_altered_than_was_accepted(
+    old, drift, meanwhile, then, pinned, database, cli, monkeypatch
+):
+    pinned(f"""create schema types; create type types.st as enum ('1', '2');
+        create table t (a {old}); insert into t values ('1'), ('2'); grant insert on t to etl""")
+    cli.configure("sources.shop", long_lock_megabytes=0)
+    database.run(f"alter table t alter a type {drift}")
+    (made,) = cli.json("plan", "--strategy", "revert")["plans"]
+    stop_at(monkeypatch, 1, lambda: database.run(meanwhile))
+    accepted = (f"--accept={hazard['kind']}" for hazard in made["hazards"])
+    done = cli.json("apply", made["id"], "--yes", *accepted)
+    assert made["stages"] and done["applied"] == ("|" in then), done["reason"]
+    assert then in (
+        database.value("select min(a), count(*) from t") if "|" in then else done["reason"]
+    )

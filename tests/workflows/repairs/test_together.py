@@ -51,11 +51,15 @@ def test_the_tables_are_reverted_in_the_order_of_their_keys_and_undone_together(
 
 
 def test_a_view_over_several_of_them_is_adapted_once(migrated, database, cli):
+    findings = cli.findings()
     (plan,) = cli.json("plan", "--strategy", "adapt")["plans"]
     assert sum("CREATE VIEW public.totals" in each for each in plan["statements"]) == 1
     report = cli.json("apply", plan["id"], "--yes", code=0)["scan"]
     assert (report["status"], len(report["adaptations"])) == ("clean", TABLES + 1)
     assert database.value("select max, pg_typeof(max) from top") == "21|double precision"
+    assert {each["plan"] for each in report["adaptations"]} == {plan["id"]}
+    cli.json("undo", plan["id"], "--yes", code=0)
+    assert cli.findings() == findings
 
 
 def test_one_table_that_has_moved_on_stops_them_all(migrated, database, cli):

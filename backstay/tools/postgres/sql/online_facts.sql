@@ -12,7 +12,7 @@ using_them AS (
       AND d.refobjsubid IN (SELECT attnum FROM replaced)
 ),
 index AS (
-    SELECT i.*, x.relname, x.reltablespace, k.oid AS key, k.contype, k.condeferrable, k.condeferred
+    SELECT i.*, x.relname, x.reltablespace, k.oid AS key, k.contype, k.condeferrable
     FROM pg_index i
     JOIN pg_class x ON x.oid = i.indexrelid
     LEFT JOIN pg_constraint k
@@ -36,6 +36,19 @@ SELECT json_build_object(
         WHERE tgrelid = c.oid AND NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & 16 > 0
           AND tgattr = '' AND position(%(spare)s IN tgname) = 0
         UNION ALL
+        SELECT format('its trigger %%s would change rows after the new column is filled', tgname)
+        FROM pg_trigger
+        -- Triggers fire in the order of their names. The bits of 3 stand for BEFORE each row.
+        WHERE tgrelid = c.oid AND tgtype & 3 = 3 AND tgname > ('~' || %(spare)s)::name
+          AND position(%(spare)s IN tgname) = 0
+        UNION ALL
+        SELECT 'the trigger that fills the new column has been switched off for a time'
+        FROM pg_trigger
+        WHERE tgrelid = c.oid AND position(%(spare)s IN tgname) > 0 AND tgenabled <> 'A'
+        UNION ALL
+        SELECT format('its key %%s is deferrable, and a new index cannot be', relname)
+        FROM index WHERE condeferrable
+        UNION ALL
         SELECT format('its rule %%s may act on the backfill', rulename)
         FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '2'
         UNION ALL
@@ -58,8 +71,6 @@ SELECT json_build_object(
             'name', relname,
             'definition', pg_get_indexdef(indexrelid),
             'key', CASE contype WHEN 'p' THEN 'PRIMARY KEY' WHEN 'u' THEN 'UNIQUE' END,
-            'timing', concat(CASE WHEN condeferrable THEN ' DEFERRABLE' END,
-                             CASE WHEN condeferred THEN ' INITIALLY DEFERRED' END),
             'trimmings', array_remove(ARRAY[
                 CASE WHEN indisreplident THEN format(
                     'ALTER TABLE %%s REPLICA IDENTITY USING INDEX %%I', c.oid::regclass, relname) END,
