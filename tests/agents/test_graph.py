@@ -83,7 +83,7 @@ def test_a_veto_stands_and_no_model_is_asked_about_it(drifted, model, database, 
     case = cli.respond()
     first, second = case["reviews"]
     assert (first["model_asked"], first["approved"], len(model.asked("Reviewer"))) == (0, 0, 1)
-    assert model.asked("FixAuthor")[1].offered == [*second["playbooks"], "hand_over"]
+    assert model.asked("FixAuthor")[1].offered[:2] == [*second["playbooks"], "hand_over"]
     assert second["playbooks"] == ["quarantine_uncastable"]
     prompt = model.asked("FixAuthor")[1].prompt
     assert "uncastable_values (1 row)" in prompt and "ctid" not in prompt

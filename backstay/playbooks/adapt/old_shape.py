@@ -65,7 +65,9 @@ def reading(shapes: Iterable[tuple[OldShape, Dependent | None]], definition: str
     for shape, view in shapes:
         if view and shape.is_seen_by(view):
             statement = rewrite(statement, partial(_with_groups, shape))
-            statement = rewrite(statement, partial(_with_query, shape, shape.used_by(view)))
+            # The record of its uses is the table's, and may be older than the definition.
+            used = shape.used_by(view) | (columns_in(original) & shape.values.keys())
+            statement = rewrite(statement, partial(_with_query, shape, used))
         if view and shape.enums:
             statement = rewrite(
                 statement, partial(_with_text, list(map(_name, shape.enums.values())))

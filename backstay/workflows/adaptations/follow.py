@@ -37,7 +37,7 @@ def follow_adaptations(workspace: Workspace, source: Source) -> None:
         if _is_settled(workspace, source, repair):
             _update(workspace, repair, replace(repair.debt, state=DebtState.ENDED))
         elif repair.debt.state in (DebtState.HOLDING, DebtState.OUTDATED):
-            _look_at_rows(workspace, source, repair, _as_it_was_then(repair, followed))
+            _look_at_rows(workspace, source, repair, _as_it_was_then(workspace, repair, followed))
 
 
 def _newly_in_effect(
@@ -97,14 +97,22 @@ def _is_in_place(source: Source, adaptation: Adaptation, debt: Debt) -> bool:
     return is_in_a_view or any(begin_of(adaptation.mark) in code for code in codes)
 
 
-def _as_it_was_then(repair: Repair, followed: list[Repair]) -> str:
-    """As SQL: its table, through the adaptations to any later drift."""
+def _as_it_was_then(workspace: Workspace, repair: Repair, followed: list[Repair]) -> str:
+    """As SQL: its table, with the columns that it had when the adaptation was made."""
     assert repair.plan.adaptation
     name, template = repair.plan.adaptation.table, TABLE
     for later in followed[followed.index(repair) + 1 :]:
         own, debt = later.plan.adaptation, later.debt
         if own and own.query and debt and debt.state is DebtState.HOLDING and later.table == name:
             name, template = own.table, template.replace(TABLE, f"({own.query} AS later)")
+    pinned = workspace.store.baselines.relations(repair.source, [name]).get(name)
+    if template == TABLE and pinned and repair.plan.adaptation.correction:
+        # A rename that the views have absorbed is accepted, and needs no adaptation.
+        then = {each.number: each.name for each in repair.pinned.columns}
+        names = {c.name: then[c.number] for c in pinned.columns if c.number in then}
+        if pinned.oid == repair.pinned.oid and any(now != old for now, old in names.items()):
+            listed = ", ".join(f"{quoted(now)} AS {quoted(old)}" for now, old in names.items())
+            template = f"(SELECT {listed} FROM {TABLE})"
     return template.replace(TABLE, quoted(name))
 
 

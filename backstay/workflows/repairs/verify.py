@@ -28,7 +28,7 @@ _ROW_CHECKS: dict[Check, Callable[[Workspace, Case, Checker], object]] = {
 def verify(workspace: Workspace, source: DataSource, repair: Repair) -> ScanReport:
     case = workspace.store.cases.get(repair.case)
     report = ScanReport(Scan(), is_skipped=True)
-    if case.is_drift:
+    if case.is_drift or repair.plan.adaptation:
         assert isinstance(source, Source)
         for member in workspace.store.repairs.members_of(repair):
             note_damage_left(workspace, source, workspace.store.cases.get(member.case))

@@ -137,15 +137,16 @@ def test_rows_that_are_still_wrong_when_it_turns_off_get_a_new_correction(
     assert (database.value(IN_RANGE), cli.findings()) == ("t|t", [])
 
 
+@pytest.mark.parametrize("playbook", ["adapt_shape", "accept_change"])
 def test_it_is_still_watched_and_its_values_hidden_after_a_later_rename(
-    healthy, database, model, cli
+    playbook, healthy, database, model, cli
 ):
     database.run(IN_CENTS)
     correct(cli)
     database.run("alter table raw.charges rename total to sum")
-    model.answers["FixAuthor"] = [choose("adapt_shape")]
+    model.answers["FixAuthor"] = [choose(playbook)]
     plan = cli.respond()["plan"]
-    assert "ios-9" in str(plan["statements"])
+    assert ("ios-9" in str(plan["statements"])) == (playbook == "adapt_shape")
     assert not any("ios-9" in request.prompt for request in model.requests)
     cli.json("apply", plan["id"], "--yes", code=0)
     assert (cli.json("scan")["status"], database.value(FEATURES)) == ("clean", healthy)
