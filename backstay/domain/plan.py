@@ -239,6 +239,10 @@ class Plan:
         return (*self.violations, *blocking)
 
     @property
+    def is_unrehearsed(self) -> bool:
+        return any(hazard.kind is HazardKind.UNREHEARSED for hazard in self.hazards)
+
+    @property
     def is_manual(self) -> bool:
         return bool(self.violations) or not (self.has_sql or self.accepts)
 

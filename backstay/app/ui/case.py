@@ -29,8 +29,10 @@ def page(visit: Visit) -> None:
     found = detail(visit.workspace, st.query_params.get("id", ""), st.query_params.get("plan"))
     case, plan = found.case, found.plan
     render("case_heading", case=case, tab="case", website=visit.website)
-    if found.choices:
-        render("strategies", choices=found.choices, case=case, shown=plan)
+    # It is always there. If the columns moved down, they would lose what is being typed in them.
+    with st.container():
+        if found.choices:
+            render("strategies", choices=found.choices, case=case, shown=plan)
     evidence, fix = st.columns([7, 5], gap="large")
     with evidence:
         render(

@@ -8,17 +8,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import yaml
 from psycopg.conninfo import conninfo_to_dict
 
-from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.errors import UnavailableError
 from backstay.domain.schema import TableName
-from backstay.settings.files import read_text
 from backstay.tools.dbt.manifest import DbtNode, read_manifest
 from backstay.tools.system.temporary import temporary_folder
 
 PROJECT_FILE = "dbt_project.yml"
 
+_PROFILE = "backstay"
 _TIMEOUT_SECONDS = 600
 _NOT_COPIED = ("target", "logs", "node_modules", "venv", "profiles.yml", ".*")
 # These could point dbt at another database, or at another run's files.
@@ -66,9 +65,9 @@ def trial_run(
             shutil.copy(last_manifest, state / "manifest.json")
             for path, text in edits.items():
                 (copy / path).write_bytes(text.encode())
-            (scratch / "profiles.yml").write_text(_profiles(project, last_manifest, url))
+            (scratch / "profiles.yml").write_text(_profiles(last_manifest, url))
             command = [program, "run", "--full-refresh", "--select", *selection, "--no-use-colors"]
-            command += [f"--profiles-dir={scratch}", f"--state={state}"]
+            command += [f"--profiles-dir={scratch}", f"--profile={_PROFILE}", f"--state={state}"]
             command += [f"--target-path={scratch / 'target'}", f"--log-path={scratch / 'logs'}"]
             kept = {k: v for k, v in os.environ.items() if not k.startswith(_NOT_PASSED)}
             done = subprocess.run(
@@ -91,17 +90,13 @@ def _ignored(project: Path) -> Callable[[str, list[str]], Iterable[str]]:
     return lambda folder, names: at_the_top(folder, names) if Path(folder) == project else ()
 
 
-def _profiles(project: Path, manifest: Path, url: str) -> str:
-    try:
-        profile = yaml.safe_load(read_text(project / PROJECT_FILE))["profile"]
-    except (yaml.YAMLError, KeyError, TypeError):
-        raise InputError(f"{project / PROJECT_FILE} is not YAML that names a profile.") from None
+def _profiles(manifest: Path, url: str) -> str:
     schemas = (node.target_schema for node in read_manifest(manifest).values())
     given = conninfo_to_dict(url)
     output = {**given, "port": int(given["port"] or 0), "type": "postgres", "threads": 4}
     output["schema"] = next(filter(None, schemas), "public")
     target = _last_target(manifest)
-    return json.dumps({profile: {"target": target, "outputs": {target: output}}})
+    return json.dumps({_PROFILE: {"target": target, "outputs": {target: output}}})
 
 
 def _last_target(manifest: Path) -> str:

@@ -1,6 +1,6 @@
 """Make, prove and store the plans for each case that can have one. Needs no model."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -13,7 +13,6 @@ from backstay.domain.repair import Repair, Stage
 from backstay.domain.schema import Relation
 from backstay.domain.strategy import Strategy
 from backstay.tools.data_source import DataSource
-from backstay.tools.for_agents.case_tools import CaseTools
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.inspection import Inspection
 from backstay.tools.store import Store
@@ -100,7 +99,8 @@ class _Planner:
         if plan := tools.recommended(quarantines_first=quarantines):
             self.repairs.append(record(store, case, plan))
         if not case.is_minor:
-            self.alternatives += offer_alternatives(store, case, tools, plan, shared)
+            others = tools.alternatives(plan, shared)
+            self.alternatives += [record(store, case, each, is_alternative=True) for each in others]
 
     def _together(self, cases: list[Case], strategies: list[Strategy]) -> Iterator[Repair]:
         assert isinstance(self.source, Source)
@@ -119,17 +119,6 @@ class _Planner:
             yield
         except UnavailableError as error:
             self.unchecked.append(Unchecked(self.source.name, case.table, str(error)))
-
-
-def offer_alternatives(
-    store: Store,
-    case: Case,
-    tools: CaseTools,
-    recommended: Plan | None,
-    left_out: Collection[Strategy] = (),
-) -> list[Repair]:
-    plans = tools.alternatives(recommended, left_out)
-    return [record(store, case, plan, is_alternative=True) for plan in plans]
 
 
 def record(

@@ -7,9 +7,10 @@ from backstay.domain.case import Case
 from backstay.domain.errors import BusyError
 from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.notification import REHEARSED
-from backstay.domain.plan import HazardKind, Plan
+from backstay.domain.plan import Plan
 from backstay.domain.repair import Stage
 from backstay.tools.store import Store
+from backstay.workflows.repairs.compare_strategies import compare_strategies
 from backstay.workflows.repairs.plan import record
 from backstay.workflows.repairs.tools_for_case import case_tools
 from backstay.workflows.workspace import Workspace
@@ -27,7 +28,7 @@ def unrehearsed_plan(store: Store, case: Case) -> Plan | None:
         plan = current[-1].plan if current[-1].stage is Stage.PROPOSED else None
     else:  # The Reviewer may have rejected it for this very hazard.
         plan = case.investigation.plan if case.status is Status.ESCALATED else None
-    return plan if plan and _is_unrehearsed(plan) else None
+    return plan if plan and plan.is_unrehearsed else None
 
 
 def rehearse_again(workspace: Workspace, case_id: str) -> None:
@@ -39,7 +40,7 @@ def rehearse_again(workspace: Workspace, case_id: str) -> None:
         workspace.say(f"Rehearsing plan {earlier.id} again")
         (source,) = workspace.data_sources(case.source)
         plan: Plan = case_tools(workspace, source, case).validate_plan(earlier).value
-        if _is_unrehearsed(plan) or plan.playbooks != earlier.playbooks:
+        if plan.is_unrehearsed or plan.playbooks != earlier.playbooks:
             workspace.say(f"Plan {earlier.id} is still unrehearsed")
             return
         with store.transaction():
@@ -48,10 +49,7 @@ def rehearse_again(workspace: Workspace, case_id: str) -> None:
                 record(store, case, plan)
                 case = store.cases.update(case_id, lambda now: _with_outcome(now, earlier, plan))
                 workspace.say(case.history[-1].reason)
-
-
-def _is_unrehearsed(plan: Plan) -> bool:
-    return any(hazard.kind is HazardKind.UNREHEARSED for hazard in plan.hazards)
+        compare_strategies(workspace, case_id, source)
 
 
 def _with_outcome(case: Case, earlier: Plan, plan: Plan) -> Case:

@@ -15,8 +15,8 @@ from backstay.tools.for_agents.registry import Tool
 from backstay.tools.llm import open_model
 from backstay.workflows.cause.find_origins import with_drift_origin
 from backstay.workflows.damage.drift_damage import with_damage
-from backstay.workflows.repairs.plan import offer_alternatives, record
-from backstay.workflows.repairs.tools_for_case import case_tools, tools_for
+from backstay.workflows.repairs.plan import record
+from backstay.workflows.repairs.tools_for_case import tools_for
 from backstay.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
@@ -55,15 +55,6 @@ def take(
     except BusyError:
         workspace.say(f"Another process is investigating case {case_id}")
         return False
-
-
-def compare_strategies(workspace: Workspace, case_id: str, source: DataSource) -> None:
-    """Rehearse the plans that the agents did not choose. People need not wait for this."""
-    case = workspace.store.cases.get(case_id)
-    if case.status in (Status.REVIEWED, Status.ESCALATED) and case.investigation.reviews:
-        with suppress(UnavailableError):  # `backstay plan` tries again.
-            tools = case_tools(workspace, source, case)
-            offer_alternatives(workspace.store, case, tools, case.investigation.plan)
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from backstay.workflows.drift.scan import ScanReport, check_drift
 from backstay.workflows.publishing.delays import telling_of_delays
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
 from backstay.workflows.repairs.apply import Done, apply, note_setback
+from backstay.workflows.repairs.compare_strategies import compare_strategies
 from backstay.workflows.response import investigate
 from backstay.workflows.response.investigate import WAITING, Watcher, model_on_demand, take
 from backstay.workflows.workspace import Workspace
@@ -86,7 +87,7 @@ def respond(
                 break
         for case_id in dict.fromkeys(case_id for case_id, _ in tried):
             source_of_case = sources[store.cases.get(case_id).source]
-            investigate.compare_strategies(workspace, case_id, source_of_case)
+            compare_strategies(workspace, case_id, source_of_case)
         repairs = Repairs()
         for each in sources.values():
             repairs += follow_decisions(workspace, each, store.repairs.awaited(each.name), model)

@@ -8,7 +8,8 @@ from backstay.domain.finding import Severity
 from backstay.domain.history import BACKSTAY, Status
 from backstay.tools.postgres.source import Source
 from backstay.workflows.drift.scan import check_source
-from backstay.workflows.response.investigate import compare_strategies, model_on_demand, take
+from backstay.workflows.repairs.compare_strategies import compare_strategies
+from backstay.workflows.response.investigate import model_on_demand, take
 from backstay.workflows.response.respond import follow_decisions
 from backstay.workflows.service.background_loop import log
 from backstay.workflows.workspace import Workspace

@@ -7,8 +7,7 @@ import pytest
 
 from backstay.domain.errors import UnavailableError
 from backstay.domain.scope import Violation
-from backstay.tools.for_agents import drift_tools
-from backstay.tools.schema import rehearsal
+from backstay.tools.schema import rehearsal, strategies
 from backstay.workflows.approval import by_person
 from backstay.workflows.repairs.rehearse_again import rehearse_again
 from backstay.workflows.service import case_schedule
@@ -79,10 +78,11 @@ def test_a_decision_made_during_the_rehearsal_stands(copy, cli, monkeypatch):
     case, here, decided = cli.respond(), workspace(), []
 
     def prove(source, situation, plan, *_):
-        decided.append(by_person.reject(here, plan.id, **ANA))
+        if plan.id == case["plan"]["id"]:
+            decided.append(by_person.reject(here, plan.id, **ANA))
         return passing(plan)
 
-    monkeypatch.setattr(drift_tools, "prove", prove)
+    monkeypatch.setattr(strategies, "rehearsed", prove)
     rehearse_again(here, case["id"])
     assert here.store.repairs.of_case(case["id"]) == decided
 
@@ -90,7 +90,9 @@ def test_a_decision_made_during_the_rehearsal_stands(copy, cli, monkeypatch):
 def test_a_rehearsal_that_fails_escalates(copy, cli, monkeypatch):
     case, veto = cli.respond(), Violation("rehearsal", "The rehearsal failed.")
     monkeypatch.setattr(
-        drift_tools, "prove", lambda source, situation, plan, *_: replace(plan, violations=(veto,))
+        strategies,
+        "rehearsed",
+        lambda source, situation, plan, *_: replace(plan, violations=(veto,)),
     )
     rehearse_again(here := workspace(), case["id"])
     now = here.store.cases.get(case["id"])
@@ -104,7 +106,7 @@ def test_a_plan_that_the_reviewer_rejected_is_rehearsed_and_stays_rejected(
     model.answers["Reviewer"] = [reject("It is unrehearsed.")] * 3
     case, here = cli.respond(), workspace()
     assert here.store.listings.maybe_unrehearsed() == [case["id"]]
-    monkeypatch.setattr(drift_tools, "prove", lambda source, situation, plan, *_: passing(plan))
+    monkeypatch.setattr(strategies, "rehearsed", lambda source, situation, plan, *_: passing(plan))
     rehearse_again(here, case["id"])
     (repair,) = here.store.repairs.of_case(case["id"])
     assert (repair.plan.status, here.store.cases.get(case["id"]).status) == ("ready", "escalated")
