@@ -5,10 +5,13 @@ import multiprocessing
 import random
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
 
 import psycopg
 
-from backstay.tools.postgres.server import Server
+from backstay.tools.postgres.server import Server, create_cluster, server_folder, serving
+from backstay.tools.system.programs import free_port
 from benchmarks.timing import BACKSTAY, Process, row
 from benchmarks.warehouse import warehouse
 from tests.support.database import Database
@@ -21,12 +24,19 @@ create index on t (amount);
 """
 _DRIFT = "alter table t alter amount type varchar; vacuum analyze t; checkpoint"
 _PLAIN = "alter table t alter amount type float8 using amount::float8"
+_LOCK_WAIT = "select coalesce(extract(epoch from max(now() - waitstart)), 0) from pg_locks "
+_LOCK_WAIT += "join pg_stat_activity using (pid) where application_name = 'writer'"
 _SIZE = "select pg_database_size(current_database()), pg_current_wal_lsn() - '0/0'"
 
 
 def five_million_rows(server: Server) -> None:
     """varchar back to double precision; the target is no write waiting 500 ms, and none lost."""
-    with warehouse(server, 0) as database:
+    # With fsync off, the kernel would write in bursts, which no production server does.
+    server = replace(server, port=free_port())
+    with server_folder() as folder, ExitStack() as running:
+        create_cluster(server, folder)
+        running.enter_context(serving(server, folder, is_durable=True))
+        database = running.enter_context(warehouse(server, 0))
         source = ["--source", database.url()]
         database.run(_TABLE)
         Process([BACKSTAY, "pin", *source])()
@@ -49,7 +59,7 @@ def _measure(name: str, database: Database, change: Callable[[], object], run: i
         multiprocessing.Process(target=_write, args=(database.url(), run, number, stop, results))
         for number in range(_WRITERS)
     ]
-    sizes = multiprocessing.Process(target=_watch_size, args=(database.url(), stop, results))
+    sizes = multiprocessing.Process(target=_watch, args=(database.url(), stop, results))
     for process in (*writers, sizes):
         process.start()
     time.sleep(2)
@@ -61,7 +71,7 @@ def _measure(name: str, database: Database, change: Callable[[], object], run: i
     finally:
         stop.set()
     found = dict(results.get(timeout=60) for _ in range(_WRITERS + 1))
-    extra, log = found.pop("size")
+    extra, log, locked = found.pop("size")
     waits = sorted(wait for own, _, _ in found.values() for wait in own)
     written = {key: value for _, own, _ in found.values() for key, value in own.items()}
     with psycopg.connect(database.url()) as connection:
@@ -71,6 +81,7 @@ def _measure(name: str, database: Database, change: Callable[[], object], run: i
         name,
         f"{seconds:.0f} s",
         f"longest wait {waits[-1] * 1000:,.0f} ms",
+        f"for a lock {locked * 1000:,.0f} ms",
         f"p99 {waits[len(waits) * 99 // 100] * 1000:.0f} ms",
         f"{sum(stored.get(key) != value for key, value in written.items())} lost and "
         f"{sum(errors for *_, errors in found.values())} refused of {len(waits):,}",
@@ -81,7 +92,9 @@ def _measure(name: str, database: Database, change: Callable[[], object], run: i
 def _write(url: str, run: int, number: int, stop, results) -> None:
     """Inserts and updates in turn, on rows of its own, so that its last write must stand."""
     waits, written, errors, chance = [], {}, 0, random.Random(number)
-    with psycopg.connect(url, autocommit=True, prepare_threshold=None) as connection:
+    with psycopg.connect(
+        url, autocommit=True, prepare_threshold=None, application_name="writer"
+    ) as connection:
         while not stop.wait(_WRITERS / _WRITES_A_SECOND):
             value, place = chance.randrange(10**6) / 100, len(waits)
             if place % 2:
@@ -100,10 +113,12 @@ def _write(url: str, run: int, number: int, stop, results) -> None:
     results.put((number, (waits, written, errors)))
 
 
-def _watch_size(url: str, stop, results) -> None:
+def _watch(url: str, stop, results) -> None:
     with psycopg.connect(url, autocommit=True) as connection:
         sizes = [connection.execute(_SIZE).fetchone()]
-        while not stop.wait(0.25):
-            sizes.append(connection.execute(_SIZE).fetchone())
+        locked = []
+        while not stop.wait(0.02):
+            locked += connection.execute(_LOCK_WAIT).fetchone()
+            sizes += [connection.execute(_SIZE).fetchone()] if len(locked) % 10 == 0 else []
     (size, log), largest = sizes[0], max(each for each, _ in sizes)
-    results.put(("size", (largest - size, float(sizes[-1][1] - log))))
+    results.put(("size", (largest - size, float(sizes[-1][1] - log), float(max(locked)))))

@@ -37,6 +37,8 @@ _BUSY = (
     psycopg.errors.DeadlockDetected,
     psycopg.errors.QueryCanceled,
 )
+# One process, whose writes reach the disk as it goes and not in bursts that others wait behind.
+_GENTLY = "SET {0} max_parallel_maintenance_workers = 0; SET {0} backend_flush_after = '256kB'"
 _PAGES = "SELECT pg_relation_size(%s::regclass) / current_setting('block_size')::int"
 # Unlike pg_stat_activity, this shows any role what the others are doing.
 _OTHERS_AT_WORK = """
@@ -184,6 +186,7 @@ class StageRunner:
                 # A crash of the server may lose the last batches, which the next run makes good.
                 connection.execute("SET LOCAL synchronous_commit = off")
                 connection.execute("SET LOCAL lock_timeout = '50ms'")
+                connection.execute(_GENTLY.format("LOCAL").encode())
                 limit_statements(connection, _LONGEST_BATCH_SECONDS * (1 if end > first + 1 else 8))
                 places = [f"({first},0)", f"({end},0)"]
                 psycopg.RawCursor(connection).execute(self._stages.backfill.encode(), places)
@@ -235,6 +238,7 @@ class StageRunner:
         """Outside a transaction, with locks that stop no reader or writer."""
         with self.source.connect(read_only=False) as connection:
             connection.execute("SET search_path = pg_catalog, pg_temp; SET lock_timeout = '10min'")
+            connection.execute(_GENTLY.format("SESSION").encode())
             limit_statements(connection, _LONG_SECONDS, is_local=False)
             try:
                 connection.execute(statement.encode(), binary=True)

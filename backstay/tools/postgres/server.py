@@ -125,10 +125,11 @@ def server_folder(inside: Path | None = None) -> Iterator[Path]:
 
 
 @contextmanager
-def serving(server: Server, folder: Path) -> Iterator[None]:
+def serving(server: Server, folder: Path, *, is_durable: bool = False) -> Iterator[None]:
     """Run the cluster in `folder/data`."""
     command = [f"{server.programs}/postgres", "-D", "data", "-h", "127.0.0.1", "-k", ""]
-    command += ["-p", str(server.port), "-c", "fsync=off", "-c", "max_locks_per_transaction=1024"]
+    command += ["-p", str(server.port), "-c", "max_locks_per_transaction=1024"]
+    command += ["-c", f"fsync={'on' if is_durable else 'off'}"]
     with running(
         command,
         log=folder / "log",
