@@ -134,9 +134,7 @@ def world(server, name, is_lake, is_shared=False, is_online=False):
             tables.append(ROWS)
             if is_online:
                 settings.configure("sources.shop", long_lock_megabytes=0)
-                database.run(
-                    "create index on raw.t (amount); alter table raw.t alter amount set not null"
-                )
+                database.run("create index on raw.t (amount)")
             hub.model("fraud", [hub.table("raw.t", _COLUMNS)])
         made = World(folder, database, tables, gms, model)
         discover(made.workspace)

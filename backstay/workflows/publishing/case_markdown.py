@@ -137,6 +137,11 @@ def _facts(case: Case, with_values: bool) -> Iterator[str]:
     if case.is_waiting or case.left_to_do:
         yield from [as_markdown(case.next_step), ""]
         return
+    applied = [entry.reason for entry in case.history if entry.action == Status.APPLIED]
+    is_over = case.status in (Status.APPLIED, Status.RESOLVED)
+    if is_over and applied and found.plan and found.plan.id not in applied[-1] and not case.moves:
+        yield from [as_markdown(applied[-1]), ""]  # A person chose another plan than the agents'.
+        return
     if case.moves and not (case.status.is_open or (found.plan and not found.plan.is_manual)):
         return  # A person's own plan has overtaken whatever the agents concluded.
     if not (case.is_drift or found.reviews):

@@ -166,3 +166,14 @@ def test_rejecting_a_revert_leaves_the_other_strategies_open(pinned, database, c
     planned = cli.json("plan")
     cli.json("reject", planned["plans"][0]["id"], "--reason", "It was meant.", code=0)
     assert cli.json("apply", planned["alternatives"][0]["id"], "--yes", code=0)["applied"]
+
+
+def test_the_report_gives_the_plan_that_ran_and_not_the_one_that_the_agents_proposed(
+    shop, database, model, cli
+):
+    cli.configure("sources.shop", repair_url=database.url())
+    shop.retype()
+    case = cli.respond()
+    adapt(cli)
+    fix = cli("cases", "show", case["id"], "--markdown").out.split("## Fix")[1].split("##")[0]
+    assert "Have public.spend read amount" in fix and "ALTER TABLE" not in fix
