@@ -224,7 +224,7 @@ class StageRunner:
     def _constraint(self, name: str, add: str, prove: str) -> None:
         self.checkpoint()
         if name not in self._made():
-            self._under_lock([add], checks_schema=False)
+            self._under_lock([add], checks_schema=True)
         try:
             self._slowly(prove)
         except RefusedError:

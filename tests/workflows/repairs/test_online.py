@@ -227,7 +227,7 @@ def test_a_row_that_has_stopped_it_can_be_set_aside(plan, database, cli, monkeyp
     [
         ("int", "jsonb using to_jsonb(a); insert into t values ('null')", "", "1|3"),
         ("types.st", "text", "set role etl; insert into t values ('2')", "1|3"),
-        ("int", "text", "alter table t rename a to b; insert into t values ('2')", "do not fit"),
+        ("int", "text", "alter table t rename a to b; insert into t values ('2')", "has changed"),
         ("int", "numeric; insert into t values (2.5)", "update t set a = a + 0.1", "not cover"),
     ],
 )
