@@ -17,7 +17,7 @@ POSTGRES_VERSIONS ?= 14 15 16 17 18
 # Modules are compiled as they are first imported, and that has to last.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-ui test test-fast collect lint matrix campaign benchmark lock
+.PHONY: demo demo-ui test test-fast test-trino collect lint matrix campaign benchmark lock
 
 demo: $(INSTALLED)
 	$(BIN)/backstay demo
@@ -30,6 +30,9 @@ test: $(INSTALLED) $(DBT)
 
 test-fast: $(INSTALLED)
 	$(PYTEST) $(FAST) --ignore tests/checks/test_random_ddl.py
+
+test-trino: $(INSTALLED)
+	TEST_ENGINE_SEEDS=40 $(BIN)/pytest tests/cluster tests/engines/test_same_findings.py
 
 # Imports all that the tests import. After an install, each worker would otherwise compile it.
 collect: $(INSTALLED) $(DBT)

@@ -346,3 +346,21 @@ def pipeline(database, cli):
     with pipeline.Rule() as server:
         pipeline.protect(cli, server.url)
         yield server
+
+
+@pytest.fixture(scope="session")
+def mysql(tmp_path_factory):
+    from tests.support.engines import mysql_server
+
+    with mysql_server(tmp_path_factory.mktemp("mysql")) as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def trino(postgres, tmp_path_factory):
+    """It holds 2 GB, so it does not outlast its module."""
+    from backstay.tools.trino.server import throwaway_cluster
+
+    catalog = postgres.with_database(f"lake_{secrets.token_hex(4)}")
+    with throwaway_cluster(catalog, tmp_path_factory.mktemp("warehouse"), print) as cluster:
+        yield cluster

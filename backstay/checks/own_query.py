@@ -8,7 +8,10 @@ from backstay.checks.sql_tree import Node, SqlSyntaxError, names, parse, split, 
 from backstay.domain.errors import QueryError
 
 # A read-only transaction lets these signal, lock, reach files and other servers, or run text.
-_ACTS = re.compile(r"pg_(?!typeof$|input_|column_size$)|dblink|lo_|set_config$|ts_stat$|.*_to_xml")
+_ACTS = re.compile(
+    r"pg_(?!typeof$|input_|column_size$)|dblink|lo_|set_config$|ts_stat$|.*_to_xml"
+    r"|(?i:load_file|get_lock|sys_exec|sys_eval)$"
+)
 _WRITES = {"insert_stmt", "update_stmt", "delete_stmt", "merge_stmt", "into_clause"}
 _WRITES |= {"locking_clause"}
 # Strings and comments are matched too, so that a placeholder inside one stays as it is. One that

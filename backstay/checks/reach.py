@@ -93,9 +93,10 @@ def _is_ignored(finding: Finding, route: LineagePath) -> bool:
 
 
 def _names(finding: Finding) -> set[str]:
-    """The map may be from before a rename or from after it."""
+    """The map may be from before a rename or from after it, and names a struct as a whole."""
     new_name = finding.after if finding.kind is Kind.COLUMN_RENAMED else None
-    return set(filter(None, [finding.column, new_name]))
+    struct = finding.kind.is_drift and (finding.column or "").partition(".")[0]
+    return set(filter(None, [finding.column, new_name, struct or None]))
 
 
 def _is_absorbed(

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from backstay.checks.sql_text import code_parts
+from backstay.domain.schema import TableName
 
 Node = dict[str, Any]
 
@@ -165,3 +166,20 @@ def _longest_chain(script: str) -> int:
 
 def _without_positions(node: Node) -> Node:
     return {key: value for key, value in node.items() if key not in _POSITIONS}
+
+
+def statement_of(text: str | None) -> Node:
+    """Empty unless the text is one statement that PostgreSQL can parse."""
+    try:
+        statements = parse(text) if text else []
+    except SqlSyntaxError:
+        return {}
+    return statements[0] if len(statements) == 1 else {}
+
+
+def tables_named_in(statement: Node) -> list[TableName]:
+    """Those that it names with their schema."""
+    named = (node["range_var"] for node in walk(statement) if "range_var" in node)
+    return [
+        TableName(each["schemaname"], each["relname"]) for each in named if "schemaname" in each
+    ]

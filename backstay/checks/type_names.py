@@ -1,4 +1,7 @@
-"""What the name of a PostgreSQL type says about it."""
+"""What the name of a type says about it.
+
+The names are PostgreSQL's, and those few of other platforms for which it has no equal.
+"""
 
 import re
 from math import inf
@@ -7,11 +10,15 @@ _WORD = r'(?:[^\W\d][\w$]*|"(?:[^"\0]|"")+")'
 _MODIFIER = r"\((?:-?\w+)(?:, ?-?\w+)*\)"
 _KEYWORD = r"(?:precision|varying|with|without|time|zone|year|month|day|hour|minute|second|to)"
 _TYPE_NAME = re.compile(rf"{_WORD}(?:\.{_WORD})?(?: {_KEYWORD}|{_MODIFIER})*(?:\[\])?")
-_INTEGER_DIGITS = {"smallint": 5, "integer": 10, "bigint": 19}
+_INTEGER_BITS = {"tinyint": 8, "smallint": 16, "mediumint": 24, "integer": 32, "bigint": 64}
+_INTEGERS = {name: (-1 << (n - 1), (1 << (n - 1)) - 1) for name, n in _INTEGER_BITS.items()}
+_INTEGERS |= {f"{name} unsigned": (0, (1 << bits) - 1) for name, bits in _INTEGER_BITS.items()}
 # So many decimal digits always survive the trip into the type and back.
 FLOAT_DIGITS = {"real": 6, "double precision": 15}
 _FRACTIONAL = {"real", "double precision", "numeric", "money"}
-_TEXTUAL = {"text", "character varying"}
+# MySQL's, the shortest first.
+_TEXT_SIZES = ("tinytext", "text", "mediumtext", "longtext")
+_TEXTUAL = {"character varying", *_TEXT_SIZES}
 
 
 def is_type_name(text: str) -> bool:
@@ -31,7 +38,7 @@ def unlimited(name: str) -> str:
 
 
 def is_integer(name: str) -> bool:
-    return name in _INTEGER_DIGITS
+    return name in _INTEGERS
 
 
 def is_fractional(name: str) -> bool:
@@ -73,7 +80,7 @@ def cuts_precision(before: str, after: str) -> bool:
 def _precision(name: str) -> tuple[float, float]:
     """The most significant digits, and the most digits after the point."""
     if is_integer(name):
-        return _INTEGER_DIGITS[name], 0
+        return len(str(_INTEGERS[name][1])), 0
     digits, scale = _limits(name) or (FLOAT_DIGITS.get(name, inf), inf)
     return digits, scale
 
@@ -90,9 +97,14 @@ def is_safe_widening(before: str, after: str) -> bool:
     old, new = without_modifier(before), without_modifier(after)
     old_limits, new_limits = _limits(before), _limits(after)
     if is_integer(old):
-        return _INTEGER_DIGITS.get(new, 0) > _INTEGER_DIGITS[old]
+        (least, most), (new_least, new_most) = _INTEGERS[old], _INTEGERS.get(new, (0, 0))
+        return new_least <= least and most < new_most
+    if new in _TEXT_SIZES and (old in _TEXT_SIZES or new == _TEXT_SIZES[0]):
+        return old in _TEXT_SIZES[: _TEXT_SIZES.index(new)]
     if (old, new) == ("real", "double precision"):
         return True
+    if (old, new) == ("numeric", "bignumeric"):  # BigQuery's.
+        return not new_limits
     if old == new == "numeric":
         if not (old_limits and new_limits):
             return not new_limits

@@ -23,6 +23,14 @@ class ChangeOnline(ChangeSchema):
 
 
 @dataclass(frozen=True)
+class OfferPatch:
+    """A patch is written for a person to apply. No table and no baseline is touched."""
+
+    rests_on_baseline = False
+    subject = "What the case is about"
+
+
+@dataclass(frozen=True)
 class LearnAsNormal:
     """Changed values become the normal ones. No table is touched."""
 
@@ -66,7 +74,9 @@ class Dispose:
 RowMove = SetAside | PutBack | Dispose
 
 
-def action_of(plan: Plan) -> ChangeSchema | SetAside | LearnAsNormal:
+def action_of(plan: Plan) -> ChangeSchema | SetAside | LearnAsNormal | OfferPatch:
+    if plan.is_only_a_patch:
+        return OfferPatch()
     if plan.teaches:
         return LearnAsNormal()
     if plan.stages:

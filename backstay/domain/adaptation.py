@@ -41,7 +41,7 @@ class Correction:
 
 @dataclass(frozen=True)
 class DbtPatch:
-    """A change to dbt models' files. A person merges it."""
+    """A change to dbt models' files, or a new file with a view. A person applies it."""
 
     # Each file's path in the project, and its new text.
     files: tuple[tuple[str, str], ...]

@@ -11,6 +11,7 @@ from backstay.domain.goal import Goal
 from backstay.domain.kind import Kind
 from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.repair import Tier
+from backstay.domain.shape import Engine
 
 
 @dataclass(frozen=True)
@@ -249,7 +250,7 @@ class ContractTable:
 @dataclass(frozen=True)
 class Server:
     name: str
-    is_postgres: bool
+    engine: Engine | None
     database: str | None = None
     schema: str | None = None
     environment: str | None = None

@@ -170,6 +170,8 @@ class Scan:
     unchecked: tuple[Unchecked, ...] = ()
     checked: frozenset[tuple[str, TableName]] = frozenset()
     suppressed: tuple[Suppressed, ...] = ()
+    # Of the tables that only DataHub shows: the oldest of their last ingestions.
+    catalog_seen_at: datetime | None = None
 
     @property
     def all_findings(self) -> tuple[Finding, ...]:
@@ -185,6 +187,7 @@ class Scan:
             self.unchecked + other.unchecked,
             self.checked | other.checked,
             self.suppressed + other.suppressed,
+            self.catalog_seen_at or other.catalog_seen_at,
         )
 
 

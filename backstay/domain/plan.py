@@ -230,6 +230,11 @@ class Plan:
         return bool(self.statements or self.selection or self.patch)
 
     @property
+    def is_only_a_patch(self) -> bool:
+        """It is for a platform on which Backstay changes nothing."""
+        return bool(self.patch and not self.adaptation)
+
+    @property
     def rows_moved(self) -> int:
         return (self.selection and self.selection.rows) or 0
 

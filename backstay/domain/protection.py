@@ -29,6 +29,16 @@ class Owner:
         return cls(f"urn:li:corpuser:{name.lower()}", name, email, name if is_slack else None)
 
 
+class Level(StrEnum):
+    """How much Backstay can do for a table, the least first."""
+
+    # Schema drift, as DataHub's ingestions record it.
+    CATALOG = "catalog"
+    # Every check, through a connection. Fixes are patches that a person applies.
+    LIVE = "live"
+    REPAIR = "repair"
+
+
 class FoundBy(StrEnum):
     """The evidence for which tables a model reads. The first that leads to a table is used."""
 
@@ -122,6 +132,7 @@ class ProtectedTable:
     computed_from: tuple[tuple[str, tuple[Use, ...]], ...] = ()
     # False where only `backstay protect` knows it, and there is no catalog to raise incidents in.
     is_catalogued: bool = True
+    level: Level = Level.REPAIR
 
     @property
     def kind(self) -> str:
@@ -182,7 +193,7 @@ class ProtectionMap:
     uncovered: tuple[Uncovered, ...] = ()
     # A digest of the settings that decide what is on the map.
     made_with: str = ""
-    # Iceberg tables. No scan watches them, but their cases name the models.
+    # Where a stored map of an earlier release has its Iceberg tables. They join the others.
     lake_tables: tuple[ProtectedTable, ...] = ()
     # Best first.
     suggestions: tuple[Suggestion, ...] = ()
@@ -190,13 +201,17 @@ class ProtectionMap:
     # What discovery could not tell, and the setting that would let it.
     notes: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "tables", self.tables + self.lake_tables)
+        object.__setattr__(self, "lake_tables", ())
+
     @cached_property
     def _models(self) -> dict[str, Model]:
         return {model.urn: model for model in self.models}
 
     @cached_property
     def _tables(self) -> dict[tuple[str, TableName], ProtectedTable]:
-        return {(table.source, table.name): table for table in (*self.tables, *self.lake_tables)}
+        return {(table.source, table.name): table for table in self.tables}
 
     @cached_property
     def _by_model(self) -> dict[str, list[tuple[ProtectedTable, LineagePath]]]:
@@ -218,6 +233,12 @@ class ProtectionMap:
     def tables_of(self, model: str) -> list[tuple[ProtectedTable, LineagePath]]:
         return self._by_model.get(model, [])
 
+    def level_of(self, model: str) -> Level | None:
+        """The lowest among the tables that it reads itself. None if it is uncovered."""
+        tables = self.tables_of(model)
+        direct = [table.level for table, route in tables if route.is_direct]
+        return min(direct or (t.level for t, _ in tables), key=list(Level).index, default=None)
+
     def downstream(self, source: str, name: TableName) -> list[ProtectedTable]:
         """The tables and views that are built from this one, each after those that it reads."""
         tables = self.tables_in(source)
@@ -230,22 +251,18 @@ class ProtectionMap:
         return [tables[each] for each in order.static_order() if each in found[1:]]
 
     def features_in(self, table: ProtectedTable) -> dict[Model, tuple[str, ...]]:
-        """The columns that each model takes from a table that it reads itself."""
+        """The columns that each model takes from a table that it reads itself, if that has rows."""
         direct = ((self.model(r.model), r.columns) for r in table.routes if r.is_direct)
-        return {model: columns for model, columns in direct if model.signature and columns}
+        has_rows = table.level is not Level.CATALOG
+        return {model: own for model, own in direct if model.signature and own and has_rows}
 
     def without(self, models: Collection[str]) -> "ProtectionMap":
         """Leaves out the models with these URNs, and the tables that only they read."""
-
-        def still_read(tables: _Tables) -> _Tables:
-            kept = (table.without(models) for table in tables)
-            return tuple(table for table in kept if table.routes)
-
+        kept = (table.without(models) for table in self.tables)
         return replace(
             self,
             models=tuple(model for model in self.models if model.urn not in models),
-            tables=still_read(self.tables),
-            lake_tables=still_read(self.lake_tables),
+            tables=tuple(table for table in kept if table.routes),
             uncovered=tuple(gap for gap in self.uncovered if gap.model not in models),
         )
 
@@ -255,7 +272,6 @@ class ProtectionMap:
             self,
             models=self.models + other.models,
             tables=_joined(self.tables, other.tables),
-            lake_tables=_joined(self.lake_tables, other.lake_tables),
             uncovered=self.uncovered + other.uncovered,
         )
 

@@ -14,6 +14,19 @@ class Engine(StrEnum):
     POSTGRES = "postgres"
     # For Iceberg.
     DUCKDB = "duckdb"
+    TRINO = "trino"
+    MYSQL = "mysql"
+
+    @classmethod
+    def of_url(cls, url: str) -> "Engine":
+        """PostgreSQL also takes connection strings, which have no scheme."""
+        scheme = url.strip().lower().partition("://")[0].partition("+")[0] if "://" in url else ""
+        return cls(scheme) if scheme in (cls.TRINO, cls.MYSQL) else cls.POSTGRES
+
+    @property
+    def label(self) -> str:
+        names = {"postgres": "PostgreSQL", "duckdb": "Iceberg", "trino": "Trino", "mysql": "MySQL"}
+        return names[self]
 
     @property
     def row_id(self) -> tuple[str, str]:

@@ -48,6 +48,18 @@ def plans_for(situation: Situation) -> list[Plan]:
     return [hand_over.plan(situation, made)]
 
 
+def accepting_harmless(situation: Situation) -> Plan | None:
+    """None unless all the drift is harmless."""
+    remedies = {
+        p.name: p.remedy(situation) for p in (accept_change.NEW_COLUMNS, accept_change.OTHERS)
+    }
+    remedies = {name: remedy for name, remedy in remedies.items() if remedy.findings}
+    if sum(len(remedy.findings) for remedy in remedies.values()) < len(situation.findings):
+        return None
+    made = compose([Draft(situation, tuple(remedies), tuple(remedies.values()))])
+    return made if isinstance(made, Plan) else None
+
+
 def plan_by(strategy: Strategy, situations: Sequence[Situation]) -> Plan | list[str]:
     """One plan for all the tables, or what stands in the way of it."""
     situations = _as_peers(situations)

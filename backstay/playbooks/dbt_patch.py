@@ -1,7 +1,7 @@
 """Edits of dbt models' files that leave all of their own text as it is."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from difflib import unified_diff
 
 from backstay.domain.adaptation import TABLE, DbtPatch
@@ -74,16 +74,20 @@ def patch_of(
     after = dict(before)
     for file, edit in edits:
         after[file.path] = edit(after[file.path])
-    diff = "".join(
-        line for path in sorted(after) for line in _diff(path, before[path], after[path])
-    )
     tables = list(dict.fromkeys(table for file, _ in edits for table in file.builds))
     on_the_way = {table.name for each in situations for table in each.downstream}
     built = situations[0].readers.built_by_dbt
     for table in tables:
         later: list[TableName] = [name for name, reads in built.items() if table in reads]
         tables += [n for n in later if n not in tables and (n in on_the_way or not on_the_way)]
-    return DbtPatch(tuple(sorted(after.items())), diff, tuple(tables))
+    return DbtPatch(tuple(sorted(after.items())), diff_of(before, after), tuple(tables))
+
+
+def diff_of(before: Mapping[str, str], after: Mapping[str, str]) -> str:
+    """Both hold each file's text by its path. A file that `before` lacks is new."""
+    return "".join(
+        line for path in sorted(after) for line in _diff(path, before.get(path), after[path])
+    )
 
 
 def _references(file: DbtFile, text: str) -> Iterator[re.Match[str]]:
@@ -92,10 +96,10 @@ def _references(file: DbtFile, text: str) -> Iterator[re.Match[str]]:
     return (found for found in re.finditer(pattern, text) if found["table"])
 
 
-def _diff(path: str, before: str, after: str) -> Iterator[str]:
+def _diff(path: str, before: str | None, after: str) -> Iterator[str]:
     """As git reads it, for which only a line feed ends a line."""
-    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before, after))
+    old, new = (re.findall(r"[^\n]*\n|[^\n]+", text) for text in (before or "", after))
     # The tab ends a name that has spaces in it.
     name = path + "\t" * (" " in path)
-    for line in unified_diff(old, new, f"a/{name}", f"b/{name}"):
+    for line in unified_diff(old, new, "/dev/null" if before is None else f"a/{name}", f"b/{name}"):
         yield line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"

@@ -96,6 +96,7 @@ class Situation:
     row_values: tuple[str, ...] = ()
     # The other tables that the same plan is for.
     peers: tuple["Situation", ...] = ()
+    is_on_postgres: bool = True
 
     @property
     def table(self) -> TableName:

@@ -10,12 +10,18 @@ from pydantic import AfterValidator, Field, Secret, SecretStr, field_validator, 
 from backstay.checks.contracts.zones import zone_named
 from backstay.domain.kind import Kind
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier
+from backstay.domain.shape import Engine
 from backstay.settings.fields import AnyCase, CommaSeparated, HttpUrl, Seconds, Section
 from backstay.settings.iceberg_properties import dotted_properties, nested
 
 PROVIDERS = ("openai", "anthropic", "local")
 # A model behind a SageMaker or Vertex AI endpoint counts as having this tag.
 DEPLOYED_TAG = "deployed"
+_ONLY_FOR = {
+    "repair_url": (Engine.POSTGRES,),
+    "platform": (Engine.TRINO,),
+    "max_scan_gigabytes": (Engine.TRINO, Engine.MYSQL),
+}
 
 
 def _with_schema(table: str) -> str:
@@ -52,6 +58,7 @@ class DataHubSettings(Section):
     timeout_seconds: Seconds = 30
     actor: str = Field(default="urn:li:corpuser:backstay", pattern="^urn:li:corpuser:.+")
     tag: str = Field(default="backstay_at_risk", pattern=r"^[^(),]+$")
+    max_age_hours: float = Field(default=48, gt=0, le=100_000)
 
     @model_validator(mode="after")
     def _names_one_catalog(self) -> Self:
@@ -108,7 +115,7 @@ class SuppressionSettings(Section):
 
 
 class DataSourceSettings(Section):
-    """What a PostgreSQL source and a lake have in common."""
+    """What a source and a lake have in common."""
 
     platform_instance: str | None = None
     environment: Environment = "PROD"
@@ -118,6 +125,9 @@ class DataSourceSettings(Section):
     tiers: dict[TableWithSchema, TierName] = {}
     remediate_playbooks: tuple[Annotated[str, AfterValidator(_may_run_unasked)], ...] = ()
     time_zone: Annotated[str, AfterValidator(_named_zone)] = "UTC"
+    swapped_tables: Names = ()
+    query_timeout_seconds: Seconds = 60
+    max_scan_gigabytes: float = Field(default=100, gt=0, le=1e9)
 
 
 class LakeSettings(DataSourceSettings):
@@ -125,6 +135,7 @@ class LakeSettings(DataSourceSettings):
     catalog: dict[str, Secret[Any]] = Field(min_length=1)
     memory_megabytes: int = Field(default=512, ge=128)
     publish_attempts: int = Field(default=3, ge=1, le=100)
+    trino_url: SecretStr | None = None
 
     @field_validator("catalog", mode="before")
     @classmethod
@@ -139,16 +150,27 @@ class LakeSettings(DataSourceSettings):
 
 class SourceSettings(DataSourceSettings):
     url: SecretStr
+    platform: Annotated[str, AnyCase] | None = None
     database: str | None = None
     lock_timeout_seconds: Seconds = 1
-    query_timeout_seconds: Seconds = 60
     dbt_manifest: Path | None = None
-    swapped_tables: Names = ()
     suppressions: tuple[SuppressionSettings, ...] = ()
     repair_url: SecretStr | None = None
     long_lock_megabytes: float = Field(default=100, ge=0)
     max_lock_seconds: Seconds = 60
     lock_attempts: int = Field(default=20, ge=1, le=1000)
+
+    @property
+    def engine(self) -> Engine:
+        return Engine.of_url(self.url.get_secret_value())
+
+    @model_validator(mode="after")
+    def _fits_its_engine(self) -> Self:
+        for key, engines in _ONLY_FOR.items():
+            if key in self.model_fields_set and self.engine not in engines:
+                names = " and ".join(engine.label for engine in engines)
+                raise ValueError(f"{key} is only for {names}, so leave it out")
+        return self
 
 
 class ModelSettings(Section):

@@ -18,13 +18,20 @@ from backstay.settings import Settings
 from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.connect import open_catalog
+from backstay.tools.datahub.source import DATAHUB, catalog_source
 from backstay.tools.for_agents.registry import as_line
 from backstay.tools.iceberg.lake import configured_lakes
+from backstay.tools.live.source import find_live_source, live_sources
 from backstay.tools.postgres.source import Source, configured_sources, find_source
 from backstay.tools.schema.inspection import RepeatedScans
 from backstay.tools.store import Store
 
 EMBEDDED_CATALOG = "datahub.db"
+
+_NO_SOURCE = (
+    "No {} is set. Pass --source URL, or run `backstay init` and add one under [sources] in "
+    "backstay.toml."
+)
 
 Place = TypeVar("Place", bound=DataSource)
 
@@ -109,33 +116,56 @@ class Workspace:
             (name, "", lake.platform_instance, lake.environment)
             for name, lake in self.settings.lakes.items()
         ]
+        places += [
+            (source.name, str(source.in_datahub), source.database, source.settings.environment)
+            for source in self.configured
+            if source.in_datahub.keys() - {"postgres", "iceberg"}
+        ]
         catalog = str(self.settings.datahub.url or self.settings.datahub.file)
         registry = self.settings.mlflow.uri and address(self.settings.mlflow)
         manifests = [given.dbt_manifest is not None for given in self.settings.sources.values()]
         discovery = dict(self.settings.discovery)
-        return stable_id(catalog, registry, discovery, sorted(places), manifests)
+        return stable_id(catalog, registry, discovery, sorted(places, key=str), manifests)
 
     @property
     def configured(self) -> list[DataSource]:
-        return [*configured_sources(self.settings), *configured_lakes(self.settings)]
+        settings = self.settings
+        return [*configured_sources(settings), *live_sources(settings), *configured_lakes(settings)]
 
     def data_sources(self, only: str | None = None) -> list[DataSource]:
         """The sources and the lakes, or the one given by name or URL."""
-        if only is None and self.settings.lakes:
-            return self.configured
-        named = [lake for lake in configured_lakes(self.settings) if lake.name == only]
-        return [*named] or [*self.sources(only)]
+        if only is None:
+            if not (configured := self.configured):
+                raise InputError(_NO_SOURCE.format("source"))
+            return configured
+        named = [each for each in self.scanned_if_any if each.name == only]
+        named += [each for each in self._datahub if only.lower() == DATAHUB.lower()]
+        return [
+            named[0]
+            if named
+            else find_live_source(self.settings, only) or find_source(self.settings, only)
+        ]
+
+    def scanned(self, only: str | None = None) -> list[DataSource]:
+        """As `data_sources`, and DataHub for the tables that only it shows."""
+        return (only is None and self.scanned_if_any) or self.data_sources(only)
+
+    @property
+    def scanned_if_any(self) -> list[DataSource]:
+        return [*self.configured, *self._datahub]
+
+    @property
+    def _datahub(self) -> list[DataSource]:
+        return [catalog_source(self.settings)] if self.has_datahub else []
 
     def sources(self, only: str | None = None) -> list[Source]:
-        """The configured sources, or the one given by name or URL."""
-        if only is not None:
-            return [find_source(self.settings, only)]
-        if not self.settings.sources:
-            raise InputError(
-                "No PostgreSQL source is set. Pass --source URL, or run `backstay init` and "
-                "add one under [sources] in backstay.toml."
-            )
-        return configured_sources(self.settings)
+        """The configured PostgreSQL sources, or the one given by name or URL."""
+        given = self.configured if only is None else self.data_sources(only)
+        if found := [each for each in given if isinstance(each, Source)]:
+            return found
+        if given:
+            raise InputError(f"This works only on PostgreSQL, and {given[0].name} is not that.")
+        raise InputError(_NO_SOURCE.format("PostgreSQL source"))
 
     def one_source(self, given: str | None, option: str = "--source") -> Source:
         return only_one(self.sources(given), option)
@@ -146,18 +176,18 @@ class Workspace:
         """A plan runs only on the source that it was made for, and a batch goes back only there."""
         noun = {Repair: "Plan", QuarantinedRows: "Batch", Case: "Case"}[type(work)]
         what = f"{noun} {work.id} is for {work.source}"
-        if given is None and work.source not in {source.name for source in self.configured}:
+        if given is None and work.source not in {source.name for source in self.scanned_if_any}:
             raise InputError(f"{what}. Give its URL with --source.")
         (source,) = self.data_sources(given or work.source)
         if source.name != work.source:
             raise InputError(f"{what}, not for {source.name}.")
         return source
 
-    def pinned_table(self, text: str, only: str | None = None) -> tuple[Source, TableName]:
+    def pinned_table(self, text: str, only: str | None = None) -> tuple[DataSource, TableName]:
         """The one pinned table that `schema.table`, or a bare `table`, means."""
         pinned = [
             (source, name)
-            for source in self.sources(only)
+            for source in self.scanned(only)
             for name in self.store.baselines.markers(source.name)
         ]
         matches = [(source, name) for source, name in pinned if text == str(name)] or [

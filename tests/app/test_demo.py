@@ -205,3 +205,17 @@ def test_dirty_values_are_quarantined_before_the_type_is_restored(model, cli, ch
         "42 rows quarantined" in case["quarantine_log"][0],
         "30 rows corrected" in case["quarantine_log"][1],
     ] == [True, True]
+
+
+def test_the_lakehouse_has_drift_and_damage_found_through_a_real_trino(model, cli):
+    before, outcome = children(), cli("demo", "--scenario", "lakehouse", "--json")
+    assert outcome.code == 0, outcome.err
+    (case,) = outcome.json["cases"]
+    (finding,) = case["findings"]
+    assert (finding["kind"], finding["after"]) == ("column_renamed", "gross_amount")
+    assert finding["note"].endswith("of the writer Trino")
+    assert "Protected at the level repair" in outcome.err
+    assert [each["changed"] for each in case["damage"]] == [1]
+    assert (len(case["agents"]), case["incident"]["state"]) == (5, "ACTIVE")
+    assert [each["changed"] for each in case["plan"]["damage_left"]] == [0]
+    assert children() == before

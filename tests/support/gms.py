@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from collections import defaultdict
 from dataclasses import dataclass
 from importlib.resources import files
@@ -53,6 +54,7 @@ class FakeGms(LoopbackServer):
         self.page_size = page_size
         self.aspects = defaultdict(dict)
         self.versions = defaultdict(int)
+        self.observed = {}
         self.requests = []
         self.writes = []
         self.before_1_0 = before_1_0
@@ -105,6 +107,7 @@ class FakeGms(LoopbackServer):
         with self._lock:
             self.aspects[urn][name] = value
             self.versions[urn, name] += 1
+            self.observed[urn, name] = time.time() * 1000
             plain, edges, edge_type = _OUTPUTS.get(name, ("", "", ""))
             for output in value.get(plain, ()):
                 self._producers[output, "Produces"].add(urn)
@@ -112,8 +115,12 @@ class FakeGms(LoopbackServer):
                 self._producers[edge["destinationUrn"], edge_type].add(urn)
 
     def _stored(self, urn, names):
+        def system(name):
+            observed = int(self.observed.get((urn, name), 0))
+            return {"version": str(self.versions[urn, name]), "lastObserved": observed}
+
         return {
-            name: {"value": value, "systemMetadata": {"version": str(self.versions[urn, name])}}
+            name: {"value": value, "systemMetadata": system(name)}
             for name, value in self.aspects.get(urn, {}).items()
             if name in names
         }

@@ -23,6 +23,7 @@ class Scenario(StrEnum):
     CONTRACTS = "contracts"
     DUPLICATE_SURGE = "duplicate-surge"
     DIRTY_VALUES = "dirty-values"
+    LAKEHOUSE = "lakehouse"
 
 
 def demo(
@@ -73,6 +74,12 @@ def _tell(scenario: Scenario, settings: "Settings", keep: Path | None) -> dict[s
         from backstay.app.demo.surge import duplicate_surge
 
         case = duplicate_surge(settings, keep)
+    elif scenario is Scenario.LAKEHOUSE:
+        for module in ("mlflow", "sklearn", "pyiceberg", "trino"):
+            require_extra("demo", module, "This story")
+        from backstay.app.demo.lakehouse import renamed_column
+
+        case = renamed_column(settings, keep)
     elif scenario is Scenario.DIRTY_VALUES:
         case = story.dirty_values(settings, keep)
     else:

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 Source = Annotated[
     str | None,
-    typer.Option(metavar="URL", help="One PostgreSQL database: a URL, or a source's name."),
+    typer.Option(
+        metavar="URL", help="One source: its name, or a URL of PostgreSQL, Trino or MySQL."
+    ),
 ]
 Model = Annotated[
     str | None,

@@ -17,9 +17,9 @@ _LAKE_MODELS = {"demand_forecast_12": "supply-ml", "lifetime_value_4": "growth-m
 _TABLE_OWNER = "data-platform"
 
 
-def train(cluster: Cluster, registry: str, folder: Path, *, with_stage: bool) -> list[str]:
+def train(source: str, registry: str, folder: Path, *, with_stage: bool = False) -> list[str]:
     """Returns a line about each model. The models' files go into the folder."""
-    variables = {"MLFLOW_TRACKING_URI": registry, "DEMO_SOURCE": cluster.url(MONITOR_ROLE)}
+    variables = {"MLFLOW_TRACKING_URI": registry, "DEMO_SOURCE": source}
     said = _run("Training", ["training", *["--stage"] * with_stage], folder, variables)
     return [line for line in said.splitlines() if line.startswith("Trained")]
 

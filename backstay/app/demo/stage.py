@@ -74,7 +74,7 @@ def stage(
         }
         estate = {
             "sources": {database.DATABASE: SourceSettings.model_validate(urls)},
-            "mlflow": MlflowSettings.model_validate({"uri": _registry_in(settings.home)}),
+            "mlflow": MlflowSettings.model_validate({"uri": registry_in(settings.home)}),
         }
         workspace = Workspace(settings.model_copy(update=estate), progress)
         workspace.store.generation()  # Creates the folder that the catalog goes into.
@@ -107,12 +107,12 @@ def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = No
     with temporary_folder("ingest") as scratch:
         # If the registry is not kept, only the stage in DataHub says what is in production.
         folder = mlflow_folder or scratch
-        registry = _registry_in(folder)
+        registry, source = registry_in(folder), cluster.url(database.MONITOR_ROLE)
         with ThreadPoolExecutor() as beside:
             tables = beside.submit(catalog.ingest_postgres, cluster, datahub, scratch)
             chapter("MLflow")
             show("Training two scikit-learn models, and registering them in MLflow.")
-            show("\n".join(catalog.train(cluster, registry, folder, with_stage=not mlflow_folder)))
+            show("\n".join(catalog.train(source, registry, folder, with_stage=not mlflow_folder)))
             chapter("DataHub")
             where = datahub.url or "the embedded catalog (DataHub Lite)"
             show(f"Running `datahub ingest` for PostgreSQL and for MLflow, into {where}.")
@@ -120,7 +120,7 @@ def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = No
         catalog.ingest_mlflow(registry, datahub, scratch)
 
 
-def _registry_in(folder: Path) -> str:
+def registry_in(folder: Path) -> str:
     return f"sqlite:///{folder / 'mlflow.db'}"
 
 

@@ -1,4 +1,4 @@
-"""The demo's data scientists: they train two models, register them in MLflow and promote them.
+"""The demo's data scientists: they train models, register them in MLflow and promote them.
 
 It runs as a program of its own, as their code would, and knows nothing of Backstay.
 """
@@ -10,22 +10,25 @@ import mlflow.data.pandas_dataset
 import mlflow.sklearn
 import numpy as np
 import pandas as pd
-import psycopg
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sqlalchemy import create_engine
 
 _MODELS = {
     "fraud_detector": ("features.fraud_features", "category, country, largest_amount", "risk-ml"),
     "churn_predictor": ("features.churn_features", "payments, tickets", "growth-ml"),
 }
+_LAKE_MODELS = {"order_review": ("sales.orders", "channel, amount", "risk-ml")}
+_SOURCE = os.environ.get("DEMO_SOURCE", "")
 
 
 def train(name: str, table: str, columns: str, team: str, *, with_stage: bool) -> None:
-    with psycopg.connect(os.environ["DEMO_SOURCE"]) as connection:
-        cursor = connection.execute(f"SELECT {columns} FROM {table}".encode())
-        rows = pd.DataFrame(cursor.fetchall(), columns=columns.split(", ")).dropna()
+    engine = create_engine(_SOURCE.replace("postgresql://", "postgresql+psycopg://"))
+    with engine.connect() as connection:
+        found = connection.exec_driver_sql(f"SELECT {columns} FROM {table}").fetchall()
+    rows = pd.DataFrame(found, columns=columns.split(", ")).dropna()
     # The outcomes are generated, like the payments: the last column makes one more likely.
     rank = rows.iloc[:, -1].rank(pct=True)
     outcomes = np.random.default_rng(0).random(len(rows)) < rank**4
@@ -51,5 +54,5 @@ def train(name: str, table: str, columns: str, team: str, *, with_stage: bool) -
 
 
 if __name__ == "__main__":
-    for model_name, given in _MODELS.items():
+    for model_name, given in (_LAKE_MODELS if _SOURCE.startswith("trino") else _MODELS).items():
         train(model_name, *given, with_stage="--stage" in sys.argv)

@@ -100,6 +100,7 @@ def scan(report: ScanReport) -> Document:
     return {
         "status": report.status,
         "checked": len(report.scan.checked),
+        "catalog_seen_at": report.scan.catalog_seen_at,
         "findings": list(map(finding, report.scan.findings)),
         "unchecked": list(map(unchecked, report.scan.unchecked)),
         "suppressions": list(map(_suppressed, report.scan.suppressed)),

@@ -5,6 +5,7 @@ from __future__ import annotations
 import textwrap
 import threading
 from collections.abc import Callable, Iterable, Sequence
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import typer
@@ -82,6 +83,12 @@ def scan(report: ScanReport) -> None:
     if hidden := len(report.scan.all_findings) - len(report.scan.findings):
         totals.append(f"{hidden:,} suppressed")
     show(f"{report.status.capitalize()}: {', '.join(totals)}.", bold=True)
+    if seen_at := report.scan.catalog_seen_at:
+        hours = max((datetime.now(UTC) - seen_at).total_seconds(), 0) / 3600
+        show(
+            f"Some tables were checked as DataHub last ingested them. The oldest of those "
+            f"ingestions was {hours:,.1f} hours ago, on {seen_at:%Y-%m-%d at %H:%M} UTC."
+        )
     for each in report.lost:
         show(str(each), "red")
     if models := {gap.model for gap in report.uncovered}:

@@ -5,9 +5,23 @@ from collections import Counter, defaultdict
 
 from backstay.app.output.as_json import Document, place, uncovered
 from backstay.app.output.terminal import count, show
-from backstay.domain.protection import LineagePath, Model, ProtectedTable, ProtectionMap, Suggestion
-from backstay.tools.datahub.urns import short_name
+from backstay.domain.protection import (
+    Level,
+    LineagePath,
+    Model,
+    ProtectedTable,
+    ProtectionMap,
+    Suggestion,
+)
+from backstay.tools.datahub.urns import is_postgres, short_name
 from backstay.tools.system.documents import to_plain
+
+_LEVELS = {
+    Level.CATALOG: "At the level catalog, Backstay sees only changes of schema, once DataHub has "
+    "ingested them. To check values and measure damage, add a source (see docs/platforms.md).",
+    Level.LIVE: "At the level live, Backstay runs all its checks but the gates, and changes "
+    "nothing. It offers a fix as a patch.",
+}
 
 
 def as_json(found: ProtectionMap) -> Document:
@@ -18,6 +32,7 @@ def as_json(found: ProtectionMap) -> Document:
             {
                 "name": model.name,
                 "version": model.version,
+                "level": found.level_of(model.urn),
                 "reads": [str(table.name) for table, route in tables if route.is_direct],
             }
             for model in found.models
@@ -28,11 +43,12 @@ def as_json(found: ProtectionMap) -> Document:
                 **place(table.source, table.name),
                 "urn": table.urn,
                 "kind": table.kind,
+                "level": table.level,
                 "dbt": table.dbt and to_plain(table.dbt),
                 "owners": to_plain(table.owners),
                 "routes": to_plain(table.routes),
             }
-            for table in (*found.tables, *found.lake_tables)
+            for table in found.tables
         ],
         "uncovered": list(map(uncovered, found.uncovered)),
         "suggestions": [
@@ -65,12 +81,13 @@ def as_text(found: ProtectionMap) -> None:
         f"{count(kinds['raw'], 'raw source')}, {count(kinds['derived'], 'derived table')} and "
         f"{count(kinds['view'], 'view')}."
     )
-    if found.lake_tables:
-        tables = count(len(found.lake_tables), "Iceberg table")
-        show(f"Models also read {tables}. An Iceberg table is watched only if it has a contract.")
+    for level in Level:
+        if level is not Level.REPAIR and any(table.level is level for table in found.tables):
+            show(_LEVELS[level])
     if not found.models:
         show("Check platforms, environments, tags and aliases under [discovery] in the settings.")
-    if any(t.kind == "raw" and any(r.is_direct for r in t.routes) for t in found.tables):
+    in_databases = (table for table in found.tables if is_postgres(table.urn))
+    if any(t.kind == "raw" and any(r.is_direct for r in t.routes) for t in in_databases):
         show(
             "A model reads a table that has no known upstream. If dbt builds that table, set "
             "dbt_manifest for its source, so that the tables behind it are watched too."
@@ -83,11 +100,14 @@ def as_text(found: ProtectionMap) -> None:
 
 def _show_model(model: Model, found: ProtectionMap, gaps: list[str]) -> None:
     show(f"{model.label}, owned by {', '.join(map(str, model.owners)) or 'nobody'}", bold=True)
+    if level := found.level_of(model.urn):
+        show(f"  Protected at the level {level}.")
     if model.found_by:
         show(f"  Traced by {' and '.join(model.found_by)}.")
     for table, route in sorted(found.tables_of(model.urn), key=lambda pair: len(pair[1].path)):
         verb = "reads" if route.is_direct else "built from"
-        show(f"  {verb} {table.name} in {table.source} ({_detail(table, route)})")
+        own = f", at the level {table.level}" * (table.level is not level)
+        show(f"  {verb} {table.name} in {table.source} ({_detail(table, route)}){own}")
     for line in (*gaps, *model.notes):
         show(f"  {line}", "yellow")
     for each in found.suggestions:

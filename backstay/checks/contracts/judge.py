@@ -1,7 +1,7 @@
 """Judges what was measured for a rule, and words the result."""
 
 from dataclasses import dataclass, replace
-from datetime import date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
@@ -44,7 +44,7 @@ class Judge:
         return self.result(rule, None, f"not checked: {why}")
 
     def type(self, rule: Rule, test: OfType, field: Field, physical: str | None) -> Result:
-        """`physical` is the contract's type as PostgreSQL spells it, if it has such a type."""
+        """`physical` is the contract's type as a `Field` spells it, if the engine has that type."""
         own = (test.physical or "").rpartition(".")[2].strip('"').lower()
         if own == field.own_type.lower() and not physical:
             holds = True
@@ -53,7 +53,7 @@ class Judge:
         elif test.logical:
             holds = _is_logically(test.logical, field)
         else:
-            return self.unchecked(rule, f"PostgreSQL has no type {test.physical}")
+            return self.unchecked(rule, f"{field.engine.label} has no type {test.physical}")
         promised = "" if holds else f", not {physical or test.logical}"
         return self.result(rule, holds, f"it is {field.type}{promised}")
 
@@ -88,6 +88,8 @@ class Judge:
         return replace(self.result(rule, holds, note, is_short=is_short), total=total)
 
     def _arrival(self, rule: Rule, test: Timing, moment: date | None) -> Result:
+        if isinstance(moment, datetime):  # MySQL's driver gives it with no zone.
+            moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
         if isinstance(test, Fresh):
             promised = f"the contract says at most {_span(test.age)}"
             if not isinstance(moment, datetime):
@@ -121,7 +123,7 @@ def _is_logically(logical: str, field: Field) -> bool:
         "string": field.category in "SEITUV" and not is_json,
         "integer": is_integer(kind) or (kind.startswith("numeric") and kind.endswith(",0)")),
         "number": is_number(kind) or kind == "money",
-        "boolean": field.category == "B",
+        "boolean": field.category == "B" or field.own_type == "boolean",
         # ODCS 3.0 has no other word for a timestamp.
         "date": is_moment(kind),
         "timestamp": kind.startswith("timestamp"),

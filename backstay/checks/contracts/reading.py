@@ -36,6 +36,7 @@ from backstay.domain.contract import (
 from backstay.domain.finding import Severity, stable_id
 from backstay.domain.kind import Kind
 from backstay.domain.repair import Tier
+from backstay.domain.shape import Engine
 
 MAX_RULES = 50_000
 
@@ -272,10 +273,14 @@ def _with_unique_names(rules: list[Rule]) -> tuple[Rule, ...]:
     return tuple(named)
 
 
+_ENGINES = dict.fromkeys(("postgres", "postgresql"), Engine.POSTGRES)
+_ENGINES |= {"trino": Engine.TRINO, "mysql": Engine.MYSQL}
+
+
 def _server(server: Value) -> Server:
     return Server(
         server["server"].text,
-        server["type"].text.lower().startswith("postgres"),
+        _ENGINES.get(server["type"].text.lower()),
         (server["database"] or server["catalog"]).text or None,
         (server["schema"] or server["namespace"]).text or None,
         server["environment"].text or None,

@@ -1,5 +1,7 @@
 """A table with a known change of its values taken back, in just the rows that have it."""
 
+from datetime import datetime
+
 from backstay.checks.type_names import is_integer, is_number, is_text
 from backstay.domain.adaptation import Adaptation, Correction
 from backstay.domain.origin import Inverse
@@ -19,7 +21,8 @@ def corrected_shape(situation: Situation, correction: Correction) -> tuple[OldSh
     live, inverse = situation.live, correction.inverse
     assert live
     column, other = live.column(correction.column), live.column(inverse.swapped_with or "")
-    result = Remedy(list(situation.findings), [effect_of(correction)], accepts=True)
+    effect = effect_of(correction.column, inverse, correction.start)
+    result = Remedy(list(situation.findings), [effect], accepts=True)
     if not (column and (restored := inverted(column, other, inverse))):
         result.obstacles.append(f"the inverse does not fit the type of {correction.column}")
         return None, result
@@ -45,8 +48,7 @@ def corrected_shape(situation: Situation, correction: Correction) -> tuple[OldSh
     return shape, result
 
 
-def effect_of(correction: Correction) -> str:
-    inverse, name = correction.inverse, correction.column
+def effect_of(name: str, inverse: Inverse, start: datetime) -> str:
     if inverse.swapped_with:
         effect = f"{name} and {inverse.swapped_with} swapped back"
     elif inverse.spelling:
@@ -59,7 +61,7 @@ def effect_of(correction: Correction) -> str:
             factor = f"times {1 / inverse.factor:,.7g}"
         steps = steps * bool(inverse.offset) + [factor] * (inverse.factor != 1)
         effect = f"{name} {', '.join(steps)}"
-    return f"{effect}, in the changed rows from {correction.start:%Y-%m-%d %H:%M} UTC on"
+    return f"{effect}, in the changed rows from {start:%Y-%m-%d %H:%M} UTC on"
 
 
 def inverted(column: Column, other: Column | None, inverse: Inverse) -> dict[str, str]:

@@ -18,7 +18,7 @@ from backstay.playbooks.statements import literal, quoted
 _OF_NAMES = (Kind.COLUMN_RENAMED, Kind.TABLE_RENAMED)
 _OF_VALUES = (Kind.TYPE_CHANGED, Kind.COLLATION_CHANGED, Kind.ENUM_CHANGED)
 # These change what may be written, and not what is read.
-_OF_WRITES = (
+OF_WRITES = (
     Kind.DEFAULT_CHANGED,
     Kind.IDENTITY_CHANGED,
     Kind.NULLABILITY_CHANGED,
@@ -35,7 +35,7 @@ def restored_shape(situation: Situation) -> tuple[OldShape | None, Remedy]:
     result.obstacles += [
         f"{finding.headline}, which no view can make up for"
         for finding in harmful
-        if finding.is_in_sql or finding.kind not in (*_OF_NAMES, *_OF_VALUES, *_OF_WRITES)
+        if finding.is_in_sql or finding.kind not in (*_OF_NAMES, *_OF_VALUES, *OF_WRITES)
     ]
     if situation.suppressed:
         result.obstacles.append("a part of the drift is suppressed; accept it, or lift that")
@@ -77,7 +77,7 @@ def restored_shape(situation: Situation) -> tuple[OldShape | None, Remedy]:
     result.warnings += [
         f"This goes into the baseline too: {finding.summary}."
         for finding in harmful
-        if finding.kind in _OF_WRITES
+        if finding.kind in OF_WRITES
     ]
     result.adaptation = Adaptation(
         shape.mark, live.name, tuple(sorted(changed)), shape.query(TABLE), reads_as_null=is_null

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from backstay.checks.drift.kinds import rule_of
+from backstay.checks.drift.rule import Rule
 from backstay.checks.fingerprint import fingerprint_of
 from backstay.domain.case import Case
 from backstay.domain.finding import stable_id
@@ -25,7 +26,8 @@ def plan(situation: Situation, obstacles: Sequence[str]) -> Plan:
     for finding in situation.findings:
         subject = finding.headline + (f" ({finding.constraint})" if finding.constraint else "")
         rule = rule_of(Kind.VIEW_CHANGED if situation.pinned.view else finding.kind)
-        advice = f"Revert the change to {dbt}, and run dbt." if dbt else rule.advice
+        advice = rule.advice if situation.is_on_postgres else Rule.advice
+        advice = f"Revert the change to {dbt}, and run dbt." if dbt else advice
         steps.append(f"If it was not, for {subject}: {advice}")
     steps.append(f"If it was, adapt the models, then run: {situation.accept_command()}")
     target = Target(situation.table, fingerprint_of(situation.live))

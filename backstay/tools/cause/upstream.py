@@ -12,10 +12,9 @@ from backstay.domain.errors import InputError, QueryError
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName, Use
 from backstay.tools.data_source import DataSource
-from backstay.tools.dbt.manifest import DbtNode, read_manifest
-from backstay.tools.postgres.inventory import read_view_definitions
-from backstay.tools.postgres.source import Source
+from backstay.tools.dbt.manifest import DbtNode
 from backstay.tools.rows.reader import Reader
+from backstay.tools.schema.inventory import read_dbt_nodes, read_view_definitions
 
 MOST_HOPS = 30
 
@@ -109,8 +108,6 @@ class Upstream:
         return self._queries[table]
 
     def _definition(self, table: TableName) -> str | None:
-        if not isinstance(self._source, Source):
-            return None
         node = self._dbt_nodes.get(table)
         return (
             read_view_definitions(self._source, [table]).get(table) or (node and node.sql) or None
@@ -124,9 +121,8 @@ class Upstream:
 
     @cached_property
     def _dbt_nodes(self) -> dict[TableName, DbtNode]:
-        manifest = self._source.settings.dbt_manifest if isinstance(self._source, Source) else None
         try:
-            return read_manifest(manifest) if manifest else {}
+            return read_dbt_nodes(self._source)
         except InputError as error:
             self.gaps.append(f"The dbt models could not be followed upstream. {error}")
             return {}

@@ -1,6 +1,7 @@
 """The narrow, aspect-level interface on which discovery and write-back are built."""
 
 from collections.abc import Callable, Collection, Sequence
+from datetime import datetime
 from typing import Any, Protocol
 
 Aspect = dict[str, Any]
@@ -18,6 +19,9 @@ class Catalog(Protocol):
 
     def read(self, urns: Collection[str], aspects: Sequence[str]) -> dict[str, Entity]:
         """Entities of one type. One that has none of the aspects is left out."""
+
+    def last_observed(self, urns: Collection[str], aspect: str) -> dict[str, datetime]:
+        """When each entity's aspect was last written, even if that changed nothing in it."""
 
     def producers(self, datasets: Collection[str]) -> dict[str, list[str]]:
         """The jobs and runs that write each dataset. Runs that repeat another may be left out."""

@@ -1,20 +1,19 @@
 """DataHub's datasets as tables in the configured sources and lakes."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
+from backstay.checks.catalog_schema import column_name
 from backstay.checks.declared import agrees
 from backstay.checks.type_names import is_fractional, is_integer
 from backstay.domain.baseline import SchemaEdit
 from backstay.domain.protection import DbtModel
 from backstay.domain.schema import Column, DeclaredColumn, TableName
+from backstay.domain.shape import Engine
 from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
-from backstay.tools.datahub.urns import column_of, escape, key, unescape
-from backstay.tools.iceberg.lake import Lake
+from backstay.tools.datahub.urns import escape, key, unescape
+from backstay.tools.live.source import LiveSource
 from backstay.tools.postgres.source import Source
-
-Place = TypeVar("Place", Source, Lake)
 
 _TYPE_CLASSES = {
     "boolean": "Boolean",
@@ -29,13 +28,19 @@ _TYPE_CLASSES = {
 }
 
 
-def locate(urn: str, entity: Entity, sources: Sequence[Source]) -> tuple[Source, TableName] | None:
-    """The URN reads `[instance.]database.schema.table`, with dots in names left unescaped."""
+def locate(
+    urn: str, entity: Entity, sources: Sequence[DataSource]
+) -> tuple[DataSource, TableName] | None:
+    """The URN reads `[instance.][database.]schema.table`, with dots in names left unescaped."""
     name = key(urn).name
     for source, prefix in _candidates(urn, sources):
         if not name.lower().startswith(prefix.lower()):
             continue
         path = name[len(prefix) :]
+        if not isinstance(source, Source):
+            if table_name := _named_in(source, path, entity):
+                return source, table_name
+            continue
         # The URN may be lower-cased; schemaName never is, and never holds the instance.
         recorded = entity.get("schemaMetadata", {}).get("schemaName", "")
         if recorded.lower().endswith(path.lower()):
@@ -52,26 +57,32 @@ def locate(urn: str, entity: Entity, sources: Sequence[Source]) -> tuple[Source,
     return None
 
 
-def locate_in_lake(urn: str, lakes: Sequence[Lake]) -> tuple[Lake, TableName] | None:
-    """The URN reads `[instance.]namespace.table`."""
-    name = key(urn).name
-    for lake, prefix in _candidates(urn, lakes):
-        namespace, _, table = name.removeprefix(prefix).rpartition(".")
-        if namespace and name.startswith(prefix):
-            return lake, TableName(namespace, table)
-    return None
+def _named_in(source: DataSource, path: str, entity: Entity) -> TableName | None:
+    """Only a lake has namespaces within namespaces, and a MySQL source is one database."""
+    schema, _, table = path.rpartition(".")
+    if not isinstance(source, LiveSource):
+        return TableName(schema, table) if schema else None
+    if source.engine is Engine.MYSQL:
+        # The URN may be lower-cased, and the server may tell letter case apart.
+        recorded = entity.get("datasetProperties", {}).get("name") or table
+        table = recorded if recorded.lower() == table.lower() else table
+        is_own = schema.lower() == source.database.lower()
+        return TableName(source.database, table) if is_own else None
+    return TableName(schema.lower(), table.lower()) if schema and "." not in schema else None
 
 
-def _candidates(urn: str, sources: Sequence[Place]) -> list[tuple[Place, str]]:
-    """The sources or lakes in the URN's environment, each with its prefix, the longest first."""
-    found = [(o, _prefix(o)) for o in sources if o.settings.environment == key(urn).environment]
+def _candidates(urn: str, sources: Sequence[DataSource]) -> list[tuple[DataSource, str]]:
+    """The sources on the URN's platform and in its environment, the longest prefix first."""
+    platform, _, environment = key(urn)
+    own = (each for each in sources if each.settings.environment == environment)
+    found = [(each, each.in_datahub[platform]) for each in own if platform in each.in_datahub]
     return sorted(found, key=lambda pair: -len(pair[1]))
 
 
 def urn_of(source: DataSource, table: TableName, *, lower_case: bool = False) -> str:
-    name = escape(f"{_prefix(source)}{table}")
+    platform, prefix = next(iter(source.in_datahub.items()))
+    name = escape(f"{prefix}{table}")
     name = name.lower() if lower_case else name
-    platform = "postgres" if isinstance(source, Source) else "iceberg"
     return f"urn:li:dataset:(urn:li:dataPlatform:{platform},{name},{source.settings.environment})"
 
 
@@ -93,7 +104,7 @@ def dbt_model(node: Entity) -> DbtModel | None:
 def declared_columns(entity: Entity) -> tuple[DeclaredColumn, ...]:
     return tuple(
         DeclaredColumn(
-            column_of(field["fieldPath"]),
+            column_name(field["fieldPath"]),
             field["nativeDataType"],
             field.get("nullable", False),
             field.get("isPartOfKey", False),
@@ -108,7 +119,7 @@ def write_schema_edit(catalog: Catalog, edit: SchemaEdit) -> None:
     def merge(stored: Aspect | None) -> Aspect | None:
         if stored is None:
             return None
-        fields = {column_of(field["fieldPath"]): field for field in stored["fields"]}
+        fields = {column_name(field["fieldPath"]): field for field in stored["fields"]}
         earlier = dict(fields)
         kept = {column.name for _, column in edit.columns if column}
         for old_name, column in edit.columns:
@@ -139,8 +150,3 @@ def _type_class(column: Column) -> str:
         return "Number"
     matches = (kind for start, kind in _TYPE_CLASSES.items() if column.type.startswith(start))
     return next(matches, "Null")
-
-
-def _prefix(source: DataSource) -> str:
-    parts = source.settings.platform_instance, isinstance(source, Source) and source.database
-    return "".join(f"{part}." for part in parts if part)

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from typing import Any
 
 import requests
@@ -94,6 +95,18 @@ class Gms:
                 if wanted:
                     entities[urn] = wanted
         return entities
+
+    def last_observed(self, urns: Collection[str], aspect: str) -> dict[str, datetime]:
+        times = {}
+        for batch in _batches(urns):
+            with self._translated():
+                found = self._graph.get_entities(
+                    entity_type(batch[0]), batch, [aspect], with_system_metadata=True
+                )
+            for urn, entity in found.items():
+                if aspect in entity and (system := entity[aspect][1]) and system.lastObserved:
+                    times[urn] = datetime.fromtimestamp(system.lastObserved / 1000, UTC)
+        return times
 
     def producers(self, datasets: Collection[str]) -> dict[str, list[str]]:
         producers = {}

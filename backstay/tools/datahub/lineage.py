@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from backstay.domain.errors import RefusedError
 from backstay.tools.datahub.catalog import Aspect, Catalog, Entity, is_removed
 from backstay.tools.datahub.names import TableNames
-from backstay.tools.datahub.urns import entity_type, field_of, is_dataset, is_on, is_postgres
+from backstay.tools.datahub.urns import entity_type, field_of, is_dataset, is_on, is_table
 
 MAX_ENTITIES = 500_000
 # Marks the training data that `backstay link` wrote.
@@ -124,7 +124,7 @@ class LineageReader:
         """The other entities that may describe the same table."""
         if is_on(urn, "dbt"):
             return self._names.tables_of(urn)
-        if not is_postgres(urn):
+        if not is_table(urn):
             return []
         is_ingested = self.lineage.aspect(urn, "schemaMetadata")
         return self._names.dbt_nodes_of(urn) + ([] if is_ingested else self._names.spellings(urn))
@@ -132,7 +132,7 @@ class LineageReader:
     def _merge(self) -> None:
         """Where several entities describe one table, keeps one and gives it all their edges."""
         lineage = self.lineage
-        for urn in sorted(lineage.upstreams, key=lambda urn: not is_postgres(urn)):
+        for urn in sorted(lineage.upstreams, key=lambda urn: not is_table(urn)):
             if urn not in self._merged_into and (table := self._same_table(urn)):
                 self._merged_into[urn] = table
                 if not (is_on(urn, "dbt") and is_removed(lineage.entities[urn])):
@@ -150,14 +150,14 @@ class LineageReader:
     def _same_table(self, urn: str) -> str | None:
         lineage = self.lineage
         if is_on(urn, "dbt"):
-            siblings = filter(is_postgres, lineage.aspect(urn, "siblings").get("siblings", ()))
+            siblings = filter(is_table, lineage.aspect(urn, "siblings").get("siblings", ()))
             others = [*siblings] or self._names.tables_of(urn)
-        elif is_postgres(urn) and not lineage.aspect(urn, "schemaMetadata"):
+        elif is_table(urn) and not lineage.aspect(urn, "schemaMetadata"):
             others = self._names.spellings(urn)
         else:
             return None
         tables = set(map(self.table_of, others)) - {urn}
-        if is_postgres(urn) and urn in others:  # Only an ingested one can be the better spelling.
+        if is_table(urn) and urn in others:  # Only an ingested one can be the better spelling.
             tables = {table for table in tables if lineage.aspect(table, "schemaMetadata")}
         return tables.pop() if len(tables) == 1 else None
 

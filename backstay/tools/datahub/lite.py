@@ -3,6 +3,7 @@
 import sqlite3
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,15 @@ class Lite:
                 if found.pop("urn", None):
                     entities[urn] = found
         return entities
+
+    def last_observed(self, urns: Collection[str], aspect: str) -> dict[str, datetime]:
+        times = {}
+        with self._translated():
+            for urn in urns:
+                found: dict[str, Any] = self._lite.get(urn, [aspect], details=True) or {}
+                if at := found.get(aspect, {}).get("__systemMetadata", {}).get("lastObserved"):
+                    times[urn] = datetime.fromtimestamp(at / 1000, UTC)
+        return times
 
     def producers(self, datasets: Collection[str]) -> dict[str, list[str]]:
         return {urn: self._producers[urn] for urn in datasets if urn in self._producers}

@@ -3,6 +3,10 @@
 from typing import NamedTuple
 from urllib.parse import quote
 
+from backstay.checks.catalog_schema import column_name
+
+# Their datasets describe a table of another platform, or a copy that training made of one.
+_NO_TABLES = ("dbt", "mlflow", "unknown")
 _ESCAPES = {"%28": "(", "%29": ")", "%2C": ",", "%2c": ","}
 
 
@@ -27,6 +31,11 @@ def key(urn: str) -> Key:
 
 def is_dataset(urn: str) -> bool:
     return entity_type(urn) == "dataset"
+
+
+def is_table(urn: str) -> bool:
+    """A topic or a folder of files counts too."""
+    return is_dataset(urn) and key(urn).platform not in _NO_TABLES
 
 
 def is_postgres(urn: str) -> bool:
@@ -54,14 +63,7 @@ def platform_urn(name: str) -> str:
 def field_of(urn: str) -> tuple[str, str]:
     """A schemaField's dataset and column."""
     dataset, _, path = urn.partition("(")[2].removesuffix(")").partition("),")
-    return f"{dataset})", column_of(unescape(path))
-
-
-def column_of(field_path: str) -> str:
-    """Some connectors write `[version=2.0].[type=string].city` for `city`."""
-    if not field_path.startswith("[version=2.0]"):
-        return field_path
-    return field_path.rpartition("].")[2]
+    return f"{dataset})", column_name(unescape(path))
 
 
 def escape(text: str) -> str:

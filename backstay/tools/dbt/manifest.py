@@ -157,7 +157,8 @@ def _target_schema(node: _Node) -> str | None:
 
 def _table_of(node: _Node) -> TableName | None:
     """As PostgreSQL reads the name that dbt writes into SQL."""
-    parts = re.findall(r'"((?:[^"]|"")+)"|([^."]+)', node.relation_name or "")
+    name = (node.relation_name or "").replace("`", '"')  # As on MySQL.
+    parts = re.findall(r'"((?:[^"]|"")+)"|([^."]+)', name)
     names = [quoted.replace('""', '"') or bare.lower() for quoted, bare in parts]
     return TableName(*names[-2:]) if names[1:] else None
 

@@ -21,7 +21,8 @@ from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
 from backstay.tools.for_agents.row_situation import QuarantineCriteria
 from backstay.tools.postgres.source import Source
 from backstay.tools.rows import mover
-from backstay.tools.schema.inspection import Inspection
+from backstay.tools.schema.outcome import Inspection
+from backstay.tools.schema.patching import Patcher
 from backstay.tools.schema.strategies import Prover
 from backstay.tools.store import Store
 from backstay.tools.system.programs import Say
@@ -152,6 +153,18 @@ class CaseTools(ABC):
             return priced(self._with_predictions(plan), self._case, megabytes)
 
         return Prover(self._source, [situation], self._say, finish)
+
+    @property
+    def _occasion(self) -> str:
+        """Tells a plan from an equal one in another case, or from one that was undone."""
+        marker = self._store.baselines.markers(self._source.name).get(self._case.table)
+        spent = sum(not repair.is_open for repair in self._store.repairs.of_case(self._case.id))
+        return f"{self._case.id} {marker and marker.version} {spent}"
+
+    @property
+    def _patcher(self) -> Patcher:
+        protection = self._store.protection_map()
+        return Patcher(self._case, self._source, protection, self._seconds, self._occasion)
 
     def _counted(self, plan: Plan) -> Plan:
         counted = mover.prove(mover_for(self._source, self._seconds), plan)

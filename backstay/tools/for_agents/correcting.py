@@ -6,24 +6,30 @@ from dataclasses import replace
 from backstay.checks.drift import Pair
 from backstay.domain.case import Case
 from backstay.domain.errors import QueryError
+from backstay.domain.origin import Origin
 from backstay.playbooks.playbook import Situation
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.correction import correction_of
-from backstay.tools.schema.inspection import Inspection
+from backstay.tools.schema.outcome import Inspection
 from backstay.tools.schema.situation import situation_of
 from backstay.tools.store import Store
+
+
+def invertible_origin(case: Case) -> Origin:
+    if origin := next((each for each in case.origins if each.inverse), None):
+        return origin
+    raise QueryError(
+        "the change is not a known one in a raw table, such as a factor, an offset, letter case "
+        "or a swap, and missing values are never filled in"
+    )
 
 
 def correcting(
     case: Case, source: Source, store: Store, inspect: Callable[[], Inspection]
 ) -> Situation:
     """For its most harmful origin that has an inverse. A QueryError says why there is none."""
-    if not (origin := next((each for each in case.origins if each.inverse), None)):
-        raise QueryError(
-            "the change is not a known one in a raw table, such as a factor, an offset, letter "
-            "case or a swap, and missing values are never filled in"
-        )
+    origin = invertible_origin(case)
     assert origin.inverse
     table, columns = origin.table, {origin.column, origin.inverse.swapped_with}
     for repair in store.repairs.followed(source.name):

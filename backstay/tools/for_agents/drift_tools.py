@@ -1,29 +1,24 @@
-"""The tools for a case of drift."""
+"""The tools for a case of drift on PostgreSQL."""
 
 import shlex
-import threading
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
 
-from backstay.checks.drift import Pair
-from backstay.domain.errors import InputError, UnavailableError
+from backstay.domain.errors import InputError
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import HazardKind, Plan
-from backstay.domain.schema import Relation
 from backstay.domain.strategy import Strategy
 from backstay.playbooks import plan_by, plans_for
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
-from backstay.settings import AgentSettings
 from backstay.tools.for_agents import impact
-from backstay.tools.for_agents.case_tools import CaseTools, Unfit, by_name
-from backstay.tools.for_agents.registry import Parameter, Result, Tool, found
+from backstay.tools.for_agents.case_tools import Unfit, by_name
+from backstay.tools.for_agents.registry import Result, found
 from backstay.tools.for_agents.row_situation import situation_in
+from backstay.tools.for_agents.schema_tools import SchemaTools
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
-from backstay.tools.schema.inspection import Inspection
 from backstay.tools.schema.situation import situation_of
 from backstay.tools.schema.strategies import Prover
 
@@ -31,35 +26,9 @@ _AUDIT_EVENTS = 5
 
 
 @dataclass
-class DriftTools(CaseTools):
+class DriftTools(SchemaTools):
     _source: Source
-    _inspecting: AbstractContextManager[bool] = field(default_factory=threading.Lock, init=False)
     _by_strategy: dict[Strategy, Plan | list[str]] = field(default_factory=dict, init=False)
-
-    @classmethod
-    def unbound(cls, settings: AgentSettings) -> list[Tool]:
-        column = (Parameter("column", "The name of one of the table's columns."),)
-        tools = [
-            Tool("compare_schema", "The table's drift from its baseline.", cls.compare_schema),
-            Tool("read_audit_trail", "Who changed the table, and when.", cls.read_audit_trail),
-            Tool("profile_column", "Count nulls and distinct values.", cls.profile_column, column),
-            *super().unbound(settings),
-        ]
-        if settings.share_row_values:
-            tools.append(Tool("sample_values", "Five of a column's values.", cls.sample, column))
-        return tools
-
-    def compare_schema(self) -> Result:
-        scan, table = self._inspect().scan, self._case.table
-        if (self._source.name, table) not in scan.checked:
-            return Result((), ["The table is no longer watched."], Outcome.NO_DATA)
-        findings = tuple(finding for finding in scan.findings if finding.table == table)
-        return Result(findings, [finding.summary for finding in findings] or ["No drift."])
-
-    def describe_table(self) -> Result:
-        live = self._live()
-        lines = [f"{c.name} {c.type}{'' if c.nullable else ' not null'}" for c in live.columns]
-        return Result(live, lines)
 
     def read_audit_trail(self) -> Result:
         table = self._case.table
@@ -140,28 +109,6 @@ class DriftTools(CaseTools):
 
     def _rehearsed(self, plan: Plan) -> Plan:
         return self._prover.prove(plan)
-
-    def _inspect(self) -> Inspection:
-        with self._inspecting:
-            inspection = self._inspect_source()
-        for unchecked in inspection.scan.unchecked:
-            if unchecked.table == self._case.table:
-                raise UnavailableError(unchecked.reason)
-        return inspection
-
-    def _sides(self) -> tuple[Relation, Relation | None]:
-        pair = self._inspect().pairs.get(self._case.table, Pair(None, None))
-        if pair.pinned is None:
-            raise UnavailableError("the table has changed again, and the case's drift is gone")
-        return pair.pinned, pair.live
-
-    def _live(self, column: str | None = None) -> Relation:
-        _, live = self._sides()
-        if live is None:
-            raise InputError("the table no longer exists")
-        if column is not None and live.column(column) is None:
-            raise InputError(f"{live.name} has no column {column}")
-        return live
 
     @cached_property
     def _situation(self) -> Situation:

@@ -18,7 +18,7 @@ from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.playbooks.rows.playbook import BadRows, RepeatedKeys, RowSituation
 from backstay.tools.data_source import DataSource
-from backstay.tools.engines import open_reader
+from backstay.tools.engines import open_own_reader
 from backstay.tools.rows import goal_sql, rule_sql, value_sql
 from backstay.tools.rows.periods import Timeline, clock_of
 from backstay.tools.rows.reader import Reader, Rows
@@ -45,7 +45,7 @@ def situation_in(
     ends_now: bool,
 ) -> RowSituation:
     try:
-        with open_reader(source, seconds) as reader:
+        with open_own_reader(source, seconds) as reader:
             found = situation_of(reader, Rows(reader.readable(table.name, table.schema)), criteria)
             return _until_now(reader, found, criteria.handling) if ends_now else found
     except QueryError as error:

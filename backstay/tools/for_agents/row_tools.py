@@ -2,12 +2,16 @@
 
 from functools import cached_property
 
+from backstay.checks.drift import Pair
 from backstay.domain.errors import QueryError
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import Outcome
 from backstay.domain.plan import Plan
+from backstay.domain.protection import Level
+from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.strategy import Strategy
 from backstay.playbooks import plan_by
+from backstay.playbooks.adapt.as_patch import Restoration, old_values
 from backstay.playbooks.costs import priced
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
@@ -15,9 +19,9 @@ from backstay.playbooks.rows.leave_rows import PURPOSES, plans_leaving_rows
 from backstay.playbooks.rows.playbook import RowSituation
 from backstay.settings import AgentSettings
 from backstay.tools.for_agents.case_tools import CaseTools, Unfit, by_name
-from backstay.tools.for_agents.correcting import correcting
+from backstay.tools.for_agents.correcting import correcting, invertible_origin
 from backstay.tools.for_agents.registry import Result, Tool, found
-from backstay.tools.for_agents.row_situation import situation_in
+from backstay.tools.for_agents.row_situation import QuarantineCriteria, situation_in
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.strategies import Prover
 
@@ -58,7 +62,7 @@ class RowTools(CaseTools):
 
     def _by(self, strategy: Strategy) -> list[Plan] | Unfit:
         if strategy is Strategy.ADAPT:
-            found = self._corrected
+            found = self._corrected if isinstance(self._source, Source) else self._patch
             plan = plan_by(strategy, [found]) if isinstance(found, Situation) else found
             return [plan] if isinstance(plan, Plan) else Unfit(plan)
         plans = [p for p in self._plans(is_first_round=True).values() if p.strategy is strategy]
@@ -66,22 +70,35 @@ class RowTools(CaseTools):
             Strategy.CONTAIN: "Backstay cannot tell which rows are bad",
             Strategy.ACCEPT: "a rule of the contract is broken, so edit the contract instead",
         }
+        if self._source.level is not Level.REPAIR:
+            why[Strategy.CONTAIN] = f"Backstay only reads {self._source.name}"
         return plans or Unfit([why[strategy]])
 
     def _rehearsed(self, plan: Plan) -> Plan:
         if plan.adaptation and self._prover:
             return self._prover.prove(plan)
-        return priced(plan, self._case)
+        return priced(self._with_predictions(plan) if plan.patch else plan, self._case)
 
     @cached_property
     def _corrected(self) -> Situation | list[str]:
         """The table in which the change starts, or why it cannot be corrected for."""
-        if not isinstance(self._source, Source):
-            return ["an Iceberg table has no views to correct it in"]
+        assert isinstance(self._source, Source)
         try:
             return correcting(self._case, self._source, self._store, self._inspect_source)
         except QueryError as error:
             return [str(error)]
+
+    @cached_property
+    def _patch(self) -> Plan | list[str]:
+        try:
+            origin = invertible_origin(self._case)
+        except QueryError as error:
+            return [str(error)]
+        inspection, zone = self._inspect_source(), self._source.settings.time_zone
+        if not (live := inspection.pairs.get(origin.table, Pair(None, None)).live):
+            return [f"{origin.table} is not watched, or could not be checked"]
+        found = old_values(origin, live, zone)
+        return self._patcher.plan(found) if isinstance(found, Restoration) else found
 
     @cached_property
     def _prover(self) -> Prover | None:
@@ -93,4 +110,8 @@ class RowTools(CaseTools):
     @cached_property
     def _situation(self) -> RowSituation:
         table, criteria = self._case.table, self._criteria()
+        if self._source.level is not Level.REPAIR:  # No rule can ask for rows to be moved there.
+            criteria = QuarantineCriteria(
+                criteria.findings, QuarantinePolicy(), (), (), criteria.occasion
+            )
         return situation_in(self._source, table, criteria, self._seconds, ends_now=True)

@@ -7,9 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sqlalchemy import URL, make_url
+
 from backstay.domain.errors import BackstayError, InputError, UnavailableError
+from backstay.domain.shape import Engine
 from backstay.settings import LakeSettings, Settings
 from backstay.tools.data_source import DataSource
+from backstay.tools.live.source import parsed
 from backstay.tools.system.extras import require_extra
 
 if TYPE_CHECKING:
@@ -24,6 +28,17 @@ _NO_CATALOG = re.compile(r'no such table: iceberg_|relation "iceberg_\w+" does n
 @dataclass(frozen=True)
 class Lake(DataSource):
     settings: LakeSettings = field(repr=False)
+
+    @property
+    def trino(self) -> URL | None:
+        """The same catalog in Trino, if that is to run the queries on its rows."""
+        url = self.settings.trino_url
+        return parsed(url, Engine.TRINO, f"trino_url of the lake {self.name}") if url else None
+
+    @property
+    def in_datahub(self) -> dict[str, str]:
+        catalog = (self.trino.database or "").partition("/")[0] if self.trino else None
+        return {"iceberg": self._prefix()} | ({"trino": self._prefix(catalog)} if catalog else {})
 
     @contextmanager
     def catalog(self) -> Iterator["Catalog"]:
@@ -63,8 +78,6 @@ class Lake(DataSource):
 
     def _require_file(self, uri: str) -> None:
         """SQLite would create it."""
-        from sqlalchemy import make_url
-
         if not uri.startswith("sqlite:///") or uri.startswith("sqlite:///file:"):
             return
         if not (file := Path(make_url(uri).database or "").absolute()).is_file():
@@ -81,4 +94,4 @@ class Lake(DataSource):
 
 
 def configured_lakes(settings: Settings) -> list[Lake]:
-    return [Lake(name, lake) for name, lake in settings.lakes.items()]
+    return [Lake(name, lake, settings.contracts) for name, lake in settings.lakes.items()]

@@ -38,6 +38,8 @@ _TYPES = {
 }
 # These stay the same from one run of a job to the next, unlike an application's id.
 _WRITER_KEYS = ("engine-name", "engine-version", "app-name", "writer", "trino_user")
+# Older versions of these engines leave only such an id.
+_ENGINE_KEYS = {"trino_query_id": "Trino", "spark.app.id": "Spark", "flink.job-id": "Flink"}
 _MAX_SNAPSHOTS = 200
 _MAX_WRITERS = 100
 
@@ -61,7 +63,7 @@ def sweep_of(table: Table, earlier: Sweep | None) -> Sweep:
     writes = list(filter(_brings_data, islice(line, _MAX_SNAPSHOTS)))
     added = list(_files_added(table, current, writes)) if current and writes else []
     before = earlier.columns if earlier else {}
-    writers = [*(earlier.writers if earlier else ()), *map(_writer, writes)]
+    writers = [*(earlier.writers if earlier else ()), *map(writer_of, writes)]
     rows = current.summary.get("total-records") if current and current.summary else None
     return Sweep(
         f"{current and current.snapshot_id} {table.metadata.current_schema_id}",
@@ -78,7 +80,7 @@ def sweep_of(table: Table, earlier: Sweep | None) -> Sweep:
 def first_writes(table: Table) -> list[Clue]:
     """Of each writer but the oldest snapshot's, which may have been writing for much longer."""
     line = islice(ancestors_of(table.current_snapshot(), table.metadata), _MAX_SNAPSHOTS)
-    first = {_writer(each): each for each in line if _brings_data(each)}
+    first = {writer_of(each): each for each in line if _brings_data(each)}
     times = sorted((each.timestamp_ms / 1000, name) for name, each in first.items())
     return [
         Clue(ClueKind.WRITER, f"{name} began to write to it", datetime.fromtimestamp(at, UTC), name)
@@ -101,9 +103,10 @@ def _brings_data(snapshot: Snapshot) -> bool:
     return not summary or not (summary.operation is Operation.REPLACE or summary.get(TRANSFER))
 
 
-def _writer(snapshot: Snapshot) -> str:
+def writer_of(snapshot: Snapshot) -> str:
     properties = snapshot.summary.additional_properties if snapshot.summary else {}
-    return " ".join(filter(None, map(properties.get, _WRITER_KEYS)))[:100] or "unnamed"
+    engine = next((name for key, name in _ENGINE_KEYS.items() if key in properties), "unnamed")
+    return " ".join(filter(None, map(properties.get, _WRITER_KEYS)))[:100] or engine
 
 
 def _files_added(table: Table, current: Snapshot, by: Sequence[Snapshot]) -> Iterator[DataFile]:

@@ -30,12 +30,12 @@ from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_zoned
 from backstay.domain.errors import QueryError, UnreadableError
 from backstay.domain.health import Sweep
-from backstay.domain.origin import Clue
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.lake import Lake
-from backstay.tools.iceberg.metadata import first_writes, shape_of, sweep_of, type_named
+from backstay.tools.iceberg.metadata import shape_of, sweep_of, type_named
+from backstay.tools.iceberg.schema import path_of
 from backstay.tools.rows.reader import Reader, Rows, only_value, with_placeholders
 from backstay.tools.system.temporary import temporary_folder
 
@@ -122,9 +122,6 @@ class LakeReader(Reader):
                 )
             return self._opened[spelling]
         raise UnreadableError(f"{self.source.name} has no table {name}")
-
-    def new_writers(self, shape: Shape) -> list[Clue]:
-        return first_writes(self.opened(shape.name).table)
 
     def move_to(self, name: TableName, snapshot: int) -> None:
         opened = self._opened[name]
@@ -214,10 +211,6 @@ class LakeReader(Reader):
                 start += len(piece)
         self.engine.unregister("piece")
         opened.copied = names
-
-
-def path_of(name: TableName) -> tuple[str, ...]:
-    return (*name.schema.split("."), name.name)
 
 
 def _placed(rows: pa.Table, file: int, start: int) -> pa.Table:

@@ -28,7 +28,7 @@ from backstay.domain.quarantine import (
 )
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.metadata import TRANSFER
-from backstay.tools.iceberg.reader import path_of
+from backstay.tools.iceberg.schema import path_of
 
 _TYPES = (StringType(), LongType(), StringType(), StringType(), TimestamptzType())
 

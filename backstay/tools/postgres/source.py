@@ -13,11 +13,9 @@ from psycopg.conninfo import conninfo_to_dict
 from pydantic import SecretStr
 
 from backstay.domain.errors import InputError, UnavailableError
-from backstay.domain.schema import TableName
-from backstay.domain.suppression import Suppression
-from backstay.settings import ContractSettings, Settings, SourceSettings
-from backstay.tools.contract_files import suppressions_if_readable
-from backstay.tools.data_source import DataSource, matches
+from backstay.domain.shape import Engine
+from backstay.settings import Settings, SourceSettings
+from backstay.tools.data_source import DataSource
 from backstay.tools.postgres.deadline import TimedConnection, expect_answers, milliseconds
 
 Connection = psycopg.Connection[tuple[Any, ...]]
@@ -50,8 +48,6 @@ def read_sql(name: str) -> bytes:
 @dataclass(frozen=True)
 class Source(DataSource):
     settings: SourceSettings = field(repr=False)
-    # They say where the suppressions file is. None for a throwaway copy.
-    contracts: ContractSettings | None = field(default=None, repr=False, compare=False)
 
     @property
     def database(self) -> str:
@@ -70,13 +66,8 @@ class Source(DataSource):
         return replace(self, settings=self.settings.model_copy(update={"url": url}))
 
     @property
-    def suppressions(self) -> list[Suppression]:
-        in_settings = [Suppression(**dict(given)) for given in self.settings.suppressions]
-        in_file = suppressions_if_readable(self.contracts) if self.contracts else []
-        return in_settings + [each for each in in_file if each.source in (None, self.name)]
-
-    def expects_swaps(self, table: TableName) -> bool:
-        return any(matches(table, pattern) for pattern in self.settings.swapped_tables)
+    def in_datahub(self) -> dict[str, str]:
+        return {"postgres": self._prefix(self.database)}
 
     def without_password(self) -> tuple[str, str | None]:
         """A connection string that is safe on a command line, and the password."""
@@ -146,7 +137,9 @@ def explain(error: psycopg.Error) -> str:
 
 def configured_sources(settings: Settings) -> list[Source]:
     sources = [
-        Source(name, source, settings.contracts) for name, source in settings.sources.items()
+        Source(name, source, settings.contracts)
+        for name, source in settings.sources.items()
+        if source.engine is Engine.POSTGRES
     ]
     for source in sources:
         _parameters(source.settings, source.name)
@@ -159,8 +152,8 @@ def find_source(settings: Settings, name_or_url: str) -> Source:
     sources = configured_sources(settings)
     if name_or_url in settings.sources:
         return Source(name_or_url, settings.sources[name_or_url], settings.contracts)
-    if sources and name_or_url.replace("-", "_").isidentifier():
-        known = ", ".join(settings.sources)
+    if (settings.sources or settings.lakes) and name_or_url.replace("-", "_").isidentifier():
+        known = ", ".join([*settings.sources, *settings.lakes])
         raise InputError(f"No source is called {name_or_url}. Give a URL, or one of: {known}.")
     given = SourceSettings.model_validate({"url": name_or_url})
     address = _address(given, "given with --source")

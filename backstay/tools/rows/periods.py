@@ -49,9 +49,10 @@ class Timeline:
     def period(self) -> sql.Composable:
         """With no zone. `start_of` reads it."""
         zone = "UTC" if self.clock.period is Period.HOUR else self._zone
-        return sql.SQL("date_trunc({}, {} AT TIME ZONE {})").format(
-            self.clock.period.value, self.moment, zone
-        )
+        local = sql.SQL("{} AT TIME ZONE {}").format(self.moment, zone)
+        if zone == self._zone and not is_zoned(self.field.type):
+            local = sql.SQL("CAST({} AS timestamp)").format(column(self.field.name))
+        return sql.SQL("date_trunc({}, {})").format(self.clock.period.value, local)
 
     def start_of(self, period: datetime) -> datetime:
         zone = UTC if self.clock.period is Period.HOUR else self.clock.zone

@@ -13,7 +13,6 @@ from backstay.checks.own_query import filled_in
 from backstay.checks.sql_names import composed, identifier
 from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
 from backstay.domain.health import Sweep
-from backstay.domain.origin import Clue
 from backstay.domain.result import Sample
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
@@ -90,6 +89,10 @@ class Reader(ABC):
     def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
         """Reads only the table's metadata, and none of its rows."""
 
+    def for_people(self, query: sql.Composed) -> str:
+        """The query as a person would run it on this engine."""
+        return query.as_string()
+
     def draw(self, shape: Shape) -> sql.Composable:
         """A number from 0 to 1 for each row of `t`: the same each time, if the rows have a key."""
         return sql.SQL("random()")
@@ -97,10 +100,6 @@ class Reader(ABC):
     def row_versions(self, shape: Shape) -> str | None:
         """Differs after any write, but reads every row. None if the rows do not tell."""
         return None
-
-    def new_writers(self, shape: Shape) -> list[Clue]:
-        """The first write of each program that has written to it, where the engine keeps that."""
-        return []
 
     def only_since(self, shape: Shape, name: str, moment: datetime) -> None:  # noqa: B027
         """No later query wants rows that are older, so files of them may be skipped."""

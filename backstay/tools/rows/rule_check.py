@@ -127,7 +127,7 @@ class RuleCheck:
                 is_by_row = group[0] in self._breaches
                 found |= self._failing_rows(group) if is_by_row else self._repeated_keys(group[0])
         for rule, samples in found.items():
-            query = self._all_failing_rows(rule).as_string()
+            query = self.reader.for_people(self._all_failing_rows(rule))
             self._results[rule] = replace(
                 self._results[rule],
                 samples=tuple(samples[: self.samples]),

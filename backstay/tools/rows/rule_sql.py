@@ -1,13 +1,16 @@
 """A contract's rule as SQL on a live table. Every value from the contract is a literal."""
 
+import re
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, time, timedelta
+from zoneinfo import ZoneInfo
 
 from psycopg import sql
 
 from backstay.checks.sql_names import column, composed, identifier, joined
-from backstay.checks.type_names import is_fractional, is_moment, is_zoned
+from backstay.checks.type_names import FLOAT_DIGITS, is_fractional, is_moment, is_zoned
 from backstay.domain.contract import Allowed, Bounded, Filled, LandedBy, MultipleOf, Rule, Timing
 from backstay.domain.errors import QueryError
 from backstay.domain.shape import Engine, Field, Shape
@@ -17,6 +20,7 @@ from backstay.tools.rows.value_sql import as_number, as_text, comparable, is_amo
 
 # A row dated further ahead must not make a stalled table look fresh.
 _CLOCK_SKEW = timedelta(minutes=5)
+_END = re.compile(r"(\\.|\[(?:\\.|[^\]\\])*\])|\$", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -105,10 +109,10 @@ def arrival(test: Timing, field: Field, zone: str, now: datetime) -> Aggregate:
     if field.type == "date":
         if isinstance(test, LandedBy):
             return Aggregate(picked)
-        picked = composed("CAST({} + 1 AS timestamp)", picked)  # The end of that day.
+        picked = composed("{} + interval '1 day'", picked)  # The end of that day.
     if is_zoned(field.type):
         return Aggregate(picked)
-    return Aggregate(composed("{} AT TIME ZONE {}", picked, zone))
+    return Aggregate(composed("CAST({} AS timestamp) AT TIME ZONE {}", picked, zone))
 
 
 def _is_blank(rule: Rule, field: Field) -> sql.Composable | None:
@@ -124,7 +128,8 @@ def _not_allowed(test: Allowed, field: Field) -> sql.Composable:
         if field.engine is Engine.POSTGRES:
             parts.append(composed("{} !~ {}", as_text(field), _posix(test.pattern)))
         else:
-            parts.append(composed("NOT regexp_matches({}, {})", as_text(field), test.pattern))
+            pattern = _as_postgres_reads_it(test.pattern)
+            parts.append(composed("NOT regexp_matches({}, {})", as_text(field), pattern))
     return _any(parts)
 
 
@@ -133,7 +138,7 @@ def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
     bound: sql.Composable = sql.Literal(test.bound)
     if test.on_length:
         is_array = field.category == "A"
-        counter = "cardinality" if is_array and field.engine is Engine.POSTGRES else "length"
+        counter = "cardinality" if is_array and field.engine is not Engine.DUCKDB else "length"
         value = composed("{}({})", sql.SQL(counter), value if is_array else as_text(field))
         _require(not field.type.startswith("json"), field, "text or an array")
     elif isinstance(test.bound, datetime):
@@ -149,14 +154,22 @@ def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
     sign = ("<" if test.is_minimum else ">") + ("=" if test.is_exclusive else "")
     breaks = composed("{} {} {}", value, sql.SQL(sign), bound)
     # PostgreSQL puts NaN above every number.
-    if test.is_minimum and not test.on_length and is_fractional(field.type):
+    has_nan = field.engine is Engine.POSTGRES or field.type in FLOAT_DIGITS
+    if test.is_minimum and not test.on_length and is_fractional(field.type) and has_nan:
         return _any([breaks, composed("{} = 'NaN'", value)])
     return breaks
 
 
 def _not_a_multiple(test: MultipleOf, field: Field) -> sql.Composable:
-    exact = value_sql.exact_type(field)
-    return composed("CAST({} AS {}) % {} <> 0", as_number(field), exact, test.step)
+    value, exact = as_number(field), value_sql.exact_type(field)
+    if field.engine is Engine.POSTGRES or field.type not in FLOAT_DIGITS:
+        return composed("CAST({} AS {}) % {} <> 0", value, exact, test.step)
+    # A float counts as the number that it prints as. No decimal holds NaN, or a huge float.
+    printed = value if field.engine is Engine.TRINO else as_text(field)
+    return composed(
+        "CASE WHEN abs({0}) < 1e25 THEN CAST({1} AS {2}) % {3} <> 0 ELSE NOT abs({0}) <= {4} END",
+        *(value, printed, exact, test.step, sys.float_info.max),
+    )
 
 
 # For each test of a single value: the condition that is true where the value breaks it.
@@ -169,14 +182,20 @@ _CONDITIONS: dict[type, Callable[..., sql.Composable]] = {
 
 def moment_literal(moment: datetime, field: Field, zone: str) -> sql.Composable:
     """The moment in the column's own type, so that no row needs converting for a comparison."""
-    literal = sql.Literal(moment.astimezone(UTC))
-    return literal if is_zoned(field.type) else composed("({} AT TIME ZONE {})", literal, zone)
+    if is_zoned(field.type):
+        return sql.Literal(moment.astimezone(UTC))
+    return sql.Literal(moment.astimezone(ZoneInfo(zone)).replace(tzinfo=None))
 
 
 def _posix(pattern: str) -> str:
     r"""ODCS takes ECMAScript's patterns, and PostgreSQL would read their \b as a backspace."""
     parts = pattern.split("\\\\")
     return "\\\\".join(part.replace(r"\b", r"\y").replace(r"\B", r"\Y") for part in parts)
+
+
+def _as_postgres_reads_it(pattern: str) -> str:
+    """There, `$` does not match before a last line feed, and `.` matches a line feed."""
+    return "(?s)" + _END.sub(lambda found: found[1] or r"\z", pattern)
 
 
 def _any(conditions: Iterable[sql.Composable | None]) -> sql.Composable:

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 
 from psycopg import sql
 
+from backstay.checks.literals import NUMBER, can_hold
 from backstay.checks.sql_names import column, composed, joined, type_sql
 from backstay.checks.type_names import (
     FLOAT_DIGITS,
@@ -22,11 +23,12 @@ _NO_ROWS = sql.SQL("SELECT {} FROM {} LIMIT 0")
 # These have no `=`, or one that compares something else, such as two boxes' areas.
 _NO_EQUALITY = {"xml", "jsonpath", "point", "line", "lseg", "box", "path", "polygon", "circle"}
 _NO_EQUALITY |= {"pg_snapshot", "txid_snapshot", "refcursor"}
+# Their queries are translated from PostgreSQL's SQL.
+_RENDERED = (Engine.TRINO, Engine.MYSQL)
 # A longer literal is cut without an error, so that N/A would equal N.
 _CUT_SHORT = ('"char"', "name")
-_NUMBER = re.compile(r"\s*[+-]?((\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?|inf|infinity|nan)\s*", re.I | re.A)
 # A date would take the word `today`, and a boolean the N that stands for "not known" elsewhere.
-_BLANKS = {"N": _NUMBER, "B": re.compile("(?i)true|false"), "D": re.compile(r"(?i)\d.*|-?infinity")}
+_BLANKS = {"N": NUMBER, "B": re.compile("(?i)true|false"), "D": re.compile(r"(?i)\d.*|-?infinity")}
 
 
 def as_text(field: Field) -> sql.Composable:
@@ -45,7 +47,7 @@ def as_number(field: Field) -> sql.Composable:
 
 def exact_type(field: Field) -> sql.SQL:
     """DuckDB's bare numeric has only three decimals."""
-    return sql.SQL("numeric" if field.engine is Engine.POSTGRES else "numeric(38, 12)")
+    return sql.SQL("numeric(38, 12)" if field.engine is Engine.DUCKDB else "numeric")
 
 
 def comparable(field: Field, value: sql.Composable | None = None) -> sql.Composable:
@@ -74,12 +76,14 @@ def sides(field: Field, parent: Field, key: str) -> tuple[sql.Composable, sql.Co
 
 def is_among(field: Field, values: Collection[str]) -> sql.Composable:
     """Each value must be one that the type can hold."""
-    own, listed = column(field.name), sorted(values)
+    own, listed = column(field.name), sorted(_as_stored(field, value) for value in values)
+    if field.engine in _RENDERED and listed:  # Each string gets the column's type on the way.
+        return composed("({} IN ({}))", own, joined(map(sql.Literal, listed)))
     is_spelled_so = composed("({} = ANY ({}))", as_text(field), _array(listed))
     if _is_only_text(field) or not listed:
         return is_spelled_so
     # An oid is in the category of numbers too, but has no arithmetic.
-    if (is_number(field.type) or field.type == "money") and all(map(_NUMBER.fullmatch, listed)):
+    if (is_number(field.type) or field.type == "money") and all(map(NUMBER.fullmatch, listed)):
         return _is_among_numbers(field, listed)
     if field.type in ("json", "jsonb"):
         listed = list(map(_as_json, listed))
@@ -97,7 +101,7 @@ def possible_blanks(
     reader: Reader, rows: Rows, field: Field, blanks: frozenset[str]
 ) -> frozenset[str]:
     """A contract's blanks are for all its columns, so most types can hold only some of them."""
-    if form := _BLANKS.get(field.category):
+    if form := _BLANKS.get("B" if field.own_type == "boolean" else field.category):
         blanks = frozenset(filter(form.fullmatch, blanks))
     return blanks - set(foreign_values(reader, rows, field, sorted(blanks)))
 
@@ -105,6 +109,9 @@ def possible_blanks(
 def foreign_values(reader: Reader, rows: Rows, field: Field, values: list[str]) -> Iterable[str]:
     """The values that the column's type cannot hold. Asks the engine, but reads no row."""
     if _is_only_text(field) or not values:
+        return
+    if field.engine in _RENDERED:  # MySQL would cast any text, with no error.
+        yield from (each for each in values if not can_hold(field, _as_stored(field, each)))
         return
     query = _NO_ROWS.format(is_among(field, values), rows.source)
     if field.engine is Engine.DUCKDB:  # It casts a literal only once it is needed.
@@ -124,6 +131,12 @@ def foreign_values(reader: Reader, rows: Rows, field: Field, values: list[str]) 
             yield from foreign_values(reader, rows, field, half)
 
 
+def _as_stored(field: Field, value: str) -> str:
+    """MySQL's BOOLEAN is an integer."""
+    is_flag = field.own_type == "boolean" and field.category == "N"
+    return {"true": "1", "false": "0"}.get(value.lower(), value) if is_flag else value
+
+
 def _is_only_text(field: Field) -> bool:
     """Its values are equal only if they are spelled the same. A `character` ignores padding."""
     if field.engine is Engine.DUCKDB:
@@ -138,7 +151,7 @@ def _is_of_extension(field: Field) -> bool:
 
     Arrays compare their elements by the type's own, wherever it is.
     """
-    is_generic = field.category in "EARC"
+    is_generic = field.category in "EARC" or field.engine is not Engine.POSTGRES
     return "." in without_modifier(field.type) and not is_generic
 
 

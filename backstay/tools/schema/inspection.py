@@ -2,37 +2,35 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from backstay.checks.declared import starting_baseline
 from backstay.checks.drift import Pair, compare
-from backstay.checks.reach import with_reach
-from backstay.checks.suppress import suppress_drift
 from backstay.domain.errors import UnavailableError
-from backstay.domain.finding import Scan, Unchecked
+from backstay.domain.finding import Scan
 from backstay.domain.history import BACKSTAY
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
+from backstay.tools.data_source import DataSource
 from backstay.tools.dbt.project import manifest_stamp, removed_views, selected_columns
 from backstay.tools.dbt.runs import awaited_views
 from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.debts import outdated_corrections, outdated_shapes
+from backstay.tools.schema.outcome import (
+    RETIRED,
+    Inspection,
+    nothing_checked,
+    scan_of,
+    watched_markers,
+)
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Marker, Pin
 
-_RETIRED = "its removal was accepted, but the lineage still has it upstream of a model"
 _VIEW_MISSING = "the lineage has this view, but the database has none by that name"
 _REBUILDING = "a dbt run seems to be under way, and has yet to create it again"
 _VIEW_WAITS = "the view will be pinned once the drift upstream of it is settled"
-
-
-@dataclass
-class Inspection:
-    scan: Scan = field(default_factory=Scan)
-    # Only the relations that have changed in some way since they were last found clean.
-    pairs: dict[TableName, Pair] = field(default_factory=dict)
 
 
 class RepeatedScans:
@@ -44,11 +42,11 @@ class RepeatedScans:
         # By plan: when the rows under its adaptation are to be looked at again.
         self.rows_due: dict[str, float] = {}
 
-    def scan(self, source: Source, protection: ProtectionMap | None, is_patient: bool) -> Scan:
+    def scan(self, source: DataSource, protection: ProtectionMap | None, is_patient: bool) -> Scan:
         state: object = None
         # Read before the scan, so that a change during it is seen the next time. A process that
         # scans only once never pays for it.
-        if source.name in self._clean:
+        if source.name in self._clean and isinstance(source, Source):
             with suppress(UnavailableError):
                 suppressions = source.suppressions, datetime.now(UTC).date()
                 catalog = read_digest(source), manifest_stamp(source)
@@ -62,9 +60,19 @@ class RepeatedScans:
 
 
 def inspect_source(
-    source: Source, store: Store, protection: ProtectionMap | None, *, is_patient: bool = False
+    source: DataSource, store: Store, protection: ProtectionMap | None, *, is_patient: bool = False
 ) -> Inspection:
     """Compare every watched relation. One that is new to Backstay gets its baseline first."""
+    if isinstance(source, Source):
+        return _inspect_postgres(source, store, protection, is_patient)
+    from backstay.tools.schema import beyond_postgres
+
+    return beyond_postgres.inspect(source, store, protection)
+
+
+def _inspect_postgres(
+    source: Source, store: Store, protection: ProtectionMap | None, is_patient: bool
+) -> Inspection:
     protected = protection.tables_in(source.name) if protection else {}
     markers = watched_markers(store, source.name, protected)
     watched = markers.keys() | protected.keys()
@@ -92,7 +100,7 @@ def inspect_source(
         selected = selected_columns(source, store, protected)
         snapshot = read_snapshot(source, Wanted(watched, oids), to_describe)
     except UnavailableError as error:
-        return _nothing_checked(source, watched, error)
+        return nothing_checked(source, watched, error)
 
     pinned = store.baselines.relations(source.name, moved)
     pairs, reasons = {}, {}
@@ -106,7 +114,7 @@ def inspect_source(
         elif name in pinned:
             pairs[name] = Pair(pinned[name], live, table)
         elif live is None and name in markers:
-            reasons[name] = _RETIRED
+            reasons[name] = RETIRED
         elif table and (table.is_view or (live and live.view)):
             pairs[name] = Pair(None, live, table)
         elif table:
@@ -116,7 +124,7 @@ def inspect_source(
     try:
         rebuilding = awaited_views(source, store, pairs, is_patient=is_patient)
     except UnavailableError as error:
-        return _nothing_checked(source, watched, error)
+        return nothing_checked(source, watched, error)
     for name in rebuilding:
         del pairs[name]
         reasons[name] = _REBUILDING
@@ -148,28 +156,12 @@ def inspect_source(
         findings = audited(source, comparison, pairs)
     outdated += outdated_shapes(followed, pairs)
     findings = [*findings, *{finding.id: finding for finding in outdated}.values()]
-    findings = [with_reach(replace(f, source=source.name), protection) for f in findings]
-    findings.sort(key=lambda finding: (-finding.severity.rank, finding.table))
-    unchecked = [Unchecked(source.name, n, reasons[n], rebuilding.get(n)) for n in sorted(reasons)]
-    checked = frozenset((source.name, name) for name in watched - reasons.keys())
-    scan = Scan(tuple(findings), tuple(unchecked), checked)
-    scan = suppress_drift(scan, source.suppressions, datetime.now(UTC).date())
+    scan = scan_of(source, protection, findings, watched, reasons, rebuilding)
     anchored = {
         name: replace(pair, pinned=comparison.anchored.get(name, pair.pinned))
         for name, pair in pairs.items()
     }
     return Inspection(scan, anchored)
-
-
-def watched_markers(
-    store: Store, source: str, protected: Collection[TableName]
-) -> dict[TableName, Marker]:
-    in_cases = store.cases.current(source)
-    return {
-        name: marker
-        for name, marker in store.baselines.markers(source).items()
-        if name in protected or (not marker.retired and (marker.by_hand or name in in_cases))
-    }
 
 
 def locate_moved(
@@ -190,13 +182,6 @@ def locate_moved(
             sighting = by_oid.get((marker.database, marker.oid), sighting)
         moved[name] = sighting
     return moved
-
-
-def _nothing_checked(
-    source: Source, watched: Collection[TableName], error: UnavailableError
-) -> Inspection:
-    unchecked = tuple(Unchecked(source.name, name, str(error)) for name in sorted(watched))
-    return Inspection(Scan(unchecked=unchecked))
 
 
 def _hold_back(

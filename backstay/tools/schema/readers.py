@@ -9,6 +9,7 @@ from backstay.domain.errors import InputError
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.playbooks.playbook import DbtFile, Readers, Situation
+from backstay.tools.data_source import DataSource
 from backstay.tools.dbt.project import nodes_of
 from backstay.tools.postgres.source import Connection, Source
 
@@ -46,15 +47,15 @@ def readers_of(
         if is_read and not nodes:
             raise InputError("Set dbt_manifest for the source.")
         texts = {name: node.sql for name, node in nodes.items() if node.sql}
-        files = _files(source, nodes, situation.table)
+        files = dbt_files(source, nodes, situation.table)
         return replace(readers, built_by_dbt=built, dbt_sql=texts, dbt_files=files)
     except InputError as error:
         problem = f"dbt's models, which cannot be patched. {str(error).rstrip('.')}"
         return replace(readers, built_by_dbt=on_the_map, dbt_problem=problem)
 
 
-def _files(
-    source: Source, nodes: Mapping[TableName, "DbtNode"], table: TableName
+def dbt_files(
+    source: DataSource, nodes: Mapping[TableName, "DbtNode"], table: TableName
 ) -> tuple[DbtFile, ...]:
     builds = defaultdict(list)
     for name, node in nodes.items():
@@ -65,7 +66,7 @@ def _files(
         return ()
     from backstay.tools.dbt.trial_run import PROJECT_FILE, project_of
 
-    manifest = source.settings.dbt_manifest
+    manifest = source.dbt_manifest
     if not (manifest and (project := project_of(manifest))):
         raise InputError(f"No folder above dbt_manifest holds a {PROJECT_FILE}.")
     files = []

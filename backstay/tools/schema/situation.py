@@ -21,7 +21,7 @@ from backstay.playbooks.restore_type import retyped
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.source import Source, read_sql
 from backstay.tools.schema.correction import renewed
-from backstay.tools.schema.inspection import Inspection
+from backstay.tools.schema.outcome import Inspection
 from backstay.tools.schema.readers import readers_of
 from backstay.tools.store import Store
 

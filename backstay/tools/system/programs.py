@@ -20,8 +20,6 @@ from backstay.domain.errors import UnavailableError
 
 Say = Callable[[str], None]
 
-_START_SECONDS = 60
-
 
 def is_root() -> bool:
     return os.geteuid() == 0
@@ -88,9 +86,10 @@ def running(
     log: Path,
     is_ready: Callable[[], bool],
     stop: signal.Signals = signal.SIGTERM,
+    start_seconds: float = 60,
     **options: Any,
-) -> Iterator[None]:
-    """A server that ends with this block, and on Linux even if this process is killed."""
+) -> Iterator[int]:
+    """Gives a server's id. It ends with this block, and on Linux even if this process is killed."""
     setpriv = shutil.which("setpriv")  # Part of util-linux.
     launcher = [setpriv, f"--pdeathsig={stop.name}", "--"] if setpriv else []
     with log.open("wb") as output:
@@ -103,13 +102,13 @@ def running(
             **options,
         )
     try:
-        deadline = time.monotonic() + _START_SECONDS
+        deadline = time.monotonic() + start_seconds
         while not is_ready():
             if process.poll() is not None or time.monotonic() > deadline:
                 said = log.read_text(errors="replace").strip()[-500:]
                 raise UnavailableError(f"{Path(command[0]).name} did not start: {said}")
             time.sleep(0.02)
-        yield
+        yield process.pid
     finally:
         process.send_signal(stop)
         try:

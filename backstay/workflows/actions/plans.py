@@ -4,13 +4,21 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from backstay.domain.action import ChangeOnline, ChangeSchema, LearnAsNormal, SetAside, action_of
+from backstay.domain.action import (
+    ChangeOnline,
+    ChangeSchema,
+    LearnAsNormal,
+    OfferPatch,
+    SetAside,
+    action_of,
+)
 from backstay.domain.errors import UnavailableError
 from backstay.domain.repair import Repair
 from backstay.tools.data_source import DataSource
 from backstay.workflows.actions.executor import PlanExecutor
 from backstay.workflows.actions.learning import LearningExecutor
 from backstay.workflows.actions.online_change import OnlineExecutor
+from backstay.workflows.actions.patch_offer import PatchExecutor
 from backstay.workflows.actions.quarantine import QuarantineExecutor
 from backstay.workflows.actions.schema_change import SchemaExecutor
 from backstay.workflows.workspace import Workspace
@@ -18,6 +26,7 @@ from backstay.workflows.workspace import Workspace
 _EXECUTORS: dict[type, Callable[[Workspace, Any, Repair], PlanExecutor]] = {
     ChangeSchema: SchemaExecutor,
     ChangeOnline: OnlineExecutor,
+    OfferPatch: PatchExecutor,
     SetAside: QuarantineExecutor,
     LearnAsNormal: LearningExecutor,
 }

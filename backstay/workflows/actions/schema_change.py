@@ -12,7 +12,6 @@ from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.repair import Commit, Repair, Stage
 from backstay.domain.schema import Relation, TableName
 from backstay.domain.strategy import Strategy
-from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.executor import STALE, execute, has_committed
 from backstay.tools.postgres.source import Connection, Source
 from backstay.tools.schema.rehearsal import live_hazards
@@ -21,6 +20,7 @@ from backstay.workflows.actions.executor import PlanExecutor
 from backstay.workflows.adaptations.pull_request import write_patch
 from backstay.workflows.adaptations.take_effect import left_to_do
 from backstay.workflows.approval.authority import has_baseline_moved
+from backstay.workflows.baselines.accept import live_table
 
 _PATIENCE_SECONDS = 15
 _LOCK_SECONDS = 5
@@ -112,8 +112,7 @@ class SchemaExecutor(PlanExecutor):
         return replace(undo, parts=tuple(parts))
 
     def _require_unchanged(self, plan: Plan, otherwise: str) -> list[Relation | None]:
-        with self.source.reading() as connection:
-            tables = [read_relation(connection, target.table) for target in plan.targets]
+        tables = [live_table(self.workspace, self.source, each.table) for each in plan.targets]
         if list(map(fingerprint_of, tables)) != [target.fingerprint for target in plan.targets]:
             raise RefusedError(otherwise)
         return tables

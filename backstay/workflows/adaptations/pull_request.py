@@ -17,9 +17,9 @@ def description(plan: Plan, case: Case) -> str:
         "What it does": [plan.summary, *plan.warnings],
         "Check before you merge": [str(hazard) for hazard in plan.hazards],
         "Proof": [plan.rehearsal or ""],
-        "Afterwards": [AFTER_THE_MERGE],
+        "Afterwards": list(plan.steps) if plan.is_only_a_patch else [AFTER_THE_MERGE],
     }
-    verb = "Adapt to" if plan.adaptation and plan.adaptation.mark else "End an adaptation to"
+    verb = "End an adaptation to" if plan.adaptation and not plan.adaptation.mark else "Adapt to"
     lines = [f"# {verb} a change of {as_markdown(str(plan.scope.table))}", ""]
     for heading, texts in sections.items():
         if items := [f"- {as_markdown(text)}" for text in texts if text]:

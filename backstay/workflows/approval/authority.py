@@ -76,7 +76,7 @@ def plan_tiers(workspace: Workspace, repair: Repair) -> Iterator[tuple[TableName
     """Of all that the plan changes, under each configured source that is this database."""
     store, scope = workspace.store, repair.plan.scope
     tables = [repair.table, *scope.aliases, *(item.on for item in scope.objects)]
-    if repair.plan.adaptation:  # It leaves the producer's tables alone.
+    if repair.plan.adaptation or repair.plan.patch:  # It leaves the producer's tables alone.
         tables = [item.on for item in scope.objects]
     labels = {(f.before, f.after) for f in repair.findings if f.kind is Kind.ENUM_CHANGED}
     for case in store.cases.current(repair.source).values() if scope.enums else ():

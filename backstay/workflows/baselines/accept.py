@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from backstay.checks.drift.constraints import successor_of
+from backstay.checks.foreign_types import STRUCT
 from backstay.domain.baseline import SchemaEdit
 from backstay.domain.case import Case
 from backstay.domain.errors import InputError, RefusedError, UnavailableError
@@ -12,11 +13,16 @@ from backstay.domain.finding import Finding, Severity
 from backstay.domain.history import Status
 from backstay.domain.kind import Kind
 from backstay.domain.people import require_reason
+from backstay.domain.protection import Level
 from backstay.domain.repair import Repair
 from backstay.domain.schema import Column, Relation, TableName
 from backstay.playbooks import accept_change
+from backstay.tools.data_source import DataSource
+from backstay.tools.datahub.urns import is_postgres
+from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.source import Source
-from backstay.tools.schema.inspection import Inspection, inspect_source
+from backstay.tools.schema.inspection import inspect_source
+from backstay.tools.schema.outcome import Inspection
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Pin
 from backstay.workflows.cases.drift_cases import reconcile_scan
@@ -48,7 +54,8 @@ class Acceptance:
         store.baselines.move(source, self.pins, actor=actor, reason=reason)
         protection = store.protection_map()
         dataset = protection and protection.table(source, name)
-        if dataset and self.edits:
+        # Elsewhere the connector alone writes the schema, so that its age can be trusted.
+        if dataset and self.edits and dataset.level is Level.REPAIR and is_postgres(dataset.urn):
             store.outbox.add_schema_edit(SchemaEdit(dataset.urn, self.edits))
         doubt_column_needs(store, source, self.pins)
 
@@ -68,7 +75,7 @@ class Acceptance:
         return replace(repair, baseline_version=marker.version, moved=tuple(moved.items()))
 
 
-def acceptance_by_plan(workspace: Workspace, source: Source, repair: Repair) -> Acceptance:
+def acceptance_by_plan(workspace: Workspace, source: DataSource, repair: Repair) -> Acceptance:
     """Of the drift that the plan accepts, as far as that is still what the plan saw."""
     seen = {f.signature for f in repair.findings if f.id in repair.plan.accepts and f.kind.is_drift}
     if not seen:
@@ -154,13 +161,22 @@ def effect_of_accepting(table: TableName, findings: Sequence[Finding]) -> str:
 
 
 def inspect_table(
-    workspace: Workspace, source: Source, name: TableName
+    workspace: Workspace, source: DataSource, name: TableName
 ) -> tuple[Inspection, list[Finding]]:
     inspection = inspect_source(source, workspace.store, workspace.store.protection_map())
     for unchecked in inspection.scan.unchecked:
         if unchecked.table == name:
             raise UnavailableError(f"{name} could not be checked: {unchecked.reason}")
     return inspection, [f for f in inspection.scan.all_findings if f.table == name]
+
+
+def live_table(workspace: Workspace, source: DataSource, name: TableName) -> Relation | None:
+    """As a scan would see it now."""
+    if isinstance(source, Source):
+        with source.reading() as connection:
+            return read_relation(connection, name)
+    pairs = inspect_table(workspace, source, name)[0].pairs
+    return pairs[name].live if name in pairs else None
 
 
 def acceptance_of(inspection: Inspection, name: TableName, taken: list[Finding]) -> Acceptance:
@@ -170,6 +186,7 @@ def acceptance_of(inspection: Inspection, name: TableName, taken: list[Finding])
     if live and live.selected and any(finding.is_in_sql for finding in taken):
         live = replace(live, selected=replace(live.selected, is_accepted=True))
     edits = _column_edits([f for f in taken if not f.is_in_sql], findings, live) if live else []
+    edits += _member_edits(edits, pinned, live) if live else []
     summaries = tuple(finding.summary for finding in taken)
     if live and len(taken) < len(findings):
         partly = _with_columns(pinned, live, edits)
@@ -218,6 +235,19 @@ def _column_edits(taken: list[Finding], findings: list[Finding], live: Relation)
                 (finding.column, live.column(renamed.get(finding.column) or finding.column))
             )
     return list(dict.fromkeys(edits))
+
+
+def _member_edits(edits: Edits, pinned: Relation, live: Relation) -> Edits:
+    """The members of a struct that has come, gone or got another name go with it."""
+    found: Edits = []
+    for name, new in edits:
+        old = pinned.column(name)
+        is_same = old and new and (old.name, old.type) == (new.name, new.type)
+        if not is_same and any(each and STRUCT in each.type for each in (old, new)):
+            found += [(c.name, None) for c in pinned.columns if c.name.startswith(f"{name}.")]
+            own = (c for c in live.columns if new and c.name.startswith(f"{new.name}."))
+            found += [(column.name, column) for column in own]
+    return found
 
 
 def _with_columns(pinned: Relation, live: Relation, edits: Edits) -> Relation:

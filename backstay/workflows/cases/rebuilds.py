@@ -16,6 +16,7 @@ from backstay.domain.kind import Kind
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.rebuild import Rebuild
 from backstay.domain.schema import TableName
+from backstay.tools.datahub.urns import is_postgres
 from backstay.tools.postgres.source import Source
 from backstay.tools.postgres.storage import read_changes, read_storage, was_written_between
 from backstay.workflows.cases.reconcile import close
@@ -154,7 +155,7 @@ def _between_it_and_its_models(workspace: Workspace, case: Case) -> list[Protect
     protection, models = workspace.store.protection_map(), {model.urn for model in case.affected}
     if not (protection and case.status.is_open):
         return []
-    tables = _filled_by(case, protection)
+    tables = (table for table in _filled_by(case, protection) if is_postgres(table.urn))
     return [table for table in tables if any(route.model in models for route in table.routes)]
 
 

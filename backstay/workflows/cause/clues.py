@@ -15,7 +15,7 @@ from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import TableName
 from backstay.tools.data_source import DataSource
 from backstay.tools.dbt.results import last_run
-from backstay.tools.engines import open_reader
+from backstay.tools.iceberg.lake import Lake
 from backstay.tools.postgres import audit, history
 from backstay.tools.postgres.source import Source
 from backstay.tools.system import git
@@ -55,7 +55,9 @@ class _Surroundings:
 
     @property
     def searches(self) -> list[Callable[[], Iterable[Clue]]]:
-        own = [self._database, self._dbt] if isinstance(self.source, Source) else [self._writers]
+        own: list[Callable[[], Iterable[Clue]]] = [self._dbt]
+        own[:0] = [self._database] * isinstance(self.source, Source)
+        own += [self._writers] * isinstance(self.source, Lake)
         return [*own, self._commits, self._promotions, self._contracts, self._catalog, self._cases]
 
     def is_timely(self, clue: Clue) -> bool:
@@ -75,7 +77,7 @@ class _Surroundings:
     def _way(self) -> list[ProtectedTable]:
         """The origin's table, and those between it and where the change was seen."""
         protection = self.workspace.store.protection_map()
-        tables = (*protection.tables, *protection.lake_tables) if protection else ()
+        tables = protection.tables if protection else ()
         # The path of a drift has the catalog's names, which may start with the database's.
         places = " ".join(f".{place}." for place in (self.origin.place, *self.origin.path))
         return [
@@ -103,15 +105,19 @@ class _Surroundings:
         return clues
 
     def _dbt(self) -> Iterator[Clue]:
-        assert isinstance(self.source, Source)
         models = {table.dbt.name for table in self._way if table.dbt}
-        if (manifest := self.source.settings.dbt_manifest) and (run := last_run(manifest, models)):
+        if (manifest := self.source.dbt_manifest) and (run := last_run(manifest, models)):
             yield run
 
     def _writers(self) -> list[Clue]:
-        table = self.origin.table
-        with open_reader(self.source, self.workspace.settings.contracts.timeout_seconds) as reader:
-            return reader.new_writers(reader.shape(table.name, table.schema))
+        assert isinstance(self.source, Lake)
+        with self.source.catalog() as catalog:
+            from backstay.tools.iceberg.metadata import first_writes
+            from backstay.tools.iceberg.schema import find_table, last_change
+
+            if not (table := find_table(catalog, self.origin.table)):
+                return []
+            return [*first_writes(table), *last_change(table, self.origin.column or "")]
 
     def _commits(self) -> list[Clue]:
         """Each side of the start has its own limit, so later commits cannot hide earlier ones."""

@@ -8,14 +8,19 @@ from backstay.checks.contracts.judge import logical_type_of
 from backstay.checks.sql_tree import names, parse
 from backstay.domain.errors import InputError, QueryError, UnavailableError
 from backstay.domain.finding import stable_id
-from backstay.domain.schema import Constraint, ConstraintKind, Relation
-from backstay.domain.shape import Field, Shape
+from backstay.domain.schema import Constraint, ConstraintKind, Relation, TableName
+from backstay.domain.shape import Engine, Field, Shape
 from backstay.domain.typography import LOOKALIKE
+from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
+from backstay.tools.iceberg.lake import Lake
+from backstay.tools.live.source import LiveSource
 from backstay.tools.postgres.catalog import read_relation
-from backstay.tools.postgres.source import is_address
-from backstay.workflows.workspace import Workspace
+from backstay.tools.postgres.source import Source, is_address
+from backstay.tools.schema.description import of_lake, of_live_source
+from backstay.workflows.workspace import Workspace, only_one
 
+_PORTS = {Engine.TRINO: 8080, Engine.MYSQL: 3306}
 _HEAD = "# A draft, from the table's definition. Edit it, then set its status to active.\n"
 _IDEAS = """\
 # Only its owners can promise more. For example:
@@ -43,19 +48,20 @@ class _Dumper(yaml.SafeDumper):
 
 
 def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
-    source = workspace.one_source(given)
+    sources = workspace.data_sources(given)
+    source = only_one([each for each in sources if isinstance(each, Source)] or sources)
     try:
         with open_reader(source, source.settings.query_timeout_seconds) as reader:
-            shape = reader.shape(table, "public")
+            shape = reader.shape(table, source.default_schema)
     except QueryError as error:
         raise InputError(f"{error}. Write it as SCHEMA.TABLE.") from None
-    with source.reading() as connection:
-        relation = read_relation(connection, shape.name)
-    if relation is None:
+    if not (relation := _definition(source, shape.name)):
         raise UnavailableError(f"{shape.name} has just been dropped.")
     described: dict[str, Any] = {
         "name": shape.name.name,
-        "physicalType": "view" if relation.view else "table",
+        "physicalType": "view"
+        if relation.view or (not shape.is_table and shape.engine is not Engine.POSTGRES)
+        else "table",
         "properties": [_property(field, shape, relation) for field in shape.fields],
         "quality": [
             {"metric": "duplicateValues", "mustBe": 0, "arguments": {"properties": list(key)}}
@@ -70,13 +76,15 @@ def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
     }
     server = {
         "server": "production" if is_address(source.name) else source.name,
-        "type": "postgres",
+        "type": "custom" if isinstance(source, Lake) else shape.engine.value,
         # ODCS demands these two, and Backstay reads neither.
         "host": "HOST",
-        "port": 5432,
-        "database": source.database,
+        "port": _PORTS.get(shape.engine, 5432),
+        "catalog" if shape.engine is Engine.TRINO else "database": source.database,
         "schema": shape.name.schema,
     }
+    if shape.engine is Engine.MYSQL:  # Its database is its schema.
+        del server["schema"]
     contract = {
         "apiVersion": "v3.1.0",
         "kind": "DataContract",
@@ -91,9 +99,23 @@ def draft(workspace: Workspace, table: str, given: str | None = None) -> str:
     return _HEAD + text + _IDEAS
 
 
+def _definition(source: DataSource, name: TableName) -> Relation | None:
+    if isinstance(source, Lake):
+        return of_lake(source, [name], {}).relations.get(name)
+    if isinstance(source, LiveSource):
+        return of_live_source(source, [name]).relations.get(name)
+    assert isinstance(source, Source)
+    with source.reading() as connection:
+        return read_relation(connection, name)
+
+
 def _property(field: Field, shape: Shape, relation: Relation) -> dict[str, Any]:
     column = relation.column(field.name)
-    labels = list(column.labels or ()) if column and field.category == "E" else []
+    labels = (
+        list(column.labels or ())
+        if column and field.category == "E" and field.type != "set"
+        else []
+    )
     allowed = {"metric": "invalidValues", "mustBe": 0, "arguments": {"validValues": labels}}
     described = {
         "name": field.name,

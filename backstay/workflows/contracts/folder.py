@@ -9,9 +9,10 @@ from backstay.checks.contracts.owners import ContractOwners, read_owners
 from backstay.checks.contracts.reading import read_contract
 from backstay.checks.contracts.suppressions_file import read_suppressions, unknown_rules
 from backstay.checks.contracts.yaml_file import MistakeError
-from backstay.domain.contract import Clause, Contract, ContractTable, Note, NoteKind
+from backstay.domain.contract import Clause, Contract, ContractTable, Note, NoteKind, Server
 from backstay.domain.errors import InputError
 from backstay.domain.schema import TableName
+from backstay.domain.shape import Engine
 from backstay.domain.suppression import Suppression
 from backstay.settings import ContractSettings
 from backstay.settings.files import read_text
@@ -23,6 +24,7 @@ from backstay.tools.contract_files import (
     yaml_files,
 )
 from backstay.tools.data_source import DataSource
+from backstay.tools.live.source import LiveSource
 from backstay.tools.postgres.source import Source
 
 
@@ -41,7 +43,7 @@ class LocatedContract:
     def homeless(self) -> str:
         return (
             f"{self.contract.file} does not say which source it is about. Under `servers`, give "
-            "one of type postgres the name that the source has in the settings."
+            "one of the source's type the name that the source has in the settings."
         )
 
     def governing(self, table: TableName) -> list[ContractTable]:
@@ -129,25 +131,32 @@ def _place(key: str, contract: Contract, data_sources: Sequence[DataSource]) -> 
         return LocatedContract(key, contract, skipped=f"its status is {contract.status}")
     sources = [source for source in data_sources if isinstance(source, Source)]
     if not contract.servers and len(sources or data_sources) == 1:
-        return LocatedContract(key, contract, (sources or data_sources)[0])
-    # ODCS has had a type for Iceberg only since 3.2.
-    pairs = [
-        (server, source)
-        for server in contract.servers
-        for source in data_sources
-        if server.is_postgres == (source in sources)
-    ]
+        only = (sources or data_sources)[0]
+        return LocatedContract(key, contract, only, only.default_schema)
+    pairs = [(s, source) for s in contract.servers for source in data_sources if _suits(s, source)]
     fitting = [p for p in pairs if p[0].name.lower() == p[1].name] or [
-        (server, source)
-        for server, source in pairs
-        if server.database == (source.database if isinstance(source, Source) else source.name)
+        (server, source) for server, source in pairs if server.database == source.database
     ]
-    if contract.servers and not (fitting or any(s.is_postgres for s in contract.servers)):
-        why = "none of its servers is PostgreSQL, or has the name of a lake in the settings"
+    is_expected = any(server.engine is Engine.POSTGRES for server in contract.servers)
+    is_expected |= any(s.engine and isinstance(source, LiveSource) for s, source in pairs)
+    if contract.servers and not (fitting or is_expected):
+        why = (
+            "none of its servers is PostgreSQL, or has the name of a source or lake in the settings"
+        )
         return LocatedContract(key, contract, skipped=why)
     production = [p for p in fitting if (p[0].environment or "").lower().startswith("prod")]
     places = {(source.name, server.schema): source for server, source in production or fitting}
     if len(places) != 1:
         return LocatedContract(key, contract)
     ((_, schema), source) = places.popitem()
-    return LocatedContract(key, contract, source, schema or "public")
+    return LocatedContract(key, contract, source, schema or source.default_schema)
+
+
+def _suits(server: Server, source: DataSource) -> bool:
+    """Trino reaches servers of many types, and ODCS has had one for Iceberg only since 3.2."""
+    own = source.settings.engine if isinstance(source, Source | LiveSource) else None
+    if own in (Engine.POSTGRES, Engine.MYSQL):
+        return server.engine is own
+    return server.engine not in (Engine.POSTGRES, Engine.MYSQL) or (
+        server.name.lower() == source.name and own is not None
+    )

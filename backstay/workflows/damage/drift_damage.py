@@ -15,7 +15,7 @@ from backstay.domain.case import Case
 from backstay.domain.damage import Damage, worst_of
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.plan import Hazard, HazardKind, Plan
-from backstay.domain.protection import Model, ProtectedTable, ProtectionMap
+from backstay.domain.protection import Level, Model, ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
@@ -69,7 +69,8 @@ def with_predictions(
     findings = [finding for case in cases for finding in case.findings]
 
     def repaired(reader: "Reader", table: ProtectedTable) -> Readable:
-        assert isinstance(source, Source)
+        if not isinstance(source, Source):
+            return _as_patched(plan, table), bool
         way = _way(protection, [part.scope.table for part in (plan, *plan.parts)], table)
         return as_repaired(
             source, plan, findings, lambda t: reader.readable(t.name, t.schema), way
@@ -86,7 +87,8 @@ def with_predictions(
             left |= {each.model: each for each in _measured(workspace, source, case, repaired)}
     rehearsal = " ".join([plan.rehearsal, *(each.restoration for each in left.values())])
     plan = replace(plan, damage_left=tuple(left.values()), rehearsal=rehearsal)
-    if plan.adaptation and (worst := worst_of(plan.damage_left)) and (worst.changed or 0) > _EXACT:
+    is_adapted = plan.adaptation or plan.patch
+    if is_adapted and (worst := worst_of(plan.damage_left)) and (worst.changed or 0) > _EXACT:
         hazard = Hazard(HazardKind.PREDICTIONS_DIFFER, f"Even with the adaptation, {worst}")
         return replace(plan, hazards=(*plan.hazards, hazard))
     return plan
@@ -95,6 +97,14 @@ def with_predictions(
 def _as_it_is(reader: "Reader", table: ProtectedTable) -> Readable:
     shape = reader.readable(table.name.name, table.name.schema)
     return identifier(shape.name), shape.field
+
+
+def _as_patched(plan: Plan, table: ProtectedTable) -> sql.Composable:
+    assert plan.patch
+    ((patched, query),) = plan.patch.compiled
+    if patched != table.name:
+        raise QueryError(f"the model reads {table.name}, and the patch was tried only on {patched}")
+    return sql.SQL(f"({query})")
 
 
 def _way(
@@ -134,6 +144,8 @@ def _measured(
                 del waiting[model.urn]
             yield from _on_table(workspace, source, table, models, relation)
     reason = f"it is not known how its features are made from {case.table}"
+    if source.level is Level.CATALOG:
+        reason = f"Backstay has no connection to {case.table}"
     yield from (Damage(name, reason=reason) for name in waiting.values())
 
 

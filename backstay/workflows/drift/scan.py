@@ -10,10 +10,12 @@ from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Finding, Scan, Unchecked
 from backstay.domain.history import Status
 from backstay.domain.kind import Kind
-from backstay.domain.protection import LostCover, ProtectionMap, Uncovered
+from backstay.domain.protection import Level, LostCover, ProtectionMap, Uncovered
 from backstay.domain.repair import Repair
 from backstay.tools.contract_files import suppressions_if_readable
 from backstay.tools.data_source import DataSource
+from backstay.tools.datahub.source import DATAHUB
+from backstay.tools.iceberg.lake import Lake
 from backstay.tools.postgres.source import Source, is_address
 from backstay.workflows.cases.drift_cases import reconcile_scan
 from backstay.workflows.cases.rebuilds import built_during_drift, follow_rebuilds, note_drift
@@ -51,14 +53,14 @@ class ScanReport:
 
 
 def scan(workspace: Workspace, source: str | None = None) -> ScanReport:
-    sources = workspace.sources(source)
+    sources = workspace.scanned(source)
     report = check(workspace, sources, discovers=source is None)
     if any(finding.models for finding in report.scan.findings):
         report = _explained(workspace, sources, report)
     return replace(report, written=report.written + write_back(workspace))
 
 
-def _explained(workspace: Workspace, sources: list[Source], report: ScanReport) -> ScanReport:
+def _explained(workspace: Workspace, sources: list[DataSource], report: ScanReport) -> ScanReport:
     """Each finding that reaches a model gets its damage and its origin."""
     from backstay.workflows.cause.find_origins import with_drift_origin
     from backstay.workflows.damage.drift_damage import with_damage
@@ -80,7 +82,7 @@ def _explained(workspace: Workspace, sources: list[Source], report: ScanReport) 
     return replace(report, scan=replace(report.scan, findings=findings))
 
 
-def check(workspace: Workspace, sources: list[Source], *, discovers: bool) -> ScanReport:
+def check(workspace: Workspace, sources: list[DataSource], *, discovers: bool) -> ScanReport:
     """A scan that writes nothing to DataHub."""
     protection, total, datahub = workspace.store.protection_map(), Scan(), WriteBack()
     resolved: list[Case] = []
@@ -137,22 +139,20 @@ def _unwatched_corrections(followed: Sequence[Repair]) -> Iterator[Unchecked]:
             yield Unchecked(repair.source, repair.table, reason)
 
 
-def check_drift(
-    workspace: Workspace, data_sources: list[DataSource], *, discovers: bool
-) -> ScanReport:
+def check_drift(workspace: Workspace, sources: list[DataSource], *, discovers: bool) -> ScanReport:
     """For commands that may check only rows, where having no baseline is not an error."""
-    sources = [data_source for data_source in data_sources if isinstance(data_source, Source)]
     is_pinned = set(workspace.store.baselines.sources()) & {source.name for source in sources}
     has_map = discovers and workspace.has_catalog
     has_contracts = workspace.settings.contracts.folder.is_dir()
-    if sources and (is_pinned or has_map or not has_contracts):
+    is_for_rows = has_contracts or all(isinstance(source, Lake) for source in sources)
+    if is_pinned or has_map or not is_for_rows:
         return check(workspace, sources, discovers=discovers)
     return ScanReport(Scan(), is_skipped=True)
 
 
 def check_source(
     workspace: Workspace,
-    source: Source,
+    source: DataSource,
     protection: ProtectionMap | None,
     patience: timedelta = timedelta(0),
 ) -> ScanReport:
@@ -160,25 +160,30 @@ def check_source(
         from backstay.workflows.actions.plans import settle_plans
 
         settle_plans(workspace, source)
-    if workspace.store.repairs.followed(source.name):
+    if isinstance(source, Source) and workspace.store.repairs.followed(source.name):
         from backstay.workflows.adaptations.follow import follow_adaptations
 
         follow_adaptations(workspace, source)
     started = datetime.now(UTC)
     found = workspace.scans.scan(source, protection, is_patient=bool(patience))
-    built = built_during_drift(workspace, source, found) if protection else {}
+    if source.level is Level.CATALOG and found == Scan():
+        return ScanReport(found)  # Nothing depends on DataHub alone, so this was no scan.
+    # Only PostgreSQL shows which tables were written while the drift lasted.
+    traced = source if protection and isinstance(source, Source) else None
+    built = built_during_drift(workspace, traced, found) if traced else {}
     resolved = reconcile_scan(
         workspace.store, source.name, found, protection, started, patience, built
     )
-    if protection:
-        note_drift(workspace, source, found)
-        resolved += follow_rebuilds(workspace, source)
+    if traced:
+        note_drift(workspace, traced, found)
+        resolved += follow_rebuilds(workspace, traced)
     return ScanReport(found, resolved=tuple(resolved))
 
 
 def left_behind(workspace: Workspace, protection: ProtectionMap | None) -> Scan:
     """State is kept under a source's name, so a source that is renamed would lose it unnoticed."""
-    configured, pinned = workspace.settings.sources.keys(), set(workspace.store.baselines.sources())
+    configured = {*workspace.settings.sources, *workspace.settings.lakes}
+    pinned = set(workspace.store.baselines.sources()) - {DATAHUB}
     gone = {name for name in pinned - configured if not is_address(name)}
     in_use = {table.source for table in protection.tables} if gone and protection else set()
     if gone and (new := (configured - pinned) & in_use):

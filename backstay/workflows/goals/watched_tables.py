@@ -9,7 +9,7 @@ from backstay.domain.errors import InputError
 from backstay.domain.goal import MAX_FEATURES, Clock, Goal
 from backstay.domain.health import TableHealth
 from backstay.domain.kind import Kind
-from backstay.domain.protection import Model
+from backstay.domain.protection import Level, Model
 from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
@@ -69,7 +69,9 @@ class Watched:
                 yield Goal(Kind.STABLE_DISTRIBUTION, (name,), is_inferred=True)
         if self.models:
             yield Goal(Kind.STABLE_VOLUME, is_inferred=True)
-        if self.models and (time or not shape or shape.is_table):  # Nothing dates a view's writes.
+        # Nothing dates the writes to a view, and other engines do not date them all.
+        is_dated = self.source.level is Level.REPAIR and (not shape or shape.is_table)
+        if self.models and (time or is_dated):
             yield Goal(Kind.FRESHNESS, is_inferred=True)
 
 
@@ -114,7 +116,7 @@ def _add_features(
     if protection is None:
         return
     allowed = workspace.store.allowed_models.all()
-    for table in (*protection.tables, *protection.lake_tables):
+    for table in protection.tables:
         if table.source not in sources or not (models := protection.features_in(table)):
             continue
         place = table.source, str(table.name).lower()

@@ -18,7 +18,7 @@ from backstay.domain.protection import (
 from backstay.tools.datahub.columns import columns_used, direct_inputs
 from backstay.tools.datahub.lineage import LineageReader
 from backstay.tools.datahub.models import read_owners
-from backstay.tools.datahub.urns import entity_type, escape, is_on, is_postgres, key, short_name
+from backstay.tools.datahub.urns import entity_type, escape, is_on, is_table, key, short_name
 from backstay.workflows.lineage.column_needs import add_upstream_needs, first_columns
 from backstay.workflows.lineage.estate import MLFLOW, Estate
 from backstay.workflows.lineage.model_inputs import ModelInputs, find_inputs
@@ -46,9 +46,9 @@ class MapBuilder:
             own += [urn for urn in self._lineage.links(version.urn) if urn not in own]
 
     def build(self) -> ProtectionMap:
-        estate, is_watched = self._estate, self._tables.is_watched
+        estate, level_of = self._estate, self._tables.level_of
         inputs = [
-            find_inputs(estate, self._lineage, each, self.links[each.name], is_watched)
+            find_inputs(estate, self._lineage, each, self.links[each.name], level_of)
             for each in self._versions
         ]
         self._join(inputs)
@@ -66,14 +66,16 @@ class MapBuilder:
         places: dict[object, ProtectedTable] = {}
         for urn, paths in routes.items():
             table = replace(self._tables.described(urn), routes=tuple(paths), owners=owners[urn])
-            places.setdefault((table.source, table.name), table)
+            # A lake's table may be in DataHub twice, once for Iceberg and once for Trino.
+            first = places.setdefault(place := (table.source, table.name), table)
+            others = table.without({route.model for route in first.routes}).routes
+            places[place] = replace(first, routes=first.routes + others)
         tables = sorted(places.values(), key=lambda table: (table.source, table.name))
         return ProtectionMap(
             datetime.now(UTC),
             tuple(_model(each, owners[each.version.urn]) for each in inputs),
-            tuple(table for table in tables if is_postgres(table.urn)),
+            tuple(tables),
             tuple(uncovered),
-            lake_tables=tuple(table for table in tables if not is_postgres(table.urn)),
             suggestions=tuple(dict.fromkeys(suggestions)),
             notes=(*(note for _, note in estate.registry.unclear), *self._warehouse.notes),
         )
@@ -146,9 +148,9 @@ class MapBuilder:
         upstream = self._lineage.walk(model)
         for urn in upstream:
             table = self._tables.located(urn)
-            if isinstance(table, str):
-                gaps.append(Uncovered(model, table, urn))
-            elif table and table.is_view and self._lacks_lineage(urn):
+            if why := table if isinstance(table, str) else self._tables.lacks_source(urn):
+                gaps.append(Uncovered(model, why, urn))
+            elif isinstance(table, ProtectedTable) and table.is_view and self._lacks_lineage(urn):
                 reason = "DataHub has no lineage for this view; add its tables with `backstay link`"
                 gaps.append(Uncovered(model, reason, urn))
         if is_covered or gaps:
@@ -158,7 +160,7 @@ class MapBuilder:
             why = "its features come from a source that Feast's connector records as unknown"
         elif ends and ends[-1].platform != MLFLOW:
             platform, name, _ = ends[-1]
-            why = f"its lineage ends at {name} on {platform} without reaching PostgreSQL"
+            why = f"its lineage ends at {name} on {platform}, for which DataHub has no schema"
         elif inputs.unplaced:
             logged = ", ".join(inputs.unplaced)
             why = f"its run logged {logged}, and no source has a table of that name"
@@ -168,7 +170,7 @@ class MapBuilder:
 
     def _lacks_lineage(self, view: str) -> bool:
         upstream = self._lineage.walk(view).keys() - {view}
-        return view not in self._warehouse.tables and not any(map(is_postgres, upstream))
+        return view not in self._warehouse.tables and not any(map(is_table, upstream))
 
     def _owners(self, tables: Collection[str]) -> dict[str, tuple[Owner, ...]]:
         """The owners of each model and table: DataHub's first, then MLflow's and dbt's."""

@@ -5,13 +5,12 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from backstay.domain.registry import ModelVersion, Registry
+from backstay.tools.data_source import DataSource
 from backstay.tools.datahub import datasets
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.models import read_models
 from backstay.tools.datahub.urns import escape, key
-from backstay.tools.iceberg.lake import Lake, configured_lakes
 from backstay.tools.mlflow.registry import read_registry
-from backstay.tools.postgres.source import Source, configured_sources
 from backstay.workflows.lineage.warehouse import Warehouse
 from backstay.workflows.workspace import Workspace
 
@@ -23,8 +22,7 @@ class Estate:
     catalog: Catalog
     registry: Registry
     warehouse: Warehouse
-    sources: list[Source]
-    lakes: list[Lake]
+    sources: list[DataSource]
 
     def tables_called(self, text: str) -> list[str]:
         """Where the name fits several, those in the settings' sources come first."""
@@ -34,13 +32,13 @@ class Estate:
 
 @contextmanager
 def open_estate(workspace: Workspace) -> Iterator[Estate]:
-    settings, sources = workspace.settings, configured_sources(workspace.settings)
+    settings, sources = workspace.settings, workspace.configured
     with workspace.catalog() as catalog:
         registry = _registry(workspace, catalog)
         # DataHub alone needs no database, so that a machine which reaches none can discover.
-        read = [each for each in sources if settings.mlflow.uri or each.settings.dbt_manifest]
+        read = [each for each in sources if settings.mlflow.uri or each.dbt_manifest]
         warehouse = Warehouse(read, workspace.store, catalog)
-        yield Estate(catalog, registry, warehouse, sources, configured_lakes(settings))
+        yield Estate(catalog, registry, warehouse, sources)
 
 
 def _registry(workspace: Workspace, catalog: Catalog) -> Registry:

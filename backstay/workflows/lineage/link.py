@@ -34,7 +34,7 @@ def link(workspace: Workspace, model: str, table: str, *, remove: bool = False) 
             _remove_from_datahub(estate, version, dataset)
             store.links.remove(version.name, dataset)
         else:
-            dataset = _only("PostgreSQL table", table, estate.tables_called(table))
+            dataset = _only("table", table, estate.tables_called(table))
             if workspace.has_datahub:
                 _show_in_datahub(estate, version, dataset)
             store.links.add(version.name, dataset)

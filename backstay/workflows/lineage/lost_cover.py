@@ -3,8 +3,9 @@
 from collections.abc import Collection
 from dataclasses import replace
 
-from backstay.domain.protection import LostCover, Model, ProtectedTable, ProtectionMap, Uncovered
+from backstay.domain.protection import LostCover, Model, ProtectionMap, Uncovered
 from backstay.tools.datahub.catalog import is_removed
+from backstay.tools.datahub.source import DATAHUB
 from backstay.workflows.lineage.estate import Estate
 
 _STILL_WATCHED = "it has lost its cover, and only the tables that it read before are watched"
@@ -19,7 +20,7 @@ def with_lost_cover(found: ProtectionMap, before: ProtectionMap, estate: Estate)
         note = f"The changed settings leave these models unprotected: {', '.join(dropped)}."
         found = replace(found, notes=(*found.notes, *[note] * bool(dropped)))
         left = [model for model in left if model.name in earlier]
-    sources = {source.name for source in (*estate.sources, *estate.lakes)}
+    sources = {DATAHUB, *(source.name for source in estate.sources)}
     for model in left:
         successor = next((each for each in found.models if each.name == model.name), None)
         if successor:
@@ -51,16 +52,12 @@ def _keeping(
 ) -> ProtectionMap:
     """Adds the tables that `old` read before to the map, as tables that `new` reads."""
 
-    def kept(tables: tuple[ProtectedTable, ...]) -> tuple[ProtectedTable, ...]:
-        return tuple(
-            replace(table, routes=(replace(route, model=new.urn, needs=None),))
-            for table in tables
-            if (route := table.route_to(old.urn)) and table.source in sources
-        )
-
+    kept = tuple(
+        replace(table, routes=(replace(route, model=new.urn, needs=None),))
+        for table in before.tables
+        if (route := table.route_to(old.urn)) and table.source in sources
+    )
     part = ProtectionMap(found.discovered_at)
     if new not in found.models:
         part = replace(part, models=(new,), uncovered=(Uncovered(new.urn, _STILL_WATCHED),))
-    return found.joined(
-        replace(part, tables=kept(before.tables), lake_tables=kept(before.lake_tables))
-    )
+    return found.joined(replace(part, tables=kept))

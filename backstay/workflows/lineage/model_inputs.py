@@ -3,13 +3,12 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
-from backstay.checks.sql_tree import Node, rewrite, walk
-from backstay.domain.protection import FoundBy, Uncovered
+from backstay.checks.sql_tree import Node, rewrite, statement_of, walk
+from backstay.domain.protection import FoundBy, Level, Uncovered
 from backstay.domain.registry import READS_TAG, LoggedDataset, ModelVersion
 from backstay.tools.datahub.lineage import Lineage
 from backstay.tools.datahub.urns import is_on, short_name
 from backstay.workflows.lineage.estate import MLFLOW, Estate
-from backstay.workflows.lineage.warehouse import statement_of
 
 
 @dataclass
@@ -39,10 +38,12 @@ def find_inputs(
     lineage: Lineage,
     version: ModelVersion,
     links: Collection[str],
-    is_watched: Callable[[str], bool],
+    level_of: Callable[[str], Level | None],
 ) -> ModelInputs:
+    """A lineage that only DataHub can watch does not hide other evidence, which may give more."""
     inputs, upstream = ModelInputs(version), lineage.walk(version.urn)
-    if any(map(is_watched, upstream)):
+    levels = set(filter(None, map(level_of, upstream)))
+    if levels - {Level.CATALOG}:
         inputs.found_by.append(FoundBy.LINEAGE)
     else:
         copies = [urn for urn in upstream if is_on(urn, MLFLOW)]
@@ -58,6 +59,8 @@ def find_inputs(
         for name in version.reads:
             inputs.tables += _one_table(estate, name, f"its tag {READS_TAG} names", inputs)
         inputs.found_by += [FoundBy.TAG] if inputs.tables else []
+    if levels == {Level.CATALOG}:
+        inputs.found_by.insert(0, FoundBy.LINEAGE)
     inputs.tables += links
     inputs.found_by += [FoundBy.LINK] if links else []
     return inputs

@@ -10,13 +10,13 @@ from typing import cast
 
 from backstay.domain.errors import InputError
 from backstay.domain.goal import MAX_FEATURES
-from backstay.domain.protection import AllowedModel, FoundBy, Model, ProtectionMap
+from backstay.domain.protection import AllowedModel, FoundBy, Level, Model, ProtectionMap
 from backstay.domain.registry import ModelVersion, Registry
+from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.catalog import Catalog, Entity
 from backstay.tools.datahub.urns import escape, short_name
 from backstay.tools.mlflow.credentials import without_credentials
 from backstay.tools.mlflow.model_files import local_folder, model_files
-from backstay.tools.postgres.source import Source
 from backstay.workflows.lineage.build_map import MapBuilder
 from backstay.workflows.lineage.current_map import current_map
 from backstay.workflows.lineage.discover import DISCOVERY_LOCK
@@ -130,7 +130,7 @@ def _place_of(model: str) -> str:
 
 
 def _require_as_discovered(request: ProtectRequest, name: str, part: ProtectionMap) -> None:
-    read = [t.name for t in (*part.tables, *part.lake_tables) if part.features_in(t)]
+    read = [t.name for t in part.tables if part.features_in(t)]
     is_other = request.reads and not any(table.is_called(request.reads) for table in read)
     if request.features or is_other:
         raise InputError(
@@ -140,6 +140,11 @@ def _require_as_discovered(request: ProtectRequest, name: str, part: ProtectionM
     if request.model != name and not _REGISTERED.match(request.model):
         raise InputError(
             f"Discovery has found another model called {name}. Give this one a name with --name."
+        )
+    if not read and part.level_of(part.models[0].urn) is Level.CATALOG:
+        raise InputError(
+            f"Backstay knows the tables of {name} only from DataHub, so it has no rows to run the "
+            "model on. Add a source that reaches them, as docs/platforms.md shows."
         )
     if not read:
         raise InputError(
@@ -171,7 +176,7 @@ def _own_map(
         )
     urn = f"urn:li:mlModel:(urn:li:dataPlatform:backstay,{escape(name)},PROD)"
     version = ModelVersion(name, None, urn, signature=signature, artifact_uri=uri)
-    part = _traced(workspace, workspace.sources(request.source), version, reads)
+    part = _traced(workspace, workspace.data_sources(request.source), version, reads)
     tables = (replace(table, is_catalogued=workspace.has_catalog) for table in part.tables)
     models = (replace(model, found_by=(FoundBy.PROTECT,)) for model in part.models)
     return replace(part, models=tuple(models), tables=tuple(tables))
@@ -191,11 +196,11 @@ def _signature(workspace: Workspace, uri: str | None, earlier: Model | None) -> 
 
 
 def _traced(
-    workspace: Workspace, sources: list[Source], version: ModelVersion, reads: str
+    workspace: Workspace, sources: list[DataSource], version: ModelVersion, reads: str
 ) -> ProtectionMap:
     catalog = cast(Catalog, _NoCatalog())
     warehouse = Warehouse(sources, workspace.store, catalog)
-    estate = Estate(catalog, Registry((version,)), warehouse, sources, [])
+    estate = Estate(catalog, Registry((version,)), warehouse, sources)
     found = estate.tables_called(reads)
     if len(found) != 1:
         candidates = " or ".join(map(short_name, found[:5]))

@@ -3,13 +3,15 @@
 from collections.abc import Collection
 from dataclasses import replace
 from functools import cache
+from itertools import chain
 
-from backstay.domain.protection import ProtectedTable
+from backstay.domain.protection import Level, ProtectedTable
 from backstay.domain.schema import Use
 from backstay.tools.datahub import datasets
 from backstay.tools.datahub.catalog import is_removed
 from backstay.tools.datahub.lineage import Lineage
-from backstay.tools.datahub.urns import is_on, is_postgres, key
+from backstay.tools.datahub.source import DATAHUB, table_name
+from backstay.tools.datahub.urns import is_postgres, is_table, key
 from backstay.workflows.lineage.estate import Estate
 
 
@@ -31,53 +33,73 @@ class Tables:
         ingested = datasets.declared_columns(self._lineage.entities[urn])
         return list(dict.fromkeys([*(c.name for c in ingested), *(known.columns if known else ())]))
 
-    def _locate(self, urn: str) -> ProtectedTable | str | None:
-        """The table to watch, or why it cannot be watched. None on any other platform."""
-        entity, known = self._lineage.entities[urn], self._estate.warehouse.tables.get(urn)
-        declared = datasets.declared_columns(entity)
-        if is_on(urn, "iceberg") and (in_lake := datasets.locate_in_lake(urn, self._estate.lakes)):
-            return ProtectedTable(in_lake[0].name, in_lake[1], urn, False, (), (), declared)
-        if not is_postgres(urn):
+    def level_of(self, urn: str) -> Level | None:
+        return table.level if isinstance(table := self.located(urn), ProtectedTable) else None
+
+    def lacks_source(self, urn: str) -> str | None:
+        """Why a PostgreSQL table is at the lowest level. That is most often a wrong setting."""
+        if not (is_postgres(urn) and self.level_of(urn) is Level.CATALOG):
             return None
+        return (
+            f"no source matches it in environment {key(urn).environment}; add one under "
+            "[sources], with its platform_instance if it has one. Until then, only its schema in "
+            "DataHub is watched"
+        )
+
+    def _locate(self, urn: str) -> ProtectedTable | str | None:
+        """The table to watch, or why it cannot be watched. None if it is only passed through."""
+        if not is_table(urn):
+            return None
+        entity, known = self._lineage.entities[urn], self._estate.warehouse.tables.get(urn)
+        declared, is_view = datasets.declared_columns(entity), datasets.is_view(entity)
+        located = datasets.locate(urn, entity, self._estate.sources)
         if known and (known.declared or known.is_view):
             is_ingested = declared and not is_removed(entity)
-            source, name, is_view = known.source, known.name, known.is_view
+            located, is_view = (known.source, known.name), known.is_view
             declared = declared if is_ingested else known.declared
+        elif not is_postgres(urn):
+            if self._is_deleted(urn) or not (located or declared or urn in self._protected):
+                return None
         elif self._is_deleted(urn):
             return "it is soft-deleted in DataHub; restore it, or correct the lineage"
         elif "schemaMetadata" not in entity:
             if self._estate.warehouse.tables:
                 return "no source has this table; create it, or correct what names it"
             return "DataHub has no schema for it; ingest its database"
-        elif located := datasets.locate(urn, entity, self._estate.sources):
-            (source, name), is_view = located, datasets.is_view(entity)
-        else:
-            return (
-                f"no source matches it in environment {key(urn).environment}; add one under "
-                "[sources], with its platform_instance if it has one"
-            )
-        return ProtectedTable(source.name, name, urn, is_view, (), (), () if is_view else declared)
+        if not located:
+            return ProtectedTable(DATAHUB, table_name(urn), urn, is_view, (), level=Level.CATALOG)
+        source, name = located
+        # Only on PostgreSQL does a baseline start from DataHub's record.
+        declared = declared if is_postgres(urn) and not is_view else ()
+        return ProtectedTable(source.name, name, urn, is_view, (), (), declared, level=source.level)
 
     def _describe(self, urn: str) -> ProtectedTable:
         table, known = self.located(urn), self._estate.warehouse.tables.get(urn)
         assert isinstance(table, ProtectedTable)
-        if not is_postgres(urn):
-            return table
+        source = table.source
+
+        def is_beside(other: str) -> bool:
+            there = self.located(other)
+            is_in_source = isinstance(there, ProtectedTable) and there.source == source
+            return is_in_source or (is_postgres(urn) and is_postgres(other))
+
         nodes = (self._lineage.entities[other] for other in self._lineage.merged[urn])
         dbt = next(filter(None, map(datasets.dbt_model, nodes)), None)
         dbt = known.node.model if known and known.node else dbt
         # Within a cycle, neither table is upstream of the other.
         upstream = [
-            u for u in filter(is_postgres, self._upstream(urn)) if urn not in self._upstream(u)
+            u for u in filter(is_beside, self._upstream(urn)) if urn not in self._upstream(u)
         ]
         is_built = bool(dbt) or not all(map(self._is_deleted, upstream))
         feeding = {
             each.urn: each.name
             for each in map(self.located, set(upstream) & set(self.inputs(urn)))
             if isinstance(each, ProtectedTable) and each.source == table.source
+            if each.name != table.name
         }
         table = replace(table, fed_by=tuple(sorted(feeding.values())), dbt=dbt)
-        if table.is_view or not is_built:
+        # A view's own SQL is compared only on PostgreSQL. Elsewhere it counts as a built table.
+        if (table.is_view and is_postgres(urn)) or not is_built:
             return table
         computed_from = []
         for name in self.column_names(urn):
@@ -87,9 +109,19 @@ class Tables:
         return replace(table, is_derived=True, computed_from=tuple(computed_from))
 
     def _nearest_watched(self, start: str) -> list[str]:
-        """The nearest watched tables upstream. Jobs and files may lie between."""
-        upstream = self._lineage.walk(start, stop=self.is_watched)
-        return [urn for urn in upstream if urn != start and self.is_watched(urn)]
+        """The nearest watched tables upstream. Jobs and files may lie between.
+
+        A table that only DataHub shows does not hide one behind it whose rows can be read.
+        """
+
+        def is_connected(urn: str) -> bool:
+            return self.level_of(urn) not in (None, Level.CATALOG)
+
+        nearest = (
+            filter(stop, self._lineage.walk(start, stop))
+            for stop in (self.is_watched, is_connected)
+        )
+        return [urn for urn in dict.fromkeys(chain(*nearest)) if urn != start]
 
     def _is_deleted(self, urn: str) -> bool:
         # An ingestion soft-deletes a table that was dropped. That must not hide the drop.

@@ -6,19 +6,20 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from backstay.checks.query_lineage import query_lineage
-from backstay.checks.sql_tree import Node, SqlSyntaxError, parse, walk
+from backstay.checks.sql_tree import Node, statement_of, tables_named_in
 from backstay.domain.errors import InputError
 from backstay.domain.protection import Suggestion
 from backstay.domain.quarantine import BOOKKEEPING
 from backstay.domain.registry import ModelVersion
 from backstay.domain.schema import DeclaredColumn, Relation, TableName, Use
+from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.datasets import urn_of
 from backstay.tools.datahub.lineage import Field
 from backstay.tools.datahub.names import TableNames
-from backstay.tools.dbt.manifest import DbtNode, read_manifest
-from backstay.tools.postgres.inventory import Listed, read_inventory, read_view_definitions
-from backstay.tools.postgres.source import Source
+from backstay.tools.dbt.manifest import DbtNode
+from backstay.tools.postgres.inventory import Listed
+from backstay.tools.schema.inventory import read_dbt_nodes, read_inventory, read_view_definitions
 from backstay.tools.store import Store
 
 _SUGGESTIONS_PER_MODEL = 3
@@ -28,7 +29,7 @@ _SUGGESTIONS_PER_MODEL = 3
 class KnownTable:
     """Findings use the baseline's names, so its columns count as well as the live ones."""
 
-    source: Source
+    source: DataSource
     name: TableName
     live: Listed | None
     pinned: Relation | None
@@ -76,7 +77,7 @@ class Definition:
 
 
 class Warehouse:
-    def __init__(self, sources: Sequence[Source], store: Store, catalog: Catalog) -> None:
+    def __init__(self, sources: Sequence[DataSource], store: Store, catalog: Catalog) -> None:
         self.names = TableNames(catalog)
         self.tables: dict[str, KnownTable] = {}
         self.notes: list[str] = []
@@ -84,6 +85,9 @@ class Warehouse:
         for source in sources:
             self._read(source, store)
         self.names.add(self.tables)
+
+    def urn_in(self, source: str, name: TableName) -> str | None:
+        return self._urns.get((source, name))
 
     def columns_of(self, urn: str) -> set[str]:
         """In lower case. Empty for a table that is not known."""
@@ -94,7 +98,7 @@ class Warehouse:
             return []
         reads = [t for side in (table.live, table.pinned, table.node) if side for t in side.reads]
         # A dbt model may name a table outright, without ref() or source().
-        reads += tables_in(statement_of(table.node.sql)) if table.node else []
+        reads += tables_named_in(statement_of(table.node.sql)) if table.node else []
         found = (self._urns.get((table.source.name, name)) for name in reads)
         return [each for each in found if each]
 
@@ -131,7 +135,7 @@ class Warehouse:
         for statement in statements:
             if not (query := query_lineage(statement, columns_of)):
                 return Definition(is_complete=False)
-            urns = (self._urns.get((source, name)) for name in tables_in(statement))
+            urns = (self._urns.get((source, name)) for name in tables_named_in(statement))
             result.tables.update(filter(None, urns))
             result.rows |= fields(query.rows.uses)
             result.is_complete &= not query.has_own_function
@@ -160,10 +164,10 @@ class Warehouse:
                     index[column].append(urn)
         return index
 
-    def _read(self, source: Source, store: Store) -> None:
-        live, manifest = read_inventory(source), source.settings.dbt_manifest
+    def _read(self, source: DataSource, store: Store) -> None:
+        live, manifest = read_inventory(source), source.dbt_manifest
         pinned = store.baselines.relations(source.name, store.baselines.markers(source.name))
-        nodes = read_manifest(manifest) if manifest else {}
+        nodes = read_dbt_nodes(source)
         if manifest and not any(node.model and name in live for name, node in nodes.items()):
             self.notes.append(
                 f"No model in {manifest} is a table of the source {source.name}. Set dbt_manifest "
@@ -186,19 +190,3 @@ class Warehouse:
             self.tables[urn] = KnownTable(
                 source, name, live.get(name), pinned.get(name), nodes.get(name)
             )
-
-
-def statement_of(sql: str | None) -> Node:
-    """Empty unless the text is one statement that PostgreSQL can parse."""
-    try:
-        statements = parse(sql) if sql else []
-    except SqlSyntaxError:
-        return {}
-    return statements[0] if len(statements) == 1 else {}
-
-
-def tables_in(statement: Node) -> list[TableName]:
-    named = (node["range_var"] for node in walk(statement) if "range_var" in node)
-    return [
-        TableName(each["schemaname"], each["relname"]) for each in named if "schemaname" in each
-    ]

@@ -25,7 +25,7 @@ from backstay.tools.postgres.sandbox import Sandbox, sandbox_of
 from backstay.tools.postgres.source import Source
 from backstay.tools.postgres.structure import from_dump, from_source
 from backstay.tools.schema.forecast import Forecast, Outlook
-from backstay.tools.schema.inspection import watched_markers
+from backstay.tools.schema.outcome import watched_markers
 from backstay.workflows.lineage.current_map import current_map
 from backstay.workflows.migrations.adapt_to_it import Adapter
 from backstay.workflows.migrations.migration_files import Proposal

@@ -14,7 +14,7 @@ from backstay.domain.schema import Relation
 from backstay.domain.strategy import Strategy
 from backstay.tools.data_source import DataSource
 from backstay.tools.postgres.source import Source
-from backstay.tools.schema.inspection import Inspection
+from backstay.tools.schema.outcome import Inspection
 from backstay.tools.store import Store
 from backstay.workflows.damage.drift_damage import with_damage
 from backstay.workflows.drift.scan import check_drift
@@ -40,7 +40,7 @@ def make_plans(
     strategy: Strategy | None = None,
 ) -> Planned:
     """With `quarantines`, rows that keep a type from being restored are to be set aside first."""
-    sources, store = workspace.data_sources(source), workspace.store
+    sources, store = workspace.scanned(source), workspace.store
     found = check_drift(workspace, sources, discovers=source is None).scan
     drifted = {(finding.source, finding.table) for finding in found.findings}
     cases = [
@@ -75,7 +75,7 @@ class _Planner:
         """With a strategy, tables that changed together get one plan in place of their own."""
         cases = [with_damage(self.workspace, self.source, case) for case in cases]
         joint: list[Repair] = []
-        for group in changed_together(cases):
+        for group in changed_together(cases) if isinstance(self.source, Source) else ():
             with self._noting_trouble(group[0]):
                 joint += self._together(group, [strategy] if strategy else list(Strategy))
         self.repairs += joint if strategy else []

@@ -11,7 +11,7 @@ from backstay.domain.strategy import Strategy
 from backstay.playbooks import plan_by
 from backstay.playbooks.costs import priced
 from backstay.tools.postgres.source import Source
-from backstay.tools.schema.inspection import Inspection
+from backstay.tools.schema.outcome import Inspection
 from backstay.tools.schema.situation import situation_of
 from backstay.tools.schema.strategies import Prover
 from backstay.workflows.damage.drift_damage import with_predictions

@@ -11,11 +11,13 @@ from backstay.tools.data_source import DataSource
 from backstay.tools.for_agents.case_tools import CaseTools
 from backstay.tools.for_agents.drift_tools import DriftTools
 from backstay.tools.for_agents.origin_tools import OriginTools
+from backstay.tools.for_agents.patch_tools import PatchTools
 from backstay.tools.for_agents.registry import Tool
 from backstay.tools.for_agents.row_situation import QuarantineCriteria
 from backstay.tools.for_agents.row_tools import RowTools
 from backstay.tools.postgres.source import Source
-from backstay.tools.schema.inspection import Inspection, inspect_source
+from backstay.tools.schema.inspection import inspect_source
+from backstay.tools.schema.outcome import Inspection
 from backstay.tools.store import Store
 from backstay.workflows.cause.clues import with_clues
 from backstay.workflows.contracts.table_policy import governing
@@ -35,9 +37,10 @@ def case_tools(
     if not case.is_drift:
         seconds = workspace.settings.contracts.timeout_seconds
         return RowTools(case, source, store, criteria, seconds, *shared, scored)
-    assert isinstance(source, Source)
     seconds = source.settings.query_timeout_seconds
-    return DriftTools(case, source, store, criteria, seconds, *shared, scored)
+    if isinstance(source, Source):
+        return DriftTools(case, source, store, criteria, seconds, *shared, scored)
+    return PatchTools(case, source, store, criteria, seconds, *shared, scored)
 
 
 def tools_for(workspace: Workspace, source: DataSource, case: Case) -> list[Tool]:
@@ -56,7 +59,6 @@ def inspector(store: Store, source: DataSource) -> Callable[[], Inspection]:
 
     @cache
     def inspect() -> Inspection:
-        assert isinstance(source, Source)
         return inspect_source(source, store, store.protection_map())
 
     return inspect

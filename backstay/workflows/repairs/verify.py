@@ -11,7 +11,6 @@ from backstay.domain.history import Status
 from backstay.domain.kind import Check
 from backstay.domain.repair import Repair
 from backstay.tools.data_source import DataSource
-from backstay.tools.postgres.source import Source
 from backstay.workflows.contracts.contract_cases import recheck_contract
 from backstay.workflows.damage.drift_damage import note_damage_left
 from backstay.workflows.drift.scan import ScanReport, check
@@ -29,8 +28,8 @@ def verify(workspace: Workspace, source: DataSource, repair: Repair) -> ScanRepo
     case = workspace.store.cases.get(repair.case)
     report = ScanReport(Scan(), is_skipped=True)
     if case.is_drift or repair.plan.adaptation:
-        assert isinstance(source, Source)
-        for member in workspace.store.repairs.members_of(repair):
+        members = workspace.store.repairs.members_of(repair)
+        for member in () if repair.plan.is_only_a_patch else members:
             note_damage_left(workspace, source, workspace.store.cases.get(member.case))
         try:
             report = check(workspace, [source], discovers=False)

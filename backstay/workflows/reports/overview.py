@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from backstay.domain.finding import ScanRecord
-from backstay.domain.protection import Model, ProtectedTable, ProtectionMap, Suggestion
+from backstay.domain.protection import Model, ProtectionMap, Suggestion
+from backstay.tools.datahub.source import DATAHUB
 from backstay.tools.datahub.urns import short_name
 from backstay.tools.store.listings import Exposure
 from backstay.workflows.workspace import Workspace
@@ -56,13 +57,14 @@ class Overview:
 def overview(workspace: Workspace) -> Overview:
     store, protection = workspace.store, workspace.store.protection_map()
     recorded = store.activity.scans()
-    scans = {name: recorded.get(name) for name in workspace.settings.sources}
+    on_the_map = [table.source for table in protection.tables] if protection else []
+    others = (name for name in (*workspace.settings.lakes, DATAHUB) if name in on_the_map)
+    scans = {name: recorded.get(name) for name in (*workspace.settings.sources, *others)}
     open_cases = sum(store.listings.open_counts().values())
     if protection is None:
         return Overview((), None, scans, open_cases)
     gaps, exposures = _gaps(workspace, protection, scans), store.listings.exposures()
-    watched = (*protection.tables, *protection.lake_tables)
-    tables = Counter(route.model for table in watched for route in table.routes)
+    tables = Counter(route.model for table in protection.tables for route in table.routes)
     least, models = workspace.settings.notifications.min_severity, []
     for model in protection.models:
         exposure = exposures.get(model.urn)
@@ -107,22 +109,7 @@ def _gaps(
             continue
         for route in table.routes:
             gaps[route.model].append(reason)
-    for table in protection.lake_tables:
-        for reason in _goal_gaps(workspace, table):
-            for route in table.routes:
-                gaps[route.model].append(reason)
     return gaps
-
-
-def _goal_gaps(workspace: Workspace, table: ProtectedTable) -> list[str]:
-    """No scan watches an Iceberg table, so only its goals can vouch for it."""
-    health = workspace.store.goals.health(table.source, table.name)
-    if not (health and health.goals):
-        return [f"{table.name} has no goals in a contract, or they have not been checked"]
-    holds = timedelta(seconds=3 * workspace.settings.contracts.profile_seconds)
-    if health.profiled_at and health.profiled_at < datetime.now(UTC) - holds:
-        return [f"{table.name} has not been profiled lately"]
-    return [f"{table.name}, {g.goal.name}: {g.note}" for g in health.goals if g.score is None]
 
 
 def _urgency(item: ModelStanding) -> tuple[int, int, str]:

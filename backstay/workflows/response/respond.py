@@ -57,12 +57,12 @@ def respond(
     workspace: Workspace, source: str | None = None, watcher: Watcher = lambda case, event: None
 ) -> Response:
     require_model(workspace.settings.model)
-    sources = {data_source.name: data_source for data_source in workspace.data_sources(source)}
+    sources = {each.name: each for each in workspace.scanned(source)}
     store, tried = workspace.store, set()
     resolved: tuple[Case, ...] = ()
     written = WriteBack()
     for each in sources.values():
-        settle_plans(workspace, each)  # No scan would settle those of a lake.
+        settle_plans(workspace, each)  # A source with no baselines gets no scan.
     with telling_of_delays(workspace, sources) as meanwhile, model_on_demand(workspace) as model:
         for _ in range(_PASSES):
             report = check_drift(workspace, list(sources.values()), discovers=source is None)

@@ -40,7 +40,7 @@ def case_loops(
 def worker_loops(workspace: Workspace) -> list[BackgroundLoop]:
     """None of them names an outage, since `watch` reports outages once for all workers."""
     queue = _queue(workspace)
-    workspace.data_sources()
+    workspace.scanned()
     require_model(workspace.settings.model)
     loops = [
         BackgroundLoop("work", partial(_work_from, workspace, queue)),
@@ -62,7 +62,7 @@ def _follow_cases(workspace: Workspace, scans: dict[str, BackgroundLoop]) -> Ste
 
 def _follow_delays(workspace: Workspace) -> Steps:
     while True:
-        delays.note_delays(workspace, {*workspace.settings.sources, *workspace.settings.lakes})
+        delays.note_delays(workspace, {source.name for source in workspace.scanned_if_any})
         yield Pause(delays.TICK_SECONDS)
 
 

@@ -46,6 +46,7 @@ class CaseSchedule:
 
     def __init__(self, workspace: Workspace) -> None:
         self._store, self._settings = workspace.store, workspace.settings
+        self._sources = {source.name: source.settings for source in workspace.scanned_if_any}
         self._generation = -1
         self._waiting: list[CaseSummary] = []
         self._failures: dict[str, str] = {}
@@ -58,7 +59,7 @@ class CaseSchedule:
         self._tries: dict[Job, _Try] = {}
 
     def refresh(self) -> None:
-        store, sources = self._store, {**self._settings.sources, **self._settings.lakes}
+        store, sources = self._store, self._sources
         self._scans = store.activity.scans()
         if (generation := store.generation()) == self._generation:
             return

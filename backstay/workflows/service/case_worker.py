@@ -6,7 +6,6 @@ from functools import partial
 from backstay.domain.case import Case
 from backstay.domain.finding import Severity
 from backstay.domain.history import BACKSTAY, Status
-from backstay.tools.postgres.source import Source
 from backstay.workflows.drift.scan import check_source
 from backstay.workflows.repairs.compare_strategies import compare_strategies
 from backstay.workflows.response.investigate import model_on_demand, take
@@ -40,7 +39,6 @@ def attend(workspace: Workspace, case_id: str) -> None:
         if case.status.awaits_agents and is_worth and not repairs.done:
             workspace.say(f"Investigating case {case.id}: {case.title}")
             if take(workspace, case.id, source, model, lambda case, event: None):
-                assert isinstance(source, Source)
                 patience = timedelta(seconds=settings.watch.quiet_seconds)
                 check_source(workspace, source, store.protection_map(), patience)
             move = store.cases.get(case.id).last_move

@@ -8,8 +8,10 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 
 from backstay.domain.errors import UnavailableError
+from backstay.domain.protection import Level
 from backstay.domain.schema import TableName
 from backstay.tools.channels import require_channels
+from backstay.tools.data_source import DataSource
 from backstay.tools.llm import require_model
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.source import Source
@@ -38,9 +40,7 @@ _GRACE_SECONDS = 25
 def watch_loops(workspace: Workspace, *, works: bool = True) -> list[BackgroundLoop]:
     """Without `works`, cases are left to `backstay worker`."""
     settings = workspace.settings
-    sources = [
-        data_source for data_source in workspace.data_sources() if isinstance(data_source, Source)
-    ]
+    sources = workspace.scanned()
     require_channels(settings.notifications)
     if works:
         require_model(settings.model)
@@ -54,7 +54,7 @@ def watch_loops(workspace: Workspace, *, works: bool = True) -> list[BackgroundL
         for s in sources
     }
     loops = [*scans.values()]
-    for source in sources:
+    for source in (each for each in sources if isinstance(each, Source)):
         following = partial(_follow_audit_trail, workspace, source, scans[source.name])
         loops.append(BackgroundLoop(f"audit {source.name}", following))
     if workspace.has_catalog:
@@ -68,7 +68,9 @@ def watch_loops(workspace: Workspace, *, works: bool = True) -> list[BackgroundL
         from backstay.workflows.service.daily_watchdog import run_watchdog_daily
 
         loops.append(BackgroundLoop("watchdog", partial(run_watchdog_daily, workspace)))
-    loops.append(BackgroundLoop("goals", partial(_check_goals, workspace), outage=_GOALS_OUTAGE))
+    if workspace.configured:
+        checking = partial(_check_goals, workspace)
+        loops.append(BackgroundLoop("goals", checking, outage=_GOALS_OUTAGE))
     loops.append(BackgroundLoop("retention", partial(prune_hourly, workspace)))
     loops += case_loops(workspace, scans, works=works)
     return loops + outage_loops(workspace, loops)
@@ -93,7 +95,7 @@ def running_loops(workspace: Workspace, loops: Sequence[BackgroundLoop]) -> Iter
             thread.join(max(0, deadline - time.monotonic()))
 
 
-def _scan(workspace: Workspace, source: Source) -> Steps:
+def _scan(workspace: Workspace, source: DataSource) -> Steps:
     settings = workspace.settings.watch
     patience, known = timedelta(seconds=settings.quiet_seconds), set()
     missed: set[TableName | None] = set()
@@ -117,7 +119,8 @@ def _scan(workspace: Workspace, source: Source) -> Steps:
         lasting = [item for item in unchecked if item.table in missed]
         missed = {item.table for item in unchecked}
         problem = f"{lasting[0].table} is unchecked: {lasting[0].reason}" if lasting else None
-        if not (found.checked or found.unchecked or workspace.store.goals.all()):
+        is_spare = source.level is Level.CATALOG and workspace.configured
+        if not (found.checked or found.unchecked or is_spare or workspace.store.goals.all()):
             problem = (
                 f"Nothing is watched in {source.name}, because no model reads it and nothing is "
                 "pinned."
@@ -143,7 +146,7 @@ def _check_goals(workspace: Workspace) -> Steps:
                 for each in table.goals
                 if each.standing == "unchecked"
             ]
-            # A scan notices that a source is down, but only this check notices it for a lake.
+            # A lake's tables may have goals and no baselines, and then no scan sees it go down.
             asked = {table.source for table in goal_report.tables} & workspace.settings.lakes.keys()
             answered = {table.source for table in goal_report.tables if table.profiled_at}
             is_outage = bool(asked - answered)

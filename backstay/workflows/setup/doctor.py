@@ -8,17 +8,20 @@ from pydantic import BaseModel, ConfigDict
 
 from backstay.domain.errors import BackstayError, QueryError
 from backstay.domain.protection import ProtectionMap
+from backstay.settings import SourceSettings
 from backstay.tools.channels import own_channels, require_channels
 from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.urns import short_name, tag_urn
 from backstay.tools.engines import open_reader
 from backstay.tools.iceberg.lake import Lake
+from backstay.tools.live.source import LiveSource
 from backstay.tools.llm import open_model
 from backstay.tools.mlflow.registry import address
 from backstay.tools.postgres import audit
 from backstay.tools.postgres.privileges import read_access, read_ownership
 from backstay.tools.postgres.server import OLDEST_VERSION
 from backstay.tools.postgres.source import Source
+from backstay.tools.schema.description import read_tables
 from backstay.tools.store.sqlite import STATE
 from backstay.workflows.contracts.folder import ContractFolder
 from backstay.workflows.lineage.discover import preview
@@ -53,7 +56,7 @@ def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosi
     if source is None:
         yield from _catalog(workspace, maps)
     try:
-        sources = workspace.data_sources(source)
+        sources = workspace.scanned(source)
     except BackstayError as error:
         sources = []
         yield Diagnosis("sources", FAILED, str(error), error.exit_code)
@@ -62,6 +65,11 @@ def doctor(workspace: Workspace, source: str | None = None) -> Iterator[Diagnosi
             yield from _examine(f"source {each.name}", _source(workspace, each, maps))
         elif isinstance(each, Lake):
             yield from _examine(f"lake {each.name}", _lake(each))
+        elif isinstance(each, LiveSource):
+            yield from _examine(f"source {each.name}", _live_source(each))
+        elif not workspace.configured:
+            only = "No source is set, so only the schemas that DataHub ingests are watched."
+            yield Diagnosis("sources", WARNING, only, 0)
     if source is None:
         if workspace.settings.contracts.folder.is_dir():
             yield from _examine("contracts", _contracts(workspace))
@@ -98,6 +106,19 @@ def _lake(lake: Lake) -> Notes:
             yield OK, f"Reached it. Namespaces: {len(namespaces):,}."
         else:
             yield WARNING, "It is empty. Check its uri, and that its writers use this name."
+    if lake.trino:
+        url = lake.settings.trino_url
+        yield from _live_source(LiveSource(lake.name, SourceSettings.model_validate({"url": url})))
+
+
+def _live_source(source: LiveSource) -> Notes:
+    if tables := read_tables(source, None):
+        yield OK, f"Reached {source.engine.label}. Tables and views: {len(tables):,}."
+    else:
+        yield (
+            WARNING,
+            f"{source.engine.label} shows no table in {source.database}. Check the grants.",
+        )
 
 
 def _catalog(workspace: Workspace, maps: list[ProtectionMap]) -> Iterator[Diagnosis]:

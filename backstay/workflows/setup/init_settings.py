@@ -9,10 +9,12 @@ from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from backstay.domain.errors import InputError, RefusedError
 from backstay.settings import parse_settings
+from backstay.tools.live.source import live_sources
 from backstay.tools.mlflow.registry import address
 from backstay.tools.postgres.source import configured_sources
 
 _PLACES = {"password": "~/.pgpass or PGPASSWORD", "sslpassword": "a connection service file"}
+_LIVE_SECRETS = ("password", "access_token", "extra_credential", "http_headers", "ssl_key_password")
 _DBT_MANIFEST = Path("target/manifest.json")
 
 
@@ -30,13 +32,22 @@ def initialise(path: Path, given: Given) -> list[str]:
     given = replace(given, mlflow=given.mlflow and _absolute(given.mlflow), dbt=_manifest(given))
     settings = parse_settings(_template(given), path)
     configured_sources(settings)
+    live = live_sources(settings)
     needed = [
         ("MLflow or DataHub", given.mlflow or given.datahub),
         ("a source", given.source),
         ("a language model, which `watch` and `respond` need,", given.model),
     ]
     to_do = [f"Set {what} in {path}." for what, value in needed if value is None]
-    parameters = conninfo_to_dict(given.source or "")
+    for url in (source.url for source in live):
+        bare = url.difference_update_query(_LIVE_SECRETS)._replace(password=None)
+        if bare != url:
+            given = replace(given, source=bare.render_as_string())
+            to_do.append(
+                "The source's password or token was left out of the file. Put the whole URL in "
+                "BACKSTAY_SOURCES__MAIN__URL."
+            )
+    parameters = {} if live else conninfo_to_dict(given.source or "")
     if secrets := [key for key in _PLACES if parameters.pop(key, None)]:
         given = replace(given, source=make_conninfo("", **parameters))
     for key in secrets:

@@ -12,7 +12,6 @@ from backstay.domain.quarantine import QuarantinePolicy
 from backstay.domain.schema import TableName
 from backstay.tools.data_source import DataSource
 from backstay.tools.engines import open_reader
-from backstay.tools.postgres.source import Source
 from backstay.tools.rows.periods import Timeline
 from backstay.tools.rows.samples import first_rows
 from backstay.tools.schema.inspection import inspect_source
@@ -34,8 +33,7 @@ class Protected:
 
 def protect(workspace: Workspace, request: ProtectRequest) -> Protected:
     allowed, part = proposed(workspace, request)
-    tables = (*part.tables, *part.lake_tables)
-    table = max(tables, key=lambda each: sum(map(len, part.features_in(each).values())))
+    table = max(part.tables, key=lambda each: sum(map(len, part.features_in(each).values())))
     sources = {source.name: source for source in workspace.data_sources(request.source)}
     if not (source := sources.get(table.source)):
         raise InputError(f"{allowed.name} reads from {table.source}. Give its URL with --source.")
@@ -47,8 +45,8 @@ def protect(workspace: Workspace, request: ProtectRequest) -> Protected:
     with closing(scorer_for(model, columns, allowed, workspace.settings)) as scorer:
         problem = _problem_with(scorer, rows)
     save(workspace, allowed, part)
-    if isinstance(source, Source):  # Its tables get their baselines now, and not at the next scan.
-        inspect_source(source, workspace.store, workspace.store.protection_map())
+    # Its tables get their baselines now, and not at the next scan.
+    inspect_source(source, workspace.store, workspace.store.protection_map())
     return Protected(model, start_watching(workspace, source, table.name), problem)
 
 

@@ -1,0 +1,1 @@
+"""Engines other than PostgreSQL, which Backstay describes and queries but never changes."""
