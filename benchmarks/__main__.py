@@ -10,6 +10,7 @@ from backstay.tools.postgres.server import throwaway_server
 from benchmarks import (
     case,
     causes,
+    cluster,
     contracts,
     damage,
     discovery,
@@ -47,6 +48,7 @@ BENCHMARKS = {
     "causes": causes.code_alone,
     "goals": goals.planted_faults,
     "quarantine": goals.ten_million_rows,
+    "cluster": cluster.hundred_million_rows,
     "watch": service.commit_to_case,
     "pages": service.pages,
     "year": year.a_year_of_work,

@@ -37,6 +37,7 @@ KNOWN = {
     "goals": "yaml",
     "migrations": "console yaml yaml",
     "notifications": "toml",
+    "platforms": "toml",
     "quarantine": "sql sql",
     "settings": "toml",
     "tutorial": "sql sql",

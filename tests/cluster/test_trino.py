@@ -10,9 +10,8 @@ from tests.support.engines import OnTrino, configure, new_schema
 from tests.support.tables import usual_days
 
 COLUMNS = {"id": "integer", "amount": "double", "region": "text", "at": "zoned"}
-POSITIVE = "{name: amount, logicalType: number, logicalTypeOptions: {minimum: 0}, %s}" % (
-    contracts.custom(move="quarantine")
-)
+MOVED = contracts.custom(move="quarantine")
+POSITIVE = f"{{name: amount, logicalType: number, logicalTypeOptions: {{minimum: 0}}, {MOVED}}}"
 
 
 @pytest.fixture
@@ -40,7 +39,8 @@ def counted(lake, table="t", where="true"):
 def written_by_trino(lake):
     """1,000 rows in several files, of which 100 are negative and 50 others are deleted."""
     lake.run(
-        "create table t (id bigint, amount double, region varchar) with (partitioning = array['region'])"
+        "create table t (id bigint, amount double, region varchar) "
+        "with (partitioning = array['region'])"
     )
     for start in (0, 500):
         lake.run(
@@ -79,7 +79,8 @@ def test_trino_and_backstay_count_the_same_rows_through_a_quarantine(lake, cli, 
     assert sorted(lake.run("select * from t")) == everything
 
     lake.run(
-        "alter table t set properties partitioning = array['bucket(id, 4)'], sorted_by = array['id']"
+        "alter table t set properties partitioning = array['bucket(id, 4)'], "
+        "sorted_by = array['id']"
     )
     lake.run("alter table t execute optimize")
     cli("watchdog")
@@ -128,7 +129,8 @@ def test_a_change_of_unit_is_traced_in_the_cluster_and_its_patch_runs_there(lake
         cli.json("protect", "fraud", *given, "--reads", f"{lake.schema}.t", code=0)
         assert cli.json("sense", code=0)["findings"] == []
         lake.run(
-            "update t set amount = amount * 100 where region = 'north' and \"at\" >= current_date - interval '1' day"
+            "update t set amount = amount * 100 where region = 'north' "
+            "and \"at\" >= current_date - interval '1' day"
         )
         origin = pipeline.worst_origin(cli)
         assert (origin["column"], origin["segment"]) == ("amount", {"region": "north"})
@@ -140,8 +142,8 @@ def test_a_change_of_unit_is_traced_in_the_cluster_and_its_patch_runs_there(lake
 
 def test_odd_types_can_be_checked_and_sampled(lake, cli):
     lake.run(
-        "create table t as select array[1, 2] as a, cast(row(1, 'x') as row(n int, s varchar)) as r, "
-        "map(array['k'], array[1]) as m, x'ff' as b, uuid() as u, time '10:00:00.000000' as c"
+        "create table t as select array[1, 2] as a, cast(row(1, 'x') as row(n int, s varchar)) "
+        "as r, map(array['k'], array[1]) as m, x'ff' as b, uuid() as u, time '10:00:00.000000' as c"
     )
     configure(cli, lake)
     rule = "quality: [{metric: invalidValues, mustBe: 0, arguments: {validValues: ['09:00:00']}}]"
@@ -164,7 +166,10 @@ def test_the_server_ends_a_query_at_either_limit(lake, cli):
     cli.configure("contracts", timeout_seconds=60)
     configure(cli, lake, max_scan_gigabytes=1e-6)
     assert "more than max_scan_gigabytes allows" in cli("watchdog").out
-    ended = f"select error_code from system.runtime.queries where query like '%{lake.schema}%1e0%' and source = 'backstay' order by created"
+    ended = (
+        "select error_code from system.runtime.queries "
+        f"where query like '%{lake.schema}%1e0%' and source = 'backstay' order by created"
+    )
     assert lake.run(ended) == [("EXCEEDED_TIME_LIMIT",), ("EXCEEDED_SCAN_LIMIT",)]
 
 

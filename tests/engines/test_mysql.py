@@ -120,7 +120,8 @@ def test_text_is_compared_exactly_in_any_collation(shop, cli, collation):
 def test_unsigned_padded_and_boolean_integers_keep_their_values(shop, cli):
     shop.run(
         "create table t (a bigint unsigned, b int(5) zerofill, c boolean, d bit(8), e int);"
-        "insert into t values (18446744073709551615, 42, 1, 5, 0), (18446744073709551614, 7, 2, 6, 1)"
+        "insert into t values (18446744073709551615, 42, 1, 5, 0), "
+        "(18446744073709551614, 7, 2, 6, 1)"
     )
     contracts.contract(
         f"{{name: a, physicalType: bigint unsigned, {valid(2**64 - 1)}}}",
@@ -143,7 +144,7 @@ def test_names_and_values_stay_text(shop, cli):
     shop.run(
         "create table t (`a``b\"; --` text); insert into t values ('\\\\'' or 1=1 -- '), ('x')"
     )
-    rule = "quality: [{metric: invalidValues, mustBe: 0, arguments: {validValues: ['\\'' or 1=1 -- ']}}]"
+    rule = valid("\\\\' or 1=1 -- ")
     contracts.contract(f"{{name: 'a`b\"; --', {rule}}}")
     assert broken(cli) == {('a`b"; --', "invalid_values"): 1}
 
@@ -158,7 +159,8 @@ def test_what_the_user_may_not_read_is_unchecked_and_not_dropped(shop, cli, mysq
     configure(cli, shop, url=mysql.url(shop.schema, user, "p%40ss%2Fword"))
     assert cli.json("pin", "--source", "lake", code=0)["tables"] == 3
     shop.run(
-        f"revoke select on t from {user}; grant select (a) on t to {user}; revoke select on u from {user}"
+        f"revoke select on t from {user}; grant select (a) on t to {user};"
+        f"revoke select on u from {user}"
     )
     found = cli.json("scan", code=3)
     assert [each["table"] for each in found["unchecked"]] == ["t", "u"] and not found["findings"]
@@ -218,7 +220,8 @@ def test_a_zone_that_the_server_lacks_is_an_error_and_not_a_null(shop, cli):
 def test_a_draft_holds_on_its_own_table(shop, cli):
     shop.run(
         "create table t (id int unsigned primary key, a enum('x','y') not null, b datetime(3), "
-        "c decimal(5,2) unique, d boolean, e json); insert into t values (1, 'x', now(), 1, 1, '{}')"
+        "c decimal(5,2) unique, d boolean, e json);"
+        "insert into t values (1, 'x', now(), 1, 1, '{}')"
     )
     contracts.write("orders.yaml", cli("contract", "draft", "t").out.replace("draft\n", "active\n"))
     contracts.write("owners.yaml", "t: {owner: ana}")
@@ -290,7 +293,7 @@ def test_a_change_of_unit_is_measured_traced_and_corrected_by_a_patch(shop, prot
 
 def test_the_patch_for_a_retype_reads_bad_text_as_null(shop, protected, cli):
     shop.run(
-        "alter table charges modify total varchar(20); update charges set total = 'N/A' where id < 3"
+        "alter table charges modify total varchar(20);update charges set total = 'N/A' where id < 3"
     )
     (plan,) = cli.json("plan", code=1)["plans"]
     assert [(each["kind"], each["rows"]) for each in plan["hazards"]] == [("reads_as_null", 3)]

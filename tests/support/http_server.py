@@ -18,8 +18,7 @@ class LoopbackServer:
                 raw = self.rfile.read(int(self.headers.get("Content-Length", 0)))
                 if owner.is_down:
                     return
-                is_form = "x-www-form" in self.headers.get("Content-Type", "") and raw[:1] != b"{"
-                body = json.loads(raw) if raw and not is_form else None
+                body = json.loads(raw) if raw.startswith((b"{", b"[")) else None
                 status, document = owner.handle(self.command, self.path, self.headers, body)
                 if status is None:
                     return  # Hang up without an answer.

@@ -67,6 +67,10 @@ def comparable(field: Field, value: sql.Composable | None = None) -> sql.Composa
 def sides(field: Field, parent: Field, key: str) -> tuple[sql.Composable, sql.Composable]:
     """A column, and the `key` that it refers to, for comparing in the key's type."""
     own: sql.Composable = column(field.name)
+    if field.engine is Engine.TRINO and field.type in FLOAT_DIGITS and is_number(parent.type):
+        # Its `=` is false for NaN. Adding zero makes -0 print as 0.
+        template = "CAST(CAST({} AS double precision) + 0 AS text)"
+        return composed(template, own), composed(template, column(key))
     if field.type != parent.type:
         if not (field.category == parent.category == "S" and _is_of_extension(parent)):
             return own, column(key)

@@ -44,7 +44,7 @@ def throwaway_cluster(
 ) -> Iterator[Cluster]:
     """`postgres` holds the catalog. With no workers, the coordinator does the work itself."""
     programs, port = install_from_conda("trino-server ==434", "trino-434", say), free_port()
-    shared = {"discovery.uri": f"http://127.0.0.1:{port}", "web-ui.enabled": "false"}
+    shared = {"discovery.uri": f"http://127.0.0.1:{port}"}
     catalog = {
         "connector.name": "iceberg",
         "iceberg.catalog.type": "jdbc",
@@ -59,10 +59,12 @@ def throwaway_cluster(
     }
     coordinator = shared | {
         "coordinator": "true",
+        "web-ui.enabled": "false",
+        # By default, it would wait minutes for a worker that has died.
+        "query.remote-task.max-error-duration": "10s",
         "http-server.http.port": str(port),
         "node-scheduler.include-coordinator": str(not workers).lower(),
     }
-    del shared["web-ui.enabled"]  # A worker refuses it.
     cluster = Cluster(port, catalog_properties(postgres, warehouse))
     with temporary_folder("trino") as folder, ExitStack() as nodes:
         pids = []
