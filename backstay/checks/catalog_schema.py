@@ -10,6 +10,9 @@ from backstay.checks.declared import postgres_type
 from backstay.checks.foreign_types import ARRAY, MAP, STRUCT, columns_within, standard_type
 from backstay.domain.schema import Column
 
+# The logical type of a date or a time, where the connector does not say which it is.
+SOME_TIME = "time"
+
 _V2 = "[version=2.0]"
 _TOKEN = re.compile(r"\[(\w+)=([^\]]*)\]\.?|([^.]+)\.?")
 _UNION = "union"
@@ -31,17 +34,20 @@ def column_name(field_path: str) -> str:
 def columns_of(fields: Sequence[Mapping[str, Any]], platform: str) -> list[Column]:
     """The members of a struct follow it, whether or not the connector lists them."""
     found: dict[str, Column] = {}
-    branches: dict[str, set[str]] = {}
     for field in fields:
         name, kinds = column_name(field["fieldPath"]), _types_in(field["fieldPath"])
         native, nullable = field["nativeDataType"], field.get("nullable", False)
         if kinds and platform in _TYPED_BY_PATH:
+            parent, _, last = name.rpartition(".")
+            # JSON Schema's converter makes a field of an array's items, and names it for its type.
+            if (
+                parent in found
+                and found[parent].type == ARRAY
+                and last == kinds[-1].partition("(")[0]
+            ):
+                name = f"{parent}.(item)"
             own = Column(name, _type_by_path(field, kinds), nullable)
-            if _UNION in kinds:  # It has a field for itself, and one for each of its types.
-                listed = branches.setdefault(name, set())
-                listed |= {own.type} - {_UNION}
-                own = replace(found.get(name, own), type=" or ".join(sorted(listed)) or _UNION)
-            found[name] = own
+            found[name] = _either(found[name], own) if name in found else own
         elif platform == "postgres":
             found[name] = Column(name, postgres_type(native), nullable)
         else:  # A struct's own type says more about its members than their fields do.
@@ -50,17 +56,29 @@ def columns_of(fields: Sequence[Mapping[str, Any]], platform: str) -> list[Colum
     return list(found.values())
 
 
+def _either(one: Column, other: Column) -> Column:
+    """A union has a field for itself and one for each of its types, whose members may be alike."""
+    kinds = sorted({*one.type.split(" or "), other.type} - {_UNION})
+    nullable = one.nullable or (other.nullable and one.type != _UNION)
+    return replace(one, type=" or ".join(kinds), nullable=nullable)
+
+
 def _type_by_path(field: Mapping[str, Any], kinds: Sequence[str]) -> str:
-    """A logical type follows in parentheses, since older connectors leave some of them out."""
+    """A logical type or a format follows in parentheses."""
     *outer, last = kinds
-    properties = _properties(field)
-    is_number = any(key.endswith("NumberType") for key in field.get("type", {}).get("type", ()))
+    last, _, form = last.removesuffix(")").partition("(")
+    properties, classes = _properties(field), " ".join(field.get("type", {}).get("type", ()))
     kind = standard_type(last, "kafka") if last in _NOT_RECORDS else STRUCT
-    if kind == "bytea" and is_number:
+    if kind == "bytea" and "NumberType" in classes:
         limits = f"({properties.get('precision')},{properties.get('scale', 0)})"
         kind = "numeric" + limits * ("precision" in properties)
-    elif (logical := properties.get("logicalType")) and {ARRAY, MAP}.isdisjoint(outer):
-        kind += f"({logical})"
+    elif form:
+        kind += f"({form})"
+    elif "TimeType" in classes or "DateType" in classes:
+        kind += f"({properties.get('logicalType', SOME_TIME)})"
+    # Older connectors leave out the logical type of a field that can be null.
+    elif "logicalType" in properties and not field.get("nullable"):
+        kind += f"({properties['logicalType']})"
     for each in reversed(outer):
         kind = {ARRAY: f"{kind}[]", MAP: f"map(text, {kind})"}.get(each, kind)
     return kind
@@ -68,10 +86,9 @@ def _type_by_path(field: Mapping[str, Any], kinds: Sequence[str]) -> str:
 
 def _types_in(field_path: str) -> list[str]:
     """Those that stand just before the field's own name."""
+    tokens = _TOKEN.findall(field_path) if field_path.startswith(_V2) else []
     kinds: list[str] = []
-    for key, value, name in (_TOKEN.findall(field_path) if field_path.startswith(_V2) else ())[
-        ::-1
-    ]:
+    for key, value, name in reversed(tokens):
         if name and kinds:
             break
         kinds[:0] = [value] * (key == "type")

@@ -54,7 +54,7 @@ _BY_PLATFORM = {
     "mysql": {"timestamp": _ZONED, "year": "smallint", "bit": "bigint unsigned"},
     **dict.fromkeys(("s3", "gcs", "abs", "file"), _FILES),
 }
-# Snowflake gives a string that has no limit its longest length.
+# Snowflake gives a string that has no limit its longest length. With none, the length is unknown.
 _NO_LIMITS = (["16777216"], ["134217728"])
 _HAS_LIMITS = ("numeric", _VARCHAR, "character", "time")
 _CONTAINER = re.compile(r"(?is)(struct|row|record|array|list|large_list|map)\s*[<(](.*)[>)]")
@@ -119,7 +119,7 @@ def _simple_type(text: str, platform: str) -> str:
     limits = limits or (re.findall(r"-?\d+", inside) if re.fullmatch(r"[\d, -]+", inside) else [])
     if is_integer(base):  # Its width is only for display.
         return base + " unsigned" * (is_unsigned and not base.endswith("unsigned"))
-    if base == _VARCHAR and (not limits or (platform == "snowflake" and limits in _NO_LIMITS)):
+    if base == _VARCHAR and (limits in _NO_LIMITS if platform == "snowflake" else not limits):
         return "text"
     if platform == "mysql" and base.startswith("time"):
         limits = limits or ["0"]

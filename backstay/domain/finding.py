@@ -139,6 +139,8 @@ class Unchecked:
     reason: str
     # Set while a dbt run is taken to be rebuilding it, which is routine.
     rebuilding_since: datetime | None = None
+    # Its schema was read, and its drift can be worked on, but it may be out of date.
+    is_stale: bool = False
 
 
 @dataclass(frozen=True)
@@ -177,6 +179,9 @@ class Scan:
     def all_findings(self) -> tuple[Finding, ...]:
         """Includes the suppressed findings, which are still drift."""
         return self.findings + tuple(f for item in self.suppressed for f in item.findings)
+
+    def why_unread(self, table: TableName) -> str | None:
+        return next((u.reason for u in self.unchecked if u.table == table and not u.is_stale), None)
 
     def suppressed_on(self, table: TableName) -> tuple[Suppressed, ...]:
         return tuple(s for s in self.suppressed if any(f.table == table for f in s.findings))

@@ -18,8 +18,10 @@ class TableName:
         return cls(schema or default_schema, name)
 
     def is_called(self, text: str) -> bool:
-        """With or without its schema, quotes or capitals."""
-        return text.replace('"', "").lower() in (str(self).lower(), self.name.lower())
+        """With or without quotes, capitals, and its schema or the first parts of that."""
+        parts = self.schema.lower().split(".")
+        names = (".".join([*parts[start:], self.name.lower()]) for start in range(len(parts) + 1))
+        return text.replace('"', "").lower() in names
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,8 @@ from itertools import permutations
 from pathlib import Path
 
 import pytest
+from datahub.ingestion.extractor.json_schema_util import JsonSchemaTranslator
+from datahub.ingestion.extractor.schema_util import avro_schema_to_mce_fields
 
 from backstay.checks.catalog_schema import column_name, columns_of
 from backstay.checks.drift import Pair, compare
@@ -70,7 +72,10 @@ def test_the_labels_of_an_enum_are_read_in_both_spellings():
 
 
 def test_a_snowflake_connector_that_starts_to_give_limits_or_capitals_is_no_drift():
-    before = [Column("id", standard_type("NUMBER", "snowflake")), Column("name", "text")]
+    before = [
+        Column("id", standard_type("NUMBER", "snowflake")),
+        Column("name", "character varying"),
+    ]
     after = [Column("ID", "numeric(38,0)"), Column("NAME", "character varying(10)")]
     assert changes(before, after, "snowflake") == []
     # On MySQL, the same is a real change.
@@ -78,6 +83,56 @@ def test_a_snowflake_connector_that_starts_to_give_limits_or_capitals_is_no_drif
         "column_renamed",
         "type_changed",
     }
+
+
+def test_a_snowflake_string_that_gets_a_limit_is_drift():
+    before, after = ([Column("a", standard_type(f"VARCHAR({n})", "snowflake"))] for n in (2**24, 3))
+    assert changes(before, after, "snowflake") == [("type_changed", "a", "high")]
+
+
+def avro(**fields):
+    listed = [{"name": name, "type": kind} for name, kind in fields.items()]
+    document = json.dumps({"type": "record", "name": "R", "fields": listed})
+    return columns_of([each.to_obj() for each in avro_schema_to_mce_fields(document)], "kafka")
+
+
+def record(name, **fields):
+    return {
+        "type": "record",
+        "name": name,
+        "fields": [{"name": n, "type": t} for n, t in fields.items()],
+    }
+
+
+def test_the_records_of_a_union_count_in_any_order():
+    first, second = record("P", v="int"), record("Q", v="string")
+    assert changes(avro(a=[first, second]), avro(a=[second, first]), "kafka") == []
+    assert changes(avro(a=[first, second]), avro(a=[record("P", v="double"), second]), "kafka") == [
+        ("type_changed", "a.v", "high")
+    ]
+
+
+def test_a_timestamp_that_becomes_a_plain_number_is_drift():
+    stamp = {"type": "long", "logicalType": "timestamp-millis"}
+    for before, after in permutations([avro(a=["null", stamp]), avro(a=["null", "long"])]):
+        assert changes(before, after, "kafka") == [("type_changed", "a", "high")]
+
+
+def test_json_schemas_formats_and_items():
+    def columns(form, items):
+        properties = {
+            "a": {"type": "string", "format": form},
+            "b": {"type": "array", "items": {"type": items}},
+        }
+        fields = JsonSchemaTranslator.get_fields_from_schema(
+            {"type": "object", "properties": properties}
+        )
+        return columns_of([each.to_obj() for each in fields], "kafka")
+
+    assert changes(columns("date", "string"), columns("email", "integer"), "kafka") == [
+        ("type_changed", "a", "high"),
+        ("type_changed", "b.(item)", "high"),
+    ]
 
 
 def test_the_members_of_a_row_of_trino_are_columns():

@@ -84,10 +84,11 @@ def scan(report: ScanReport) -> None:
         totals.append(f"{hidden:,} suppressed")
     show(f"{report.status.capitalize()}: {', '.join(totals)}.", bold=True)
     if seen_at := report.scan.catalog_seen_at:
-        hours = max((datetime.now(UTC) - seen_at).total_seconds(), 0) / 3600
+        hours = int((datetime.now(UTC) - seen_at).total_seconds() // 3600)
+        age = count(hours, "hour") if hours > 0 else "less than an hour"
         show(
-            f"Some tables were checked as DataHub last ingested them. The oldest of those "
-            f"ingestions was {hours:,.1f} hours ago, on {seen_at:%Y-%m-%d at %H:%M} UTC."
+            "For some tables, the scan relies on DataHub's last ingestion. The oldest of those was "
+            f"{age} ago, on {seen_at:%Y-%m-%d at %H:%M} UTC."
         )
     for each in report.lost:
         show(str(each), "red")

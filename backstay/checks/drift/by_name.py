@@ -3,24 +3,18 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from backstay.checks.catalog_schema import SOME_TIME
 from backstay.checks.declared import UNKNOWN_TYPE
 from backstay.checks.drift import Pair
-from backstay.checks.foreign_types import MAP, STRUCT
+from backstay.checks.foreign_types import ARRAY, MAP, STRUCT, category_of
 from backstay.checks.type_names import without_modifier
 from backstay.domain.finding import Finding
 from backstay.domain.kind import Kind
-from backstay.domain.schema import Column, Relation, TableName
+from backstay.domain.schema import Column, DeclaredColumn, Relation, TableName
 
 # Their connectors can be told to put names into lower case, and some versions do so unasked.
 _CASE_IS_THE_CONNECTORS = ("snowflake", "bigquery", "redshift", "databricks")
-# Some versions of their connectors leave out a type's length, precision or logical type.
-_LIMITS_ARE_THE_CONNECTORS = ("snowflake", "kafka", "pulsar")
-_OF_A_WHOLE_STRUCT = (
-    Kind.COLUMN_DROPPED,
-    Kind.COLUMN_ADDED,
-    Kind.COLUMN_REPLACED,
-    Kind.TYPE_CHANGED,
-)
+_OF_A_WHOLE_STRUCT = (Kind.COLUMN_DROPPED, Kind.COLUMN_ADDED, Kind.COLUMN_REPLACED)
 
 
 def aligned(pinned: Relation | None, live: Relation, platform: str) -> Relation:
@@ -38,6 +32,25 @@ def aligned(pinned: Relation | None, live: Relation, platform: str) -> Relation:
         else:
             columns.append(replace(new, number=(number := number + 1)))
     return replace(live, columns=tuple(columns))
+
+
+def first_baseline(
+    live: Relation, declared: Sequence[DeclaredColumn], *, has_ids: bool
+) -> Relation:
+    """The table as it is, but with what DataHub still records and the table has plainly lost.
+
+    An engine may name a type otherwise than its platform does, so only another kind of type counts.
+    """
+    columns = {column.name.lower(): column for column in live.columns}
+    number = len(columns)
+    for each in (each for each in declared if "." not in each.name):
+        if not (own := columns.get(key := each.name.lower())):
+            own_number = None if has_ids else (number := number + 1)
+            columns[key] = Column(each.name, each.native_type, each.nullable, number=own_number)
+        elif {category_of(own.type), category_of(each.native_type)} == {"N", "S"}:
+            columns[key] = Column(own.name, each.native_type, own.nullable, number=own.number)
+    is_whole = len({column.name.lower() for column in live.columns}) == len(live.columns)
+    return replace(live, columns=tuple(columns.values())) if is_whole else live
 
 
 def completed(pinned: Relation, live: Relation, platform: str) -> Relation:
@@ -59,11 +72,14 @@ def one_for_each_cause(
 
     def goes_along(finding: Finding) -> bool:
         parent, _, member = (finding.column or "").rpartition(".")
-        if not _has_members(pairs.get(finding.table), parent):
+        pair = pairs[finding.table]
+        had, has = (_has_members(side, parent) for side in (pair.pinned, pair.live))
+        if not (had or has):
             return False
         if finding.kind is Kind.COLUMN_RENAMED:
             return (finding.after or "").rpartition(".")[2] == member
-        return any((finding.table, parent, kind) in by_place for kind in _OF_A_WHOLE_STRUCT)
+        causes = (*_OF_A_WHOLE_STRUCT, *[Kind.TYPE_CHANGED] * (had != has))
+        return any((finding.table, parent, kind) in by_place for kind in causes)
 
     return [finding for finding in findings if not goes_along(finding)]
 
@@ -92,15 +108,18 @@ def with_possible_renames(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _says_less(one: str, other: str, platform: str) -> bool:
-    """Whether `one` is the same type as `other`, with less said about it."""
-    bare = without_modifier(other).replace("character varying", "text")
-    lacks_limits = platform in _LIMITS_ARE_THE_CONNECTORS and one == bare != other
-    return one == UNKNOWN_TYPE or lacks_limits
+    """Whether `one` is the same type as `other`, as a connector gives it that leaves out more."""
+    bare = without_modifier(other)
+    if platform == "snowflake":
+        return one in (UNKNOWN_TYPE, "character varying" if other == "text" else bare)
+    if platform in ("kafka", "pulsar") and bare != other:
+        return one in (UNKNOWN_TYPE, f"{bare}({SOME_TIME})") or one == bare == "numeric"
+    return one == UNKNOWN_TYPE
 
 
-def _has_members(pair: Pair | None, name: str) -> bool:
-    columns = (side.column(name) for side in (pair.pinned, pair.live) if side) if pair else ()
-    return any(each and (STRUCT in each.type or each.type.startswith(MAP)) for each in columns)
+def _has_members(relation: Relation | None, name: str) -> bool:
+    column = relation and relation.column(name)
+    return bool(column and (STRUCT in column.type or column.type.startswith((MAP, ARRAY))))
 
 
 def _parent(finding: Finding) -> str:

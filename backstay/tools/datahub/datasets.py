@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from backstay.checks.catalog_schema import column_name
+from backstay.checks.catalog_schema import column_name, columns_of
 from backstay.checks.declared import agrees
 from backstay.checks.type_names import is_fractional, is_integer
 from backstay.domain.baseline import SchemaEdit
@@ -10,7 +10,7 @@ from backstay.domain.protection import DbtModel
 from backstay.domain.schema import Column, DeclaredColumn, TableName
 from backstay.domain.shape import Engine
 from backstay.tools.data_source import DataSource
-from backstay.tools.datahub.catalog import Aspect, Catalog, Entity
+from backstay.tools.datahub.catalog import Aspect, Catalog, Entity, is_removed
 from backstay.tools.datahub.urns import escape, key, unescape
 from backstay.tools.live.source import LiveSource
 from backstay.tools.postgres.source import Source
@@ -111,6 +111,13 @@ def declared_columns(entity: Entity) -> tuple[DeclaredColumn, ...]:
         )
         for field in entity.get("schemaMetadata", {}).get("fields", ())
     )
+
+
+def standard_columns(urn: str, entity: Entity) -> tuple[DeclaredColumn, ...]:
+    """With the types under their standard names."""
+    fields = () if is_removed(entity) else entity.get("schemaMetadata", {}).get("fields", ())
+    columns = columns_of(fields, key(urn).platform)
+    return tuple(DeclaredColumn(each.name, each.type, each.nullable) for each in columns)
 
 
 def write_schema_edit(catalog: Catalog, edit: SchemaEdit) -> None:

@@ -37,7 +37,8 @@ class TableNames:
         given = "." + text.strip().replace('"', "").replace("`", "")
         urns = self._tables[given.rpartition(".")[2].lower()]
         names = {urn: (f".{key(urn).name}", f".{table_name(urn)}") for urn in urns}
-        exact = [urn for urn in urns if any(name.endswith(given) for name in names[urn])]
+        whole = [urn for urn in urns if not is_postgres(urn) and names[urn][1] == given]
+        exact = whole or [urn for urn in urns if any(name.endswith(given) for name in names[urn])]
         return exact or [
             u for u in urns if any(n.lower().endswith(given.lower()) for n in names[u])
         ]

@@ -56,9 +56,8 @@ class SchemaTools(CaseTools):
     def _inspect(self) -> Inspection:
         with self._inspecting:
             inspection = self._inspect_source()
-        for unchecked in inspection.scan.unchecked:
-            if unchecked.table == self._case.table:
-                raise UnavailableError(unchecked.reason)
+        if reason := inspection.scan.why_unread(self._case.table):
+            raise UnavailableError(reason)
         return inspection
 
     def _sides(self) -> tuple[Relation, Relation | None]:

@@ -7,10 +7,12 @@ from backstay.checks.drift import Pair, compare
 from backstay.checks.drift.by_name import (
     aligned,
     completed,
+    first_baseline,
     one_for_each_cause,
     with_possible_renames,
 )
 from backstay.domain.errors import UnavailableError
+from backstay.domain.finding import Unchecked
 from backstay.domain.history import BACKSTAY
 from backstay.domain.protection import ProtectedTable, ProtectionMap
 from backstay.domain.schema import TableName
@@ -35,7 +37,7 @@ _MISSING = "the lineage has this table, but the source has none by that name"
 
 
 def inspect(source: DataSource, store: Store, protection: ProtectionMap | None) -> Inspection:
-    """A table that is new to Backstay is pinned as it is."""
+    """A table that is new to Backstay gets its baseline first."""
     protected = protection.tables_in(source.name) if protection else {}
     markers = watched_markers(store, source.name, protected)
     if not (watched := markers.keys() | protected.keys()):
@@ -48,7 +50,9 @@ def inspect(source: DataSource, store: Store, protection: ProtectionMap | None) 
                 reasons[name] = RETIRED if name in markers else _MISSING
                 del pairs[name]
             else:
-                pairs[name] = replace(pairs[name], pinned=live)
+                declared = protected[name].declared if name in protected else ()
+                first = first_baseline(live, declared, has_ids=isinstance(source, Lake))
+                pairs[name] = replace(pairs[name], pinned=first)
         comparison = compare(pairs, source.expects_swaps)
         findings = one_for_each_cause(comparison.findings, pairs)
         if not isinstance(source, Lake):
@@ -64,10 +68,12 @@ def inspect(source: DataSource, store: Store, protection: ProtectionMap | None) 
     store.baselines.anchor(source.name, [pin for pin in pins if pin.name in stored], markers)
     new = [pin for pin in pins if pin.name not in stored]
     store.baselines.start(source.name, new, actor=BACKSTAY, reason="first seen on a lineage path")
-    # Drift in an old view still happened, but that view cannot vouch for a table.
-    drifted = {finding.table for finding in findings}
-    reasons |= {name: why for name, why in found.stale.items() if name not in drifted}
     scan = scan_of(source, protection, findings, watched, reasons)
+    # Drift in an old view still happened, but such a view can't vouch for a table or end a case.
+    stale = [Unchecked(source.name, n, why, is_stale=True) for n, why in found.stale.items()]
+    quiet = found.stale.keys() - {finding.table for finding in scan.findings}
+    checked = scan.checked - {(source.name, name) for name in quiet}
+    scan = replace(scan, checked=checked, unchecked=(*scan.unchecked, *stale))
     return Inspection(replace(scan, catalog_seen_at=found.oldest_at), pairs)
 
 

@@ -164,9 +164,8 @@ def inspect_table(
     workspace: Workspace, source: DataSource, name: TableName
 ) -> tuple[Inspection, list[Finding]]:
     inspection = inspect_source(source, workspace.store, workspace.store.protection_map())
-    for unchecked in inspection.scan.unchecked:
-        if unchecked.table == name:
-            raise UnavailableError(f"{name} could not be checked: {unchecked.reason}")
+    if reason := inspection.scan.why_unread(name):
+        raise UnavailableError(f"{name} could not be checked: {reason}")
     return inspection, [f for f in inspection.scan.all_findings if f.table == name]
 
 
@@ -242,12 +241,15 @@ def _member_edits(edits: Edits, pinned: Relation, live: Relation) -> Edits:
     found: Edits = []
     for name, new in edits:
         old = pinned.column(name)
-        is_same = old and new and (old.name, old.type) == (new.name, new.type)
-        if not is_same and any(each and STRUCT in each.type for each in (old, new)):
-            found += [(c.name, None) for c in pinned.columns if c.name.startswith(f"{name}.")]
-            own = (c for c in live.columns if new and c.name.startswith(f"{new.name}."))
-            found += [(column.name, column) for column in own]
-    return found
+        was, is_now = (bool(each and STRUCT in each.type) for each in (old, new))
+        members = [c for c in pinned.columns if was and c.name.startswith(f"{name}.")]
+        if old and new and was and is_now and new.number == old.number:
+            # Each stays as it was pinned, so that a change of its own stays open.
+            found += [(c.name, replace(c, name=new.name + c.name[len(name) :])) for c in members]
+        else:
+            own = [c for c in live.columns if new and is_now and c.name.startswith(f"{new.name}.")]
+            found += [*((c.name, None) for c in members), *((c.name, c) for c in own)]
+    return [edit for edit in found if edit[0] not in dict(edits)]
 
 
 def _with_columns(pinned: Relation, live: Relation, edits: Edits) -> Relation:

@@ -103,7 +103,8 @@ def check(workspace: Workspace, sources: list[DataSource], *, discovers: bool) -
         pinned = ", ".join(workspace.store.baselines.sources())
         raise InputError(
             f"Nothing is watched in {', '.join(source.name for source in sources)}. Run "
-            "`backstay pin --source URL`, or set MLflow or DataHub and run `backstay discover`."
+            "`backstay pin --source URL`, in which a source's or a lake's name may stand for the "
+            "URL, or set MLflow or DataHub and run `backstay discover`."
             + (f" Baselines exist for: {pinned}." if pinned else "")
         )
     names = {source.name for source in sources}

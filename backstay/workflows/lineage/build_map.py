@@ -15,6 +15,7 @@ from backstay.domain.protection import (
     Suggestion,
     Uncovered,
 )
+from backstay.tools.datahub.catalog import is_removed
 from backstay.tools.datahub.columns import columns_used, direct_inputs
 from backstay.tools.datahub.lineage import LineageReader
 from backstay.tools.datahub.models import read_owners
@@ -110,7 +111,11 @@ class MapBuilder:
             if column or not (inputs.version.signature or urn in inputs.queried)
         ]
         used = columns_used(self._lineage, [*uses, *features])
-        watched = list(filter(tables.is_watched, way_back))
+        # Whatever only DataHub shows behind a connected table reaches the model through that one.
+        near = self._lineage.walk(model, stop=tables.is_connected)
+        watched = [
+            u for u in way_back if (tables.is_watched if u in near else tables.is_connected)(u)
+        ]
         readers, routes = defaultdict(list), {}
         for urn in watched:
             for upstream in tables.inputs(urn):
@@ -146,9 +151,14 @@ class MapBuilder:
     def _gaps(self, inputs: ModelInputs, *, is_covered: bool) -> list[Uncovered]:
         model, gaps = inputs.version.urn, list(inputs.gaps)
         upstream = self._lineage.walk(model)
+        inputs_only = self._lineage.walk(model, stop=self._tables.is_watched)
         for urn in upstream:
             table = self._tables.located(urn)
-            if why := table if isinstance(table, str) else self._tables.lacks_source(urn):
+            # With no cover at all, the end of its lineage is named below.
+            is_input = urn in inputs_only and (
+                is_covered or is_removed(self._lineage.entities[urn])
+            )
+            if why := self._tables.gap(urn, is_input=is_input):
                 gaps.append(Uncovered(model, why, urn))
             elif isinstance(table, ProtectedTable) and table.is_view and self._lacks_lineage(urn):
                 reason = "DataHub has no lineage for this view; add its tables with `backstay link`"

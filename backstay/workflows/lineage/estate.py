@@ -9,7 +9,9 @@ from backstay.tools.data_source import DataSource
 from backstay.tools.datahub import datasets
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.models import read_models
+from backstay.tools.datahub.source import DATAHUB
 from backstay.tools.datahub.urns import escape, key
+from backstay.tools.iceberg.lake import Lake
 from backstay.tools.mlflow.registry import read_registry
 from backstay.workflows.lineage.warehouse import Warehouse
 from backstay.workflows.workspace import Workspace
@@ -23,10 +25,16 @@ class Estate:
     registry: Registry
     warehouse: Warehouse
     sources: list[DataSource]
+    # The datasets with an open case at the level catalog. A new baseline would hide their drift.
+    held_in_datahub: frozenset[str] = frozenset()
 
     def tables_called(self, text: str) -> list[str]:
         """Where the name fits several, those in the settings' sources come first."""
-        urns = self.warehouse.names.called(text)
+        urns, (first, _, rest) = self.warehouse.names.called(text), text.partition(".")
+        # An engine writes a lake's name in front, and DataHub does not.
+        for lake in (s for s in self.sources if isinstance(s, Lake) and s.name == first.lower()):
+            others = self.warehouse.names.called(rest)
+            urns = urns or [urn for urn in others if datasets.locate(urn, {}, [lake])]
         return [urn for urn in urns if datasets.locate(urn, {}, self.sources)] or urns
 
 
@@ -38,7 +46,9 @@ def open_estate(workspace: Workspace) -> Iterator[Estate]:
         # DataHub alone needs no database, so that a machine which reaches none can discover.
         read = [each for each in sources if settings.mlflow.uri or each.dbt_manifest]
         warehouse = Warehouse(read, workspace.store, catalog)
-        yield Estate(catalog, registry, warehouse, sources)
+        cases = workspace.store.cases.current(DATAHUB).values()
+        held = frozenset(c.dataset.urn for c in cases if c.dataset and c.status.is_open)
+        yield Estate(catalog, registry, warehouse, sources, held)
 
 
 def _registry(workspace: Workspace, catalog: Catalog) -> Registry:

@@ -7,6 +7,7 @@ from backstay.domain.protection import ProtectionMap
 from backstay.domain.registry import ModelVersion
 from backstay.tools.datahub.catalog import Aspect
 from backstay.tools.datahub.lineage import LINKED
+from backstay.tools.datahub.source import table_name
 from backstay.tools.datahub.urns import short_name
 from backstay.workflows.lineage.discover import DISCOVERY_LOCK, discover_in
 from backstay.workflows.lineage.estate import Estate, open_estate
@@ -59,7 +60,8 @@ def _model_called(estate: Estate, given: str) -> ModelVersion:
 def _linked_table(workspace: Workspace, version: ModelVersion, given: str) -> str:
     """Looks among the links, since the table itself may have been dropped."""
     linked, name = workspace.store.links.all().get(version.name, []), given.replace('"', "").lower()
-    found = [u for u in linked if u == given or f".{short_name(u)}".lower().endswith(f".{name}")]
+    names = {urn: (f".{short_name(urn)}".lower(), f".{table_name(urn)}".lower()) for urn in linked}
+    found = [u for u in linked if u == given or any(n.endswith(f".{name}") for n in names[u])]
     if not found:
         listed = ", ".join(map(short_name, linked)) or "no table"
         raise InputError(f"{version.name} has no link to {given}. It is linked to {listed}.")

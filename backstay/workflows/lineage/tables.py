@@ -6,13 +6,17 @@ from functools import cache
 from itertools import chain
 
 from backstay.domain.protection import Level, ProtectedTable
-from backstay.domain.schema import Use
+from backstay.domain.schema import TableName, Use
+from backstay.tools.data_source import DataSource
 from backstay.tools.datahub import datasets
 from backstay.tools.datahub.catalog import is_removed
 from backstay.tools.datahub.lineage import Lineage
 from backstay.tools.datahub.source import DATAHUB, table_name
 from backstay.tools.datahub.urns import is_postgres, is_table, key
 from backstay.workflows.lineage.estate import Estate
+
+_DELETED = "it is soft-deleted in DataHub; restore it, or correct the lineage"
+_NO_SCHEMA = "DataHub has no schema for it; ingest its database"
 
 
 class Tables:
@@ -36,15 +40,33 @@ class Tables:
     def level_of(self, urn: str) -> Level | None:
         return table.level if isinstance(table := self.located(urn), ProtectedTable) else None
 
-    def lacks_source(self, urn: str) -> str | None:
-        """Why a PostgreSQL table is at the lowest level. That is most often a wrong setting."""
-        if not (is_postgres(urn) and self.level_of(urn) is Level.CATALOG):
+    def is_connected(self, urn: str) -> bool:
+        return self.level_of(urn) not in (None, Level.CATALOG)
+
+    def gap(self, urn: str, *, is_input: bool) -> str | None:
+        """What is wrong with a dataset. `is_input` says that nothing watched lies after it."""
+        table = self.located(urn)
+        if isinstance(table, str):
+            return table
+        if table is None:
+            is_end = is_input and is_table(urn) and not self.inputs(urn)
+            return (_DELETED if self._is_deleted(urn) else _NO_SCHEMA) if is_end else None
+        if table.level is not Level.CATALOG:
             return None
-        return (
-            f"no source matches it in environment {key(urn).environment}; add one under "
-            "[sources], with its platform_instance if it has one. Until then, only its schema in "
-            "DataHub is watched"
-        )
+        if self._source_of(urn):
+            return (
+                "it has an open case, so it stays at the level catalog. Its source takes over at "
+                "the first discovery after that case is closed"
+            )
+        if is_postgres(urn):  # That is most often a wrong setting.
+            return (
+                f"no source matches it in environment {key(urn).environment}; add one under "
+                "[sources], with its platform_instance if it has one"
+            )
+        return None
+
+    def _source_of(self, urn: str) -> tuple[DataSource, TableName] | None:
+        return datasets.locate(urn, self._lineage.entities[urn], self._estate.sources)
 
     def _locate(self, urn: str) -> ProtectedTable | str | None:
         """The table to watch, or why it cannot be watched. None if it is only passed through."""
@@ -52,7 +74,7 @@ class Tables:
             return None
         entity, known = self._lineage.entities[urn], self._estate.warehouse.tables.get(urn)
         declared, is_view = datasets.declared_columns(entity), datasets.is_view(entity)
-        located = datasets.locate(urn, entity, self._estate.sources)
+        located = self._source_of(urn)
         if known and (known.declared or known.is_view):
             is_ingested = declared and not is_removed(entity)
             located, is_view = (known.source, known.name), known.is_view
@@ -61,16 +83,18 @@ class Tables:
             if self._is_deleted(urn) or not (located or declared or urn in self._protected):
                 return None
         elif self._is_deleted(urn):
-            return "it is soft-deleted in DataHub; restore it, or correct the lineage"
+            return _DELETED
         elif "schemaMetadata" not in entity:
             if self._estate.warehouse.tables:
                 return "no source has this table; create it, or correct what names it"
-            return "DataHub has no schema for it; ingest its database"
-        if not located:
+            return _NO_SCHEMA
+        if not located or urn in self._estate.held_in_datahub:
             return ProtectedTable(DATAHUB, table_name(urn), urn, is_view, (), level=Level.CATALOG)
         source, name = located
-        # Only on PostgreSQL does a baseline start from DataHub's record.
-        declared = declared if is_postgres(urn) and not is_view else ()
+        if not is_postgres(urn):
+            declared = datasets.standard_columns(urn, entity)
+        elif is_view:
+            declared = ()
         return ProtectedTable(source.name, name, urn, is_view, (), (), declared, level=source.level)
 
     def _describe(self, urn: str) -> ProtectedTable:
@@ -113,13 +137,9 @@ class Tables:
 
         A table that only DataHub shows does not hide one behind it whose rows can be read.
         """
-
-        def is_connected(urn: str) -> bool:
-            return self.level_of(urn) not in (None, Level.CATALOG)
-
         nearest = (
             filter(stop, self._lineage.walk(start, stop))
-            for stop in (self.is_watched, is_connected)
+            for stop in (self.is_watched, self.is_connected)
         )
         return [urn for urn in dict.fromkeys(chain(*nearest)) if urn != start]
 

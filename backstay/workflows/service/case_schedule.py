@@ -160,7 +160,8 @@ class CaseSchedule:
         return Job(case_id, table, rank, need, self._settings.watch.retry_seconds, **flags)
 
     def _checked(self, cases: list[CaseSummary]) -> list[CaseSummary]:
-        unchecked = {(u.source, u.table) for scan in self._scans.values() for u in scan.unchecked}
+        listed = (item for scan in self._scans.values() for item in scan.unchecked)
+        unchecked = {(u.source, u.table) for u in listed if not u.is_stale}
         return [case for case in cases if (case.source, case.table) not in unchecked]
 
     def _first_failure(self, cases: list[CaseSummary]) -> str | None:

@@ -35,7 +35,7 @@ def initialise(path: Path, given: Given) -> list[str]:
     live = live_sources(settings)
     needed = [
         ("MLflow or DataHub", given.mlflow or given.datahub),
-        ("a source", given.source),
+        ("a source", given.source or given.datahub),
         ("a language model, which `watch` and `respond` need,", given.model),
     ]
     to_do = [f"Set {what} in {path}." for what, value in needed if value is None]

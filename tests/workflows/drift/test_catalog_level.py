@@ -5,8 +5,10 @@ import time
 from pathlib import Path
 
 import pytest
+from pyiceberg.types import DoubleType
 
 from tests.support.hub import owned_by, plain_hub, schema, upstream_lineage
+from tests.support.tables import IcebergTables, sql_catalog
 
 RECORDED = Path(__file__).parents[2] / "data/connectors"
 TABLE = "snowflake.analytics.public.orders"
@@ -122,8 +124,8 @@ def test_a_drop_and_an_add_are_possibly_a_rename(catalog, orders, cli):
     }
 
 
-def test_a_stale_view_is_never_healthy_and_closes_no_case(catalog, orders, cli):
-    assert "The oldest of those ingestions was 0.0 hours ago" in cli("scan").out
+def test_a_stale_view_is_never_healthy_and_closes_no_case(catalog, orders, cli, model):
+    assert "The oldest of those was less than an hour ago" in cli("scan").out
     catalog.server.observed[orders, "schemaMetadata"] = (time.time() - 49 * 3600) * 1000
     found = cli.json("scan", code=3)
     assert found["status"] == "incomplete" and found["catalog_seen_at"]
@@ -132,7 +134,9 @@ def test_a_stale_view_is_never_healthy_and_closes_no_case(catalog, orders, cli):
 
     retype(catalog, orders)
     catalog.server.observed[orders, "schemaMetadata"] = (time.time() - 49 * 3600) * 1000
-    assert len(cli.findings()) == 1
+    found = cli.json("scan", code=1)
+    assert (len(found["findings"]), len(found["unchecked"])) == (1, 1)
+    assert cli.respond()["incident"]["state"] == "ACTIVE"
     ingest(catalog, orders, fields_of("snowflake"))
     catalog.server.observed[orders, "schemaMetadata"] = (time.time() - 49 * 3600) * 1000
     assert cli.json("scan", code=3)["resolved"] == []
@@ -195,7 +199,8 @@ def test_a_model_can_be_linked_to_such_a_table_but_not_run_on_it(catalog, cli):
     ingest(catalog, urn_of("bigquery", "acme.sales.orders"), fields_of("bigquery"))
     catalog.model("fraud")
     name = f"fraud_{catalog.suffix}"
-    assert cli("link", name, "sales.orders").code == 0
+    for more in ([], ["--remove"], []):
+        assert cli("link", name, "bigquery.acme.sales.orders", *more).code == 0
     assert cli.json("discover", code=0)["protected"][0]["level"] == "catalog"
     refused = cli("protect", name)
     assert refused.code == 2 and "only from DataHub" in refused.err
@@ -215,3 +220,41 @@ def test_watch_finds_it_with_no_source(catalog, orders, cli, model, start):
     service = start("watch")
     retype(catalog, orders)
     service.wait_for("reads back as ACTIVE")
+
+
+def test_an_input_that_is_deleted_or_has_no_schema_is_a_gap(catalog, cli):
+    good = ingest(catalog, urn_of("snowflake"), fields_of("snowflake"))
+    gone = ingest(catalog, urn_of("kafka", "orders"), fields_of("kafka"), status={"removed": True})
+    catalog.model("fraud", [good, gone, bare := urn_of("bigquery")])
+    gaps = {each["dataset"]: each["reason"] for each in cli.json("discover", code=0)["uncovered"]}
+    assert gaps.keys() == {gone, bare} and "soft-deleted" in gaps[gone]
+
+
+def test_what_lies_behind_a_connected_table_is_left_out(shop, hub, cli):
+    topic = ingest(hub, urn_of("kafka", "orders"), fields_of("kafka"))
+    hub.put(shop.orders, upstreamLineage=upstream_lineage([topic]))
+    assert {each["level"] for each in cli.json("discover", code=0)["tables"]} == {"repair"}
+
+
+@pytest.mark.parametrize("is_ingested", [True, False])
+def test_a_source_that_is_added_later_does_not_hide_drift(catalog, cli, tmp_path, is_ingested):
+    fields = schema("t", {"id": "long", "amount": "double"})["fields"]
+    urn = ingest(catalog, urn_of("iceberg", "raw.t"), fields)
+    catalog.model("fraud", [urn])
+    assert cli.findings() == []
+    if is_ingested:
+        ingest(catalog, urn, fields[:1])
+        cli.json("scan", code=1)
+    lake = IcebergTables(sql_catalog(tmp_path), cli)
+    with lake.catalog:
+        with lake.table.update_schema() as update:
+            update.delete_column("amount")
+        (finding,) = cli.json("scan", code=1)["findings"]
+        assert (finding["kind"], len(finding["models"])) == ("column_dropped", 1)
+        assert standing() == "at risk"
+        with lake.table.update_schema() as update:
+            update.add_column("amount", DoubleType())
+    ingest(catalog, urn, fields)
+    assert len(cli.json("scan", code=0)["resolved"]) == 1
+    assert cli.json("discover", code=0)["protected"][0]["level"] == "repair"
+    assert cli.findings() == []

@@ -65,6 +65,11 @@ def test_members_of_structs_are_followed_by_id(lake, cli):
         "address": ("place", "high"),
         "address.zip": ("place.postcode", "high"),
     }
+    cli.json("accept", "raw.shops", "--column", "address", "--reason", "Meant.", code=0)
+    assert cli.findings() == [
+        ("column_renamed", "shops", "place.zip"),
+        ("type_changed", "shops", "id"),
+    ]
 
 
 def test_partitions_sort_order_rewrites_and_expiry_are_no_drift(lake, cli):
