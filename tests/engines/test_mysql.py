@@ -200,6 +200,60 @@ def test_a_check_past_the_cap_is_not_run(shop, cli):
     assert outcome.code != 0 and "more than max_scan_gigabytes allows" in outcome.out + outcome.err
 
 
+def test_the_cap_knows_how_wide_the_rows_behind_a_view_are(shop, cli):
+    shop.run("create table wide (a int, b text); create view u as select * from wide")
+    shop.append("wide", [(n, "x" * 4000) for n in range(1000)])
+    shop.run("analyze table wide; create view t as select * from u")
+    contracts.contract("{name: b, required: true}")
+    configure(cli, shop, max_scan_gigabytes=0.001)
+    assert "more than max_scan_gigabytes allows" in cli("watchdog").out
+
+
+@pytest.mark.parametrize(
+    ("figure", "named"),
+    [
+        ("max(d) - min(d)", "MAX(d) - MIN(d)"),
+        ("stddev(a)", "STDDEV(a)"),
+        ("max(greatest(a, 1))", "GREATEST(a, 1)"),
+        ("max(extract(dow from d))", "EXTRACT(DOW FROM d)"),
+        ("count(isfinite())", "ISFINITE()"),
+        ("count(*) filter (where (a, a) = (1, 2, 3))", "(a, a)"),
+        ("max(a) filter (where a > 0) over ()", "MAX(a) FILTER(WHERE a > 0) OVER ()"),
+    ],
+)
+def test_a_rule_that_might_mean_something_else_is_unchecked(shop, cli, figure, named):
+    shop.run("create table t (a int, d date)")
+    rule = f"{{type: sql, query: 'select {figure} from {{object}}', mustBe: 0}}"
+    contracts.contract("{name: a}", on_table=f"quality: [{rule}]")
+    outcome = cli("watchdog")
+    assert outcome.code == 3
+    assert f"{named} may mean something else on MySQL" in " ".join(outcome.out.split())
+
+
+def test_a_floats_scale_is_part_of_its_type(shop, cli):
+    pin(shop, cli, "create table t (a double(8,4))")
+    shop.run("alter table t modify a double(8,0)")
+    assert [each[:2] for each in drift(cli)] == [("a", "type_changed")]
+
+
+@pytest.mark.parametrize(
+    ("was", "values", "read", "hazards"),
+    [
+        ("decimal(6,2)", [1.5, 9999.999, 1234.5601], [1.5, None, 1234.56], [1, 1]),
+        ("int", [7, 2**31, 1000000.25], [7, None, 1000000], [1, 1]),
+    ],
+)
+def test_a_value_that_the_old_type_cannot_hold_is_counted(shop, cli, was, values, read, hazards):
+    pin(shop, cli, f"create table t (a {was})")
+    shop.run("alter table t modify a varchar(30)")
+    shop.append("t", [(str(each),) for each in values])
+    (plan,) = cli.json("plan", code=1)["plans"]
+    assert [each["rows"] for each in plan["hazards"]] == hazards
+    subprocess.run(["git", "apply"], input=cli("export", plan["id"]).out, text=True, check=True)
+    shop.run(Path(f"{shop.schema}.t_compat.sql").read_text())
+    assert [a and float(a) for (a,) in shop.run("select a from t_compat")] == read
+
+
 def test_a_locked_table_is_not_waited_for(shop, cli, mysql):
     pin(shop, cli, "create table t (a int)")
     with closing(mysql.connect(shop.schema)) as link, link.cursor() as cursor:
@@ -285,10 +339,9 @@ def test_a_change_of_unit_is_measured_traced_and_corrected_by_a_patch(shop, prot
     cli.json("apply", plan["id"], "--yes", "--accept", "inferred_correction", code=0)
     subprocess.run(["git", "apply", f".backstay/patches/{plan['id']}.patch"], check=True)
     shop.run(Path(f"{shop.schema}.charges_compat.sql").read_text())
-    assert (
-        shop.run("select 1 from charges_compat c join was using (id) where c.total <> was.total")
-        == []
-    )
+    wrong = "select 1 from charges_compat c join was using (id) where c.total <> was.total"
+    for zone in ("+00:00", "+13:00", "-12:00"):
+        assert shop.run(f"set time_zone = '{zone}'; {wrong}") == []
 
 
 def test_the_patch_for_a_retype_reads_bad_text_as_null(shop, protected, cli):

@@ -56,6 +56,41 @@ QUERIES = [
 ]
 
 
+# All that a rule may use on Trino and MySQL. Each is one figure about the table.
+FIGURES = """
+count(*) filter (where b is not true) + 100 * count(*) filter (where b is false)
+count(*) filter (where (i > 2) is not false)
+sum(case when t like '%\\%' then 1 when t ilike 'n_a' then 100 when t not like 'a%' then 9 end)
+count(*) filter (where t ~* '^a' and t !~ 'b$')
+count(*) filter (where l between '2026-10-24' and '2026-10-25 22:00')
+count(*) filter (where z not between '2026-10-25T00:00+02:00' and timestamptz '2026-10-26 00:00Z')
+count(*) filter (where 1 < f) + 100 * count(*) filter (where f <= 0.3)
+count(*) filter (where i in (1, 2) or t not in ('a', 'A'))
+count(*) filter (where i is distinct from 1 and t is not null)
+count(b) / 3 + sum(-i % 3) filter (where i < 99) + -7 / 2
+sum(i) filter (where i < 99) / count(*)
+sum(n) / 7 + max(n / 3) filter (where n < 9)
+round(100.0 * count(t) / count(*), 1)
+count(t)::float / nullif(count(*), 0) + count(t)::numeric / 7
+avg(n) + avg(i) filter (where i < 99) - abs(min(n))
+sum(length(trim(t)) + length(upper(t) || lower(t) || i::text))
+sum((i > 1)::int) + sum(coalesce(b, false)::int)
+count(distinct (t, b))
+100 * count(distinct z::date) + count(distinct date_trunc('hour', l))
+count(distinct date_trunc('month', d)) + sum(extract(day from z) + extract(hour from l))
+count(*) filter (where z + interval '3 hours' > l and d < date '2026-10-26' - interval '1 day')
+count(*) filter (where z < now() + interval '90 years' and d > current_date - interval '90 years')
+(select sum(c - 1) from (select t, count(*) as c from r group by t having count(*) > 1) x) + count(*)
+(select count(*) from r a left join r o on a.t = o.t and a.i < o.i where o.i is null) + count(*)
+count(*) + (select count(*) from (select t from r union select distinct trim(t) from r) x)
+count(*) + (select count(*) from r a where not exists (select 1 from r o where o.i = a.i + 1))
+count(*) + (select sum(k * n) from (select n, row_number() over (order by n) k from r) x)
+count(*) + (select coalesce(n, -5) from r order by n desc limit 1)
+""".strip().splitlines()
+SHORT = dict(zip("ifgntbdlz", COLUMNS, strict=True))
+SHORT_NAMES = ", ".join(f'"{name}" as {letter}' for letter, name in SHORT.items())
+
+
 def rows_of(chance, has_nan):
     def value(kind):
         extra = NOT_FINITE if has_nan and kind in ("double", "real") else []
@@ -149,6 +184,11 @@ def findings_on(engine, table, rules, zone):
             )
             for each in results
         }
+        for figure in FIGURES:
+            query = f"with r as (select {SHORT_NAMES} from {{object}}) select {figure} from r"
+            if engine.section == "sources":  # In a lake's own process, DuckDB's meaning holds.
+                value = reader.own_figure(query, {"object": Rows(shape)}, {})
+                found[figure] = f"{float(value):.10g}"
         for name in ("date value", "local value", "zoned value"):
             clock = clock_of(source, QuarantinePolicy(name))
             clock = (
@@ -190,7 +230,7 @@ def test_the_same_contract_on_the_same_rows_gives_the_same_findings(
         differing = [
             f"{type(engine).__name__} {name}: {found[name]}, not {expected[name]}"
             for engine, found in zip(engines[1:], others, strict=True)
-            for name in expected
+            for name in found
             if found[name] != expected[name]
         ]
         if differing:

@@ -58,3 +58,20 @@ def test_init_keeps_a_password_and_a_token_out_of_the_file(cli):
     )
     assert "BACKSTAY_SOURCES__MAIN__URL" in outcome.out
     assert 'url = "trino://ana@db:443/lake?verify=false"' in Path("backstay.toml").read_text()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "parameters"),
+    [
+        ("trino", "allow_insecure_auth=true&access_token=s3cret%0A"),
+        ("trino", "session_properties=[1]"),
+        ("mysql", "read_default_file=my.cnf"),
+        ("mysql", "ssl_ca=missing.pem"),
+    ],
+)
+def test_a_wrong_parameter_is_named_and_no_secret_is_quoted(cli, scheme, parameters):
+    Path("my.cnf").write_text("password=s3cret\n")
+    with Refusing() as server:
+        outcome = cli("pin", "--source", f"{scheme}://ana@{server.url[7:]}/shop?{parameters}")
+    assert outcome.code in (2, 3) and "s3cret" not in outcome.err
+    assert "URL" in outcome.err or "read_default_file" in outcome.err

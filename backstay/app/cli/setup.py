@@ -26,7 +26,9 @@ def init(
     datahub: Annotated[
         str | None, typer.Option(metavar="URL", help="DataHub's GMS, or a DataHub Lite file.")
     ] = None,
-    source: Annotated[str | None, typer.Option(metavar="URL", help="A PostgreSQL URL.")] = None,
+    source: Annotated[
+        str | None, typer.Option(metavar="URL", help="A URL of PostgreSQL, Trino or MySQL.")
+    ] = None,
     dbt: Annotated[
         Path | None,
         typer.Option(metavar="PATH", help="The source's dbt project, or its manifest.json."),

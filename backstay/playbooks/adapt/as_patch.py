@@ -101,6 +101,14 @@ def old_values(origin: Origin, live: Relation, zone: str) -> Restoration | list[
 def _cast_back(old: Column, new: Column, zone: str, found: Restoration) -> str | None:
     value, kinds = quoted(new.name), category_of(new.type) + category_of(old.type)
     if is_text(old.type) and kinds[0] in "NBDSE":
+        if kinds[0] in "NBD":
+            message = (
+                f"These values of {new.name} are spelled as the engine prints them, such as 1.0E7 "
+                "or 7 for what was 007. Check that against the old text."
+            )
+            found.hazards.append(
+                (Hazard(HazardKind.VALUES_CHANGE, message), f"{value} IS NOT NULL")
+            )
         return f"CAST({value} AS text)"
     if is_moment(old.type) and is_moment(new.type) and is_zoned(old.type) != is_zoned(new.type):
         message = f"The times of {old.name} that have no zone are taken to be in {zone}."
@@ -119,7 +127,8 @@ def _cast_back(old: Column, new: Column, zone: str, found: Restoration) -> str |
     if is_number(old.type) and kinds != "BN":
         exact = value if is_number(new.type) else f"TRY_CAST({value} AS double precision)"
         message = f"As {old.type}, these values of {new.name} are rounded."
-        is_rounded = f"abs({cast} - {exact}) > 1e-6 * abs({exact})"
+        noise = "1e-6" if "real" in (old.type, new.type) else "1e-15"
+        is_rounded = f"abs({cast} - {exact}) > {noise} * abs({exact})"
         found.hazards.append((Hazard(HazardKind.VALUES_CHANGE, message), is_rounded))
     return cast
 

@@ -20,7 +20,8 @@ from backstay.checks.literals import as_boolean, as_moment
 from backstay.checks.type_names import FLOAT_DIGITS, is_moment, is_number, is_zoned
 from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.schema import TableName
-from backstay.domain.shape import Field, Shape
+from backstay.domain.shape import Engine, Field, Shape
+from backstay.tools.live.portable import PortableQuery
 
 Type = exp.DataType.Type
 Node = exp.Expr
@@ -40,12 +41,17 @@ class Dialect(ABC):
         # The zones that the last query converts between.
         self.zones: set[str] = set()
 
-    def render(self, query: str, schema: str = "", *, is_for_people: bool = False) -> str:
-        """`schema` is for tables that name none. In SQL for people, a bare column stays bare."""
+    def render(self, query: str, *, rule_in: str = "", is_for_people: bool = False) -> str:
+        """`rule_in` marks a user's rule, and is the schema of the tables that name none.
+
+        In SQL for people, a bare column stays bare.
+        """
         self._fields, self.zones = [], set()
         try:
             tree = sqlglot.parse_one(query, read=_POSTGRES)
-            self._note_fields(tree, schema, is_for_people)
+            self._note_fields(tree, rule_in, is_for_people)
+            if rule_in:
+                PortableQuery(tree, self.field_of, Engine(self.name).label).rewrite()
             return self.sql(tree, pretty=is_for_people)
         except SqlglotError as error:
             problem = str(error).splitlines()[0][:200]
@@ -134,6 +140,8 @@ class Dialect(ABC):
                 return self.matches(*map(self.sql, node.expressions))
             case exp.RegexpLike():
                 return self.matches(self.sql(node.this), self.sql(node.expression))
+            case exp.Trim():  # Trino's would take tabs and line ends too.
+                return f"TRIM(BOTH ' ' FROM {self.sql(node.this)})"
             case exp.In() if node.expressions:
                 return self._among(node.this, node.expressions)
             case exp.EQ():

@@ -61,7 +61,7 @@ class LiveReader(Reader):
         self, query: str, tables: Mapping[str, Rows], names: Mapping[str, str]
     ) -> object:
         schema = next(iter(tables.values())).shape.name.schema
-        rendered = self._dialect.render(with_placeholders(query, tables, names), schema)
+        rendered = self._dialect.render(with_placeholders(query, tables, names), rule_in=schema)
         try:
             return only_value(self._run(rendered))
         except NoSuchTableError as error:  # It is this query's trouble, and not the table's.

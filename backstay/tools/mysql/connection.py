@@ -1,5 +1,6 @@
 """Queries on a MySQL server, in one read-only snapshot."""
 
+import configparser
 import math
 import re
 from collections.abc import Collection, Iterator
@@ -40,6 +41,14 @@ _KEYS = """
 SELECT table_schema, table_name, index_name, column_name
 FROM information_schema.statistics WHERE non_unique = 0 AND {} ORDER BY seq_in_index"""
 _VIEWS = "SELECT table_schema, table_name, view_definition FROM information_schema.views WHERE {}"
+_WIDEST_BEHIND = """
+WITH RECURSIVE behind (s, t) AS (
+  SELECT table_schema, table_name FROM information_schema.view_table_usage
+  WHERE (view_schema, view_name) IN %s
+  UNION SELECT table_schema, table_name FROM behind
+  JOIN information_schema.view_table_usage ON (view_schema, view_name) = (s, t))
+SELECT coalesce(max(avg_row_length), 0)
+FROM behind JOIN information_schema.tables ON (table_schema, table_name) = (s, t)"""
 _ROWS_READ = "SHOW SESSION STATUS LIKE 'Handler_read%'"
 
 _TIMED_OUT, _TOO_MANY_ROWS, _LOCKED, _KILLED = 3024, 1104, 1205, 1317
@@ -63,8 +72,18 @@ def connect(
         # A server that has stopped answering enforces no limit.
         arguments |= {"read_timeout": seconds + _GRACE_SECONDS, "program_name": "backstay"}
         arguments |= {"client_flag": CLIENT.FOUND_ROWS, "local_infile": False, "charset": "utf8mb4"}
+        arguments |= {"use_unicode": True}
         link = pymysql.connect(**arguments)
-    except (TypeError, ValueError):
+    except configparser.Error:  # Its message would quote the file.
+        raise InputError(
+            f"{name}: the file that read_default_file names is not an option file. It needs a "
+            "line [client], and then lines such as user=NAME."
+        ) from None
+    except FileNotFoundError:
+        raise InputError(
+            f"{name}: a file that ssl_ca, ssl_cert or ssl_key names in its URL does not exist."
+        ) from None
+    except (TypeError, ValueError, AttributeError):
         raise InputError(
             f"{name}: a parameter of its URL is not as PyMySQL expects it. docs/platforms.md has "
             "examples."
@@ -99,6 +118,8 @@ class MySqlConnection:
             position = written and str(written)
             found[schema, name] = Table(TableName(schema, name), bool(is_view), position=position)
             self._row_bytes = max(self._row_bytes, row_bytes or _USUAL_ROW_BYTES)
+        if views := [name for name, table in found.items() if table.is_view]:
+            self._row_bytes = max(self._row_bytes, self.run(_WIDEST_BEHIND, views)[0][0])
 
         def rows_of(query: str) -> Iterator[tuple[Table, Any]]:
             rows = self.run(query.format(condition), *names)
@@ -169,6 +190,8 @@ def _column(
     generated: str,
     extra: str,
 ) -> Column:
+    # A float with a scale is rounded to it when it is stored, as a decimal is.
+    native = re.sub(r"^(float|double)(?=\(\d+,)", "decimal", native)
     (column,) = columns_within(name, native, "mysql", bool(is_nullable))
     return replace(
         column,

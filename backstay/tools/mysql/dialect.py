@@ -15,6 +15,8 @@ COLLATION = "utf8mb4_0900_bin"
 
 _FINITE_NUMBER = "^" + NUMBER.pattern.replace("|inf|infinity|nan", "") + r"\z"
 _PERIODS = {"day": "%Y-%m-%d", "hour": "%Y-%m-%d %H:00:00"}
+_PERIODS |= {"month": "%Y-%m-01", "year": "%Y-01-01"}
+_INTEGER_BITS = {Type.SMALLINT: 16, Type.INT: 32, Type.BIGINT: 64}
 
 
 class MySql(Dialect):
@@ -32,7 +34,9 @@ class MySql(Dialect):
         return f"CAST({value} AS DATETIME(6))"
 
     def timestamp(self, moment: datetime) -> str:
-        """The session's zone is UTC."""
+        """Backstay's session is in UTC, but a patch is read in sessions of any zone."""
+        if moment.tzinfo and 0 < moment.timestamp() < 2**31:
+            return f"FROM_UNIXTIME({moment.timestamp():.6f})"
         return f"TIMESTAMP '{moment.replace(tzinfo=None).isoformat(' ', 'microseconds')}'"
 
     def from_local(self, value: str, zone: str) -> str:
@@ -99,16 +103,20 @@ class MySql(Dialect):
         return self.sql(node) + " + 0" * self.is_float(node)
 
     def _try_cast(self, node: exp.TryCast) -> str:
-        """A cast would read the text N/A as 0."""
+        """A cast would read the text N/A as 0, and a number that is too large as the largest."""
         value, field = self.sql(node.this), self.field_of(node.this)
         if node.to.is_type(Type.TIMESTAMP, Type.TIMESTAMPTZ):
             return self.as_timestamp(value)
         if not node.to.is_type(*exp.DataType.NUMERIC_TYPES):
             return self._plain(exp.cast(exp.Var(this=value), node.to))
-        is_integer = node.to.is_type(*exp.DataType.INTEGER_TYPES)
-        if is_integer:
-            value = f"ROUND(CAST({value} AS DECIMAL(65, 20)))"
-        cast = f"CAST({value} AS {'SIGNED' if is_integer else self._plain(node.to)})"
+        cast = f"CAST({value} AS {self._plain(node.to)})"
+        if node.to.is_type(Type.DECIMAL) and len(node.to.expressions) == 2:
+            digits, scale = (int(each.name) for each in node.to.expressions)
+            rounded = f"ROUND(CAST({value} AS DECIMAL(65, 20)), {scale})"
+            cast = f"IF(ABS({rounded}) < {10 ** (digits - scale)}, {cast}, NULL)"
+        elif bits := _INTEGER_BITS.get(node.to.this):
+            rounded, most = f"ROUND(CAST({value} AS DECIMAL(65, 20)))", 2 ** (bits - 1) - 1
+            cast = f"IF({rounded} BETWEEN {-most - 1} AND {most}, CAST({rounded} AS SIGNED), NULL)"
         if field and is_number(field.type):
             return cast
         is_number_text = f"REGEXP_LIKE({self.sql(node.this)}, {self.string(_FINITE_NUMBER)}, 'i')"

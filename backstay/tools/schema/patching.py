@@ -24,12 +24,17 @@ from backstay.playbooks.adapt.old_shape import OldShape
 from backstay.playbooks.playbook import DbtFile
 from backstay.tools.data_source import DataSource
 from backstay.tools.engines import dialect_of, open_reader
+from backstay.tools.iceberg.lake import Lake
 from backstay.tools.rows import profile
 from backstay.tools.rows.reader import Reader, Rows
 from backstay.tools.schema.inventory import read_dbt_nodes
 from backstay.tools.schema.readers import dbt_files
 
-_UNDO = "Leave it to you to take the patch back."
+_UNDO = "Backstay changed nothing on the platform. Take the patch back where you applied it."
+_NOT_IN_TRINO = (
+    " It ran in DuckDB, but the patch is written for Trino, which reads some text in another way. "
+    "Set the lake's trino_url to have it tried there."
+)
 _UNGUARDED = (
     "Backstay does not follow this patch. If the producer backfills or reverts the values, take "
     "it out at once, or those rows are corrected twice."
@@ -73,7 +78,9 @@ class Patcher:
             stable_id(self.occasion, patch.diff),
         )
         scope, target = Scope(self.case.table), Target(shape.table, fingerprint, is_table=False)
-        rehearsal = f"The patch's query ran on all {rows:,} rows of {shape.live_name}."
+        rehearsal = f"The patch's query ran on every row of {shape.live_name} ({rows:,})."
+        if isinstance(self.source, Lake) and not self.source.trino:
+            rehearsal += _NOT_IN_TRINO
         return Plan(
             own_id,
             (name,),
@@ -119,7 +126,8 @@ class Patcher:
             whom = ", ".join(readers) or "whatever reads the table"
             steps.append(f"Run {path}, and point {whom} at {view} instead of {shape.table}.")
         if self.case.is_drift:
-            command = shlex.join(["backstay", "accept", str(shape.table), "--reason", "Adapted."])
+            options = "--source", self.source.name, "--reason", "Adapted."
+            command = shlex.join(["backstay", "accept", str(shape.table), *options])
             steps.append(f"Then run: {command}")
         return texts, steps
 

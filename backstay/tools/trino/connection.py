@@ -52,6 +52,7 @@ def connect(url: URL, name: str) -> Iterator["TrinoConnection"]:
     """`name` is what messages call it."""
     try:
         arguments = dict(UrlReader().create_connect_args(url)[1])  # type: ignore[no-untyped-call]
+        arguments["session_properties"] = dict(arguments.get("session_properties", {}))
     except (ValueError, TypeError):
         raise InputError(
             f"{name}: a parameter of its URL is not as Trino's client expects it. "
@@ -93,7 +94,7 @@ class TrinoConnection:
             "query_max_scan_physical_bytes": f"{most_bytes}B",
         }
         arguments: dict[str, Any] = self._arguments | {
-            "session_properties": self._arguments.get("session_properties", {}) | limits,
+            "session_properties": self._arguments["session_properties"] | limits,
             "timezone": "UTC",
             "request_timeout": _REQUEST_SECONDS,
             "max_attempts": 2,
@@ -119,6 +120,11 @@ class TrinoConnection:
             raise QueryError("a value is out of Python's range") from None
         except _CLIENT_ERRORS as error:
             raise UnavailableError(f"{self._name}: {_about_connection(error)}") from None
+        except (ValueError, TypeError, AttributeError):  # Its message may quote a token.
+            raise UnavailableError(
+                f"{self._name}: Trino's client cannot send what its URL holds. Check the "
+                "parameters, and that no line end follows a token."
+            ) from None
 
     def _of_query(self, error: exceptions.TrinoQueryError) -> Exception:
         kind, message = error.error_name, error.message.splitlines()[0][:300]

@@ -6,7 +6,7 @@ from datetime import datetime
 from sqlglot import exp
 
 from backstay.checks.type_names import is_text, without_modifier
-from backstay.tools.live.dialect import Dialect, Node
+from backstay.tools.live.dialect import Dialect, Node, Type
 
 
 class Trino(Dialect):
@@ -60,6 +60,10 @@ class Trino(Dialect):
                 return f"cardinality({self.sql(node.expressions[0])})"
             case exp.Avg():  # That of a decimal would be rounded to the decimal's own scale.
                 return f"avg(CAST({self.sql(node.this)} AS DOUBLE))"
+            case exp.TryCast() if not node.to.expressions:  # A bare one has only milliseconds.
+                zone = {Type.TIMESTAMP: "", Type.TIMESTAMPTZ: " WITH TIME ZONE"}.get(node.to.this)
+                if zone is not None:
+                    return f"TRY_CAST({self.sql(node.this)} AS TIMESTAMP(6){zone})"
         return None
 
     @staticmethod
