@@ -36,6 +36,12 @@ _COLUMNS = (
     "{name: region, required: true, quality: [{metric: invalidValues, mustBe: 0, arguments: "
     "{validValues: [north, south, east, west, centre]}}]}",
 )
+# A process inherits the peak memory of its parent, and this one has held the generated rows.
+_WITH_MEMORY = """
+import os, sys
+_, status, usage = os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)
+print(usage.ru_maxrss)
+sys.exit(os.waitstatus_to_exitcode(status))"""
 _BY_HAND = """
 import sys, trino
 link = trino.dbapi.connect("127.0.0.1", int(sys.argv[1]), user="hand", catalog="lake")
@@ -52,26 +58,34 @@ def hundred_million_rows(server: Server) -> None:
             _load(cluster, table := f"shop.orders_{rows}", rows)
             contracts.contract(*_COLUMNS, table=table)
             _compare(f"{rows:,} rows, six rules", cluster, "watchdog", _RULES.format(table))
-            for name, more in {"a profile": "", "with distributions": _DISTRIBUTIONS}.items():
-                goals = contracts.custom(timeColumn="loaded_at", goals=_GOALS.replace("{}", more))
-                contracts.contract("{name: id}", table=table, on_table=goals)
-                _compare(f"{rows:,} rows, {name}", cluster, "sense", _PROFILE.format(table))
-            later = Process([BACKSTAY, "sense"])
-            (seconds,) = medians(later, runs=3)
-            row(
-                f"{rows:,} rows, each later profile",
-                f"{seconds:.1f} s",
-                f"{later.megabytes:.0f} MB",
-            )
+            _declare(table, "")
+            _compare(f"{rows:,} rows, a profile", cluster, "sense", _PROFILE.format(table))
+            _declare(table, _DISTRIBUTIONS)
+            for name in ("a first profile with distributions", "each later one"):
+                (seconds,) = medians(measured := _measured("sense"), runs=1)
+                row(f"{rows:,} rows, {name}", f"{seconds:.1f} s", _megabytes(measured))
         Process([BACKSTAY, "pin", "--source=lake"])()
         row(
             "a scan of the three tables", f"{medians(Process([BACKSTAY, 'scan']), runs=3)[0]:.1f} s"
         )
 
 
+def _declare(table: str, more: str) -> None:
+    goals = contracts.custom(timeColumn="loaded_at", goals=_GOALS.replace("{}", more))
+    contracts.contract("{name: id}", table=table, on_table=goals)
+
+
+def _measured(command: str) -> Process:
+    return Process([sys.executable, "-S", "-c", _WITH_MEMORY, BACKSTAY, command])
+
+
+def _megabytes(measured: Process) -> str:
+    return f"{int(measured.output.split()[-1]) / 1e3:.0f} MB"
+
+
 def _compare(name: str, cluster: Cluster, command: str, query: str) -> None:
     """Each run starts from a store that knows no table, so it reads the table's whole history."""
-    own = Process([BACKSTAY, command])
+    own = _measured(command)
     by_hand = Process([sys.executable, "-c", _BY_HAND, str(cluster.port), query])
     if not Path("empty").exists():
         Store(Path("empty"), None).generation()
@@ -83,7 +97,7 @@ def _compare(name: str, cluster: Cluster, command: str, query: str) -> None:
 
     medians(afresh, by_hand, runs=1)  # Trino compiles each new query.
     ours, theirs = medians(afresh, by_hand, runs=3)
-    figures = f"{ours:.1f} s", f"{own.megabytes:.0f} MB", f"by hand {theirs:.1f} s"
+    figures = f"{ours:.1f} s", _megabytes(own), f"by hand {theirs:.1f} s"
     row(name, *figures, f"{ours / theirs:.2f}x")
 
 
