@@ -17,7 +17,7 @@ POSTGRES_VERSIONS ?= 14 15 16 17 18
 # Modules are compiled as they are first imported, and that has to last.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo demo-ui test test-fast test-trino collect lint matrix campaign benchmark lock
+.PHONY: demo demo-ui test test-fast test-trino collect lint matrix campaign benchmark screenshots lock
 
 demo: $(INSTALLED)
 	$(BIN)/backstay demo
@@ -55,6 +55,9 @@ campaign: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks
+
+screenshots: $(INSTALLED)
+	$(BIN)/python -m tests.screenshots
 
 lock:
 	$(COMPILE) --extra dev pyproject.toml --output-file requirements.lock

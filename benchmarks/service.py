@@ -21,10 +21,14 @@ from tests.support.scripted_model import API_KEY, ScriptedModel
 _RUNS = 11
 # What has to be on the screen for a page to count as open.
 _PAGES = {
-    "": ".row.model",
-    "queue": "a.row",
-    "history": "a.row",
-    "history?q=model_999": "a.row",
+    "": ".model.item",
+    "model?name=model_0": ".row.case",
+    "table?source=shop&schema=public&name=t3": ".schema",
+    "queue": ".row.case",
+    "search": ".row.case",
+    "search?q=model_999": ".row.case",
+    "search?q=resolved": ".row.case",
+    "goals": ".tile",
     "case?id=000000000003": ".history li",
     "live?id=000000000003": ".graph",
 }
@@ -59,16 +63,17 @@ def commit_to_case(server: Server) -> None:
 
 
 def pages(server: Server) -> None:
-    """With 1,000 models and 10,000 cases; the targets are 2 s for a page, and 1 s for an event."""
-    for kind, models, cases in [
-        ("floor", 4, 4),
-        ("SQLite", 1_000, 10_000),
-        ("PostgreSQL", 1_000, 10_000),
+    """With 2,000 models, 10,000 tables and 50,000 cases; the target is 1 s for each."""
+    for kind, models, cases, tables in [
+        ("floor", 4, 4, 4),
+        ("SQLite", 2_000, 50_000, 10_000),
+        ("PostgreSQL", 2_000, 50_000, 10_000),
     ]:
         with warehouse(server, 0) as state, open_browser() as browser:
             configure(state.url(), state if kind == "PostgreSQL" else None, home=kind)
             store, port = workspace().store, free_port()
-            crowd.fill(store, models, cases)
+            crowd.fill(store, models, cases, tables)
+            crowd.with_features(store, 30)
             with Background(["ui", "--port", port], Path("ui.log"), echoes=False):
                 page = open_page(browser, port)
                 page.locator(_PAGES[""]).first.wait_for()

@@ -14,9 +14,17 @@ from backstay.domain.finding import (
     Suppressed,
     stable_id,
 )
-from backstay.domain.history import BACKSTAY, NOT_APPLIED, OPENED, WIDESPREAD, Entry, Status
+from backstay.domain.history import (
+    BACKSTAY,
+    NOT_APPLIED,
+    OPENED,
+    OVERRULED,
+    WIDESPREAD,
+    Entry,
+    Status,
+)
 from backstay.domain.incident import Incident
-from backstay.domain.investigation import Answer, Investigation
+from backstay.domain.investigation import AgentName, Answer, Investigation
 from backstay.domain.kind import Check
 from backstay.domain.origin import Origin
 from backstay.domain.protection import Model, Owner, ProtectedTable
@@ -116,6 +124,19 @@ class Case:
     def is_drift(self) -> bool:
         """Otherwise it is about rows."""
         return self.check is Check.SCHEMA
+
+    @property
+    def is_in_effect(self) -> bool:
+        """Open, or closed with its drift still there. A batch that was given up does not count."""
+        return self.status.is_open or (self.current and self.is_drift)
+
+    @property
+    def decisions(self) -> dict[int, Entry]:
+        """Those of people, by their place in the history."""
+        # An approval is one decision, though the history also credits its effects to the approver.
+        effects = {Status.APPLIED, Status.INVESTIGATING, OVERRULED, *RowAction}
+        machines, entries = {BACKSTAY, *AgentName}, enumerate(self.history)
+        return {n: e for n, e in entries if e.actor not in machines and e.action not in effects}
 
     @property
     def is_waiting(self) -> bool:

@@ -27,3 +27,6 @@ class CaseSummary:
     incident: IncidentState | None
     has_setback: bool
     check: Check = Check.SCHEMA
+
+    def is_worth_agents(self, least: Severity) -> bool:
+        return self.severity.rank >= least.rank or self.incident is not None

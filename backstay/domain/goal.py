@@ -59,6 +59,11 @@ class Clock:
         """The number of periods that a goal needs before it has finished learning."""
         return timedelta(weeks=3 if self.period is Period.DAY else 2) // self.period.length
 
+    @property
+    def recent(self) -> int:
+        """This many finished periods are judged again each time, for rows that come late."""
+        return 2 if self.period is Period.DAY else 24
+
     def start_of(self, moment: datetime) -> datetime:
         if self.period is Period.HOUR:
             return moment.astimezone(UTC).replace(minute=0, second=0, microsecond=0)

@@ -124,6 +124,8 @@ class GoalHealth:
     # On the worst period in which it is missed.
     verdict: Verdict | None = None
     origin: Origin | None = None
+    # The figure of the last period in which it is missed, if its signals are about an earlier one.
+    latest: str = ""
 
     @classmethod
     def unchecked(cls, goal: Goal, why: object) -> "GoalHealth":
@@ -162,7 +164,8 @@ class GoalHealth:
         wide = ", which is too wide to catch even a gross fault" * self.is_too_wide
         band = f"It accepts {self.band}{wide}." if self.band and not self.is_missed else ""
         note = "" if self.signals else self.note
-        lines = [looks and f"I{looks[1:]}.", note, band, self.suppression]
+        latest = self.latest and f"It is still missed on {self.latest}."
+        lines = [latest, looks and f"I{looks[1:]}.", note, band, self.suppression]
         return [line for line in lines if line]
 
     def finding(self, source: str, table: TableName, snapshot: int | None = None) -> Finding:

@@ -54,6 +54,8 @@ class DeliveryRecord:
     where: str
     at: datetime
     is_sent: bool
+    # The delivery's, by which a later reader sees whether it has gone out since.
+    number: int | None = None
 
     def __str__(self) -> str:
         state = "" if self.is_sent else ", not delivered yet"

@@ -110,11 +110,16 @@ class Origin:
             return "No segment was looked for, so it may be all the rows."
         if not self.segment:
             return "It is all the rows, or a part that no value of one or two columns picks out."
-        rows = f"with one value of {' and '.join(self.segment)}"
-        if with_values:
-            pairs = (f"{n} is {v if v == NULL else repr(v)}" for n, v in self.segment.items())
-            rows = f"in which {' and '.join(pairs)}"
+        rows = self.rows(with_values=with_values)
         return f"Only the rows {rows} have changed: {as_percent(self.share or 0)} of the rows."
+
+    def rows(self, *, with_values: bool) -> str:
+        """Its segment, to follow the words "the rows"."""
+        segment = self.segment or {}
+        if not with_values:
+            return f"with one value of {' and '.join(segment)}"
+        pairs = (f"{n} is {v if v == NULL else repr(v)}" for n, v in segment.items())
+        return f"in which {' and '.join(pairs)}"
 
     @property
     def since_when(self) -> str:

@@ -21,6 +21,11 @@ class Owner:
         contacts = ", ".join(c for c in (self.email, self.slack) if c and c != self.name)
         return f"{self.name} ({contacts})" if contacts else self.name
 
+    def is_person(self, login: str) -> bool:
+        """By their e-mail address, or the name that they log in with."""
+        names = self.name, self.email or "", self.urn.rpartition(":")[2]
+        return login.casefold() in {each.casefold() for each in names}
+
     @classmethod
     def called(cls, name: str) -> "Owner":
         """From a route's name, an e-mail address, or a Slack channel or handle."""
@@ -66,6 +71,14 @@ class Model:
     notes: tuple[str, ...] = ()
     # When discovery first saw this version in the place of another.
     promoted_at: datetime | None = None
+    # The versions before it whose promotion discovery saw, with its time.
+    earlier_promotions: tuple[tuple[str, datetime], ...] = ()
+
+    @property
+    def promotions(self) -> tuple[tuple[str, datetime], ...]:
+        """Oldest first."""
+        own = ((self.version or self.name, self.promoted_at),) if self.promoted_at else ()
+        return (*self.earlier_promotions, *own)
 
     @property
     def label(self) -> str:

@@ -80,6 +80,8 @@ class Point:
     sampled: int | None = None
     # By column, until they have been learned from.
     sketches: dict[str, Sketch] = field(default_factory=dict)
+    # By the model's name: the share of predictions that a fault changed. A repair leaves it here.
+    damage: dict[str, float] = field(default_factory=dict)
 
     @property
     def is_suspect(self) -> bool:

@@ -26,6 +26,15 @@ class Violation:
     referral: str | None = None
     told: tuple[DeliveryRecord, ...] = ()
     case: str | None = None
+    # The first of those runs. None if an earlier release made that run.
+    since: datetime | None = None
+
+    @property
+    def duration(self) -> str:
+        if self.runs == 1:
+            return "This is the first run in which it has failed."
+        since = f" since {self.since:%Y-%m-%d %H:%M} UTC," if self.since else ""
+        return f"It has failed{since} in {self.runs:,} runs."
 
     @property
     def id(self) -> str:
@@ -143,6 +152,7 @@ class Streak:
     runs: int = 0
     # The numbers of the deliveries that told of it.
     deliveries: tuple[int, ...] = ()
+    since: datetime | None = None
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from backstay.workflows.migrations.migration_files import MAX_MIGRATION_BYTES, P
 from backstay.workflows.publishing.case_markdown import case_report
 from backstay.workflows.repairs.tools_for_case import case_tools, origin_tools
 from backstay.workflows.reports.overview import ModelStanding, overview
+from backstay.workflows.reports.search import models_matching
 from backstay.workflows.workspace import Workspace
 
 TOOLS = (
@@ -89,7 +90,7 @@ class Assistant:
         found, number = overview(self._workspace), _page_number(page)
         if found.discovered_at is None:
             raise InputError("No models have been discovered. A person runs `backstay discover`.")
-        models = found.matching(search)
+        models = models_matching(found, search)
         shown = models[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
         return _paged("Models", map(_model_line, shown), len(models), number)
 

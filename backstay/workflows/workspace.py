@@ -177,7 +177,10 @@ class Workspace:
         noun = {Repair: "Plan", QuarantinedRows: "Batch", Case: "Case"}[type(work)]
         what = f"{noun} {work.id} is for {work.source}"
         if given is None and work.source not in {source.name for source in self.scanned_if_any}:
-            raise InputError(f"{what}. Give its URL with --source.")
+            raise InputError(
+                f"{what}, which the settings do not name. Add it to them. A command can also take "
+                "its URL, with --source."
+            )
         (source,) = self.data_sources(given or work.source)
         if source.name != work.source:
             raise InputError(f"{what}, not for {source.name}.")

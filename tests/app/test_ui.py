@@ -15,9 +15,8 @@ from websockets.sync.client import connect
 
 from backstay.app.ui.access import is_recent, signed_in
 from backstay.settings import UiSettings
-from backstay.tools.system.programs import free_port
 from tests.support import back_ends, crowd, eventually, workspace
-from tests.support.browser import open_page, press, type_in
+from tests.support.browser import go_to, open_page, press, type_in
 from tests.support.contracts import contract, custom
 from tests.support.identity import CLIENT, IdentityProvider
 from tests.support.pipeline import IN_CENTS
@@ -25,20 +24,6 @@ from tests.support.scripted_model import approve, choose
 from tests.support.tables import day, usual_days
 
 SIGN_IN = {"client_id": CLIENT, "client_secret": "planted", "cookie_secret": "planted" * 5}
-
-
-@pytest.fixture
-def port():
-    return free_port()
-
-
-@pytest.fixture
-def visit(browser, start, port):
-    def opened(path="", **options):
-        start("ui", "--port", port)
-        return open_page(browser, port, path, **options)
-
-    return opened
 
 
 def heading(page):
@@ -61,7 +46,7 @@ def test_in_the_demo_one_injects_a_drift_watches_approves_and_sees_it_resolve(
 
     press(page, "Retype amount to varchar")
     expect(page.locator(".model .lead")).to_have_text(["at risk", "healthy"])
-    page.get_by_role("link", name="Live").click()
+    go_to(page, "Live")
     lit = page.locator(".agent.working")
     expect(lit).to_contain_text(["ImpactAssessor", "FixAuthor"])
     page.reload()
@@ -75,16 +60,22 @@ def test_in_the_demo_one_injects_a_drift_watches_approves_and_sees_it_resolve(
     page.get_by_role("link", name="Decide on it").click()
     expect(heading(page)).to_contain_text("incident ACTIVE")
     expect(page.locator(".schema .changed td")).to_contain_text(["double precision", "varying"])
-    expect(page.locator(".lineage")).to_contain_text("fraud_detector is certainly affected")
+    expect(page.locator(".lineage")).to_contain_text("model, certainly affected")
+    expect(page.locator(".brief")).to_contain_text("% of the predictions of fraud_detector.")
     expect(page.locator(".verdict .badge")).to_have_text(["passed", "approved", "none"])
     expect(page.get_by_text("5 model calls: 350 tokens in")).to_be_visible()
     press(page, "Approve")
     expect(heading(page)).to_contain_text("incident RESOLVED")
 
-    page.get_by_role("link", name="The agents' run").click()
+    page.get_by_role("link", name="on a page of their own").click()
     expect(page.locator(".turn blockquote")).to_have_count(5)
-    page.get_by_role("link", name="Overview").click()
+    page.get_by_role("link", name="Models").click()
     expect(page.locator(".model .lead")).to_have_text(["healthy", "healthy"])
+
+    press(page, "Rename country under its view")
+    expect(page.locator(".outcome")).to_contain_text("RENAME country")
+    press(page, "Retype amount to varchar")  # Its views are made again, with the new name.
+    expect(page.locator(".outcome")).to_contain_text("TYPE varchar")
     assert {urlsplit(url).netloc for url in page.requested} <= {f"127.0.0.1:{port}", ""}
 
     started = psutil.Process(demo.process.pid).children(recursive=True)
@@ -97,7 +88,7 @@ def test_a_case_shows_its_origin_and_takes_a_question(pipeline, model, database,
     database.run(IN_CENTS)
     cli.json("sense", code=1)
     page = visit(f"case?id={cli.respond()['id']}")
-    expect(page.get_by_role("heading", name="Origin: raw.charges.total")).to_be_visible()
+    expect(page.get_by_role("heading", name="The cause: raw.charges.total")).to_be_visible()
     expect(page.get_by_text("in which client is 'ios-9'").first).to_be_visible()
     type_in(page, "Question for the agents", "Is it <b>only</b> there?")
     press(page, "Ask")
@@ -125,7 +116,7 @@ def test_a_suggestion_is_confirmed_in_a_click_and_a_views_edit_shows_as_a_diff(
     cli.json("scan", code=0)
     database.run("create or replace view weather as select temp * 2 as temp, wind from t")
     cli.json("scan", code=1)
-    page.get_by_role("link", name="view changed").click()
+    page.get_by_role("link", name="view changed").first.click()
     expect(page.locator(".diff .new")).to_contain_text("AS temp")
 
 
@@ -137,7 +128,7 @@ def test_scan_reject_plan_approve_apply_and_undo(pinned, model, database, cli, s
     expect(page.locator(".outcome")).to_have_text("1 checked, 1 finding.")
     expect(page.get_by_text("Inject")).to_have_count(0)
 
-    page.get_by_role("link", name="Live").click()
+    go_to(page, "Live")
     expect(page.locator(".agent.idle")).to_have_count(6)
     start("respond")  # Another process.
     page.get_by_role("link", name="Decide on it").click()
@@ -159,11 +150,17 @@ def test_scan_reject_plan_approve_apply_and_undo(pinned, model, database, cli, s
 
     type_in(page, "Reason", "Too soon.")
     press(page, "Undo")
-    page.get_by_role("button", name=re.compile("Yes, .*undo it")).click()
+    page.get_by_role("button", name=re.compile("Yes, .*undo it")).dblclick(delay=80)
     expect(heading(page)).to_contain_text("escalated")
+    expect(page.locator(".outcome")).to_contain_text("is undone")
+    for word in ("REJECTED", "undone", "too soon", "type_changed", "integer"):
+        assert workspace().store.listings.search(word).total == 1
     assert cli.findings() == [("type_changed", "t", "code")]
     press(page, "Make a plan")
     expect(page.locator(".outcome")).to_contain_text("Made and rehearsed")
+    expect(page.locator("[data-by=Reviewer]")).to_contain_text("made without them")
+    plan = re.search("plan (\\w+)", page.locator(".outcome").inner_text())[1]
+    assert workspace().store.listings.search(plan[:6]).total == 1
 
 
 def test_hostile_names_and_model_output_stay_text(shop, hub, model, database, cli, visit):
@@ -178,14 +175,15 @@ def test_hostile_names_and_model_output_stay_text(shop, hub, model, database, cl
     expect(page.locator(".outcome")).to_have_text("Found 2 production models.")
     database.run(f'alter table orders add "0{hostile}" text')
     case = cli.respond()["id"]
-    for path in ("", f"case?id={case}", f"live?id={case}", f"case?id={hostile}"):
+    table = "table?source=shop&schema=public&name=orders"
+    for path in (f"case?id={case}", f"live?id={case}", table, "", f"case?id={hostile}"):
         page.goto(f"/{path}")
         main = page.get_by_test_id("stMain")
         expect(main).to_contain_text(hostile)
         expect(main.locator("img, strong")).to_have_count(0)
         links = [link.get_attribute("href") for link in main.locator("a[href^=http]").all()]
         assert all(re.match(r"http://127.0.0.1:9/(mlModels|dataset)/urn%3A", url) for url in links)
-        assert links or hostile in path
+        assert links or not path or hostile in path
     assert not [url for url in page.requested if url.endswith("/a")]
 
 
@@ -193,10 +191,12 @@ def test_lists_are_paged_and_searched_and_fit_a_phone(cli, visit):
     cli.configure("sources.shop", url="postgresql://127.0.0.1:1/shop")
     crowd.fill(workspace().store, models=30, cases=120)
     page = visit("history", width=390)
-    rows = page.locator("a.row")
+    rows = page.locator(".row.case")
     expect(rows).to_have_count(20)
     expect(rows.first).to_contain_text("public.t119.a")
     page.get_by_test_id("stPagination").get_by_text("2", exact=True).click()
+    expect(rows.first).to_contain_text("public.t99.a")
+    page.reload()
     expect(rows.first).to_contain_text("public.t99.a")
     type_in(page, "Search", "MODEL_29")
     expect(rows).to_contain_text(["t119", "t89", "t59", "t29"])
@@ -307,7 +307,7 @@ def test_contracts_reports_and_batches_are_shown_as_text_and_a_review_is_answere
     expect(page.locator("pre")).to_contain_text("<b>x</b>")
     page.get_by_role("link", name="Its case").click()
     expect(page.get_by_text("The case closes once")).to_be_visible()
-    page.get_by_role("link", name="Batches").click()
+    go_to(page, "Batches")
     page.get_by_role("link", name=hostile).click()
     expect(heading(page)).to_contain_text("PENDING_REVIEW")
     type_in(page, "Reason", "Not needed.")
@@ -333,7 +333,7 @@ def test_a_missed_goal_is_contained_and_its_rows_are_reviewed_as_text(tables, cl
     press(page, "Approve")
     press(page, "Apply now")
     expect(heading(page)).to_contain_text("resolved")
-    page.get_by_role("link", name="Quarantine").first.click()
+    page.get_by_role("link", name="Review the rows in quarantine").click()
     page.get_by_role("link", name="raw.t").click()
     expect(page.get_by_role("cell", name=hostile).first).to_be_visible()
     type_in(page, "Rows", "1-3")
@@ -341,7 +341,7 @@ def test_a_missed_goal_is_contained_and_its_rows_are_reviewed_as_text(tables, cl
     press(page, "Reinstate")
     press(page, "Yes, reinstate 3 rows")
     expect(heading(page)).to_contain_text("27 in raw.t_quarantine")
-    page.get_by_role("link", name="Goals").click()
+    go_to(page, "Goals")
     expect(page.locator(".tile").first).to_contain_text("27")
     assert not [url for url in page.requested if url.endswith("/leak")]
 
@@ -363,7 +363,7 @@ def test_the_strategies_stand_side_by_side_and_another_than_the_proposed_one_is_
     expect(cards.locator("b")).to_have_text(["Revert", "Adapt", "Accept"])
     assert len({card.bounding_box()["y"] for card in cards.all()}) == 1
     expect(cards.nth(1)).to_contain_text("The table is left alone.")
-    cards.nth(1).get_by_role("link").click()
+    cards.nth(1).get_by_role("link", name="Look at this plan").click()
     expect(page.locator(".strategy.shown b")).to_have_text("Adapt")
     press(page, "Approve")
     press(page, "Apply now")

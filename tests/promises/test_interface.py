@@ -171,6 +171,7 @@ def test_pages_keep_their_addresses(cli, browser, start):
     report = cli.json("contract", "report")
     pages = [
         ("", {}, "Models"),
+        ("overview", {}, "Models"),
         *((name, {}, name.title()) for name in ("queue", "history", "contracts")),
         *((name, {}, name.title()) for name in ("batches", "goals", "quarantine")),
         ("case", {"id": case["id"]}, f"public.{case['table']}"),
@@ -185,5 +186,6 @@ def test_pages_keep_their_addresses(cli, browser, start):
     for path, query, heading in pages:
         page.goto(f"/{path}?{urlencode(query)}")
         expect(page.locator("h1")).to_contain_text(heading)
+        expect(page.get_by_text("Page not found")).to_have_count(0)
         offered.setdefault(f"/{path}", set()).update(query)
     keeps_promises("pages", offered)

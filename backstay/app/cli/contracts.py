@@ -75,11 +75,13 @@ def report(
     json: Json = False,
 ) -> None:
     """Print the watchdog's last report again, or an earlier one."""
-    reports = workspace().store.reports
+    from backstay.workflows.reports.delivered import report_by_now
+
+    reports = (here := workspace()).store.reports
     found = reports.get(report_id) if report_id else reports.last()
     if found is None:
         raise InputError("There is no report yet. Run `backstay watchdog`.")
-    _show_report(found, None, json)
+    _show_report(report_by_now(here, found), None, json)
 
 
 def watchdog(source: Source = None, json: Json = False) -> None:
@@ -123,7 +125,10 @@ def list_batches(page: Page = 1, json: Json = False) -> None:
 @batches.command("show")
 def show_batch(pipeline: Pipeline, batch: BatchId, json: Json = False) -> None:
     """Show a batch's latest results."""
-    _show_batch(workspace().store.batches.get(pipeline, batch), None, json)
+    from backstay.workflows.reports.delivered import batch_by_now
+
+    here = workspace()
+    _show_batch(batch_by_now(here, here.store.batches.get(pipeline, batch)), None, json)
 
 
 @batches.command()

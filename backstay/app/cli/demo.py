@@ -44,7 +44,7 @@ def demo(
     if ui and scenario is not Scenario.TYPE_DRIFT:
         raise InputError(
             "--ui works only with the stories about drift. For this story, give --keep, then run "
-            "`backstay ui`."
+            "`backstay ui` in that folder."
         )
     settings = workspace(model).settings
     if ui:

@@ -16,6 +16,10 @@ DATABASE = "payments"
 ETL_ROLE = "etl"
 MONITOR_ROLE = "monitor"
 
+_VIEWS = """
+SELECT format('CREATE VIEW %s AS %s', name, pg_get_viewdef(name::regclass))
+FROM unnest(ARRAY['features.customer_spend', 'features.fraud_features']) AS name"""
+
 
 @dataclass(frozen=True)
 class Cluster:
@@ -62,10 +66,11 @@ def run(cluster: Cluster, script: str) -> None:
 def migrate(cluster: Cluster, drift: Drift = Drift.RETYPE) -> str:
     """To retype, PostgreSQL makes the ETL drop the views first and create them again."""
     script = _script(f"drifts/{drift}")
-    views = _script("fraud_views") if drift is Drift.RETYPE else ""
     try:
         with psycopg.connect(cluster.url(ETL_ROLE), application_name="nightly") as connection:
-            connection.execute((script + views).encode())
+            # As they are now, since a rename that was kept has changed them.
+            views = connection.execute(_VIEWS).fetchall() if drift is Drift.RETYPE else []
+            connection.execute((script + "".join(view for (view,) in views)).encode())
     except psycopg.Error as error:
         raise RefusedError(f"The migration did not run: {explain(error)}.") from None
     return script

@@ -1,5 +1,6 @@
 """What every form of the demo starts from: a database, a catalog, and a clean first scan."""
 
+import json
 import textwrap
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -56,6 +57,8 @@ def demo_settings(
             watch=WatchSettings(quiet_seconds=1),
             contracts=ContractSettings(folder=home / "contracts"),
         )
+        if keep:
+            _leave_settings(home)
 
 
 @contextmanager
@@ -118,6 +121,21 @@ def load(workspace: Workspace, cluster: Cluster, mlflow_folder: Path | None = No
             show(f"Running `datahub ingest` for PostgreSQL and for MLflow, into {where}.")
             tables.result()
         catalog.ingest_mlflow(registry, datahub, scratch)
+
+
+def _leave_settings(home: Path) -> None:
+    """So that the commands and the control plane find what the demo has kept, its lake too."""
+    lines = ['home = "."']
+    lines += ['datahub.file = "datahub.db"'] * (home / "datahub.db").exists()
+    lines += ['contracts.folder = "contracts"'] * (home / "contracts").exists()
+    if (home / "lake.db").exists():
+        lines += [f"lakes.lake.catalog.{k} = {json.dumps(v)}" for k, v in lake_in(home).items()]
+    (home / "backstay.toml").write_text("\n".join(lines) + "\n", "utf-8")
+    show(f"To look at all this in a browser, run `backstay ui` in {home}.")
+
+
+def lake_in(folder: Path) -> dict[str, str]:
+    return {"uri": f"sqlite:///{folder}/lake.db", "warehouse": f"file://{folder}/lake"}
 
 
 def registry_in(folder: Path) -> str:

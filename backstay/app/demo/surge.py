@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from backstay.app.demo import catalog, lake, steps
-from backstay.app.demo.stage import chapter, demo_settings
+from backstay.app.demo.stage import chapter, demo_settings, lake_in
 from backstay.app.output import as_text, goal_text, protection_map
 from backstay.app.output.terminal import progress, show
 from backstay.domain.case import Case
@@ -23,8 +23,7 @@ from backstay.workflows.workspace import Workspace
 def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
     with demo_settings(user_settings, keep) as settings:
         home = settings.home
-        properties = {"uri": f"sqlite:///{home}/lake.db", "warehouse": f"file://{home}/lake"}
-        source = Lake("lake", LakeSettings.model_validate({"catalog": properties}))
+        source = Lake("lake", LakeSettings.model_validate({"catalog": lake_in(home)}))
         lakes = {"lakes": {source.name: source.settings}}
         workspace = Workspace(settings.model_copy(update=lakes), progress)
         workspace.store.generation()  # Creates the folder that the catalogs go into.

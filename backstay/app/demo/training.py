@@ -10,6 +10,7 @@ import mlflow.data.pandas_dataset
 import mlflow.sklearn
 import numpy as np
 import pandas as pd
+import psycopg
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
@@ -22,11 +23,12 @@ _MODELS = {
 }
 _LAKE_MODELS = {"order_review": ("sales.orders", "channel, amount", "risk-ml")}
 _SOURCE = os.environ.get("DEMO_SOURCE", "")
+_IS_LAKE = _SOURCE.startswith("trino")
 
 
 def train(name: str, table: str, columns: str, team: str, *, with_stage: bool) -> None:
-    engine = create_engine(_SOURCE.replace("postgresql://", "postgresql+psycopg://"))
-    with engine.connect() as connection:
+    engine = create_engine("postgresql+psycopg://", creator=lambda: psycopg.connect(_SOURCE))
+    with (create_engine(_SOURCE) if _IS_LAKE else engine).connect() as connection:
         found = connection.exec_driver_sql(f"SELECT {columns} FROM {table}").fetchall()
     rows = pd.DataFrame(found, columns=columns.split(", ")).dropna()
     # The outcomes are generated, like the payments: the last column makes one more likely.
@@ -54,5 +56,5 @@ def train(name: str, table: str, columns: str, team: str, *, with_stage: bool) -
 
 
 if __name__ == "__main__":
-    for model_name, given in (_LAKE_MODELS if _SOURCE.startswith("trino") else _MODELS).items():
+    for model_name, given in (_LAKE_MODELS if _IS_LAKE else _MODELS).items():
         train(model_name, *given, with_stage="--stage" in sys.argv)

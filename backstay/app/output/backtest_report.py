@@ -8,12 +8,12 @@ import jinja2
 
 from backstay.app.output import as_json
 from backstay.app.output.as_json import Document
-from backstay.app.output.terminal import count, show, warn
+from backstay.app.output.terminal import show, warn
 from backstay.checks.goals import MEDIAN, TOP
 from backstay.domain.damage import as_percent
 from backstay.domain.goal import Goal
-from backstay.domain.health import GoalHealth
 from backstay.domain.kind import Kind
+from backstay.domain.result import as_number
 from backstay.workflows.goals.backtest import Backtest, Replayed, ReplayedPeriod
 
 _FINDING_KEYS = ("kind", "column", "severity", "note", "looks_natural", "damage")
@@ -52,12 +52,12 @@ def as_text(found: Backtest) -> None:
             show(f"  {'Period':<17}{'Severity':<10}{'Changed':>8}  What happened")
         for period in alerts:
             name, severity = table.clock.name_of(period.point.start), _severity(period)
-            lines = _what_happened(period)
+            lines = period.what_happened
             show(f"  {name:<17}{severity:<10}{_changed(period):>8}  {lines[0]}")
             for line in lines[1:4]:
                 show(f"{'':<39}{line}")
-        show(f"  {_summary(table)}")
-        for line in _caveats(table):
+        show(f"  {table.summary}")
+        for line in table.caveats:
             warn(f"  {line}")
     for problem in found.problems:
         warn(problem)
@@ -66,7 +66,7 @@ def as_text(found: Backtest) -> None:
 def as_html(found: Backtest) -> str:
     loader = jinja2.PackageLoader(__package__, ".")
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    words = _summary, _caveats, _severity, _changed, _what_happened, _charts
+    words = _severity, _changed, _charts
     functions = {each.__name__.removeprefix("_"): each for each in words}
     return pages.get_template("backtest.html").render(backtest=found, **functions)
 
@@ -88,24 +88,6 @@ def _period(table: Replayed, period: ReplayedPeriod) -> Document:
     }
 
 
-def _summary(table: Replayed) -> str:
-    periods, unit = table.periods, table.clock.period
-    alerts = sum(bool(each.alerts) for each in periods)
-    minor = sum(bool(each.missed) for each in periods) - alerts
-    text = f"{alerts:,} of {count(len(periods), unit)} would have alerted"
-    text += f", and {minor:,} more would have gone into the digest." if minor else "."
-    if learning := sum(each.is_learning for each in periods):
-        text += f" In {count(learning, unit)} it was still learning, and caught only gross faults."
-    return text
-
-
-def _caveats(table: Replayed) -> list[str]:
-    damages = (d for period in table.periods for each in period.missed for d in each.damage)
-    unmeasured = [str(damage) for damage in damages if damage.changed is None]
-    unchecked = [f"The goal {n} was not checked: {why}." for n, why in table.unchecked.items()]
-    return list(islice(dict.fromkeys([*unmeasured, *unchecked]), 10))
-
-
 def _severity(period: ReplayedPeriod) -> str:
     return max((each.severity for each in period.missed), key=lambda each: each.rank)
 
@@ -113,16 +95,6 @@ def _severity(period: ReplayedPeriod) -> str:
 def _changed(period: ReplayedPeriod) -> str:
     damage = period.damage
     return "-" if not damage or damage.changed is None else as_percent(damage.changed)
-
-
-def _what_happened(period: ReplayedPeriod) -> list[str]:
-    def line(health: GoalHealth) -> str:
-        signal = health.signals[0].text.partition(": ")[2]
-        change = health.verdict and health.verdict.change
-        place = ", ".join(health.goal.columns) or health.goal.name
-        return f"{place}: {change if change and not health.is_minor else signal}"
-
-    return list(dict.fromkeys(map(line, period.shown)))
 
 
 def _charts(table: Replayed) -> list[_Chart]:
@@ -158,9 +130,11 @@ def _chart(
             height = min(max((value - low) / (high - low), -0.1), 1.1)
         else:
             height = 0.1 * (value > high) - 0.1 * (value < low)
-        label = f"{table.clock.name_of(period.point.start)}: {value:,.4g}"
+        label = f"{table.clock.name_of(period.point.start)}: {as_number(value)}"
         is_alert = any(column in (None, ", ".join(each.goal.columns)) for each in period.alerts)
         marks.append(((place + 0.5) / len(values), height, label, is_alert))
     least, most = (each((v for *_, v in known), default=low) for each in (min, max))
-    beyond = [f"down to {least:,.4g}"] * (least < low) + [f"up to {most:,.4g}"] * (most > high)
-    return _Chart(title, marks, f"{low:,.4g}", f"{high:,.4g}", beyond)
+    beyond = [f"down to {as_number(least)}"] * (least < low) + [f"up to {as_number(most)}"] * (
+        most > high
+    )
+    return _Chart(title, marks, as_number(low), as_number(high), beyond)

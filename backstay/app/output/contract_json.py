@@ -94,6 +94,7 @@ def _violation(violation: Violation) -> Document:
     return _result(violation.result) | {
         "in_last_report": violation.was_in_last_report,
         "runs": violation.runs,
+        "since": violation.since,
         "referral": violation.referral,
         "notified": _told(violation.told),
         "case": violation.case,

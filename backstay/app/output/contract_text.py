@@ -68,6 +68,7 @@ def _contract(contract: ContractReport) -> None:
             violation.referral and f"Referred to the committee, because {violation.referral}.",
             _notified(violation.told),
             f"In the last report: {'yes' if violation.was_in_last_report else 'no'}.",
+            violation.duration,
         )
     for result in contract.set_aside:
         _result(result)

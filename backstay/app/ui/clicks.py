@@ -24,6 +24,8 @@ class Tab:
     """State that outlasts a run. A rerun can interrupt a write to the session, but not to this."""
 
     pressed: str | None = None
+    # The last button whose click was carried out.
+    done: str | None = None
     # By a button's key, oldest first: what has happened since it was drawn.
     changes: dict[str, Callable[[], str]] = field(default_factory=dict)
     # With its page's address, and its time.
@@ -51,9 +53,9 @@ def act(action: Callable[[], Outcome | None]) -> None:
     here, url = tab(), st.context.url
     with st.spinner("Working"):
         # Not earlier: any use of the session lets a redraw end this run, which would lose it.
-        here.pressed = None
+        key, here.pressed, here.done = here.pressed, None, None
         try:
-            outcome = action()
+            outcome, here.done = action(), key
         except BackstayError as error:
             outcome = str(error), "bad"
         here.outcome = outcome and (outcome, url, datetime.now(UTC))
@@ -63,9 +65,12 @@ def act(action: Callable[[], Outcome | None]) -> None:
 def answer_stale_click(drawn: set[str]) -> None:
     """Call it after the page, with the keys of the page's buttons."""
     here = tab()
+    if here.pressed and here.pressed == here.done:  # The second half of a double click.
+        here.pressed = None
     if key := here.pressed:
         changes = here.changes.get(key, str)
         refusal = "The page had changed before your click arrived, so nothing was done."
+        here.pressed = None
         act(lambda: (f"{refusal} {changes() or 'Look at it again before you decide.'}", "bad"))
     gone = [key for key in here.changes if key not in drawn]
     for key in gone[:-_MAX_HIDDEN]:

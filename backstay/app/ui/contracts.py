@@ -8,6 +8,7 @@ from backstay.app.ui.parts import Visit, notice, paged, render
 from backstay.domain.batch import Verdict
 from backstay.domain.people import require_reason
 from backstay.workflows.gates.gate import effect_of_release, release
+from backstay.workflows.reports.delivered import batch_by_now, report_by_now
 
 
 def contracts(visit: Visit) -> None:
@@ -17,12 +18,13 @@ def contracts(visit: Visit) -> None:
     render("contracts", last=reports.last(), report=reports.last_finished())
     _, total = reports.page(1)
     if total:
-        with paged(total, "reports") as number:
+        with paged(total, "page") as number:
             render("reports", reports=reports.page(number)[0], total=total)
 
 
 def report(visit: Visit) -> None:
     found = visit.workspace.store.reports.get(st.query_params.get("id", ""))
+    found = report_by_now(visit.workspace, found)
     render("report", report=found, only=st.query_params.get("contract"))
 
 
@@ -31,7 +33,7 @@ def batches(visit: Visit) -> None:
     store = visit.workspace.store
     st.title("Batches", anchor=False)
     found, total = store.batches.page(1)
-    with paged(total, "batches") as number:
+    with paged(total, "page") as number:
         render("batches", batches=store.batches.page(number)[0] if number > 1 else found)
 
 
@@ -39,7 +41,7 @@ def batch(visit: Visit) -> None:
     visit.refresh_on_change()
     asked = (st.query_params.get(name, "") for name in ("pipeline", "id"))
     found = visit.workspace.store.batches.get(*asked)
-    render("batch", batch=found)
+    render("batch", batch=batch_by_now(visit.workspace, found))
     if found.verdict is not Verdict.PENDING_REVIEW:
         return
     workspace, place, name = visit.workspace, (found.pipeline, found.id), visit.visitor.name

@@ -24,7 +24,10 @@ def goals(visit: Visit) -> None:
     visit.refresh_on_change()
     workspace = visit.workspace
     st.title("Goals", anchor=False)
-    render("scorecard", card=scorecard(workspace))
+    first, total = workspace.store.goals.page(1)
+    with paged(total, "page") as number:
+        tables = workspace.store.goals.page(number)[0] if number > 1 else first
+        render("scorecard", card=scorecard(workspace, tables=tables))
     names = [source.name for source in workspace.configured]
     with st.expander("Record an escaped incident"):
         form = Form(visit, "escape")
@@ -46,7 +49,7 @@ def backlog(visit: Visit) -> None:
     found.sort(
         key=lambda each: (0, each.review_by.timestamp()) if each.held else (1, -each.at.timestamp())
     )
-    with paged(len(found), "quarantined") as number:
+    with paged(len(found), "page") as number:
         render("quarantine_list", quarantined_rows=on_page(found, number), now=datetime.now(UTC))
 
 
@@ -59,8 +62,7 @@ def held(visit: Visit) -> None:
     if not visit.visitor.may_act:
         notice("Only the approvers named in the settings can see the rows, and decide.", "info")
         return
-    # The pager comes and goes inside a container, since fields that shift lose what is being typed.
-    with st.container(), paged(quarantined.held, "rows") as number, errors_shown():
+    with paged(quarantined.held, "page") as number, errors_shown():
         skipped = (number - 1) * PAGE_SIZE
         rows = review_rows.held_rows(visit.workspace, quarantined, None, PAGE_SIZE, skipped)
         render("held_rows", rows=rows)

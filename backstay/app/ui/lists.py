@@ -1,47 +1,60 @@
-"""The queue, and the history."""
+"""The queue, and the search."""
 
-from collections.abc import Callable
 from functools import partial
 
 import streamlit as st
 
-from backstay.app.ui.parts import Visit, paged, render
-from backstay.domain.history import Status
-from backstay.tools.store.listings import Listing
+from backstay.app.ui.parts import Visit, on_page, paged, render
+from backstay.tools.store.listings import FOR_A_PERSON
+from backstay.workflows.reports.overview import overview
+from backstay.workflows.reports.search import models_matching, tables_matching
 
-_FOR_A_PERSON = (Status.REVIEWED, Status.ESCALATED, Status.FAILED, Status.APPLIED)
+_NAMES_A_PAGE = 5
+_PAGERS = ("models", "tables", "page")
 
 
 def queue(visit: Visit) -> None:
     visit.refresh_on_change()
-    listings = visit.workspace.store.listings
+    listings, least = visit.workspace.store.listings, visit.least_severity
     st.title("Queue", anchor=False)
-    waiting = partial(listings.ranked, _FOR_A_PERSON)
-    _cases("Waiting for a person", waiting, "Nothing waits for a person.")
-    _cases("Not investigated yet", partial(listings.ranked, [Status.INVESTIGATING]), None)
+    parts = {
+        "page": ("Waiting for a person", partial(listings.ranked, FOR_A_PERSON)),
+        "agents": ("With the agents", partial(listings.uninvestigated, least, is_wanted=True)),
+        "minor": (
+            "Too mild for the agents, and left to you",
+            partial(listings.uninvestigated, least, is_wanted=False),
+        ),
+    }
+    totals = [visit.paged_cases(heading, cases, key) for key, (heading, cases) in parts.items()]
+    if not any(totals):
+        render("empty", text="No case is open. `backstay watch` opens one when the data changes.")
 
 
-def history(visit: Visit) -> None:
+def search(visit: Visit, title: str = "Search") -> None:
     visit.refresh_on_change()
-    st.title("History", anchor=False)
-    hint = "Search by table, column, model, person, status or id"
+    workspace = visit.workspace
+    st.title(title, anchor=False)
     text = st.text_input(
-        hint,
-        placeholder=hint,
-        label_visibility="collapsed",
+        "Search for a model, a table, a case, a plan, a person, a reason or a state",
         max_chars=200,
         key="q",
         bind="query-params",
-    )
-    empty = "No case holds all of those words." if text else "There has been no case."
-    _cases("Newest first", partial(visit.workspace.store.listings.search, text), empty, text)
+        on_change=_back_to_first_pages,
+    ).strip()
+    models = models_matching(overview(workspace), text) if text else []
+    tables = tables_matching(workspace, text) if text else []
+    with paged(len(models), "models", _NAMES_A_PAGE) as number:
+        if models:
+            shown = on_page(models, number, _NAMES_A_PAGE)
+            render("model_rows", models=shown, is_first=True, total=len(models))
+    with paged(len(tables), "tables", _NAMES_A_PAGE) as number:
+        if tables:
+            render("table_rows", places=on_page(tables, number, _NAMES_A_PAGE), total=len(tables))
+    cases = partial(workspace.store.listings.search, text)
+    if not (visit.paged_cases("Cases, newest first", cases, "page") or models or tables):
+        none = "There has been no case yet. Type a word to find a model or a table."
+        render("empty", text="Nothing holds all of those words. Try fewer." if text else none)
 
 
-def _cases(
-    heading: str, listing: Callable[[int], Listing], empty: str | None, key: str = ""
-) -> None:
-    found = listing(1)
-    if found.total or empty:
-        with paged(found.total, f"{heading} {key}") as number:
-            shown = listing(number) if number > 1 else found
-            render("cases", heading=heading, listing=shown, empty=empty)
+def _back_to_first_pages() -> None:
+    st.session_state.update(dict.fromkeys(_PAGERS, 1))

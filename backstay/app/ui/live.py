@@ -13,16 +13,21 @@ _STAGES = ((AgentName.DETECTOR,), (AgentName.ROOT_CAUSE_ANALYST,), _PAIR, (Agent
 
 
 def page(visit: Visit) -> None:
-    case_id = st.query_params.get("id")
+    follow(visit, st.query_params.get("id"))
 
-    @st.fragment(run_every=0.4)
-    def follow() -> None:
+
+def follow(
+    visit: Visit, case_id: str | None, *, is_live: bool = True, is_within_case: bool = False
+) -> None:
+    @st.fragment(run_every=0.4 if is_live else None)
+    def drawn() -> None:
         with errors_shown():
             run = run_of(visit.workspace, case_id) if case_id else current_run(visit.workspace)
+            shared = {"least": visit.least_severity, "website": visit.website, "stages": _STAGES}
             rows = _rows(run.turns) if run else []
-            render("live", run=run, rows=rows, stages=_STAGES, website=visit.website)
+            render("live", run=run, rows=rows, is_within_case=is_within_case, **shared)
 
-    follow()
+    drawn()
 
 
 def _rows(turns: Sequence[Transcript]) -> list[list[Transcript]]:

@@ -5,21 +5,27 @@ other text goes through `render`, whose templates escape it.
 """
 
 import math
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import jinja2
 import streamlit as st
+from markupsafe import Markup, escape
 
 from backstay.app.output.terminal import count, duration
+from backstay.app.ui import addresses, charts
 from backstay.app.ui.access import Visitor
 from backstay.app.ui.clicks import Outcome, Tone, act, is_pressed, tab
+from backstay.checks.goals.courses import name_of
+from backstay.domain.damage import as_percent
 from backstay.domain.errors import BackstayError
+from backstay.domain.finding import Severity
 from backstay.tools.datahub.urns import page_of
-from backstay.tools.store.listings import PAGE_SIZE
+from backstay.tools.store.listings import PAGE_SIZE, Listing
 from backstay.workflows.workspace import Workspace
 
 T = TypeVar("T")
@@ -33,6 +39,11 @@ def _ago(moment: datetime) -> str:
     return "just now"
 
 
+def _with_code(text: str) -> Markup:
+    """Messages put commands in backticks."""
+    return Markup(re.sub("`([^`<>]+)`", r"<code>\1</code>", str(escape(text))))
+
+
 _templates = jinja2.Environment(
     loader=jinja2.PackageLoader(__package__),
     autoescape=True,
@@ -41,6 +52,18 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.filters |= {"ago": _ago, "counted": count, "duration": duration, "page_in": page_of}
+_templates.filters |= {"percent": as_percent, "linked": addresses.linked, "with_code": _with_code}
+_templates.filters |= {"figure_name": name_of, "chart": charts.feature_chart}
+_templates.filters |= {"edges": charts.edges_image}
+_templates.globals |= {
+    each.__name__: each
+    for each in (
+        addresses.address,
+        addresses.model_address,
+        addresses.table_address,
+        charts.figure_text,
+    )
+}
 
 
 @dataclass(frozen=True)
@@ -53,6 +76,24 @@ class Visit:
     @property
     def website(self) -> str | None:
         return self.workspace.settings.datahub.website
+
+    @property
+    def least_severity(self) -> Severity:
+        """Of a case that the agents take up."""
+        return self.workspace.settings.notifications.min_severity
+
+    def cases(self, heading: str, listing: Listing, most: int = PAGE_SIZE, more: str = "") -> None:
+        """`more` is the address of the page that lists them all."""
+        shown, least = listing.cases[:most], self.least_severity
+        render("cases", heading=heading, cases=shown, total=listing.total, least=least, more=more)
+
+    def paged_cases(self, heading: str, listing: Callable[[int], Listing], key: str) -> int:
+        """Draws nothing if there are none. Gives their number."""
+        first = listing(1)
+        with paged(first.total, key) as number:
+            if first.total:
+                self.cases(heading, listing(number) if number > 1 else first)
+        return first.total
 
     def button(
         self,
@@ -105,9 +146,8 @@ def show_outcome() -> None:
             here.outcome = None
 
 
-def render(
-    template: str, *, width: Literal["stretch", "content"] = "stretch", **values: Any
-) -> None:
+def render(template: str, **values: Any) -> None:
+    width = values.pop("width", "stretch")
     st.html(_templates.get_template(f"{template}.html").render(values), width=width)
 
 
@@ -124,13 +164,21 @@ def errors_shown() -> Iterator[None]:
 
 
 @contextmanager
-def paged(total: int, key: str) -> Iterator[int]:
-    """Gives the number of the chosen page. What the block draws goes above the page buttons."""
-    rows, pages = st.container(), math.ceil(total / PAGE_SIZE)
-    number = min(st.pagination(pages, key=key), pages) if pages > 1 else 1
+def paged(total: int, key: str, size: int = PAGE_SIZE) -> Iterator[int]:
+    """Gives the number of the chosen page, which the address holds under `key`.
+
+    What the block draws goes above the page buttons. They come and go inside a container, since
+    fields that shift lose what is being typed in them.
+    """
+    with st.container(key=f"paged-{key}"):
+        rows, pages, number = st.container(), math.ceil(total / size), 1
+        if pages > 1:
+            if st.session_state.get(key, 1) > pages:
+                st.session_state[key] = pages
+            number = st.pagination(pages, key=key, bind="query-params", persist_state="page")
     with rows:
         yield number
 
 
-def on_page(items: Sequence[T], number: int) -> Sequence[T]:
-    return items[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
+def on_page(items: Sequence[T], number: int, size: int = PAGE_SIZE) -> Sequence[T]:
+    return items[(number - 1) * size : number * size]

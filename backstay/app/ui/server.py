@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 
 from backstay.app.ui.site import draw
+from backstay.app.ui.start import Setup
 from backstay.settings import UiSettings
 from backstay.workflows.workspace import Workspace
 
@@ -34,7 +35,7 @@ _OPTIONS = {
     "server.fileWatcherType": "none",
     "server.showEmailPrompt": False,
     "theme.light.primaryColor": "#1f6f8b",
-    "theme.dark.primaryColor": "#3d97b8",
+    "theme.dark.primaryColor": "#2a7d9c",
     "theme.baseFontSize": 15,
 }
 
@@ -46,10 +47,10 @@ def run(
     toolbar: Callable[[], None] | None,
     opens_browser: bool,
 ) -> None:
-    settings = workspace.settings.ui
+    settings, setup = workspace.settings.ui, Setup(workspace)
 
     def page() -> None:
-        draw(workspace, toolbar)
+        draw(setup, toolbar)
 
     # Any other name may be a site that has pointed its own DNS at this machine.
     names = ["localhost", "127.0.0.1", "::1", host]
@@ -63,6 +64,9 @@ def run(
     }
     address = f"[{host}]" if ":" in host else host
     workspace.say(f"The control plane is at http://{address}:{port}. Ctrl-C stops it.")
+    if not workspace.store.allowed_models.all():
+        site = settings.url or f"http://{address}:{port}"
+        workspace.say(f"To set Backstay up, open {site}/start?code={setup.code}")
     origins = {"localhost", "127.0.0.1", public.hostname if settings.sign_in else None} - {None}
     guards = [Middleware(_with_policy), Middleware(_without_foreign_sockets, origins)]
     app = st.App(page, secrets=_secrets(settings), middleware=guards)

@@ -1,12 +1,14 @@
 """What every page has: sign-in, navigation and the style sheet."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
 from backstay.app.login import actor
-from backstay.app.ui import case, contracts, goals, lists, live, overview
+from backstay.app.ui import case, contracts, goals, home, lists, live, model, start, table
 from backstay.app.ui.access import Visitor, is_recent, signed_in
 from backstay.app.ui.clicks import answer_stale_click
 from backstay.app.ui.parts import Visit, errors_shown, notice, render, show_outcome
@@ -15,7 +17,8 @@ from backstay.workflows.workspace import Workspace
 _HERE = Path(__file__).parent
 
 
-def draw(workspace: Workspace, toolbar: Callable[[], None] | None) -> None:
+def draw(setup: start.Setup, toolbar: Callable[[], None] | None) -> None:
+    workspace = setup.workspace
     st.set_page_config("Backstay", str(_HERE / "icon.svg"), layout="wide")
     st.logo(str(_HERE / "logo.svg"))
     st.html(_HERE / "style.css")
@@ -41,21 +44,32 @@ def draw(workspace: Workspace, toolbar: Callable[[], None] | None) -> None:
 
         return guarded
 
-    pages = [
-        st.Page(page(overview.page), title="Overview", url_path="overview", default=True),
-        st.Page(page(lists.queue), title="Queue", url_path="queue"),
-        st.Page(page(live.page), title="Live", url_path="live"),
-        st.Page(page(lists.history), title="History", url_path="history"),
-        st.Page(page(contracts.contracts), title="Contracts", url_path="contracts"),
-        st.Page(page(contracts.batches), title="Batches", url_path="batches"),
-        st.Page(page(goals.goals), title="Goals", url_path="goals"),
-        st.Page(page(goals.backlog), title="Quarantine", url_path="quarantine"),
-        st.Page(page(goals.held), title="Held rows", url_path="held", visibility="hidden"),
-        st.Page(page(contracts.report), title="Report", url_path="report", visibility="hidden"),
-        st.Page(page(contracts.batch), title="Batch", url_path="batch", visibility="hidden"),
-        st.Page(page(case.page), title="Case", url_path="case", visibility="hidden"),
+    def listed(title: str, path: str, content: Callable[[Visit], None], **options: Any) -> Any:
+        return st.Page(page(content), title=title, url_path=path, **options)
+
+    hidden = partial(listed, visibility="hidden")
+    everyday = [
+        listed("Models", "models", home.page, default=True),
+        listed("Queue", "queue", lists.queue),
+        listed("Search", "search", lists.search),
+        hidden("Models", "overview", home.page),
+        hidden("History", "history", partial(lists.search, title="History")),
+        hidden("Set up", "start", partial(start.page, setup=setup)),
+        hidden("Model", "model", model.page),
+        hidden("Table", "table", table.page),
+        hidden("Case", "case", case.page),
+        hidden("Held rows", "held", goals.held),
+        hidden("Report", "report", contracts.report),
+        hidden("Batch", "batch", contracts.batch),
     ]
-    st.navigation(pages, position="top").run()
+    by_mechanism = [
+        listed("Live", "live", live.page),
+        listed("Contracts", "contracts", contracts.contracts),
+        listed("Batches", "batches", contracts.batches),
+        listed("Goals", "goals", goals.goals),
+        listed("Quarantine", "quarantine", goals.backlog),
+    ]
+    st.navigation({"": everyday, "More": by_mechanism}, position="top").run()
 
 
 def _visitor(workspace: Workspace) -> Visitor | None:

@@ -23,6 +23,7 @@ from backstay.checks.goals.sketches import (
     ranks_among,
 )
 from backstay.domain.origin import Inverse
+from backstay.domain.result import as_number
 from backstay.domain.series import Sketch
 
 # Between units of amount, time, length, speed, weight and size.
@@ -217,9 +218,13 @@ def _candidates(
     now, usual = np.quantile(values, PERCENTILES[10:91]), np.array(normal.quantiles[10:91])
     if offset := round(float(np.median(now - usual)), normal.decimals):
         side = "high" if offset > 0 else "low"
-        yield f"be about {abs(offset):,.4g} too {side}", _Line(1, offset), _OFFSET
+        yield f"be about {as_number(abs(offset))} too {side}", _Line(1, offset), _OFFSET
     if usual.any() and (factor := float(abs(now).mean() / abs(usual).mean())):
-        yield f"have been multiplied by about {factor:,.3g}", _Line(factor), _FITTED
+        yield (
+            f"have been multiplied by about {as_number(float(f'{factor:.3g}'))}",
+            _Line(factor),
+            _FITTED,
+        )
 
 
 def _respelling(values: Values, normal: Sketch) -> Conversion | None:

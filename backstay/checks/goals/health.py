@@ -69,10 +69,18 @@ class Assessor:
     def healths_of(self, goals: Sequence[Goal], worst: datetime | None = None) -> list[GoalHealth]:
         questions = list(map(self._question, goals))
         # Nobody chose to wait for an inferred goal, so gross faults count from its second period.
-        asked = [each for each in questions if each.goal.is_inferred or not each.is_young]
-        width = self.tuning.sensitivity.width
-        found = evidence_for(asked, self._past, self._open, self.clock, self.sketches, width)
+        found = self._evidence([e for e in questions if e.goal.is_inferred or not e.is_young])
         return [self._health(each, found[each.goal], worst) for each in questions]
+
+    def bands(self, goals: Sequence[Goal]) -> dict[tuple[Goal, datetime], tuple[float, float]]:
+        """For points that hold one figure of each goal. A goal that is learning has none."""
+        questions = [each for each in map(self._question, goals) if not each.is_young]
+        found = self._evidence(questions).items()
+        return {(goal, e.point.start): (e.low, e.high) for goal, own in found for e in own}
+
+    def _evidence(self, questions: Sequence[Question]) -> dict[Goal, list[Evidence]]:
+        width = self.tuning.sensitivity.width
+        return evidence_for(questions, self._past, self._open, self.clock, self.sketches, width)
 
     def _question(self, goal: Goal) -> Question:
         judged = self.judged_for(goal)
@@ -129,6 +137,7 @@ class Assessor:
         if normal and min(normal.lows, default=-1) >= 0:
             edges = {name: (max(low, 0), usual, high) for name, (low, usual, high) in edges.items()}
         band, is_too_wide = band_of(goal, self.clock, edges)
+        newest = self._signals(goal, found[missed[-1]] if missed and missed[-1] != worst else [])
         return GoalHealth(
             goal,
             scores[worst] if worst else _score(hinted),
@@ -139,6 +148,7 @@ class Assessor:
             misses=tuple(misses),
             band=band,
             is_too_wide=is_too_wide,
+            latest=next((signal.text for signal in newest), ""),
         )
 
     def _signals(self, goal: Goal, found: list[Evidence]) -> Iterator[Signal]:

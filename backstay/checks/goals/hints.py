@@ -5,7 +5,7 @@ from datetime import datetime
 
 from backstay.domain.health import ColumnFigures, Hint, Signal, Sweep
 from backstay.domain.kind import Kind
-from backstay.domain.result import percent
+from backstay.domain.result import as_number, percent
 
 # Too little to miss a goal, even all together: only a profile can do that.
 _WEIGHT = 0.3
@@ -52,5 +52,6 @@ def _column_changes(old: ColumnFigures, new: ColumnFigures) -> Iterator[tuple[st
     if old.magnitude and new.magnitude:
         ratio = new.magnitude / old.magnitude
         if max(ratio, 1 / ratio) >= _MAGNITUDES:
-            text = f"metadata shows the range of {old.name} at {ratio:,.3g} times what it was"
+            times = as_number(float(f"{ratio:.3g}"))
+            text = f"metadata shows the range of {old.name} at {times} times what it was"
             yield text, Kind.STABLE_DISTRIBUTION

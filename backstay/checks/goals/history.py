@@ -81,6 +81,9 @@ class History:
             for miss in health.misses:
                 missed[miss.start][health.goal].append(miss)
         verdicts = {start: judge(start, goals) for start, goals in sorted(missed.items())}
+        for start, judged in verdicts.items():
+            if damage := damage_by_model(judged.values()):
+                self.points[start] = replace(self.points[start], damage=damage)
         found = []
         for health in healths:
             own = {start: verdicts[start][health.goal] for start in health.periods}
@@ -142,6 +145,15 @@ class History:
         point = self.points[start]
         marks = {other: each for other, each in point.marks.items() if other != name}
         self.points[start] = replace(point, marks=marks | ({name: mark} if mark else {}))
+
+
+def damage_by_model(verdicts: Iterable[Verdict]) -> dict[str, float]:
+    """The worst that was measured of the faults. A real event is no damage."""
+    found: dict[str, float] = {}
+    for damage in (d for each in verdicts if not each.is_natural for d in each.damage):
+        if damage.changed is not None:
+            found[damage.model] = max(found.get(damage.model, 0), damage.changed)
+    return found
 
 
 def _minor_run(points: Iterable[Point], name: str) -> list[Point]:

@@ -6,7 +6,7 @@ from backstay.checks.goals import AGE, BAD_SHARE, LEVELS, MEDIAN, OUTSIDE, PEAK,
 from backstay.domain.goal import Clock, Goal
 from backstay.domain.health import Miss
 from backstay.domain.kind import Kind
-from backstay.domain.result import percent
+from backstay.domain.result import as_number, percent
 
 BAD_ROWS = {
     Kind.COMPLETENESS: "are null",
@@ -30,7 +30,7 @@ def described(goal: Goal, clock: Clock, miss: Miss, rows: int, rank: int) -> str
     elif name == AGE:
         text = f"the newest row was {_hours(clock, value)} old{usually}{_hours(clock, expected)}"
     elif name in LEVELS:
-        text = f"the {name} is {_number(value)}{usually}{_number(expected)}"
+        text = f"the {name} is {as_number(value)}{usually}{as_number(expected)}"
     elif name == BAD_SHARE:
         text = f"{round(value * rows):,} of {rows:,} rows ({percent(value, 1)}) "
         text += f"{BAD_ROWS[goal.kind]}{usually}{percent(round(expected, 4), 1)}"
@@ -58,7 +58,7 @@ def band_of(
         levels = [edges[name] for name in LEVELS if name in edges]
         lets_treble = all(low < 3 * expected < high for low, expected, high in levels if expected)
         is_too_wide = lets_treble and any(expected for _, expected, _ in levels)
-        return f"a median from {_number(low)} to {_number(high)}", is_too_wide
+        return f"a median from {as_number(low)} to {as_number(high)}", is_too_wide
     if UNSEEN in edges:
         high = edges[UNSEEN][2]
         return f"up to {_share(high)} of values that are new", high > 0.9
@@ -71,7 +71,3 @@ def _hours(clock: Clock, periods: float) -> str:
 
 def _share(share: float) -> str:
     return percent(round(share, 3), 1)
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{round(value, 9) + 0:.4g}"

@@ -48,7 +48,6 @@ from backstay.tools.rows.mover import (
     require_goals_met,
     vetted,
 )
-from backstay.tools.rows.reader import SAMPLE_CHARACTERS
 
 _CHECKSUM = "all columns, hashed,"
 # The id and the name of each field in a nested type.
@@ -154,17 +153,14 @@ class IcebergMover(Mover):
             return is_done
 
     def held_rows(self, quarantined: QuarantinedRows, most: int, skip: int) -> list[HeldRow]:
-        def shown(value: object) -> str | None:
-            return None if value is None else str(value)[:SAMPLE_CHARACTERS]
-
         with reading(reader_of(self.lake, self.seconds)) as reader:
             pieces = _sibling(reader, quarantined).rows()
             rows = (row for p in pieces for part in p.to_batches(1000) for row in part.to_pylist())
             found = [
-                HeldRow(
+                HeldRow.of(
                     row[NUMBER],
                     row[REASON],
-                    {f.name: shown(row[f.name]) for f in quarantined.fields},
+                    {f.name: row[f.name] for f in quarantined.fields},
                 )
                 for row in islice(rows, skip, skip + most)
             ]

@@ -40,7 +40,7 @@ from backstay.tools.rows.mover import (
     require_goals_met,
     vetted,
 )
-from backstay.tools.rows.reader import shown
+from backstay.tools.rows.reader import SAMPLE_CHARACTERS, shown
 
 _LIST = sql.SQL(", ")
 _PICK = """
@@ -160,11 +160,11 @@ class PostgresMover(Mover):
     def held_rows(self, quarantined: QuarantinedRows, most: int, skip: int) -> list[HeldRow]:
         names = [*(field.name for field in quarantined.fields), *quarantined.added_columns]
         query = sql.SQL("SELECT {0}, {1}, {2} FROM {3} AS t ORDER BY {0} LIMIT {4} OFFSET {5}")
-        values = _LIST.join(shown(column(name)) for name in names)
+        values = _LIST.join(shown(column(name), SAMPLE_CHARACTERS + 1) for name in names)
         parts = column(NUMBER), column(REASON), values, sibling.rows_of(quarantined), most, skip
         with reading(reader_of(self.source, self.seconds)) as reader:
             rows = reader.fetch(query.format(*parts))
-        return [HeldRow(n, why, dict(zip(names, row, strict=True))) for n, why, *row in rows]
+        return [HeldRow.of(n, why, dict(zip(names, row, strict=True))) for n, why, *row in rows]
 
     def _transact(self, table: TableName, work: Callable[[Run, Describe], None]) -> None:
         def locked(run: Run) -> None:

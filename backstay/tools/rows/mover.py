@@ -1,7 +1,7 @@
 """Moving rows into quarantine and out of it: stage, verify, publish."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
@@ -17,7 +17,7 @@ from backstay.domain.plan import Hazard, HazardKind, Plan, Selection
 from backstay.domain.quarantine import BOOKKEEPING, QuarantinedRows, sibling_of
 from backstay.domain.scope import Violation
 from backstay.domain.shape import Shape
-from backstay.tools.rows.reader import Reader
+from backstay.tools.rows.reader import SAMPLE_CHARACTERS, Reader
 
 R = TypeVar("R", bound=Reader)
 Fetch = Callable[[sql.Composed], list[tuple[Any, ...]]]
@@ -30,6 +30,15 @@ class HeldRow:
     number: int
     reason: str
     values: dict[str, str | None]
+
+    @classmethod
+    def of(cls, number: int, reason: str, values: Mapping[str, object]) -> "HeldRow":
+        """A long value is cut, and then ends in an ellipsis."""
+
+        def cut(text: str) -> str:
+            return text[:SAMPLE_CHARACTERS] + "…" * (len(text) > SAMPLE_CHARACTERS)
+
+        return cls(number, reason, {k: v if v is None else cut(str(v)) for k, v in values.items()})
 
 
 @dataclass(frozen=True)

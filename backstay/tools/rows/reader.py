@@ -50,8 +50,8 @@ class Aggregate:
     join: sql.Composable | None = None
 
 
-def shown(value: sql.Composable) -> sql.Composed:
-    return composed("left(CAST({} AS text), {})", value, SAMPLE_CHARACTERS)
+def shown(value: sql.Composable, characters: int = SAMPLE_CHARACTERS) -> sql.Composed:
+    return composed("left(CAST({} AS text), {})", value, characters)
 
 
 def sample_of(keys: Sequence[str], names: Sequence[str], values: Sequence[str | None]) -> Sample:

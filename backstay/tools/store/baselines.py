@@ -48,6 +48,10 @@ class Baselines(Records):
     def sources(self) -> list[str]:
         return self._values(select(baselines.c.source).distinct())
 
+    def places(self) -> list[tuple[str, TableName]]:
+        query = select(baselines.c.source, baselines.c.schema_name, baselines.c.table_name)
+        return [(source, TableName(schema, name)) for source, schema, name in self._rows(query)]
+
     def markers(self, source: str) -> dict[TableName, Marker]:
         column = baselines.c
         fields = [column[name] for name in Marker._fields[:-1]]

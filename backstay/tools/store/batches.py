@@ -1,5 +1,6 @@
 """Each batch's latest pass through the gates."""
 
+from collections.abc import Collection
 from datetime import datetime
 
 from backstay.domain.batch import Batch
@@ -28,6 +29,11 @@ class Batches(Records):
     def page(self, number: int) -> tuple[list[Batch], int]:
         """Newest first, and the number on all pages."""
         return self._documents(Batch, on_page(_NEWEST_FIRST, number)), self._count(batches)
+
+    def latest_of(self, pipelines: Collection[str]) -> list[Batch]:
+        return self._documents(
+            Batch, on_page(_NEWEST_FIRST.where(batches.c.pipeline.in_(pipelines)), 1)
+        )
 
     def history(self, pipeline: str, before: datetime, most: int) -> list[Batch]:
         """The good batches, newest first."""

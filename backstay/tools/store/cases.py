@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import Table, select
 
 from backstay.domain.case import Case
 from backstay.domain.checker import Checker
@@ -14,7 +14,14 @@ from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName
 from backstay.tools.store.database import stamp
 from backstay.tools.store.records import Condition, NotFound, Records, at, documents, place
-from backstay.tools.store.tables import case_models, cases, events, repairs
+from backstay.tools.store.tables import (
+    case_damages,
+    case_decisions,
+    case_models,
+    cases,
+    events,
+    repairs,
+)
 from backstay.tools.system.documents import from_json, to_json
 
 OPEN = [status for status in Status if status.is_open]
@@ -53,8 +60,8 @@ class Cases(Records):
     def on_table(self, source: str, table: TableName) -> list[Case]:
         return self._where(*at(cases, source, table))
 
-    def moved_since(self, moment: datetime) -> list[Case]:
-        return self._where(cases.c.moved_at >= stamp(moment))
+    def decisions_since(self, moment: datetime) -> int:
+        return self._count(case_decisions, case_decisions.c.at >= stamp(moment))
 
     def with_pending_incident(self) -> list[Case]:
         return self._where(cases.c.incident_pending)
@@ -91,12 +98,10 @@ class Cases(Records):
         with self._database.changing() as connection:
             if not connection.execute(cases.update().where(cases.c.id == case.id), row).rowcount:
                 connection.execute(cases.insert(), {"id": case.id, "told": 0, **row})
-            connection.execute(case_models.delete().where(case_models.c.case_id == case.id))
-            # A batch that was given up is never run again, so its case would count for ever.
-            has_drift = case.current and case.is_drift
-            if (case.status.is_open or has_drift) and case.affected:
-                models = [{"case_id": case.id, "model": model.urn} for model in case.affected]
-                connection.execute(case_models.insert(), models)
+            for table, rows in _indexed(case).items():
+                connection.execute(table.delete().filter_by(case_id=case.id))
+                if rows:
+                    connection.execute(table.insert(), [r | {"case_id": case.id} for r in rows])
 
     def untold(self) -> list[tuple[Case, int]]:
         """Each with the number of its history's entries that notifications have dealt with."""
@@ -128,11 +133,22 @@ class Cases(Records):
         return self._documents(Case, documents(cases, *conditions).order_by(cases.c.opened_at))
 
 
+def _indexed(case: Case) -> dict[Table, list[dict[str, object]]]:
+    """Its rows in the tables that find cases by something else than their columns."""
+    shares = {each.model: each.changed for each in case.damage}
+    names = dict.fromkeys(model.name for model in case.affected)
+    return {
+        case_models: [{"model": model.urn} for model in case.affected if case.is_in_effect],
+        case_damages: [{"model": name, "changed": shares.get(name)} for name in names],
+        case_decisions: [{"entry": n, "at": stamp(e.at)} for n, e in case.decisions.items()],
+    }
+
+
 def _words(case: Case) -> str:
     """What a search looks through. It is folded here, since databases disagree on letter case."""
     words = [case.id, case.source, case.about, case.status, case.severity]
-    words += [finding.summary for finding in case.all_findings]
+    words += [text for finding in case.all_findings for text in (finding.summary, finding.kind)]
     words += [model.name for model in case.affected]
     words += [owner.name for owner in case.owners]
-    words += [entry.actor for entry in case.history]
+    words += [text for each in case.history for text in (each.actor, each.action, each.reason)]
     return " ".join(dict.fromkeys(words)).casefold().replace("\0", " ")

@@ -1,5 +1,6 @@
 """Lists of cases, read from their columns alone so that they stay quick however many there are."""
 
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,12 +18,15 @@ from backstay.domain.repair import Stage
 from backstay.domain.schema import TableName
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.records import PAGE_SIZE as PAGE_SIZE
-from backstay.tools.store.records import Condition, Records, on_page
-from backstay.tools.store.tables import case_models, cases, repairs
+from backstay.tools.store.records import Condition, Records, at, on_page
+from backstay.tools.store.tables import case_damages, case_models, cases, repairs
 
 _COLUMNS = [column for column in cases.c if column.name not in ("words", "document")]
 _WORST_FIRST = (cases.c.severity.desc(), cases.c.reach.desc(), cases.c.opened_at, cases.c.id)
+_NEWEST_FIRST = (cases.c.opened_at.desc(), cases.c.id)
 _SEVERITIES = list(Severity)
+_START_OF_ID = re.compile("[0-9a-f]{4,12}")
+FOR_A_PERSON = (Status.REVIEWED, Status.ESCALATED, Status.FAILED, Status.APPLIED)
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,8 @@ class Exposure:
     worst: CaseSummary
     cases: int
     incidents: int
+    # Of those cases, the ones that wait for a person.
+    waiting: int
 
 
 class Listings(Records):
@@ -50,15 +56,32 @@ class Listings(Records):
     def search(self, text: str, page: int = 1) -> Listing:
         """The cases that hold every word, newest first."""
         words = text.casefold().replace("\0", " ").split()
-        conditions = [cases.c.words.contains(word, autoescape=True) for word in words]
-        return self._page(conditions, (cases.c.opened_at.desc(), cases.c.id), page)
+        return self._page(list(map(_holds, words)), _NEWEST_FIRST, page)
+
+    def uninvestigated(self, least: Severity, page: int = 1, *, is_wanted: bool) -> Listing:
+        """Those that the agents will take up, or those that are too mild for that."""
+        is_worth = _is_worth_agents(least)
+        where = [cases.c.status == Status.INVESTIGATING, is_worth if is_wanted else ~is_worth]
+        return self._page(where, _WORST_FIRST, page)
+
+    def reaching(
+        self, urns: Collection[str], statuses: Collection[Status] = tuple(Status)
+    ) -> Listing:
+        """The worst of the cases that still affect these models."""
+        own = select(case_models.c.case_id).where(case_models.c.model.in_(urns))
+        return self._page([cases.c.id.in_(own), cases.c.status.in_(statuses)], _WORST_FIRST, 1)
+
+    def of_model(self, name: str, page: int = 1) -> Listing:
+        """Of all its versions, newest first."""
+        own = select(case_damages.c.case_id).filter_by(model=name)
+        return self._page([cases.c.id.in_(own)], _NEWEST_FIRST, page)
+
+    def on_table(self, source: str, table: TableName, page: int = 1) -> Listing:
+        return self._page(at(cases, source, table), _NEWEST_FIRST, page)
 
     def awaiting_agents(self, least: Severity) -> list[CaseSummary]:
         statuses = [status for status in Status if status.awaits_agents]
-        has_incident = cases.c.incident_pending | cases.c.incident_state.is_not(None)
-        query = select(*_COLUMNS).where(
-            cases.c.status.in_(statuses), (cases.c.severity >= least.rank) | has_incident
-        )
+        query = select(*_COLUMNS).where(cases.c.status.in_(statuses), _is_worth_agents(least))
         return list(map(_summary, self._rows(query.order_by(*_WORST_FIRST))))
 
     def maybe_unrehearsed(self) -> list[str]:
@@ -88,9 +111,10 @@ class Listings(Records):
         found = dict(self._rows(query.group_by(cases.c.status)))
         return {status: found.get(status, 0) for status in OPEN}
 
-    def exposures(self) -> dict[str, Exposure]:
+    def exposures(self, only: str | None = None) -> dict[str, Exposure]:
         """By the model's URN."""
         model, is_active = case_models.c.model, cases.c.incident_state == IncidentState.ACTIVE
+        waits = cases.c.status.in_(FOR_A_PERSON)
         ranked = (
             select(
                 model,
@@ -98,20 +122,42 @@ class Listings(Records):
                 func.row_number().over(partition_by=model, order_by=_WORST_FIRST).label("place"),
                 func.count().over(partition_by=model).label("cases"),
                 func.count().filter(is_active).over(partition_by=model).label("incidents"),
+                func.count().filter(waits).over(partition_by=model).label("waiting"),
             )
             .join(cases, cases.c.id == case_models.c.case_id)
+            .where(*([model == only] if only else []))
             .subquery()
         )
-        query = select(ranked.c.model, ranked.c.cases, ranked.c.incidents, *_COLUMNS)
+        query = select(
+            ranked.c.model, ranked.c.cases, ranked.c.incidents, ranked.c.waiting, *_COLUMNS
+        )
         query = query.join(cases, cases.c.id == ranked.c.id).where(ranked.c.place == 1)
         rows = self._rows(query)
-        return {row.model: Exposure(_summary(row), row.cases, row.incidents) for row in rows}
+        return {r.model: Exposure(_summary(r), r.cases, r.incidents, r.waiting) for r in rows}
+
+    def damage_in_effect(self) -> dict[str, float | None]:
+        """By the model's name: the largest share of its predictions that such a case changes."""
+        query = select(case_damages.c.model, func.max(case_damages.c.changed))
+        query = query.where(case_damages.c.case_id.in_(select(case_models.c.case_id)))
+        return dict(self._rows(query.group_by(case_damages.c.model)))
 
     def _page(self, where: list[Condition], order: Sequence[Any], page: int) -> Listing:
         query = select(*_COLUMNS).where(*where).order_by(*order)
         with self._database.reading():
             rows = self._rows(on_page(query, page))
             return Listing(tuple(map(_summary, rows)), self._count(cases, *where))
+
+
+def _holds(word: str) -> Condition:
+    found = cases.c.words.contains(word, autoescape=True)
+    if not _START_OF_ID.fullmatch(word):
+        return found
+    return found | cases.c.id.in_(select(repairs.c.case_id).where(repairs.c.id.startswith(word)))
+
+
+def _is_worth_agents(least: Severity) -> Condition:
+    has_incident = cases.c.incident_pending | cases.c.incident_state.is_not(None)
+    return (cases.c.severity >= least.rank) | has_incident
 
 
 def _summary(row: Row[Any]) -> CaseSummary:

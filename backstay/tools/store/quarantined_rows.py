@@ -3,8 +3,9 @@
 from datetime import datetime
 
 from backstay.domain.quarantine import Escape, QuarantinedRows
+from backstay.domain.schema import TableName
 from backstay.tools.store.database import stamp
-from backstay.tools.store.records import Condition, NotFound, Records, documents, place
+from backstay.tools.store.records import Condition, NotFound, Records, at, documents, place
 from backstay.tools.store.tables import escapes, quarantined_rows
 from backstay.tools.system.documents import to_json
 
@@ -24,6 +25,9 @@ class Quarantines(Records):
 
     def open(self) -> list[QuarantinedRows]:
         return self._where(quarantined_rows.c.state.in_(["held", "unsettled"]))
+
+    def of_table(self, source: str, table: TableName) -> list[QuarantinedRows]:
+        return self._where(*at(quarantined_rows, source, table))
 
     def unsettled(self) -> list[QuarantinedRows]:
         return self._where(quarantined_rows.c.state == "unsettled")

@@ -50,8 +50,9 @@ class Repairs(Records):
         return self._where(repairs.c.source == source, repairs.c.stage != Stage.PROPOSED)
 
     def of_cases_since(self, moment: datetime) -> list[Repair]:
-        found = self._where(cases.c.id == repairs.c.case_id, cases.c.moved_at >= stamp(moment))
-        return [each for each in found if not each.is_on_offer]
+        """Those that have been decided on."""
+        is_recent = (cases.c.id == repairs.c.case_id) & (cases.c.moved_at >= stamp(moment))
+        return self._where(is_recent, repairs.c.stage != Stage.PROPOSED)
 
     def in_flight(self, source: str) -> list[Repair]:
         return self._where(repairs.c.source == source, _IN_FLIGHT)

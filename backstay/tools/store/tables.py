@@ -2,10 +2,21 @@
 
 from typing import Any
 
-from sqlalchemy import BigInteger, Boolean, Column, Index, Integer, MetaData, Table, Text, false
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Float,
+    Index,
+    Integer,
+    MetaData,
+    Table,
+    Text,
+    false,
+)
 
 # The migration that these tables match.
-REVISION = "0005"
+REVISION = "0006"
 
 metadata = MetaData()
 # Which of the user's tables a row is about.
@@ -84,6 +95,7 @@ cases = Table(
         info={"where": "is_current"},
     ),
     Index("cases_by_status", "status", "severity", "reach"),
+    Index("cases_by_table", *_PLACE),
     Index("cases_by_age", "opened_at"),
     Index("cases_with_pending_incident", "id", info={"where": "incident_pending"}),
     Index("cases_untold", "id", info={"where": "told < entries"}),
@@ -91,6 +103,20 @@ cases = Table(
 
 # Of the cases that are open, or whose drift is still there.
 case_models = Table("case_models", metadata, _key("case_id"), _key("model"))
+
+# For every case, by the name of each model that it affects. `changed` is null if not measured.
+case_damages = Table(
+    "case_damages",
+    metadata,
+    _key("model"),
+    Column("case_id", Text, primary_key=True, index=True),
+    Column("changed", Float),
+)
+
+# The entries of a case's history that are decisions of people.
+case_decisions = Table(
+    "case_decisions", metadata, _key("case_id"), _key("entry", Integer), _required("at")
+)
 
 events = _documents("events", _key("id", Integer), _required("case_id", index=True))
 
@@ -159,7 +185,11 @@ goals = Table(
     _required("document"),
     # Apart, since it is large and only a profile needs it.
     Column("series", Text),
+    # To sort by: the tables that miss a goal first, and then by name. Null if it has no goals.
+    Column("standing", Text),
 )
+
+backtests = _documents("backtests", _key("id"))
 
 quarantined_rows = _documents(
     "holdings",

@@ -46,7 +46,7 @@ def watchdog(
             last = store.reports.last_finished()
             runs, notes = _run(workspace, source, report.at, last)
             earlier = {each.key: each for each in last.contracts} if last else {}
-            drafts = [_draft(workspace, run, earlier) for run in runs]
+            drafts = [_draft(workspace, run, earlier, report.at) for run in runs]
             report = replace(report, contracts=tuple(d.report for d in drafts), notes=notes)
             alerts.address(workspace, drafts)
         except BackstayError as error:
@@ -105,7 +105,7 @@ def _run(
     return runs, tuple(notes)
 
 
-def _draft(workspace: Workspace, run: Run, last: dict[str, ContractReport]) -> Draft:
+def _draft(workspace: Workspace, run: Run, last: dict[str, ContractReport], now: datetime) -> Draft:
     key, earlier = run.placed.key, workspace.store.reports.streaks(run.former_memory)
     reported = {v.id for v in last[run.former_key].violations} if run.former_key in last else set()
     broken = [result for result in run.results if result.is_violation]
@@ -116,13 +116,13 @@ def _draft(workspace: Workspace, run: Run, last: dict[str, ContractReport]) -> D
     lasting |= earlier.keys() if run.skipped else doubted
     streaks = {name: streak for name, streak in earlier.items() if name in lasting}
     for name in {*(result.finding.id for result in broken), *(each.id for each in run.problems)}:
-        streak = earlier.get(name, Streak())
+        streak = earlier.get(name, Streak(since=now))
         streaks[name] = replace(streak, runs=streak.runs + 1)
     violations = []
     for result in sorted(broken, key=lambda result: -result.finding.severity.rank):
-        runs = streaks[result.finding.id].runs
-        referral = _referral(workspace, run, result, runs, len(broken))
-        violations.append(Violation(result, result.finding.id in reported, runs, referral))
+        streak, is_known = streaks[result.finding.id], result.finding.id in reported
+        referral = _referral(workspace, run, result, streak.runs, len(broken))
+        violations.append(Violation(result, is_known, streak.runs, referral, since=streak.since))
     report = ContractReport(
         key,
         run.placed.contract.name,

@@ -1,4 +1,4 @@
-"""Replay each table's history, and list what would have alerted. It stores nothing."""
+"""Replay each table's history, and list what would have alerted. It opens no case."""
 
 import time
 from dataclasses import dataclass
@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 
 from backstay.checks.damage.replay import replay
 from backstay.checks.goals.history import History
+from backstay.domain.backtest import BacktestRecord, PastPeriod
 from backstay.domain.damage import Damage, worst_of
 from backstay.domain.errors import InputError, QueryError, UnavailableError
 from backstay.domain.goal import Clock
@@ -53,6 +54,16 @@ class ReplayedPeriod:
     def damage(self) -> Damage | None:
         return worst_of(tuple(damage for each in self.shown for damage in each.damage))
 
+    @property
+    def what_happened(self) -> list[str]:
+        def line(health: GoalHealth) -> str:
+            signal = health.signals[0].text.partition(": ")[2]
+            change = health.verdict and health.verdict.change
+            place = ", ".join(health.goal.columns) or health.goal.name
+            return f"{place}: {change if change and not health.is_minor else signal}"
+
+        return list(dict.fromkeys(map(line, self.shown)))
+
 
 @dataclass(frozen=True)
 class Replayed:
@@ -64,6 +75,42 @@ class Replayed:
     periods: tuple[ReplayedPeriod, ...]
     # The goals that could not be measured, each with why.
     unchecked: dict[str, str]
+
+    @property
+    def summary(self) -> str:
+        def counted(number: int) -> str:
+            return f"{number:,} {self.clock.period}{'s' * (number != 1)}"
+
+        alerts = sum(bool(each.alerts) for each in self.periods)
+        minor = sum(bool(each.missed) for each in self.periods) - alerts
+        text = f"{alerts:,} of {counted(len(self.periods))} would have alerted"
+        text += f", and {minor:,} more would have gone into the digest." if minor else "."
+        if learning := sum(each.is_learning for each in self.periods):
+            text += f" In {counted(learning)} it was still learning, and caught only gross faults."
+        return text
+
+    @property
+    def caveats(self) -> list[str]:
+        damages = (d for period in self.periods for each in period.missed for d in each.damage)
+        unmeasured = [str(damage) for damage in damages if damage.changed is None]
+        unchecked = [f"The goal {n} was not checked: {why}." for n, why in self.unchecked.items()]
+        return list(dict.fromkeys([*unmeasured, *unchecked]))[:10]
+
+    def record(self) -> BacktestRecord:
+        missed = tuple(
+            PastPeriod(
+                each.point.start,
+                self.clock.name_of(each.point.start),
+                bool(each.alerts),
+                tuple(each.what_happened[:5]),
+                each.point.damage,
+            )
+            for each in self.periods
+            if each.missed
+        )
+        span, now = (self.periods[0].point.start, self.periods[-1].point.start), datetime.now(UTC)
+        words = self.summary, tuple(self.caveats)
+        return BacktestRecord(self.source, self.table, now, *words, *span, missed)
 
 
 @dataclass(frozen=True)
@@ -88,6 +135,8 @@ def backtest(workspace: Workspace, source: str | None = None, table: str | None 
             tables.append(_replayed(workspace, *_read(workspace, each)))
         except (QueryError, UnavailableError) as error:
             problems.append(f"{each.table} cannot be replayed: {str(error).rstrip('.')}.")
+    for replayed in (each for each in tables if each.periods):
+        workspace.store.goals.save_backtest(replayed.record())
     return Backtest(tuple(tables), tuple(problems))
 
 

@@ -12,7 +12,6 @@ from backstay.domain.finding import stable_id
 from backstay.domain.goal import MAX_FEATURES, Clock, Goal
 from backstay.domain.health import GoalHealth
 from backstay.domain.kind import Kind
-from backstay.domain.period import Period
 from backstay.domain.series import Point, Series
 from backstay.domain.shape import Shape
 from backstay.tools.rows.goal_sql import GoalFigures
@@ -21,8 +20,6 @@ from backstay.tools.rows.reader import Reader
 from backstay.tools.rows.samples import read_samples, sample_size
 from backstay.workflows.goals.watched_tables import Watched
 
-# This many finished periods are measured and judged again each time, for rows that come late.
-_RECENT = {Period.DAY: 2, Period.HOUR: 24}
 _UNDATED = "neither its statistics nor its rows show when it was written; give it a timeColumn"
 
 
@@ -92,7 +89,7 @@ def read_profile(
     if timeline:
         # Whatever has come since the last profile is judged before it is learned from.
         last = [point.start for point in series.points[-1:]]
-        recent = clock.shifted(current, -_RECENT[clock.period] - late_days)
+        recent = clock.shifted(current, -clock.recent - late_days)
         judged_from = max(min([recent, *last]), horizon)
         since = max(min([judged_from, *suspect]), horizon)
         if has_past := not _is_whole(series, goals, shape, clock, since):

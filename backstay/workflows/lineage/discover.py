@@ -5,7 +5,7 @@ from dataclasses import replace
 from backstay.checks.reach import with_reach
 from backstay.domain.finding import Finding
 from backstay.domain.notification import Notification
-from backstay.domain.protection import ProtectionMap
+from backstay.domain.protection import Model, ProtectionMap
 from backstay.workflows.lineage.build_map import MapBuilder
 from backstay.workflows.lineage.estate import Estate, open_estate
 from backstay.workflows.lineage.lost_cover import with_lost_cover
@@ -14,6 +14,7 @@ from backstay.workflows.workspace import Workspace
 
 # So that a slow discovery cannot store a map that lacks a newer link.
 DISCOVERY_LOCK = "discovery"
+_PROMOTIONS_KEPT = 20
 
 
 def discover(workspace: Workspace, *, forget_lost: bool = False) -> ProtectionMap:
@@ -55,10 +56,18 @@ def preview(
 
 
 def _with_promotions(found: ProtectionMap, before: ProtectionMap) -> ProtectionMap:
-    known = {model.urn: model.promoted_at for model in before.models}
-    replaced = dict.fromkeys((model.name for model in before.models), found.discovered_at)
-    models = (replace(m, promoted_at=known.get(m.urn, replaced.get(m.name))) for m in found.models)
-    return replace(found, models=tuple(models))
+    by_urn, by_name = {m.urn: m for m in before.models}, {m.name: m for m in before.models}
+
+    def dated(model: Model) -> Model:
+        if same := by_urn.get(model.urn):
+            earlier = same.earlier_promotions
+            return replace(model, promoted_at=same.promoted_at, earlier_promotions=earlier)
+        if replaced := by_name.get(model.name):
+            earlier = replaced.promotions[-_PROMOTIONS_KEPT:]
+            return replace(model, promoted_at=found.discovered_at, earlier_promotions=earlier)
+        return model
+
+    return replace(found, models=tuple(map(dated, found.models)))
 
 
 def _follow_promotions(workspace: Workspace, found: ProtectionMap) -> None:

@@ -87,8 +87,8 @@ def not_yet_told(
 def told(workspace: Workspace, numbers: Collection[int]) -> tuple[DeliveryRecord, ...]:
     settings = workspace.settings.notifications
     return tuple(
-        DeliveryRecord(each.owner.name, where, each.created_at, bool(each.sent_by))
-        for each in workspace.store.deliveries.numbered(numbers).values()
+        DeliveryRecord(each.owner.name, where, each.created_at, bool(each.sent_by), number)
+        for number, each in workspace.store.deliveries.numbered(numbers).items()
         if each.owner and (where := each.sent_by or channel_kind(settings, each))
     )
 

@@ -9,6 +9,7 @@ from backstay.domain.history import OPENED, Status
 from backstay.domain.investigation import AgentName, ModelCall, Review, Transcript, transcripts
 from backstay.domain.plan import Plan
 from backstay.domain.repair import Repair, Stage
+from backstay.domain.strategy import Strategy
 from backstay.workflows.approval.authority import has_baseline_moved
 from backstay.workflows.approval.by_person import rejection, require_runnable
 from backstay.workflows.workspace import Workspace
@@ -76,6 +77,25 @@ class CaseDetail:
             (r for r in reviews if self.plan and r.plan == self.plan.id and not r.person), None
         )
 
+    @property
+    def why_unreviewed(self) -> str:
+        """For a plan that has no verdict of the Reviewer's model."""
+        if self.review:
+            return "The validator had vetoed this plan, so no language model needed to see it."
+        if self.repair and self.repair.is_alternative:
+            return "It judges only the plan that the agents propose, and this is another one."
+        history = self.case.history
+        if (
+            self.repair
+            and not self.repair.is_open
+            and any(e.action == Status.REVIEWED for e in history)
+        ):
+            return (
+                "The case has moved on since this plan ran, and keeps only the verdicts on what is "
+                "left. The history below has what the Reviewer said before."
+            )
+        return "It judges only the plans of the agents, and this one was made without them."
+
 
 def run_of(workspace: Workspace, case_id: str) -> Run:
     case = workspace.store.cases.get(case_id)
@@ -104,6 +124,8 @@ def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> Ca
     latest, obstacle = _latest_repair(workspace, case), None
     choices = _choices(workspace, case) if not latest or latest.is_open else ()
     repair = next((each for each in choices if each.id == plan_id), latest)
+    if not (repair or case.investigation.plan):
+        repair = next((c for c in choices if c.plan.strategy is not Strategy.ACCEPT), None)
     if repair and repair.is_open:
         try:
             require_runnable(workspace, repair, case)

@@ -1,12 +1,13 @@
 """How each production model stands. Read from the store alone."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 
 from backstay.domain.finding import ScanRecord
-from backstay.domain.protection import Model, ProtectionMap, Suggestion
+from backstay.domain.protection import Level, Model, ProtectedTable, ProtectionMap, Suggestion
 from backstay.tools.datahub.source import DATAHUB
 from backstay.tools.datahub.urns import short_name
 from backstay.tools.store.listings import Exposure
@@ -30,7 +31,11 @@ class ModelStanding:
     exposure: Exposure | None
     # Why some of its data is not known to be sound.
     gaps: tuple[str, ...]
-    tables: int
+    # None if it is not traced to any table.
+    level: Level | None
+    suggestions: tuple[Suggestion, ...]
+    # The share of its predictions that is affected now, if that was measured.
+    changed: float | None
 
 
 @dataclass(frozen=True)
@@ -40,21 +45,13 @@ class Overview:
     # None for a source that was never scanned.
     scans: dict[str, ScanRecord | None]
     open_cases: int
-    suggestions: tuple[Suggestion, ...] = ()
     notes: tuple[str, ...] = ()
 
     def count(self, standing: Standing) -> int:
         return sum(model.standing is standing for model in self.models)
 
-    def matching(self, text: str) -> list[ModelStanding]:
-        def fits(item: ModelStanding) -> bool:
-            names = [item.model.name, item.standing, *(owner.name for owner in item.model.owners)]
-            return all(word in " ".join(names).casefold() for word in text.casefold().split())
 
-        return list(filter(fits, self.models))
-
-
-def overview(workspace: Workspace) -> Overview:
+def overview(workspace: Workspace, only: Model | None = None) -> Overview:
     store, protection = workspace.store, workspace.store.protection_map()
     recorded = store.activity.scans()
     on_the_map = [table.source for table in protection.tables] if protection else []
@@ -63,23 +60,34 @@ def overview(workspace: Workspace) -> Overview:
     open_cases = sum(store.listings.open_counts().values())
     if protection is None:
         return Overview((), None, scans, open_cases)
-    gaps, exposures = _gaps(workspace, protection, scans), store.listings.exposures()
-    tables = Counter(route.model for table in protection.tables for route in table.routes)
+    wanted = [only] if only else protection.models
+    tables = [table for table, _ in protection.tables_of(only.urn)] if only else protection.tables
+    gaps = _gaps(workspace, protection, tables, scans)
+    exposures = store.listings.exposures(only.urn if only else None)
+    damage = store.listings.damage_in_effect()
+    suggested = defaultdict(list)
+    for suggestion in protection.suggestions:
+        suggested[suggestion.model].append(suggestion)
     least, models = workspace.settings.notifications.min_severity, []
-    for model in protection.models:
+    for model in wanted:
         exposure = exposures.get(model.urn)
         if exposure and (exposure.incidents or exposure.worst.severity.rank >= least.rank):
             standing = Standing.AT_RISK
         else:
             standing = Standing.UNCOVERED if gaps[model.urn] else Standing.HEALTHY
         reasons = tuple(dict.fromkeys(gaps[model.urn]))
-        models.append(ModelStanding(model, standing, exposure, reasons, tables[model.urn]))
+        changed = damage.get(model.name) if exposure else None
+        level, links = protection.level_of(model.urn), tuple(suggested[model.name])
+        models.append(ModelStanding(model, standing, exposure, reasons, level, links, changed))
     ordered, at = tuple(sorted(models, key=_urgency)), protection.discovered_at
-    return Overview(ordered, at, scans, open_cases, protection.suggestions, protection.notes)
+    return Overview(ordered, at, scans, open_cases, protection.notes)
 
 
 def _gaps(
-    workspace: Workspace, protection: ProtectionMap, scans: dict[str, ScanRecord | None]
+    workspace: Workspace,
+    protection: ProtectionMap,
+    tables: Sequence[ProtectedTable],
+    scans: dict[str, ScanRecord | None],
 ) -> dict[str, list[str]]:
     """By model. What could not be checked, or not lately, is never healthy."""
     gaps: dict[str, list[str]] = defaultdict(list)
@@ -97,7 +105,7 @@ def _gaps(
         if scan and scan.started_at > datetime.now(UTC) - holds
     }
     unchecked = {(u.source, u.table): u.reason for s in scans.values() if s for u in s.unchecked}
-    for table in protection.tables:
+    for table in tables:
         if table.source not in fresh:
             lately = " lately" if scans.get(table.source) else ""
             reason = f"{table.source} has not been scanned{lately}"
@@ -112,6 +120,6 @@ def _gaps(
     return gaps
 
 
-def _urgency(item: ModelStanding) -> tuple[int, int, str]:
+def _urgency(item: ModelStanding) -> tuple[int, float, int, str]:
     severity = item.exposure.worst.severity.rank if item.exposure else -1
-    return list(Standing).index(item.standing), -severity, item.model.name
+    return list(Standing).index(item.standing), -(item.changed or 0), -severity, item.model.name

@@ -1,15 +1,14 @@
 """How the tables and Backstay's own actions have done. Read from the store alone."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from statistics import median
 
 from backstay.domain.errors import InputError
 from backstay.domain.health import TableHealth
-from backstay.domain.history import BACKSTAY, OVERRULED, Status
-from backstay.domain.investigation import AgentName
+from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import Escape, QuarantinedRows, RowAction
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Stage, Tier
@@ -73,7 +72,10 @@ class Scorecard:
         return median(self.containments) if self.containments else None
 
 
-def scorecard(workspace: Workspace, days: int = DEFAULT_DAYS) -> Scorecard:
+def scorecard(
+    workspace: Workspace, days: int = DEFAULT_DAYS, tables: Sequence[TableHealth] | None = None
+) -> Scorecard:
+    """`tables` is one page of them, in place of all."""
     store, now = workspace.store, datetime.now(UTC)
     since = now - timedelta(days=days)
     moved = [each for each in store.quarantined_rows.since(since) if each.transfers[0].is_done]
@@ -81,7 +83,9 @@ def scorecard(workspace: Workspace, days: int = DEFAULT_DAYS) -> Scorecard:
     return Scorecard(
         now,
         days,
-        tuple(health for health in store.goals.all() if health.goals),
+        tuple(
+            health for health in (store.goals.all() if tables is None else tables) if health.goals
+        ),
         tuple(sorted(store.quarantined_rows.open(), key=lambda quarantined: quarantined.review_by)),
         tuple((h.moved_at - h.found_at).total_seconds() for h in moved if h.found_at),
         tuple(escapes),
@@ -128,18 +132,14 @@ def _records(store: Store, since: datetime, moved: list[QuarantinedRows]) -> Ite
 
 
 def _supervision(store: Store, since: datetime, days: int) -> Supervision:
-    # An approval is one decision, though the history also credits its effects to the approver.
-    effects = {Status.APPLIED, Status.INVESTIGATING, OVERRULED, *RowAction}
-    machines = {BACKSTAY, *AgentName}
-    entries = [entry for case in store.cases.moved_since(since) for entry in case.history]
-    moments = [e.at for e in entries if e.actor not in machines and e.action not in effects]
-    moments += [
+    moments = [
         transfer.at
         for quarantined in store.quarantined_rows.since(None)
         for transfer in quarantined.transfers[bool(quarantined.case) :]
         if transfer.actor != BACKSTAY and not transfer.is_undo
     ]
-    decisions, counts = sum(moment >= since for moment in moments), store.listings.open_counts()
+    decisions = store.cases.decisions_since(since) + sum(moment >= since for moment in moments)
+    counts = store.listings.open_counts()
     waiting = counts[Status.REVIEWED] + counts[Status.ESCALATED]
     return Supervision(decisions, 7 * decisions / days, waiting)
 

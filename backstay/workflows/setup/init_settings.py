@@ -8,7 +8,7 @@ from pathlib import Path
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from backstay.domain.errors import InputError, RefusedError
-from backstay.settings import parse_settings
+from backstay.settings import Settings, parse_settings
 from backstay.tools.live.source import live_sources
 from backstay.tools.mlflow.registry import address
 from backstay.tools.postgres.source import configured_sources
@@ -29,8 +29,7 @@ class Given:
 
 def initialise(path: Path, given: Given) -> list[str]:
     """Writes the file, and gives the steps that the user still has to take."""
-    given = replace(given, mlflow=given.mlflow and _absolute(given.mlflow), dbt=_manifest(given))
-    settings = parse_settings(_template(given), path)
+    given, settings = _anchored(given), settings_of(path, given)
     configured_sources(settings)
     live = live_sources(settings)
     needed = [
@@ -66,6 +65,15 @@ def initialise(path: Path, given: Given) -> list[str]:
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     return [*to_do, "Run `backstay doctor`, then `backstay discover`."]
+
+
+def settings_of(path: Path, given: Given) -> Settings:
+    """With the passwords that the file leaves out."""
+    return parse_settings(_template(_anchored(given)), path)
+
+
+def _anchored(given: Given) -> Given:
+    return replace(given, mlflow=given.mlflow and _absolute(given.mlflow), dbt=_manifest(given))
 
 
 def _absolute(uri: str) -> str:

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from importlib.resources import files
 from pathlib import Path
 
@@ -62,7 +62,7 @@ def checked_estate(
         (home / "contracts").mkdir()
         workspace = Workspace(settings, lambda _: None)
         with psycopg.connect(server.url(scenario.id), autocommit=True) as connection:
-            _load(connection, scenario)
+            load_weeks(connection, scenario.last_day)
             _play(connection, scenario, workspace)
         features = (*NUMBERS, *WORDS)
         request = ProtectRequest(
@@ -74,10 +74,10 @@ def checked_estate(
         admin.execute(sql.SQL("DROP DATABASE {} WITH (FORCE)").format(name))
 
 
-def _load(connection: psycopg.Connection, scenario: CauseScenario) -> None:
-    """The scenario's weeks, moved so that they end yesterday."""
-    last, rows = pd.Timestamp(scenario.last_day), flights()
-    rows = rows[rows.day.between(last - pd.Timedelta(days=_DAYS - 1), last)]
+def load_weeks(connection: psycopg.Connection, last_day: date, days: int = _DAYS) -> None:
+    """The flights up to that day, moved so that they end yesterday."""
+    last, rows = pd.Timestamp(last_day), flights()
+    rows = rows[rows.day.between(last - pd.Timedelta(days=days - 1), last)]
     yesterday = pd.Timestamp(datetime.now(UTC).date()) - pd.Timedelta(days=1)
     hours = pd.cut(rows.hour, [-1, *_LOADS.values()], labels=list(_LOADS)).astype(int)
     loaded = rows.day + (yesterday - last) + pd.to_timedelta(hours, "h")
