@@ -22,8 +22,8 @@ _PIPELINE = '[pipelines.orders]\ninput = "landed"'
 _COUNTED = (tables.reports, tables.batches, tables.events, tables.deliveries, tables.cases)
 # What has to be on the screen for a page to count as open.
 _PAGES = {
-    "": ".row.model",
-    "history": "a.row",
+    "": ".model.item",
+    "search": ".row.case",
     "contracts": "a.row",
     "batches": "a.row",
     "case?id=000000000064": ".history li",

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import zipfile
+from contextlib import chdir
 from pathlib import Path
 
 import psutil
@@ -190,6 +191,8 @@ def test_the_duplicate_surge_is_contained_on_iceberg_and_innocent_rows_go_back(
     snapshots = [str(entry.snapshot_id) for entry in orders.history()[1:]]
     for named in (*snapshots, "demand_forecast_12", "lifetime_value_4"):
         assert named in stored["incidentInfo"]["description"]
+    with chdir(tmp_path / "kept"):  # Its settings name the lake, so no --source is needed.
+        assert cli.json("quarantine", "show", case["plan"]["id"], code=0)["held"] == held
 
 
 @pytest.mark.parametrize("choice", ["quarantine_uncastable", "hand_over"])

@@ -39,14 +39,13 @@ def test_on_a_phone_a_message_leads_to_the_cause_the_damage_and_an_approved_fix(
     database.run(IN_CENTS)
     cli.json("sense", code=1)
     cli.respond()
-    cli.json("plan")
     page = visit(re.search(r"case\?id=\w+", str(webhook.received))[0], width=390, height=844)
 
     expect(page.locator(".brief dd")).to_have_text(
         [
             re.compile(r"^In raw.charges.total, .* by 100, in the rows in which client is 'ios-9'"),
             re.compile(r"^It has changed \d+% of the predictions of fraud\.$"),
-            re.compile(r"^Approve the fix, which is to .* divided by 100"),
+            re.compile(r"^Check and approve the fix, which is to .* divided by 100"),
         ]
     )
     expect(page.locator(".brief dd").last).to_be_in_viewport()
@@ -60,7 +59,7 @@ def test_on_a_phone_a_message_leads_to_the_cause_the_damage_and_an_approved_fix(
     press(page, "Approve")
     press(page, "Apply now")
     expect(page.locator(".outcome")).to_contain_text("is applied")
-    assert database.value("select max(amount) from marts.features") <= 100
+    assert float(database.value("select max(amount) from marts.features")) <= 100
 
     follow(page, "fraud")
     expect(page.locator(".card .history b")).to_have_text(["Repair", "Change"])

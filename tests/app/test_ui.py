@@ -306,7 +306,7 @@ def test_contracts_reports_and_batches_are_shown_as_text_and_a_review_is_answere
     expect(page.locator("td")).to_have_text(hostile)
     expect(page.locator("pre")).to_contain_text("<b>x</b>")
     page.get_by_role("link", name="Its case").click()
-    expect(page.get_by_text("The case closes once")).to_be_visible()
+    expect(page.get_by_text("The case closes once").first).to_be_visible()
     go_to(page, "Batches")
     page.get_by_role("link", name=hostile).click()
     expect(heading(page)).to_contain_text("PENDING_REVIEW")

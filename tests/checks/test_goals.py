@@ -7,14 +7,18 @@ import numpy as np
 import pytest
 
 from backstay.checks.contracts.reading import read_contract
+from backstay.checks.goals import MEDIAN
+from backstay.checks.goals.courses import courses
 from backstay.checks.goals.detector import Readings, Scale, bands
 from backstay.checks.goals.health import Assessor
 from backstay.domain.finding import Severity
-from backstay.domain.goal import Clock
-from backstay.domain.health import Hint, Signal
+from backstay.domain.goal import Clock, Goal, Tuning
+from backstay.domain.health import GoalHealth, Hint, Signal
+from backstay.domain.kind import Kind
 from backstay.domain.period import Period
 from backstay.domain.quarantine import Order, Partition
-from backstay.domain.series import Mark
+from backstay.domain.result import as_number
+from backstay.domain.series import Mark, Point, Series
 from tests.support import series
 from tests.support.contracts import custom, text_of
 from tests.support.series import AMOUNTS, CLOCK, HISTORY_DAYS, UNIQUE, VOLUME, SeededTable
@@ -177,3 +181,34 @@ def test_goals_are_read_as_people_write_them():
 def test_a_mistake_names_its_cause(properties, cause):
     (mistake,) = governed(**properties).mistakes
     assert cause in mistake.message
+
+
+@pytest.mark.parametrize(
+    ("value", "text"),
+    [
+        (75_740.2, "75,740"),
+        (999.97, "1,000"),
+        (0.000_075_74, "0.00007574"),
+        (-0.0, "0"),
+        (2.5, "2.5"),
+    ],
+)
+def test_a_figure_is_written_without_an_exponent(value, text):
+    assert as_number(value) == text
+
+
+def test_a_charts_band_comes_from_the_normal_periods_and_leaves_a_fault_outside():
+    goal = Goal(Kind.STABLE_DISTRIBUTION, ("amount",), is_inferred=True)
+    points = [
+        Point(
+            at, 900, {goal.name: {MEDIAN: value}}, {goal.name: Mark.SUSPECT} if value > 99 else {}
+        )
+        for at, value in readings(60, lambda n, at: 5000 if n > 49 else 50)
+    ]
+    healths = [GoalHealth(goal, 0)]
+    (course,) = courses(Series("", tuple(points)), healths, ["amount", "other"], CLOCK, Tuning())
+    young, normal, faulty = course.readings[:21], course.readings[28:50], course.readings[50:]
+    assert not any(each.band for each in young)
+    assert all(each.band[0] < each.value < each.band[1] < 70 for each in normal)
+    assert all(each.is_missed and each.band[1] < 70 for each in faulty)
+    assert (course.before.start, course.after.start) == (points[49].start, points[59].start)

@@ -8,11 +8,13 @@ import sqlalchemy
 from alembic import command, config
 
 from backstay.agents.graph import Investigator
+from backstay.domain.backtest import BacktestRecord
 from backstay.domain.baseline import BaselineVersion, SchemaEdit
 from backstay.domain.batch import Batch
 from backstay.domain.case import Case
 from backstay.domain.finding import ScanRecord
 from backstay.domain.health import TableHealth
+from backstay.domain.history import Status
 from backstay.domain.investigation import Event
 from backstay.domain.notification import Delivery
 from backstay.domain.protection import AllowedModel, ProtectionMap
@@ -73,6 +75,7 @@ def test_an_earlier_store_shows_all_that_it_did(release, opened, cli):
         assert missing(recorded, cli.json(*line.split(), code=0)) == [], line
 
 
+LATER = (tables.allowed_models, tables.backtests)
 DOCUMENTS = {
     tables.allowed_models: AllowedModel,
     tables.protection_map: ProtectionMap,
@@ -91,6 +94,7 @@ DOCUMENTS = {
     tables.goals: TableHealth,
     tables.quarantined_rows: QuarantinedRows,
     tables.escapes: Escape,
+    tables.backtests: BacktestRecord,
 }
 
 
@@ -100,10 +104,27 @@ def test_each_of_its_documents_is_read_with_every_field(opened):
     with opened.database.reading() as connection:
         for table, kind in DOCUMENTS.items():
             documents = connection.scalars(sqlalchemy.select(table.c.document)).all()
-            assert documents or table is tables.allowed_models, table.name  # It came later.
+            assert documents or table in LATER, table.name
             for text in documents:
                 again = to_json(from_json(kind, text))
                 assert missing(json.loads(text), json.loads(again)) == [], table.name
+
+
+@releases
+def test_its_cases_and_goals_are_found_as_if_they_had_been_saved_today(opened):
+    def found():
+        with opened.database.reading() as connection:
+            words = connection.execute(sqlalchemy.select(tables.cases.c["id", "words"]))
+            parts = tables.case_damages, tables.case_decisions, tables.goals.c["id", "standing"]
+            rows = [set(connection.execute(sqlalchemy.select(part))) for part in parts]
+            return {key: set(text.split()) for key, text in words}, *rows
+
+    migrated = found()
+    for case in opened.cases.with_status(list(Status)):
+        opened.cases.save(case)
+    for health in opened.goals.all():
+        opened.goals.save(health)
+    assert all(migrated) and migrated == found()
 
 
 @releases

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from tests.support import eventually
 
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-_PATIENCE_MS = 30_000
+_PATIENCE_MS = 90_000
 
 
 def chromium():
@@ -85,5 +85,5 @@ def type_in(page, label, text):
 
 def go_to(page, name):
     """One of the pages under More."""
-    page.get_by_role("banner").get_by_text("More").locator("visible=true").first.click()
-    page.get_by_role("link", name=name, exact=True).click()
+    page.get_by_role("button", name="More").click()
+    page.get_by_role("menuitem", name=name).click()

@@ -69,7 +69,8 @@ def _to_do(found: CaseDetail) -> str:
     if repair and plan and repair.is_open and not (plan.is_manual or found.obstacle):
         if found.rejection:
             return "The proposed fix was rejected, so choose another or overrule that"
-        return f"Approve the fix, which is to {plan.summary[0].lower()}{plan.summary[1:]}"
+        verb = "Check and approve" if plan.hazards or repair.is_alternative else "Approve"
+        return f"{verb} the fix, which is to {plan.summary[0].lower()}{plan.summary[1:]}"
     if case.status is Status.APPLIED:
         return "The fix has been applied, so check the data, and resolve the case if it is right"
     if case.status is Status.INVESTIGATING and found.run.is_wanted:

@@ -124,8 +124,10 @@ def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> Ca
     latest, obstacle = _latest_repair(workspace, case), None
     choices = _choices(workspace, case) if not latest or latest.is_open else ()
     repair = next((each for each in choices if each.id == plan_id), latest)
-    if not (repair or case.investigation.plan):
-        repair = next((c for c in choices if c.plan.strategy is not Strategy.ACCEPT), None)
+    proposed = repair.plan if repair else case.investigation.plan
+    if not proposed or (proposed.is_manual and not proposed.violations):
+        # The agents never choose an inferred correction, and it may be the only fix there is.
+        repair = next((c for c in choices if c.plan.strategy is not Strategy.ACCEPT), repair)
     if repair and repair.is_open:
         try:
             require_runnable(workspace, repair, case)

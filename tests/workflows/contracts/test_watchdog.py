@@ -169,8 +169,14 @@ def test_a_message_that_fails_waits_and_is_not_written_again(violated, people, c
     people.broken.add("ana")
     assert violations(cli)[0]["notified"][0]["sent"] is False
     people.broken.clear()
+    first = cli.json("contract", "report")
+    assert "not delivered yet" in cli("contract", "report").out
     cli("notify")
-    assert violations(cli)[0]["notified"][0]["sent"] and recipients(people) == ["ana"]
+    assert "not delivered yet" not in cli("contract", "report").out
+    (again,) = violations(cli)
+    assert again["notified"][0]["sent"] and recipients(people) == ["ana"]
+    assert (again["since"], again["runs"]) == (first["at"], 2)
+    assert f"It has failed since {first['at'][:10]}" in cli("contract", "report").out
 
 
 def test_the_backup_is_told_if_only_they_have_a_channel(violated, people, cli):

@@ -334,3 +334,14 @@ def test_a_distribution_is_followed_by_the_hour(tables, cli, database):
     standings(cli, code=0)
     database.run("update raw.t set amount = -amount where at > now() - interval '3 hours'")
     assert "the opposite sign" in cli.json("sense", code=1)["findings"][0]["note"]
+
+
+@back_ends("postgres")
+def test_the_latest_figure_is_shown_beside_an_earlier_one_that_is_as_bad(tables, cli):
+    def emptied(ago, share):
+        return [(r[0], None, *r[2:]) if r[0] % 10 < 10 * share else r for r in usual_day(ago)]
+
+    tables.append([*usual_days(last=3), *emptied(2, 0.8), *emptied(1, 1)])
+    tables.govern(goals="[{goal: completeness, column: amount}]", timeColumn="at")
+    said = " ".join(cli("sense").out.split())
+    assert f"{day(2):%Y-%m-%d}: " in said and "(100%) are null" in said
