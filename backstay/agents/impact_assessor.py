@@ -18,6 +18,7 @@ def assess(state: State, runtime: Runtime[Context]) -> Update:
     turn = Turn(AgentName.IMPACT_ASSESSOR, TOOLS, state, runtime.context)
     result = turn.use("measure_rows")
     impact = result.value or [
-        RowImpact(finding.id, finding.place, error=result.lines[0]) for finding in state.findings
+        RowImpact(finding.id, finding.place, error=result.lines[-1].rstrip("."))
+        for finding in state.findings
     ]
     return turn.report(turn.checked(turn.ask(Assessment).assessment), impact=impact)

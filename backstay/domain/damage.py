@@ -9,7 +9,7 @@ def as_percent(share: float) -> str:
     if 0 < share < 0.001 or 0.999 < share < 1:
         return "under 0.1%" if share < 0.5 else "over 99.9%"
     digits = 0 if 0.1 <= share <= 0.99 else 1
-    return f"{100 * max(share, 0):.{digits}f}".removesuffix(".0") + "%"
+    return f"{100 * max(0, share):.{digits}f}".removesuffix(".0") + "%"
 
 
 @dataclass(frozen=True)

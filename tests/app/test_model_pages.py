@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 from tests.support import back_ends, crowd, eventually, workspace
 from tests.support.browser import open_page, press, type_in
 from tests.support.contracts import custom
-from tests.support.pipeline import IN_CENTS, RAW, VIEWS
+from tests.support.pipeline import IN_CENTS, RAW, RECENT, VIEWS
 from tests.support.tables import day, usual_day
 
 
@@ -61,6 +61,8 @@ def test_on_a_phone_a_message_leads_to_the_cause_the_damage_and_an_approved_fix(
     expect(page.locator(".outcome")).to_contain_text("is applied")
     assert float(database.value("select max(amount) from marts.features")) <= 100
 
+    expect(page.get_by_role("button", name="Undo")).to_be_visible()
+
     follow(page, "fraud")
     expect(page.locator(".card .history b")).to_have_text(["Repair", "Change"])
     expect(page.locator(".bar")).to_have_count(1)
@@ -90,6 +92,9 @@ def test_a_model_leads_to_its_broken_path_its_features_and_its_tables(
     expect(page.locator(".backtest")).to_contain_text("1 of 30 days would have alerted")
     assert_accessible(page)
 
+    page.goto("/table?source=shop&schema=raw&name=charges")
+    expect(page.locator(".row.case")).to_contain_text("marts.features.amount")
+    page.go_back()
     follow(page, "marts.features")
     expect(page.locator(".reader")).to_contain_text("fraud reads it directly")
     expect(page.get_by_role("row", name="amount")).to_contain_text("double precision")
@@ -117,7 +122,8 @@ def test_a_first_visit_leads_from_a_connection_to_a_backtest(
     ui = start("ui", "--port", port)
     page = open_page(browser, port)
     follow(page, "Set Backstay up")
-    type_in(page, "The URL of your database", "postgresql://127.0.0.1:1/none")
+    (url := page.locator("input[type=password]")).fill("postgresql://127.0.0.1:1/none")
+    url.press("Enter")
     press(page, "Connect")
     expect(page.locator(".outcome")).to_contain_text("not the set-up code")
     type_in(page, "The code at the end", eventually(lambda: re.search(r"code=(\w+)", ui.output))[1])
@@ -125,7 +131,7 @@ def test_a_first_visit_leads_from_a_connection_to_a_backtest(
     expect(page.locator(".outcome")).to_contain_text("refused")
     assert not Path("backstay.toml").exists()
 
-    type_in(page, "The URL of your database", database.url())
+    url.fill(database.url())
     type_in(page, "MLflow's tracking URI", mlflow.uri)
     press(page, "Connect")
     press(page, "Let Backstay run this model")
@@ -193,3 +199,21 @@ def test_held_rows_fit_a_phone_show_their_cuts_and_keep_their_page(tables, cli, 
     press(page, "Reinstate")
     press(page, "Yes, reinstate 10 rows")
     expect(numbers.first).to_have_text("31")
+
+
+def test_a_fix_can_be_undone_while_another_change_keeps_its_case_open(
+    pipeline, database, cli, visit
+):
+    cli.configure("sources.shop", repair_url=database.url())
+    database.run(f"{IN_CENTS}; update raw.orders set items = null where {RECENT}")
+    pipeline.also_reads = "items"
+    cli.json("sense", code=1)
+    (plan,) = cli.json("plan", "--strategy", "adapt")["plans"]
+    cli.json("apply", plan["id"], "--yes", "--accept", "inferred_correction", code=0)
+    page = visit(f"case?id={plan['case']}")
+    expect(page.locator(".brief")).to_contain_text("other findings remain")
+    follow(page, "Look at it, or undo it")
+    type_in(page, "Reason", "Too soon.")
+    press(page, "Undo")
+    page.get_by_role("button", name=re.compile("Yes, .*undo it")).click()
+    expect(page.locator(".outcome")).to_contain_text("is undone")

@@ -328,7 +328,6 @@ def test_a_missed_goal_is_contained_and_its_rows_are_reviewed_as_text(tables, cl
     page = visit("goals")
     expect(page.locator(".row .lead")).to_have_text(["missed", "met"])
     page.get_by_role("link", name="Its case").click()
-    page.get_by_text("Other choices").click()
     press(page, "Make a plan")
     press(page, "Approve")
     press(page, "Apply now")

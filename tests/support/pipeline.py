@@ -41,11 +41,17 @@ IN_CENTS = f"update raw.charges set total = total * 100 where {RECENT} and clien
 
 
 class Rule(LoopbackServer):
-    """Flags an amount that is not under 80."""
+    """Flags an amount that is not under 80, and a null in the column that it also reads."""
+
+    also_reads = "amount"
 
     def handle(self, method, path, headers, body):
         rows = pd.DataFrame(**body["dataframe_split"])
-        return 200, {"predictions": (~(rows.amount.astype(float) < 80)).tolist()}
+        return 200, {
+            "predictions": (
+                ~(rows.amount.astype(float) < 80) | rows[self.also_reads].isna()
+            ).tolist()
+        }
 
 
 def protect(cli, url, table="marts.features", features="amount,items,rating"):

@@ -27,7 +27,10 @@ def page(visit: Visit) -> None:
     names = names_in(case, graph := _graph(visit, case))
     shared = {"detail": found, "case": case, "names": names, "shows_values": shows_values}
     render("case_heading", case=case, least=visit.least_severity, website=visit.website)
-    render("brief", brief=brief_of(found, with_values=shows_values), **shared)
+    has_agents = bool(visit.workspace.settings.model.name)
+    render(
+        "brief", brief=brief_of(found, with_values=shows_values, has_agents=has_agents), **shared
+    )
     render("evidence", courses=_courses(visit, case), **shared)
     render("lineage", graph=graph, everything=None, case=case)
     render("strategies", choices=found.choices, case=case, shown=found.plan, names=names)

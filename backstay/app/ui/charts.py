@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 from itertools import groupby
+from math import inf
 from statistics import median
 from urllib.parse import quote
 
@@ -18,7 +19,7 @@ from backstay.domain.result import as_number
 
 # These suit the light and the dark theme.
 _BLUE, _GREY, _RED = "#2f86a6", "#808895", "#d7382e"
-# A value that is further than this many heights of the band is drawn at the edge.
+# A level that is further than this many heights of the band is drawn at the edge.
 _REACH = 4
 # The share of a node's column that is left for the edges.
 GAP = 0.2
@@ -63,7 +64,8 @@ def figure_text(figure: str, value: float | None) -> str:
 
 def feature_chart(course: Course) -> Chart:
     readings, figure = course.readings, course.figure
-    axis, (low, high) = Axis(readings[0].start, readings[-1].start), _scale(readings)
+    axis = Axis(readings[0].start, readings[-1].start)
+    low, high = _scale(readings, _REACH if figure in LEVELS else inf)
 
     def y(value: float) -> float:
         return round(100 * min(max((value - low) / ((high - low) or 1), 0), 1), 2)
@@ -134,14 +136,14 @@ def edges_image(graph: Graph) -> str:
     return _image(shapes)
 
 
-def _scale(readings: Sequence[Reading]) -> tuple[float, float]:
+def _scale(readings: Sequence[Reading], heights: float) -> tuple[float, float]:
     """Neither a gross fault nor one week's wide band may flatten the ordinary periods."""
     values = [each.value for each in readings if each.value is not None]
     usual = [each.value for each in readings if each.value is not None and not each.is_missed]
     if bands := [each.band for each in readings if each.band]:
         usual += map(median, zip(*bands, strict=True))
     low, high = min(usual or values or [0]), max(usual or values or [0])
-    reach = _REACH * (high - low) or float("inf")
+    reach = heights * (high - low) if high > low else inf
     low, high = max(min([low, *values]), low - reach), min(max([high, *values]), high + reach)
     return (low, high) if high > low else (min(low, 0), max(2 * high, 0) or float(low == 0))
 

@@ -25,7 +25,8 @@ def contracts(visit: Visit) -> None:
 def report(visit: Visit) -> None:
     found = visit.workspace.store.reports.get(st.query_params.get("id", ""))
     found = report_by_now(visit.workspace, found)
-    render("report", report=found, only=st.query_params.get("contract"))
+    only = st.query_params.get("contract")
+    render("report", report=found, only=only, shows_values=visit.visitor.may_act)
 
 
 def batches(visit: Visit) -> None:
@@ -41,7 +42,7 @@ def batch(visit: Visit) -> None:
     visit.refresh_on_change()
     asked = (st.query_params.get(name, "") for name in ("pipeline", "id"))
     found = visit.workspace.store.batches.get(*asked)
-    render("batch", batch=batch_by_now(visit.workspace, found))
+    render("batch", batch=batch_by_now(visit.workspace, found), shows_values=visit.visitor.may_act)
     if found.verdict is not Verdict.PENDING_REVIEW:
         return
     workspace, place, name = visit.workspace, (found.pipeline, found.id), visit.visitor.name

@@ -48,7 +48,7 @@ def draw(visit: Visit, found: CaseDetail) -> None:
         elif repair and repair.is_partly_done:
             form.button("Pause", partial(_pause, visit, repair, reason))
         if case.status.is_open or has_drift:
-            has_choice = can_undo or (repair and repair.is_open) or case.status.awaits_agents
+            has_choice = can_undo or (repair and repair.is_open)
             with st.expander("Other choices", expanded=not has_choice):
                 _others(visit, form, seen, reason)
         form.question()

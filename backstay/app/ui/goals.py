@@ -27,7 +27,11 @@ def goals(visit: Visit) -> None:
     first, total = workspace.store.goals.page(1)
     with paged(total, "page") as number:
         tables = workspace.store.goals.page(number)[0] if number > 1 else first
-        render("scorecard", card=scorecard(workspace, tables=tables))
+        render(
+            "scorecard",
+            card=scorecard(workspace, tables=tables),
+            shows_values=visit.visitor.may_act,
+        )
     names = [source.name for source in workspace.configured]
     with st.expander("Record an escaped incident"):
         form = Form(visit, "escape")

@@ -13,6 +13,7 @@ from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Form, Question
 from backstay.app.ui.parts import Visit, on_page, paged, render
 from backstay.checks.goals.courses import Course
+from backstay.workflows.drift.scan import scan
 from backstay.workflows.lineage.protect import ProtectRequest
 from backstay.workflows.reports.feature_courses import courses_of
 from backstay.workflows.reports.model_detail import Feature, ModelDetail, model_detail
@@ -61,6 +62,7 @@ def protected(visit: Visit, request: ProtectRequest) -> Outcome:
     from backstay.workflows.setup.protect_model import protect
 
     done = protect(visit.workspace, request)
+    scan(visit.workspace, done.health.source)  # Until then, it would count as uncovered.
     if problem := (done.problem or "").rstrip("."):
         return f"{done.model.name} cannot be run, so only statistics watch it: {problem}.", "warn"
     return f"{done.model.name} is protected.", "good"

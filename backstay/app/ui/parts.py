@@ -6,6 +6,7 @@ other text goes through `render`, whose templates escape it.
 
 import math
 import re
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -54,7 +55,7 @@ _templates = jinja2.Environment(
 _templates.filters |= {"ago": _ago, "counted": count, "duration": duration, "page_in": page_of}
 _templates.filters |= {"percent": as_percent, "linked": addresses.linked, "with_code": _with_code}
 _templates.filters |= {"figure_name": name_of, "chart": charts.feature_chart}
-_templates.filters |= {"edges": charts.edges_image}
+_templates.filters |= {"edges": charts.edges_image, "for_shell": shlex.quote}
 _templates.globals |= {
     each.__name__: each
     for each in (

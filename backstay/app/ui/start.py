@@ -60,7 +60,9 @@ def page(visit: Visit, setup: Setup) -> None:
 def _connect(visit: Visit, setup: Setup) -> None:
     form = Form(visit, "connect")
     example = "postgresql://backstay@localhost:5432/warehouse"
-    source = form.field(st.text_input, "The URL of your database", placeholder=example)
+    source = form.field(
+        st.text_input, "The URL of your database", placeholder=example, type="password"
+    )
     mlflow = form.field(st.text_input, "MLflow's tracking URI, if you have one")
     datahub = form.field(st.text_input, "DataHub's URL, if you have one")
     require_code = _code(form, setup)

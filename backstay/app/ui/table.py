@@ -15,6 +15,7 @@ def page(visit: Visit) -> None:
     source, *name = (st.query_params.get(key, "") for key in ("source", "schema", "name"))
     found = table_detail(visit.workspace, source, TableName(*name))
     render("table", table=found, website=visit.website)
-    cases = partial(visit.workspace.store.listings.on_table, source, found.name)
+    models = [model.urn for model, _ in found.readers]
+    cases = partial(visit.workspace.store.listings.on_table, source, found.name, models=models)
     visit.paged_cases("Cases", cases, "cases")
-    render("table_checks", table=found, now=datetime.now(UTC))
+    render("table_checks", table=found, now=datetime.now(UTC), shows_values=visit.visitor.may_act)

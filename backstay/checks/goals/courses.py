@@ -62,10 +62,7 @@ class Course:
         old, new = (_figures(each, self.column) for each in (self.before, self.after))
         names = dict.fromkeys([self.figure, *_COMPARED])
         return {
-            name: (old.get(name), new.get(name))
-            for name in names
-            if name in old or name in new
-            if name == self.figure or old.get(name) != new.get(name)
+            name: (old.get(name), new.get(name)) for name in names if name in old or name in new
         }
 
 

@@ -82,8 +82,8 @@ class History:
                 missed[miss.start][health.goal].append(miss)
         verdicts = {start: judge(start, goals) for start, goals in sorted(missed.items())}
         for start, judged in verdicts.items():
-            if damage := damage_by_model(judged.values()):
-                self.points[start] = replace(self.points[start], damage=damage)
+            point = self.points[start]
+            self.points[start] = replace(point, damage=_worst_damage(point, judged.values()))
         found = []
         for health in healths:
             own = {start: verdicts[start][health.goal] for start in health.periods}
@@ -147,9 +147,9 @@ class History:
         self.points[start] = replace(point, marks=marks | ({name: mark} if mark else {}))
 
 
-def damage_by_model(verdicts: Iterable[Verdict]) -> dict[str, float]:
-    """The worst that was measured of the faults. A real event is no damage."""
-    found: dict[str, float] = {}
+def _worst_damage(point: Point, verdicts: Iterable[Verdict]) -> dict[str, float]:
+    """By model, the worst that was ever measured. A real event is no damage."""
+    found = dict(point.damage)
     for damage in (d for each in verdicts if not each.is_natural for d in each.damage):
         if damage.changed is not None:
             found[damage.model] = max(found.get(damage.model, 0), damage.changed)

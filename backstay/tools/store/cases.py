@@ -148,6 +148,8 @@ def _words(case: Case) -> str:
     """What a search looks through. It is folded here, since databases disagree on letter case."""
     words = [case.id, case.source, case.about, case.status, case.severity]
     words += [text for finding in case.all_findings for text in (finding.summary, finding.kind)]
+    words += [text for each in case.origins for text in (str(each.table), each.place)]
+    words += case.investigation.plan.playbooks if case.investigation.plan else ()
     words += [model.name for model in case.affected]
     words += [owner.name for owner in case.owners]
     words += [text for each in case.history for text in (each.actor, each.action, each.reason)]

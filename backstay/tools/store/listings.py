@@ -26,6 +26,9 @@ _WORST_FIRST = (cases.c.severity.desc(), cases.c.reach.desc(), cases.c.opened_at
 _NEWEST_FIRST = (cases.c.opened_at.desc(), cases.c.id)
 _SEVERITIES = list(Severity)
 _START_OF_ID = re.compile("[0-9a-f]{4,12}")
+# As people type them, and as findings spell them.
+_TYPE_NAMES = {"varchar": "character varying", "timestamptz": "with time zone", "int8": "bigint"}
+_TYPE_NAMES |= dict.fromkeys(("float", "float8"), "double precision") | {"decimal": "numeric"}
 FOR_A_PERSON = (Status.REVIEWED, Status.ESCALATED, Status.FAILED, Status.APPLIED)
 
 
@@ -76,8 +79,18 @@ class Listings(Records):
         own = select(case_damages.c.case_id).filter_by(model=name)
         return self._page([cases.c.id.in_(own)], _NEWEST_FIRST, page)
 
-    def on_table(self, source: str, table: TableName, page: int = 1) -> Listing:
-        return self._page(at(cases, source, table), _NEWEST_FIRST, page)
+    def on_table(
+        self, source: str, table: TableName, page: int = 1, models: Collection[str] = ()
+    ) -> Listing:
+        """Its own, and those that start in it and still affect the models with these URNs."""
+        own = select(cases.c.id).where(*at(cases, source, table))
+        starts_here = cases.c.words.contains(f" {str(table).casefold()} ", autoescape=True)
+        further = select(cases.c.id).where(
+            cases.c.id.in_(select(case_models.c.case_id).where(case_models.c.model.in_(models))),
+            cases.c.source == source,
+            starts_here,
+        )
+        return self._page([cases.c.id.in_(own.union(further))], _NEWEST_FIRST, page)
 
     def awaiting_agents(self, least: Severity) -> list[CaseSummary]:
         statuses = [status for status in Status if status.awaits_agents]
@@ -150,6 +163,8 @@ class Listings(Records):
 
 def _holds(word: str) -> Condition:
     found = cases.c.words.contains(word, autoescape=True)
+    if word in _TYPE_NAMES:
+        return found | cases.c.words.contains(_TYPE_NAMES[word])
     if not _START_OF_ID.fullmatch(word):
         return found
     return found | cases.c.id.in_(select(repairs.c.case_id).where(repairs.c.id.startswith(word)))

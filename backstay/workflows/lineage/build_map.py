@@ -154,10 +154,10 @@ class MapBuilder:
         inputs_only = self._lineage.walk(model, stop=self._tables.is_watched)
         for urn in upstream:
             table = self._tables.located(urn)
-            # With no cover at all, the end of its lineage is named below.
-            is_input = urn in inputs_only and (
-                is_covered or is_removed(self._lineage.entities[urn])
-            )
+            # With no cover at all, the end of its lineage is named below. A link answers that.
+            is_named = not is_covered or self.links[inputs.version.name]
+            is_deleted = is_removed(self._lineage.entities[urn])
+            is_input = urn in inputs_only and (is_deleted or not is_named)
             if why := self._tables.gap(urn, is_input=is_input):
                 gaps.append(Uncovered(model, why, urn))
             elif isinstance(table, ProtectedTable) and table.is_view and self._lacks_lineage(urn):

@@ -18,8 +18,8 @@ class Brief:
     to_do: str
 
 
-def brief_of(found: CaseDetail, *, with_values: bool) -> Brief:
-    sentences = _happened(found.case, with_values), _cost(found.case), _to_do(found)
+def brief_of(found: CaseDetail, *, with_values: bool, has_agents: bool) -> Brief:
+    sentences = _happened(found.case, with_values), _cost(found.case), _to_do(found, has_agents)
     return Brief(*(each.rstrip(".") + "." for each in sentences))
 
 
@@ -29,17 +29,22 @@ def _happened(case: Case, with_values: bool) -> str:
         text = f"In {origin.place}, {origin.change.partition('. ')[0]}"
         if origin.segment:
             text += f", in the rows {origin.rows(with_values=with_values)}"
-        return text + (f", since {origin.since:%Y-%m-%d %H:%M} UTC" if origin.since else "")
+        text += f", since {origin.since:%Y-%m-%d %H:%M} UTC" if origin.since else ""
+        places = [each.place for each in case.origins[1:]]
+        return text + (f"; there is also a change in {_listed(places, 'others')}" if places else "")
     worst, others = case.worst, len(case.findings) - 1
     what = worst.summary.removeprefix(f"{worst.place}: ").partition("; ")[0]
-    if not case.is_drift:
-        what += f" ({worst.note.partition('; ')[0]})" if worst.note else ""
+    if worst.note and not case.is_drift:
+        what = worst.note.partition("; ")[0]
     more = f", and {others:,} more finding{'s' * (others > 1)}" if others else ""
     return f"In {worst.place}, a check of {case.found_by} found this: {what}{more}"
 
 
 def _cost(case: Case) -> str:
     measured = [(each.model, each.changed) for each in case.damage if each.changed is not None]
+    if measured and not any(share for _, share in measured):
+        names = _listed([name for name, _ in measured], "other models")
+        return f"No prediction of {names} changed in the rows that were scored, but later ones may"
     if measured:
         shares = [f"{as_percent(share)} of the predictions of {name}" for name, share in measured]
         text = (
@@ -55,7 +60,7 @@ def _cost(case: Case) -> str:
     return f"It can affect {names}, but the number of changed predictions has not been measured"
 
 
-def _to_do(found: CaseDetail) -> str:
+def _to_do(found: CaseDetail, has_agents: bool) -> str:
     case, repair, plan = found.case, found.repair, found.plan
     if not case.status.is_open:
         last, rest = case.last_move, ", but the drift is still there" * case.is_in_effect
@@ -68,13 +73,20 @@ def _to_do(found: CaseDetail) -> str:
         return "The fix is approved, so apply it now or leave that to `backstay watch`"
     if repair and plan and repair.is_open and not (plan.is_manual or found.obstacle):
         if found.rejection:
-            return "The proposed fix was rejected, so choose another or overrule that"
+            other = "choose another strategy" if found.choices[1:] else "deal with it by hand"
+            return f"The proposed fix was rejected, so {other}, or overrule the rejection"
         verb = "Check and approve" if plan.hazards or repair.is_alternative else "Approve"
-        return f"{verb} the fix, which is to {plan.summary[0].lower()}{plan.summary[1:]}"
+        fix = "the fix for one of these changes" if case.origins[1:] else "the fix"
+        return f"{verb} {fix}, which is to {plan.summary[0].lower()}{plan.summary[1:]}"
+    if repair and repair.stage is Stage.UNDONE:
+        return "The fix was undone, so make a new plan, or choose below what else to do"
     if case.status is Status.APPLIED:
         return "The fix has been applied, so check the data, and resolve the case if it is right"
     if case.status is Status.INVESTIGATING and found.run.is_wanted:
-        return "Wait for the agents to propose a fix, or make a plan now without them"
+        wait = ", or wait for the agents to propose one" * has_agents
+        if found.applied or (repair and repair.stage is Stage.APPLIED):
+            return f"A fix has been applied and other findings remain, so make a new plan{wait}"
+        return f"Make a plan with the button below{wait}"
     if case.status is Status.INVESTIGATING or case.is_minor:
         choices = "accept the change or dismiss" if case.is_drift else "dismiss"
         return f"This is too mild for the agents to take up, so {choices} the case when you like"

@@ -64,6 +64,8 @@ class CaseDetail:
     rejection: str | None
     # The plans that a person can choose from, if there are several.
     choices: tuple[Repair, ...] = ()
+    # The other plans of the case that are in effect, and can be undone.
+    applied: tuple[Repair, ...] = ()
 
     @property
     def case(self) -> Case:
@@ -114,7 +116,7 @@ def current_run(workspace: Workspace) -> Run | None:
 
 
 def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> CaseDetail:
-    """`plan_id` picks one of the choices in place of the recommended plan."""
+    """`plan_id` picks a choice or an applied plan, in place of the recommended one."""
     store, run = workspace.store, run_of(workspace, case_id)
     case = run.case
     seen = next(e.at for e in reversed(case.history) if e.action in (OPENED, Status.INVESTIGATING))
@@ -123,7 +125,9 @@ def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> Ca
     columns = side_by_side(pinned, case.findings) if case.is_drift else []
     latest, obstacle = _latest_repair(workspace, case), None
     choices = _choices(workspace, case) if not latest or latest.is_open else ()
-    repair = next((each for each in choices if each.id == plan_id), latest)
+    done = (each for each in store.repairs.of_case(case.id) if each.stage is Stage.APPLIED)
+    applied = [store.repairs.get(each.whole_id) for each in done]
+    repair = next((each for each in (*choices, *applied) if each.id == plan_id), latest)
     proposed = repair.plan if repair else case.investigation.plan
     if not proposed or (proposed.is_manual and not proposed.violations):
         # The agents never choose an inferred correction, and it may be the only fix there is.
@@ -135,7 +139,8 @@ def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> Ca
             obstacle = str(error)
     plan = repair.plan if repair else case.investigation.plan
     rejected = rejection(workspace, repair, case) if repair and repair.is_open else None
-    return CaseDetail(run, tuple(columns), plan, repair, obstacle, rejected, choices)
+    others = tuple(each for each in applied if not repair or each.id != repair.id)
+    return CaseDetail(run, tuple(columns), plan, repair, obstacle, rejected, choices, others)
 
 
 def _choices(workspace: Workspace, case: Case) -> tuple[Repair, ...]:

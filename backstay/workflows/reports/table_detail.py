@@ -44,6 +44,8 @@ class TableDetail:
 
 def table_detail(workspace: Workspace, source: str, name: TableName) -> TableDetail:
     store, protection = workspace.store, workspace.store.protection_map()
+    if not (source and name.name):
+        raise InputError("This address names no table. Search finds the tables that are watched.")
     if "\0" in f"{source}{name}":
         raise _unknown(source, name)
     protected = protection.table(source, name) if protection else None
@@ -85,6 +87,5 @@ def _results_on(contract: ContractReport, source: str, name: TableName) -> tuple
 
 def _unknown(source: str, name: TableName) -> InputError:
     return InputError(
-        f"Backstay knows no table {name} in {source or 'that source'}. Search finds those that it "
-        "watches."
+        f"Backstay knows no table {name} in {source}. Search finds those that it watches."
     )

@@ -74,7 +74,12 @@ def test_from_the_registry_through_dbt_and_datahubs_connectors_to_a_resolved_inc
     discovered = cli.json("discover", code=0)
     tables = {table["table"]: table for table in discovered["tables"]}
     assert discovered["uncovered"] == [] and discovered["protected"] == [
-        {"name": "delays", "version": "1", "reads": ["analytics.flight_features"]}
+        {
+            "name": "delays",
+            "version": "1",
+            "level": "repair",
+            "reads": ["analytics.flight_features"],
+        }
     ]
     (route,) = tables["flights"]["routes"]
     assert [step.rpartition(".")[2] for step in route["path"]] == [

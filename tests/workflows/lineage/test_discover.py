@@ -219,6 +219,7 @@ def test_each_dataset_finds_its_own_source(hub, cli):
         ("shop", "raw", "dotted.name"),
         ("eu", "Raw", "OrderItems"),
         ("staging", "raw", "trial"),
+        ("DataHub", f"postgres.other_{name}.raw", "far"),
     }
     ((dataset, reason),) = [(gap["dataset"], gap["reason"]) for gap in found["uncovered"]]
     assert dataset == reads[-1] and "no source" in reason
@@ -228,7 +229,7 @@ def test_each_dataset_finds_its_own_source(hub, cli):
     ("reads", "reason"),
     [
         (lambda hub: [], "no lineage from it"),
-        (lambda hub: [hub.dataset("bucket", "s3")], "on s3 without reaching PostgreSQL"),
+        (lambda hub: [hub.dataset("bucket", "s3")], "on s3, for which DataHub has no schema"),
         (lambda hub: [hub.dataset("raw.never_ingested")], "no schema"),
         (lambda hub: [hub.view("mart.v", [])], "no lineage for this view"),
     ],

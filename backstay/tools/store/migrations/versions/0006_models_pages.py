@@ -64,7 +64,13 @@ def _findings(case: Any) -> list[Any]:
 def _more_words(case: Any) -> str:
     words = [entry[key] for entry in case.get("history", ()) for key in ("action", "reason")]
     words += [finding["kind"] for finding in _findings(case)]
-    return " ".join(["", *dict.fromkeys(words)]).casefold().replace("\0", " ")
+    for origin in filter(
+        None, [case.get("drift_origin"), *(f.get("origin") for f in _findings(case))]
+    ):
+        table = "{schema}.{name}".format(**origin["table"])
+        words += [table, f"{table}.{origin['column']}" if origin["column"] else table]
+    words += case.get("investigation", {}).get("plan", {}).get("playbooks", ())
+    return " ".join(["", *dict.fromkeys(words), ""]).casefold().replace("\0", " ")
 
 
 def _damages(case: Any) -> Iterator[dict[str, Any]]:
