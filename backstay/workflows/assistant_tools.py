@@ -87,10 +87,10 @@ class Assistant:
 
     def list_models(self, search: str = "", page: str = "1") -> Result:
         self._require_store()
-        found, number = overview(self._workspace), _page_number(page)
+        found, number = overview(self._workspace, ()), _page_number(page)
         if found.discovered_at is None:
             raise InputError("No models have been discovered. A person runs `backstay discover`.")
-        models = models_matching(found, search)
+        models = models_matching(self._workspace, search)
         shown = models[(number - 1) * PAGE_SIZE : number * PAGE_SIZE]
         return _paged("Models", map(_model_line, shown), len(models), number)
 

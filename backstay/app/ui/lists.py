@@ -6,7 +6,6 @@ import streamlit as st
 
 from backstay.app.ui.parts import Visit, on_page, paged, render
 from backstay.tools.store.listings import FOR_A_PERSON
-from backstay.workflows.reports.overview import overview
 from backstay.workflows.reports.search import models_matching, tables_matching
 
 _NAMES_A_PAGE = 5
@@ -41,7 +40,7 @@ def search(visit: Visit, title: str = "Search") -> None:
         bind="query-params",
         on_change=_back_to_first_pages,
     ).strip()
-    models = models_matching(overview(workspace), text) if text else []
+    models = models_matching(workspace, text) if text else []
     tables = tables_matching(workspace, text) if text else []
     with paged(len(models), "models", _NAMES_A_PAGE) as number:
         if models:

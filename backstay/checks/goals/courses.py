@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
+from functools import lru_cache
 from itertools import pairwise
 
 from backstay.checks.goals import (
@@ -112,7 +113,7 @@ def _charted(
     column: str, points: Sequence[Point], healths: Sequence[GoalHealth]
 ) -> tuple[Goal, str] | None:
     """The figure that is furthest from its band, or else the one that says most."""
-    own = [each for each in healths if each.goal in _goals(column, each.goal)]
+    own = [each for each in healths if each.goal.name in _goal_names(column)]
     if misses := [(miss, each.goal) for each in own for miss in each.misses]:
         # A level is easier to read than a share of odd values, and a fault mostly moves both.
         miss, goal = max(misses, key=lambda m: (m[0].figure in _COMPARED[:4], m[0].strength))
@@ -131,10 +132,9 @@ def _charted(
     )
 
 
-def _goals(column: str, like: Goal | None = None) -> list[Goal]:
-    base = like or Goal(Kind.COMPLETENESS)
-    kinds = Kind.COMPLETENESS, Kind.STABLE_DISTRIBUTION
-    return [replace(base, kind=kind, columns=(column,)) for kind in kinds]
+@lru_cache
+def _goal_names(column: str) -> tuple[str, ...]:
+    return tuple(Goal(k, (column,)).name for k in (Kind.COMPLETENESS, Kind.STABLE_DISTRIBUTION))
 
 
 def _only(point: Point, wanted: dict[str, str]) -> dict[str, dict[str, float]]:
@@ -143,11 +143,11 @@ def _only(point: Point, wanted: dict[str, str]) -> dict[str, dict[str, float]]:
 
 
 def _figures(point: Point, column: str) -> dict[str, float]:
-    return {f: v for goal in _goals(column) for f, v in point.figures.get(goal.name, {}).items()}
+    return {f: v for name in _goal_names(column) for f, v in point.figures.get(name, {}).items()}
 
 
 def _is_missed(point: Point, column: str) -> bool:
-    marks = (point.marks.get(goal.name) for goal in _goals(column)) if point.marks else ()
+    marks = map(point.marks.get, _goal_names(column))
     return any(mark in (Mark.SUSPECT, Mark.SET_ASIDE) for mark in marks)
 
 

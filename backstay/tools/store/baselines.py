@@ -48,9 +48,17 @@ class Baselines(Records):
     def sources(self) -> list[str]:
         return self._values(select(baselines.c.source).distinct())
 
-    def places(self) -> list[tuple[str, TableName]]:
+    def pinned_by_hand(self) -> list[tuple[str, TableName]]:
         query = select(baselines.c.source, baselines.c.schema_name, baselines.c.table_name)
-        return [(source, TableName(schema, name)) for source, schema, name in self._rows(query)]
+        rows = self._rows(query.where(baselines.c.by_hand))
+        return [(source, TableName(schema, name)) for source, schema, name in rows]
+
+    def without_baseline(self, source: str, names: Collection[TableName]) -> set[TableName]:
+        query = select(baselines.c.schema_name, baselines.c.table_name).filter_by(source=source)
+        if len(names) <= _NAMES_PER_QUERY:
+            query = query.where(baselines.c.table_name.in_([each.name for each in names]))
+        pinned = set(map(tuple, self._rows(query)))
+        return {each for each in names if (each.schema, each.name) not in pinned}
 
     def markers(self, source: str) -> dict[TableName, Marker]:
         column = baselines.c

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Row, func, select
+from sqlalchemy import Row, Select, func, select
 
 from backstay.domain.case_summary import CaseSummary
 from backstay.domain.finding import Severity
@@ -59,7 +59,13 @@ class Listings(Records):
     def search(self, text: str, page: int = 1) -> Listing:
         """The cases that hold every word, newest first."""
         words = text.casefold().replace("\0", " ").split()
-        return self._page(list(map(_holds, words)), _NEWEST_FIRST, page)
+        if not words:
+            return self._page([], _NEWEST_FIRST, page)
+        # No index finds words, so one pass over the table gives both the page and the total.
+        matches = select(cases.c.id, cases.c.opened_at).where(*map(_holds, words))
+        found = sorted(self._rows(matches), key=lambda row: (row[1], row[0]), reverse=True)
+        ids = [row[0] for row in found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
+        return Listing(self._page([cases.c.id.in_(ids)], _NEWEST_FIRST, 1).cases, len(found))
 
     def uninvestigated(self, least: Severity, page: int = 1, *, is_wanted: bool) -> Listing:
         """Those that the agents will take up, or those that are too mild for that."""
@@ -67,12 +73,10 @@ class Listings(Records):
         where = [cases.c.status == Status.INVESTIGATING, is_worth if is_wanted else ~is_worth]
         return self._page(where, _WORST_FIRST, page)
 
-    def reaching(
-        self, urns: Collection[str], statuses: Collection[Status] = tuple(Status)
-    ) -> Listing:
-        """The worst of the cases that still affect these models."""
-        own = select(case_models.c.case_id).where(case_models.c.model.in_(urns))
-        return self._page([cases.c.id.in_(own), cases.c.status.in_(statuses)], _WORST_FIRST, 1)
+    def reaching(self, urns: Collection[str], statuses: Collection[Status] = ()) -> Listing:
+        """The worst of the cases that still affect these models, in any status if none is given."""
+        where = [cases.c.status.in_(statuses)] if statuses else []
+        return self._page([cases.c.id.in_(_affecting(urns)), *where], _WORST_FIRST, 1)
 
     def of_model(self, name: str, page: int = 1) -> Listing:
         """Of all its versions, newest first."""
@@ -84,12 +88,10 @@ class Listings(Records):
     ) -> Listing:
         """Its own, and those that start in it and still affect the models with these URNs."""
         own = select(cases.c.id).where(*at(cases, source, table))
+        # With a plain comparison of the source, SQLite would go through all of that source's cases.
+        is_here = (cases.c.source + "") == source
         starts_here = cases.c.words.contains(f" {str(table).casefold()} ", autoescape=True)
-        further = select(cases.c.id).where(
-            cases.c.id.in_(select(case_models.c.case_id).where(case_models.c.model.in_(models))),
-            cases.c.source == source,
-            starts_here,
-        )
+        further = select(cases.c.id).where(cases.c.id.in_(_affecting(models)), is_here, starts_here)
         return self._page([cases.c.id.in_(own.union(further))], _NEWEST_FIRST, page)
 
     def awaiting_agents(self, least: Severity) -> list[CaseSummary]:
@@ -124,7 +126,7 @@ class Listings(Records):
         found = dict(self._rows(query.group_by(cases.c.status)))
         return {status: found.get(status, 0) for status in OPEN}
 
-    def exposures(self, only: str | None = None) -> dict[str, Exposure]:
+    def exposures(self, only: Collection[str] | None = None) -> dict[str, Exposure]:
         """By the model's URN."""
         model, is_active = case_models.c.model, cases.c.incident_state == IncidentState.ACTIVE
         waits = cases.c.status.in_(FOR_A_PERSON)
@@ -138,7 +140,7 @@ class Listings(Records):
                 func.count().filter(waits).over(partition_by=model).label("waiting"),
             )
             .join(cases, cases.c.id == case_models.c.case_id)
-            .where(*([model == only] if only else []))
+            .where(*([] if only is None else [model.in_(only)]))
             .subquery()
         )
         query = select(
@@ -158,7 +160,13 @@ class Listings(Records):
         query = select(*_COLUMNS).where(*where).order_by(*order)
         with self._database.reading():
             rows = self._rows(on_page(query, page))
-            return Listing(tuple(map(_summary, rows)), self._count(cases, *where))
+            is_all = page == 1 and len(rows) < PAGE_SIZE
+            total = len(rows) if is_all else self._count(cases, *where)
+            return Listing(tuple(map(_summary, rows)), total)
+
+
+def _affecting(urns: Collection[str]) -> Select[tuple[str]]:
+    return select(case_models.c.case_id).where(case_models.c.model.in_(urns))
 
 
 def _holds(word: str) -> Condition:

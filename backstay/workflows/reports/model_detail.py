@@ -130,7 +130,7 @@ def model_detail(workspace: Workspace, name: str, version: str | None = None) ->
             "button Rediscover finds new ones."
         )
     model = next((each for each in named if each.version == version), named[0])
-    (item,) = overview(workspace, model).models
+    (item,) = overview(workspace, [model]).models
     listings = store.listings
     ids = [
         each.id for each in (*listings.reaching([model.urn]).cases, *listings.of_model(name).cases)

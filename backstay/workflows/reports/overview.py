@@ -51,7 +51,7 @@ class Overview:
         return sum(model.standing is standing for model in self.models)
 
 
-def overview(workspace: Workspace, only: Model | None = None) -> Overview:
+def overview(workspace: Workspace, only: Sequence[Model] | None = None) -> Overview:
     store, protection = workspace.store, workspace.store.protection_map()
     recorded = store.activity.scans()
     on_the_map = [table.source for table in protection.tables] if protection else []
@@ -60,10 +60,11 @@ def overview(workspace: Workspace, only: Model | None = None) -> Overview:
     open_cases = sum(store.listings.open_counts().values())
     if protection is None:
         return Overview((), None, scans, open_cases)
-    wanted = [only] if only else protection.models
-    tables = [table for table, _ in protection.tables_of(only.urn)] if only else protection.tables
+    wanted, urns = protection.models if only is None else only, [m.urn for m in only or ()]
+    own = [table for urn in urns for table, _ in protection.tables_of(urn)]
+    tables = protection.tables if only is None else own
     gaps = _gaps(workspace, protection, tables, scans)
-    exposures = store.listings.exposures(only.urn if only else None)
+    exposures = store.listings.exposures(None if only is None else urns)
     damage = store.listings.damage_in_effect()
     suggested = defaultdict(list)
     for suggestion in protection.suggestions:
@@ -99,19 +100,20 @@ def _gaps(
             f"{short_name(gap.dataset)}: {gap.reason}" if gap.dataset else gap.reason
         )
     holds = max(_SCAN_HOLDS_AT_LEAST, timedelta(seconds=3 * workspace.settings.watch.scan_seconds))
-    fresh = {
-        name: workspace.store.baselines.markers(name)
+    baselines = workspace.store.baselines
+    unpinned = {
+        name: baselines.without_baseline(name, [t.name for t in tables if t.source == name])
         for name, scan in scans.items()
         if scan and scan.started_at > datetime.now(UTC) - holds
     }
     unchecked = {(u.source, u.table): u.reason for s in scans.values() if s for u in s.unchecked}
     for table in tables:
-        if table.source not in fresh:
+        if table.source not in unpinned:
             lately = " lately" if scans.get(table.source) else ""
             reason = f"{table.source} has not been scanned{lately}"
         elif why := unchecked.get((table.source, table.name)):
             reason = f"{table.name} could not be checked: {why}"
-        elif table.name not in fresh[table.source]:
+        elif table.name in unpinned[table.source]:
             reason = f"{table.name} has not been scanned"
         else:
             continue
