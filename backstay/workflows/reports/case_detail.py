@@ -129,9 +129,9 @@ def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> Ca
     applied = [store.repairs.get(each.whole_id) for each in done]
     repair = next((each for each in (*choices, *applied) if each.id == plan_id), latest)
     proposed = repair.plan if repair else case.investigation.plan
-    if not proposed or (proposed.is_manual and not proposed.violations):
-        # The agents never choose an inferred correction, and it may be the only fix there is.
-        repair = next((c for c in choices if c.plan.strategy is not Strategy.ACCEPT), repair)
+    if not proposed or (proposed.is_manual and not (proposed.violations or case.is_drift)):
+        # The agents are not offered an inferred correction, and it may be the only fix there is.
+        repair = next((c for c in choices if c.plan.strategy is Strategy.ADAPT), repair)
     if repair and repair.is_open:
         try:
             require_runnable(workspace, repair, case)
