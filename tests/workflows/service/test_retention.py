@@ -56,7 +56,7 @@ def test_a_year_leaves_no_more_than_half_a_year_did_except_its_cases(here):
                 year.live_a_day(here.store, day, ago(360 - day), batches=1, rules=1, steps=1)
         prune(here, ago(360 - 30 * month))
         sizes[month] = counts(here.store)
-    assert sizes[12] == sizes[6] | {"cases": 360}
+    assert sizes[12] == sizes[6] | dict.fromkeys(("cases", "case_damages", "case_decisions"), 360)
     kept = {name: sizes[12][name] for name in ("reports", "batches", "events", "deliveries")}
     assert kept == {"reports": 91, "batches": 91 + 3, "events": 91, "deliveries": 3 * 91}
 
