@@ -25,7 +25,7 @@ from tests.support.registry import MlflowRegistry
 
 DOCS = Path(__file__).parents[1] / "docs"
 FEATURES = ["dep_delay", "distance", "air_time", "hour"]
-SINCE = pipeline.TODAY - timedelta(hours=34)
+SINCE = pipeline.today() - timedelta(hours=34)
 IN_SECONDS = (
     "UPDATE raw.airtimes SET minutes_aloft = minutes_aloft * 60 "
     f"WHERE client = 'v6' AND loaded_at >= '{SINCE}'"

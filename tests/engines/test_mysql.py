@@ -317,7 +317,7 @@ def protected(shop, cli):
 
 def test_a_change_of_unit_is_measured_traced_and_corrected_by_a_patch(shop, protected, cli, model):
     assert cli.json("sense", code=0)["findings"] == []
-    since = pipeline.SINCE.replace(tzinfo=None)
+    since = pipeline.since().replace(tzinfo=None)
     shop.run("create table was as select * from charges")
     shop.run(
         f"update charges set total = total * 100 where loaded_at >= '{since}' and client = 'ios-9'"

@@ -9,10 +9,8 @@ import pandas as pd
 
 from tests.support.http_server import LoopbackServer
 
-TODAY = datetime.combine(datetime.now(UTC).date(), time(), UTC)
-# Yesterday's second load. There are three a day.
-SINCE = TODAY - timedelta(hours=12)
-RECENT = f"loaded_at >= '{SINCE}'"
+# From yesterday's second load on. There are three a day.
+RECENT = "loaded_at >= CAST(now() AT TIME ZONE 'UTC' AS date) - interval '12h'"
 RAW = """
 set timezone = 'UTC';
 select setseed(0.1);
@@ -40,6 +38,16 @@ create view marts.features as
 IN_CENTS = f"update raw.charges set total = total * 100 where {RECENT} and client = 'ios-9'"
 
 
+def today():
+    """Not a constant, since a run of the tests may pass midnight."""
+    return datetime.combine(datetime.now(UTC).date(), time(), UTC)
+
+
+def since():
+    """When the rows that are `RECENT` begin."""
+    return today() - timedelta(hours=12)
+
+
 class Rule(LoopbackServer):
     """Flags an amount that is not under 80, and a null in the column that it also reads."""
 
@@ -61,7 +69,7 @@ def protect(cli, url, table="marts.features", features="amount,items,rating"):
 
 def commit(folder, message, hours_before):
     """With whatever has changed in the folder."""
-    when = (SINCE - timedelta(hours=hours_before)).isoformat()
+    when = (since() - timedelta(hours=hours_before)).isoformat()
     own = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1", "GIT_COMMITTER_DATE": when}
     git = ["git", "-C", folder, "-c", "user.name=lund", "-c", "user.email=lund@example.com"]
     Path(folder).mkdir(exist_ok=True)

@@ -3,7 +3,7 @@
 import pandas as pd
 import pytest
 
-from tests.support.pipeline import IN_CENTS, RAW, RECENT, SINCE, Rule, protect
+from tests.support.pipeline import IN_CENTS, RAW, RECENT, Rule, protect, since
 from tests.support.scripted_model import choose
 
 FEATURES = "select md5(string_agg(f::text, ',' order by id)) from marts.features f"
@@ -102,7 +102,7 @@ def test_the_agents_may_choose_it_and_its_row_values_reach_no_prompt(healthy, da
     model.answers["FixAuthor"] = [choose("correct_values")]
     case = cli.respond()
     assert (case["status"], case["plan"]["strategy"]) == ("reviewed", "adapt")
-    assert f"{SINCE:%Y-%m-%d}" in model.asked("Reviewer")[0].prompt
+    assert f"{since():%Y-%m-%d}" in model.asked("Reviewer")[0].prompt
     assert "ios-9" in case["plan"]["statements"][0]
     assert not any("ios-9" in request.prompt for request in model.requests)
 
@@ -130,7 +130,7 @@ def test_rows_that_are_still_wrong_when_it_turns_off_get_a_new_correction(
 ):
     database.run(IN_CENTS)
     correct(cli)
-    database.run(change.format(first=f"loaded_at = '{SINCE}'"))
+    database.run(change.format(first=f"loaded_at = '{since()}'"))
     (plan,) = cli.json("plan")["plans"]
     assert plan["playbooks"] == ["renew_correction"]
     cli.json("apply", plan["id"], "--yes", "--accept=inferred_correction", code=0)

@@ -8,15 +8,15 @@ import pytest
 
 from tests.support import back_ends, contracts
 from tests.support import pipeline as estate
-from tests.support.pipeline import IN_CENTS, RECENT, SINCE, commit, place, worst_origin
+from tests.support.pipeline import IN_CENTS, RECENT, commit, place, since, worst_origin
 from tests.support.tables import day
 
 YESTERDAY = "loaded_at >= current_date - 1"
-MIGRATED = f"""
+MIGRATED = """
 create table flyway_schema_history (version text, description text, installed_by text,
   installed_on timestamptz);
 insert into flyway_schema_history
-values ('7', 'index orders', 'deploy', '{SINCE}'::timestamptz - interval '1h'),
+values ('7', 'index orders', 'deploy', current_date::timestamp at time zone 'UTC' - interval '13h'),
   ('1', 'create charges total', 'deploy', '2020-01-01');
 """
 
@@ -34,7 +34,7 @@ def test_a_fault_three_hops_up_gives_a_case_that_answers_five_questions(
     database.run(f"{IN_CENTS}; {MIGRATED}; comment on column raw.charges.total is 'In dollars.'")
     origin = worst_origin(cli)
     assert (place(origin), origin["segment"]) == ("raw.charges.total", {"client": "ios-9"})
-    assert datetime.fromisoformat(origin["since"]) == SINCE and 0.25 < origin["share"] < 0.42
+    assert datetime.fromisoformat(origin["since"]) == since() and 0.25 < origin["share"] < 0.42
     assert origin["change"] == "the values seem to have been multiplied by 100"
     assert origin["path"][1:] == [
         "staging.charges.charged",
@@ -47,7 +47,7 @@ def test_a_fault_three_hops_up_gives_a_case_that_answers_five_questions(
     for answer in (
         "It starts at raw.charges.total",
         "in which client is 'ios-9'",
-        f"It began at {SINCE:%Y-%m-%d %H:%M} UTC",
+        f"It began at {since():%Y-%m-%d %H:%M} UTC",
         "(5 hours before it began)",
         "Comment: on raw.charges.total: In dollars.",
     ):
@@ -73,7 +73,7 @@ def test_a_change_to_all_rows_has_no_segment(pipeline, database, cli, change, wh
     database.run(change)
     origin = worst_origin(cli)
     assert (place(origin), origin["segment"]) == (f"raw.charges.{where}", None)
-    assert words in origin["change"] and datetime.fromisoformat(origin["since"]) == SINCE
+    assert words in origin["change"] and datetime.fromisoformat(origin["since"]) == since()
 
 
 def test_rows_that_never_arrived_are_blamed_and_not_the_join(pipeline, database, cli):
@@ -179,7 +179,7 @@ def test_an_unrelated_column_that_raises_hides_neither_the_origin_nor_shows_its_
         as $$ begin raise exception 'bad client: %', $1; end $$;
         create view raw.checked as select *, checked(client) from raw.orders;
         create or replace view marts.features as select id, loaded_at,
-          ((id % 97 + 0.5) * case when loaded_at < '{SINCE}' then 1 else 100 end)::float8 as amount,
+          ((id % 97 + 0.5) * case when {RECENT} then 100 else 1 end)::float8 as amount,
           items, 1.0 as rating, checked from raw.checked""")
     origin = worst_origin(cli)
     assert "multiplied by 100" in origin["change"]
@@ -213,7 +213,7 @@ def test_an_earlier_decision_on_the_same_column_is_a_clue(pipeline, database, cl
 def test_an_edit_of_the_tables_contract_is_a_clue(pipeline, database, cli):
     contracts.contract("{name: order_ref, required: true}", name="charges", table="raw.charges")
     (file,) = Path().rglob("charges*.yaml")
-    saved = (SINCE - timedelta(hours=2)).timestamp()
+    saved = (since() - timedelta(hours=2)).timestamp()
     os.utime(file, (saved, saved))
     database.run(IN_CENTS)
     (clue,) = worst_origin(cli)["clues"]
@@ -226,7 +226,7 @@ def test_where_no_raw_column_moved_it_is_the_dbt_model_and_its_diff(dbt, databas
     model.write_text(
         "{{ config(materialized='incremental') }}\n"
         "select order_ref, loaded_at,\n  total as amount\nfrom raw.charges where loaded_at "
-        f"{{% if is_incremental() %}} >= {{% else %}} < {{% endif %}} '{SINCE}'\n"
+        f"{{% if is_incremental() %}} >= {{% else %}} < {{% endif %}} '{since()}'\n"
     )
     (dbt.folder / ".gitignore").write_text("target\nlogs\n")
     commit(dbt.folder, "Add sales", hours_before=500)
