@@ -1,14 +1,18 @@
 """Segments, starts and kinds of change, on three weeks of real flights."""
 
+import itertools
+import re
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
 import numpy as np
 import pytest
 
-from backstay.checks.cause.comparison import Comparison, Window
+from backstay.checks.cause.bins import pattern_of, regex_of
+from backstay.checks.cause.comparison import Comparison
 from backstay.checks.cause.kinds import kind_of
 from backstay.checks.cause.ranking import ranked
+from backstay.checks.cause.segments import Window
 from backstay.domain.origin import Clue, ClueKind, Origin
 from backstay.domain.schema import TableName
 from backstay.workflows.evaluate.causes.flights import NUMBERS, WORDS, flights
@@ -76,6 +80,27 @@ def test_a_segment_of_one_or_two_columns_is_found(segment):
 def test_a_column_that_nobody_touched_has_not_changed(name):
     found = examined(name, lambda rows: rows).narrowed()
     assert found.change.strength < 1
+
+
+def test_the_regex_of_a_pattern_matches_the_texts_of_that_pattern_and_no_others():
+    texts = [
+        "",
+        "O-12",
+        "O-70",
+        "o-12",
+        "O12",
+        "012",
+        "120",
+        "a b",
+        "a\n",
+        "a",
+        "é]^\\",
+        "-",
+        "[&&",
+    ]
+    for text, other in itertools.product(texts, texts):
+        is_matched = re.search(regex_of(pattern_of(text)), other) is not None
+        assert is_matched == (pattern_of(text) == pattern_of(other)), (text, other)
 
 
 def test_an_event_that_names_the_column_and_comes_first_leads():

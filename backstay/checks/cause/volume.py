@@ -1,26 +1,41 @@
 """The rows that a table has lost or gained, and whether one segment accounts for them."""
 
-from collections import Counter
-
 import numpy as np
 
-from backstay.checks.cause.comparison import FEWEST_ROWS, Window
+from backstay.checks.cause.segments import (
+    FEWEST_ROWS,
+    Candidates,
+    Counts,
+    Window,
+    candidates_in,
+    label_of,
+)
 from backstay.checks.goals.sketches import is_numeric
 
 # A segment must account for this share of the difference.
 _EXPLAINS = 0.75
 
 
-def segment_of_volume(window: Window, ratio: float) -> tuple[dict[str, str], float]:
+def candidates_for_volume(window: Window) -> Candidates:
+    """From both sides, since the segment may be gone."""
+    return {
+        name: values
+        for name, column in window.columns.items()
+        if not is_numeric(column)
+        and (values := candidates_in(column, FEWEST_ROWS, with_null=False))
+    }
+
+
+def segment_of_volume(counts: Counts, ratio: float) -> tuple[dict[str, str], float]:
     """`ratio` is the table's rows a period, now against before. Also gives the segment's share."""
     best, found, share = 0.0, {}, 0.0
-    for name, column in window.columns.items():
-        before, after = (Counter(column[window.is_after == side]) for side in (False, True))
-        for value in () if is_numeric(column) else (before | after).keys() - {None}:
-            usual = before[value] / max(before.total(), 1)
-            now = ratio * after[value] / max(after.total(), 1)
-            part = (now - usual) / (ratio - 1)
-            is_large = max(before[value], after[value]) >= FEWEST_ROWS and usual < _EXPLAINS
-            if is_large and _EXPLAINS <= part <= 1 / _EXPLAINS and part / max(usual, now) > best:
-                best, found, share = part / max(usual, now), {name: value}, max(usual, now / ratio)
+    all_before, all_after = (max(side.sum(), 1) for side in counts.whole)
+    for (name, value), sides in counts.by_value.items():
+        before, after = (side.sum() for side in sides)
+        usual, now = before / all_before, ratio * after / all_after
+        part = (now - usual) / (ratio - 1)
+        is_large = max(before, after) >= FEWEST_ROWS and usual < _EXPLAINS
+        if is_large and _EXPLAINS <= part <= 1 / _EXPLAINS and part / max(usual, now) > best:
+            best, share = part / max(usual, now), max(usual, now / ratio)
+            found = {name: label_of(value)}
     return found, float(np.clip(share, 0, 1))

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from backstay.checks.cause.comparison import FEWEST_ROWS, NULLS, Change, Comparison
+from backstay.checks.cause.comparison import NULLS, Change, Comparison
 from backstay.checks.cause.joins import MATCHED, key_change, unmatched_shares
 from backstay.checks.cause.kinds import kind_of
-from backstay.checks.cause.volume import segment_of_volume
+from backstay.checks.cause.segments import FEWEST_ROWS
 from backstay.checks.type_names import is_moment
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import OutOfTimeError, QueryError
@@ -18,6 +18,7 @@ from backstay.domain.goal import Clock
 from backstay.domain.origin import Origin, Sighting
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName, Use
+from backstay.tools.cause.segment_search import SegmentSearch
 from backstay.tools.cause.upstream import MOST_HOPS, Join, Upstream
 from backstay.tools.cause.windows import Windows
 from backstay.tools.data_source import DataSource
@@ -61,10 +62,7 @@ class Tracer:
 
     def examined(self, use: Use) -> tuple[Origin, Change]:
         """What has happened to one column, in which rows and since when."""
-        found = self._comparison(use)
-        with self._noting_gaps(use.table, "was not searched for a segment"):
-            found = replace(found, window=self.windows.read(use.table, [found.name], whole=True))
-        found = found.narrowed()
+        found = self._narrowed(use)
         (change, inverse), timeline = kind_of(found), self.windows.timeline(use.table)
         origin = replace(_described(use, found, change), inverse=inverse)
         return replace(origin, time_column=timeline.field.name if timeline else None), found.change
@@ -72,6 +70,12 @@ class Tracer:
     def unmatched(self, join: Join) -> tuple[Join, Comparison] | None:
         """Whether each row of the left side finds a partner, at the first table with a time."""
         return next(self._unmatched_upstream(join), None)
+
+    def _narrowed(self, use: Use) -> Comparison:
+        with self._noting_gaps(use.table, "was not searched for a segment"):
+            found = self._comparison(use, whole=True)
+            return SegmentSearch(self.windows, use.table).narrowed(found)
+        return self._comparison(use).narrowed()
 
     def _unmatched_upstream(self, join: Join) -> Iterator[tuple[Join, Comparison]]:
         for own in self.upstream.with_left_copied(join):
@@ -197,7 +201,7 @@ class Tracer:
         found = Origin(table, None, change, self.windows.missed[0], is_dated=False)
         if ratio in (0, 1):
             return found
-        segment, share = segment_of_volume(self.windows.read(table, whole=True), ratio)
+        segment, share = SegmentSearch(self.windows, table).of_volume(ratio)
         return replace(found, segment=segment, share=share)
 
     def _failed_join(
@@ -238,14 +242,17 @@ class Tracer:
                 return replace(found, change=f"{found.change}, so {lost}")
         way = self._only_inputs([*way, key])
         # A table further upstream may have columns that the views leave out, such as a client.
-        narrowed = [rows.narrowed() for _, rows in self._unmatched_upstream(side)]
+        narrowed = [
+            SegmentSearch(self.windows, own.left, own).narrowed(rows)
+            for own, rows in self._unmatched_upstream(side)
+        ]
         rows = next((each for each in reversed(narrowed) if each.segment), narrowed[0])
         change = f"{how}, so {lost}" if unlike else lost
         return replace(_described(way[-1], rows, change), path=_path(way))
 
-    def _comparison(self, use: Use) -> Comparison:
+    def _comparison(self, use: Use, *, whole: bool = False) -> Comparison:
         name = self.windows.shape(use.table).needed(use.column or "").name
-        return Comparison(self.windows.read(use.table, [name], whole=False), name)
+        return Comparison(self.windows.read(use.table, [name], whole=whole), name)
 
     def _only_inputs(self, way: list[Use]) -> list[Use]:
         """Upstream by lineage alone, until it forks."""

@@ -8,9 +8,9 @@ from functools import cached_property
 import numpy as np
 from psycopg import sql
 
-from backstay.checks.cause.comparison import Window
 from backstay.checks.cause.joins import MATCHED
-from backstay.checks.sql_names import column, identifier
+from backstay.checks.cause.segments import Window
+from backstay.checks.sql_names import column, composed, identifier
 from backstay.checks.type_names import is_moment, is_number
 from backstay.domain.errors import QueryError
 from backstay.domain.goal import Clock
@@ -28,6 +28,16 @@ from backstay.tools.rows.time_column import inferred_time_column
 _ROWS_A_SIDE, _MOST_COLUMNS = 20_000, 40
 _NORMAL_PERIODS = {Period.DAY: 14, Period.HOUR: 168}
 _MOST_MISSED_PERIODS = 7
+
+
+@dataclass(frozen=True)
+class Focus:
+    """A segment that is to have as many rows in a sample as the whole table has."""
+
+    condition: sql.Composable
+    is_after: sql.Composable
+    rows_before: int
+    rows_after: int
 
 
 @dataclass
@@ -103,33 +113,58 @@ class Windows:
         return [(_repeated(before, name), _repeated(after, name)) for name in figures]
 
     def read(
-        self, table: TableName, names: Sequence[str] = (), *, whole: bool, join: Join | None = None
+        self,
+        table: TableName,
+        names: Sequence[str] = (),
+        *,
+        whole: bool,
+        join: Join | None = None,
+        focus: Focus | None = None,
     ) -> Window:
         """With `whole`, also the other columns, of which some may pick out a segment."""
         shape, timeline = self.shape(table), self._needed_timeline(table)
         others = (f for f in shape.fields if f.category in "SBEN" and not is_moment(f.type))
         by_use = sorted(others if whole else (), key=lambda each: each.category == "N")
         fields = list(dict.fromkeys([*map(shape.needed, names), *by_use]))[:_MOST_COLUMNS]
-        rates = [min(_ROWS_A_SIDE / max(rows, 1), 1) for rows in self._counts(table, self.missed)]
-        is_after = timeline.in_periods(self.missed)
-        seconds = sql.SQL("date_part('epoch', {})").format(timeline.moment)
-        values = [seconds, timeline.period, is_after, *map(_value, fields)]
-        values += [sql.SQL("partner.found")] if join else []
-        query = sql.SQL("SELECT {} FROM {} {} WHERE {} AND {} < CASE WHEN {} THEN {} ELSE {} END")
-        both = timeline.in_periods([*self.normal, *self.missed])
-        parts = sql.SQL(", ").join(values), Rows(shape).source, _partner(join), both
-        draw = self.reader.draw(shape) if min(rates) < 1 else sql.SQL("0")
-        rows = self.reader.fetch(query.format(*parts, draw, is_after, rates[1], rates[0]))
+        counts, is_after = self._counts(table, self.missed), self.is_missed(table)
+        rate = _rate(is_after, *counts)
+        if focus:
+            is_after = focus.is_after
+            own = _rate(is_after, focus.rows_before, focus.rows_after)
+            rate = composed("CASE WHEN {} THEN {} ELSE {} END", focus.condition, own, rate)
+        values = [self.seconds(table), timeline.period, is_after, rate, *map(_value, fields)]
+        values += [self.value(table, MATCHED)] if join else []
+        draw = self.reader.draw(shape) if max(counts) > _ROWS_A_SIDE else sql.SQL("0")
+        parts = sql.SQL(", ").join(values), self.rows_of(table, join), draw, rate
+        rows = self.reader.fetch(composed("SELECT {} {} AND {} < {}", *parts))
         if not rows:
             raise QueryError(f"{table} has no rows from that time")
-        times, periods, sides, *read = zip(*rows, strict=True)
+        times, periods, sides, rates, *read = zip(*rows, strict=True)
         columns = {
             each.name: np.array(own, dtype=float if is_number(each.type) else object)
             for each, own in zip(fields, read, strict=False)
         }
         columns |= {MATCHED: np.array(read[-1], dtype=float)} if join else {}
         numbers = np.unique(np.array(periods, dtype=object), return_inverse=True)[1]
-        return Window(np.array(times), numbers, np.array(sides, dtype=bool), columns)
+        weights = 1 / np.array(rates, dtype=float)
+        return Window(np.array(times), numbers, np.array(sides, dtype=bool), columns, weights)
+
+    def rows_of(self, table: TableName, join: Join | None) -> sql.Composable:
+        """FROM and WHERE, for the normal periods and the missed ones."""
+        both = self._needed_timeline(table).in_periods([*self.normal, *self.missed])
+        return composed("FROM {} {} WHERE {}", Rows(self.shape(table)).source, _partner(join), both)
+
+    def is_missed(self, table: TableName) -> sql.Composable:
+        return self._needed_timeline(table).in_periods(self.missed)
+
+    def seconds(self, table: TableName) -> sql.Composable:
+        return composed("date_part('epoch', {})", self._needed_timeline(table).moment)
+
+    def value(self, table: TableName, name: str) -> sql.Composable:
+        """As a window has it."""
+        return (
+            sql.SQL("partner.found") if name == MATCHED else _value(self.shape(table).needed(name))
+        )
 
     def _needed_timeline(self, table: TableName) -> Timeline:
         if timeline := self.timeline(table):
@@ -144,6 +179,12 @@ class Windows:
                 return own.name
             uses += [each for each in self.upstream.inputs(use) if each not in uses]
         return None
+
+
+def _rate(is_after: sql.Composable, *rows: int) -> sql.Composable:
+    """The share of the rows that is sampled, given how many there are before and after."""
+    before, after = (min(_ROWS_A_SIDE / max(each, 1), 1) for each in rows)
+    return composed("CASE WHEN {} THEN {} ELSE {} END", is_after, after, before)
 
 
 def _value(of: Field) -> sql.Composable:

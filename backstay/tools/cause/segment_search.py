@@ -1,0 +1,185 @@
+"""The search for a segment: among all the rows in a Trino cluster, and elsewhere in the sample.
+
+The sample gives the bins and the values that are worth counting. The cluster counts the rows of
+each value in each bin, in one pass, and only those counts come back.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from psycopg import sql
+
+from backstay.checks.cause.bins import PATTERNS, Bins, pattern_of, regex_of
+from backstay.checks.cause.comparison import Comparison
+from backstay.checks.cause.segments import (
+    MOST_VALUES,
+    Candidates,
+    Counts,
+    Pick,
+    Value,
+    Window,
+    counted_in_sample,
+)
+from backstay.checks.cause.volume import candidates_for_volume, segment_of_volume
+from backstay.checks.goals.sketches import Values
+from backstay.checks.sql_names import composed
+from backstay.domain.schema import TableName
+from backstay.domain.shape import Engine
+from backstay.tools.cause.upstream import Join
+from backstay.tools.cause.windows import Focus, Windows
+
+# The cluster counts any value that the sample has this often. That leaves out ids.
+_FEWEST_SAMPLED = 2
+# Trino's seconds since 1970 are rounded to microseconds.
+_ROUNDING = 1e-5
+
+
+@dataclass(frozen=True)
+class SegmentSearch:
+    windows: Windows
+    table: TableName
+    join: Join | None = None
+
+    def narrowed(self, found: Comparison) -> Comparison:
+        return found.narrowed(self._narrower if self._is_in_cluster else Comparison.narrower)
+
+    def of_volume(self, ratio: float) -> tuple[dict[str, str], float]:
+        window = self.windows.read(self.table, whole=True)
+        candidates, one_bin = (
+            candidates_for_volume(window),
+            Bins(np.zeros(len(window.times), int), 1),
+        )
+        if self._is_in_cluster and candidates:
+            counts = self.counts(
+                self.windows.is_missed(self.table), (), sql.SQL("0"), 1, candidates
+            )
+        else:
+            counts = counted_in_sample(window, window.having(()), one_bin, candidates)
+        return segment_of_volume(counts, ratio)
+
+    def counts_for(self, found: Comparison, candidates: Candidates) -> Counts:
+        value, values = self._value(found.name), found.window.columns[found.name]
+        number = _bin(value, values, found.bins)
+        return self.counts(
+            self._is_after(found.window), found.picks, number, found.bins.size, candidates
+        )
+
+    def counts(
+        self,
+        is_after: sql.Composable,
+        picks: Sequence[Pick],
+        bin_number: sql.Composable,
+        size: int,
+        candidates: Candidates,
+    ) -> Counts:
+        keys = [sql.Identifier(f"key_{at}") for at in range(len(candidates))]
+        codes = [
+            composed("{} AS {}", _case(self._value(name), enumerate(values)), key)
+            for (name, values), key in zip(candidates.items(), keys, strict=True)
+        ]
+        query = composed(
+            "SELECT side, bin, count(*), {} FROM (SELECT {} AS side, {} AS bin, {} {} AND {}) "
+            "AS coded GROUP BY GROUPING SETS ({})",
+            sql.SQL(", ").join(keys),
+            is_after,
+            bin_number,
+            sql.SQL(", ").join(codes),
+            self.windows.rows_of(self.table, self.join),
+            self._having(picks),
+            sql.SQL(", ").join(composed("(side, bin, {})", key) for key in keys),
+        )
+        whole = np.zeros((2, size), int)
+        by_value = {(n, v): whole.copy() for n, values in candidates.items() for v in values}
+        for side, number, rows, *places in self.windows.reader.fetch(query):
+            whole[int(side), number] += rows
+            for (name, values), place in zip(candidates.items(), places, strict=True):
+                if place is not None:
+                    by_value[name, values[place]][int(side), number] = rows
+        before, after = whole // len(keys)  # Each column's groups hold every row.
+        return Counts((before, after), {pick: (own[0], own[1]) for pick, own in by_value.items()})
+
+    def _narrower(self, found: Comparison) -> Comparison | None:
+        if not (candidates := found.candidates(_FEWEST_SAMPLED)):
+            return None
+        counts = self.counts_for(found, candidates)
+        if not (pick := found.likeliest(counts)):
+            return None
+        found = found.only(pick)
+        before, after = (int(side.sum()) for side in counts.by_value[pick])
+        if before + after <= found.window.having(found.picks).sum():
+            return found
+        # The sample may have only a few of its rows, which cannot tell what has happened to them.
+        focus = Focus(self._having(found.picks), self._is_after(found.window), before, after)
+        names = [name for name in found.window.columns if self._shape_has(name)]
+        window = self.windows.read(self.table, names, whole=False, join=self.join, focus=focus)
+        return replace(found, window=window, rows=window.having(found.picks))
+
+    @property
+    def _is_in_cluster(self) -> bool:
+        return self.windows.shape(self.table).engine is Engine.TRINO
+
+    def _shape_has(self, name: str) -> bool:
+        return self.windows.shape(self.table).field(name) is not None
+
+    def _value(self, name: str) -> sql.Composable:
+        return self.windows.value(self.table, name)
+
+    def _is_after(self, window: Window) -> sql.Composable:
+        first = window.times[window.is_after].min() - _ROUNDING
+        return composed("({} >= {})", self.windows.seconds(self.table), _literal(first))
+
+    def _having(self, picks: Sequence[Pick]) -> sql.Composable:
+        conditions = [_is(self._value(name), value) for name, value in picks]
+        return sql.SQL(" AND ").join(conditions or [sql.SQL("true")])
+
+
+def _bin(value: sql.Composable, sampled: Values, bins: Bins) -> sql.Composable:
+    """The bin that the sample would give it."""
+    if bins.edges is not None:
+        steps = [
+            composed(
+                "WHEN {0} < {1} THEN {2} WHEN {0} = {1} THEN {3}", value, _literal(edge), at, at + 1
+            )
+            for at, edge in zip(range(1, bins.size, 2), bins.edges, strict=False)
+        ]
+        template = "CASE WHEN {0} IS NULL OR {0} <> {0} THEN 0 {1} ELSE {2} END"  # NaN is null.
+        return composed(template, value, sql.SQL(" ").join(steps), 2 * len(bins.edges) + 1)
+    seen = Counter(zip(bins.numbers.tolist(), sampled, strict=True)).most_common()
+    listed = [pair for pair, rows in seen[:MOST_VALUES] if rows >= _FEWEST_SAMPLED]
+    patterns: Counter[tuple[int, str]] = Counter()
+    for (number, text), rows in seen[len(listed) :]:
+        patterns[number, pattern_of(text or "")] += rows * (text is not None)
+    steps = [
+        composed("WHEN {} ~ {} THEN {}", value, regex_of(pattern), number)
+        for (number, pattern), _ in (+patterns).most_common(PATTERNS)
+        if "\0" not in pattern
+    ]
+    by_pattern = composed(
+        "CASE WHEN {} IS NULL THEN 0 {} ELSE {} END", value, sql.SQL(" ").join(steps), bins.size - 1
+    )
+    return composed("coalesce({}, {})", _case(value, listed), by_pattern)
+
+
+def _case(value: sql.Composable, numbered: Iterable[tuple[int, Value]]) -> sql.Composable:
+    """The number of its value, or null. No SQL can spell a text with a NUL."""
+    numbers = {each: number for number, each in numbered if "\0" not in str(each)}
+    if_null = numbers.pop(None, None)
+    steps = [composed("WHEN {} THEN {}", _literal(each), at) for each, at in numbers.items()]
+    known = composed("CASE {} {} END", value, sql.SQL(" ").join(steps)) if steps else None
+    return composed(
+        "CASE WHEN {} THEN CAST({} AS int) ELSE {} END", _is(value, None), if_null, known
+    )
+
+
+def _is(value: sql.Composable, wanted: Value) -> sql.Composable:
+    if wanted is None:
+        return composed("({0} IS NULL OR {0} <> {0})", value)
+    return composed("{} = {}", value, _literal(wanted))
+
+
+def _literal(value: Value) -> sql.Composable:
+    if isinstance(value, float):  # With an exponent, Trino reads a double and not a decimal.
+        return sql.SQL(f"({value:.17e})")
+    return sql.Literal(value)
