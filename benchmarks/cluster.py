@@ -24,6 +24,13 @@ _PROFILE = """
 SELECT date_trunc('day', loaded_at), count(*), max(loaded_at), count_if(amount IS NULL),
   count_if(region IS NULL), count_if(quantity IS NULL)
 FROM {} WHERE loaded_at >= current_date - INTERVAL '120' DAY GROUP BY 1"""
+# Backstay's own way to group, which is faster.
+_TUNED = _PROFILE.replace(
+    "date_trunc('day', loaded_at)", "CAST(floor(to_unixtime(loaded_at) / 86400) AS bigint)"
+)
+_NEW_REGION = """
+INSERT INTO {0} SELECT id + 1000000000, amount * 100, quantity, 'offshore', loaded_at FROM {0}
+WHERE loaded_at >= CAST(current_date AS timestamp) - INTERVAL '12' HOUR AND id % 10 = 0"""
 _RULES = """
 SELECT count(*), count_if(id IS NULL), count_if(amount IS NULL),
   count_if(amount < 0 OR is_nan(amount)), count_if(quantity > 100), count_if(region IS NULL),
@@ -44,7 +51,8 @@ print(usage.ru_maxrss)
 sys.exit(os.waitstatus_to_exitcode(status))"""
 _BY_HAND = """
 import sys, trino
-link = trino.dbapi.connect("127.0.0.1", int(sys.argv[1]), user="hand", catalog="lake")
+given = {"user": "hand", "catalog": "lake", "timezone": "UTC"}
+link = trino.dbapi.connect("127.0.0.1", int(sys.argv[1]), **given)
 print(link.cursor().execute(sys.argv[2]).fetchall())"""
 
 
@@ -59,11 +67,21 @@ def hundred_million_rows(server: Server) -> None:
             contracts.contract(*_COLUMNS, table=table)
             _compare(f"{rows:,} rows, six rules", cluster, "watchdog", _RULES.format(table))
             _declare(table, "")
-            _compare(f"{rows:,} rows, a profile", cluster, "sense", _PROFILE.format(table))
+            _compare(
+                f"{rows:,} rows, a profile",
+                cluster,
+                "sense",
+                _PROFILE.format(table),
+                _TUNED.format(table),
+            )
             _declare(table, _DISTRIBUTIONS)
-            for name in ("a first profile with distributions", "each later one"):
+            for name in ("a first one with distributions", "each later one"):
                 (seconds,) = medians(measured := _measured("sense"), runs=1)
                 row(f"{rows:,} rows, {name}", f"{seconds:.1f} s", _megabytes(measured))
+        _by_hand(cluster, _NEW_REGION.format(table))()
+        (seconds,) = medians(measured := _measured("sense", "--json", code=1), runs=1)
+        outcome = "found" if '"region": "offshore"' in measured.output else "NOT FOUND"
+        row(f"a fault in a new segment: {outcome}", f"{seconds:.1f} s", _megabytes(measured))
         Process([BACKSTAY, "pin", "--source=lake"])()
         row(
             "a scan of the three tables", f"{medians(Process([BACKSTAY, 'scan']), runs=3)[0]:.1f} s"
@@ -75,18 +93,22 @@ def _declare(table: str, more: str) -> None:
     contracts.contract("{name: id}", table=table, on_table=goals)
 
 
-def _measured(command: str) -> Process:
-    return Process([sys.executable, "-S", "-c", _WITH_MEMORY, BACKSTAY, command])
+def _measured(*command: str, code: int = 0) -> Process:
+    return Process([sys.executable, "-S", "-c", _WITH_MEMORY, BACKSTAY, *command], code)
+
+
+def _by_hand(cluster: Cluster, query: str) -> Process:
+    return Process([sys.executable, "-c", _BY_HAND, str(cluster.port), query])
 
 
 def _megabytes(measured: Process) -> str:
     return f"{int(measured.output.split()[-1]) / 1e3:.0f} MB"
 
 
-def _compare(name: str, cluster: Cluster, command: str, query: str) -> None:
+def _compare(name: str, cluster: Cluster, command: str, *queries: str) -> None:
     """Each run starts from a store that knows no table, so it reads the table's whole history."""
     own = _measured(command)
-    by_hand = Process([sys.executable, "-c", _BY_HAND, str(cluster.port), query])
+    by_hand = [_by_hand(cluster, query) for query in queries]
     if not Path("empty").exists():
         Store(Path("empty"), None).generation()
 
@@ -95,10 +117,10 @@ def _compare(name: str, cluster: Cluster, command: str, query: str) -> None:
         shutil.copytree("empty", ".backstay")
         own()
 
-    medians(afresh, by_hand, runs=1)  # Trino compiles each new query.
-    ours, theirs = medians(afresh, by_hand, runs=3)
-    figures = f"{ours:.1f} s", _megabytes(own), f"by hand {theirs:.1f} s"
-    row(name, *figures, f"{ours / theirs:.2f}x")
+    medians(afresh, *by_hand, runs=1)  # Trino compiles each new query.
+    ours, *theirs = medians(afresh, *by_hand, runs=3)
+    beside = (f"by hand {each:.1f} s ({ours / each:.2f}x)" for each in theirs)
+    row(name, f"{ours:.1f} s", _megabytes(own), *beside)
 
 
 def _load(cluster: Cluster, name: str, rows: int) -> None:

@@ -1,13 +1,13 @@
 """The search for a segment in a real Trino, on three weeks of real flights."""
 
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from backstay.workflows.workspace import Workspace
 
 from backstay.checks.cause.comparison import Comparison
 from backstay.checks.cause.segments import counted_in_sample
@@ -21,6 +21,7 @@ from backstay.tools.cause.tracer import tracer_for
 from backstay.tools.cause.upstream import Join
 from backstay.tools.live.reader import LiveReader
 from backstay.workflows.evaluate.causes.flights import NUMBERS, WORDS, flights
+from backstay.workflows.workspace import Workspace
 from tests.support.engines import OnTrino, new_schema
 from tests.support.pipeline import today
 
@@ -103,6 +104,26 @@ def test_a_segment_that_the_sample_hardly_has_is_found_and_explained(rows, trace
     assert origin.segment == {"client": "v6"} and "multiplied by 100" in origin.change
     assert origin.since == today() - timedelta(hours=12) and 0.008 < origin.share < 0.016
     assert max(fetched) < len(rows) / 20
+
+
+def test_a_new_value_in_a_steady_stream_is_found_with_its_first_row(rows, traced, monkeypatch):
+    monkeypatch.setattr(windows, "_ROWS_A_SIDE", 2000)
+    rows, chance = pd.concat([rows] * 60, ignore_index=True), np.random.default_rng(0)
+    rows["at"] = rows["at"].dt.floor("D") + pd.to_timedelta(
+        chance.integers(86_400, size=len(rows)), "s"
+    )
+    is_new = is_recent(rows) & (chance.random(len(rows)) < 0.3)
+    rows["client"] = np.where(is_new, "v6", "v5")
+    rows.loc[is_new, "distance"] *= 100
+    with traced(rows) as tracer:
+        origin = tracer.origin_of("distance")
+        found = Comparison(tracer.windows.read(origin.table, whole=True), "distance")
+        is_late = found.window.times >= (origin.since + timedelta(minutes=10)).timestamp()
+        found = replace(found, window=replace(found.window, is_after=is_late))
+        counts = SegmentSearch(tracer.windows, origin.table).counts_for(found, {"client": ["v6"]})
+    assert origin.segment == {"client": "v6"} and "multiplied by 100" in origin.change
+    assert origin.since - rows["at"][is_new].min() < timedelta(minutes=2)
+    assert counts.by_value["client", "v6"][0].sum() == 0
 
 
 def test_a_change_to_every_row_has_no_segment(rows, traced, monkeypatch):

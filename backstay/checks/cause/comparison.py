@@ -84,10 +84,10 @@ class Comparison:
         self, narrower: Callable[["Comparison"], "Comparison | None"] = narrower
     ) -> "Comparison":
         """To the load with which the change began, and to the rows that hold it."""
-        found = self._from_first_load()
+        found = self.from_first_load()
         if in_segment := narrower(found):
             found = narrower(in_segment) or in_segment
-        return found._from_first_load()
+        return found.from_first_load()
 
     def candidates(self, fewest: int, among: Values | bool = True) -> Candidates:
         # Columns go null together when a join fails, so that one says nothing of the other.
@@ -123,7 +123,7 @@ class Comparison:
     def since(self) -> float:
         return float(self.window.times[self._side(after=True)].min())
 
-    def _from_first_load(self) -> "Comparison":
+    def from_first_load(self) -> "Comparison":
         """The cut in time after which the rows are likeliest to be of the changed kind."""
         is_after, rows = self.window.is_after, np.flatnonzero(self._within)
         before, after = (self._histogram(side) + 0.5 for side in (~is_after, is_after))

@@ -35,6 +35,10 @@ class Window:
     # How many of the table's rows each one stands for, if that differs.
     weights: Values | None = None
 
+    @property
+    def has_every_row(self) -> bool:
+        return self.weights is None or bool(self.weights.max() <= 1)
+
     def having(self, picks: Sequence[Pick]) -> Values:
         rows = np.ones(len(self.times), bool)
         for name, value in picks:

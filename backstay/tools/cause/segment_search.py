@@ -13,6 +13,7 @@ from psycopg import sql
 
 from backstay.checks.cause.bins import PATTERNS, Bins, pattern_of, regex_of
 from backstay.checks.cause.comparison import Comparison
+from backstay.checks.cause.joins import MATCHED
 from backstay.checks.cause.segments import (
     MOST_VALUES,
     Candidates,
@@ -47,29 +48,25 @@ class SegmentSearch:
 
     def of_volume(self, ratio: float) -> tuple[dict[str, str], float]:
         window = self.windows.read(self.table, whole=True)
-        candidates, one_bin = (
-            candidates_for_volume(window),
-            Bins(np.zeros(len(window.times), int), 1),
-        )
+        candidates, rows = candidates_for_volume(window), window.having(())
         if self._is_in_cluster and candidates:
-            counts = self.counts(
-                self.windows.is_missed(self.table), (), sql.SQL("0"), 1, candidates
-            )
+            is_missed = self.windows.is_missed(self.table)
+            counts = self._counts(self._having(()), is_missed, sql.SQL("0"), 1, candidates)
         else:
-            counts = counted_in_sample(window, window.having(()), one_bin, candidates)
+            counts = counted_in_sample(window, rows, Bins(np.zeros(len(rows), int), 1), candidates)
         return segment_of_volume(counts, ratio)
 
     def counts_for(self, found: Comparison, candidates: Candidates) -> Counts:
-        value, values = self._value(found.name), found.window.columns[found.name]
-        number = _bin(value, values, found.bins)
-        return self.counts(
-            self._is_after(found.window), found.picks, number, found.bins.size, candidates
-        )
+        """Without the rows that may be on either side of the change."""
+        may_be_after, is_after = map(self._since, self._bounds_of_start(found.window))
+        rows = composed("{} AND ({} OR NOT {})", self._having(found.picks), is_after, may_be_after)
+        number = _bin(self._value(found.name), found.window.columns[found.name], found.bins)
+        return self._counts(rows, is_after, number, found.bins.size, candidates)
 
-    def counts(
+    def _counts(
         self,
+        where: sql.Composable,
         is_after: sql.Composable,
-        picks: Sequence[Pick],
         bin_number: sql.Composable,
         size: int,
         candidates: Candidates,
@@ -87,7 +84,7 @@ class SegmentSearch:
             bin_number,
             sql.SQL(", ").join(codes),
             self.windows.rows_of(self.table, self.join),
-            self._having(picks),
+            where,
             sql.SQL(", ").join(composed("(side, bin, {})", key) for key in keys),
         )
         whole = np.zeros((2, size), int)
@@ -101,34 +98,39 @@ class SegmentSearch:
         return Counts((before, after), {pick: (own[0], own[1]) for pick, own in by_value.items()})
 
     def _narrower(self, found: Comparison) -> Comparison | None:
-        if not (candidates := found.candidates(_FEWEST_SAMPLED)):
-            return None
-        counts = self.counts_for(found, candidates)
-        if not (pick := found.likeliest(counts)):
+        candidates = found.candidates(_FEWEST_SAMPLED) if found.window.is_after.any() else {}
+        pick = found.likeliest(self.counts_for(found, candidates)) if candidates else None
+        if not pick:
             return None
         found = found.only(pick)
-        before, after = (int(side.sum()) for side in counts.by_value[pick])
-        if before + after <= found.window.having(found.picks).sum():
+        if found.window.has_every_row:
             return found
         # The sample may have only a few of its rows, which cannot tell what has happened to them.
-        focus = Focus(self._having(found.picks), self._is_after(found.window), before, after)
-        names = [name for name in found.window.columns if self._shape_has(name)]
+        earliest, _ = self._bounds_of_start(found.window)
+        focus = Focus(self._having(found.picks), self._since(earliest))
+        names = [name for name in found.window.columns if name != MATCHED]
         window = self.windows.read(self.table, names, whole=False, join=self.join, focus=focus)
-        return replace(found, window=window, rows=window.having(found.picks))
+        return replace(found, window=window, rows=window.having(found.picks)).from_first_load()
+
+    def _bounds_of_start(self, window: Window) -> tuple[float, float]:
+        """A sample may lack the first rows of a change, and a new value would then have a past."""
+        latest = window.times[window.is_after].min()
+        doubt = min(
+            self.windows.clock.period.length.total_seconds(), (latest - window.times.min()) / 2
+        )
+        return (latest if window.has_every_row else latest - doubt), latest
 
     @property
     def _is_in_cluster(self) -> bool:
         return self.windows.shape(self.table).engine is Engine.TRINO
 
-    def _shape_has(self, name: str) -> bool:
-        return self.windows.shape(self.table).field(name) is not None
-
     def _value(self, name: str) -> sql.Composable:
         return self.windows.value(self.table, name)
 
-    def _is_after(self, window: Window) -> sql.Composable:
-        first = window.times[window.is_after].min() - _ROUNDING
-        return composed("({} >= {})", self.windows.seconds(self.table), _literal(first))
+    def _since(self, seconds: float) -> sql.Composable:
+        return composed(
+            "({} >= {})", self.windows.seconds(self.table), _literal(seconds - _ROUNDING)
+        )
 
     def _having(self, picks: Sequence[Pick]) -> sql.Composable:
         conditions = [_is(self._value(name), value) for name, value in picks]

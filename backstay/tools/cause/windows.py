@@ -36,8 +36,6 @@ class Focus:
 
     condition: sql.Composable
     is_after: sql.Composable
-    rows_before: int
-    rows_after: int
 
 
 @dataclass
@@ -47,6 +45,7 @@ class Windows:
     sighting: Sighting
     clock: Clock
     _timelines: dict[TableName, Timeline | None] = field(default_factory=dict)
+    _counted: dict[object, tuple[int, int]] = field(default_factory=dict)
 
     @cached_property
     def missed(self) -> list[datetime]:
@@ -84,6 +83,8 @@ class Windows:
 
     def _counts(self, table: TableName, missed: Sequence[datetime]) -> tuple[int, int]:
         """The rows of the normal periods, and of those."""
+        if known := self._counted.get(key := (table, tuple(missed))):
+            return known
         timeline, source = self._needed_timeline(table), Rows(self.shape(table)).source
         self.reader.only_since(self.shape(table), timeline.field.name, self.normal[0])
         sides = {
@@ -92,7 +93,7 @@ class Windows:
         }
         both = timeline.in_periods([*self.normal, *self.missed])
         found = profile.measure(self.reader, source, sides, both)
-        return found[0], found[1]
+        return self._counted.setdefault(key, (found[0], found[1]))
 
     def repeats(self, table: TableName) -> list[tuple[float, float]]:
         """Before and now, the share of rows that another equals in all but its key.
@@ -129,8 +130,12 @@ class Windows:
         counts, is_after = self._counts(table, self.missed), self.is_missed(table)
         rate = _rate(is_after, *counts)
         if focus:
-            is_after = focus.is_after
-            own = _rate(is_after, focus.rows_before, focus.rows_after)
+            is_after, counted = focus.is_after, self.rows_of(table, join)
+            query = "SELECT count(*), count(*) FILTER (WHERE {}) {} AND {}"
+            ((total, after),) = self.reader.fetch(
+                composed(query, is_after, counted, focus.condition)
+            )
+            own = _rate(is_after, total - after, after)
             rate = composed("CASE WHEN {} THEN {} ELSE {} END", focus.condition, own, rate)
         values = [self.seconds(table), timeline.period, is_after, rate, *map(_value, fields)]
         values += [self.value(table, MATCHED)] if join else []

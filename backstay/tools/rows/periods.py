@@ -13,7 +13,7 @@ from backstay.domain.errors import QueryError
 from backstay.domain.goal import Clock
 from backstay.domain.period import Period
 from backstay.domain.quarantine import QuarantinePolicy
-from backstay.domain.shape import Field, Shape
+from backstay.domain.shape import Engine, Field, Shape
 from backstay.tools.data_source import DataSource
 from backstay.tools.rows.rule_sql import moment_literal
 
@@ -47,14 +47,20 @@ class Timeline:
 
     @property
     def period(self) -> sql.Composable:
-        """With no zone. `start_of` reads it."""
+        """A time with no zone, or the period's number since 1970. `start_of` reads either."""
         zone = "UTC" if self.clock.period is Period.HOUR else self._zone
+        if zone == "UTC" and self.field.engine is Engine.TRINO and is_zoned(self.field.type):
+            # Trino groups by one whole number in little more than half the time.
+            number = sql.SQL("CAST(floor(extract(epoch FROM {}) / {}) AS bigint)")
+            return number.format(self.moment, int(self.clock.period.length.total_seconds()))
         local = sql.SQL("{} AT TIME ZONE {}").format(self.moment, zone)
         if zone == self._zone and not is_zoned(self.field.type):
             local = sql.SQL("CAST({} AS timestamp)").format(column(self.field.name))
         return sql.SQL("date_trunc({}, {})").format(self.clock.period.value, local)
 
-    def start_of(self, period: datetime) -> datetime:
+    def start_of(self, period: datetime | int) -> datetime:
+        if isinstance(period, int):
+            return datetime.fromtimestamp(0, UTC) + period * self.clock.period.length
         zone = UTC if self.clock.period is Period.HOUR else self.clock.zone
         return period.replace(tzinfo=zone).astimezone(UTC)
 
