@@ -12,7 +12,7 @@ from backstay.tools.postgres.server import Server
 from backstay.tools.system.programs import free_port
 from benchmarks.timing import BACKSTAY, Process, row
 from benchmarks.warehouse import warehouse
-from tests.support import crowd, eventually, workspace
+from tests.support import crowd, eventually, workspace, year
 from tests.support.background import Background
 from tests.support.browser import open_browser, open_page
 from tests.support.database import Database
@@ -29,6 +29,9 @@ _PAGES = {
     "search?q=model_999": ".row.case",
     "search?q=resolved": ".row.case",
     "goals": ".tile",
+    "contracts": "a.row",
+    "batches": "a.row",
+    "quarantine": "a.row",
     "case?id=000000000003": ".history li",
     "live?id=000000000003": ".graph",
 }
@@ -74,6 +77,7 @@ def pages(server: Server) -> None:
             store, port = workspace().store, free_port()
             crowd.fill(store, models, cases, tables)
             crowd.with_features(store, 30)
+            year.with_work(store, cases, tables, datetime.now(UTC))
             with Background(["ui", "--port", port], Path("ui.log"), echoes=False):
                 page = open_page(browser, port)
                 page.locator(_PAGES[""]).first.wait_for()

@@ -55,6 +55,17 @@ class Decision:
 
 
 @dataclass(frozen=True)
+class TrackRecord:
+    source: str
+    table: TableName
+    playbook: str
+    # Carried out, or rejected.
+    actions: int
+    upheld: int
+    unasked: int
+
+
+@dataclass(frozen=True)
 class Commit:
     """Stored just before COMMIT, so that after a crash PostgreSQL can say how it ended."""
 

@@ -111,17 +111,20 @@ def test_each_of_its_documents_is_read_with_every_field(opened):
 
 
 @releases
-def test_its_cases_and_goals_are_found_as_if_they_had_been_saved_today(opened):
+def test_its_cases_plans_and_goals_are_found_as_if_they_had_been_saved_today(opened):
     def found():
         with opened.database.reading() as connection:
             words = connection.execute(sqlalchemy.select(tables.cases.c["id", "words"]))
             parts = tables.case_damages, tables.case_decisions, tables.goals.c["id", "standing"]
+            parts += (tables.plan_outcomes,)
             rows = [set(connection.execute(sqlalchemy.select(part))) for part in parts]
             return {key: set(text.split()) for key, text in words}, *rows
 
     migrated = found()
     for case in opened.cases.with_status(list(Status)):
         opened.cases.save(case)
+        for repair in opened.repairs.of_case(case.id):
+            opened.repairs.save(repair)
     for health in opened.goals.all():
         opened.goals.save(health)
     assert all(migrated) and migrated == found()

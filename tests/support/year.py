@@ -10,8 +10,12 @@ from backstay.domain.history import Status
 from backstay.domain.investigation import AgentName, Event, EventKind, ModelCall
 from backstay.domain.kind import Kind
 from backstay.domain.notification import Delivery, Grouping
+from backstay.domain.plan import Plan, Target
+from backstay.domain.quarantine import QuarantinedRows, RowAction, Transfer
+from backstay.domain.repair import Decision, Repair, Stage
 from backstay.domain.result import Result
-from backstay.domain.schema import TableName
+from backstay.domain.schema import Relation, TableName
+from backstay.domain.scope import Scope
 from backstay.domain.watchdog import ContractReport, Report
 from tests.support import crowd
 
@@ -65,3 +69,32 @@ def live_a_day(store, number, at, *, batches, rules, steps):
         made = investigated(store, case(number, at), steps)
         for topic in (made.id, made.id, "watchdog"):
             send(store, topic, at)
+
+
+def with_work(store, cases, tables, now):
+    """Beside a crowd: a plan for each case, rows in quarantine for one in twenty, and 90 days of
+    batches and reports. The last report has twenty rules for one table in twenty.
+    """
+    decision = Decision(now, "ana", "Seen.", approved=True)
+    with store.transaction():
+        for number in range(cases):
+            made = crowd.case(number, on=crowd.table(number % tables, ()))
+            name, words = made.table, "word " * 200
+            plan = Plan(stable_id(made.id), ("revert_type",), words, Scope(name), Target(name, ""))
+            parts = made.id, made.source, made.findings, Relation(name, ()), 1
+            store.repairs.save(Repair(plan, *parts, Stage.APPLIED, (decision,)))
+            if number % 20 == 0:
+                moved = Transfer(
+                    made.id, RowAction.QUARANTINED, now, "ana", "Seen.", rows=9, is_done=True
+                )
+                rows = QuarantinedRows(
+                    made.id, made.source, name, "quarantine_rows", "", now, (moved,)
+                )
+                store.quarantined_rows.save(rows)
+        for hours in range(90 * 24):
+            store.batches.save(batch(now - timedelta(hours=hours), rules=20))
+        for days in range(1, 90):
+            store.reports.save(report(now - timedelta(days=days)))
+        names = [f"t{number}" for number in range(0, tables, 20)]
+        contracts = (ContractReport(f"{name}.yaml", name, others=results(20)) for name in names)
+        store.reports.save(replace(report(now), contracts=tuple(contracts)))

@@ -39,8 +39,11 @@ def batches(visit: Visit) -> None:
 
 
 def batch(visit: Visit) -> None:
+    asked = [st.query_params.get(name, "") for name in ("pipeline", "id")]
+    if not any(asked):
+        batches(visit)
+        return
     visit.refresh_on_change()
-    asked = (st.query_params.get(name, "") for name in ("pipeline", "id"))
     found = visit.workspace.store.batches.get(*asked)
     render("batch", batch=batch_by_now(visit.workspace, found), shows_values=visit.visitor.may_act)
     if found.verdict is not Verdict.PENDING_REVIEW:

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection
 from datetime import UTC, datetime
 
-from sqlalchemy import or_
+from sqlalchemy import func, or_, select
 
-from backstay.domain.history import Status
-from backstay.domain.repair import Repair, Stage
+from backstay.domain.history import BACKSTAY, Status
+from backstay.domain.repair import Repair, Stage, TrackRecord
 from backstay.domain.schema import TableName
 from backstay.tools.store.cases import OPEN
 from backstay.tools.store.database import stamp
 from backstay.tools.store.records import Condition, NotFound, Records, at, documents, place
-from backstay.tools.store.tables import cases, repairs
+from backstay.tools.store.tables import cases, plan_outcomes, repairs
 from backstay.tools.system.documents import to_json
 
 _IN_FLIGHT = repairs.c.stage.in_([Stage.APPLYING, Stage.UNDOING])
@@ -49,10 +49,14 @@ class Repairs(Records):
         """The plans that a person or a tier has decided on."""
         return self._where(repairs.c.source == source, repairs.c.stage != Stage.PROPOSED)
 
-    def of_cases_since(self, moment: datetime) -> list[Repair]:
-        """Those that have been decided on."""
-        is_recent = (cases.c.id == repairs.c.case_id) & (cases.c.moved_at >= stamp(moment))
-        return self._where(is_recent, repairs.c.stage != Stage.PROPOSED)
+    def track_records(self, moment: datetime) -> list[TrackRecord]:
+        """Of the cases that have moved since then, without the plans that moved rows."""
+        own = plan_outcomes.c
+        key = own.source, own.schema_name, own.table_name, own.playbooks
+        counts = (func.count().filter(each) for each in (own.is_upheld, own.is_unasked))
+        query = select(*key, func.count(), *counts).group_by(*key)
+        rows = self._rows(query.where(cases.c.id == own.case_id, cases.c.moved_at >= stamp(moment)))
+        return [TrackRecord(source, TableName(a, b), *rest) for source, a, b, *rest in rows]
 
     def in_flight(self, source: str) -> list[Repair]:
         return self._where(repairs.c.source == source, _IN_FLIGHT)
@@ -90,6 +94,9 @@ class Repairs(Records):
             "document": to_json(repair),
         }
         with self._database.changing() as connection:
+            connection.execute(plan_outcomes.delete().filter_by(plan_id=repair.id))
+            if outcome := _outcome(repair):
+                connection.execute(plan_outcomes.insert(), outcome)
             earlier = self.find(repair.id)
             if earlier is None:
                 connection.execute(repairs.insert(), {"id": repair.id, **row})
@@ -107,3 +114,17 @@ class Repairs(Records):
 
     def _where(self, *conditions: Condition) -> list[Repair]:
         return self._documents(Repair, documents(repairs, *conditions).order_by(repairs.c.number))
+
+
+def _outcome(repair: Repair) -> dict[str, object] | None:
+    has_run = repair.stage in (Stage.APPLIED, Stage.UNDONE) and not repair.plan.rows_moved
+    if not (has_run or repair.stage is Stage.REJECTED):
+        return None
+    return {
+        "plan_id": repair.id,
+        "case_id": repair.case,
+        **place(repair.source, repair.table),
+        "playbooks": "+".join(repair.plan.playbooks),
+        "is_upheld": repair.stage is Stage.APPLIED,
+        "is_unasked": any(each.actor == BACKSTAY for each in repair.decisions[-1:]),
+    }

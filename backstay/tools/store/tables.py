@@ -132,6 +132,18 @@ repairs = _documents(
     Column("is_followed", Boolean, nullable=False, server_default=false(), index=True),
 )
 
+# The plans that were rejected, or that ran and moved no rows.
+plan_outcomes = Table(
+    "plan_outcomes",
+    metadata,
+    _key("plan_id"),
+    _required("case_id"),
+    *map(_required, _PLACE),
+    _required("playbooks"),
+    _required("is_upheld", Boolean),
+    _required("is_unasked", Boolean),
+)
+
 tagged_models = Table("tagged_models", metadata, _key("model"), _key("tag"))
 
 schema_edits = _documents("schema_edits", _key("id", Integer))

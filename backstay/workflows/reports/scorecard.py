@@ -1,6 +1,5 @@
 """How the tables and Backstay's own actions have done. Read from the store alone."""
 
-from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -11,7 +10,7 @@ from backstay.domain.health import TableHealth
 from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.people import require_reason
 from backstay.domain.quarantine import Escape, QuarantinedRows, RowAction
-from backstay.domain.repair import UNASKED_PLAYBOOKS, Stage, Tier
+from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier, TrackRecord
 from backstay.domain.schema import TableName
 from backstay.playbooks.rows import ROW_PLAYBOOKS
 from backstay.tools.store import Store
@@ -23,19 +22,6 @@ DEFAULT_DAYS = 90
 _LEAST_RECORD = 5
 # A quarantine stands unless people put back more than this share of its rows as they were.
 _MOST_REINSTATED = 0.1
-
-Place = tuple[str, TableName, str]
-
-
-@dataclass(frozen=True)
-class TrackRecord:
-    source: str
-    table: TableName
-    playbook: str
-    # Carried out, or rejected.
-    actions: int
-    upheld: int
-    unasked: int
 
 
 @dataclass(frozen=True)
@@ -78,7 +64,8 @@ def scorecard(
     """`tables` is one page of them, in place of all."""
     store, now = workspace.store, datetime.now(UTC)
     since = now - timedelta(days=days)
-    moved = [each for each in store.quarantined_rows.since(since) if each.transfers[0].is_done]
+    batches = store.quarantined_rows.since(None)
+    moved = [each for each in batches if each.at >= since and each.transfers[0].is_done]
     records, escapes = tuple(_records(store, since, moved)), store.quarantined_rows.escapes(since)
     return Scorecard(
         now,
@@ -90,7 +77,7 @@ def scorecard(
         tuple((h.moved_at - h.found_at).total_seconds() for h in moved if h.found_at),
         tuple(escapes),
         records,
-        _supervision(store, since, days),
+        _supervision(store, batches, since, days),
         tuple(_promotions(workspace, records, escapes)),
     )
 
@@ -111,30 +98,30 @@ def record_escape(
     return escape
 
 
-def _records(store: Store, since: datetime, moved: list[QuarantinedRows]) -> Iterator[TrackRecord]:
-    tallies: dict[Place, Counter[str]] = defaultdict(Counter)
-
-    def count(place: Place, is_upheld: bool, actor: str) -> None:
-        tallies[place].update(actions=1, upheld=int(is_upheld), unasked=int(actor == BACKSTAY))
-
-    for repair in store.repairs.of_cases_since(since):
-        has_run = repair.stage in (Stage.APPLIED, Stage.UNDONE) and not repair.plan.rows_moved
-        if has_run or repair.stage is Stage.REJECTED:
-            place = repair.source, repair.table, "+".join(repair.plan.playbooks)
-            count(place, repair.stage is Stage.APPLIED, repair.decisions[-1].actor)
+def _records(store: Store, since: datetime, moved: list[QuarantinedRows]) -> list[TrackRecord]:
+    found = {(r.source, r.table, r.playbook): r for r in store.repairs.track_records(since)}
     for batch in moved:
         is_undone = any(each.is_undo and each.is_done for each in batch.transfers)
         stands = batch.count(RowAction.REINSTATED) <= _MOST_REINSTATED * batch.rows
         place = batch.source, batch.table, batch.playbook
-        count(place, stands and not is_undone, batch.transfers[0].actor)
-    for place, tally in sorted(tallies.items()):
-        yield TrackRecord(*place, tally["actions"], tally["upheld"], tally["unasked"])
+        so_far = found.get(place, TrackRecord(*place, 0, 0, 0))
+        found[place] = TrackRecord(
+            *place,
+            so_far.actions + 1,
+            so_far.upheld + (stands and not is_undone),
+            so_far.unasked + (batch.transfers[0].actor == BACKSTAY),
+        )
+    return sorted(
+        found.values(), key=lambda r: (r.source, r.table.schema, r.table.name, r.playbook)
+    )
 
 
-def _supervision(store: Store, since: datetime, days: int) -> Supervision:
+def _supervision(
+    store: Store, batches: list[QuarantinedRows], since: datetime, days: int
+) -> Supervision:
     moments = [
         transfer.at
-        for quarantined in store.quarantined_rows.since(None)
+        for quarantined in batches
         for transfer in quarantined.transfers[bool(quarantined.case) :]
         if transfer.actor != BACKSTAY and not transfer.is_undo
     ]

@@ -21,6 +21,8 @@ class TableDetail:
     # None for a table that feeds no model.
     protected: ProtectedTable | None
     readers: tuple[tuple[Model, LineagePath], ...]
+    # The models whose inputs its columns fit, and that nobody has linked to it.
+    suggested_for: tuple[str, ...]
     # Oldest first.
     versions: tuple[BaselineVersion, ...]
     health: TableHealth | None
@@ -50,6 +52,7 @@ def table_detail(workspace: Workspace, source: str, name: TableName) -> TableDet
         raise _unknown(source, name)
     protected = protection.table(source, name) if protection else None
     routes = protected.routes if protected else ()
+    suggestions = protection.suggestions if protection else ()
     report, scan = store.reports.last_finished(), store.activity.scans().get(source)
     results = [(c, _results_on(c, source, name)) for c in (report.contracts if report else ())]
     pipelines = [
@@ -63,6 +66,7 @@ def table_detail(workspace: Workspace, source: str, name: TableName) -> TableDet
         name,
         protected,
         tuple((protection.model(route.model), route) for route in routes if protection),
+        tuple(s.model for s in suggestions if (s.source, s.table) == (source, name)),
         tuple(store.baselines.history(source, name)),
         store.goals.health(source, name),
         report,
@@ -74,7 +78,7 @@ def table_detail(workspace: Workspace, source: str, name: TableName) -> TableDet
         else None,
     )
     parts = protected, found.versions, found.health, found.contracts, found.quarantined
-    if not (any(parts) or store.listings.on_table(source, name).total):
+    if not (any(parts) or found.suggested_for or store.listings.on_table(source, name).total):
         raise _unknown(source, name)
     return found
 

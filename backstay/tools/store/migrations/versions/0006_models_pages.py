@@ -30,6 +30,13 @@ def upgrade() -> None:
         sa.Column("entry", sa.Integer, primary_key=True),
         sa.Column("at", sa.Text, nullable=False),
     )
+    texts = "case_id", "source", "schema_name", "table_name", "playbooks"
+    outcomes = op.create_table(
+        "plan_outcomes",
+        sa.Column("plan_id", sa.Text, primary_key=True),
+        *(sa.Column(name, sa.Text, nullable=False) for name in texts),
+        *(sa.Column(name, sa.Boolean, nullable=False) for name in ("is_upheld", "is_unasked")),
+    )
     op.create_table(
         "backtests",
         sa.Column("id", sa.Text, primary_key=True),
@@ -44,6 +51,9 @@ def upgrade() -> None:
         for table, rows in ((damages, _damages(case)), (decisions, _decisions(case))):
             if found := [row | {"case_id": case_id} for row in rows]:
                 connection.execute(table.insert(), found)
+    for plan_id, repair in _documents("repairs"):
+        if outcome := _outcome(repair):
+            connection.execute(outcomes.insert(), outcome | {"plan_id": plan_id})
     set_standing = sa.text("UPDATE goals SET standing = :standing WHERE id = :id")
     for key, health in _documents("goals"):
         connection.execute(set_standing, {"id": key, "standing": _standing(health)})
@@ -88,6 +98,22 @@ def _decisions(case: Any) -> Iterator[dict[str, Any]]:
         if entry["actor"] not in _MACHINES and entry["action"] not in _EFFECTS:
             at = datetime.fromisoformat(entry["at"]).astimezone(UTC)
             yield {"entry": number, "at": at.isoformat(timespec="microseconds")}
+
+
+def _outcome(repair: Any) -> dict[str, Any] | None:
+    stage, plan, table = repair.get("stage"), repair["plan"], repair["pinned"]["name"]
+    has_run = stage in ("applied", "undone") and not plan.get("selection", {}).get("rows")
+    if not (has_run or stage == "rejected"):
+        return None
+    return {
+        "case_id": repair["case"],
+        "source": repair["source"],
+        "schema_name": table["schema"],
+        "table_name": table["name"],
+        "playbooks": "+".join(plan["playbooks"]),
+        "is_upheld": stage == "applied",
+        "is_unasked": any(each["actor"] == "backstay" for each in repair.get("decisions", ())[-1:]),
+    }
 
 
 def _standing(health: Any) -> str | None:
