@@ -7,11 +7,10 @@ from urllib.parse import urlsplit
 import pandas as pd
 import psycopg
 import pytest
-from axe_playwright_python.sync_playwright import Axe
 from playwright.sync_api import expect
 
 from tests.support import back_ends, crowd, eventually, workspace
-from tests.support.browser import open_page, press, type_in
+from tests.support.browser import assert_accessible, open_page, press, type_in
 from tests.support.contracts import custom
 from tests.support.pipeline import IN_CENTS, RAW, RECENT, VIEWS
 from tests.support.tables import day, usual_day
@@ -19,15 +18,6 @@ from tests.support.tables import day, usual_day
 
 def follow(page, name):
     page.get_by_role("link", name=name, exact=True).first.click()
-
-
-def assert_accessible(page):
-    """Axe finds nothing serious, and nothing is wider than the screen."""
-    found = Axe().run(page, context=".bs").response
-    serious = [each for each in found["violations"] if each["impact"] in ("serious", "critical")]
-    assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == []
-    assert any(each["id"] == "color-contrast" for each in found["passes"])
-    assert page.get_by_test_id("stMain").evaluate("e => e.scrollWidth <= e.clientWidth")
 
 
 def test_on_a_phone_a_message_leads_to_the_cause_the_damage_and_an_approved_fix(
@@ -126,6 +116,7 @@ def test_a_first_visit_leads_from_a_connection_to_a_backtest(
     url.press("Enter")
     press(page, "Connect")
     expect(page.locator(".outcome")).to_contain_text("not the set-up code")
+    assert_accessible(page)
     type_in(page, "The code at the end", eventually(lambda: re.search(r"code=(\w+)", ui.output))[1])
     press(page, "Connect")
     expect(page.locator(".outcome")).to_contain_text("refused")
@@ -135,6 +126,8 @@ def test_a_first_visit_leads_from_a_connection_to_a_backtest(
     type_in(page, "MLflow's tracking URI", mlflow.uri)
     press(page, "Connect")
     press(page, "Let Backstay run this model")
+    expect(page.get_by_role("button", name="Yes, run it")).to_be_visible()
+    assert_accessible(page)
     assert workspace().store.allowed_models.all() == {}
     press(page, "Yes, run it")
     press(page, "Run the backtest")
@@ -155,8 +148,10 @@ def test_two_hundred_tables_fold_and_unfold_and_no_node_hides_another(cli, visit
     expect(nodes.filter(has_text="public.t150")).to_contain_text("starts here")
     folds = page.locator(".folded > a").all_inner_texts()
     assert sum(int(each.split()[0]) for each in folds) + nodes.count() - len(folds) == 201
+    assert_accessible(page)
     page.locator(".folded > a").first.click()
     expect(nodes).to_have_count(201)
+    assert_accessible(page)
     boxes = nodes.evaluate_all("all => all.map(each => each.getBoundingClientRect().toJSON())")
     for number, box in enumerate(boxes):
         assert box["width"] > 120

@@ -18,12 +18,10 @@ from backstay.settings import UiSettings
 from tests.support import back_ends, crowd, eventually, workspace
 from tests.support.browser import go_to, open_page, press, type_in
 from tests.support.contracts import contract, custom
-from tests.support.identity import CLIENT, IdentityProvider
+from tests.support.identity import SIGN_IN, IdentityProvider
 from tests.support.pipeline import IN_CENTS
 from tests.support.scripted_model import approve, choose
 from tests.support.tables import day, usual_days
-
-SIGN_IN = {"client_id": CLIENT, "client_secret": "planted", "cookie_secret": "planted" * 5}
 
 
 def heading(page):
@@ -110,6 +108,9 @@ def test_a_suggestion_is_confirmed_in_a_click_and_a_views_edit_shows_as_a_diff(
     expect(page.get_by_text("may read").first).to_contain_text(
         "<b>storms<b> may read public.weather"
     )
+    page.get_by_role("link", name="public.weather").click()
+    expect(page.get_by_text("its columns fit the inputs of <b>storms<b>")).to_be_visible()
+    page.go_back()
     page.get_by_role("button", name="Link").first.click()
     expect(page.locator(".outcome")).to_contain_text("is linked to public.weather")
     expect(page.get_by_text("may read")).to_have_count(0)

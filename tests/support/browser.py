@@ -87,3 +87,15 @@ def go_to(page, name):
     """One of the pages under More."""
     page.get_by_role("button", name="More").click()
     page.get_by_role("menuitem", name=name).click()
+
+
+def assert_accessible(page):
+    """Axe finds nothing serious, nothing is wider than the screen, and no text is crushed."""
+    from axe_playwright_python.sync_playwright import Axe
+
+    found = Axe().run(page, context=".bs").response
+    serious = [each for each in found["violations"] if each["impact"] in ("serious", "critical")]
+    assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == []
+    assert any(each["id"] == "color-contrast" for each in found["passes"])
+    assert page.locator(".main").evaluate_all("all => all.every(e => e.clientWidth > 120)")
+    assert page.get_by_test_id("stMain").evaluate("e => e.scrollWidth <= e.clientWidth")

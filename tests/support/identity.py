@@ -10,6 +10,7 @@ from joserfc import jwt
 from joserfc.jwk import KeySet, RSAKey
 
 CLIENT = "backstay"
+SIGN_IN = {"client_id": CLIENT, "client_secret": "planted", "cookie_secret": "planted" * 5}
 
 
 class IdentityProvider:

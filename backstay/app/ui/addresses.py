@@ -8,6 +8,7 @@ from markupsafe import Markup, escape
 
 from backstay.checks.lineage_graph import Graph
 from backstay.domain.case import Case
+from backstay.domain.kind import Check
 from backstay.domain.schema import TableName
 
 
@@ -24,12 +25,17 @@ def table_address(source: str, table: TableName) -> str:
 
 
 def names_in(case: Case, graph: Graph | None) -> dict[str, str]:
-    """The addresses of the tables and the models that texts about this case may name."""
+    """The addresses of the tables, models, contract or batch that texts about this case may name."""
     effects = (effect.table for finding in case.all_findings for effect in finding.effects)
     tables = {case.table, *(origin.table for origin in case.origins), *effects}
     nodes = graph.nodes if graph else ()
     tables |= {n.table.name for n in nodes if n.table and n.table.source == case.source}
     found = {str(table): table_address(case.source, table) for table in tables}
+    if case.check is Check.GATE:
+        pipeline, _, batch = case.about.partition("/")
+        found[case.about] = address("batch", pipeline=pipeline, id=batch)
+    elif case.check is Check.CONTRACT:
+        found[case.about] = "contracts"
     return found | {model.name: model_address(model.name) for model in case.affected}
 
 

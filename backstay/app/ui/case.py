@@ -32,7 +32,8 @@ def page(visit: Visit) -> None:
         "brief", brief=brief_of(found, with_values=shows_values, has_agents=has_agents), **shared
     )
     render("evidence", courses=_courses(visit, case), **shared)
-    render("lineage", graph=graph, everything=None, case=case)
+    if graph and graph.edges:
+        render("lineage", graph=graph, everything=None, case=case)
     render("strategies", choices=found.choices, case=case, shown=found.plan, names=names)
     fix, decision = st.columns([7, 5], gap="large")
     with fix:

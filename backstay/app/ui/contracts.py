@@ -15,7 +15,8 @@ def contracts(visit: Visit) -> None:
     visit.refresh_on_change()
     reports = visit.workspace.store.reports
     st.title("Contracts", anchor=False)
-    render("contracts", last=reports.last(), report=reports.last_finished())
+    last = reports.last()
+    render("contracts", last=last, report=reports.last_finished() if last and last.stop else last)
     _, total = reports.page(1)
     if total:
         with paged(total, "page") as number:

@@ -79,8 +79,7 @@ def backtests(visit: Visit, found: ModelDetail) -> None:
 
         done = [backtest(visit.workspace, t.source, str(t.name)) for t, _ in found.feature_tables]
         problems = [problem for each in done for problem in each.problems]
-        summaries = [table.summary for each in done for table in each.tables]
-        return " ".join([*summaries, *problems]), "warn" if problems else "good"
+        return (" ".join(problems), "warn") if problems else ("The backtest is done.", "good")
 
     if found.feature_tables:
         visit.button("Run the backtest", run, type="secondary" if records else "primary")

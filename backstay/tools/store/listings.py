@@ -63,9 +63,13 @@ class Listings(Records):
             return self._page([], _NEWEST_FIRST, page)
         # No index finds words, so one pass over the table gives both the page and the total.
         matches = select(cases.c.id, cases.c.opened_at).where(*map(_holds, words))
-        found = sorted(self._rows(matches), key=lambda row: (row[1], row[0]), reverse=True)
-        ids = [row[0] for row in found[(page - 1) * PAGE_SIZE : page * PAGE_SIZE]]
-        return Listing(self._page([cases.c.id.in_(ids)], _NEWEST_FIRST, 1).cases, len(found))
+        found = matches.cte()
+        query = select(found.c.id, select(func.count()).select_from(found).scalar_subquery())
+        rows = self._rows(
+            on_page(query.order_by(found.c.opened_at.desc(), found.c.id.desc()), page)
+        )
+        shown = self._page([cases.c.id.in_([row[0] for row in rows])], _NEWEST_FIRST, 1)
+        return Listing(shown.cases, rows[0][1] if rows else 0)
 
     def uninvestigated(self, least: Severity, page: int = 1, *, is_wanted: bool) -> Listing:
         """Those that the agents will take up, or those that are too mild for that."""
