@@ -25,7 +25,7 @@ def table_address(source: str, table: TableName) -> str:
 
 
 def names_in(case: Case, graph: Graph | None) -> dict[str, str]:
-    """The addresses of the tables, models, contract or batch that texts about this case may name."""
+    """The addresses of the things that texts about this case may name."""
     effects = (effect.table for finding in case.all_findings for effect in finding.effects)
     tables = {case.table, *(origin.table for origin in case.origins), *effects}
     nodes = graph.nodes if graph else ()
