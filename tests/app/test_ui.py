@@ -365,6 +365,7 @@ def test_the_strategies_stand_side_by_side_and_another_than_the_proposed_one_is_
     expect(cards.nth(1)).to_contain_text("The table is left alone.")
     cards.nth(1).get_by_role("link", name="Look at this plan").click()
     expect(page.locator(".strategy.shown b")).to_have_text("Adapt")
+    expect(page.locator(".brief dd").last).to_contain_text("This is not the proposed fix")
     press(page, "Approve")
     press(page, "Apply now")
     expect(page.get_by_text("The adaptation to public.orders")).to_be_visible()

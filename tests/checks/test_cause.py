@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
@@ -112,3 +113,38 @@ def test_an_event_that_names_the_column_and_comes_first_leads():
         "air time to seconds",
         "fair_timer",
     ]
+
+
+def in_cents(rows):
+    return rows.assign(air_time=rows.air_time * 100)
+
+
+def test_a_segment_with_nearly_all_the_rows_is_found():
+    found = examined("air_time", in_cents, lambda rows: rows.index % 12 > 0)
+    columns = {
+        **found.window.columns,
+        "feed": np.where(weeks().index % 12 > 0, "a", "b").astype(object),
+    }
+    found = Comparison(replace(found.window, columns=columns), "air_time").narrowed()
+    assert dict(found.segment) == {"feed": "a"} and kind_of(found)[1].factor == 100
+    everywhere = {**columns, "air_time": examined("air_time", in_cents).window.columns["air_time"]}
+    assert (
+        Comparison(replace(found.window, columns=everywhere), "air_time").narrowed().segment == ()
+    )
+
+
+def test_no_inverse_is_given_that_would_spoil_the_rows_that_never_changed():
+    words, inverse = kind_of(examined("air_time", in_cents, lambda d: d.index % 12 > 0).narrowed())
+    assert (words, inverse) == ("most values seem to have been multiplied by 100", None)
+
+
+@pytest.mark.parametrize(
+    ("codes", "label"),
+    [(range(40), "0"), ([0.19, 0.07, 0], "0.19"), ([2**60 + 1, 2**61, 2**62], None)],
+)
+def test_a_number_names_a_segment_only_if_it_can_do_so_exactly(codes, label):
+    places = weeks().index % len(codes)
+    window = examined("air_time", in_cents, lambda _: places == 0).window
+    columns = {**window.columns, "code": np.array(codes, float)[places]}
+    found = Comparison(replace(window, columns=columns), "air_time").narrowed()
+    assert dict(found.segment).get("code") == label

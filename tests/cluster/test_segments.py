@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from psycopg import sql
 
 from backstay.checks.cause.comparison import Comparison
 from backstay.checks.cause.segments import counted_in_sample
@@ -15,7 +16,7 @@ from backstay.domain.origin import Sighting
 from backstay.domain.period import Period
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
-from backstay.tools.cause import windows
+from backstay.tools.cause import segment_search, windows
 from backstay.tools.cause.segment_search import SegmentSearch
 from backstay.tools.cause.tracer import tracer_for
 from backstay.tools.cause.upstream import Join
@@ -122,7 +123,7 @@ def test_a_new_value_in_a_steady_stream_is_found_with_its_first_row(rows, traced
         found = replace(found, window=replace(found.window, is_after=is_late))
         counts = SegmentSearch(tracer.windows, origin.table).counts_for(found, {"client": ["v6"]})
     assert origin.segment == {"client": "v6"} and "multiplied by 100" in origin.change
-    assert origin.since - rows["at"][is_new].min() < timedelta(minutes=2)
+    assert origin.since == rows["at"][is_new].min()
     assert counts.by_value["client", "v6"][0].sum() == 0
 
 
@@ -138,6 +139,24 @@ def test_two_columns_pick_out_a_segment(rows, traced):
     rows.loc[is_recent(rows) & (rows.origin == "JFK") & (rows.carrier == "DL"), "dep_delay"] += 120
     with traced(rows) as tracer:
         assert tracer.origin_of("dep_delay").segment == {"origin": "JFK", "carrier": "DL"}
+
+
+def test_a_table_with_thousands_of_values_is_searched_in_several_passes(rows, traced):
+    rows, chance = pd.concat([rows] * 3, ignore_index=True), np.random.default_rng(0)
+    many = {f"c{n}": chance.integers(400, size=len(rows)).astype(str) for n in range(32)}
+    rows = pd.concat([pd.DataFrame(many), rows], axis=1)
+    rows.loc[is_recent(rows) & (rows.origin == "LGA"), "distance"] *= 100
+    with traced(rows) as tracer:
+        origin = tracer.origin_of("distance")
+    assert (origin.segment, origin.gaps) == ({"origin": "LGA"}, ())
+
+
+def test_the_sample_is_searched_if_the_cluster_refuses(rows, traced, monkeypatch):
+    monkeypatch.setattr(segment_search, "_bin", lambda *_: sql.SQL("no_such_function()"))
+    rows.loc[is_recent(rows) & (rows.origin == "LGA"), "distance"] *= 100
+    with traced(rows) as tracer:
+        origin = tracer.origin_of("distance")
+    assert origin.segment == {"origin": "LGA"} and "Only a sample" in origin.gaps[0]
 
 
 def test_missing_rows_are_put_down_to_their_segment(rows, traced):

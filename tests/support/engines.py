@@ -96,6 +96,8 @@ def mysql_server(folder):
     command += ["--innodb-redo-log-capacity=8M", "--innodb-doublewrite=OFF"]
     subprocess.run([*command, "--initialize-insecure"], check=True, capture_output=True)
     command += ["--bind-address=127.0.0.1", f"--port={server.port}", "--socket=", "--mysqlx=OFF"]
+    # As in Oracle's own builds. conda-forge's default cannot hold an emoji.
+    command += ["--character-set-server=utf8mb4", "--collation-server=utf8mb4_0900_ai_ci"]
     command += ["--skip-log-bin", "--performance-schema=ON", "--innodb-flush-log-at-trx-commit=0"]
     with running(command, log=Path(folder, "log"), is_ready=server.answers, stop=signal.SIGKILL):
         server.load_zone("Europe/Oslo")

@@ -37,7 +37,7 @@ def draw(visit: Visit, found: CaseDetail) -> None:
     with st.container(border=True, key="decision"):
         if not visit.visitor.may_act:
             notice("Only the approvers named in the settings can decide.", "info")
-        hint = "It goes on record. Only an approval needs none."
+        hint = "It goes on record. For an approval, it is optional."
         reason = form.field(st.text_input, "Reason", placeholder=hint)
         if repair and can_undo:
             form.asking_button("Undo", partial(_ask_to_undo, visit, seen, repair, reason))

@@ -16,9 +16,11 @@ def queue(visit: Visit) -> None:
     visit.refresh_on_change()
     listings, least = visit.workspace.store.listings, visit.least_severity
     st.title("Queue", anchor=False)
+    has_agents = bool(visit.workspace.settings.model.name)
+    with_agents = "With the agents" if has_agents else "Not investigated yet"
     parts = {
         "page": ("Waiting for a person", partial(listings.ranked, FOR_A_PERSON)),
-        "agents": ("With the agents", partial(listings.uninvestigated, least, is_wanted=True)),
+        "agents": (with_agents, partial(listings.uninvestigated, least, is_wanted=True)),
         "minor": (
             "Too mild for the agents, and left to you",
             partial(listings.uninvestigated, least, is_wanted=False),

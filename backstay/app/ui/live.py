@@ -24,8 +24,15 @@ def follow(
         with errors_shown():
             run = run_of(visit.workspace, case_id) if case_id else current_run(visit.workspace)
             shared = {"least": visit.least_severity, "website": visit.website, "stages": _STAGES}
-            rows = _rows(run.turns) if run else []
-            render("live", run=run, rows=rows, is_within_case=is_within_case, **shared)
+            rows, has_model = _rows(run.turns) if run else [], visit.workspace.settings.model.name
+            render(
+                "live",
+                run=run,
+                rows=rows,
+                is_within_case=is_within_case,
+                has_model=has_model,
+                **shared,
+            )
 
     drawn()
 

@@ -27,6 +27,8 @@ _MOST_OF_THE_ROWS = 0.85
 # The rest of the rows may hold this part of the change, and still count as unchanged.
 _LEAK = 0.3
 _STORM = 2.5
+# So many ordinary rows are added to the changed ones, so that no bin is impossible for them.
+_PRIOR_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Comparison:
         self, narrower: Callable[["Comparison"], "Comparison | None"] = narrower
     ) -> "Comparison":
         """To the load with which the change began, and to the rows that hold it."""
-        found = self.from_first_load()
+        found = self.from_first_load(is_cautious=True)
         if in_segment := narrower(found):
             found = narrower(in_segment) or in_segment
         return found.from_first_load()
@@ -106,14 +108,22 @@ class Comparison:
             # A value that is new, such as a client's version, has no past of its own.
             normal = before if before.sum() >= FEWEST_ROWS else all_before
             rest = all_before - before, all_after - after
-            is_part = FEWEST_ROWS <= after.sum() <= _MOST_OF_THE_ROWS * all_after.sum()
-            if is_part and (weight := self._weight((normal, after), rest)):
+            if after.sum() >= FEWEST_ROWS and (weight := self._weight((normal, after), rest)):
                 weights[pick] = weight
         return max(weights, key=weights.__getitem__, default=None)
 
     def only(self, pick: Pick) -> "Comparison":
         rows = self._within & self.window.having([pick])
         return replace(self, rows=rows, picks=(*self.picks, pick))
+
+    def around_start(self) -> tuple[float, float] | None:
+        """The times between which unsampled rows may hold the real start, if there may be any."""
+        times, since = np.sort(self.window.times[self._within]), self.since
+        if self.window.has_every_row or np.sum(times == since) >= FEWEST_ROWS:
+            return None
+        place = np.searchsorted(times, since)
+        first = times[place - FEWEST_ROWS] if place >= FEWEST_ROWS else self.window.times.min()
+        return float(first), float(times.take(place + FEWEST_ROWS, mode="clip"))
 
     @property
     def segment(self) -> tuple[tuple[str, str], ...]:
@@ -123,13 +133,17 @@ class Comparison:
     def since(self) -> float:
         return float(self.window.times[self._side(after=True)].min())
 
-    def from_first_load(self) -> "Comparison":
+    def from_first_load(self, *, is_cautious: bool = False) -> "Comparison":
         """The cut in time after which the rows are likeliest to be of the changed kind."""
-        is_after, rows = self.window.is_after, np.flatnonzero(self._within)
-        before, after = (self._histogram(side) + 0.5 for side in (~is_after, is_after))
         if not self._side(after=True).any():
             return self
-        odds = np.log(after / after.sum() / (before / before.sum()))[self.bins.numbers[rows]]
+        is_after, rows = self.window.is_after, np.flatnonzero(self._within)
+        before, after = self._histogram(~is_after) + 0.5, self._histogram(is_after)
+        # A row that counts as its own evidence holds the cut back. That is wanted only while
+        # the change may be faint, because its segment is not known.
+        bins, is_counted = self.bins.numbers[rows], is_after[rows] & (not is_cautious)
+        usual, others = before[bins] / before.sum(), after[bins] - is_counted
+        odds = np.log((others / usual + _PRIOR_ROWS) / (after.sum() - is_counted + _PRIOR_ROWS))
         loads, load_of = np.unique(self.window.times[rows], return_inverse=True)
         from_each_load_on = np.cumsum(np.bincount(load_of, odds)[::-1])[::-1]
         moved = self.window.times >= loads[np.argmax(from_each_load_on)]
@@ -144,6 +158,10 @@ class Comparison:
             noise[ONE_VALUE:] *= _STORM
         is_quiet = (outside <= noise) | (others * outside <= _LEAK * rows * inside)
         stands_out = inside[figure] >= max(limits[figure], outside[figure] / _LEAK)
+        if rows > _MOST_OF_THE_ROWS * (rows + others):
+            # A few other rows look unchanged all too easily, so they have to prove it.
+            could_show = rest[0].sum() >= FEWEST_ROWS and _LEAK * inside[figure] > noise[figure]
+            is_quiet = could_show & (outside <= noise)
         is_segment = stands_out and is_quiet.all() and others >= FEWEST_ROWS
         return float(rows * inside.max() ** 2) if is_segment else 0
 

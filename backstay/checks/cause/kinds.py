@@ -7,13 +7,14 @@ import numpy as np
 
 from backstay.checks.cause.comparison import NULLS, SPREAD, STRANGE, Comparison
 from backstay.checks.damage.conversions import conversion_of
-from backstay.checks.goals.sketches import is_null, is_numeric, learned, sketch_of
+from backstay.checks.goals.sketches import Values, is_null, is_numeric, learned, sketch_of
 from backstay.domain.damage import as_percent
 from backstay.domain.origin import Inverse
 from backstay.domain.series import Sketch
 
 # A swap, or one value, explains a change if it leaves no more than this share of it.
 _LEFT = 0.35
+_SLACK, _MOST_SPOILED = 0.1, 0.02
 
 
 def kind_of(found: Comparison) -> tuple[str, Inverse | None]:
@@ -31,11 +32,24 @@ def kind_of(found: Comparison) -> tuple[str, Inverse | None]:
         normal = learned(normal, sketch_of(period), 1 / number)
     with np.errstate(over="ignore"):
         conversion = conversion_of(after, normal) if normal and normal.rows else None
+    if conversion and conversion.inverse and _spoils_rows(conversion.inverse, before, after):
+        return conversion.text.replace("the values", "most values", 1), None
     if conversion:
         return conversion.text, conversion.inverse
     if found.change.figure == STRANGE:
         return "it has values that it never had", None
     return "its values are distributed differently", None
+
+
+def _spoils_rows(inverse: Inverse, before: Values, after: Values) -> bool:
+    """Some rows never had the change, and taking it back would put them out of range."""
+    if not is_numeric(before):
+        return False
+    low, high = np.nanmin(before), np.nanmax(before)
+    below, above = (high - low, high - low) if inverse.offset else (abs(low), abs(high))
+    restored = (after - inverse.offset) / inverse.factor
+    is_out = (restored < low - _SLACK * below) | (restored > high + _SLACK * above)
+    return bool(np.mean(is_out & (low <= after) & (after <= high)) > _MOST_SPOILED)
 
 
 def _swapped_with(found: Comparison) -> str | None:

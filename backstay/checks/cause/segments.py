@@ -10,9 +10,11 @@ from backstay.checks.cause.bins import Bins
 from backstay.checks.goals.sketches import Values, is_null, is_numeric
 from backstay.domain.origin import NULL
 
-FEWEST_ROWS, MOST_VALUES = 20, 300
+FEWEST_ROWS, MOST_VALUES, MOST_CHARACTERS = 20, 300, 200
 
-_MOST_NUMBERS = 30
+_MOST_IDS, _MOST_FRACTIONS = 100, 10
+# A larger number has lost digits on its way into the sample.
+_EXACT_BELOW = 2**53
 
 Value = str | float | None
 # A column's name, and one of its values.
@@ -53,10 +55,9 @@ class Counts:
 
 
 def candidates_in(column: Values, fewest: int, *, with_null: bool) -> list[Value]:
-    """Of numbers, only a few whole ones can name a segment."""
     nulls = is_null(column)
     counts = Counter(column[~nulls].tolist())
-    if is_numeric(column) and (len(counts) > _MOST_NUMBERS or not all(map(_is_whole, counts))):
+    if is_numeric(column) and not _are_codes(list(counts)):
         counts.clear()
     values = [value for value, rows in counts.most_common(MOST_VALUES) if rows >= fewest]
     return values + [None] * (with_null and int(nulls.sum()) >= fewest)
@@ -79,8 +80,15 @@ def counted_in_sample(window: Window, rows: Values, bins: Bins, candidates: Cand
 def label_of(value: Value) -> str:
     if value is None:
         return NULL
-    return value if isinstance(value, str) else f"{value:.0f}"
+    return value if isinstance(value, str) else np.format_float_positional(value, trim="-")
 
 
-def _is_whole(value: float) -> bool:
-    return float(value).is_integer()
+def is_exact(value: Value) -> bool:
+    """Its label picks out the same rows in SQL. A text may have been cut, or read as null."""
+    return not isinstance(value, str) or (len(value) < MOST_CHARACTERS and value != NULL)
+
+
+def _are_codes(numbers: list[float]) -> bool:
+    """They name something, as a shop's id or a tax rate does, and do not measure it."""
+    most = _MOST_IDS if all(each.is_integer() for each in numbers) else _MOST_FRACTIONS
+    return len(numbers) <= most and all(abs(each) < _EXACT_BELOW for each in numbers)

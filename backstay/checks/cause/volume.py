@@ -10,7 +10,6 @@ from backstay.checks.cause.segments import (
     candidates_in,
     label_of,
 )
-from backstay.checks.goals.sketches import is_numeric
 
 # A segment must account for this share of the difference.
 _EXPLAINS = 0.75
@@ -21,8 +20,7 @@ def candidates_for_volume(window: Window) -> Candidates:
     return {
         name: values
         for name, column in window.columns.items()
-        if not is_numeric(column)
-        and (values := candidates_in(column, FEWEST_ROWS, with_null=False))
+        if (values := candidates_in(column, FEWEST_ROWS, with_null=True))
     }
 
 

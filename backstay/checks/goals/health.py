@@ -123,7 +123,7 @@ class Assessor:
         period = f"{self.clock.name_of(worst)}: " if worst else ""
         notes[1:] = [note.removeprefix(period) for note in notes[1:]]
         if missed[1:]:
-            notes.append(f"it is missed in {len(missed):,} {self.clock.period}s")
+            notes.append(f"it has been missed for {len(missed):,} {self.clock.period}s")
         misses = [
             e.reading for s in missed for e in found[s] if _score(_weight(e) + hinted) <= MISSED_AT
         ]

@@ -1,11 +1,12 @@
 """The search for a segment: among all the rows in a Trino cluster, and elsewhere in the sample.
 
 The sample gives the bins and the values that are worth counting. The cluster counts the rows of
-each value in each bin, in one pass, and only those counts come back.
+each value in each bin, and only those counts come back.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -26,6 +27,7 @@ from backstay.checks.cause.segments import (
 from backstay.checks.cause.volume import candidates_for_volume, segment_of_volume
 from backstay.checks.goals.sketches import Values
 from backstay.checks.sql_names import composed
+from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Engine
 from backstay.tools.cause.upstream import Join
@@ -33,6 +35,8 @@ from backstay.tools.cause.windows import Focus, Windows
 
 # The cluster counts any value that the sample has this often. That leaves out ids.
 _FEWEST_SAMPLED = 2
+# Trino refuses to compile a query with many thousands, and takes a million characters at most.
+_VALUES_A_PASS = 3000
 # Trino's seconds since 1970 are rounded to microseconds.
 _ROUNDING = 1e-5
 
@@ -44,17 +48,33 @@ class SegmentSearch:
     join: Join | None = None
 
     def narrowed(self, found: Comparison) -> Comparison:
-        return found.narrowed(self._narrower if self._is_in_cluster else Comparison.narrower)
+        if self._is_in_cluster:
+            with self._or_in_sample():
+                return found.narrowed(self._narrower)
+        return found.narrowed()
+
+    def start_of(self, found: Comparison) -> float:
+        """From all the rows around the sample's start, since a correction must miss none."""
+        if not (around := found.around_start()):
+            return found.since
+        first, last = around
+        is_near = self._having(found.picks), self._since(first), self._since(last)
+        # Changed rows must not pass for normal ones, so the cut begins too early and moves on.
+        too_early = self._since(max(first, self._bounds_of_start(found.window)[0]))
+        focus = Focus(composed("{} AND {} AND NOT {}", *is_near), too_early)
+        since = self._resampled(found, focus).from_first_load().since
+        return since if first <= since <= last else found.since
 
     def of_volume(self, ratio: float) -> tuple[dict[str, str], float]:
         window = self.windows.read(self.table, whole=True)
         candidates, rows = candidates_for_volume(window), window.having(())
         if self._is_in_cluster and candidates:
             is_missed = self.windows.is_missed(self.table)
-            counts = self._counts(self._having(()), is_missed, sql.SQL("0"), 1, candidates)
-        else:
-            counts = counted_in_sample(window, rows, Bins(np.zeros(len(rows), int), 1), candidates)
-        return segment_of_volume(counts, ratio)
+            with self._or_in_sample():
+                counts = self._counts(self._having(()), is_missed, sql.SQL("0"), 1, candidates)
+                return segment_of_volume(counts, ratio)
+        one_bin = Bins(np.zeros(len(rows), int), 1)
+        return segment_of_volume(counted_in_sample(window, rows, one_bin, candidates), ratio)
 
     def counts_for(self, found: Comparison, candidates: Candidates) -> Counts:
         """Without the rows that may be on either side of the change."""
@@ -64,6 +84,21 @@ class SegmentSearch:
         return self._counts(rows, is_after, number, found.bins.size, candidates)
 
     def _counts(
+        self,
+        where: sql.Composable,
+        is_after: sql.Composable,
+        bin_number: sql.Composable,
+        size: int,
+        candidates: Candidates,
+    ) -> Counts:
+        passes = [
+            self._pass(where, is_after, bin_number, size, some) for some in _in_passes(candidates)
+        ]
+        return Counts(
+            passes[0].whole, {p: own for each in passes for p, own in each.by_value.items()}
+        )
+
+    def _pass(
         self,
         where: sql.Composable,
         is_after: sql.Composable,
@@ -107,7 +142,9 @@ class SegmentSearch:
             return found
         # The sample may have only a few of its rows, which cannot tell what has happened to them.
         earliest, _ = self._bounds_of_start(found.window)
-        focus = Focus(self._having(found.picks), self._since(earliest))
+        return self._resampled(found, Focus(self._having(found.picks), self._since(earliest)))
+
+    def _resampled(self, found: Comparison, focus: Focus) -> Comparison:
         names = [name for name in found.window.columns if name != MATCHED]
         window = self.windows.read(self.table, names, whole=False, join=self.join, focus=focus)
         return replace(found, window=window, rows=window.having(found.picks)).from_first_load()
@@ -119,6 +156,16 @@ class SegmentSearch:
             self.windows.clock.period.length.total_seconds(), (latest - window.times.min()) / 2
         )
         return (latest if window.has_every_row else latest - doubt), latest
+
+    @contextmanager
+    def _or_in_sample(self) -> Iterator[None]:
+        try:
+            yield
+        except OutOfTimeError:
+            raise
+        except QueryError as error:
+            gap = f"Only a sample of {self.table} was searched for a segment: {error}."
+            self.windows.upstream.gaps.append(gap)
 
     @property
     def _is_in_cluster(self) -> bool:
@@ -135,6 +182,16 @@ class SegmentSearch:
     def _having(self, picks: Sequence[Pick]) -> sql.Composable:
         conditions = [_is(self._value(name), value) for name, value in picks]
         return sql.SQL(" AND ").join(conditions or [sql.SQL("true")])
+
+
+def _in_passes(candidates: Candidates) -> Iterator[Candidates]:
+    some: dict[str, Sequence[Value]] = {}
+    for name, values in candidates.items():
+        if some and sum(map(len, [values, *some.values()])) > _VALUES_A_PASS:
+            yield some
+            some = {}
+        some[name] = values
+    yield some
 
 
 def _bin(value: sql.Composable, sampled: Values, bins: Bins) -> sql.Composable:

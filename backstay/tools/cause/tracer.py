@@ -10,7 +10,7 @@ from zoneinfo import ZoneInfo
 from backstay.checks.cause.comparison import NULLS, Change, Comparison
 from backstay.checks.cause.joins import MATCHED, key_change, unmatched_shares
 from backstay.checks.cause.kinds import kind_of
-from backstay.checks.cause.segments import FEWEST_ROWS
+from backstay.checks.cause.segments import FEWEST_ROWS, is_exact
 from backstay.checks.type_names import is_moment
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import OutOfTimeError, QueryError
@@ -62,20 +62,26 @@ class Tracer:
 
     def examined(self, use: Use) -> tuple[Origin, Change]:
         """What has happened to one column, in which rows and since when."""
-        found = self._narrowed(use)
+        found, was_searched = self._narrowed(use)
         (change, inverse), timeline = kind_of(found), self.windows.timeline(use.table)
-        origin = replace(_described(use, found, change), inverse=inverse)
+        origin = _described(use, found, change)
+        if not was_searched:
+            origin = replace(origin, segment=None, share=None)
+        elif inverse and all(is_exact(value) for _, value in found.picks):
+            since = SegmentSearch(self.windows, use.table).start_of(found)
+            origin = replace(origin, inverse=inverse, since=datetime.fromtimestamp(since, UTC))
         return replace(origin, time_column=timeline.field.name if timeline else None), found.change
 
     def unmatched(self, join: Join) -> tuple[Join, Comparison] | None:
         """Whether each row of the left side finds a partner, at the first table with a time."""
         return next(self._unmatched_upstream(join), None)
 
-    def _narrowed(self, use: Use) -> Comparison:
+    def _narrowed(self, use: Use) -> tuple[Comparison, bool]:
+        """Also whether the other columns could be read, to search them for a segment."""
         with self._noting_gaps(use.table, "was not searched for a segment"):
             found = self._comparison(use, whole=True)
-            return SegmentSearch(self.windows, use.table).narrowed(found)
-        return self._comparison(use).narrowed()
+            return SegmentSearch(self.windows, use.table).narrowed(found), True
+        return self._comparison(use).narrowed(), False
 
     def _unmatched_upstream(self, join: Join) -> Iterator[tuple[Join, Comparison]]:
         for own in self.upstream.with_left_copied(join):

@@ -9,7 +9,7 @@ import numpy as np
 from psycopg import sql
 
 from backstay.checks.cause.joins import MATCHED
-from backstay.checks.cause.segments import Window
+from backstay.checks.cause.segments import MOST_CHARACTERS, Window
 from backstay.checks.sql_names import column, composed, identifier
 from backstay.checks.type_names import is_moment, is_number
 from backstay.domain.errors import QueryError
@@ -197,7 +197,7 @@ def _value(of: Field) -> sql.Composable:
     return (
         sql.SQL("CAST({} AS float8)").format(column(of.name))
         if is_float
-        else shown(column(of.name))
+        else shown(column(of.name), MOST_CHARACTERS)
     )
 
 

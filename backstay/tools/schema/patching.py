@@ -12,7 +12,7 @@ from backstay.domain.adaptation import TABLE, DbtPatch
 from backstay.domain.case import Case
 from backstay.domain.errors import InputError, QueryError, UnavailableError, UnreadableError
 from backstay.domain.finding import stable_id
-from backstay.domain.plan import Hazard, Plan, Target
+from backstay.domain.plan import Hazard, HazardKind, Plan, Target
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Scope
@@ -153,6 +153,9 @@ def _counted(reader: Reader, found: Restoration, query: str) -> tuple[int, list[
     figures |= {-n: profile.figure("count({})", sql.SQL(v)) for n, v in enumerate(changed, 2)}
     counts = profile.measure(reader, table, figures | {-1: profile.ROW_COUNT})
     reader.fetch(sql.Composed([sql.SQL(f"{query} LIMIT 1")]))
+    for number, (hazard, _) in enumerate(found.hazards):
+        if hazard.kind is HazardKind.INFERRED_CORRECTION and counts.get(number) == 0:
+            raise QueryError(f"no row of {name} shows the change")
     hazards = [
         replace(hazard, rows=counts.get(number), is_past=True)
         for number, (hazard, _) in enumerate(found.hazards)

@@ -57,15 +57,18 @@ def changed_back(
     with scorers_for(workspace, models) as scorers:
         today = datetime.now(UTC)
         sample = fixed_sample_of(now, key, numbers, scorers, today, today)
-        return " ".join(_in_words(rescored(sample, after, each), case) for each in scorers)
+        worst = f" in the worst {sighting.period} alone" * (len(sighting.starts) > 1)
+        return " ".join(_in_words(rescored(sample, after, each), case, worst) for each in scorers)
 
 
-def _in_words(back: Damage, case: Case) -> str:
+def _in_words(back: Damage, case: Case, when: str) -> str:
     if back.changed is None:
         return back.restoration
     text = f"It changes {as_percent(back.changed)} of predictions back for {back.model}, "
     text += f"on {back.rows:,} real rows from that time"
     damage = next((each.changed for each in case.damage if each.model == back.model), None)
     return text + (
-        "." if damage is None else f", where the damage was estimated at {as_percent(damage)}."
+        "."
+        if damage is None
+        else f", where the damage{when} was estimated at {as_percent(damage)}."
     )

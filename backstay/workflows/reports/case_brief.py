@@ -75,9 +75,12 @@ def _to_do(found: CaseDetail, has_agents: bool) -> str:
         if found.rejection:
             other = "choose another strategy" if found.choices[1:] else "deal with it by hand"
             return f"The proposed fix was rejected, so {other}, or overrule the rejection"
+        effect = f"{plan.summary[0].lower()}{plan.summary[1:]}"
+        if found.is_picked:
+            return f"This is not the proposed fix, so approve it only if you want to {effect}"
         verb = "Check and approve" if plan.hazards or repair.is_alternative else "Approve"
         fix = "the fix for one of these changes" if case.origins[1:] else "the fix"
-        return f"{verb} {fix}, which is to {plan.summary[0].lower()}{plan.summary[1:]}"
+        return f"{verb} {fix}, which is to {effect}"
     if repair and repair.stage is Stage.UNDONE:
         return "The fix was undone, so make a new plan, or choose below what else to do"
     if case.status is Status.APPLIED:

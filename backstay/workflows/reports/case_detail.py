@@ -66,6 +66,8 @@ class CaseDetail:
     choices: tuple[Repair, ...] = ()
     # The other plans of the case that are in effect, and can be undone.
     applied: tuple[Repair, ...] = ()
+    # A person has asked to see this plan, in place of the recommended one.
+    is_picked: bool = False
 
     @property
     def case(self) -> Case:
@@ -84,7 +86,7 @@ class CaseDetail:
         """For a plan that has no verdict of the Reviewer's model."""
         if self.review:
             return "The validator had vetoed this plan, so no language model needed to see it."
-        if self.repair and self.repair.is_alternative:
+        if self.repair and self.repair.is_alternative and self.case.investigation.agents:
             return "It judges only the plan that the agents propose, and this is another one."
         history = self.case.history
         if (
@@ -127,11 +129,11 @@ def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> Ca
     choices = _choices(workspace, case) if not latest or latest.is_open else ()
     done = (each for each in store.repairs.of_case(case.id) if each.stage is Stage.APPLIED)
     applied = [store.repairs.get(each.whole_id) for each in done]
-    repair = next((each for each in (*choices, *applied) if each.id == plan_id), latest)
-    proposed = repair.plan if repair else case.investigation.plan
+    recommended, proposed = latest, latest.plan if latest else case.investigation.plan
     if not proposed or (proposed.is_manual and not (proposed.violations or case.is_drift)):
         # The agents are not offered an inferred correction, and it may be the only fix there is.
-        repair = next((c for c in choices if c.plan.strategy is Strategy.ADAPT), repair)
+        recommended = next((c for c in choices if c.plan.strategy is Strategy.ADAPT), latest)
+    repair = next((each for each in (*choices, *applied) if each.id == plan_id), recommended)
     if repair and repair.is_open:
         try:
             require_runnable(workspace, repair, case)
@@ -140,7 +142,9 @@ def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> Ca
     plan = repair.plan if repair else case.investigation.plan
     rejected = rejection(workspace, repair, case) if repair and repair.is_open else None
     others = tuple(each for each in applied if not repair or each.id != repair.id)
-    return CaseDetail(run, tuple(columns), plan, repair, obstacle, rejected, choices, others)
+    is_picked = bool(repair and not (recommended and repair.id == recommended.id))
+    parts = plan, repair, obstacle, rejected, choices, others, is_picked
+    return CaseDetail(run, tuple(columns), *parts)
 
 
 def _choices(workspace: Workspace, case: Case) -> tuple[Repair, ...]:

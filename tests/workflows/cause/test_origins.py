@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import back_ends, contracts
+from backstay.domain.history import Status
+from tests.support import back_ends, contracts, workspace
 from tests.support import pipeline as estate
 from tests.support.pipeline import IN_CENTS, RECENT, commit, place, since, worst_origin
 from tests.support.tables import day
@@ -277,3 +278,28 @@ def test_on_iceberg_a_new_writer_and_its_segment_are_found(tables, cli):
     assert (place(origin), origin["segment"]) == ("raw.t.amount", {"region": "west"})
     assert abs(datetime.fromisoformat(origin["since"]) - day(1)) < timedelta(seconds=1)
     assert "flink-2 began to write to it" in [clue["text"] for clue in origin["clues"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "has_inverse"), [("ios " * 30, True), ("ios " * 60, False), ("NULL", False)]
+)
+def test_a_correction_needs_a_segment_that_sql_can_name(name, has_inverse, pipeline, database, cli):
+    database.run(f"{IN_CENTS}; update raw.charges set client = '{name}' where client = 'ios-9'")
+    assert worst_origin(cli)["segment"] == {"client": name[:200]}
+    (case,) = workspace().store.cases.with_status(list(Status))
+    assert bool(case.origins[0].inverse) == has_inverse
+
+
+def test_the_start_is_the_first_changed_row_and_not_the_first_sampled_one(
+    pipeline, database, cli, monkeypatch
+):
+    monkeypatch.setattr("backstay.tools.cause.windows._ROWS_A_SIDE", 500)
+    database.run(f"""
+        update raw.charges set loaded_at = loaded_at + substr(order_ref, 3)::int * interval '1s';
+        insert into raw.charges
+          select order_ref || '/' || n, loaded_at + n * interval '1s', client, total
+          from raw.charges, generate_series(1, 9) n;
+        alter table raw.charges add primary key (order_ref);  -- So the sample is always the same.
+        {IN_CENTS}""")
+    first = database.value("select min(loaded_at) from raw.charges where total > 999")
+    assert worst_origin(cli)["since"] == f"{first.replace(' ', 'T')}Z"
