@@ -119,7 +119,8 @@ class Comparison:
     def around_start(self) -> tuple[float, float] | None:
         """The times between which unsampled rows may hold the real start, if there may be any."""
         times, since = np.sort(self.window.times[self._within]), self.since
-        if self.window.has_every_row or np.sum(times == since) >= FEWEST_ROWS:
+        starts_load = np.sum(times == since) >= FEWEST_ROWS
+        if starts_load or self.window.has_every_row_of(self._within & (self.window.times == since)):
             return None
         place = np.searchsorted(times, since)
         first = times[place - FEWEST_ROWS] if place >= FEWEST_ROWS else self.window.times.min()
@@ -133,15 +134,19 @@ class Comparison:
     def since(self) -> float:
         return float(self.window.times[self._side(after=True)].min())
 
-    def from_first_load(self, *, is_cautious: bool = False) -> "Comparison":
-        """The cut in time after which the rows are likeliest to be of the changed kind."""
+    def from_first_load(self, *, is_cautious: bool = False, like_from: float = 0) -> "Comparison":
+        """The cut in time after which the rows are likeliest to be of the changed kind.
+
+        What that kind is like is learned only from the rows since `like_from`.
+        """
         if not self._side(after=True).any():
             return self
         is_after, rows = self.window.is_after, np.flatnonzero(self._within)
-        before, after = self._histogram(~is_after) + 0.5, self._histogram(is_after)
+        is_changed = is_after & (self.window.times >= like_from)
+        before, after = self._histogram(~is_after) + 0.5, self._histogram(is_changed)
         # A row that counts as its own evidence holds the cut back. That is wanted only while
         # the change may be faint, because its segment is not known.
-        bins, is_counted = self.bins.numbers[rows], is_after[rows] & (not is_cautious)
+        bins, is_counted = self.bins.numbers[rows], is_changed[rows] & (not is_cautious)
         usual, others = before[bins] / before.sum(), after[bins] - is_counted
         odds = np.log((others / usual + _PRIOR_ROWS) / (after.sum() - is_counted + _PRIOR_ROWS))
         loads, load_of = np.unique(self.window.times[rows], return_inverse=True)

@@ -39,7 +39,11 @@ class Window:
 
     @property
     def has_every_row(self) -> bool:
-        return self.weights is None or bool(self.weights.max() <= 1)
+        return self.has_every_row_of(self.having(()))
+
+    def has_every_row_of(self, rows: Values) -> bool:
+        """None of the rows that are like these was left out."""
+        return self.weights is None or bool(self.weights[rows].max() <= 1)
 
     def having(self, picks: Sequence[Pick]) -> Values:
         rows = np.ones(len(self.times), bool)

@@ -37,6 +37,7 @@ from backstay.tools.cause.windows import Focus, Windows
 _FEWEST_SAMPLED = 2
 # Trino refuses to compile a query with many thousands, and takes a million characters at most.
 _VALUES_A_PASS = 3000
+_MOST_CLOSE_UPS = 3
 # Trino's seconds since 1970 are rounded to microseconds.
 _ROUNDING = 1e-5
 
@@ -55,15 +56,19 @@ class SegmentSearch:
 
     def start_of(self, found: Comparison) -> float:
         """From all the rows around the sample's start, since a correction must miss none."""
-        if not (around := found.around_start()):
-            return found.since
-        first, last = around
-        is_near = self._having(found.picks), self._since(first), self._since(last)
-        # Changed rows must not pass for normal ones, so the cut begins too early and moves on.
-        too_early = self._since(max(first, self._bounds_of_start(found.window)[0]))
-        focus = Focus(composed("{} AND {} AND NOT {}", *is_near), too_early)
-        since = self._resampled(found, focus).from_first_load().since
-        return since if first <= since <= last else found.since
+        for _ in range(_MOST_CLOSE_UPS):
+            if not (around := found.around_start()):
+                break
+            first, last = around
+            is_near = self._having(found.picks), self._since(first), self._since(last)
+            # Changed rows must not pass for normal ones, so all that are in doubt count as later.
+            too_early = self._since(max(first, self._bounds_of_start(found.window)[0]))
+            focus = Focus(composed("{} AND {} AND NOT {}", *is_near), too_early)
+            closer = self._resampled(found, focus).from_first_load(like_from=found.since)
+            if not first <= closer.since <= last:
+                break
+            found = closer
+        return found.since
 
     def of_volume(self, ratio: float) -> tuple[dict[str, str], float]:
         window = self.windows.read(self.table, whole=True)
@@ -141,13 +146,14 @@ class SegmentSearch:
         if found.window.has_every_row:
             return found
         # The sample may have only a few of its rows, which cannot tell what has happened to them.
-        earliest, _ = self._bounds_of_start(found.window)
-        return self._resampled(found, Focus(self._having(found.picks), self._since(earliest)))
+        earliest, latest = self._bounds_of_start(found.window)
+        focus = Focus(self._having(found.picks), self._since(earliest))
+        return self._resampled(found, focus).from_first_load(like_from=latest)
 
     def _resampled(self, found: Comparison, focus: Focus) -> Comparison:
         names = [name for name in found.window.columns if name != MATCHED]
         window = self.windows.read(self.table, names, whole=False, join=self.join, focus=focus)
-        return replace(found, window=window, rows=window.having(found.picks)).from_first_load()
+        return replace(found, window=window, rows=window.having(found.picks))
 
     def _bounds_of_start(self, window: Window) -> tuple[float, float]:
         """A sample may lack the first rows of a change, and a new value would then have a past."""
