@@ -361,3 +361,16 @@ def test_the_patch_for_a_retype_reads_bad_text_as_null(shop, protected, cli):
     assert not cli.json("apply", plan["id"], "--yes", "--accept", "reads_as_null", code=1)[
         "applied"
     ]
+
+
+def test_a_steady_stream_gives_its_first_changed_row_and_no_patch_once_those_are_gone(
+    shop, protected, cli
+):
+    changed = f"loaded_at >= '{pipeline.since().replace(tzinfo=None)}' and client = 'ios-9'"
+    shop.run("update charges set loaded_at = loaded_at + interval id second")
+    shop.run(f"update charges set total = total * 100 where {changed}")
+    ((first,),) = shop.run(f"select min(loaded_at) from charges where {changed}")
+    assert pipeline.worst_origin(cli)["since"] == f"{first.isoformat()}Z"
+    shop.run("update charges set client = 'ios-10' where client = 'ios-9'")
+    (plan,) = cli.json("plan", "--strategy", "adapt", code=1)["plans"]
+    assert plan["status"] == "manual" and "shows the change" in str(plan)

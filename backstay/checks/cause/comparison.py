@@ -89,7 +89,8 @@ class Comparison:
         found = self.from_first_load(is_cautious=True)
         if in_segment := narrower(found):
             found = narrower(in_segment) or in_segment
-        return found.from_first_load()
+        # The first of these cuts still learns from some rows that had not changed.
+        return found.from_first_load().from_first_load()
 
     def candidates(self, fewest: int, among: Values | bool = True) -> Candidates:
         # Columns go null together when a join fails, so that one says nothing of the other.

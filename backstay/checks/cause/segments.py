@@ -89,7 +89,9 @@ def label_of(value: Value) -> str:
 
 def is_exact(value: Value) -> bool:
     """Its label picks out the same rows in SQL. A text may have been cut, or read as null."""
-    return not isinstance(value, str) or (len(value) < MOST_CHARACTERS and value != NULL)
+    if not isinstance(value, str):
+        return True
+    return len(value) < MOST_CHARACTERS and value != NULL and "\0" not in value
 
 
 def _are_codes(numbers: list[float]) -> bool:
