@@ -39,6 +39,7 @@ def test_on_a_phone_a_message_leads_to_the_cause_the_damage_and_an_approved_fix(
         ]
     )
     expect(page.locator(".brief dd").last).to_be_in_viewport()
+    expect(page.locator(".compared")).to_be_visible()
     before, after = page.locator(".compared tr").nth(1).locator("td").all_inner_texts()[1:]
     assert float(after.replace(",", "")) > 20 * float(before)
     expect(page.locator(".turn blockquote").first).to_be_visible()

@@ -97,5 +97,6 @@ def assert_accessible(page):
     serious = [each for each in found["violations"] if each["impact"] in ("serious", "critical")]
     assert [(each["id"], each["nodes"][0]["html"]) for each in serious] == []
     assert any(each["id"] == "color-contrast" for each in found["passes"])
-    assert page.locator(".main").evaluate_all("all => all.every(e => e.clientWidth > 120)")
+    is_wide = "all => all.every(e => !e.offsetParent || e.clientWidth > 120)"
+    assert page.locator(".main").evaluate_all(is_wide)
     assert page.get_by_test_id("stMain").evaluate("e => e.scrollWidth <= e.clientWidth")

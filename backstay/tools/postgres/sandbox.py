@@ -114,6 +114,7 @@ class Sandbox:
             yield
         finally:
             timer.cancel()
+            timer.join()  # If it has fired, it may still be using the connection.
 
     def execute(self, statement: Statement) -> None:
         if statement.text[:4].upper() == "COPY" and "filename" not in statement.fields:
