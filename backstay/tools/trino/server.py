@@ -92,13 +92,15 @@ def _prepare(
     server = programs.parent / "opt/trino-server"
     (home / "etc/catalog").mkdir(parents=True)
     (home / "plugin").mkdir()
-    (home / "plugin/iceberg").symlink_to(server / "plugin/iceberg")
+    for plugin in ("iceberg", "tpch"):
+        (home / "plugin" / plugin).symlink_to(server / "plugin" / plugin)
     node = {
         "node.environment": "backstay",
         "node.bind-ip": "127.0.0.1",
         "node.internal-address": "127.0.0.1",
     }
     files = {"config.properties": {**config, **node}, f"catalog/{CATALOG}.properties": catalog}
+    files["catalog/probe.properties"] = {"connector.name": "tpch"}
     for name, properties in files.items():
         (home / "etc" / name).write_text("".join(f"{k}={v}\n" for k, v in properties.items()))
     main = "-Dconfig=etc/config.properties", "io.trino.server.TrinoServer"
@@ -109,6 +111,8 @@ def _has_nodes(cluster: Cluster, count: int) -> bool:
     query = "SELECT count(*) FROM system.runtime.nodes WHERE state = 'active'"
     try:
         with connect(make_url(cluster.url()), "Trino") as connection:
-            return connection.query(query, 30, 1).rows == [(count,)]
+            # A node is active some seconds before it is given the work of any catalog.
+            is_up = connection.query(query, 30, 1).rows == [(count,)]
+            return is_up and bool(connection.query("TABLE probe.tiny.region", 30, 10**6).rows)
     except (QueryError, UnavailableError):
         return False
