@@ -96,20 +96,14 @@ class SegmentSearch:
         size: int,
         candidates: Candidates,
     ) -> Counts:
-        passes = [
-            self._pass(where, is_after, bin_number, size, some) for some in _in_passes(candidates)
-        ]
-        return Counts(
-            passes[0].whole, {p: own for each in passes for p, own in each.by_value.items()}
-        )
+        cell = composed("{} AS side, {} AS bin", is_after, bin_number)
+        rows = composed("{} AND {}", self.windows.rows_of(self.table, self.join), where)
+        passes = [self._pass(cell, rows, size, some) for some in _in_passes(candidates)]
+        by_value = {pick: own for each in passes for pick, own in each.by_value.items()}
+        return Counts(passes[0].whole, by_value)
 
     def _pass(
-        self,
-        where: sql.Composable,
-        is_after: sql.Composable,
-        bin_number: sql.Composable,
-        size: int,
-        candidates: Candidates,
+        self, cell: sql.Composable, source: sql.Composable, size: int, candidates: Candidates
     ) -> Counts:
         keys = [sql.Identifier(f"key_{at}") for at in range(len(candidates))]
         codes = [
@@ -117,14 +111,12 @@ class SegmentSearch:
             for (name, values), key in zip(candidates.items(), keys, strict=True)
         ]
         query = composed(
-            "SELECT side, bin, count(*), {} FROM (SELECT {} AS side, {} AS bin, {} {} AND {}) "
+            "SELECT side, bin, count(*), {} FROM (SELECT {}, {} {}) "
             "AS coded GROUP BY GROUPING SETS ({})",
             sql.SQL(", ").join(keys),
-            is_after,
-            bin_number,
+            cell,
             sql.SQL(", ").join(codes),
-            self.windows.rows_of(self.table, self.join),
-            where,
+            source,
             sql.SQL(", ").join(composed("(side, bin, {})", key) for key in keys),
         )
         whole = np.zeros((2, size), int)
