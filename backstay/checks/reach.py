@@ -2,8 +2,14 @@
 
 from dataclasses import replace
 
-from backstay.checks.drift.views import VIEW_DROPPED, VIEW_FOLLOWS
-from backstay.domain.finding import AffectedModel, Certainty, Finding, Severity
+from backstay.domain.finding import (
+    VIEW_DROPPED,
+    VIEW_FOLLOWS,
+    AffectedModel,
+    Certainty,
+    Finding,
+    Severity,
+)
 from backstay.domain.kind import Kind
 from backstay.domain.protection import LineagePath, ProtectedTable, ProtectionMap
 

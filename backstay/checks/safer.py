@@ -1,8 +1,7 @@
 """How to make a change without breaking those who read the table."""
 
 from backstay.checks.drift.kinds import rule_of
-from backstay.checks.drift.views import VIEW_DROPPED
-from backstay.domain.finding import Finding, Severity
+from backstay.domain.finding import VIEW_DROPPED, Finding, Severity
 
 
 def safer_way(finding: Finding) -> str | None:

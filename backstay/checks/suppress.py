@@ -43,6 +43,8 @@ class _Outcome:
 
 def suppress_drift(scan: Scan, suppressions: Sequence[Suppression], today: date) -> Scan:
     """Each suppression of drift is reported with what became of it, so that none is forgotten."""
+    if not suppressions:
+        return scan
     outcomes, reported = [_outcome(f, suppressions, today) for f in scan.findings], []
     drift = _kinds_of(Check.SCHEMA)
     for each in suppressions:

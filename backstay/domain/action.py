@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from backstay.domain.numbers import percent
 from backstay.domain.plan import Hazard, Plan, Selection
 from backstay.domain.quarantine import QuarantinePolicy
-from backstay.domain.result import percent
 
 
 @dataclass(frozen=True)

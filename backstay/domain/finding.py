@@ -14,6 +14,9 @@ from backstay.domain.suppression import Suppression, SuppressionState
 
 # What became of a view, in place of its new definition.
 DROPPED = "dropped"
+# What a finding upstream did to a view.
+VIEW_DROPPED = f"view {DROPPED}"
+VIEW_FOLLOWS = "view follows"
 
 
 def stable_id(*parts: object) -> str:

@@ -5,7 +5,15 @@ from pathlib import Path
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, Secret, SecretStr, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    Secret,
+    SecretStr,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from backstay.checks.contracts.zones import zone_named
 from backstay.domain.kind import Kind
@@ -47,7 +55,7 @@ def _named_zone(name: str) -> str:
 Names = Annotated[tuple[str, ...], CommaSeparated]
 TierName = Annotated[Tier, AnyCase]
 TableWithSchema = Annotated[str, AfterValidator(_with_schema)]
-Environment = Annotated[str, AfterValidator(str.upper)]
+Environment = Annotated[str, StringConstraints(to_upper=True)]
 
 
 class DataHubSettings(Section):

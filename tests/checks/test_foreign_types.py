@@ -7,10 +7,11 @@ from datahub.ingestion.extractor.json_schema_util import JsonSchemaTranslator
 from datahub.ingestion.extractor.schema_util import avro_schema_to_mce_fields
 
 from backstay.checks.catalog_schema import column_name, columns_of
-from backstay.checks.drift import Pair, compare
+from backstay.checks.drift import compare
 from backstay.checks.drift.by_name import aligned, completed
 from backstay.checks.foreign_types import columns_within, standard_type
 from backstay.checks.type_names import is_safe_widening
+from backstay.domain.comparison import Pair
 from backstay.domain.schema import Column, Relation, TableName
 
 RECORDED = Path(__file__).parents[1] / "data/connectors"

@@ -15,9 +15,9 @@ from backstay.domain.finding import Severity
 from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import GoalHealth, Hint, Signal
 from backstay.domain.kind import Kind
+from backstay.domain.numbers import as_number
 from backstay.domain.period import Period
 from backstay.domain.quarantine import Order, Partition
-from backstay.domain.result import as_number
 from backstay.domain.series import Mark, Point, Series
 from tests.support import series
 from tests.support.contracts import custom, text_of

@@ -13,7 +13,7 @@ from backstay.checks.goals import MEDIAN, TOP
 from backstay.domain.damage import as_percent
 from backstay.domain.goal import Goal
 from backstay.domain.kind import Kind
-from backstay.domain.result import as_number
+from backstay.domain.numbers import as_number
 from backstay.workflows.goals.backtest import Backtest, Replayed, ReplayedPeriod
 
 _FINDING_KEYS = ("kind", "column", "severity", "note", "looks_natural", "damage")

@@ -6,9 +6,10 @@ from datetime import UTC, datetime
 from backstay.app.output.terminal import count, duration, show
 from backstay.domain.damage import as_percent
 from backstay.domain.health import GoalHealth, TableHealth
+from backstay.domain.numbers import percent
 from backstay.domain.quarantine import RANGES_NAMED, QuarantinedRows
 from backstay.domain.ranges import as_text
-from backstay.domain.result import Sample, percent
+from backstay.domain.result import Sample
 from backstay.tools.rows.mover import HeldRow
 from backstay.workflows.reports.scorecard import Scorecard
 

@@ -15,7 +15,7 @@ from backstay.checks.goals import LEVELS
 from backstay.checks.goals.courses import Course, Reading, name_of
 from backstay.checks.lineage_graph import Graph, Node
 from backstay.domain.damage import as_percent
-from backstay.domain.result import as_number
+from backstay.domain.numbers import as_number
 
 # These suit the light and the dark theme.
 _BLUE, _GREY, _RED = "#2f86a6", "#808895", "#d7382e"

@@ -9,7 +9,8 @@ from backstay.checks.type_names import is_integer, is_moment, is_number, without
 from backstay.domain.contract import Fresh, Move, OfType, RowTest, Rule, Timing
 from backstay.domain.finding import Finding, Severity
 from backstay.domain.kind import Kind
-from backstay.domain.result import Result, percent
+from backstay.domain.numbers import percent
+from backstay.domain.result import Result
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field
 

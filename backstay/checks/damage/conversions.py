@@ -22,8 +22,8 @@ from backstay.checks.goals.sketches import (
     rank_distance,
     ranks_among,
 )
+from backstay.domain.numbers import as_number
 from backstay.domain.origin import Inverse
-from backstay.domain.result import as_number
 from backstay.domain.series import Sketch
 
 # Between units of amount, time, length, speed, weight and size.

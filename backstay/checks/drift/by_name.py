@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from backstay.checks.catalog_schema import SOME_TIME
 from backstay.checks.declared import UNKNOWN_TYPE
-from backstay.checks.drift import Pair
 from backstay.checks.foreign_types import ARRAY, MAP, STRUCT, category_of
 from backstay.checks.type_names import without_modifier
+from backstay.domain.comparison import Pair
 from backstay.domain.finding import Finding
 from backstay.domain.kind import Kind
 from backstay.domain.schema import Column, DeclaredColumn, Relation, TableName

@@ -12,12 +12,9 @@ from backstay.checks.drift.view_edits import lineage_of, shape_changes, view_edi
 from backstay.checks.query_lineage import type_key
 from backstay.checks.sql_tree import parse_expression
 from backstay.checks.type_names import is_type_name
-from backstay.domain.finding import DROPPED, Effect, Finding, Severity
+from backstay.domain.finding import DROPPED, VIEW_DROPPED, VIEW_FOLLOWS, Effect, Finding, Severity
 from backstay.domain.kind import Kind
 from backstay.domain.schema import Relation, TableName
-
-VIEW_DROPPED = f"view {DROPPED}"
-VIEW_FOLLOWS = "view follows"
 
 
 @dataclass

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Mapping, Sequence
 from statistics import median
 
-from backstay.checks.drift import Pair, compare
+from backstay.checks.drift import compare
 from backstay.checks.gates import Subject
 from backstay.domain.batch import Profile
+from backstay.domain.comparison import Pair
 from backstay.domain.finding import Severity
 from backstay.domain.kind import Kind
-from backstay.domain.result import Result, percent
+from backstay.domain.numbers import percent
+from backstay.domain.result import Result
 from backstay.domain.schema import Column, Relation
 
 _LEAST_HISTORY = 3

@@ -8,7 +8,8 @@ from backstay.checks.gates import Subject
 from backstay.domain.batch import Profile
 from backstay.domain.finding import Severity
 from backstay.domain.kind import Kind
-from backstay.domain.result import Result, percent
+from backstay.domain.numbers import percent
+from backstay.domain.result import Result
 
 
 def rows_lost(subject: Subject, before: Profile, after: Profile, max_percent: float) -> Result:

@@ -13,7 +13,8 @@ from backstay.checks.type_names import (
 from backstay.domain.batch import Profile
 from backstay.domain.finding import Severity
 from backstay.domain.kind import Kind
-from backstay.domain.result import Result, percent
+from backstay.domain.numbers import percent
+from backstay.domain.result import Result
 from backstay.domain.shape import Field
 
 _FAMILIES = (is_text, is_number, is_moment)

@@ -14,7 +14,7 @@ from backstay.checks.goals.wording import BAD_ROWS, band_of, described
 from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import MISSED_AT, GoalHealth, Hint, Signal
 from backstay.domain.kind import Kind
-from backstay.domain.result import percent
+from backstay.domain.numbers import percent
 from backstay.domain.series import Mark, Point, Sketch
 
 # A broken feed moves these, and a busy day or a holiday seldom does. They are bad only when high.

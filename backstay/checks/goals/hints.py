@@ -5,7 +5,7 @@ from datetime import datetime
 
 from backstay.domain.health import ColumnFigures, Hint, Signal, Sweep
 from backstay.domain.kind import Kind
-from backstay.domain.result import as_number, percent
+from backstay.domain.numbers import as_number, percent
 
 # Too little to miss a goal, even all together: only a profile can do that.
 _WEIGHT = 0.3

@@ -6,7 +6,7 @@ from backstay.checks.goals import AGE, BAD_SHARE, LEVELS, MEDIAN, OUTSIDE, PEAK,
 from backstay.domain.goal import Clock, Goal
 from backstay.domain.health import Miss
 from backstay.domain.kind import Kind
-from backstay.domain.result import as_number, percent
+from backstay.domain.numbers import as_number, percent
 
 BAD_ROWS = {
     Kind.COMPLETENESS: "are null",

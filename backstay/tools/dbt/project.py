@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from backstay.checks.drift import Pair
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import InputError
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import ModelOutput, TableName

@@ -8,8 +8,8 @@ import time
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
-from backstay.checks.drift import Pair
-from backstay.checks.drift.views import VIEW_DROPPED
+from backstay.domain.comparison import Pair
+from backstay.domain.finding import VIEW_DROPPED
 from backstay.domain.schema import TableName
 from backstay.tools.postgres.catalog import Wanted, read_sightings
 from backstay.tools.postgres.source import Source

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from backstay.checks.drift import Pair
 from backstay.domain.case import Case
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import QueryError
 from backstay.domain.origin import Origin
 from backstay.playbooks.playbook import Situation

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from backstay.checks.drift import Pair
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import QueryError
 from backstay.domain.evidence import RowImpact
 from backstay.domain.investigation import Outcome

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 
-from backstay.checks.drift import Pair
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.investigation import Outcome
 from backstay.domain.schema import Relation

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from backstay.checks.drift import Pair
 from backstay.checks.retypes import Using, retypes
 from backstay.checks.statements import Statement, quoted
+from backstay.domain.comparison import Pair
 from backstay.domain.finding import Finding, Severity
 from backstay.domain.kind import Kind
 from backstay.domain.schema import TableName

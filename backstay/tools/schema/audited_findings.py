@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 
-from backstay.checks.drift import Comparison, Pair
+from backstay.domain.comparison import Comparison, Pair
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Finding, Severity
 from backstay.domain.kind import Kind

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from backstay.checks.drift import Pair, compare
+from backstay.checks.drift import compare
 from backstay.checks.drift.by_name import (
     aligned,
     completed,
@@ -11,6 +11,7 @@ from backstay.checks.drift.by_name import (
     one_for_each_cause,
     with_possible_renames,
 )
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Unchecked
 from backstay.domain.history import BACKSTAY

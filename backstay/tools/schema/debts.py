@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from backstay.checks.drift import Pair
 from backstay.domain.adaptation import DebtState
+from backstay.domain.comparison import Pair
 from backstay.domain.finding import Finding, Severity
 from backstay.domain.kind import Kind
 from backstay.domain.repair import Repair

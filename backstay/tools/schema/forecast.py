@@ -4,9 +4,10 @@ import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-from backstay.checks.drift import Pair, compare
+from backstay.checks.drift import compare
 from backstay.checks.sql_tree import Node, walk
 from backstay.checks.statements import Statement, quoted
+from backstay.domain.comparison import Pair
 from backstay.domain.finding import Finding
 from backstay.domain.kind import Kind
 from backstay.domain.migration import Place

@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from backstay.checks.declared import starting_baseline
-from backstay.checks.drift import Pair, compare
+from backstay.domain.comparison import Comparison, Pair
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Scan
 from backstay.domain.history import BACKSTAY
@@ -132,7 +132,11 @@ def _inspect_postgres(
     reasons = {name: reason for name, reason in reasons.items() if name not in as_pinned}
     reasons = selected.unchecked | reasons
 
-    comparison = compare(pairs, source.expects_swaps)
+    comparison = Comparison()
+    if pairs:
+        from backstay.checks.drift import compare
+
+        comparison = compare(pairs, source.expects_swaps)
     for name, pair in pairs.items():
         if pair.pinned is None and name not in comparison.anchored:
             reasons[name] = _VIEW_WAITS if pair.live else _VIEW_MISSING

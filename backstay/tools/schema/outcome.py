@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from backstay.checks.drift import Pair
 from backstay.checks.reach import with_reach
 from backstay.checks.suppress import suppress_drift
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import Finding, Scan, Unchecked
 from backstay.domain.protection import ProtectionMap

@@ -6,7 +6,7 @@ from functools import partial
 
 import psycopg
 
-from backstay.checks.drift import Pair, compare
+from backstay.checks.drift import compare
 from backstay.checks.fingerprint import fingerprint_of
 from backstay.checks.held_tables import relations_in
 from backstay.checks.outputs import lost_outputs
@@ -14,6 +14,7 @@ from backstay.checks.side_effects import side_effects
 from backstay.checks.sql_names import identifier
 from backstay.checks.sql_safety import validate
 from backstay.checks.sql_tree import parse
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import RefusedError, UnavailableError
 from backstay.domain.finding import Finding
 from backstay.domain.kind import Kind

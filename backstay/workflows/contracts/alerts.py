@@ -13,6 +13,7 @@ from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.watchdog import ContractProblem, ContractReport, Streak, Violation
 from backstay.workflows.contracts.run_rules import Run
+from backstay.workflows.contracts.table_policy import reachable_owner
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
 
@@ -39,7 +40,7 @@ def address(workspace: Workspace, drafts: Sequence[Draft]) -> None:
             f"is violated. Add `{ownerless[0].name}:` to it, with an `owner:`."
         )
     for draft in drafts if settings.notifications.fallback else ():
-        owner = recipients.reachable_owner(workspace, draft.run.contract_owners)
+        owner = reachable_owner(workspace, draft.run.contract_owners)
         loud = [each for each in draft.report.violations if each.result.move is not Move.RECORD]
         items: list[Item] = [*loud, *draft.report.problems]
         for item in items:

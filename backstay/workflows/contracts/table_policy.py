@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from contextlib import suppress
 
-from backstay.checks.contracts.owners import owners_of
+from backstay.checks.contracts.owners import ContractOwners, owners_of
 from backstay.domain.contract import ContractTable
 from backstay.domain.errors import InputError
 from backstay.domain.protection import Owner
 from backstay.domain.quarantine import QuarantinePolicy, strictest
 from backstay.domain.schema import TableName
+from backstay.tools.channels import own_channels
 from backstay.workflows.contracts.folder import ContractFolder, LocatedContract
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
@@ -40,8 +41,17 @@ def owners_of_table(
             found = owners_of(
                 placed.contract, ContractFolder(workspace.settings.contracts).owners()
             )
-            people += filter(None, [recipients.reachable_owner(workspace, found)])
+            people += filter(None, [reachable_owner(workspace, found)])
     protection = workspace.store.protection_map()
     dataset = protection and protection.table(source, table)
     people = people or list(dataset.owners if dataset else ())
     return [*people, *others] or recipients.committee(workspace)
+
+
+def reachable_owner(workspace: Workspace, contract_owners: ContractOwners | None) -> Owner | None:
+    """The owner, or the backup if only the backup has a channel."""
+    if not (contract_owners and contract_owners.owner):
+        return None
+    people = list(map(Owner.called, filter(None, [contract_owners.owner, contract_owners.backup])))
+    settings = workspace.settings.notifications
+    return next((each for each in people if own_channels(settings, each)), people[0])

@@ -15,6 +15,7 @@ from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName
 from backstay.workflows.cases.reconcile import close, reconcile_rows
 from backstay.workflows.contracts.folder import ContractFolder, LocatedContract
+from backstay.workflows.contracts.table_policy import reachable_owner
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
 
@@ -47,7 +48,7 @@ def with_alerts(
     try:
         owners = library.owners() if applied else {}
         named = (owners_of(each.contract, owners) for each in applied)
-        people += filter(None, (recipients.reachable_owner(workspace, each) for each in named))
+        people += filter(None, (reachable_owner(workspace, each) for each in named))
     except InputError as error:  # The verdict must not depend on who can be told.
         batch = replace(batch, notes=(*batch.notes, str(error)))
     people = people or recipients.committee(workspace)

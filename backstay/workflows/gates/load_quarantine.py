@@ -10,10 +10,11 @@ from backstay.domain.contract import Move
 from backstay.domain.errors import BackstayError, QueryError, RefusedError
 from backstay.domain.finding import stable_id
 from backstay.domain.history import BACKSTAY
+from backstay.domain.numbers import percent
 from backstay.domain.people import MAX_CHARACTERS
 from backstay.domain.plan import Plan
 from backstay.domain.quarantine import QuarantinedRows, QuarantinePolicy, RowAction, strictest
-from backstay.domain.result import Result, percent
+from backstay.domain.result import Result
 from backstay.playbooks.rows import quarantines_for
 from backstay.tools.engines import mover_for, open_reader
 from backstay.tools.for_agents.row_situation import QuarantineCriteria, situation_of

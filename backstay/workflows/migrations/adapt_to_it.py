@@ -5,13 +5,13 @@ from dataclasses import dataclass, field, replace
 
 import psycopg
 
-from backstay.checks.drift import Pair
 from backstay.checks.migration_files import Migration
 from backstay.checks.outputs import lost_outputs
 from backstay.checks.retypes import Using, retypes
 from backstay.checks.sql_safety import validate
 from backstay.checks.type_names import is_text
 from backstay.checks.wrappings import wrapping_between
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import RefusedError, UnavailableError
 from backstay.domain.finding import Finding, Severity
 from backstay.domain.kind import Kind

@@ -6,11 +6,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from backstay.checks.drift import Pair, compare
+from backstay.checks.drift import compare
 from backstay.checks.migration_files import Migration
 from backstay.checks.reach import with_reach
 from backstay.checks.safer import safer_way
 from backstay.checks.suppress import suppress_drift
+from backstay.domain.comparison import Pair
 from backstay.domain.errors import InputError, UnavailableError
 from backstay.domain.finding import Finding, Scan, Severity, Unchecked
 from backstay.domain.kind import Kind

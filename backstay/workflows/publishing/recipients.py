@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from backstay.checks.contracts.owners import ContractOwners
 from backstay.domain.checker import Checker
 from backstay.domain.notification import Delivery, DeliveryRecord, Grouping, Notification
 from backstay.domain.protection import Owner
@@ -28,15 +27,6 @@ def named(workspace: Workspace, entries: Iterable[str]) -> list[Owner]:
         for entry in entries
         for name in ([entry] if entry.lower() in routes else people_in(entry))
     ]
-
-
-def reachable_owner(workspace: Workspace, contract_owners: ContractOwners | None) -> Owner | None:
-    """The owner, or the backup if only the backup has a channel."""
-    if not (contract_owners and contract_owners.owner):
-        return None
-    people = list(map(Owner.called, filter(None, [contract_owners.owner, contract_owners.backup])))
-    settings = workspace.settings.notifications
-    return next((each for each in people if own_channels(settings, each)), people[0])
 
 
 def post(
