@@ -6,9 +6,9 @@ import pytest
 
 from backstay.checks import statements
 from backstay.checks.migration_files import read_migration
-from backstay.checks.own_query import filled_in
 from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.checks.statements import MAX_TERMS, statements_of
+from backstay.checks.user_sql import filled_in
 from backstay.domain.errors import QueryError
 from backstay.tools.datahub import lineage
 from backstay.workflows.migrations import migration_files

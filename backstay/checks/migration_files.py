@@ -8,7 +8,7 @@ from enum import Enum, StrEnum
 from functools import cached_property
 from pathlib import PurePath
 
-from backstay.checks.sqitch import Change
+from backstay.checks.sqitch import SqitchChange
 from backstay.checks.sql_text import line_of, stray_lookalike
 from backstay.checks.statements import Statement, only_sql, statements_of
 from backstay.domain.migration import Failure, Place
@@ -41,7 +41,7 @@ class Tool(StrEnum):
     SQITCH = "Sqitch"
 
 
-class Skip(StrEnum):
+class SkipReason(StrEnum):
     """Why a file is not run. Each value completes a note that starts with "Left out"."""
 
     # An undo file, a test, or Flyway's baseline for a new database.
@@ -86,9 +86,9 @@ class Migration:
     tool: Tool | None = None
     version: Version | None = None
     transaction: Transaction = Transaction.NEVER
-    skip: Skip | None = None
+    skip: SkipReason | None = None
     # For Sqitch, whose `version` is the change's position in the plan.
-    change: Change | None = None
+    change: SqitchChange | None = None
 
     @property
     def checksum(self) -> int:
@@ -118,18 +118,18 @@ def read_migration(file: str, text: str, placeholders: Mapping[str, str]) -> Mig
         script, transaction = _up_sections(lines)
         return Migration(file, script, Tool.DBMATE, version, transaction)
     if direction := _DIRECTION.search(name):
-        skip = Skip.NOT_FORWARD if direction[1].lower() == "down" else None
+        skip = SkipReason.NOT_FORWARD if direction[1].lower() == "down" else None
         return Migration(file, text, Tool.GOLANG_MIGRATE, version, Transaction.IF_POSSIBLE, skip)
     # A name as short as b1.sql is too little to leave a file unchecked for.
     if (flyway := _FLYWAY.fullmatch(name)) and (name[0] not in "ub" or "__" in name):
         version = version_of(flyway[2]) if flyway[2] else None
-        skip = Skip.NOT_FORWARD if (flyway[1] or "V").upper() != "V" else None
+        skip = SkipReason.NOT_FORWARD if (flyway[1] or "V").upper() != "V" else None
         return Migration(file, text, Tool.FLYWAY, version, Transaction.IF_POSSIBLE, skip)
     return Migration(
         file,
         _without_down_part(lines),
         version=version_of(dated[0]) if dated else version,
-        skip=Skip.NOT_FORWARD if _UNDO_NAME.search(name) else None,
+        skip=SkipReason.NOT_FORWARD if _UNDO_NAME.search(name) else None,
     )
 
 

@@ -8,7 +8,13 @@ from psycopg import sql
 from backstay.checks.sql_tree import parse
 from backstay.domain.errors import RefusedError
 from backstay.domain.plan import Selection
-from backstay.domain.quarantine import NUMBER, RANGES_NAMED, Member, QuarantinedRows, Tally
+from backstay.domain.quarantine import (
+    NUMBER,
+    RANGES_NAMED,
+    InheritedTable,
+    QuarantinedRows,
+    RowTotals,
+)
 from backstay.domain.ranges import as_text, ranges_of
 from backstay.domain.shape import Field, Shape
 
@@ -19,16 +25,16 @@ class UnverifiedError(RefusedError):
         self.problem = problem
 
 
-def added(tallies: Iterable[Tally]) -> Tally:
-    total = Tally()
+def added(tallies: Iterable[RowTotals]) -> RowTotals:
+    total = RowTotals()
     with localcontext(prec=MAX_PREC):
         for tally in tallies:
             sums = {name: total.totals.get(name, 0) + n for name, n in tally.totals.items()}
-            total = Tally(total.rows + tally.rows, total.totals | sums)
+            total = RowTotals(total.rows + tally.rows, total.totals | sums)
     return total
 
 
-def require_balance(whole: Tally, kept: Tally, moved: Tally, expected: int) -> None:
+def require_balance(whole: RowTotals, kept: RowTotals, moved: RowTotals, expected: int) -> None:
     """`whole` is the table with the moved rows, and `kept` is the table without them."""
     parts = added([kept, moved])
     if moved.rows != expected:
@@ -59,7 +65,7 @@ def require_all_held(quarantined: QuarantinedRows, found: int) -> None:
         raise not_all_in(quarantined.id, found, len(numbers))
     if numbers is None and found != quarantined.held:
         raise RefusedError(
-            f"{quarantined.sibling} has {found:,} of the batch's rows, and should have "
+            f"{quarantined.quarantine_table} has {found:,} of the batch's rows, and should have "
             f"{quarantined.held:,}. Someone has changed it. Name the rows, or dispose of the batch."
         )
 
@@ -88,7 +94,9 @@ def require_all_corrected(matched: Collection[int], rows: int) -> None:
         )
 
 
-def way_back(quarantined: QuarantinedRows | Member, now: Shape) -> list[tuple[Field, Field]]:
+def way_back(
+    quarantined: QuarantinedRows | InheritedTable, now: Shape
+) -> list[tuple[Field, Field]]:
     """Each held column, and the one that it goes into. A column that was dropped has none."""
     numbered = {f.number: f for f in now.fields} if now.identity == quarantined.identity else {}
     taken = {numbered[old.number].name for old in quarantined.fields if old.number in numbered}
@@ -109,7 +117,7 @@ def needed_since(quarantined: QuarantinedRows, now: Shape) -> list[Field]:
 
 
 def member_way_back(
-    quarantined: QuarantinedRows, parent: Shape, member: Member, now: Shape
+    quarantined: QuarantinedRows, parent: Shape, member: InheritedTable, now: Shape
 ) -> list[tuple[Field, Field]]:
     """The same for an inheritance child, which keeps a column that only its parent dropped."""
     inherited = way_back(quarantined, parent)

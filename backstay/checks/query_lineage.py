@@ -11,11 +11,11 @@ from dataclasses import replace
 from typing import Any
 
 from backstay.checks.query_scope import (
+    ColumnRead,
     Columns,
     ColumnsOf,
     FromItem,
     QueryLineage,
-    Read,
     Scope,
     UnclearError,
     Value,
@@ -24,7 +24,7 @@ from backstay.checks.query_scope import (
 )
 from backstay.checks.sql_tree import Node, column_name, names, walk
 from backstay.domain.finding import stable_id
-from backstay.domain.schema import TableName, Use
+from backstay.domain.schema import ColumnUse, TableName
 
 __all__ = ["QueryLineage", "Value", "query_lineage", "type_key"]
 
@@ -165,7 +165,7 @@ def _from_item(item: Node, sources: list[FromItem], scope: Scope, is_single: boo
     return query.rows
 
 
-def _join_keys(join: Node, scope: Scope) -> Iterator[tuple[Use, Use]]:
+def _join_keys(join: Node, scope: Scope) -> Iterator[tuple[ColumnUse, ColumnUse]]:
     pairs = [scope.lookup(name)[-2:] for name in names(join.get("using_clause", []))]
     for test in (part["a_expr"] for part in walk(join.get("quals", {})) if "a_expr" in part):
         sides = [test.get(side, {}) for side in ("lexpr", "rexpr")]
@@ -184,7 +184,7 @@ def _table(node: Node, scope: Scope, place: int | None) -> FromItem:
         raise UnclearError
 
     def column(name: str) -> Value:
-        read = frozenset([Read(Use(table, name))])
+        read = frozenset([ColumnRead(ColumnUse(table, name))])
         return _at(place, Value(stable_id(str(table), name), read, is_bare=True))
 
     known, name = scope.columns_of(table), alias.get("aliasname", table.name)
@@ -227,7 +227,7 @@ def _expression(tree: Any, scope: Scope) -> Value:
         return combined("subquery", [query.rows, *(value for _, value in query.columns)])
     if "type_cast" in tree:
         operand, cast = _expression(tree["type_cast"]["arg"], scope), type_key(tree)
-        reads = (Read(r.use, cast) if operand.is_bare else r for r in operand.reads)
+        reads = (ColumnRead(r.use, cast) if operand.is_bare else r for r in operand.reads)
         return Value(stable_id(cast, operand.digest), frozenset(reads), cast_from=operand.digest)
     return combined(list(tree), [_expression(part, scope) for part in tree.values()])
 

@@ -6,14 +6,14 @@ from itertools import chain
 from typing import NamedTuple
 
 from backstay.domain.finding import stable_id
-from backstay.domain.schema import TableName, Use
+from backstay.domain.schema import ColumnUse, TableName
 
 # Gives None for a table whose columns are not known.
 ColumnsOf = Callable[[TableName], Sequence[str] | None]
 
 
-class Read(NamedTuple):
-    use: Use
+class ColumnRead(NamedTuple):
+    use: ColumnUse
     # The type that the column is cast to before anything else is done with it, as `type_key`.
     cast: str | None = None
 
@@ -22,20 +22,20 @@ class Read(NamedTuple):
 class Value:
     # Equal for values that are computed in the same way, whatever their aliases are.
     digest: str
-    reads: frozenset[Read] = frozenset()
+    reads: frozenset[ColumnRead] = frozenset()
     # It is a table's column, passed on untouched.
     is_bare: bool = False
     # If it is only a cast of another value: that value's digest.
     cast_from: str | None = None
 
     @property
-    def uses(self) -> set[Use]:
+    def uses(self) -> set[ColumnUse]:
         return {read.use for read in self.reads}
 
 
 Columns = tuple[tuple[str, Value], ...]
 # The pairs of table columns that one join takes to be equal.
-JoinKeys = tuple[tuple[Use, Use], ...]
+JoinKeys = tuple[tuple[ColumnUse, ColumnUse], ...]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class QueryLineage:
     joins: tuple[JoinKeys, ...] = ()
 
     @property
-    def reads(self) -> set[Read]:
+    def reads(self) -> set[ColumnRead]:
         return set(self.rows.reads).union(*(value.reads for _, value in self.columns))
 
 
@@ -118,5 +118,5 @@ def either(values: Sequence[Value]) -> Value:
 
 def combined(how: object, values: Iterable[Value]) -> Value:
     values = list(values)
-    reads = frozenset[Read]().union(*(value.reads for value in values))
+    reads = frozenset[ColumnRead]().union(*(value.reads for value in values))
     return Value(stable_id(how, [value.digest for value in values]), reads)

@@ -9,7 +9,7 @@ _ENTRY = re.compile(r"\s*(?:[-+]\s*)?(@?[^\s\[#%]+)")
 
 
 @dataclass(frozen=True)
-class Change:
+class SqitchChange:
     project: str
     name: str
     # A reworked change is in the plan more than once. This counts from 1.
@@ -23,13 +23,13 @@ class Change:
         return text in self.tags or (self.turn == 1 and text == self.name)
 
 
-def read_plan(text: str) -> list[Change]:
+def read_plan(text: str) -> list[SqitchChange]:
     project = found[1] if (found := _PROJECT.search(text)) else ""
-    changes, turns = list[Change](), Counter[str]()
+    changes, turns = list[SqitchChange](), Counter[str]()
     for name in (entry[1] for line in text.splitlines() if (entry := _ENTRY.match(line))):
         if not name.startswith("@"):
             turns[name] += 1
-            changes.append(Change(project, name, turns[name], scripts=(name,)))
+            changes.append(SqitchChange(project, name, turns[name], scripts=(name,)))
         elif changes:
             changes[-1] = replace(changes[-1], tags=(*changes[-1].tags, name))
     latest: dict[str, int] = {}

@@ -31,7 +31,7 @@ _INDEX_ROLES = ("AT_ReplicaIdentity", "AT_ClusterOn")
 
 
 @dataclass(frozen=True)
-class Allowed:
+class AllowedObjects:
     """A scope's objects and definitions, parsed once for a whole script."""
 
     addresses: frozenset[tuple[str, ...]]
@@ -39,7 +39,7 @@ class Allowed:
     views: frozenset[tuple[str, ...]]
 
     @classmethod
-    def by(cls, scope: Scope) -> "Allowed":
+    def by(cls, scope: Scope) -> "AllowedObjects":
         definitions = [parse(text) for text in scope.definitions]
         return cls(
             frozenset((what, *name) for what, name in _addresses(scope)),
@@ -48,7 +48,7 @@ class Allowed:
         )
 
 
-def is_rebuild(statement: Node, allowed: Allowed) -> bool:
+def is_rebuild(statement: Node, allowed: AllowedObjects) -> bool:
     """Whether these rules judge the statement. They allow nothing in a scope with no objects."""
     ((kind, fields),) = statement.items()
     if kind != "alter_table_stmt":
@@ -71,7 +71,7 @@ def is_rebuild(statement: Node, allowed: Allowed) -> bool:
     )
 
 
-def check(statement: Node, allowed: Allowed) -> Iterator[Violation]:
+def check(statement: Node, allowed: AllowedObjects) -> Iterator[Violation]:
     ((kind, fields),) = statement.items()
     touched = _touched(kind, fields)
     if isinstance(touched, str):
@@ -91,7 +91,7 @@ def check(statement: Node, allowed: Allowed) -> Iterator[Violation]:
         )
 
 
-def views_left_dropped(statements: list[Node], allowed: Allowed) -> Iterator[Violation]:
+def views_left_dropped(statements: list[Node], allowed: AllowedObjects) -> Iterator[Violation]:
     """A view may stay dropped only by an undo, which then holds no definition of it."""
     dropped: set[tuple[str, ...]] = set()
     for statement in statements:

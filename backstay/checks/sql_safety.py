@@ -52,7 +52,7 @@ def table_scope(table: TableName) -> Scope:
 def validate(script: str, scope: Scope) -> tuple[Violation, ...]:
     try:
         statements = parse(script)
-        allowed = rebuilds.Allowed.by(scope)
+        allowed = rebuilds.AllowedObjects.by(scope)
         violations = [
             Violation(violation.rule, f"Statement {number}: {violation.message}")
             for number, statement in _inside_one_transaction(statements)
@@ -72,7 +72,7 @@ def _inside_one_transaction(statements: list[Node]) -> list[tuple[int, Node]]:
     return numbered[1:-1] if is_enclosed else numbered
 
 
-def _statement(statement: Node, scope: Scope, allowed: rebuilds.Allowed) -> Violations:
+def _statement(statement: Node, scope: Scope, allowed: rebuilds.AllowedObjects) -> Violations:
     ((kind, fields),) = statement.items()
     if Action.SWITCH_COLUMNS in scope.actions and sql_switch.is_allowed(statement, scope, allowed):
         pass

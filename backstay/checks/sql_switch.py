@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from backstay.checks.sql_rebuilds import Allowed, name_of, parts
+from backstay.checks.sql_rebuilds import AllowedObjects, name_of, parts
 from backstay.checks.sql_tree import Node, names, parse_expression, walk
 from backstay.domain.online import is_spare
 from backstay.domain.scope import Scope, Violation
@@ -10,7 +10,7 @@ from backstay.domain.scope import Scope, Violation
 _OF_A_PLAIN_UPDATE = {"relation", "target_list", "where_clause"}
 
 
-def is_allowed(statement: Node, scope: Scope, allowed: Allowed) -> bool:
+def is_allowed(statement: Node, scope: Scope, allowed: AllowedObjects) -> bool:
     """If not, the usual rules judge it."""
     ((kind, fields),) = statement.items()
     relation, is_printed = (

@@ -13,23 +13,23 @@ from backstay.domain.notification import DeliveryRecord
 from backstay.domain.result import Grade, Result
 
 
-class Evidence(StrEnum):
+class EvidenceLevel(StrEnum):
     SUFFICIENT = "sufficient"
     PARTIAL = "partial"
     INSUFFICIENT = "insufficient"
 
 
-class Verdict(StrEnum):
+class BatchVerdict(StrEnum):
     RELEASED = "RELEASED"
     PENDING_REVIEW = "PENDING_REVIEW"
     QUARANTINED = "QUARANTINED"
 
 
-def verdict_on(results: list[Result]) -> Verdict:
+def verdict_on(results: list[Result]) -> BatchVerdict:
     moves = {result.move for result in results if result.counts}
     if any(move.blocks for move in moves):
-        return Verdict.QUARANTINED
-    return Verdict.PENDING_REVIEW if Move.REVIEW in moves else Verdict.RELEASED
+        return BatchVerdict.QUARANTINED
+    return BatchVerdict.PENDING_REVIEW if Move.REVIEW in moves else BatchVerdict.RELEASED
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class GateReport:
         if Grade.FAIL in grades:
             return Grade.FAIL
         is_blind = any(r.holds is None and r.move is Move.REVIEW for r in self.open)
-        if is_blind or self.evidence is Evidence.INSUFFICIENT:
+        if is_blind or self.evidence is EvidenceLevel.INSUFFICIENT:
             return Grade.INSUFFICIENT_DATA
         return Grade.WARNING if Grade.WARNING in grades else Grade.PASS
 
@@ -62,11 +62,11 @@ class GateReport:
         return max(severities, key=lambda severity: severity.rank, default=Severity.LOW)
 
     @property
-    def evidence(self) -> Evidence:
+    def evidence(self) -> EvidenceLevel:
         known = [result.holds is not None for result in self.results]
         if self.has_timed_out or not any(known):
-            return Evidence.INSUFFICIENT
-        return Evidence.SUFFICIENT if all(known) else Evidence.PARTIAL
+            return EvidenceLevel.INSUFFICIENT
+        return EvidenceLevel.SUFFICIENT if all(known) else EvidenceLevel.PARTIAL
 
 
 @dataclass(frozen=True)
@@ -143,17 +143,20 @@ class Batch:
         return [] if self.release else found
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> BatchVerdict:
         return verdict_on(self.blocking)
 
     @property
-    def verdict_if_enforced(self) -> Verdict:
+    def verdict_if_enforced(self) -> BatchVerdict:
         return verdict_on(self.open)
 
     @property
     def is_sound(self) -> bool:
         """Later batches may be compared with it, as an example of a normal one."""
-        allowed = (Verdict.RELEASED, Verdict.PENDING_REVIEW if self.release else Verdict.RELEASED)
+        allowed = (
+            BatchVerdict.RELEASED,
+            BatchVerdict.PENDING_REVIEW if self.release else BatchVerdict.RELEASED,
+        )
         return self.profile is not None and self.verdict_if_enforced in allowed
 
     @property

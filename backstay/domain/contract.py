@@ -85,7 +85,7 @@ class Limit:
 
 
 @dataclass(frozen=True)
-class Present:
+class ColumnExists:
     kind = Kind.COLUMN_MISSING
 
 
@@ -97,7 +97,7 @@ class OfType:
 
 
 @dataclass(frozen=True)
-class Filled:
+class NotBlank:
     """The value is neither null nor one of the rule's blanks."""
 
     kind: Kind = field(default=Kind.NULL_VALUES, compare=False)
@@ -108,7 +108,7 @@ class Filled:
 
 
 @dataclass(frozen=True)
-class Allowed:
+class AllowedValues:
     kind = Kind.INVALID_VALUES
     values: frozenset[str] | None = None
     pattern: str | None = None
@@ -121,7 +121,7 @@ class Allowed:
 
 
 @dataclass(frozen=True)
-class Bounded:
+class WithinBound:
     operator: Operator
     bound: Decimal | datetime | time
     # The bound is on the length of the text or the array, instead of on the value.
@@ -163,7 +163,7 @@ class Unique:
 
 
 @dataclass(frozen=True)
-class Refers:
+class References:
     kind = Kind.BROKEN_REFERENCES
     # As the contract names it, perhaps with its schema.
     table: str
@@ -175,12 +175,12 @@ class Refers:
 
 
 @dataclass(frozen=True)
-class Counted:
+class RowCount:
     kind = Kind.ROW_COUNT
 
 
 @dataclass(frozen=True)
-class Fresh:
+class Freshness:
     kind = Kind.LATE
     age: timedelta
 
@@ -213,9 +213,9 @@ class Query:
     sql: str
 
 
-RowTest = Filled | Allowed | Bounded | MultipleOf | Unique | Refers
-Timing = Fresh | LandedBy
-Test = RowTest | Timing | Present | OfType | Counted | Query
+RowTest = NotBlank | AllowedValues | WithinBound | MultipleOf | Unique | References
+Timing = Freshness | LandedBy
+Test = RowTest | Timing | ColumnExists | OfType | RowCount | Query
 
 
 @dataclass(frozen=True)
@@ -273,7 +273,7 @@ class Note:
 
 
 @dataclass(frozen=True)
-class Member:
+class TeamMember:
     # The user name, then any other name.
     names: tuple[str, ...]
     role: str
@@ -297,7 +297,7 @@ class Contract:
     status: str = "active"
     tables: tuple[ContractTable, ...] = ()
     servers: tuple[Server, ...] = ()
-    members: tuple[Member, ...] = ()
+    members: tuple[TeamMember, ...] = ()
     review: tuple[date, Clause] | None = None
     notes: tuple[Note, ...] = ()
 
@@ -310,7 +310,7 @@ class Contract:
         """An unknown status counts as active, so that a typo cannot switch a contract off."""
         return self.status not in ("draft", "proposed", "retired")
 
-    def holders(self, role: str, today: date) -> list[Member]:
+    def holders(self, role: str, today: date) -> list[TeamMember]:
         return [
             member
             for member in self.members

@@ -1,7 +1,7 @@
 """How well a table meets its goals, and the evidence for that."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from backstay.domain.damage import Damage
@@ -10,6 +10,7 @@ from backstay.domain.goal import Goal
 from backstay.domain.kind import Kind
 from backstay.domain.origin import Origin
 from backstay.domain.schema import TableName
+from backstay.domain.stored_names import stored_as
 
 # At this health, or below, a goal is missed.
 MISSED_AT = 50
@@ -52,7 +53,7 @@ class ColumnFigures:
 
 
 @dataclass(frozen=True)
-class Sweep:
+class TableMetadata:
     """What a table's metadata says. No row was read for it, except for `row_versions`."""
 
     # Differs after any write. None if the metadata counts no writes, as on a read replica.
@@ -68,7 +69,7 @@ class Sweep:
 
 
 @dataclass(frozen=True)
-class Miss:
+class MissedFigure:
     """One figure of one period that is outside its band."""
 
     start: datetime
@@ -81,7 +82,7 @@ class Miss:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class GoalVerdict:
     """What seems to have happened where a goal is missed, and what that does to the models."""
 
     # It counts for an inferred goal. A declared one has its priority.
@@ -117,12 +118,12 @@ class GoalHealth:
     # What a suppression did to it. Its periods are still not learned from.
     suppression: str | None = None
     is_suppressed: bool = False
-    misses: tuple[Miss, ...] = ()
+    misses: tuple[MissedFigure, ...] = ()
     # What it accepts in the latest period, and whether even a gross fault would fit in that.
     band: str = ""
     is_too_wide: bool = False
     # On the worst period in which it is missed.
-    verdict: Verdict | None = None
+    verdict: GoalVerdict | None = None
     origin: Origin | None = None
     # The figure of the last period in which it is missed, if its signals are about an earlier one.
     latest: str = ""
@@ -191,7 +192,7 @@ class TableHealth:
     table: TableName
     contract: str
     goals: tuple[GoalHealth, ...] = ()
-    sweep: Sweep | None = None
+    metadata: TableMetadata | None = field(default=None, metadata=stored_as("sweep"))
     hints: tuple[Hint, ...] = ()
     profiled_at: datetime | None = None
     case: str | None = None

@@ -100,7 +100,7 @@ class Prediction:
         return [*lines, f"Safer: {self.safer}"] if self.safer else lines
 
 
-class Verdict(StrEnum):
+class MigrationVerdict(StrEnum):
     PASSED = "passed"
     BLOCKED = "blocked"
     FAILED = "failed"
@@ -146,16 +146,20 @@ class MigrationReport:
         return "incomplete" if self.failure or self.unchecked else "clean"
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> MigrationVerdict:
         if self.failure and self.failure.is_certain:
-            return Verdict.FAILED
+            return MigrationVerdict.FAILED
         if any(map(self.blocks, self.predictions)):
-            return Verdict.BLOCKED
-        return Verdict.INCOMPLETE if self.failure or self.unchecked else Verdict.PASSED
+            return MigrationVerdict.BLOCKED
+        return (
+            MigrationVerdict.INCOMPLETE
+            if self.failure or self.unchecked
+            else MigrationVerdict.PASSED
+        )
 
     @property
     def exit_code(self) -> int:
-        return {Verdict.PASSED: 0, Verdict.INCOMPLETE: 3}.get(self.verdict, 1)
+        return {MigrationVerdict.PASSED: 0, MigrationVerdict.INCOMPLETE: 3}.get(self.verdict, 1)
 
     @property
     def summary(self) -> str:

@@ -47,7 +47,7 @@ class Clue:
 
 
 @dataclass(frozen=True)
-class Sighting:
+class MissedPeriods:
     """Where and when a goal was missed. The search for its origin starts from there."""
 
     table: TableName
@@ -87,7 +87,7 @@ class Origin:
     path: tuple[str, ...] = ()
     # The change of the SQL that builds the table, if the fault lies in that.
     diff: str | None = None
-    sighting: Sighting | None = None
+    missed_periods: MissedPeriods | None = None
     # The most likely events first.
     clues: tuple[Clue, ...] = ()
     # What could not be looked at.

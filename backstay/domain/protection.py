@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from graphlib import TopologicalSorter
 
-from backstay.domain.schema import DeclaredColumn, TableName, Use
+from backstay.domain.schema import ColumnUse, DeclaredColumn, TableName
 
 
 @dataclass(frozen=True)
@@ -142,7 +142,7 @@ class ProtectedTable:
     # What builds it, if dbt does.
     dbt: DbtModel | None = None
     # For a derived table: each column whose origin is known, and what it is computed from.
-    computed_from: tuple[tuple[str, tuple[Use, ...]], ...] = ()
+    computed_from: tuple[tuple[str, tuple[ColumnUse, ...]], ...] = ()
     # False where only `backstay protect` knows it, and there is no catalog to raise incidents in.
     is_catalogued: bool = True
     level: Level = Level.REPAIR

@@ -30,7 +30,7 @@ _MAX_NAME_BYTES = 63
 RANGES_NAMED = 12
 
 
-def sibling_of(table: TableName) -> TableName:
+def quarantine_table_of(table: TableName) -> TableName:
     name = table.name + _SUFFIX
     if len(name.encode()) > _MAX_NAME_BYTES:
         start = table.name.encode()[:39].decode(errors="ignore")
@@ -38,13 +38,13 @@ def sibling_of(table: TableName) -> TableName:
     return TableName(table.schema, name)
 
 
-def is_sibling(table: TableName, columns: Collection[str]) -> bool:
+def is_quarantine_table(table: TableName, columns: Collection[str]) -> bool:
     """Neither the name nor the columns alone make a quarantine table: a user may have either."""
     return table.name.endswith(_SUFFIX) and set(BOOKKEEPING) <= set(columns)
 
 
 @dataclass(frozen=True)
-class Order:
+class SortKey:
     column: str
     is_descending: bool = False
 
@@ -69,7 +69,7 @@ class QuarantinePolicy:
     period: Period = Period.DAY
     lag_days: int = 0
     # Of the rows with one key, the first in this order stays.
-    keep: tuple[Order, ...] = ()
+    keep: tuple[SortKey, ...] = ()
     # Of the rows with one key, the latest by this column corrects the others.
     superseded_by: str | None = None
     max_share: float = 0.05
@@ -99,7 +99,7 @@ def strictest(handlings: Sequence[QuarantinePolicy]) -> QuarantinePolicy:
 
 
 @dataclass(frozen=True)
-class Tally:
+class RowTotals:
     """Exact, so that the order of the rows makes no difference."""
 
     rows: int = 0
@@ -159,7 +159,7 @@ class Transfer:
 
 
 @dataclass(frozen=True)
-class Member:
+class InheritedTable:
     """A table of an inheritance tree, and the batch's rows that came from it."""
 
     table: TableName
@@ -192,11 +192,11 @@ class QuarantinedRows:
     fields: tuple[Field, ...] = ()
     has_alerted: bool = False
     # Empty unless the table had inheritance children.
-    members: tuple[Member, ...] = ()
+    members: tuple[InheritedTable, ...] = ()
 
     @property
-    def sibling(self) -> TableName:
-        return sibling_of(self.table)
+    def quarantine_table(self) -> TableName:
+        return quarantine_table_of(self.table)
 
     @property
     def at(self) -> datetime:

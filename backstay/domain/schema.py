@@ -150,7 +150,7 @@ class ObjectKind(StrEnum):
 
 
 @dataclass(frozen=True)
-class Use:
+class ColumnUse:
     table: TableName
     # None for the whole row.
     column: str | None = None
@@ -167,7 +167,7 @@ class Dependent:
     # The statement that creates it, then those that restore its owner, grants and the like.
     definition: str
     trimmings: tuple[str, ...] = ()
-    uses: tuple[Use, ...] = ()
+    uses: tuple[ColumnUse, ...] = ()
     owner: str | None = None
 
     def __str__(self) -> str:

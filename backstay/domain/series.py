@@ -7,7 +7,7 @@ from enum import StrEnum
 from backstay.domain.goal import Goal
 
 
-class Mark(StrEnum):
+class PeriodMark(StrEnum):
     """What has become of a period in which a goal was missed."""
 
     SUSPECT = "suspect"
@@ -73,7 +73,7 @@ class Point:
     rows: int
     # By the goal's name, and then by the figure's.
     figures: dict[str, dict[str, float]] = field(default_factory=dict)
-    marks: dict[str, Mark] = field(default_factory=dict)
+    marks: dict[str, PeriodMark] = field(default_factory=dict)
     # By the goal's name: how many of its bad rows a person has answered for. More count again.
     excused: dict[str, int] = field(default_factory=dict)
     # The number of rows from which its distributions were taken, if that is not all of them.
@@ -85,7 +85,7 @@ class Point:
 
     @property
     def is_suspect(self) -> bool:
-        return Mark.SUSPECT in self.marks.values()
+        return PeriodMark.SUSPECT in self.marks.values()
 
     def bad_rows(self, goal: Goal) -> int:
         """Of a goal that counts them, whose only figure is their share."""

@@ -11,7 +11,7 @@ from backstay.domain.result import Result
 from backstay.domain.stored_names import stored_as
 
 
-class Standing(StrEnum):
+class ContractStanding(StrEnum):
     VIOLATED = "violated"
     SKIPPED = "skipped"
     CLEAN = "clean"
@@ -101,15 +101,17 @@ class ContractReport:
         return [each for each in self.others if not each.holds and each.finding.id not in raised]
 
     @property
-    def standing(self) -> Standing:
+    def standing(self) -> ContractStanding:
         """One that was checked only in part is never clean."""
         if self.violations:
-            return Standing.VIOLATED
-        return Standing.SKIPPED if self.skipped or self.unchecked else Standing.CLEAN
+            return ContractStanding.VIOLATED
+        return (
+            ContractStanding.SKIPPED if self.skipped or self.unchecked else ContractStanding.CLEAN
+        )
 
 
 @dataclass(frozen=True)
-class Stop:
+class StopReason:
     reason: str
     exit_code: int
 
@@ -120,17 +122,17 @@ class Report:
     at: datetime
     contracts: tuple[ContractReport, ...] = ()
     notes: tuple[str, ...] = ()
-    stop: Stop | None = None
+    stop: StopReason | None = None
     is_scheduled: bool = False
 
-    def count(self, standing: Standing) -> int:
+    def count(self, standing: ContractStanding) -> int:
         return sum(contract.standing is standing for contract in self.contracts)
 
     @property
     def headline(self) -> str:
         if self.stop:
             return f"Stopped: {self.stop.reason}"
-        order = Standing.CLEAN, Standing.VIOLATED, Standing.SKIPPED
+        order = ContractStanding.CLEAN, ContractStanding.VIOLATED, ContractStanding.SKIPPED
         counts = ", ".join(f"{self.count(standing):,} {standing}" for standing in order)
         return f"Contracts: {len(self.contracts):,} checked, {counts}."
 
@@ -139,10 +141,10 @@ class Report:
         if self.stop:
             return self.stop.exit_code
         kinds = {problem.kind for contract in self.contracts for problem in contract.problems}
-        if self.count(Standing.VIOLATED) or kinds - {ProblemKind.RULE_UNCHECKED}:
+        if self.count(ContractStanding.VIOLATED) or kinds - {ProblemKind.RULE_UNCHECKED}:
             return 1
         is_whole = not any(contract.unchecked for contract in self.contracts)
-        return 0 if is_whole and self.count(Standing.CLEAN) else 3
+        return 0 if is_whole and self.count(ContractStanding.CLEAN) else 3
 
 
 @dataclass(frozen=True)

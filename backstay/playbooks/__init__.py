@@ -19,7 +19,7 @@ from backstay.playbooks import (
     restore_type,
     restore_view,
 )
-from backstay.playbooks.compose import Draft, compose, repair_draft
+from backstay.playbooks.compose import PlanDraft, compose, repair_draft
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import ROW_PLAYBOOKS
 
@@ -56,7 +56,7 @@ def accepting_harmless(situation: Situation) -> Plan | None:
     remedies = {name: remedy for name, remedy in remedies.items() if remedy.findings}
     if sum(len(remedy.findings) for remedy in remedies.values()) < len(situation.findings):
         return None
-    made = compose([Draft(situation, tuple(remedies), tuple(remedies.values()))])
+    made = compose([PlanDraft(situation, tuple(remedies), tuple(remedies.values()))])
     return made if isinstance(made, Plan) else None
 
 
@@ -71,7 +71,7 @@ def plan_by(strategy: Strategy, situations: Sequence[Situation]) -> Plan | list[
         return compose(adapt.drafts(situations))
     if strategy is Strategy.ACCEPT:
         playbook = accept_change.EVERYTHING
-        return compose([Draft(s, (playbook.name,), (playbook.remedy(s),)) for s in situations])
+        return compose([PlanDraft(s, (playbook.name,), (playbook.remedy(s),)) for s in situations])
     drafts = [_repair_draft(situation) for situation in situations]
     if unfit := [s.table for s, draft in zip(situations, drafts, strict=True) if not draft]:
         return [f"no playbook takes back the drift of {table}" for table in unfit]
@@ -87,7 +87,7 @@ def purpose_of(plan: Plan) -> str:
     return "; ".join(known.get(name, hand_over.PURPOSE) for name in plan.playbooks)
 
 
-def _repair_draft(situation: Situation) -> Draft | None:
+def _repair_draft(situation: Situation) -> PlanDraft | None:
     remedies = {name: playbook.remedy(situation) for name, playbook in PLAYBOOKS.items()}
     return repair_draft(situation, {name: r for name, r in remedies.items() if r.findings})
 

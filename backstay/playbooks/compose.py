@@ -30,7 +30,7 @@ _MOST_SUMMARIES = 3
 
 
 @dataclass(frozen=True)
-class Draft:
+class PlanDraft:
     """One table's remedies."""
 
     situation: Situation
@@ -42,7 +42,7 @@ class Draft:
         return _all(part.obstacles for part in self.parts)
 
 
-def repair_draft(situation: Situation, remedies: Mapping[str, Remedy]) -> Draft | None:
+def repair_draft(situation: Situation, remedies: Mapping[str, Remedy]) -> PlanDraft | None:
     """None if they leave the worst drift open, since the plan would pass for a fix of it."""
     parts = list(remedies.values())
     answered = [finding for part in parts for finding in part.findings]
@@ -57,10 +57,10 @@ def repair_draft(situation: Situation, remedies: Mapping[str, Remedy]) -> Draft 
         parts = [Remedy(obstacles=[why])]
     else:
         parts.append(rebuild(situation, parts))
-    return Draft(situation, tuple(remedies), tuple(parts))
+    return PlanDraft(situation, tuple(remedies), tuple(parts))
 
 
-def compose(drafts: Sequence[Draft]) -> Plan | list[str]:
+def compose(drafts: Sequence[PlanDraft]) -> Plan | list[str]:
     """The plan, or what stands in the way of one. A table comes after those that it references."""
     if obstacles := _all(draft.obstacles for draft in drafts):
         return list(obstacles)
@@ -112,7 +112,7 @@ def compose(drafts: Sequence[Draft]) -> Plan | list[str]:
     )
 
 
-def _part_of(draft: Draft, *, has_steps: bool) -> Plan:
+def _part_of(draft: PlanDraft, *, has_steps: bool) -> Plan:
     """All of a plan that concerns one table. Its undo has no fingerprint until the plan has run."""
     situation, parts = draft.situation, draft.parts
     answered = [finding for part in parts for finding in part.findings]
@@ -185,7 +185,7 @@ def _summary(tables: Sequence[Plan]) -> str:
 
 
 def _script(
-    drafts: Sequence[Draft], groups: list[tuple[str, ...]], *, is_undo: bool
+    drafts: Sequence[PlanDraft], groups: list[tuple[str, ...]], *, is_undo: bool
 ) -> tuple[str, ...]:
     statements = list(chain(*groups))
     retyping = [draft for draft in drafts if any(part.retypes for part in draft.parts)]
@@ -201,7 +201,7 @@ def _script(
     return tuple(statements)
 
 
-def _scope(drafts: Sequence[Draft], steps: list[Step], definitions: tuple[str, ...]) -> Scope:
+def _scope(drafts: Sequence[PlanDraft], steps: list[Step], definitions: tuple[str, ...]) -> Scope:
     first, *others = (draft.situation.table for draft in drafts)
     return Scope(
         first,

@@ -9,7 +9,7 @@ from backstay.checks.drift.meaning import KnownChanges, same_meaning
 from backstay.checks.sql_tree import names, parse, walk
 from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind
-from backstay.domain.schema import Dependent, Expression, ObjectKind, TableName, Use
+from backstay.domain.schema import ColumnUse, Dependent, Expression, ObjectKind, TableName
 from backstay.domain.scope import ScopedObject
 from backstay.playbooks.playbook import Phase, Remedy, Situation, Step
 from backstay.playbooks.statements import quoted
@@ -208,7 +208,7 @@ def _waits_for_its_table(situation: Situation, item: Dependent) -> bool:
     own = (
         name for node in walk(parse(item.definition)) for name in names(node.get("fk_attrs", []))
     )
-    return any(Use(item.on, name) in situation.retyped_elsewhere for name in own)
+    return any(ColumnUse(item.on, name) in situation.retyped_elsewhere for name in own)
 
 
 def options_of(view: Dependent) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from backstay.domain.kind import Kind
 from backstay.domain.plan import CastCheck, Hazard, RowRule
 from backstay.domain.protection import Owner, ProtectedTable
 from backstay.domain.repair import Repair
-from backstay.domain.schema import Column, Dependent, Relation, TableName, Use
+from backstay.domain.schema import Column, ColumnUse, Dependent, Relation, TableName
 from backstay.domain.scope import Action, ScopedObject
 
 
@@ -79,7 +79,7 @@ class Situation:
     # By name, those that stand where a key of that name was, on no other columns than it had.
     plain_indexes: Mapping[str, Dependent] = field(default_factory=dict)
     # Columns of other tables whose type has drifted too.
-    retyped_elsewhere: frozenset[Use] = frozenset()
+    retyped_elsewhere: frozenset[ColumnUse] = frozenset()
     # The roles that default privileges would give a new view to.
     default_grantees: tuple[str, ...] = ()
     time_zone: str = "UTC"

@@ -9,7 +9,7 @@ from backstay.checks.drift.constraints import parse_constraint, referenced_colum
 from backstay.checks.sql_tree import Node, names, parse, print_expression
 from backstay.domain.kind import Kind
 from backstay.domain.plan import CastCheck, HazardKind, RowRule
-from backstay.domain.schema import Constraint, ConstraintKind, Relation, Use
+from backstay.domain.schema import ColumnUse, Constraint, ConstraintKind, Relation
 from backstay.playbooks.casts import cast_back
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.statements import literal, quoted
@@ -35,7 +35,8 @@ def awaited_by(situation: Situation, constraint: Constraint) -> Iterator[str]:
     """A foreign key cannot be restored while the column that it references has drifted too."""
     target = constraint.references
     if target and any(
-        Use(target, name) in situation.retyped_elsewhere for name in referenced_columns(constraint)
+        ColumnUse(target, name) in situation.retyped_elsewhere
+        for name in referenced_columns(constraint)
     ):
         yield f"{constraint.name} references {target}, whose plan must be applied first"
 

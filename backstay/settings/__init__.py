@@ -9,23 +9,23 @@ from pydantic import BaseModel, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict, SettingsError
 
 from backstay.domain.errors import InputError
+from backstay.settings.agents import AgentSettings as AgentSettings
+from backstay.settings.agents import ModelSettings as ModelSettings
 from backstay.settings.contracts import ContractSettings as ContractSettings
 from backstay.settings.contracts import PipelineSettings as PipelineSettings
+from backstay.settings.discovery import DataHubSettings as DataHubSettings
+from backstay.settings.discovery import DiscoverySettings as DiscoverySettings
+from backstay.settings.discovery import MlflowSettings as MlflowSettings
 from backstay.settings.files import read_text
 from backstay.settings.goals import GoalSettings as GoalSettings
 from backstay.settings.goals import ScoringSettings as ScoringSettings
-from backstay.settings.responder import AgentSettings as AgentSettings
-from backstay.settings.responder import DataHubSettings as DataHubSettings
-from backstay.settings.responder import DataSourceSettings as DataSourceSettings
-from backstay.settings.responder import DiscoverySettings as DiscoverySettings
-from backstay.settings.responder import LakeSettings as LakeSettings
-from backstay.settings.responder import MlflowSettings as MlflowSettings
-from backstay.settings.responder import ModelSettings as ModelSettings
-from backstay.settings.responder import SourceSettings as SourceSettings
 from backstay.settings.service import NotificationSettings as NotificationSettings
 from backstay.settings.service import StoreSettings as StoreSettings
 from backstay.settings.service import UiSettings as UiSettings
 from backstay.settings.service import WatchSettings as WatchSettings
+from backstay.settings.sources import DataSourceSettings as DataSourceSettings
+from backstay.settings.sources import LakeSettings as LakeSettings
+from backstay.settings.sources import SourceSettings as SourceSettings
 from backstay.settings.toml_file import parse_toml
 
 

@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    StringConstraints,
     ValidationError,
 )
 
@@ -49,6 +50,8 @@ CommaSeparated = BeforeValidator(_split_at_commas)
 OneOrSeveral = BeforeValidator(_one_or_several)
 AnyCase = BeforeValidator(_lower_case)
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
+Names = Annotated[tuple[str, ...], CommaSeparated]
+Environment = Annotated[str, StringConstraints(to_upper=True)]
 Seconds = Annotated[float, Field(gt=0, le=86_400)]
 
 

@@ -17,7 +17,7 @@ from backstay.domain.damage import as_percent
 from backstay.settings import DataHubSettings
 from backstay.tools.datahub.connect import open_catalog
 from backstay.tools.postgres.server import throwaway_server
-from backstay.tools.system.temporary import sweep_temporary_folders
+from backstay.tools.system.temporary import remove_abandoned_folders
 from tests.support import ROOT
 from tests.support.model_hub import skip_if_not_served
 from tests.support.scripted_model import Status, choose, reject
@@ -126,7 +126,7 @@ def test_a_demo_that_is_stopped_takes_its_server_along(how, model, tmp_path):
     _, alive = psutil.wait_procs(started, timeout=10)
     assert [process for process in alive if process.status() != "zombie"] == []
     if how == "kill":
-        sweep_temporary_folders()  # As the next command does.
+        remove_abandoned_folders()  # As the next command does.
     assert folder.name.startswith("backstay-postgres-") and not folder.exists()
 
 

@@ -12,8 +12,8 @@ from backstay.checks.contracts.owners import read_owners
 from backstay.checks.contracts.reading import read_contract
 from backstay.checks.contracts.suppressions_file import read_suppressions
 from backstay.checks.contracts.yaml_file import MistakeError
-from backstay.checks.own_query import filled_in, placeholders_in
-from backstay.domain.contract import Fresh, LandedBy
+from backstay.checks.user_sql import filled_in, placeholders_in
+from backstay.domain.contract import Freshness, LandedBy
 from backstay.domain.errors import InputError
 from backstay.settings import ContractSettings
 from backstay.workflows.contracts.folder import ContractFolder
@@ -311,8 +311,8 @@ def test_anchors_and_the_rule_names_of_version_3_0_are_read():
 @pytest.mark.parametrize(
     ("entry", "expected"),
     [
-        ("property: latency, value: 90, unit: Minutes", Fresh(timedelta(minutes=90))),
-        ("property: Freshness, value: 1.5d", Fresh(timedelta(hours=36))),
+        ("property: latency, value: 90, unit: Minutes", Freshness(timedelta(minutes=90))),
+        ("property: Freshness, value: 1.5d", Freshness(timedelta(hours=36))),
         ("property: timeOfAvailability, value: 6:30 europe/oslo", LandedBy(time(6, 30), OSLO)),
         ("property: timeOfAvailability, value: 12am UTC", LandedBy(time(0), UTC)),
         (

@@ -8,17 +8,17 @@ import pytest
 
 from backstay.checks.contracts.reading import read_contract
 from backstay.checks.goals import MEDIAN
-from backstay.checks.goals.courses import courses
 from backstay.checks.goals.detector import Readings, Scale, bands
 from backstay.checks.goals.health import Assessor
+from backstay.checks.goals.trends import trends
 from backstay.domain.finding import Severity
 from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import GoalHealth, Hint, Signal
 from backstay.domain.kind import Kind
 from backstay.domain.numbers import as_number
 from backstay.domain.period import Period
-from backstay.domain.quarantine import Order, Partition
-from backstay.domain.series import Mark, Point, Series
+from backstay.domain.quarantine import Partition, SortKey
+from backstay.domain.series import PeriodMark, Point, Series
 from tests.support import series
 from tests.support.contracts import custom, text_of
 from tests.support.series import AMOUNTS, CLOCK, HISTORY_DAYS, UNIQUE, VOLUME, SeededTable
@@ -107,7 +107,7 @@ def test_too_little_history_says_so_and_covered_periods_are_no_history():
     assert Assessor(CLOCK, points, points[-1].start).health_of(VOLUME).standing == "met"
     covered = Assessor(CLOCK, points, points[-1].start, covered_from=points[9].start)
     assert covered.health_of(VOLUME).note == "too little history: 9 of the 21 days that it needs"
-    marked = [replace(point, marks={UNIQUE.name: Mark.SET_ASIDE}) for point in points[:30]]
+    marked = [replace(point, marks={UNIQUE.name: PeriodMark.SET_ASIDE}) for point in points[:30]]
     found = Assessor(CLOCK, [*marked, *points[30:]], points[-1].start).health_of(VOLUME)
     assert (found.standing, found.score) == ("learning", None)
 
@@ -157,7 +157,7 @@ def test_goals_are_read_as_people_write_them():
         "consistency of id with other.customers",
     ]
     assert (table.goals[2].priority, table.goals[2].is_invariant) == (Severity.HIGH, True)
-    assert table.handling.keep == (Order("amount", is_descending=True), Order("id"))
+    assert table.handling.keep == (SortKey("amount", is_descending=True), SortKey("id"))
     assert table.handling.max_share == 0.025
     assert table.handling.protected == (Partition("day", "2026-01-01", is_before=True),)
 
@@ -201,14 +201,17 @@ def test_a_charts_band_comes_from_the_normal_periods_and_leaves_a_fault_outside(
     goal = Goal(Kind.STABLE_DISTRIBUTION, ("amount",), is_inferred=True)
     points = [
         Point(
-            at, 900, {goal.name: {MEDIAN: value}}, {goal.name: Mark.SUSPECT} if value > 99 else {}
+            at,
+            900,
+            {goal.name: {MEDIAN: value}},
+            {goal.name: PeriodMark.SUSPECT} if value > 99 else {},
         )
         for at, value in readings(60, lambda n, at: 5000 if n > 49 else 50)
     ]
     healths = [GoalHealth(goal, 0)]
-    (course,) = courses(Series("", tuple(points)), healths, ["amount", "other"], CLOCK, Tuning())
-    young, normal, faulty = course.readings[:21], course.readings[28:50], course.readings[50:]
+    (trend,) = trends(Series("", tuple(points)), healths, ["amount", "other"], CLOCK, Tuning())
+    young, normal, faulty = trend.readings[:21], trend.readings[28:50], trend.readings[50:]
     assert not any(each.band for each in young)
     assert all(each.band[0] < each.value < each.band[1] < 70 for each in normal)
     assert all(each.is_missed and each.band[1] < 70 for each in faulty)
-    assert (course.before.start, course.after.start) == (points[49].start, points[59].start)
+    assert (trend.before.start, trend.after.start) == (points[49].start, points[59].start)

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from backstay.checks.migration_files import read_migration
-from backstay.checks.own_query import corrections_in, only_reading
 from backstay.checks.sql_text import stray_lookalike
+from backstay.checks.user_sql import corrections_in, only_reading
 from backstay.domain.errors import QueryError
 from backstay.workflows.repairs.validate_sql import validate_file
 

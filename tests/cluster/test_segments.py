@@ -12,7 +12,7 @@ from psycopg import sql
 
 from backstay.checks.cause.comparison import Comparison
 from backstay.checks.cause.segments import counted_in_sample
-from backstay.domain.origin import Sighting
+from backstay.domain.origin import MissedPeriods
 from backstay.domain.period import Period
 from backstay.domain.schema import TableName
 from backstay.settings import Settings
@@ -54,10 +54,10 @@ def traced(trino):
             lake.catalog.create_table((lake.schema, name), stored.schema).append(stored)
         (source,) = Workspace(Settings(sources={"lake": lake.settings})).data_sources()
         table = TableName(lake.schema, "t")
-        sighting = Sighting(
+        missed_periods = MissedPeriods(
             table, time_column="at", period=Period.DAY, starts=(today() - timedelta(days=1),)
         )
-        with tracer_for(source, sighting, None, 300) as tracer:
+        with tracer_for(source, missed_periods, None, 300) as tracer:
             yield tracer
 
     with closing(lake.catalog):
@@ -70,7 +70,7 @@ def test_the_cluster_counts_what_a_sample_of_every_row_would(rows, traced):
     rows["stops"] = np.where(rows.index % 7, rows.index % 3, np.nan)
     rows.loc[is_recent(rows), "ref"] = rows.ref.str.replace("-", "_")
     with traced(rows) as tracer:
-        table = tracer.windows.sighting.table
+        table = tracer.windows.missed_periods.table
         window, search = (
             tracer.windows.read(table, whole=True),
             SegmentSearch(tracer.windows, table),
@@ -169,7 +169,7 @@ def test_rows_that_lose_their_partner_are_put_down_to_their_segment(rows, traced
     fares = rows[["ref", "at"]].assign(fare=rows.distance / 10)
     rows.loc[is_recent(rows) & (rows.origin == "LGA"), "ref"] = rows.ref.str.lower()
     with traced(rows, fares=fares) as tracer:
-        table = tracer.windows.sighting.table
+        table = tracer.windows.missed_periods.table
         join = Join(table, TableName(table.schema, "fares"), (("ref", "ref"),))
         found = SegmentSearch(tracer.windows, table, join).narrowed(tracer.unmatched(join)[1])
     assert dict(found.segment) == {"origin": "LGA"}

@@ -15,7 +15,7 @@ from backstay.domain.schema import TableName
 from backstay.settings import SourceSettings
 from backstay.tools.engines import open_reader
 from backstay.tools.postgres import deadline, describe
-from backstay.tools.postgres.catalog import Wanted, read_snapshot
+from backstay.tools.postgres.catalog import RelationFilter, read_snapshot
 from backstay.tools.postgres.executor import transact
 from backstay.tools.postgres.inventory import read_inventory
 from backstay.tools.postgres.source import Source
@@ -133,9 +133,9 @@ def test_tables_that_are_analyzed_one_after_another_during_a_scan_have_not_moved
     database.run("".join(f"create table {name} as select 1 as id;" for name in names))
     source = Source("shop", SourceSettings.model_validate({"url": database.url()}))
 
-    def analyzing(sightings):
+    def analyzing(entries):
         database.run(f"analyze {names.pop()}")
-        return [each.oid for each in sightings]
+        return [each.oid for each in entries]
 
-    snapshot = read_snapshot(source, Wanted(), analyzing)
+    snapshot = read_snapshot(source, RelationFilter(), analyzing)
     assert (len(snapshot.relations), snapshot.unreadable) == (5, {})

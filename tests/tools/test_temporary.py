@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from backstay.tools.system.temporary import sweep_temporary_folders, temporary_folder
+from backstay.tools.system.temporary import remove_abandoned_folders, temporary_folder
 
 HOLD = """
 from pathlib import Path
@@ -25,7 +25,7 @@ def test_a_folder_is_swept_once_its_process_is_killed_and_nothing_else_is(tmp_pa
     with subprocess.Popen([sys.executable, "-c", HOLD], **pipes) as holder:
         theirs = Path(holder.stdout.readline().strip())
         with temporary_folder("own", tmp_path) as own:
-            sweep_temporary_folders(tmp_path)
+            remove_abandoned_folders(tmp_path)
             assert own.exists() and (theirs / "data/rows").exists()
         holder.kill()
     assert theirs.exists()

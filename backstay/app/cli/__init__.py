@@ -25,7 +25,7 @@ from backstay.app.cli import (
     service,
     setup,
 )
-from backstay.app.cli.garbage import collected_by_the_clock
+from backstay.app.cli.garbage_collection import collected_by_the_clock
 from backstay.app.cli.options import pruning_afterwards
 from backstay.app.output.terminal import fail
 from backstay.domain.errors import BackstayError, InputError, RefusedError

@@ -14,7 +14,7 @@ from backstay.domain.errors import CommittedError, InputError, RefusedError, Una
 from backstay.domain.strategy import Strategy
 
 if TYPE_CHECKING:
-    from backstay.workflows.repairs.apply import Done
+    from backstay.workflows.repairs.apply import ApplyResult
 
 PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's id, or its start.")]
 
@@ -116,14 +116,14 @@ def apply(
     """Run a plan, then scan again."""
     from backstay.app.output import as_text
     from backstay.domain.repair import Stage
-    from backstay.workflows.cases.stale_decisions import Seen
+    from backstay.workflows.cases.stale_decisions import ShownState
     from backstay.workflows.repairs.apply import apply
     from backstay.workflows.repairs.plan_text import approval_request
 
     here, seen = workspace(), None
     repair = here.store.repairs.get(plan_id)
     if can_ask(yes, json) and repair.stage is Stage.PROPOSED:
-        seen = Seen(here.store.cases.get(repair.case), repair)
+        seen = ShownState(here.store.cases.get(repair.case), repair)
         as_text.request(approval_request(repair, seen.case))
         yes = is_confirmed("Approve and apply it?")
     approver = actor(by) if yes else None
@@ -146,15 +146,15 @@ def undo(
     json: Json = False,
 ) -> None:
     """Reverse an applied plan, which brings the drift and its case back."""
-    from backstay.workflows.cases.stale_decisions import Seen
+    from backstay.workflows.cases.stale_decisions import ShownState
     from backstay.workflows.repairs.apply import effect_of_undo, undo
 
     here = workspace()
 
-    def run() -> "Done":
+    def run() -> "ApplyResult":
         repair, seen, shown = here.store.repairs.get(plan_id), None, None
         if can_ask(yes, json):
-            seen = Seen(here.store.cases.get(repair.case), repair)
+            seen = ShownState(here.store.cases.get(repair.case), repair)
             effect, shown = effect_of_undo(here, repair, source)
             confirm(effect)
         elif not yes:
@@ -194,7 +194,7 @@ def export(
         sys.stdout.buffer.write(script.encode())
 
 
-def _report(key: str, run: Callable[[], "Done"], json: bool) -> None:
+def _report(key: str, run: Callable[[], "ApplyResult"], json: bool) -> None:
     from backstay.app.output import as_json, as_text
 
     try:

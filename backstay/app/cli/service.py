@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
-from backstay.app.cli.garbage import share_heap_between_threads
+from backstay.app.cli.garbage_collection import share_heap_between_threads
 from backstay.app.cli.options import Json, Model, Port, workspace
 from backstay.app.output.terminal import show, show_json, warn
 

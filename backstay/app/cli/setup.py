@@ -38,10 +38,10 @@ def init(
 ) -> None:
     """Write backstay.toml."""
     from backstay.settings import settings_path
-    from backstay.workflows.setup.init_settings import Given, initialise
+    from backstay.workflows.setup.init_settings import InitOptions, initialise
 
     path = settings_path()
-    steps = initialise(path, Given(datahub, mlflow, source, dbt, model))
+    steps = initialise(path, InitOptions(datahub, mlflow, source, dbt, model))
     if json:
         show_json({"file": str(path), "next": steps})
     else:

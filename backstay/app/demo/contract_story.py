@@ -12,7 +12,7 @@ from backstay.app.demo.inbox import Inbox
 from backstay.app.demo.stage import chapter, show_script, stage
 from backstay.app.output import as_text, contract_text
 from backstay.app.output.terminal import show
-from backstay.domain.batch import Batch, Verdict
+from backstay.domain.batch import Batch, BatchVerdict
 from backstay.domain.case import Case
 from backstay.domain.gate import Gate
 from backstay.domain.watchdog import Report
@@ -102,9 +102,9 @@ class Story:
         else:
             show(batch.headline)
         self._show_messages(written)
-        if batch.verdict is Verdict.RELEASED:
+        if batch.verdict is BatchVerdict.RELEASED:
             database.run(self.cluster, _PUBLISH)
-        outcome = "is published" if batch.verdict is Verdict.RELEASED else "stays in staging"
+        outcome = "is published" if batch.verdict is BatchVerdict.RELEASED else "stays in staging"
         show(f"It {outcome}, and raw.payments has {database.count_payments(self.cluster):,} rows.")
 
     def _show_messages(self, written: WriteBack) -> None:

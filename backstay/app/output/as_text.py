@@ -21,7 +21,7 @@ from backstay.workflows.publishing.to_datahub import WriteBack
 if TYPE_CHECKING:
     from backstay.domain.migration import MigrationReport
     from backstay.domain.repair import Repair
-    from backstay.workflows.repairs.apply import Done
+    from backstay.workflows.repairs.apply import ApplyResult
 
 _REQUEST_COLORS = {"Veto": "red", "Hazards": "yellow", "SQL": "cyan"}
 _SEVERITY_COLORS = {Severity.CRITICAL: "red", Severity.HIGH: "red", Severity.MEDIUM: "yellow"}
@@ -175,7 +175,7 @@ def strategies(recommended: Sequence[Repair], alternatives: Sequence[Repair]) ->
         request(side_by_side([*own, *others]))
 
 
-def outcome(done: Done) -> str:
+def outcome(done: ApplyResult) -> str:
     repair, case = done.repair, done.case
     text = f"Plan {repair.id} is {repair.stage}, and case {case.id} is {case.status}."
     if repair.plan.parts:
@@ -188,7 +188,7 @@ def outcome(done: Done) -> str:
     return " ".join([text, *done.notes, *left])
 
 
-def done(result: Done) -> None:
+def done(result: ApplyResult) -> None:
     show(outcome(result), "green")
     scan(result.report)
     written(result.report.written)

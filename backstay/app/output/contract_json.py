@@ -7,7 +7,7 @@ from backstay.domain.batch import Batch, GateReport
 from backstay.domain.contract import Contract
 from backstay.domain.notification import DeliveryRecord
 from backstay.domain.result import Result
-from backstay.domain.watchdog import ContractReport, Report, Standing, Violation
+from backstay.domain.watchdog import ContractReport, ContractStanding, Report, Violation
 from backstay.tools.system.documents import to_plain
 
 
@@ -30,7 +30,7 @@ def report(found: Report) -> Document:
         "summary": found.headline,
         "stopped": found.stop and found.stop.reason,
         "checked": len(found.contracts),
-        **{standing.value: found.count(standing) for standing in Standing},
+        **{standing.value: found.count(standing) for standing in ContractStanding},
         "contracts": list(map(_contract, found.contracts)),
         "notes": found.notes,
     }

@@ -4,15 +4,17 @@ import textwrap
 from collections.abc import Sequence
 
 from backstay.app.output.terminal import count, show
-from backstay.domain.batch import Batch, Verdict
+from backstay.domain.batch import Batch, BatchVerdict
 from backstay.domain.contract import Clause, Contract, Move, NoteKind
 from backstay.domain.notification import DeliveryRecord
 from backstay.domain.result import Grade, Result
-from backstay.domain.watchdog import ContractReport, Report, Standing
+from backstay.domain.watchdog import ContractReport, ContractStanding, Report
 
 _COLORS: dict[str, str] = {
-    **dict.fromkeys((Grade.PASS, Standing.CLEAN, Verdict.RELEASED), "green"),
-    **dict.fromkeys((Grade.FAIL, Standing.VIOLATED, Verdict.QUARANTINED, NoteKind.MISTAKE), "red"),
+    **dict.fromkeys((Grade.PASS, ContractStanding.CLEAN, BatchVerdict.RELEASED), "green"),
+    **dict.fromkeys(
+        (Grade.FAIL, ContractStanding.VIOLATED, BatchVerdict.QUARANTINED, NoteKind.MISTAKE), "red"
+    ),
 }
 
 
@@ -30,7 +32,9 @@ def linted(contracts: Sequence[Contract]) -> None:
 
 def report(found: Report) -> None:
     show(found.headline, "red" if found.stop else None, bold=True)
-    for contract in sorted(found.contracts, key=lambda each: list(Standing).index(each.standing)):
+    for contract in sorted(
+        found.contracts, key=lambda each: list(ContractStanding).index(each.standing)
+    ):
         _contract(contract)
     for note in found.notes:
         show(f"note: {note}")

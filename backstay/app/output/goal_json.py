@@ -18,7 +18,7 @@ def table(item: TableHealth) -> Document:
         "time_inferred": item.is_time_inferred,
         "notes": item.notes,
         "profiled_at": item.profiled_at,
-        "snapshot": item.sweep and _long_id(item.sweep.snapshot),
+        "snapshot": item.metadata and _long_id(item.metadata.snapshot),
         "hints": [hint.signal.text for hint in item.hints],
         "goals": list(map(_goal, item.goals)),
         "case": item.case,
@@ -29,7 +29,7 @@ def quarantined(item: QuarantinedRows) -> Document:
     return place(item.source, item.table) | {
         "id": item.id,
         "status": item.state,
-        "quarantine_table": item.sibling.name,
+        "quarantine_table": item.quarantine_table.name,
         "playbook": item.playbook,
         "detector": item.detector,
         "rows": item.rows,

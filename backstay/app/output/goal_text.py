@@ -64,7 +64,7 @@ def quarantined_rows(found: Iterable[QuarantinedRows]) -> None:
         due = f", review by {each.review_by:%Y-%m-%d}" if each.held else ""
         show(
             f"{each.id}  {'overdue' if is_overdue else each.state:<11} {each.held:,} of "
-            f"{count(each.rows, 'row')} held in {each.sibling} ({each.playbook}){due}",
+            f"{count(each.rows, 'row')} held in {each.quarantine_table} ({each.playbook}){due}",
             "red" if is_overdue else None,
         )
 

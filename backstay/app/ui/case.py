@@ -7,14 +7,14 @@ from backstay.app.ui.addresses import names_in
 from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Form
 from backstay.app.ui.parts import Visit, render
-from backstay.checks.goals.courses import Course
+from backstay.checks.goals.trends import Trend
 from backstay.checks.lineage_graph import Graph, lineage_graph
 from backstay.domain.case import Case
 from backstay.domain.protection import ProtectionMap
 from backstay.workflows.publishing.case_markdown import formatted_sql
 from backstay.workflows.reports.case_brief import brief_of
 from backstay.workflows.reports.case_detail import CaseDetail, detail
-from backstay.workflows.reports.feature_courses import courses_of, learned_of
+from backstay.workflows.reports.feature_trends import learned_of, trends_of
 from backstay.workflows.reports.model_detail import starts_of
 
 _MOST_MODELS, _MOST_CHARTS = 8, 2
@@ -31,7 +31,7 @@ def page(visit: Visit) -> None:
     render(
         "brief", brief=brief_of(found, with_values=shows_values, has_agents=has_agents), **shared
     )
-    render("evidence", courses=_courses(visit, case), **shared)
+    render("evidence", trends=_trends(visit, case), **shared)
     if graph and graph.edges:
         render("lineage", graph=graph, everything=None, case=case)
     render("strategies", choices=found.choices, case=case, shown=found.plan, names=names)
@@ -47,11 +47,11 @@ def page(visit: Visit) -> None:
     _follow_up(visit, case)
 
 
-def _courses(visit: Visit, case: Case) -> list[Course]:
+def _trends(visit: Visit, case: Case) -> list[Trend]:
     worst_first = sorted(case.all_findings, key=lambda finding: finding.harm, reverse=True)
     columns = list(dict.fromkeys(each.column for each in worst_first if each.column))
     learned = learned_of(visit.workspace, case.source, case.table)
-    return courses_of(visit.workspace, learned, columns[:_MOST_CHARTS]) if learned else []
+    return trends_of(visit.workspace, learned, columns[:_MOST_CHARTS]) if learned else []
 
 
 def _graph(visit: Visit, case: Case) -> Graph | None:

@@ -12,7 +12,7 @@ from statistics import median
 from urllib.parse import quote
 
 from backstay.checks.goals import LEVELS
-from backstay.checks.goals.courses import Course, Reading, name_of
+from backstay.checks.goals.trends import Reading, Trend, name_of
 from backstay.checks.lineage_graph import Graph, Node
 from backstay.domain.damage import as_percent
 from backstay.domain.numbers import as_number
@@ -62,8 +62,8 @@ def figure_text(figure: str, value: float | None) -> str:
     return as_number(value) if figure in LEVELS else as_percent(min(value, 1))
 
 
-def feature_chart(course: Course) -> Chart:
-    readings, figure = course.readings, course.figure
+def feature_chart(trend: Trend) -> Chart:
+    readings, figure = trend.readings, trend.figure
     axis = Axis(readings[0].start, readings[-1].start)
     low, high = _scale(readings, _REACH if figure in LEVELS else inf)
 
@@ -71,7 +71,7 @@ def feature_chart(course: Course) -> Chart:
         return round(100 * min(max((value - low) / ((high - low) or 1), 0), 1), 2)
 
     def label(each: Reading) -> str:
-        return f"{course.clock.name_of(each.start)}: {figure_text(figure, each.value)}"
+        return f"{trend.clock.name_of(each.start)}: {figure_text(figure, each.value)}"
 
     banded = [(axis.x(each.start), each.band) for each in readings if each.band]
     outline = [(x, y(band[1])) for x, band in banded] + [
@@ -91,9 +91,9 @@ def feature_chart(course: Course) -> Chart:
     edges = latest.band and " to ".join(figure_text(figure, each) for each in latest.band)
     description = (
         f"The {name_of(figure)} was {figure_text(figure, latest.value)} on "
-        f"{course.clock.name_of(latest.start)}. "
+        f"{trend.clock.name_of(latest.start)}. "
     ) + (f"Its normal band is {edges}." if edges else "There is too little history for a band.")
-    ends = (course.clock.name_of(each) for each in (axis.first, axis.last))
+    ends = (trend.clock.name_of(each) for each in (axis.first, axis.last))
     values = [each.value for each in readings if each.value is not None]
     least = figure_text(figure, low) + " or less" * (min(values, default=low) < low)
     most = figure_text(figure, high) + " or more" * (max(values, default=high) > high)

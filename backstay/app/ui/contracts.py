@@ -3,9 +3,9 @@
 import streamlit as st
 
 from backstay.app.ui.clicks import Outcome
-from backstay.app.ui.form import Form, Question
+from backstay.app.ui.form import Confirmation, Form
 from backstay.app.ui.parts import Visit, notice, paged, render
-from backstay.domain.batch import Verdict
+from backstay.domain.batch import BatchVerdict
 from backstay.domain.people import require_reason
 from backstay.workflows.gates.gate import effect_of_release, release
 from backstay.workflows.reports.delivered import batch_by_now, report_by_now
@@ -47,7 +47,7 @@ def batch(visit: Visit) -> None:
     visit.refresh_on_change()
     found = visit.workspace.store.batches.get(*asked)
     render("batch", batch=batch_by_now(visit.workspace, found), shows_values=visit.visitor.may_act)
-    if found.verdict is not Verdict.PENDING_REVIEW:
+    if found.verdict is not BatchVerdict.PENDING_REVIEW:
         return
     workspace, place, name = visit.workspace, (found.pipeline, found.id), visit.visitor.name
     form = Form(
@@ -58,9 +58,9 @@ def batch(visit: Visit) -> None:
         release(workspace, *place, actor=name, reason=reason, seen=found.signature)
         return "Released. The next run of its gates lets it through.", "good"
 
-    def ask() -> Question:
+    def ask() -> Confirmation:
         require_reason(reason)
-        return Question(effect_of_release(found), "Yes, release it", let_through)
+        return Confirmation(effect_of_release(found), "Yes, release it", let_through)
 
     with st.container(border=True, key="decision"):
         if not visit.visitor.may_act:

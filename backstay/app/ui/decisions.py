@@ -8,7 +8,7 @@ import streamlit as st
 from backstay.app.output.as_text import outcome
 from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
-from backstay.app.ui.form import Form, Question
+from backstay.app.ui.form import Confirmation, Form
 from backstay.app.ui.parts import Visit, notice
 from backstay.domain.finding import stable_id
 from backstay.domain.history import Status
@@ -19,9 +19,9 @@ from backstay.workflows.approval import by_person
 from backstay.workflows.approval.authority import require_accepted
 from backstay.workflows.baselines.accept import accept, effect_of_accepting
 from backstay.workflows.cases import decide
-from backstay.workflows.cases.stale_decisions import Seen
+from backstay.workflows.cases.stale_decisions import ShownState
 from backstay.workflows.publishing.to_datahub import WriteBack
-from backstay.workflows.repairs.apply import Done, apply, effect_of_undo, undo
+from backstay.workflows.repairs.apply import ApplyResult, apply, effect_of_undo, undo
 from backstay.workflows.repairs.plan import make_plans
 from backstay.workflows.reports.case_detail import CaseDetail
 
@@ -32,7 +32,7 @@ def draw(visit: Visit, found: CaseDetail) -> None:
     has_drift = case.current and case.is_drift and not case.awaits_checks
     if not (case.status.is_open or has_drift or can_undo):
         return
-    seen = Seen(case, repair)
+    seen = ShownState(case, repair)
     form = Form(visit, case.id, seen.signature, partial(seen.changes, visit.workspace.store))
     with st.container(border=True, key="decision"):
         if not visit.visitor.may_act:
@@ -55,7 +55,7 @@ def draw(visit: Visit, found: CaseDetail) -> None:
 
 
 def _plan(visit: Visit, form: Form, found: CaseDetail, repair: Repair, reason: str) -> None:
-    workspace, name, seen = visit.workspace, visit.visitor.name, Seen(found.case, repair)
+    workspace, name, seen = visit.workspace, visit.visitor.name, ShownState(found.case, repair)
     can_approve = repair.stage is not Stage.APPROVED and not found.obstacle
     hazards = repair.plan.hazards if can_approve else ()
     kinds = dict.fromkeys(hazard.kind for hazard in hazards)
@@ -78,10 +78,10 @@ def _plan(visit: Visit, form: Form, found: CaseDetail, repair: Repair, reason: s
         by_person.reject(workspace, repair.id, actor=name, reason=reason, seen=seen)
         return f"Rejected plan {repair.id}.", "good"
 
-    def ask_to_overrule() -> Question:
+    def ask_to_overrule() -> Confirmation:
         require_reason(reason)
         effect = f"{found.rejection} Your approval would overrule that, and the plan would run."
-        return Question(effect, "Yes, overrule it", partial(approve, reason, overrules=True))
+        return Confirmation(effect, "Yes, overrule it", partial(approve, reason, overrules=True))
 
     with st.container(horizontal=True):
         if can_approve and found.rejection:
@@ -112,7 +112,7 @@ def _is_accepted(repair: Repair, kind: HazardKind, hazards: tuple[Hazard, ...]) 
     )
 
 
-def _ask_to_undo(visit: Visit, seen: Seen, repair: Repair, reason: str) -> Question:
+def _ask_to_undo(visit: Visit, seen: ShownState, repair: Repair, reason: str) -> Confirmation:
     require_reason(reason)
     effect, hazards = effect_of_undo(visit.workspace, repair)
     kinds, name = [hazard.kind for hazard in hazards], visit.visitor.name
@@ -120,10 +120,10 @@ def _ask_to_undo(visit: Visit, seen: Seen, repair: Repair, reason: str) -> Quest
 
     run = partial(undo, accept=kinds, actor=name, reason=reason, seen=seen, shown=hazards)
     answer = "Yes, accept the hazards and undo it" if kinds else "Yes, undo it"
-    return Question(effect, answer, lambda: _done(run(visit.workspace, repair.id)))
+    return Confirmation(effect, answer, lambda: _done(run(visit.workspace, repair.id)))
 
 
-def _others(visit: Visit, form: Form, seen: Seen, reason: str) -> None:
+def _others(visit: Visit, form: Form, seen: ShownState, reason: str) -> None:
     workspace, name, case = visit.workspace, visit.visitor.name, seen.case
     drift = [*case.findings, *(f for each in case.suppressed for f in each.findings)]
 
@@ -157,9 +157,9 @@ def _others(visit: Visit, form: Form, seen: Seen, reason: str) -> None:
         return _written(f"The case is {status}.", written)
 
     def asking(effect: str, answer: str, action: Callable[[], Outcome]) -> Callable[..., None]:
-        def ask() -> Question:
+        def ask() -> Confirmation:
             require_reason(reason)
-            return Question(effect, answer, action)
+            return Confirmation(effect, answer, action)
 
         return partial(form.asking_button, ask=ask)
 
@@ -192,7 +192,7 @@ def _others(visit: Visit, form: Form, seen: Seen, reason: str) -> None:
                 st.caption(meaning)
 
 
-def _done(done: Done) -> Outcome:
+def _done(done: ApplyResult) -> Outcome:
     return _written(outcome(done), done.report.written)
 
 

@@ -12,7 +12,7 @@ from backstay.domain.finding import stable_id
 
 
 @dataclass(frozen=True)
-class Question:
+class Confirmation:
     effect: str
     # The label of the button that confirms. Only fixed words and numbers.
     answer: str
@@ -21,7 +21,7 @@ class Question:
 
 @dataclass(frozen=True)
 class _Asked:
-    question: Question
+    question: Confirmation
     typed: list[object]
     state: object
     changes: Callable[[], str]
@@ -62,7 +62,7 @@ class Form:
 
         self._button(label, decide, **options)
 
-    def asking_button(self, label: str, ask: Callable[[], Question], **options: Any) -> None:
+    def asking_button(self, label: str, ask: Callable[[], Confirmation], **options: Any) -> None:
         """It changes nothing: `question` draws the button that does."""
 
         def remember() -> None:

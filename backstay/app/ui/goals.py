@@ -8,7 +8,7 @@ import streamlit as st
 
 from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
-from backstay.app.ui.form import Form, Question
+from backstay.app.ui.form import Confirmation, Form
 from backstay.app.ui.parts import Visit, errors_shown, notice, on_page, paged, render
 from backstay.domain.errors import InputError
 from backstay.domain.people import require_reason
@@ -104,15 +104,15 @@ def _review(visit: Visit, quarantined: QuarantinedRows) -> None:
         problems = write_back(workspace).problems
         return " ".join([str(after.transfers[-1]), *problems]), "warn" if problems else "good"
 
-    def ask_to_reinstate() -> Question:
+    def ask_to_reinstate() -> Confirmation:
         choice = choose()
         effect = choice.reinstating(is_corrected=correction is not None)
         reinstate = partial(carry_out, review_rows.reinstate, correction=correction)
-        return Question(effect, f"Yes, reinstate {count(choice.rows, 'row')}", reinstate)
+        return Confirmation(effect, f"Yes, reinstate {count(choice.rows, 'row')}", reinstate)
 
-    def ask_to_dispose() -> Question:
+    def ask_to_dispose() -> Confirmation:
         choice, dispose = choose(), partial(carry_out, review_rows.dispose)
-        return Question(choice.disposing(), f"Yes, delete {count(choice.rows, 'row')}", dispose)
+        return Confirmation(choice.disposing(), f"Yes, delete {count(choice.rows, 'row')}", dispose)
 
     with st.container(horizontal=True):
         form.asking_button("Reinstate", ask_to_reinstate, type="primary")

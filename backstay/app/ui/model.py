@@ -10,12 +10,12 @@ from backstay.app.ui import home
 from backstay.app.ui.addresses import model_address
 from backstay.app.ui.charts import Axis, damage_chart
 from backstay.app.ui.clicks import Outcome
-from backstay.app.ui.form import Form, Question
+from backstay.app.ui.form import Confirmation, Form
 from backstay.app.ui.parts import Visit, on_page, paged, render
-from backstay.checks.goals.courses import Course
+from backstay.checks.goals.trends import Trend
 from backstay.workflows.drift.scan import scan
 from backstay.workflows.lineage.protect import ProtectRequest
-from backstay.workflows.reports.feature_courses import courses_of
+from backstay.workflows.reports.feature_trends import trends_of
 from backstay.workflows.reports.model_detail import Feature, ModelDetail, model_detail
 
 _CHARTS_A_PAGE = 12
@@ -46,13 +46,13 @@ def page(visit: Visit) -> None:
 def allowing(visit: Visit, name: str) -> None:
     form = Form(visit, f"allow {name}")
 
-    def ask() -> Question:
+    def ask() -> Confirmation:
         effect = (
             f"Loading {name} runs its code on this machine, in a process of its own that has no "
             "credentials. Later versions are run too. Allow that only if you trust the model."
         )
         request = ProtectRequest(name, visit.visitor.name)
-        return Question(effect, "Yes, run it", partial(protected, visit, request))
+        return Confirmation(effect, "Yes, run it", partial(protected, visit, request))
 
     form.asking_button("Let Backstay run this model", ask, type="primary")
     form.question()
@@ -97,9 +97,9 @@ def _features(visit: Visit, found: ModelDetail) -> None:
 
     with paged(len(found.features), "features", _CHARTS_A_PAGE) as number:
         shown = on_page(found.features, number, _CHARTS_A_PAGE)
-        courses: dict[tuple[str, str], Course] = {}
+        trends: dict[tuple[str, str], Trend] = {}
         for urn, group in groupby(sorted(shown, key=table_of), table_of):
             if learned := (own := list(group))[0].learned:
-                drawn = courses_of(visit.workspace, learned, [each.name for each in own])
-                courses |= {(urn, course.column): course for course in drawn}
-        render("features", detail=found, features=shown, courses=courses)
+                drawn = trends_of(visit.workspace, learned, [each.name for each in own])
+                trends |= {(urn, trend.column): trend for trend in drawn}
+        render("features", detail=found, features=shown, trends=trends)

@@ -21,7 +21,7 @@ from backstay.app.output.terminal import count, duration
 from backstay.app.ui import addresses, charts
 from backstay.app.ui.access import Visitor
 from backstay.app.ui.clicks import Outcome, Tone, act, is_pressed, tab
-from backstay.checks.goals.courses import name_of
+from backstay.checks.goals.trends import name_of
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import BackstayError
 from backstay.domain.finding import Severity

@@ -9,7 +9,7 @@ import streamlit as st
 
 from backstay.app.ui import home, model
 from backstay.app.ui.clicks import Outcome
-from backstay.app.ui.form import Form, Question
+from backstay.app.ui.form import Confirmation, Form
 from backstay.app.ui.parts import Visit, notice, render
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.protection import Level
@@ -17,7 +17,7 @@ from backstay.settings import settings_path
 from backstay.workflows.lineage.protect import ProtectRequest
 from backstay.workflows.reports.model_detail import model_detail
 from backstay.workflows.reports.overview import ModelStanding, overview
-from backstay.workflows.setup.init_settings import Given
+from backstay.workflows.setup.init_settings import InitOptions
 from backstay.workflows.workspace import Workspace
 
 _MOST_MODELS = 5
@@ -71,7 +71,7 @@ def _connect(visit: Visit, setup: Setup) -> None:
         from backstay.workflows.setup.first_connection import connect
 
         require_code()
-        given = Given(*(each.strip() or None for each in (datahub, mlflow, source)))
+        given = InitOptions(*(each.strip() or None for each in (datahub, mlflow, source)))
         setup.workspace, setup.to_do = connect(setup.workspace, settings_path(), given)
         return f"Backstay is connected, and has written {settings_path()}.", "good"
 
@@ -99,13 +99,13 @@ def _from_folder(visit: Visit, setup: Setup) -> None:
     table = form.field(st.text_input, "The table or view with its features", placeholder=hint)
     require_code = _code(form, setup)
 
-    def ask() -> Question:
+    def ask() -> Confirmation:
         require_code()
         if not (folder and table.strip()):
             raise InputError("Give both the model's folder and its table.")
         request = ProtectRequest(folder, visit.visitor.name, table.strip())
         effect = f"Loading {folder} runs its code on this machine. Allow that only if you trust it."
-        return Question(effect, "Yes, load it", partial(model.protected, visit, request))
+        return Confirmation(effect, "Yes, load it", partial(model.protected, visit, request))
 
     form.asking_button("Protect this model", ask)
     form.question()

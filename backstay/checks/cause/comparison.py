@@ -32,7 +32,7 @@ _PRIOR_ROWS = 10
 
 
 @dataclass(frozen=True)
-class Change:
+class FigureChange:
     figure: int
     # Roughly, the share of the rows that it has moved.
     distance: float
@@ -49,10 +49,10 @@ class Comparison:
     picks: tuple[Pick, ...] = ()
 
     @cached_property
-    def change(self) -> Change:
+    def change(self) -> FigureChange:
         distances, limits = self._figures
         figure = int(np.argmax(distances / limits))
-        return Change(figure, distances[figure], distances[figure] / limits[figure])
+        return FigureChange(figure, distances[figure], distances[figure] / limits[figure])
 
     def distance(self, figure: int) -> float:
         return float(self._figures[0][figure])

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from backstay.domain.contract import Allowed, Bounded, OfType, Rule
+from backstay.domain.contract import AllowedValues, OfType, Rule, WithinBound
 from backstay.domain.kind import Kind
 
 
@@ -27,9 +27,9 @@ def conflicts(rules: Sequence[tuple[str, Rule]]) -> list[tuple[tuple[str, Rule],
 
 def _sort_of(rule: Rule) -> object:
     test, side = rule.test, None
-    if isinstance(test, Bounded):
+    if isinstance(test, WithinBound):
         side = test.on_length, test.is_minimum
-    elif isinstance(test, Allowed):
+    elif isinstance(test, AllowedValues):
         side = test.values is None, False
     return tuple(name.lower() for name in rule.columns), type(test), side
 

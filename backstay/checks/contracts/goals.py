@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from backstay.checks.contracts.document import Value
 from backstay.checks.contracts.options import SEVERITIES, Options
-from backstay.checks.contracts.references import Elements
+from backstay.checks.contracts.references import ContractElements
 from backstay.checks.suppress import folded
 from backstay.domain.finding import Severity
 from backstay.domain.goal import Goal
 from backstay.domain.kind import Kind
 from backstay.domain.period import Period
-from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
+from backstay.domain.quarantine import Partition, QuarantinePolicy, SortKey
 
 MAX_GOALS = 100
 
@@ -23,7 +23,7 @@ _PERIODS = {"hour": Period.HOUR, "hourly": Period.HOUR, "day": Period.DAY, "dail
 
 def read_goals(
     options: Options,
-    elements: Elements,
+    elements: ContractElements,
     table: str,
     keys: tuple[str, ...],
     noting: Callable[[], AbstractContextManager[None]],
@@ -40,7 +40,7 @@ def read_goals(
     return tuple(goals.values())
 
 
-def read_handling(options: Options, elements: Elements, table: str) -> QuarantinePolicy:
+def read_handling(options: Options, elements: ContractElements, table: str) -> QuarantinePolicy:
     def column(name: str) -> str | None:
         return elements.column_named(table, given[name].text) if given.get(name) else None
 
@@ -64,7 +64,9 @@ def read_handling(options: Options, elements: Elements, table: str) -> Quarantin
     return handling
 
 
-def _goals(entry: Value, elements: Elements, table: str, keys: tuple[str, ...]) -> list[Goal]:
+def _goals(
+    entry: Value, elements: ContractElements, table: str, keys: tuple[str, ...]
+) -> list[Goal]:
     known = ("goal", "column", "columns", "priority", "invariant", "with")
     parts = entry.fields(known) if entry.is_mapping else {"goal": entry}
     declared = [kind for kind in Kind if kind.is_goal and kind is not Kind.STABLE_HISTORY]
@@ -104,11 +106,11 @@ def _listed(given: Value | None) -> list[str]:
     return list(filter(None, map(str.strip, given.text.split(","))))
 
 
-def _order(elements: Elements, table: str, text: str) -> Order:
+def _order(elements: ContractElements, table: str, text: str) -> SortKey:
     name, _, direction = text.rpartition(" ")
     if name and direction.lower() in ("asc", "desc"):
-        return Order(elements.column_named(table, name.strip()), direction.lower() == "desc")
-    return Order(elements.column_named(table, text))
+        return SortKey(elements.column_named(table, name.strip()), direction.lower() == "desc")
+    return SortKey(elements.column_named(table, text))
 
 
 def _partition(entry: Value) -> Partition:

@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import Any
 
 from backstay.checks.type_names import is_integer, is_moment, is_number, without_modifier
-from backstay.domain.contract import Fresh, Move, OfType, RowTest, Rule, Timing
+from backstay.domain.contract import Freshness, Move, OfType, RowTest, Rule, Timing
 from backstay.domain.finding import Finding, Severity
 from backstay.domain.kind import Kind
 from backstay.domain.numbers import percent
@@ -91,7 +91,7 @@ class Judge:
     def _arrival(self, rule: Rule, test: Timing, moment: date | None) -> Result:
         if isinstance(moment, datetime):  # MySQL's driver gives it with no zone.
             moment = moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-        if isinstance(test, Fresh):
+        if isinstance(test, Freshness):
             promised = f"the contract says at most {_span(test.age)}"
             if not isinstance(moment, datetime):
                 return self.result(rule, False, f"no row has a time that has come; {promised}")

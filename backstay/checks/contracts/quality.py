@@ -9,8 +9,16 @@ from backstay.checks.contracts.document import Value
 from backstay.checks.contracts.standard import nearest
 from backstay.checks.contracts.timing import time_of_day
 from backstay.checks.contracts.zones import zone_named
-from backstay.checks.own_query import filled_in
-from backstay.domain.contract import Allowed, Bounded, Limit, MultipleOf, Note, Operator, Test
+from backstay.checks.user_sql import filled_in
+from backstay.domain.contract import (
+    AllowedValues,
+    Limit,
+    MultipleOf,
+    Note,
+    Operator,
+    Test,
+    WithinBound,
+)
 from backstay.domain.errors import QueryError
 from backstay.domain.kind import Kind
 
@@ -51,7 +59,7 @@ def option_test(option: Value, column: Value) -> Test | None:
     """The test for an entry of `logicalTypeOptions`, or None if it only modifies the others."""
     name, options = option.key, column["logicalTypeOptions"]
     if name in _LENGTHS:
-        return Bounded(_LENGTHS[name], option.number, on_length=True)
+        return WithinBound(_LENGTHS[name], option.number, on_length=True)
     if name in _BOUNDS:
         if all(options[key] for key in ("minimum", "maximum")):
             low, high = _bound(options["minimum"], column), _bound(options["maximum"], column)
@@ -59,9 +67,9 @@ def option_test(option: Value, column: Value) -> Test | None:
                 raise options.mistake("the minimum and the maximum are of different types")
             if low > high:  # type: ignore[operator]
                 raise options.ambiguous("the minimum is above the maximum")
-        return Bounded(_BOUNDS[name], _bound(option, column))
+        return WithinBound(_BOUNDS[name], _bound(option, column))
     if name == "pattern":
-        return Allowed(pattern=option.raw)
+        return AllowedValues(pattern=option.raw)
     if name == "multipleOf":
         return MultipleOf(option.number)
     if name == "defaultTimezone":
@@ -105,14 +113,14 @@ def unread_arguments(rule: Value, kind: Kind) -> Iterator[Note]:
             yield given.unenforced(message).note
 
 
-def allowed_by(rule: Value) -> Allowed:
+def allowed_by(rule: Value) -> AllowedValues:
     values = rule["arguments"]["validValues"] or rule["validValues"]
     pattern = rule["arguments"]["pattern"]
     if not (values or pattern):
         raise rule.ambiguous("it gives neither validValues nor a pattern")
     if values and not values.is_list:
         raise values.mistake("validValues takes a list, as in [EUR, USD]")
-    return Allowed(values.listed if values else None, pattern.raw or None)
+    return AllowedValues(values.listed if values else None, pattern.raw or None)
 
 
 def require_runnable(rule: Value, *, has_column: bool) -> None:

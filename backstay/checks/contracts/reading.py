@@ -11,25 +11,25 @@ from backstay.checks.contracts import quality
 from backstay.checks.contracts.document import Value, read_document
 from backstay.checks.contracts.goals import read_goals, read_handling
 from backstay.checks.contracts.options import SEVERITIES, Options, blanks_in, misplaced, near_misses
-from backstay.checks.contracts.references import Elements
+from backstay.checks.contracts.references import ContractElements
 from backstay.checks.contracts.standard import mistakes_in
 from backstay.checks.contracts.timing import timing_of
 from backstay.checks.contracts.yaml_file import MAX_CHARACTERS, MistakeError
 from backstay.domain.contract import (
-    Allowed,
+    AllowedValues,
+    ColumnExists,
     Contract,
     ContractTable,
-    Counted,
-    Filled,
     Limit,
-    Member,
+    NotBlank,
     Note,
     OfType,
-    Present,
     Query,
-    Refers,
+    References,
+    RowCount,
     Rule,
     Server,
+    TeamMember,
     Test,
     Unique,
 )
@@ -78,7 +78,7 @@ class _Reader:
             self.notes.append(error.note)
 
     def contract(self, root: Value) -> Contract:
-        self._elements = elements = Elements(root)
+        self._elements = elements = ContractElements(root)
         options, review, members = self._options(Options(), root), None, []
         with self.noting():
             if date := options.given.get("reviewDate"):
@@ -182,19 +182,19 @@ class _Reader:
         for given in misplaced(column):
             message = f"{given.key} belongs on the table, and is not read on a column"
             self.notes.append(given.unenforced(message).note)
-        names = (Elements.name_of(column),)
-        add(column["name"], Present())
+        names = (ContractElements.name_of(column),)
+        add(column["name"], ColumnExists())
         logical, physical = column["logicalType"], column["physicalType"]
         if logical or physical:
             add(physical or logical, OfType(logical.text.lower() or None, physical.text or None))
         required = column["required"] if column["required"].flag else column["primaryKey"]
         if required.flag:
-            add(required, Filled(Kind.BLANK_VALUES if options.blanks else Kind.NULL_VALUES))
+            add(required, NotBlank(Kind.BLANK_VALUES if options.blanks else Kind.NULL_VALUES))
         if column["unique"].flag and names != self._elements.keys[table]:
             add(column["unique"], Unique())
         if column["enum"]:
             values = (value for entry in column["enum"] for value in entry["value"].as_typed)
-            add(column["enum"], Allowed(frozenset(values)))
+            add(column["enum"], AllowedValues(frozenset(values)))
         for option in filter(None, column["logicalTypeOptions"].entries.values()):
             with self.noting():
                 if test := quality.option_test(option, column):
@@ -214,7 +214,9 @@ class _Reader:
                 target, theirs = self._elements.target(entry["to"])
                 if len(own) != len(theirs):
                     raise entry.mistake("from and to must name as many columns as each other")
-                self._add(table, own, entry, self._options(outer, entry), Refers(target, theirs))
+                self._add(
+                    table, own, entry, self._options(outer, entry), References(target, theirs)
+                )
 
     def _quality(self, table: str, columns: tuple[str, ...], rule: Value, options: Options) -> None:
         sort, metric = rule["type"].text.lower(), (rule["metric"] or rule["rule"]).text
@@ -226,13 +228,13 @@ class _Reader:
         if kind is None:
             raise rule.unenforced(f"there is no check called {metric}")
         self.notes += quality.unread_arguments(rule, kind)
-        test: Test = Filled(kind)
+        test: Test = NotBlank(kind)
         if kind is Kind.SQL_RULE:
             test = Query(rule["query"].text)
             with self.noting():  # It stays a rule, so that each run says that it was not checked.
                 quality.require_runnable(rule, has_column=bool(columns))
         elif kind is Kind.ROW_COUNT:
-            test, columns = Counted(), ()
+            test, columns = RowCount(), ()
         elif kind is Kind.DUPLICATE_KEYS:
             listed = self._elements.columns_of(table, rule["arguments"]["properties"])
             test, columns = Unique(), listed or columns
@@ -287,10 +289,10 @@ def _server(server: Value) -> Server:
     )
 
 
-def _member(member: Value) -> Member:
+def _member(member: Value) -> TeamMember:
     names = tuple(filter(None, (member["username"].text, member["name"].text)))
     dates = member["dateIn"], member["dateOut"]
     joins, leaves = (each.moment.date() if each else None for each in dates)
     words = member["role"].text.lower().split()
     role = "backup" if "backup" in words else "owner" if "owner" in words else ""
-    return Member(names, role, joins, leaves)
+    return TeamMember(names, role, joins, leaves)

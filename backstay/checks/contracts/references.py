@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from backstay.checks.contracts.document import Value
 
 
-class Elements:
+class ContractElements:
     def __init__(self, contract: Value) -> None:
         self.tables: dict[str, Value] = {}
         for table in contract["schema"]:

@@ -7,7 +7,7 @@ from backstay.checks.contracts.document import Value
 from backstay.checks.contracts.options import Options
 from backstay.checks.contracts.zones import zone_named
 from backstay.checks.suppress import folded
-from backstay.domain.contract import Fresh, LandedBy, Timing
+from backstay.domain.contract import Freshness, LandedBy, Timing
 
 # Not `m`, which is minutes to some and months to others.
 _UNITS = {
@@ -47,13 +47,13 @@ def time_of_day(text: str) -> tuple[time, str] | None:
     return time(hour, minute, second), found[5]
 
 
-def _fresh(level: Value) -> Fresh:
+def _fresh(level: Value) -> Freshness:
     found = _AMOUNT.fullmatch(level["value"].text.lower())
     units = {_UNITS.get(u) for u in (found and found[2], level["unit"].text.lower()) if u}
     seconds = units.pop() if len(units) == 1 else None
     if not (found and seconds) or float(found[1]) * seconds > 100 * _UNITS["y"]:
         raise level.ambiguous("give a number, and a unit of s, min, h, d, w or y")
-    return Fresh(timedelta(seconds=float(found[1]) * seconds))
+    return Freshness(timedelta(seconds=float(found[1]) * seconds))
 
 
 def _landed_by(level: Value, options: Options) -> LandedBy:

@@ -13,7 +13,7 @@ from backstay.checks.damage.conversions import misfit
 from backstay.checks.damage.explanations import Diagnosis, MovedColumn, missing_values
 from backstay.checks.goals import BAD_SHARE, UNSEEN
 from backstay.checks.goals.sketches import RowSample, is_numeric
-from backstay.domain.health import Miss
+from backstay.domain.health import MissedFigure
 from backstay.domain.series import Sketch
 
 # When this many columns move in plausible ways, the cause is a real event.
@@ -23,7 +23,7 @@ _SWAP_EXPLAINS = 0.35
 
 
 def diagnose(
-    sample: RowSample, misses: Mapping[str, Sequence[Miss]], normals: Mapping[str, Sketch]
+    sample: RowSample, misses: Mapping[str, Sequence[MissedFigure]], normals: Mapping[str, Sketch]
 ) -> dict[str, Diagnosis]:
     """`misses` is by column. A column that was swapped with one of those is in the result too."""
     usable = {

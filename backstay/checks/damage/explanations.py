@@ -30,7 +30,7 @@ from backstay.checks.goals.sketches import (
     sketch_of,
     unrest_of,
 )
-from backstay.domain.health import Miss
+from backstay.domain.health import MissedFigure
 from backstay.domain.series import Sketch
 
 # A figure this far outside its band is beyond what chance or the weather does.
@@ -56,7 +56,9 @@ class Diagnosis:
         return self.lost is not None and bool(self.lost.any())
 
 
-def missing_values(values: Values, misses: Sequence[Miss], normal: Sketch | None) -> Diagnosis:
+def missing_values(
+    values: Values, misses: Sequence[MissedFigure], normal: Sketch | None
+) -> Diagnosis:
     usual = next((miss.expected for miss in misses if miss.figure == BAD_SHARE), 0)
     has_more = any(miss.figure != BAD_SHARE for miss in misses)
     conversion = conversion_of(values, normal) if normal and has_more else None
@@ -69,7 +71,7 @@ def missing_values(values: Values, misses: Sequence[Miss], normal: Sketch | None
 class MovedColumn:
     values: Values
     # By the figure's name.
-    missed: Mapping[str, Miss]
+    missed: Mapping[str, MissedFigure]
     normal: Sketch
     # Few other columns have moved with it.
     is_alone: bool

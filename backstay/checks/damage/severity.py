@@ -12,7 +12,7 @@ from backstay.checks.goals.sketches import RowSample
 from backstay.domain.damage import Damage, most_changed
 from backstay.domain.finding import Severity
 from backstay.domain.goal import Goal, Sensitivity
-from backstay.domain.health import Miss, Verdict
+from backstay.domain.health import GoalVerdict, MissedFigure
 from backstay.domain.kind import Kind
 from backstay.domain.series import Sketch
 
@@ -32,14 +32,14 @@ def severity_of(damages: Sequence[Damage], sensitivity: Sensitivity) -> Severity
 
 
 def verdicts_on(
-    missed: Mapping[Goal, Sequence[Miss]],
+    missed: Mapping[Goal, Sequence[MissedFigure]],
     sample: RowSample | None,
     normals: Mapping[str, Sketch],
     sensitivity: Sensitivity,
     scorers: Sequence[Scorer] = (),
     normal_rows: Callable[[], RowSample | None] = lambda: None,
-) -> dict[Goal, Verdict]:
-    by_column: dict[str, list[Miss]] = defaultdict(list)
+) -> dict[Goal, GoalVerdict]:
+    by_column: dict[str, list[MissedFigure]] = defaultdict(list)
     for goal, misses in missed.items():
         if goal.kind in _OF_VALUES:
             by_column[goal.columns[0]] += misses
@@ -62,11 +62,11 @@ def verdicts_on(
             matters = [each for each in own if _has_part(each, name, sensitivity)]
             is_minor = diagnosis.is_natural or (own and not matters)
             severity = Severity.LOW if is_minor else severity_of(matters, sensitivity)
-            verdicts[goal] = Verdict(severity, diagnosis.is_natural, diagnosis.change, own)
+            verdicts[goal] = GoalVerdict(severity, diagnosis.is_natural, diagnosis.change, own)
         elif all(map(_is_plausible_volume, misses)):
-            verdicts[goal] = Verdict(Severity.LOW, True, "a quiet or a busy period")
+            verdicts[goal] = GoalVerdict(Severity.LOW, True, "a quiet or a busy period")
         else:
-            verdicts[goal] = Verdict(Severity.MEDIUM)
+            verdicts[goal] = GoalVerdict(Severity.MEDIUM)
     return verdicts
 
 
@@ -76,7 +76,7 @@ def _has_part(damage: Damage, column: str, sensitivity: Sensitivity) -> bool:
     return not parts or parts[column] >= min(max(parts.values()), sensitivity.least_damage / 2)
 
 
-def _is_plausible_volume(miss: Miss) -> bool:
+def _is_plausible_volume(miss: MissedFigure) -> bool:
     least, most = _PLAUSIBLE_VOLUME
     is_near = least * miss.expected <= miss.value <= most * miss.expected
     return miss.figure == ROWS and (is_near or miss.is_creep)

@@ -12,7 +12,7 @@ from backstay.checks.drift.derived import (
     is_routine_swap,
     selection_changes,
 )
-from backstay.checks.drift.ripples import Ripple, ripples_of
+from backstay.checks.drift.input_changes import InputChange, input_changes_of
 from backstay.checks.drift.tables import compare_table, with_known_dependents
 from backstay.checks.drift.view_edits import shape_changes
 from backstay.checks.drift.view_options import with_option_changes
@@ -27,7 +27,7 @@ def compare(
     pairs: Mapping[TableName, Pair], swaps_expected: Callable[[TableName], bool] = lambda _: False
 ) -> Comparison:
     result = Comparison()
-    ripples: dict[TableName, Sequence[Ripple]] = {}
+    input_changes: dict[TableName, Sequence[InputChange]] = {}
     pinned_tables = {
         p.live.name: name for name, p in pairs.items() if p.live and p.live.name != name
     }
@@ -42,11 +42,16 @@ def compare(
     for name in _upstream_first(pairs):
         pair = pairs[name]
         pinned, live = pair.pinned, pair.live
-        upstream = [ripple for table in pair.inputs for ripple in ripples.get(table, ())]
+        upstream = [
+            input_change for table in pair.inputs for input_change in input_changes.get(table, ())
+        ]
         if pinned is None:
             # Pinned now, a view over drifted columns would keep the drift as its baseline.
             drift = mentioned_in([r for r in upstream if r.kind is not Kind.COLUMN_ADDED], live)
-            ripples[name] = [Ripple(ripple.finding, name, Kind.TABLE_REPLACED) for ripple in drift]
+            input_changes[name] = [
+                InputChange(input_change.finding, name, Kind.TABLE_REPLACED)
+                for input_change in drift
+            ]
             if live and not drift:
                 result.anchored[name] = live
                 result.unchanged.add(name)
@@ -59,13 +64,13 @@ def compare(
                 outcome.findings = with_option_changes(outcome.findings, pinned, live)
         else:
             findings = _table_findings(pair, pinned_tables, swaps_expected(name), result)
-            ripples_here = ripples_of(findings, pinned, live)
+            changes_here = input_changes_of(findings, pinned, live)
             if live and (in_sql := list(selection_changes(pinned, live, findings))):
                 findings += in_sql
                 result.anchored[name] = replace(
                     result.anchored[name], selected=pinned.selected, seen_at=pinned.seen_at
                 )
-            outcome = Outcome(findings, ripples=ripples_here)
+            outcome = Outcome(findings, input_changes=changes_here)
             if live and pair.is_built:
                 sources = {table: pairs[table].live for table in pair.inputs if table in pairs}
                 outcome = explained(
@@ -73,7 +78,7 @@ def compare(
                 )
         by_table[name] = outcome.findings
         severities |= {finding.id: finding.severity for finding in outcome.findings}
-        ripples[name] = outcome.ripples
+        input_changes[name] = outcome.input_changes
         for cause, effect in outcome.effects:
             effects[cause].append(effect)
         has_followed = any(pinned.view or not effect.absorbs for _, effect in outcome.effects)

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from functools import partial
 
+from backstay.checks.drift.input_changes import InputChange
 from backstay.checks.drift.meaning import KnownChanges, same_meaning
-from backstay.checks.drift.ripples import Ripple
-from backstay.checks.held_tables import relations_in
+from backstay.checks.locked_tables import relations_in
 from backstay.checks.sql_tree import (
     Node,
     SqlSyntaxError,
@@ -23,19 +23,20 @@ _OF_A_PLAIN_QUERY = {"target_list", "from_clause", "limit_option", "op"}
 _ADAPTABLE = (Kind.COLUMN_RENAMED, Kind.TYPE_CHANGED)
 
 
-def is_adapted(pinned: Relation, live: Relation, ripples: Sequence[Ripple]) -> bool:
-    """`ripples` is all the drift upstream that the view mentions."""
+def is_adapted(pinned: Relation, live: Relation, input_changes: Sequence[InputChange]) -> bool:
+    """`input_changes` is all the drift upstream that the view mentions."""
     assert pinned.view and live.view
     outputs = [[(each.name, each.type) for each in side.columns] for side in (pinned, live)]
     is_restorable = all(
-        each.kind in _ADAPTABLE and (each.renamed_to or each.restorable_as) for each in ripples
+        each.kind in _ADAPTABLE and (each.renamed_to or each.restorable_as)
+        for each in input_changes
     )
-    if not (ripples and is_restorable and outputs[0] == outputs[1]):
+    if not (input_changes and is_restorable and outputs[0] == outputs[1]):
         return False
-    drifted, unwrapped = {each.table for each in ripples}, list[TableName]()
+    drifted, unwrapped = {each.table for each in input_changes}, list[TableName]()
     try:
         (tree,) = parse(live.view.text)
-        plain = rewrite(tree, partial(_unwrapped, ripples, unwrapped))
+        plain = rewrite(tree, partial(_unwrapped, input_changes, unwrapped))
         reads = sum(table in drifted for table in relations_in(plain))
         is_same = same_meaning(
             pinned.view, Expression(print_statement(plain)), KnownChanges(), "{}"
@@ -45,7 +46,7 @@ def is_adapted(pinned: Relation, live: Relation, ripples: Sequence[Ripple]) -> b
     return is_same and 0 < reads == len(unwrapped)
 
 
-def _unwrapped(ripples: Sequence[Ripple], found: list[TableName], node: Node) -> Node:
+def _unwrapped(input_changes: Sequence[InputChange], found: list[TableName], node: Node) -> Node:
     """The table, in place of a query that only gives it its old names and types."""
     inner = node.get("range_subselect", {})
     query = inner.get("subquery", {}).get("select_stmt", {})
@@ -54,7 +55,7 @@ def _unwrapped(ripples: Sequence[Ripple], found: list[TableName], node: Node) ->
         return node
     table = {key: value for key, value in sources[0]["range_var"].items() if key != "alias"}
     name = TableName(table.get("schemaname", ""), table["relname"])
-    own = [each for each in ripples if each.table == name]
+    own = [each for each in input_changes if each.table == name]
     if not (own and all(_restores(own, each["res_target"]) for each in query["target_list"])):
         return node
     found.append(name)
@@ -62,10 +63,10 @@ def _unwrapped(ripples: Sequence[Ripple], found: list[TableName], node: Node) ->
     return {"range_var": table if is_own_name else table | {"alias": inner["alias"]}}
 
 
-def _restores(ripples: Sequence[Ripple], target: Node) -> bool:
+def _restores(input_changes: Sequence[InputChange], target: Node) -> bool:
     value = target["val"]
     name = target.get("name") or column_name(value)
-    own = [each for each in ripples if each.column == name]
+    own = [each for each in input_changes if each.column == name]
     source = next((each.renamed_to for each in own if each.renamed_to), name)
     if columns_in(value) != {source}:
         return False

@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from backstay.checks.drift.ripples import Ripple
+from backstay.checks.drift.input_changes import InputChange
 from backstay.checks.drift.view_edits import shape_changes
 from backstay.checks.drift.views import Outcome
 from backstay.checks.transactions import is_later
 from backstay.domain.finding import Effect, Finding, Severity
 from backstay.domain.kind import Kind
 from backstay.domain.protection import ProtectedTable
-from backstay.domain.schema import Relation, TableName, Use
+from backstay.domain.schema import ColumnUse, Relation, TableName
 
 _RETYPES = {Kind.TYPE_CHANGED, Kind.COLUMN_REPLACED}
 # For each kind of drift in a derived table: the kinds upstream that can cause it.
@@ -64,7 +64,7 @@ def explained(
     pinned: Relation,
     live: Relation,
     table: ProtectedTable | None,
-    upstream: Sequence[Ripple],
+    upstream: Sequence[InputChange],
     severities: Mapping[str, Severity],
     sources: Mapping[TableName, Relation | None],
 ) -> Outcome:
@@ -74,42 +74,46 @@ def explained(
     for finding in outcome.findings:
         causes = sorted(
             {
-                ripple.finding
-                for ripple in upstream
-                if _explains(ripple, finding, origins.get(finding.column or ""))
+                input_change.finding
+                for input_change in upstream
+                if _explains(input_change, finding, origins.get(finding.column or ""))
                 # Or a serious change would hide behind a harmless one.
-                if severities[ripple.finding].rank >= finding.severity.rank
+                if severities[input_change.finding].rank >= finding.severity.rank
             }
         )
         effect = Effect(pinned.name, finding.kind.replace("_", " "), finding.column)
         effects += [(cause, effect) for cause in causes]
         findings += [] if causes else [finding]
         causes_of[finding.id] = causes or [finding.id]
-    ripples = [
-        replace(ripple, finding=cause, restorable_as=None)
-        for ripple in outcome.ripples
-        for cause in causes_of[ripple.finding]
+    input_changes = [
+        replace(input_change, finding=cause, restorable_as=None)
+        for input_change in outcome.input_changes
+        for cause in causes_of[input_change.finding]
     ]
     if not outcome.findings:
         effects += [
-            (ripple.finding, Effect(pinned.name, "rebuilt", absorbs=True))
-            for ripple in upstream
-            if not ripple.is_name_taken
-            if _is_built_since(live, sources.get(ripple.table), ripple.renamed_to)
+            (input_change.finding, Effect(pinned.name, "rebuilt", absorbs=True))
+            for input_change in upstream
+            if not input_change.is_name_taken
+            if _is_built_since(live, sources.get(input_change.table), input_change.renamed_to)
         ]
-    return Outcome(findings, effects, ripples)
+    return Outcome(findings, effects, input_changes)
 
 
-def _explains(ripple: Ripple, finding: Finding, origins: Sequence[Use] | None) -> bool:
+def _explains(
+    input_change: InputChange, finding: Finding, origins: Sequence[ColumnUse] | None
+) -> bool:
     """Without column lineage, only a column of the same name is taken to be the same."""
-    if ripple.kind not in _CAUSES.get(finding.kind, ()):
+    if input_change.kind not in _CAUSES.get(finding.kind, ()):
         return False
     if finding.kind is Kind.COLUMN_ADDED:
-        return finding.column == (ripple.renamed_to or ripple.column)
+        return finding.column == (input_change.renamed_to or input_change.column)
     if origins is None:
-        return finding.column == ripple.column
-    names = {name.lower() for name in (ripple.column, ripple.renamed_to) if name}
-    return any(use.table == ripple.table and (use.column or "").lower() in names for use in origins)
+        return finding.column == input_change.column
+    names = {name.lower() for name in (input_change.column, input_change.renamed_to) if name}
+    return any(
+        use.table == input_change.table and (use.column or "").lower() in names for use in origins
+    )
 
 
 def _is_built_since(table: Relation, source: Relation | None, renamed_to: str | None) -> bool:

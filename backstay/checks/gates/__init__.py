@@ -12,7 +12,7 @@ _MOVES = {Severity.LOW: Move.RECORD, Severity.MEDIUM: Move.REVIEW}
 
 
 @dataclass(frozen=True)
-class Subject:
+class GatedTable:
     """The table that a gate's results are about."""
 
     source: str

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
-from backstay.checks.gates import Subject
+from backstay.checks.gates import GatedTable
 from backstay.checks.sql_tree import Node, names, rewrite, walk
 from backstay.checks.statements import statements_of
 from backstay.domain.contract import Clause
@@ -18,7 +18,7 @@ _COMPARISONS = ("=", "<>", "<", ">", "<=", ">=")
 _FILTERS = ("AEXPR_OP", "AEXPR_IN", "AEXPR_LIKE", "AEXPR_BETWEEN")
 
 
-def antipatterns(subject: Subject, file: str, script: str) -> list[Result]:
+def antipatterns(subject: GatedTable, file: str, script: str) -> list[Result]:
     statements = statements_of(file, script)
     if isinstance(statements, Failure):
         is_template = re.search(r"\{[{%]", script)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from statistics import median
 
 from backstay.checks.drift import compare
-from backstay.checks.gates import Subject
+from backstay.checks.gates import GatedTable
 from backstay.domain.batch import Profile
 from backstay.domain.comparison import Pair
 from backstay.domain.finding import Severity
@@ -18,7 +18,7 @@ _TOO_EARLY = f"it needs {_LEAST_HISTORY} good batches to compare with"
 
 
 def schema_drift(
-    subject: Subject, now: Profile, before: Mapping[str, str] | None, critical: Collection[str]
+    subject: GatedTable, now: Profile, before: Mapping[str, str] | None, critical: Collection[str]
 ) -> list[Result]:
     """By name, since a staging table is often made anew for each load."""
     if before is None:
@@ -38,7 +38,7 @@ def schema_drift(
 
 
 def null_rates(
-    subject: Subject, now: Profile, history: Sequence[Profile], max_points: float
+    subject: GatedTable, now: Profile, history: Sequence[Profile], max_points: float
 ) -> list[Result]:
     history = [earlier for earlier in history if earlier.rows]
     if len(history) < _LEAST_HISTORY or not now.rows:
@@ -53,7 +53,7 @@ def null_rates(
 
 
 def volume(
-    subject: Subject, now: Profile, history: Sequence[Profile], max_percent: float
+    subject: GatedTable, now: Profile, history: Sequence[Profile], max_percent: float
 ) -> Result:
     usual = median(each.rows for each in history) if len(history) >= _LEAST_HISTORY else None
     if not now.rows and usual != 0:
@@ -65,7 +65,7 @@ def volume(
     return subject.judged(Kind.VOLUME, holds, Severity.MEDIUM, note)
 
 
-def critical_columns(subject: Subject, now: Profile, columns: Collection[str]) -> list[Result]:
+def critical_columns(subject: GatedTable, now: Profile, columns: Collection[str]) -> list[Result]:
     def judged(column: str) -> Result:
         nulls = now.nulls.get(column)
         if nulls is None and column in now.types:

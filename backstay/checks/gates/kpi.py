@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
-from backstay.checks.gates import Subject
+from backstay.checks.gates import GatedTable
 from backstay.checks.goals import LEAST_READINGS
 from backstay.domain.batch import Batch
 from backstay.domain.finding import Severity
@@ -14,7 +14,7 @@ MOST_BATCHES = 182
 
 
 def against_history(
-    subject: Subject, name: str, value: float, batch: Batch, earlier: Sequence[Batch]
+    subject: GatedTable, name: str, value: float, batch: Batch, earlier: Sequence[Batch]
 ) -> Result:
     """`earlier` holds the good batches."""
     known = sorted((each for each in earlier if name in each.kpis), key=_time_of)

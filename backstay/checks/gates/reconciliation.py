@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from decimal import Decimal
 
-from backstay.checks.gates import Subject
+from backstay.checks.gates import GatedTable
 from backstay.domain.batch import Profile
 from backstay.domain.finding import Severity
 from backstay.domain.kind import Kind
@@ -12,7 +12,7 @@ from backstay.domain.numbers import percent
 from backstay.domain.result import Result
 
 
-def rows_lost(subject: Subject, before: Profile, after: Profile, max_percent: float) -> Result:
+def rows_lost(subject: GatedTable, before: Profile, after: Profile, max_percent: float) -> Result:
     """Removing a repeated key's other rows is no loss."""
     expected = before.rows - ((before.keyed or 0) - (before.keys or 0))
     lost = max(expected - after.rows, 0)
@@ -20,18 +20,20 @@ def rows_lost(subject: Subject, before: Profile, after: Profile, max_percent: fl
     return _loss(subject, Kind.ROWS_LOST, lost, expected, max_percent, note)
 
 
-def keys_dropped(subject: Subject, dropped: int, keys: int, max_percent: float) -> Result:
+def keys_dropped(subject: GatedTable, dropped: int, keys: int, max_percent: float) -> Result:
     note = f"{dropped:,} of {keys:,} keys ({percent(dropped, keys)}) are not in the output"
     return _loss(subject, Kind.KEYS_DROPPED, dropped, keys, max_percent, note)
 
 
-def _loss(subject: Subject, kind: Kind, lost: int, total: int, limit: float, note: str) -> Result:
+def _loss(
+    subject: GatedTable, kind: Kind, lost: int, total: int, limit: float, note: str
+) -> Result:
     result = subject.judged(kind, 100 * lost <= limit * total, Severity.HIGH, note)
     return replace(result, rows=lost, total=total)
 
 
 def agreement(
-    subject: Subject, kind: Kind, expected: object, found: object, max_percent: float, name: str
+    subject: GatedTable, kind: Kind, expected: object, found: object, max_percent: float, name: str
 ) -> Result:
     """Compare a column's sum, or a KPI, with its source. `name` is the column's or the KPI's."""
     column, rule = (None, name) if kind is Kind.KPI else (name, None)
@@ -50,7 +52,7 @@ def agreement(
     return subject.judged(kind, holds, Severity.HIGH, note, column, rule)
 
 
-def watermark(subject: Subject, before: Profile, after: Profile, column: str) -> Result:
+def watermark(subject: GatedTable, before: Profile, after: Profile, column: str) -> Result:
     if before.watermark is None or after.watermark is None:
         return subject.unknown(Kind.WATERMARK, "one side has no value for it", column)
     note = f"the input reaches {before.watermark}, and the output {after.watermark}"

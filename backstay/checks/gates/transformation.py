@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from backstay.checks.gates import Subject
+from backstay.checks.gates import GatedTable
 from backstay.checks.type_names import (
     cuts_precision,
     is_moment,
@@ -20,7 +20,7 @@ from backstay.domain.shape import Field
 _FAMILIES = (is_text, is_number, is_moment)
 
 
-def fan_out(subject: Subject, before: Profile, after: Profile, most: float) -> Result:
+def fan_out(subject: GatedTable, before: Profile, after: Profile, most: float) -> Result:
     """Also by key, since rows that are lost elsewhere would hide it in the totals."""
     ratio = after.rows / before.rows if before.rows else float(after.rows > 0) * (most + 1)
     if before.keys and before.keyed and after.keys and after.keyed:
@@ -30,7 +30,7 @@ def fan_out(subject: Subject, before: Profile, after: Profile, most: float) -> R
     return subject.judged(Kind.FAN_OUT, ratio <= most, Severity.HIGH, note)
 
 
-def duplicate_ratio(subject: Subject, after: Profile, max_percent: float) -> Result:
+def duplicate_ratio(subject: GatedTable, after: Profile, max_percent: float) -> Result:
     if after.keys is None or after.keyed is None:
         return subject.unknown(Kind.DUPLICATE_RATIO, "the keys could not be counted")
     surplus = after.keyed - after.keys
@@ -40,7 +40,7 @@ def duplicate_ratio(subject: Subject, after: Profile, max_percent: float) -> Res
 
 
 def carried_over(
-    subject: Subject, expected: Mapping[str, str], after: Mapping[str, str]
+    subject: GatedTable, expected: Mapping[str, str], after: Mapping[str, str]
 ) -> list[Result]:
     """`expected` holds the input's types, under the names that the output should have."""
     kind, results = Kind.SCHEMA_ALIGNMENT, []
@@ -56,7 +56,7 @@ def carried_over(
 
 
 def fits_target(
-    subject: Subject, after: Mapping[str, str], served: Sequence[Field]
+    subject: GatedTable, after: Mapping[str, str], served: Sequence[Field]
 ) -> list[Result]:
     """High where publishing cannot work. Low where it depends on the values, or leaves a null."""
     kind, results = Kind.SCHEMA_ALIGNMENT, []

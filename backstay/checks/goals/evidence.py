@@ -12,9 +12,9 @@ from backstay.checks.goals import AGE, LEAST_READINGS, LEVELS, OUTSIDE, ROWS, UN
 from backstay.checks.goals.detector import Array, Readings, Scale, bands
 from backstay.checks.goals.sketches import chance_of
 from backstay.domain.goal import Clock, Goal
-from backstay.domain.health import Miss
+from backstay.domain.health import MissedFigure
 from backstay.domain.kind import Kind
-from backstay.domain.series import Mark, Point, Sketch
+from backstay.domain.series import PeriodMark, Point, Sketch
 
 _SCALES = {ROWS: Scale.COUNT, AGE: Scale.AGE} | dict.fromkeys(LEVELS, Scale.LEVEL)
 # In this many first periods, much is new only because little is known.
@@ -22,16 +22,16 @@ _FIRST_PERIODS = 7
 
 
 @dataclass(frozen=True)
-class Evidence:
+class GoalEvidence:
     # Its strength is negative below the expected value.
-    reading: Miss
+    reading: MissedFigure
     low: float
     high: float
     point: Point
 
 
 @dataclass(frozen=True)
-class Question:
+class GoalPeriods:
     """For one goal: which of the past periods are normal, and which of the open ones are judged."""
 
     goal: Goal
@@ -53,13 +53,13 @@ class _Figure:
 
 
 def evidence_for(
-    questions: Sequence[Question],
+    questions: Sequence[GoalPeriods],
     past: Sequence[Point],
     open_points: Sequence[Point],
     clock: Clock,
     normals: Mapping[str, Sketch],
     width: float,
-) -> dict[Goal, list[Evidence]]:
+) -> dict[Goal, list[GoalEvidence]]:
     # Figures that have one scale and the same periods are fitted together, which is far quicker.
     groups: dict[tuple[Scale, tuple[datetime, ...], bool, bool, bytes], list[_Figure]]
     groups, found = defaultdict(list), defaultdict(list)
@@ -92,12 +92,12 @@ def evidence_for(
         for row, place in np.argwhere(~np.isnan(now)).tolist():
             point, goal, name = open_points[row], figures[place].goal, figures[place].name
             measured = point.figures[goal.name][name], expected[row][place], strength[row][place]
-            reading = Miss(point.start, name, *measured, is_creep[row][place])
-            found[goal].append(Evidence(reading, low[row][place], high[row][place], point))
+            reading = MissedFigure(point.start, name, *measured, is_creep[row][place])
+            found[goal].append(GoalEvidence(reading, low[row][place], high[row][place], point))
     return found
 
 
-def _figures(question: Question, past: Sequence[Point], now: Sequence[Point]) -> list[_Figure]:
+def _figures(question: GoalPeriods, past: Sequence[Point], now: Sequence[Point]) -> list[_Figure]:
     goal, nothing = question.goal, dict[str, float]()
 
     def own(points: Sequence[Point], counts: Sequence[bool]) -> list[dict[str, float]]:
@@ -120,7 +120,7 @@ def _figures(question: Question, past: Sequence[Point], now: Sequence[Point]) ->
 
 def _shifts(goal: Goal, past: Sequence[Point]) -> tuple[datetime, ...]:
     """The start of each run of periods that were accepted."""
-    accepted = [point.marks.get(goal.name) is Mark.ACCEPTED for point in past]
+    accepted = [point.marks.get(goal.name) is PeriodMark.ACCEPTED for point in past]
     runs = zip(past, pairwise([False, *accepted]), strict=True) if any(accepted) else ()
     return tuple(point.start for point, (before, now) in runs if now and not before)
 

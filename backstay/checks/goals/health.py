@@ -9,13 +9,13 @@ from itertools import compress
 from statistics import median
 
 from backstay.checks.goals import AGE, BAD_SHARE, OUTSIDE, PEAK, ROWS, SEGMENT, TOP, UNSEEN
-from backstay.checks.goals.evidence import Evidence, Question, evidence_for
+from backstay.checks.goals.evidence import GoalEvidence, GoalPeriods, evidence_for
 from backstay.checks.goals.wording import BAD_ROWS, band_of, described
 from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import MISSED_AT, GoalHealth, Hint, Signal
 from backstay.domain.kind import Kind
 from backstay.domain.numbers import percent
-from backstay.domain.series import Mark, Point, Sketch
+from backstay.domain.series import PeriodMark, Point, Sketch
 
 # A broken feed moves these, and a busy day or a holiday seldom does. They are bad only when high.
 _OF_BAD_VALUES = (BAD_SHARE, OUTSIDE, UNSEEN)
@@ -57,8 +57,8 @@ class Assessor:
     def judged_for(self, goal: Goal) -> list[Point]:
         def is_judged(point: Point) -> bool:
             mark = point.marks.get(goal.name)
-            is_open = mark in (None, Mark.MINOR) or goal.counts_bad_rows
-            return mark is Mark.SUSPECT or (is_open and point.start >= self.judged_from)
+            is_open = mark in (None, PeriodMark.MINOR) or goal.counts_bad_rows
+            return mark is PeriodMark.SUSPECT or (is_open and point.start >= self.judged_from)
 
         return list(filter(is_judged, self._open))
 
@@ -78,11 +78,11 @@ class Assessor:
         found = self._evidence(questions).items()
         return {(goal, e.point.start): (e.low, e.high) for goal, own in found for e in own}
 
-    def _evidence(self, questions: Sequence[Question]) -> dict[Goal, list[Evidence]]:
+    def _evidence(self, questions: Sequence[GoalPeriods]) -> dict[Goal, list[GoalEvidence]]:
         width = self.tuning.sensitivity.width
         return evidence_for(questions, self._past, self._open, self.clock, self.sketches, width)
 
-    def _question(self, goal: Goal) -> Question:
+    def _question(self, goal: Goal) -> GoalPeriods:
         judged = self.judged_for(goal)
         if goal.kind is Kind.FRESHNESS:  # A stall that is over is no longer stale data.
             judged = [point for point in judged if not self._is_awaited(point)][-1:]
@@ -90,10 +90,10 @@ class Assessor:
         is_sound = [not point.marks or is_sound_for(point, goal) for point in self._past]
         known = sum(goal.name in point.figures for point in compress(self._past, is_sound))
         is_judged = [point.start in starts for point in self._open]
-        return Question(goal, is_sound, is_judged, known, known < self.clock.least_history)
+        return GoalPeriods(goal, is_sound, is_judged, known, known < self.clock.least_history)
 
     def _health(
-        self, question: Question, evidence: list[Evidence], worst: datetime | None
+        self, question: GoalPeriods, evidence: list[GoalEvidence], worst: datetime | None
     ) -> GoalHealth:
         goal, found = question.goal, defaultdict(list)
         for each in evidence:
@@ -110,7 +110,7 @@ class Assessor:
         return health if found or not judged else replace(health, note="it has no new values")
 
     def _summed_up(
-        self, goal: Goal, found: dict[datetime, list[Evidence]], worst: datetime | None
+        self, goal: Goal, found: dict[datetime, list[GoalEvidence]], worst: datetime | None
     ) -> GoalHealth:
         hints = [hint.signal for hint in self.hints if hint.bears_on(goal)]
         hinted = min(sum(signal.weight for signal in hints), _MOST_FROM_HINTS)
@@ -151,7 +151,7 @@ class Assessor:
             latest=next((signal.text for signal in newest), ""),
         )
 
-    def _signals(self, goal: Goal, found: list[Evidence]) -> Iterator[Signal]:
+    def _signals(self, goal: Goal, found: list[GoalEvidence]) -> Iterator[Signal]:
         segments = [e.reading for e in found if e.reading.figure.startswith(SEGMENT)]
         ranks = [each.figure for each in sorted(segments, key=lambda each: -each.expected)]
         for each in sorted(found, key=lambda each: -each.reading.strength)[:_MAX_SIGNALS]:
@@ -176,7 +176,9 @@ class Assessor:
     @cached_property
     def _past(self) -> list[Point]:
         def is_past(point: Point) -> bool:
-            is_new = point.start >= self.judged_from and Mark.ACCEPTED not in point.marks.values()
+            is_new = (
+                point.start >= self.judged_from and PeriodMark.ACCEPTED not in point.marks.values()
+            )
             is_covered = self.covered_from is not None and point.start >= self.covered_from
             return not (is_new or is_covered or point.start == self.unfinished)
 
@@ -186,7 +188,7 @@ class Assessor:
     def _usual_rows(self) -> float:
         return median(point.rows for point in self._past[-28:]) if self._past else 0
 
-    def _against(self, evidence: Evidence, is_young: bool) -> float:
+    def _against(self, evidence: GoalEvidence, is_young: bool) -> float:
         """Only some directions are bad, and part of a period is not like a whole one."""
         point, figure, strength = evidence.point, evidence.reading.figure, evidence.reading.strength
         if figure == UNSEEN and evidence.reading.value < _LEAST_UNSEEN:
@@ -217,7 +219,7 @@ def is_sound_for(point: Point, goal: Goal) -> bool:
     """One column's trouble leaves the other columns to be learned from."""
     column = f" of {goal.columns[0]}" if goal.columns else goal.name
     return not any(
-        mark is not Mark.ACCEPTED and (name.endswith(column) or name.startswith(_OF_ALL_ROWS))
+        mark is not PeriodMark.ACCEPTED and (name.endswith(column) or name.startswith(_OF_ALL_ROWS))
         for name, mark in point.marks.items()
     )
 
@@ -231,7 +233,7 @@ def strict_health(goal: Goal, bad: int, rows: int, excused: int) -> GoalHealth:
     return GoalHealth(goal, 0, text, (Signal(text, _MOST_WEIGHT),), has_excess=True, bad_rows=bad)
 
 
-def _weight(evidence: Evidence) -> float:
+def _weight(evidence: GoalEvidence) -> float:
     return min(max(2 * evidence.reading.strength - 1, 0) ** 2, _MOST_WEIGHT)
 
 

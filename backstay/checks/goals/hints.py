@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from datetime import datetime
 
-from backstay.domain.health import ColumnFigures, Hint, Signal, Sweep
+from backstay.domain.health import ColumnFigures, Hint, Signal, TableMetadata
 from backstay.domain.kind import Kind
 from backstay.domain.numbers import as_number, percent
 
@@ -15,14 +15,16 @@ _ROWS_LOST = 0.1
 _SURGE = 3
 
 
-def hints_from(before: Sweep, now: Sweep, usual_rows: float | None, at: datetime) -> list[Hint]:
+def hints_from(
+    before: TableMetadata, now: TableMetadata, usual_rows: float | None, at: datetime
+) -> list[Hint]:
     """`usual_rows` is what a whole period brings."""
     changes = _changes(before, now, usual_rows)
     return [Hint(at, Signal(text, _WEIGHT), kind, column) for text, kind, column in changes]
 
 
 def _changes(
-    before: Sweep, now: Sweep, usual_rows: float | None
+    before: TableMetadata, now: TableMetadata, usual_rows: float | None
 ) -> Iterator[tuple[str, Kind | None, str | None]]:
     for writer in now.writers if before.writers else ():
         if writer not in before.writers:

@@ -10,15 +10,15 @@ from backstay.checks.goals.health import Assessor, is_sound_for
 from backstay.checks.goals.sketches import RowSample, figures_of, learned, sketch_of
 from backstay.domain.damage import most_changed
 from backstay.domain.goal import Clock, Goal, Tuning
-from backstay.domain.health import GoalHealth, Miss, Verdict
+from backstay.domain.health import GoalHealth, GoalVerdict, MissedFigure
 from backstay.domain.kind import Kind
-from backstay.domain.series import Mark, Point, Sketch
+from backstay.domain.series import PeriodMark, Point, Sketch
 
 # What has been minor for so long has come to stay, and is learned as normal.
 LASTING = timedelta(days=7)
 
 # For the goals that are missed in the period that starts then.
-Judge = Callable[[datetime, Mapping[Goal, Sequence[Miss]]], Mapping[Goal, Verdict]]
+Judge = Callable[[datetime, Mapping[Goal, Sequence[MissedFigure]]], Mapping[Goal, GoalVerdict]]
 
 
 @dataclass
@@ -76,7 +76,9 @@ class History:
         Nobody is asked about the time before a table was watched, so nothing there is suspect.
         """
         healths = assessor.healths_of(self.goals)
-        missed: dict[datetime, dict[Goal, list[Miss]]] = defaultdict(lambda: defaultdict(list))
+        missed: dict[datetime, dict[Goal, list[MissedFigure]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
         for health in healths:
             for miss in health.misses:
                 missed[miss.start][health.goal].append(miss)
@@ -96,7 +98,7 @@ class History:
         return found
 
     def is_sound(self, start: datetime) -> bool:
-        return set(self.points[start].marks.values()) <= {Mark.ACCEPTED}
+        return set(self.points[start].marks.values()) <= {PeriodMark.ACCEPTED}
 
     def learn(self, before: datetime) -> None:
         """Learn from finished, normal periods. The sketches of the rest wait for a verdict."""
@@ -107,7 +109,7 @@ class History:
             own = (self.points[s] for s in reversed(past) if self.points[s].figures.get(name))
             run = _minor_run(own, name)
             for point in run if run and run[-1].start <= before - LASTING else ():
-                self._set_mark(point.start, name, Mark.ACCEPTED)
+                self._set_mark(point.start, name, PeriodMark.ACCEPTED)
         weight = self.clock.period.length / LASTING
         for point in (self.points[start] for start in past if self.points[start].sketches):
             waiting = {}
@@ -125,29 +127,33 @@ class History:
         return [goal for goal in self.goals if goal.kind is Kind.STABLE_DISTRIBUTION]
 
     def _mark(
-        self, goal: Goal, judged: list[Point], verdicts: Mapping[datetime, Verdict], is_past: bool
+        self,
+        goal: Goal,
+        judged: list[Point],
+        verdicts: Mapping[datetime, GoalVerdict],
+        is_past: bool,
     ) -> None:
         for point in judged:
             start, mark = point.start, point.marks.get(goal.name)
             verdict = verdicts.get(start)
-            if is_past and mark not in (None, Mark.MINOR):
+            if is_past and mark not in (None, PeriodMark.MINOR):
                 continue
             if verdict and not is_past and not (goal.is_inferred and verdict.is_minor):
-                self._set_mark(start, goal.name, Mark.SUSPECT)
+                self._set_mark(start, goal.name, PeriodMark.SUSPECT)
             elif verdict and not verdict.is_natural:
-                self._set_mark(start, goal.name, Mark.MINOR)
-            elif mark in (Mark.SUSPECT, Mark.MINOR):
+                self._set_mark(start, goal.name, PeriodMark.MINOR)
+            elif mark in (PeriodMark.SUSPECT, PeriodMark.MINOR):
                 # Only the latest period is judged for freshness. An earlier stall was still real.
                 is_over = goal.kind is Kind.FRESHNESS and start != max(self.points)
-                self._set_mark(start, goal.name, Mark.SET_ASIDE if is_over else None)
+                self._set_mark(start, goal.name, PeriodMark.SET_ASIDE if is_over else None)
 
-    def _set_mark(self, start: datetime, name: str, mark: Mark | None) -> None:
+    def _set_mark(self, start: datetime, name: str, mark: PeriodMark | None) -> None:
         point = self.points[start]
         marks = {other: each for other, each in point.marks.items() if other != name}
         self.points[start] = replace(point, marks=marks | ({name: mark} if mark else {}))
 
 
-def _worst_damage(point: Point, verdicts: Iterable[Verdict]) -> dict[str, float]:
+def _worst_damage(point: Point, verdicts: Iterable[GoalVerdict]) -> dict[str, float]:
     """By model, the worst that was ever measured. A real event is no damage."""
     found = dict(point.damage)
     for damage in (d for each in verdicts if not each.is_natural for d in each.damage):
@@ -157,8 +163,8 @@ def _worst_damage(point: Point, verdicts: Iterable[Verdict]) -> dict[str, float]
 
 
 def _minor_run(points: Iterable[Point], name: str) -> list[Point]:
-    return list(takewhile(lambda point: point.marks.get(name) is Mark.MINOR, points))
+    return list(takewhile(lambda point: point.marks.get(name) is PeriodMark.MINOR, points))
 
 
-def _badness(verdict: Verdict) -> tuple[int, float]:
+def _badness(verdict: GoalVerdict) -> tuple[int, float]:
     return verdict.severity.rank, most_changed(verdict.damage)

@@ -11,12 +11,12 @@ from backstay.domain.goal import Goal
 from backstay.domain.health import GoalHealth
 from backstay.domain.kind import Kind
 from backstay.domain.quarantine import QuarantinedRows, RowAction, Transfer
-from backstay.domain.series import Mark, Point, Series, Sketch
+from backstay.domain.series import PeriodMark, Point, Series, Sketch
 
 _OF_ABSENT_ROWS = (Kind.STABLE_VOLUME, Kind.FRESHNESS)
 
 
-def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: Mark) -> Series:
+def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: PeriodMark) -> Series:
     def closed(point: Point) -> Point:
         goals = [each.goal for each in healths if _is_open(point, each)]
         counts = {goal.name: point.bad_rows(goal) for goal in goals if goal.counts_bad_rows}
@@ -24,12 +24,12 @@ def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: Mark) 
         return replace(point, marks=marks, excused=point.excused | counts)
 
     strict = {each.goal.name: each.bad_rows for each in healths if each.bad_rows}
-    if verdict is Mark.ACCEPTED:
+    if verdict is PeriodMark.ACCEPTED:
         series = replace(series, sketches=_with_accepted_values(series, healths))
     for each in healths:
         if each.goal.kind is Kind.STABLE_HISTORY and (each.is_missed or each.score is None):
             series = replace(series, fixed_sample=None)
-            if verdict is Mark.ACCEPTED and each.verdict:
+            if verdict is PeriodMark.ACCEPTED and each.verdict:
                 usual = series.rewritten | {miss.figure: miss.value for miss in each.misses}
                 damage = most_changed(each.verdict.damage)
                 series = replace(series, rewritten=usual, usual_damage=damage)
@@ -39,7 +39,7 @@ def after_closing(series: Series, healths: Sequence[GoalHealth], verdict: Mark) 
 
 def _is_open(point: Point, health: GoalHealth) -> bool:
     is_minor = health.is_minor and point.start in health.periods
-    return is_minor or point.marks.get(health.goal.name) is Mark.SUSPECT
+    return is_minor or point.marks.get(health.goal.name) is PeriodMark.SUSPECT
 
 
 def _with_accepted_values(series: Series, healths: Sequence[GoalHealth]) -> dict[str, Sketch]:
@@ -63,12 +63,12 @@ def after_transfer(
     whole = [goal for goal in own if not goal.counts_bad_rows]
     marks, is_reinstated = {}, transfer.action is RowAction.REINSTATED and not transfer.is_undo
     if transfer.is_undo:
-        marks = {goal.name: Mark.SUSPECT for goal in own if not goal.allows_no_row}
+        marks = {goal.name: PeriodMark.SUSPECT for goal in own if not goal.allows_no_row}
     elif is_reinstated:
-        marks = {goal.name: Mark.SET_ASIDE for goal in whole}
+        marks = {goal.name: PeriodMark.SET_ASIDE for goal in whole}
     elif transfer.action is RowAction.QUARANTINED:  # It has thinned or emptied its periods.
         kinds = _OF_ABSENT_ROWS if whole else (Kind.STABLE_VOLUME,)
-        marks = {goal.name: Mark.SET_ASIDE for goal in goals if goal.kind in kinds}
+        marks = {goal.name: PeriodMark.SET_ASIDE for goal in goals if goal.kind in kinds}
 
     def more(excused: dict[str, int], *, is_strict: bool) -> dict[str, int]:
         names = (goal.name for goal in counted if is_reinstated and goal.allows_no_row == is_strict)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from backstay.checks.goals import AGE, BAD_SHARE, LEVELS, MEDIAN, OUTSIDE, PEAK, ROWS, TOP, UNSEEN
 from backstay.domain.goal import Clock, Goal
-from backstay.domain.health import Miss
+from backstay.domain.health import MissedFigure
 from backstay.domain.kind import Kind
 from backstay.domain.numbers import as_number, percent
 
@@ -21,7 +21,7 @@ _SHARES = {
 }
 
 
-def described(goal: Goal, clock: Clock, miss: Miss, rows: int, rank: int) -> str:
+def described(goal: Goal, clock: Clock, miss: MissedFigure, rows: int, rank: int) -> str:
     """`rank` is that of a common value, which is never named."""
     name, value, expected = miss.figure, miss.value, miss.expected
     usually = ", and in the long run " if miss.is_creep else ", and usually "

@@ -11,7 +11,7 @@ from backstay.playbooks.adapt.first_readers import adapt_readers
 from backstay.playbooks.adapt.old_shape import OldShape
 from backstay.playbooks.adapt.removal import originals_of, outdated_in, removal
 from backstay.playbooks.adapt.restore_shape import restored_shape
-from backstay.playbooks.compose import Draft
+from backstay.playbooks.compose import PlanDraft
 from backstay.playbooks.dbt_patch import without_query
 from backstay.playbooks.dependents import as_pinned, key_of
 from backstay.playbooks.playbook import Remedy, Situation
@@ -26,7 +26,7 @@ PURPOSES = {
 }
 
 
-def drafts(situations: Sequence[Situation]) -> list[Draft]:
+def drafts(situations: Sequence[Situation]) -> list[PlanDraft]:
     found = [_shape_of(situation) for situation in situations]
     shapes = [
         (shape, as_pinned(situation, key_of))
@@ -40,21 +40,21 @@ def drafts(situations: Sequence[Situation]) -> list[Draft]:
         # The plan does nothing to the rows, so it does not count them again when it runs.
         remedy.rules = [replace(rule, is_past=True) for rule in remedy.rules]
         name = CORRECT_VALUES if situation.correction else ADAPT_SHAPE
-        made.append(Draft(situation, (name,), (remedy,)))
+        made.append(PlanDraft(situation, (name,), (remedy,)))
     return made
 
 
-def ending(situation: Situation) -> Draft | None:
+def ending(situation: Situation) -> PlanDraft | None:
     """What is to become of an outdated adaptation, if the table has one."""
     if not (repair := outdated_in(situation)):
         return None
     remedy = removal(situation, repair)
     if situation.renewed and not remedy.obstacles:
         return _renewal(situation, repair, situation.renewed)
-    return Draft(situation, (REMOVE,), (remedy,))
+    return PlanDraft(situation, (REMOVE,), (remedy,))
 
 
-def _renewal(situation: Situation, repair: Repair, correction: Correction) -> Draft:
+def _renewal(situation: Situation, repair: Repair, correction: Correction) -> PlanDraft:
     """Some rows are still wrong, so the correction is made again for just those."""
     earlier = repair.plan.adaptation
     assert earlier
@@ -67,7 +67,7 @@ def _renewal(situation: Situation, repair: Repair, correction: Correction) -> Dr
         remedy.adaptation = replace(
             remedy.adaptation, replaces=(repair.id,), replaced_marks=(earlier.mark,)
         )
-    return Draft(situation, (RENEW,), (remedy,))
+    return PlanDraft(situation, (RENEW,), (remedy,))
 
 
 def _shape_of(situation: Situation) -> tuple[OldShape | None, Remedy]:

@@ -9,7 +9,7 @@ from backstay.checks.sql_tree import SqlSyntaxError
 from backstay.domain.adaptation import TABLE
 from backstay.domain.kind import Kind
 from backstay.domain.plan import Hazard, HazardKind
-from backstay.domain.schema import Dependent, ObjectKind, TableName, Use
+from backstay.domain.schema import ColumnUse, Dependent, ObjectKind, TableName
 from backstay.domain.scope import ScopedObject
 from backstay.playbooks import dbt_patch
 from backstay.playbooks.adapt.old_shape import OldShape, reading, relies_on_label_order
@@ -205,5 +205,5 @@ def _compatibility_view(
         result.hazards.append(Hazard(HazardKind.ACCESS_WIDENS, message))
     trimmings += [f"GRANT SELECT ON {view} TO {quoted(role)}" for role in readers.grantees]
     definition = f"CREATE VIEW {view} AS {shape.query(quoted(shape.live_name))}"
-    uses = (Use(shape.table),)
+    uses = (ColumnUse(shape.table),)
     return Dependent(ObjectKind.VIEW, name, "", definition, tuple(trimmings), uses, readers.owner)

@@ -1,7 +1,13 @@
 """The playbooks that leave one row of each key."""
 
-from backstay.domain.quarantine import Order
-from backstay.playbooks.rows.playbook import Pick, RepeatedKeys, RowPlaybook, RowSituation, column
+from backstay.domain.quarantine import SortKey
+from backstay.playbooks.rows.playbook import (
+    PickedRows,
+    RepeatedKeys,
+    RowPlaybook,
+    RowSituation,
+    column,
+)
 
 _SURPLUS = """\
 SELECT part, place, reason FROM (
@@ -15,7 +21,7 @@ _REPEATED = (
 )
 
 
-def _duplicates(situation: RowSituation) -> list[Pick]:
+def _duplicates(situation: RowSituation) -> list[PickedRows]:
     """Of rows that are equal in the declared order, the one that was written first stays."""
     if not situation.keep:
         return []
@@ -27,11 +33,11 @@ def _duplicates(situation: RowSituation) -> list[Pick]:
     ]
 
 
-def _superseded(situation: RowSituation) -> list[Pick]:
+def _superseded(situation: RowSituation) -> list[PickedRows]:
     """Rows that tie for the latest all stay, since neither is known to correct the other."""
     if not (latest := situation.superseded_by):
         return []
-    order, kept = _sorted_by(Order(latest, is_descending=True)), f"the latest by {latest}"
+    order, kept = _sorted_by(SortKey(latest, is_descending=True)), f"the latest by {latest}"
     return [
         _surplus(situation, keys, "rank()", order, "superseded versions", kept)
         for keys in situation.repeated
@@ -40,7 +46,7 @@ def _superseded(situation: RowSituation) -> list[Pick]:
 
 def _surplus(
     situation: RowSituation, found: RepeatedKeys, ranking: str, order: str, what: str, kept: str
-) -> Pick:
+) -> PickedRows:
     parts = {"table": situation.table, "keys": found.key}
     reason = f"{what} of {', '.join(found.keys)}"
 
@@ -60,10 +66,10 @@ def _surplus(
         )
 
     check = f"SELECT count(*) FROM ({repeated(situation.within)}) AS repeated"
-    return Pick((found.finding,), f"the {reason}, keeping {kept}", query, check, _LEFT)
+    return PickedRows((found.finding,), f"the {reason}, keeping {kept}", query, check, _LEFT)
 
 
-def _sorted_by(order: Order) -> str:
+def _sorted_by(order: SortKey) -> str:
     return f"{column(order.column)}{' DESC' * order.is_descending} NULLS LAST"
 
 

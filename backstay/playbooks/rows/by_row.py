@@ -4,7 +4,7 @@ from backstay.domain.kind import Kind
 from backstay.domain.plan import Selection
 from backstay.playbooks.rows.playbook import (
     BadRows,
-    Pick,
+    PickedRows,
     RowPlaybook,
     RowSituation,
     column,
@@ -13,21 +13,21 @@ from backstay.playbooks.rows.playbook import (
 )
 
 
-def _breaking(situation: RowSituation) -> list[Pick]:
+def _breaking(situation: RowSituation) -> list[PickedRows]:
     return [
         each_row(situation, rows, f"the rows found by {reason_for(rows.finding)}")
         for rows in situation.bad_rows
     ]
 
 
-def _partitions(situation: RowSituation) -> list[Pick]:
+def _partitions(situation: RowSituation) -> list[PickedRows]:
     return [
         each_row(situation, rows, f"every row of the periods that miss {reason_for(rows.finding)}")
         for rows in situation.partitions
     ]
 
 
-def _uncastable(situation: RowSituation) -> list[Pick]:
+def _uncastable(situation: RowSituation) -> list[PickedRows]:
     picks = []
     retyped = [finding for finding in situation.findings if finding.kind is Kind.TYPE_CHANGED]
     for number, check in enumerate(situation.casts):

@@ -9,7 +9,7 @@ from psycopg import sql
 from backstay.checks.sql_names import identifier
 from backstay.domain.finding import Finding
 from backstay.domain.plan import CastCheck
-from backstay.domain.quarantine import Order
+from backstay.domain.quarantine import SortKey
 from backstay.domain.shape import Shape
 
 
@@ -42,7 +42,7 @@ class RowSituation:
     # Whole periods, in which the bad rows cannot be told from the good.
     partitions: tuple[BadRows, ...] = ()
     casts: tuple[CastCheck, ...] = ()
-    keep: tuple[Order, ...] = ()
+    keep: tuple[SortKey, ...] = ()
     superseded_by: str | None = None
     # No other row is looked at, as in one batch of a staging table.
     within: str = "true"
@@ -64,7 +64,7 @@ class RowSituation:
 
 
 @dataclass(frozen=True)
-class Pick:
+class PickedRows:
     """Some of a plan's rows."""
 
     findings: tuple[Finding, ...]
@@ -83,13 +83,13 @@ class RowPlaybook:
     name: str
     # Shown to the model, which chooses by it.
     purpose: str
-    picks: Callable[[RowSituation], list[Pick]]
+    picks: Callable[[RowSituation], list[PickedRows]]
 
 
-def each_row(situation: RowSituation, rows: BadRows, summary: str) -> Pick:
+def each_row(situation: RowSituation, rows: BadRows, summary: str) -> PickedRows:
     found = f"FROM {situation.table} {rows.join} WHERE {rows.condition}"
     columns = situation.naming(reason_for(rows.finding))
-    return Pick(
+    return PickedRows(
         (rows.finding,),
         summary,
         lambda is_left: f"SELECT {columns} {found} AND {is_left}",

@@ -31,7 +31,7 @@ from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Engine
 from backstay.tools.cause.upstream import Join
-from backstay.tools.cause.windows import Focus, Windows
+from backstay.tools.cause.windows import FocusSegment, Windows
 
 # The cluster counts any value that the sample has this often. That leaves out ids.
 _FEWEST_SAMPLED = 2
@@ -63,7 +63,7 @@ class SegmentSearch:
             is_near = self._having(found.picks), self._since(first), self._since(last)
             # Changed rows must not pass for normal ones, so all that are in doubt count as later.
             too_early = self._since(max(first, self._bounds_of_start(found.window)[0]))
-            focus = Focus(composed("{} AND {} AND NOT {}", *is_near), too_early)
+            focus = FocusSegment(composed("{} AND {} AND NOT {}", *is_near), too_early)
             closer = self._resampled(found, focus).from_first_load(like_from=found.since)
             if not first <= closer.since <= last:
                 break
@@ -139,10 +139,10 @@ class SegmentSearch:
             return found
         # The sample may have only a few of its rows, which cannot tell what has happened to them.
         earliest, latest = self._bounds_of_start(found.window)
-        focus = Focus(self._having(found.picks), self._since(earliest))
+        focus = FocusSegment(self._having(found.picks), self._since(earliest))
         return self._resampled(found, focus).from_first_load(like_from=latest)
 
-    def _resampled(self, found: Comparison, focus: Focus) -> Comparison:
+    def _resampled(self, found: Comparison, focus: FocusSegment) -> Comparison:
         names = [name for name in found.window.columns if name != MATCHED]
         window = self.windows.read(self.table, names, whole=False, join=self.join, focus=focus)
         return replace(found, window=window, rows=window.having(found.picks))

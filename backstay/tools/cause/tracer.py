@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from zoneinfo import ZoneInfo
 
-from backstay.checks.cause.comparison import NULLS, Change, Comparison
+from backstay.checks.cause.comparison import NULLS, Comparison, FigureChange
 from backstay.checks.cause.joins import MATCHED, key_change, unmatched_shares
 from backstay.checks.cause.kinds import kind_of
 from backstay.checks.cause.segments import FEWEST_ROWS, is_exact
@@ -15,9 +15,9 @@ from backstay.checks.type_names import is_moment
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.goal import Clock
-from backstay.domain.origin import Origin, Sighting
+from backstay.domain.origin import MissedPeriods, Origin
 from backstay.domain.protection import ProtectionMap
-from backstay.domain.schema import TableName, Use
+from backstay.domain.schema import ColumnUse, TableName
 from backstay.tools.cause.segment_search import SegmentSearch
 from backstay.tools.cause.upstream import MOST_HOPS, Join, Upstream
 from backstay.tools.cause.windows import Windows
@@ -34,13 +34,16 @@ _MOST_INPUTS = 3
 
 @contextmanager
 def tracer_for(
-    source: DataSource, sighting: Sighting, protection: ProtectionMap | None, seconds: float
+    source: DataSource,
+    missed_periods: MissedPeriods,
+    protection: ProtectionMap | None,
+    seconds: float,
 ) -> Iterator["Tracer"]:
     """All its queries read one snapshot, and share one time limit."""
     with open_reader(source, seconds) as reader:
         upstream = Upstream(source, reader, protection)
-        clock = Clock(sighting.period, ZoneInfo(source.settings.time_zone))
-        yield Tracer(upstream, Windows(reader, upstream, sighting, clock))
+        clock = Clock(missed_periods.period, ZoneInfo(source.settings.time_zone))
+        yield Tracer(upstream, Windows(reader, upstream, missed_periods, clock))
 
 
 @dataclass(frozen=True)
@@ -50,17 +53,17 @@ class Tracer:
 
     def origin_of(self, column: str | None) -> Origin:
         """With no column, that of a change in the number of rows."""
-        sighting, gaps = self.windows.sighting, self.upstream.gaps
-        start = Use(sighting.table, column)
-        if not (sighting.time_column and sighting.starts):
+        missed_periods, gaps = self.windows.missed_periods, self.upstream.gaps
+        start = ColumnUse(missed_periods.table, column)
+        if not (missed_periods.time_column and missed_periods.starts):
             found = self._undated(self._only_inputs([start]))
         elif column:
             found = self._of_values([start], self._comparison(start).change)
         else:
             found = self._of_volume([start], self.windows.volume_ratio(start.table))
-        return replace(found, sighting=sighting, gaps=tuple(dict.fromkeys(gaps)))
+        return replace(found, missed_periods=missed_periods, gaps=tuple(dict.fromkeys(gaps)))
 
-    def examined(self, use: Use) -> tuple[Origin, Change]:
+    def examined(self, use: ColumnUse) -> tuple[Origin, FigureChange]:
         """What has happened to one column, in which rows and since when."""
         found, was_searched = self._narrowed(use)
         (change, inverse), timeline = kind_of(found), self.windows.timeline(use.table)
@@ -76,7 +79,7 @@ class Tracer:
         """Whether each row of the left side finds a partner, at the first table with a time."""
         return next(self._unmatched_upstream(join), None)
 
-    def _narrowed(self, use: Use) -> tuple[Comparison, bool]:
+    def _narrowed(self, use: ColumnUse) -> tuple[Comparison, bool]:
         """Also whether the other columns could be read, to search them for a segment."""
         with self._noting_gaps(use.table, "was not searched for a segment"):
             found = self._comparison(use, whole=True)
@@ -89,7 +92,7 @@ class Tracer:
                 window = self.windows.read(own.left, own.left_keys, whole=True, join=own)
                 yield own, Comparison(window, MATCHED)
 
-    def _of_values(self, way: list[Use], seen: Change) -> Origin:
+    def _of_values(self, way: list[ColumnUse], seen: FigureChange) -> Origin:
         here, inputs = way[-1], self.upstream.inputs(way[-1])
         if failed := self._failed_join(way, seen.distance, {each.table for each in inputs}):
             return failed
@@ -109,7 +112,7 @@ class Tracer:
             with self._noting_gaps(onward[-1].table):
                 own, usual = (self.windows.volume_ratio(u.table) for u in (onward[-1], here))
                 if not usual / _OTHER_VOLUME < own < usual * _OTHER_VOLUME:
-                    return self._of_volume([*onward[:-1], Use(onward[-1].table)], own)
+                    return self._of_volume([*onward[:-1], ColumnUse(onward[-1].table)], own)
         found, _ = self.examined(here)
         unmoved = [onward[-1] for onward, _ in compared]
         unknown = [onward for onward, _ in ways if onward[-1] not in unmoved]
@@ -131,7 +134,9 @@ class Tracer:
             found, table=way[-1].table, column=way[-1].column, change=change, path=_path(way)
         )
 
-    def _compared(self, ways: Iterable[list[Use]]) -> list[tuple[list[Use], Comparison]]:
+    def _compared(
+        self, ways: Iterable[list[ColumnUse]]
+    ) -> list[tuple[list[ColumnUse], Comparison]]:
         """Those whose last column has values both from before the change and from after it."""
         found = []
         for way in ways:
@@ -144,7 +149,7 @@ class Tracer:
         return found
 
     def _of_likeliest(
-        self, here: Use, seen: Change, moved: list[tuple[list[Use], Comparison]]
+        self, here: ColumnUse, seen: FigureChange, moved: list[tuple[list[ColumnUse], Comparison]]
     ) -> Origin:
         """Of several inputs that have changed, the one whose change is most like that seen here."""
         moved = sorted(moved, key=lambda each: abs(each[1].distance(seen.figure) - seen.distance))
@@ -156,10 +161,10 @@ class Tracer:
         places = dict.fromkeys(each.place for each in found if each.place != best.place)
         return replace(best, change=f"{best.change}. There is also a change in {', '.join(places)}")
 
-    def _of_volume(self, way: list[Use], ratio: float) -> Origin:
+    def _of_volume(self, way: list[ColumnUse], ratio: float) -> Origin:
         size, table = math.log(max(ratio, 0.01)), way[-1].table
         for onward, is_dated in self._ways_up(
-            way, lambda use: map(Use, self.upstream.tables(use.table))
+            way, lambda use: map(ColumnUse, self.upstream.tables(use.table))
         ):
             with self._noting_gaps(onward[-1].table):
                 own = self.windows.volume_ratio(onward[-1].table) if is_dated else 1
@@ -180,8 +185,8 @@ class Tracer:
         return found
 
     def _ways_up(
-        self, way: list[Use], inputs_of: Callable[[Use], Iterable[Use]]
-    ) -> Iterator[tuple[list[Use], bool]]:
+        self, way: list[ColumnUse], inputs_of: Callable[[ColumnUse], Iterable[ColumnUse]]
+    ) -> Iterator[tuple[list[ColumnUse], bool]]:
         """To each nearest input whose rows have a time, or else to where the lineage ends."""
         for use in (
             each for each in inputs_of(way[-1]) if each not in way and len(way) < MOST_HOPS
@@ -195,7 +200,7 @@ class Tracer:
             return self.windows.timeline(table) is not None
         return False
 
-    def is_time(self, use: Use) -> bool:
+    def is_time(self, use: ColumnUse) -> bool:
         """A time always differs from the earlier ones, so that says nothing about it."""
         return is_moment(self.windows.shape(use.table).needed(use.column or "").type)
 
@@ -211,7 +216,7 @@ class Tracer:
         return replace(found, segment=segment, share=share)
 
     def _failed_join(
-        self, way: list[Use], distance: float, suppliers: set[TableName] | None
+        self, way: list[ColumnUse], distance: float, suppliers: set[TableName] | None
     ) -> Origin | None:
         for join in self.upstream.joins(way[-1].table):
             for side in (join, join.reversed):
@@ -221,7 +226,7 @@ class Tracer:
                             return found
         return None
 
-    def _if_unmatched(self, way: list[Use], join: Join, distance: float) -> Origin | None:
+    def _if_unmatched(self, way: list[ColumnUse], join: Join, distance: float) -> Origin | None:
         if not (left := self.unmatched(join)):
             return None
         before, after = unmatched_shares(left[1])
@@ -233,18 +238,18 @@ class Tracer:
         )
         right = self.unmatched(join.reversed)
         # The side that was to supply the partner is blamed, unless the other's keys have changed.
-        suspects = [(Use(join.right, join.reversed.left_keys[0]), (0.0, ""), left[0])]
+        suspects = [(ColumnUse(join.right, join.reversed.left_keys[0]), (0.0, ""), left[0])]
         suspects += [
-            (Use(side.left, key), key_change(rows, key), side)
+            (ColumnUse(side.left, key), key_change(rows, key), side)
             for side, rows in filter(None, [right, left])
             for key in side.left_keys
-            if not self.is_time(Use(side.left, key))
+            if not self.is_time(ColumnUse(side.left, key))
         ]
         key, (unlike, how), side = max(suspects, key=lambda each: each[1][0])
         if right and not unlike:
             ratio = self.windows.volume_ratio(right[0].left)
             if ratio < 1 - _EXPLAINS * (after - before):
-                found = self._of_volume([*way, Use(right[0].left)], ratio)
+                found = self._of_volume([*way, ColumnUse(right[0].left)], ratio)
                 return replace(found, change=f"{found.change}, so {lost}")
         way = self._only_inputs([*way, key])
         # A table further upstream may have columns that the views leave out, such as a client.
@@ -256,17 +261,17 @@ class Tracer:
         change = f"{how}, so {lost}" if unlike else lost
         return replace(_described(way[-1], rows, change), path=_path(way))
 
-    def _comparison(self, use: Use, *, whole: bool = False) -> Comparison:
+    def _comparison(self, use: ColumnUse, *, whole: bool = False) -> Comparison:
         name = self.windows.shape(use.table).needed(use.column or "").name
         return Comparison(self.windows.read(use.table, [name], whole=whole), name)
 
-    def _only_inputs(self, way: list[Use]) -> list[Use]:
+    def _only_inputs(self, way: list[ColumnUse]) -> list[ColumnUse]:
         """Upstream by lineage alone, until it forks."""
         while len(way) < MOST_HOPS and len(inputs := self.upstream.inputs(way[-1])) == 1:
             way = [*way, *inputs]
         return way
 
-    def _undated(self, way: list[Use]) -> Origin:
+    def _undated(self, way: list[ColumnUse]) -> Origin:
         change = "its values have changed, and no time column tells old rows from new ones"
         return Origin(way[-1].table, way[-1].column, change, path=_path(way))
 
@@ -281,14 +286,14 @@ class Tracer:
             self.upstream.gaps.append(f"{table} {what}: {error}.")
 
 
-def _described(use: Use, found: Comparison, change: str) -> Origin:
+def _described(use: ColumnUse, found: Comparison, change: str) -> Origin:
     since, segment = datetime.fromtimestamp(found.since, UTC), dict(found.segment)
     return Origin(use.table, use.column, change, since, segment=segment, share=found.share)
 
 
-def _place(use: Use) -> str:
+def _place(use: ColumnUse) -> str:
     return f"{use.table}.{use.column}" if use.column else str(use.table)
 
 
-def _path(way: list[Use]) -> tuple[str, ...]:
+def _path(way: list[ColumnUse]) -> tuple[str, ...]:
     return tuple(map(_place, reversed(way)))

@@ -10,7 +10,7 @@ from backstay.checks.query_scope import QueryLineage
 from backstay.checks.sql_tree import SqlSyntaxError, parse
 from backstay.domain.errors import InputError, QueryError
 from backstay.domain.protection import ProtectionMap
-from backstay.domain.schema import TableName, Use
+from backstay.domain.schema import ColumnUse, TableName
 from backstay.tools.data_source import DataSource
 from backstay.tools.dbt.manifest import DbtNode
 from backstay.tools.rows.reader import Reader
@@ -47,7 +47,7 @@ class Upstream:
         self._queries: dict[TableName, QueryLineage | None] = {}
         self.gaps: list[str] = []
 
-    def inputs(self, use: Use) -> list[Use]:
+    def inputs(self, use: ColumnUse) -> list[ColumnUse]:
         """The columns that its values are computed from. Empty for a raw table's."""
         if query := self._query(use.table):
             found = {u for name, value in query.columns if name == use.column for u in value.uses}
@@ -57,7 +57,7 @@ class Upstream:
             found = set(computed.get(use.column or "", ()))
         return sorted((each for each in found if each.column and each.table != use.table), key=str)
 
-    def choosing_rows(self, table: TableName) -> list[Use]:
+    def choosing_rows(self, table: TableName) -> list[ColumnUse]:
         """The columns that its filters, joins and groups read."""
         query = self._query(table)
         return sorted({r.use for r in query.rows.reads if r.use.column} if query else (), key=str)

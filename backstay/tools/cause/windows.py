@@ -14,10 +14,10 @@ from backstay.checks.sql_names import column, composed, identifier
 from backstay.checks.type_names import is_moment, is_number
 from backstay.domain.errors import QueryError
 from backstay.domain.goal import Clock
-from backstay.domain.origin import Sighting
+from backstay.domain.origin import MissedPeriods
 from backstay.domain.period import Period
 from backstay.domain.quarantine import QuarantinePolicy
-from backstay.domain.schema import TableName, Use
+from backstay.domain.schema import ColumnUse, TableName
 from backstay.domain.shape import Field, Shape
 from backstay.tools.cause.upstream import Join, Upstream
 from backstay.tools.rows import profile
@@ -31,7 +31,7 @@ _MOST_MISSED_PERIODS = 7
 
 
 @dataclass(frozen=True)
-class Focus:
+class FocusSegment:
     """A segment that is to have as many rows in a sample as the whole table has."""
 
     condition: sql.Composable
@@ -42,7 +42,7 @@ class Focus:
 class Windows:
     reader: Reader
     upstream: Upstream
-    sighting: Sighting
+    missed_periods: MissedPeriods
     clock: Clock
     _timelines: dict[TableName, Timeline | None] = field(default_factory=dict)
     _counted: dict[object, tuple[int, int]] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class Windows:
     @cached_property
     def missed(self) -> list[datetime]:
         """The first periods of the latest unbroken run."""
-        *earlier, first = sorted(self.sighting.starts)
+        *earlier, first = sorted(self.missed_periods.starts)
         run = [first]
         while (before := self.clock.shifted(run[0], -1)) in earlier:
             run.insert(0, before)
@@ -60,13 +60,13 @@ class Windows:
     def normal(self) -> list[datetime]:
         back = range(-_NORMAL_PERIODS[self.clock.period], 0)
         periods = (self.clock.shifted(self.missed[0], number) for number in back)
-        return [each for each in periods if each not in self.sighting.starts]
+        return [each for each in periods if each not in self.missed_periods.starts]
 
     def shape(self, table: TableName) -> Shape:
         return self.reader.readable(table.name, table.schema)
 
     def timeline(self, table: TableName) -> Timeline | None:
-        """By the column from which the sighting's time comes, or else the likeliest one."""
+        """By the column from which the missed periods' time comes, or else the likeliest one."""
         if table not in self._timelines:
             shape, name = self.shape(table), self._inherited_time(table)
             name = name or inferred_time_column(self.reader, shape, datetime.now(UTC))
@@ -120,7 +120,7 @@ class Windows:
         *,
         whole: bool,
         join: Join | None = None,
-        focus: Focus | None = None,
+        focus: FocusSegment | None = None,
     ) -> Window:
         """With `whole`, also the other columns, of which some may pick out a segment."""
         shape, timeline = self.shape(table), self._needed_timeline(table)
@@ -177,7 +177,7 @@ class Windows:
         raise QueryError(f"{table} has no column that says when its rows arrived")
 
     def _inherited_time(self, table: TableName) -> str | None:
-        uses = [Use(self.sighting.table, self.sighting.time_column)]
+        uses = [ColumnUse(self.missed_periods.table, self.missed_periods.time_column)]
         for use in uses:
             own = self.shape(table).field(use.column or "") if use.table == table else None
             if own and is_moment(own.type):

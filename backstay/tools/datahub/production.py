@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from backstay.domain.registry import ModelVersion
 from backstay.settings import DiscoverySettings
-from backstay.settings.responder import DEPLOYED_TAG
+from backstay.settings.discovery import DEPLOYED_TAG
 from backstay.tools.datahub.catalog import Catalog, Entity, is_removed
 from backstay.tools.datahub.urns import key, tag_urn
 

@@ -24,7 +24,7 @@ Stamp = tuple[int, int] | None
 
 
 @dataclass
-class Selected:
+class SelectedColumns:
     outputs: dict[TableName, ModelOutput] = field(default_factory=dict)
     unchecked: dict[TableName, str] = field(default_factory=dict)
 
@@ -36,15 +36,15 @@ def manifest_stamp(source: Source) -> Stamp:
 
 def selected_columns(
     source: Source, store: Store, protected: Mapping[TableName, ProtectedTable]
-) -> Selected:
+) -> SelectedColumns:
     """The columns that each incremental model's SQL gives, where the baseline has others."""
     names = [n for n, t in protected.items() if t.dbt and t.dbt.materialization == "incremental"]
     if not (names and source.settings.dbt_manifest):
-        return Selected()
+        return SelectedColumns()
     try:
         nodes = nodes_of(source)
     except InputError as error:
-        return Selected(unchecked=dict.fromkeys(names, str(error)))
+        return SelectedColumns(unchecked=dict.fromkeys(names, str(error)))
     pinned = store.baselines.relations(source.name, names)
     known = {name: each.selected.identity for name, each in pinned.items() if each.selected}
     queries = {
@@ -53,7 +53,7 @@ def selected_columns(
         if (node := nodes.get(name)) and node.model and node.sql
         if node.model.materialization == "incremental"
     }
-    found = Selected()
+    found = SelectedColumns()
     for name, columns in result_columns(source, queries).items():
         if not isinstance(columns, str):
             output = ModelOutput(nodes[name].checksum, columns)

@@ -11,7 +11,7 @@ from datetime import UTC, datetime, timedelta
 from backstay.domain.comparison import Pair
 from backstay.domain.finding import VIEW_DROPPED
 from backstay.domain.schema import TableName
-from backstay.tools.postgres.catalog import Wanted, read_sightings
+from backstay.tools.postgres.catalog import RelationFilter, read_entries
 from backstay.tools.postgres.source import Source
 from backstay.tools.store import Store
 
@@ -88,5 +88,5 @@ def _look(source: Source, views: list[TableName]) -> tuple[bool, bool, set[Table
                 return True, is_replica, set()
             time.sleep(_PAUSE_SECONDS)
         with source.transaction(connection):
-            back = read_sightings(connection, Wanted(views)) if views else []
-    return False, is_replica, {sighting.name for sighting in back}
+            back = read_entries(connection, RelationFilter(views)) if views else []
+    return False, is_replica, {entry.name for entry in back}

@@ -23,7 +23,7 @@ from backstay.tools.postgres.source import Source
 from backstay.tools.rows import mover
 from backstay.tools.schema.outcome import Inspection
 from backstay.tools.schema.patching import Patcher
-from backstay.tools.schema.strategies import Prover
+from backstay.tools.schema.strategies import StrategyChecker
 from backstay.tools.store import Store
 from backstay.tools.system.programs import Say
 
@@ -32,7 +32,7 @@ _PLAYBOOK = Parameter("playbook", "The name of a playbook that applies.")
 
 
 @dataclass(frozen=True)
-class Unfit:
+class UnfitStrategy:
     """Why a strategy does not fit a case."""
 
     obstacles: Sequence[str]
@@ -86,13 +86,13 @@ class CaseTools(ABC):
         """By name, the recommended one first. One of them is the hand-over."""
 
     @abstractmethod
-    def _by(self, strategy: Strategy) -> list[Plan] | Unfit:
+    def _by(self, strategy: Strategy) -> list[Plan] | UnfitStrategy:
         """The unproven plans that follow it, the best first."""
 
     def by_strategy(self, strategy: Strategy) -> Plan:
         """Its best plan, proven, or one that says why it does not fit."""
         found = self._by(strategy)
-        if isinstance(found, Unfit):
+        if isinstance(found, UnfitStrategy):
             return hand_over.unfit(strategy, self._case, found.obstacles)
         proven = map(self._prove, found)
         return next((plan for plan in proven if not plan.is_manual), self._prove(found[0]))
@@ -100,7 +100,7 @@ class CaseTools(ABC):
     def alternatives(self, to: Plan | None, left_out: Collection[Strategy] = ()) -> list[Plan]:
         """The proven plans of each strategy that fits, but for this one."""
         found = (self._by(strategy) for strategy in Strategy if strategy not in left_out)
-        plans = [plan for each in found if not isinstance(each, Unfit) for plan in each]
+        plans = [plan for each in found if not isinstance(each, UnfitStrategy) for plan in each]
         others = (plan for plan in plans if not (to and plan.playbooks == to.playbooks))
         return [plan for plan in map(self._prove, others) if not plan.is_manual]
 
@@ -108,7 +108,9 @@ class CaseTools(ABC):
         """The usual plans, and then those of the other strategies."""
         usual = self._plans(is_first_round=is_first_round)
         found = (self._by(each) for each in (Strategy.REVERT, Strategy.ADAPT, Strategy.ACCEPT))
-        others = by_name(plan for each in found if not isinstance(each, Unfit) for plan in each)
+        others = by_name(
+            plan for each in found if not isinstance(each, UnfitStrategy) for plan in each
+        )
         return usual | {name: plan for name, plan in others.items() if name not in usual}
 
     def list_playbooks(self, vetoed: Sequence[str], is_brief: bool = False) -> Result:
@@ -146,13 +148,13 @@ class CaseTools(ABC):
             self._proven[plan.id] = self._counted(plan) if plan.selection else self._rehearsed(plan)
         return self._proven[plan.id]
 
-    def _prover_of(self, situation: Situation) -> Prover:
+    def _prover_of(self, situation: Situation) -> StrategyChecker:
         assert isinstance(self._source, Source)
 
         def finish(plan: Plan, megabytes: float) -> Plan:
             return priced(self._with_predictions(plan), self._case, megabytes)
 
-        return Prover(self._source, [situation], self._say, finish)
+        return StrategyChecker(self._source, [situation], self._say, finish)
 
     @property
     def _occasion(self) -> str:

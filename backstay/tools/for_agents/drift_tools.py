@@ -13,14 +13,14 @@ from backstay.playbooks import plan_by, plans_for
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.rows import quarantines_for
 from backstay.tools.for_agents import impact
-from backstay.tools.for_agents.case_tools import Unfit, by_name
+from backstay.tools.for_agents.case_tools import UnfitStrategy, by_name
 from backstay.tools.for_agents.registry import Result, found
 from backstay.tools.for_agents.row_situation import situation_in
 from backstay.tools.for_agents.schema_tools import SchemaTools
 from backstay.tools.postgres import audit, rows
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.situation import situation_of
-from backstay.tools.schema.strategies import Prover
+from backstay.tools.schema.strategies import StrategyChecker
 
 _AUDIT_EVENTS = 5
 
@@ -83,15 +83,15 @@ class DriftTools(SchemaTools):
             word = f"It cannot be done online, because {'; '.join(online)}." if online else ""
         return replace(locking, steps=(word, *locking.steps)) if word else locking
 
-    def _by(self, strategy: Strategy) -> list[Plan] | Unfit:
+    def _by(self, strategy: Strategy) -> list[Plan] | UnfitStrategy:
         if strategy is Strategy.CONTAIN:
             why = "no row has a value that keeps the drift from being taken back"
-            return [self._quarantine] if self._quarantine else Unfit([why])
+            return [self._quarantine] if self._quarantine else UnfitStrategy([why])
         usual = next(iter(self._repairs.values()))
         is_usual = usual.strategy is strategy and not usual.is_manual
         plan = usual if is_usual else self._made(strategy)
         if not isinstance(plan, Plan):
-            return Unfit(plan)
+            return UnfitStrategy(plan)
         online = self._prover.online(plan)
         return [online, plan] if isinstance(online, Plan) else [plan]
 
@@ -115,7 +115,7 @@ class DriftTools(SchemaTools):
         return situation_of(self._case, self._source, self._store, self._inspect())
 
     @cached_property
-    def _prover(self) -> Prover:
+    def _prover(self) -> StrategyChecker:
         return self._prover_of(self._situation)
 
     @cached_property

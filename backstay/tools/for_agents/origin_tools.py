@@ -13,7 +13,7 @@ from backstay.domain.case import Case
 from backstay.domain.damage import as_percent
 from backstay.domain.errors import InputError
 from backstay.domain.origin import Origin
-from backstay.domain.schema import TableName, Use
+from backstay.domain.schema import ColumnUse, TableName
 from backstay.settings import AgentSettings
 from backstay.tools.cause.tracer import Tracer, tracer_for
 from backstay.tools.data_source import DataSource
@@ -119,10 +119,14 @@ class OriginTools:
 
     @contextmanager
     def _tracing(self) -> Iterator[Tracer]:
-        sighting = next((each.sighting for each in self.case.origins if each.sighting), None)
-        if not (sighting and sighting.time_column and sighting.starts):
+        missed_periods = next(
+            (each.missed_periods for each in self.case.origins if each.missed_periods), None
+        )
+        if not (missed_periods and missed_periods.time_column and missed_periods.starts):
             raise InputError("this case has no periods whose rows could be compared")
-        with tracer_for(self.source, sighting, self.store.protection_map(), self.seconds) as tracer:
+        with tracer_for(
+            self.source, missed_periods, self.store.protection_map(), self.seconds
+        ) as tracer:
             yield tracer
 
     def _table(self, tracer: Tracer, name: str) -> TableName:
@@ -135,8 +139,8 @@ class OriginTools:
             f"{name} {problem} of these tables: {', '.join(map(str, fitting or known))}"
         )
 
-    def _column(self, tracer: Tracer, table: str, column: str) -> Use:
+    def _column(self, tracer: Tracer, table: str, column: str) -> ColumnUse:
         shape = tracer.windows.shape(self._table(tracer, table))
         if field := shape.field(column.strip()):
-            return Use(shape.name, field.name)
+            return ColumnUse(shape.name, field.name)
         raise InputError(f"{shape.name} has no column {column}. It has: {', '.join(shape.types)}")

@@ -19,7 +19,7 @@ from backstay.playbooks.adapt.as_patch import Restoration, old_shape
 from backstay.playbooks.costs import priced
 from backstay.playbooks.playbook import Situation
 from backstay.tools.engines import open_reader
-from backstay.tools.for_agents.case_tools import Unfit, by_name
+from backstay.tools.for_agents.case_tools import UnfitStrategy, by_name
 from backstay.tools.for_agents.registry import Result
 from backstay.tools.for_agents.schema_tools import SchemaTools
 from backstay.tools.iceberg.lake import Lake
@@ -83,7 +83,7 @@ class PatchTools(SchemaTools):
             return by_name([made, hand_over.plan(self._situation, ())])
         return by_name([hand_over.plan(self._situation, made)])
 
-    def _by(self, strategy: Strategy) -> list[Plan] | Unfit:
+    def _by(self, strategy: Strategy) -> list[Plan] | UnfitStrategy:
         made: Plan | list[str] = ["Backstay changes schemas only on PostgreSQL"]
         if strategy is Strategy.ADAPT:
             made = self._patch
@@ -91,7 +91,7 @@ class PatchTools(SchemaTools):
             made = plan_by(strategy, [self._situation])
         elif strategy is Strategy.CONTAIN:
             made = ["no row has a value that keeps the drift from being taken back"]
-        return [made] if isinstance(made, Plan) else Unfit(made)
+        return [made] if isinstance(made, Plan) else UnfitStrategy(made)
 
     def _rehearsed(self, plan: Plan) -> Plan:
         return priced(self._with_predictions(plan), self._case)

@@ -8,12 +8,12 @@ from psycopg import sql
 
 from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_fractional, is_integer, is_moment, is_zoned
-from backstay.domain.contract import Refers, Rule, Unique
+from backstay.domain.contract import References, Rule, Unique
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.finding import Finding
 from backstay.domain.health import GoalHealth
 from backstay.domain.kind import Kind
-from backstay.domain.quarantine import Order, Partition, QuarantinePolicy
+from backstay.domain.quarantine import Partition, QuarantinePolicy, SortKey
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.playbooks.rows.playbook import BadRows, RepeatedKeys, RowSituation
@@ -111,7 +111,7 @@ def in_partition(reader: Reader, shape: Shape, partition: Partition) -> sql.Comp
 def _with_order(known: RowSituation, handling: QuarantinePolicy) -> RowSituation:
     keep, latest = handling.keep, handling.superseded_by
     if not keep and handling.time_column not in (None, latest):
-        keep = (Order(handling.time_column or ""),)
+        keep = (SortKey(handling.time_column or ""),)
     return replace(
         known,
         keep=tuple(replace(each, column=known.shape.needed(each.column).name) for each in keep),
@@ -127,7 +127,7 @@ def _with_rule(reader: Reader, known: RowSituation, finding: Finding, rule: Rule
         names = tuple(field.name for field in fields)
         keys = RepeatedKeys(finding, names, key.as_string(), has_key.as_string())
         return replace(known, repeated=(*known.repeated, keys))
-    if isinstance(rule.test, Refers):
+    if isinstance(rule.test, References):
         parents = reader.parents(rule.test.table, finding.table, known.shape)
         breach = rule_sql.orphans(rule, fields, parents, list(rule.test.columns), "parent")
     else:

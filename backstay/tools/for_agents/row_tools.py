@@ -18,12 +18,12 @@ from backstay.playbooks.rows import quarantines_for
 from backstay.playbooks.rows.leave_rows import PURPOSES, plans_leaving_rows
 from backstay.playbooks.rows.playbook import RowSituation
 from backstay.settings import AgentSettings
-from backstay.tools.for_agents.case_tools import CaseTools, Unfit, by_name
+from backstay.tools.for_agents.case_tools import CaseTools, UnfitStrategy, by_name
 from backstay.tools.for_agents.correcting import correcting, invertible_origin
 from backstay.tools.for_agents.registry import Result, Tool, found
 from backstay.tools.for_agents.row_situation import QuarantineCriteria, situation_in
 from backstay.tools.postgres.source import Source
-from backstay.tools.schema.strategies import Prover
+from backstay.tools.schema.strategies import StrategyChecker
 
 
 class RowTools(CaseTools):
@@ -60,11 +60,11 @@ class RowTools(CaseTools):
         situation = self._situation
         return by_name([*quarantines_for(situation), *plans_leaving_rows(situation, self._case)])
 
-    def _by(self, strategy: Strategy) -> list[Plan] | Unfit:
+    def _by(self, strategy: Strategy) -> list[Plan] | UnfitStrategy:
         if strategy is Strategy.ADAPT:
             found = self._corrected if isinstance(self._source, Source) else self._patch
             plan = plan_by(strategy, [found]) if isinstance(found, Situation) else found
-            return [plan] if isinstance(plan, Plan) else Unfit(plan)
+            return [plan] if isinstance(plan, Plan) else UnfitStrategy(plan)
         plans = [p for p in self._plans(is_first_round=True).values() if p.strategy is strategy]
         why = {
             Strategy.CONTAIN: "Backstay cannot tell which rows are bad",
@@ -72,7 +72,7 @@ class RowTools(CaseTools):
         }
         if self._source.level is not Level.REPAIR:
             why[Strategy.CONTAIN] = f"Backstay only reads {self._source.name}"
-        return plans or Unfit([why[strategy]])
+        return plans or UnfitStrategy([why[strategy]])
 
     def _rehearsed(self, plan: Plan) -> Plan:
         if plan.adaptation and self._prover:
@@ -101,7 +101,7 @@ class RowTools(CaseTools):
         return self._patcher.plan(found) if isinstance(found, Restoration) else found
 
     @cached_property
-    def _prover(self) -> Prover | None:
+    def _prover(self) -> StrategyChecker | None:
         return self._prover_of(self._corrected) if isinstance(self._corrected, Situation) else None
 
     def _purpose(self, plan: Plan) -> str:

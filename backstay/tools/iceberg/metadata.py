@@ -13,7 +13,7 @@ from pyiceberg.table.snapshots import Operation, Snapshot, ancestors_of
 from pyiceberg.types import ListType, NestedField, PrimitiveType
 
 from backstay.checks.type_names import is_number
-from backstay.domain.health import ColumnFigures, Sweep
+from backstay.domain.health import ColumnFigures, TableMetadata
 from backstay.domain.origin import Clue, ClueKind
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Engine, Field, Shape
@@ -57,7 +57,7 @@ def shape_of(name: TableName, table: Table) -> Shape:
     return Shape(name, fields, identity=str(table.metadata.table_uuid), engine=Engine.DUCKDB)
 
 
-def sweep_of(table: Table, earlier: Sweep | None) -> Sweep:
+def metadata_of(table: Table, earlier: TableMetadata | None) -> TableMetadata:
     current, seen = table.current_snapshot(), earlier.snapshot if earlier else None
     line = takewhile(lambda each: each.snapshot_id != seen, ancestors_of(current, table.metadata))
     writes = list(filter(_brings_data, islice(line, _MAX_SNAPSHOTS)))
@@ -65,7 +65,7 @@ def sweep_of(table: Table, earlier: Sweep | None) -> Sweep:
     before = earlier.columns if earlier else {}
     writers = [*(earlier.writers if earlier else ()), *map(writer_of, writes)]
     rows = current.summary.get("total-records") if current and current.summary else None
-    return Sweep(
+    return TableMetadata(
         f"{current and current.snapshot_id} {table.metadata.current_schema_id}",
         {f.field_id: _figures(f, added, before.get(f.field_id)) for f in table.schema().fields},
         int(rows) if rows else None,

@@ -30,13 +30,13 @@ from backstay.checks.sql_names import column
 from backstay.checks.type_names import is_number
 from backstay.domain.errors import QueryError, RefusedError, UnavailableError
 from backstay.domain.plan import Hazard, Selection, require_covered
-from backstay.domain.quarantine import NUMBER, REASON, QuarantinedRows, RowAction, Tally
+from backstay.domain.quarantine import NUMBER, REASON, QuarantinedRows, RowAction, RowTotals
 from backstay.domain.schema import TableName
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.branch import Branch
 from backstay.tools.iceberg.lake import Lake
-from backstay.tools.iceberg.reader import LakeReader, Opened, reader_of
-from backstay.tools.iceberg.sibling import Sibling
+from backstay.tools.iceberg.quarantine_table import QuarantineTable
+from backstay.tools.iceberg.reader import LakeReader, OpenedTable, reader_of
 from backstay.tools.rows.mover import (
     HeldRow,
     Mover,
@@ -80,14 +80,14 @@ class IcebergMover(Mover):
             found = previewed(reader.fetch, shape, selection, "picked")
             require_as_approved(selection, rows := found.selection.rows or 0)
             require_covered(found.hazards, accepted)
-            sibling = Sibling.prepare(reader.catalog, quarantined, schema)
-            kept, moved = files.Writer(table), files.Writer(sibling.table)
-            old = _split(reader, opened, sibling, kept, moved)
+            quarantine_table = QuarantineTable.prepare(reader.catalog, quarantined, schema)
+            kept, moved = files.Writer(table), files.Writer(quarantine_table.table)
+            old = _split(reader, opened, quarantine_table, kept, moved)
             branch = Branch(table, quarantined.transfers[-1].id)
             head = branch.stage(opened.snapshot, old, kept.finish())
-            sibling.commit((), moved)
+            quarantine_table.commit((), moved)
             before, after = _changed(reader, opened, head)
-            require_balance(before, after, _tally(reader, opened, sibling.rows()), rows)
+            require_balance(before, after, _tally(reader, opened, quarantine_table.rows()), rows)
             reader.move_to(shape.name, head)
             require_goals_met(reader.fetch, selection)
             staged = ready(quarantined, rows, rows, head)
@@ -100,9 +100,12 @@ class IcebergMover(Mover):
         self, quarantined: QuarantinedRows, corrections: Sequence[str], record: Record
     ) -> None:
         def work(reader: LakeReader) -> None:
-            opened, sibling = _writable(reader, quarantined.table), _sibling(reader, quarantined)
+            opened, quarantine_table = (
+                _writable(reader, quarantined.table),
+                _quarantine_table(reader, quarantined),
+            )
             numbers, schema = quarantined.transfers[-1].numbers, opened.table.schema()
-            require_all_held(quarantined, count := sibling.count(numbers))
+            require_all_held(quarantined, count := quarantine_table.count(numbers))
             pairs, writer, tallies = (
                 way_back(quarantined, opened.shape),
                 files.Writer(opened.table),
@@ -112,10 +115,10 @@ class IcebergMover(Mover):
                 if set(_NESTED.findall(old.own_type)) - set(_NESTED.findall(new.own_type)):
                     raise RefusedError(
                         f"A field within {new.name} has been renamed or dropped. Copy the rows "
-                        f"from {quarantined.sibling} yourself, and dispose of the batch."
+                        f"from {quarantined.quarantine_table} yourself, and dispose of the batch."
                     )
             _require_still_out(opened, quarantined)
-            held = sibling.rows(numbers)
+            held = quarantine_table.rows(numbers)
             for piece in (
                 _corrected(reader, quarantined, held, corrections) if corrections else held
             ):
@@ -134,7 +137,7 @@ class IcebergMover(Mover):
     def dispose(self, quarantined: QuarantinedRows, record: Record) -> None:
         if (numbers := quarantined.transfers[-1].numbers) is not None:
             with reading(reader_of(self.lake, self.seconds)) as reader:
-                require_all_held(quarantined, _sibling(reader, quarantined).count(numbers))
+                require_all_held(quarantined, _quarantine_table(reader, quarantined).count(numbers))
         rows = quarantined.held if numbers is None else len(numbers)
         record(
             ready(quarantined, rows, quarantined.held - rows)
@@ -147,14 +150,14 @@ class IcebergMover(Mover):
                 is_done = bool(transfer.rows)
             else:
                 is_done = _is_published(reader, quarantined)
-            sibling = Sibling.find(reader.catalog, quarantined)
-            if sibling and is_done != (transfer.action is RowAction.QUARANTINED):
-                sibling.remove(transfer.numbers)
+            quarantine_table = QuarantineTable.find(reader.catalog, quarantined)
+            if quarantine_table and is_done != (transfer.action is RowAction.QUARANTINED):
+                quarantine_table.remove(transfer.numbers)
             return is_done
 
     def held_rows(self, quarantined: QuarantinedRows, most: int, skip: int) -> list[HeldRow]:
         with reading(reader_of(self.lake, self.seconds)) as reader:
-            pieces = _sibling(reader, quarantined).rows()
+            pieces = _quarantine_table(reader, quarantined).rows()
             rows = (row for p in pieces for part in p.to_batches(1000) for row in part.to_pylist())
             found = [
                 HeldRow.of(
@@ -185,20 +188,22 @@ class IcebergMover(Mover):
         )
 
 
-def _writable(reader: LakeReader, name: TableName) -> Opened:
+def _writable(reader: LakeReader, name: TableName) -> OpenedTable:
     opened = reader.opened(name)
     if opened.table.format_version > 2:
         raise RefusedError(f"{name} has Iceberg's format version 3, which cannot be written yet.")
     return opened
 
 
-def _sibling(reader: LakeReader, quarantined: QuarantinedRows) -> Sibling:
-    if found := Sibling.find(reader.catalog, quarantined):
+def _quarantine_table(reader: LakeReader, quarantined: QuarantinedRows) -> QuarantineTable:
+    if found := QuarantineTable.find(reader.catalog, quarantined):
         return found
-    raise RefusedError(f"{quarantined.sibling} is gone. Restore it, or dispose of the batch.")
+    raise RefusedError(
+        f"{quarantined.quarantine_table} is gone. Restore it, or dispose of the batch."
+    )
 
 
-def _require_still_out(opened: Opened, quarantined: QuarantinedRows) -> None:
+def _require_still_out(opened: OpenedTable, quarantined: QuarantinedRows) -> None:
     table, snapshot = opened.table, quarantined.transfers[0].snapshot
     line = {each.snapshot_id for each in ancestors_of(table.current_snapshot(), table.metadata)}
     if snapshot and table.snapshot_by_id(snapshot) and snapshot not in line:
@@ -225,7 +230,11 @@ def _is_published(reader: LakeReader, quarantined: QuarantinedRows) -> bool:
 
 
 def _split(
-    reader: LakeReader, opened: Opened, sibling: Sibling, kept: files.Writer, moved: files.Writer
+    reader: LakeReader,
+    opened: OpenedTable,
+    quarantine_table: QuarantineTable,
+    kept: files.Writer,
+    moved: files.Writer,
 ) -> list[FileScanTask]:
     """By position: deleting by key would take every copy, and by a filter, other rows too."""
     assert opened.files is not None
@@ -242,12 +251,14 @@ def _split(
             is_picked = np.zeros(len(piece), bool)
             is_picked[picked["place"].to_numpy()] = True
             kept.add(piece.filter(~is_picked))
-            moved.add(sibling.labelled(piece.filter(is_picked), picked["reason"], count + 1))
+            moved.add(
+                quarantine_table.labelled(piece.filter(is_picked), picked["reason"], count + 1)
+            )
             start, count = start + len(piece), count + len(picked)
     return old
 
 
-def _changed(reader: LakeReader, opened: Opened, head: int) -> tuple[Tally, Tally]:
+def _changed(reader: LakeReader, opened: OpenedTable, head: int) -> tuple[RowTotals, RowTotals]:
     """Read back: the files that only main has, and those that only the branch has."""
     table = opened.table
     main, staged = (
@@ -255,14 +266,14 @@ def _changed(reader: LakeReader, opened: Opened, head: int) -> tuple[Tally, Tall
         for snapshot in (opened.snapshot, head)
     )
 
-    def only_in(one: dict[str, FileScanTask], other: dict[str, FileScanTask]) -> Tally:
+    def only_in(one: dict[str, FileScanTask], other: dict[str, FileScanTask]) -> RowTotals:
         own = (one[path] for path in one.keys() - other.keys())
         return _tally(reader, opened, (rows for file in own for rows in files.pieces(table, file)))
 
     return only_in(main, staged), only_in(staged, main)
 
 
-def _tally(reader: LakeReader, opened: Opened, pieces: Iterable[pa.Table]) -> Tally:
+def _tally(reader: LakeReader, opened: OpenedTable, pieces: Iterable[pa.Table]) -> RowTotals:
     """Rewriting a file could change any value, so the rows' hashes are added up as well."""
     fields, tallies = opened.shape.fields, []
     exact = "sum(TRY_CAST({0} AS numeric(38, 9))) FILTER (WHERE {0} BETWEEN -1e20 AND 1e20)"
@@ -274,7 +285,7 @@ def _tally(reader: LakeReader, opened: Opened, pieces: Iterable[pa.Table]) -> Ta
         reader.engine.register("tallied", files.conformed(piece, opened.table.schema()))
         (totals,) = reader.fetch(query)
         named = zip(sums, totals, strict=True)
-        tallies.append(Tally(len(piece), {name: Decimal(total or 0) for name, total in named}))
+        tallies.append(RowTotals(len(piece), {name: Decimal(total or 0) for name, total in named}))
     return added(tallies)
 
 

@@ -29,12 +29,12 @@ from pyiceberg.table import FileScanTask, Table
 from backstay.checks.sql_names import identifier
 from backstay.checks.type_names import is_zoned
 from backstay.domain.errors import QueryError, UnreadableError
-from backstay.domain.health import Sweep
+from backstay.domain.health import TableMetadata
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.iceberg import files
 from backstay.tools.iceberg.lake import Lake
-from backstay.tools.iceberg.metadata import shape_of, sweep_of, type_named
+from backstay.tools.iceberg.metadata import metadata_of, shape_of, type_named
 from backstay.tools.iceberg.schema import path_of
 from backstay.tools.rows.reader import Reader, Rows, only_value, with_placeholders
 from backstay.tools.system.temporary import temporary_folder
@@ -69,7 +69,7 @@ def reader_of(lake: Lake, seconds: float) -> Iterator["LakeReader"]:
 
 
 @dataclass
-class Opened:
+class OpenedTable:
     """A table at one snapshot."""
 
     table: Table
@@ -100,7 +100,7 @@ class LakeReader(Reader):
     def __init__(self, lake: Lake, catalog: Catalog, engine: duckdb.DuckDBPyConnection) -> None:
         super().__init__(lake)
         self.catalog, self.engine = catalog, engine
-        self._opened: dict[TableName, Opened] = {}
+        self._opened: dict[TableName, OpenedTable] = {}
 
     def shape(self, name: str, schema: str) -> Shape:
         return self.opened(TableName.parse(name, schema)).shape
@@ -108,7 +108,7 @@ class LakeReader(Reader):
     def readable(self, name: str, schema: str) -> Shape:
         return self.shape(name, schema)
 
-    def opened(self, name: TableName) -> Opened:
+    def opened(self, name: TableName) -> OpenedTable:
         """In another letter case too, as engines that fold names have written it."""
         for spelling in dict.fromkeys([name, TableName(name.schema.lower(), name.name.lower())]):
             if spelling not in self._opened:
@@ -117,7 +117,7 @@ class LakeReader(Reader):
                 except (NoSuchTableError, NoSuchNamespaceError):
                     continue
                 current = table.current_snapshot()
-                self._opened[spelling] = Opened(
+                self._opened[spelling] = OpenedTable(
                     table, shape_of(spelling, table), current.snapshot_id if current else None
                 )
             return self._opened[spelling]
@@ -125,7 +125,7 @@ class LakeReader(Reader):
 
     def move_to(self, name: TableName, snapshot: int) -> None:
         opened = self._opened[name]
-        self._opened[name] = Opened(opened.table, opened.shape, snapshot)
+        self._opened[name] = OpenedTable(opened.table, opened.shape, snapshot)
 
     def only_since(self, shape: Shape, name: str, moment: datetime) -> None:
         opened, kind = self._opened[shape.name], shape.types[name]
@@ -142,8 +142,8 @@ class LakeReader(Reader):
     def type_named(self, name: str) -> str | None:
         return type_named(name)
 
-    def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
-        return sweep_of(self._opened[shape.name].table, earlier)
+    def read_metadata(self, shape: Shape, earlier: TableMetadata | None) -> TableMetadata:
+        return metadata_of(self._opened[shape.name].table, earlier)
 
     def draw(self, shape: Shape) -> sql.Composable:
         return sql.SQL(f"(hash(t.{FILE} * 4294967296 + t.{PLACE}) % 1073741824) / 1073741824")
@@ -190,7 +190,7 @@ class LakeReader(Reader):
         columns = found.columns if found is not None else ()
         return list(zip(*(values.to_pylist() for values in columns), strict=True))
 
-    def _copy(self, opened: Opened, names: set[str]) -> None:
+    def _copy(self, opened: OpenedTable, names: set[str]) -> None:
         if opened.copied is not None and names <= opened.copied:
             return
         names |= opened.copied or set()

@@ -7,10 +7,10 @@ from pyiceberg.catalog import Catalog
 from pyiceberg.table import Table
 
 from backstay.domain.errors import UnreadableError
-from backstay.domain.health import Sweep
+from backstay.domain.health import TableMetadata
 from backstay.domain.shape import Engine, Shape
 from backstay.tools.iceberg.lake import Lake
-from backstay.tools.iceberg.metadata import sweep_of
+from backstay.tools.iceberg.metadata import metadata_of
 from backstay.tools.iceberg.schema import find_table
 from backstay.tools.live.connection import Connection
 from backstay.tools.live.reader import LiveReader
@@ -31,8 +31,8 @@ class TrinoLakeReader(LiveReader):
         super().__init__(lake, Engine.TRINO, connection)
         self._catalog = catalog
 
-    def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
-        return sweep_of(self._table(shape), earlier)
+    def read_metadata(self, shape: Shape, earlier: TableMetadata | None) -> TableMetadata:
+        return metadata_of(self._table(shape), earlier)
 
     def _table(self, shape: Shape) -> Table:
         if table := find_table(self._catalog, shape.name):

@@ -25,7 +25,7 @@ class Table:
     position: str | None = None
 
 
-class Answer(NamedTuple):
+class QueryResult(NamedTuple):
     rows: list[tuple[Any, ...]]
     scanned_bytes: int
 
@@ -48,5 +48,5 @@ class Connection(Protocol):
     def describe(self, tables: Collection[TableName] | None, seconds: float) -> list[Table]:
         """Those that the user can see, in any letter case. With None, all of them."""
 
-    def query(self, sql: str, seconds: float, most_bytes: int) -> Answer:
+    def query(self, sql: str, seconds: float, most_bytes: int) -> QueryResult:
         """The server itself ends a query that passes either limit."""

@@ -9,7 +9,7 @@ from backstay.checks.foreign_types import category_of, standard_type
 from backstay.checks.sql_names import composed, identifier
 from backstay.checks.type_names import without_modifier
 from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
-from backstay.domain.health import ColumnFigures, Sweep
+from backstay.domain.health import ColumnFigures, TableMetadata
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Engine, Field, Shape
 from backstay.tools.data_source import DataSource
@@ -67,13 +67,13 @@ class LiveReader(Reader):
         except NoSuchTableError as error:  # It is this query's trouble, and not the table's.
             raise QueryError(str(error)) from None
 
-    def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
+    def read_metadata(self, shape: Shape, earlier: TableMetadata | None) -> TableMetadata:
         """A column has no number here that outlasts a change, so it keeps the one it had."""
         numbers = {c.name: n for n, c in earlier.columns.items()} if earlier else {}
         for field in shape.fields:
             numbers.setdefault(field.name, max(numbers.values(), default=0) + 1)
         columns = {numbers[f.name]: ColumnFigures(f.name, f.type) for f in shape.fields}
-        return Sweep(self._tables[shape.name][0].position, columns)
+        return TableMetadata(self._tables[shape.name][0].position, columns)
 
     def _run(self, query: str) -> list[tuple[Any, ...]]:
         if self._engine is Engine.MYSQL:  # It would give null for each time, with no error.

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from backstay.domain.errors import BackstayError, InputError, UnavailableError
 from backstay.tools.mlflow.credentials import quotable, without_credentials
-from backstay.tools.mlflow.registry import ANSWER_FILE, Answer, Request
+from backstay.tools.mlflow.registry import ANSWER_FILE, RegistryReply, Request
 from backstay.tools.system.documents import from_json, to_json
 
 
@@ -29,7 +29,7 @@ def _end_with_parent(scratch: Path) -> None:
     os._exit(1)
 
 
-def _answer(request: Request) -> Answer:
+def _answer(request: Request) -> RegistryReply:
     # Importing MLflow takes seconds, in which the parent may already be stopped.
     from backstay.tools.mlflow.connection import connect
     from backstay.tools.mlflow.versions import read_versions
@@ -37,11 +37,11 @@ def _answer(request: Request) -> Answer:
     try:
         if request.model:
             with connect(request.uri) if request.uri else nullcontext():
-                return Answer(folder=_download(request.model, request))
+                return RegistryReply(folder=_download(request.model, request))
         with connect(request.uri) as client:
-            return Answer(read_versions(client, request.discovery, request.deadline))
+            return RegistryReply(read_versions(client, request.discovery, request.deadline))
     except BackstayError as error:
-        return Answer(error=str(error), is_input_error=isinstance(error, InputError))
+        return RegistryReply(error=str(error), is_input_error=isinstance(error, InputError))
 
 
 def _download(model: str, request: Request) -> Path:

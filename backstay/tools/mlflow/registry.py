@@ -37,7 +37,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class Answer:
+class RegistryReply:
     registry: Registry | None = None
     error: str = ""
     is_input_error: bool = False
@@ -74,7 +74,7 @@ def _uri(settings: MlflowSettings) -> str:
     return settings.uri.get_secret_value().strip() if settings.uri else ""
 
 
-def _ask(request: Request, seconds: float) -> Answer:
+def _ask(request: Request, seconds: float) -> RegistryReply:
     require_extra("mlflow", "mlflow", "Reading from MLflow")
     log = request.scratch / "output.log"
     with (
@@ -111,7 +111,7 @@ def _ask(request: Request, seconds: float) -> Answer:
             f"{quotable(last_line, request.uri) or 'it gave no reason'}. "
             "Check that it has enough memory, and that the extra `mlflow` is installed in full."
         )
-    answer = from_json(Answer, (request.scratch / ANSWER_FILE).read_text("utf-8"))
+    answer = from_json(RegistryReply, (request.scratch / ANSWER_FILE).read_text("utf-8"))
     if answer.error:
         raise (InputError if answer.is_input_error else UnavailableError)(answer.error)
     return answer

@@ -22,7 +22,7 @@ from backstay.domain.errors import (
     UnreadableError,
 )
 from backstay.domain.schema import Column, Expression, TableName
-from backstay.tools.live.connection import Answer, NoSuchTableError, ScanCapError, Table
+from backstay.tools.live.connection import NoSuchTableError, QueryResult, ScanCapError, Table
 from backstay.tools.mysql.dialect import COLLATION, MySql
 
 # The mode fixes how quotes and backslashes are read. Statistics are otherwise cached for a day.
@@ -138,11 +138,11 @@ class MySqlConnection:
             table.primary_key = "PRIMARY" if "PRIMARY" in table.keys else None
         return list(found.values())
 
-    def query(self, sql: str, seconds: float, most_bytes: int) -> Answer:
+    def query(self, sql: str, seconds: float, most_bytes: int) -> QueryResult:
         row_bytes, before = self._row_bytes or _USUAL_ROW_BYTES, self._rows_read()
         self._limit(seconds, max(most_bytes // row_bytes, 1))
         rows = self.run(sql)
-        return Answer(rows, (self._rows_read() - before) * row_bytes)
+        return QueryResult(rows, (self._rows_read() - before) * row_bytes)
 
     def run(self, sql: str, *parameters: object) -> list[tuple[Any, ...]]:
         try:

@@ -9,8 +9,8 @@ from enum import StrEnum
 import psycopg
 from psycopg import sql
 
+from backstay.checks.intermediate_types import detoured
 from backstay.checks.retypes import Using, retypes
-from backstay.checks.sql_detours import detoured
 from backstay.checks.sql_tree import Node, SqlSyntaxError, parse
 from backstay.domain.errors import InputError, RefusedError
 from backstay.domain.evidence import DdlEvent

@@ -18,7 +18,7 @@ LOCKED = "locked by another transaction"
 UNSETTLED = "its definition kept changing during the scan"
 
 
-class Sighting(NamedTuple):
+class CatalogEntry(NamedTuple):
     name: TableName
     oid: int
     database: str
@@ -26,7 +26,7 @@ class Sighting(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Wanted:
+class RelationFilter:
     """Relations to look for. With neither names nor oids: every table and view."""
 
     names: Collection[TableName] = ()
@@ -35,26 +35,28 @@ class Wanted:
 
 @dataclass
 class Snapshot:
-    sightings: list[Sighting]
+    entries: list[CatalogEntry]
     relations: dict[int, Relation] = field(default_factory=dict)
     unreadable: dict[int, str] = field(default_factory=dict)
 
 
 def read_snapshot(
-    source: Source, wanted: Wanted, to_describe: Callable[[list[Sighting]], Collection[int]]
+    source: Source,
+    wanted: RelationFilter,
+    to_describe: Callable[[list[CatalogEntry]], Collection[int]],
 ) -> Snapshot:
     """One consistent state, in a number of statements that does not grow with the tables."""
     with source.connect() as connection:
         for _ in range(_ATTEMPTS):
             with source.transaction(connection):
-                snapshot = Snapshot(read_sightings(connection, wanted))
-                oids = set(to_describe(snapshot.sightings))
+                snapshot = Snapshot(read_entries(connection, wanted))
+                oids = set(to_describe(snapshot.entries))
                 if not oids:
                     return snapshot
                 _describe(connection, snapshot, oids, source.settings.query_timeout_seconds)
             # PostgreSQL prints definitions from the newest catalog, not from our snapshot.
             with source.transaction(connection):
-                moved = _moved_since(connection, [s for s in snapshot.sightings if s.oid in oids])
+                moved = _moved_since(connection, [s for s in snapshot.entries if s.oid in oids])
             if not moved:
                 break
             for oid in moved:
@@ -63,22 +65,22 @@ def read_snapshot(
     return snapshot
 
 
-def _moved_since(connection: Connection, sightings: list[Sighting]) -> set[int]:
+def _moved_since(connection: Connection, entries: list[CatalogEntry]) -> set[int]:
     """One that was dropped has moved too. Its first ANALYZE, as autovacuum runs it, is no move."""
-    moved = set(sightings)
+    moved = set(entries)
     for before_analyze in (False, True):
         if moved:
-            wanted = Wanted(oids=[each.oid for each in moved])
-            moved -= set(read_sightings(connection, wanted, before_analyze=before_analyze))
+            wanted = RelationFilter(oids=[each.oid for each in moved])
+            moved -= set(read_entries(connection, wanted, before_analyze=before_analyze))
     return {each.oid for each in moved}
 
 
 def read_relation(connection: Connection, name: TableName) -> Relation | None:
     """Within the caller's transaction. None if there is no such relation."""
-    snapshot = Snapshot(read_sightings(connection, Wanted([name])))
-    if not snapshot.sightings:
+    snapshot = Snapshot(read_entries(connection, RelationFilter([name])))
+    if not snapshot.entries:
         return None
-    oid = snapshot.sightings[0].oid
+    oid = snapshot.entries[0].oid
     error = _describe(connection, snapshot, {oid}, seconds=0).get(oid)
     if isinstance(error, psycopg.Error) and (
         oid not in snapshot.relations or isinstance(error, psycopg.DataError)
@@ -89,11 +91,11 @@ def read_relation(connection: Connection, name: TableName) -> Relation | None:
     return snapshot.relations[oid]
 
 
-def read_relations(connection: Connection, sightings: list[Sighting]) -> dict[int, Relation]:
+def read_relations(connection: Connection, entries: list[CatalogEntry]) -> dict[int, Relation]:
     """By oid and without their dependents, in a database that nobody else is using."""
-    if not sightings:
+    if not entries:
         return {}
-    parameters = {"oids": [s.oid for s in sightings], "database": sightings[0].database}
+    parameters = {"oids": [s.oid for s in entries], "database": entries[0].database}
     rows = connection.execute(read_sql("relations"), parameters)
     found = (_without_spares(from_json(Relation, document)) for (document,) in rows)
     return {relation.oid: relation for relation in found if relation.oid}
@@ -105,9 +107,9 @@ def read_digest(source: Source) -> str:
     return str(digest)
 
 
-def read_sightings(
-    connection: Connection, wanted: Wanted, *, before_analyze: bool = False
-) -> list[Sighting]:
+def read_entries(
+    connection: Connection, wanted: RelationFilter, *, before_analyze: bool = False
+) -> list[CatalogEntry]:
     parameters = {
         "before_analyze": before_analyze,
         "everything": not (wanted.names or wanted.oids),
@@ -116,7 +118,7 @@ def read_sightings(
         "names": [name.name for name in wanted.names],
     }
     rows = connection.execute(read_sql("fingerprints"), parameters).fetchall()
-    return [Sighting(TableName(text_of(s), text_of(name)), *rest) for s, name, *rest in rows]
+    return [CatalogEntry(TableName(text_of(s), text_of(name)), *rest) for s, name, *rest in rows]
 
 
 def text_of(raw: bytes) -> str:
@@ -133,7 +135,7 @@ def _describe(
     relations, deadline = snapshot.relations, time.monotonic() + seconds
 
     def add_relations(group: list[int]) -> None:
-        parameters = {"oids": group, "database": snapshot.sightings[0].database}
+        parameters = {"oids": group, "database": snapshot.entries[0].database}
         for (document,) in connection.execute(read_sql("relations"), parameters):
             with suppress(ValueError):  # A definition prints as NULL once its object is dropped.
                 relation = _without_spares(from_json(Relation, document))

@@ -17,8 +17,8 @@ from backstay.domain.repair import Commit
 from backstay.domain.schema import Relation, TableName
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.deadline import limit_statements
+from backstay.tools.postgres.plan_hazards import hazards_of
 from backstay.tools.postgres.source import Connection, Source, explain
-from backstay.tools.postgres.surroundings import hazards_of
 
 STALE = "The schema has changed since the plan was made. Run `backstay plan` again."
 
@@ -50,7 +50,7 @@ def execute(
     if violations := validate(plan.script, plan.scope):
         raise RefusedError(f"The validator vetoes the plan. {violations[0].message}")
 
-    def repair(run: Run) -> None:
+    def repair(run: Attempt) -> None:
         _carry_out(run, plan, accepted, under_lock)
         source.pin_settings(run.connection)
         ((transaction,),) = run.connection.execute("SELECT pg_current_xact_id()::text")
@@ -60,7 +60,7 @@ def execute(
     transact(source, plan.target.table, repair)
 
 
-def transact(source: Source, table: TableName, work: Callable[["Run"], None]) -> None:
+def transact(source: Source, table: TableName, work: Callable[["Attempt"], None]) -> None:
     """Commits the work, which is begun again while others hold the locks that it needs."""
     attempts = source.settings.lock_attempts
     with source.connect(read_only=False) as connection:
@@ -69,7 +69,7 @@ def transact(source: Source, table: TableName, work: Callable[["Run"], None]) ->
         for _ in range(attempts):
             try:
                 with source.transaction(connection):
-                    work(Run(source, connection))
+                    work(Attempt(source, connection))
                 return
             except _BUSY:
                 time.sleep(random.uniform(*_PAUSE_SECONDS))
@@ -99,7 +99,7 @@ def has_committed(source: Source, commit: Commit, table: TableName) -> bool | No
     return None if status == "in progress" else bool(status == "committed")
 
 
-class Run:
+class Attempt:
     """One attempt, which holds its locks for at most `max_lock_seconds`."""
 
     def __init__(self, source: Source, connection: Connection) -> None:
@@ -147,7 +147,7 @@ class Run:
 
 
 def _carry_out(
-    run: Run,
+    run: Attempt,
     plan: Plan,
     accepted: Sequence[Hazard],
     under_lock: Callable[[Connection, Relation], None],

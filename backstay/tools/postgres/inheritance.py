@@ -6,7 +6,7 @@ from psycopg import sql
 
 from backstay.checks.sql_names import identifier
 from backstay.domain.errors import RefusedError
-from backstay.domain.quarantine import Member, QuarantinedRows
+from backstay.domain.quarantine import InheritedTable, QuarantinedRows
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
 from backstay.tools.postgres.source import read_sql
@@ -36,7 +36,9 @@ def tables_of(fetch: Fetch, shape: Shape) -> dict[str, TableName]:
     return {oid: TableName(schema, name) for oid, schema, name, *_ in found}
 
 
-def members_of(fetch: Fetch, describe: Describe, shape: Shape, picked: str) -> tuple[Member, ...]:
+def members_of(
+    fetch: Fetch, describe: Describe, shape: Shape, picked: str
+) -> tuple[InheritedTable, ...]:
     """Where the picked rows are. Empty without inheritance, as a row finds its own partition."""
     tables = {oid: rest for oid, *rest in fetch(sql.SQL(_TABLES).format(tree_of(shape)))}
     inherits = any(oid != shape.identity and not each[-1] for oid, each in tables.items())
@@ -51,12 +53,12 @@ def members_of(fetch: Fetch, describe: Describe, shape: Shape, picked: str) -> t
         if inherits:
             require_own_names(own := describe(TableName(schema, name)))
             added = tuple(field for field in own.fields if field.name not in shape.types)
-            members.append(Member(own.name, oid, added, first, last))
+            members.append(InheritedTable(own.name, oid, added, first, last))
     return tuple(members)
 
 
 def find_member(
-    tables: dict[str, TableName], quarantined: QuarantinedRows, shape: Shape, member: Member
+    tables: dict[str, TableName], quarantined: QuarantinedRows, shape: Shape, member: InheritedTable
 ) -> TableName:
     """Finds the child table by its name, or by its oid if it was renamed."""
     if member.table in tables.values():

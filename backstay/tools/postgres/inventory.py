@@ -5,24 +5,24 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from backstay.domain.schema import DeclaredColumn, TableName
-from backstay.tools.postgres.catalog import Wanted, read_snapshot
+from backstay.tools.postgres.catalog import RelationFilter, read_snapshot
 from backstay.tools.postgres.source import Source, read_sql
 
 
 @dataclass(frozen=True)
-class Listed:
+class ListedRelation:
     is_view: bool
     columns: tuple[DeclaredColumn, ...] = ()
     reads: tuple[TableName, ...] = ()
     is_partition: bool = False
 
 
-def read_inventory(source: Source) -> dict[TableName, Listed]:
+def read_inventory(source: Source) -> dict[TableName, ListedRelation]:
     with source.reading() as connection:
         documents = connection.execute(read_sql("inventory")).fetchall()
     rows = (json.loads(document.decode(errors="replace")) for (document,) in documents)
     return {
-        TableName(schema, name): Listed(
+        TableName(schema, name): ListedRelation(
             is_view,
             tuple(DeclaredColumn(*column) for column in columns),
             tuple(TableName(*table) for table in reads),
@@ -36,5 +36,7 @@ def read_view_definitions(source: Source, views: Collection[TableName]) -> dict[
     """Leaves out those that are locked just now, or cannot be read."""
     if not views:
         return {}
-    snapshot = read_snapshot(source, Wanted(views), lambda found: [each.oid for each in found])
+    snapshot = read_snapshot(
+        source, RelationFilter(views), lambda found: [each.oid for each in found]
+    )
     return {each.name: each.view.text for each in snapshot.relations.values() if each.view}

@@ -20,7 +20,7 @@ from backstay.domain.schema import Relation, TableName
 from backstay.playbooks.online.facts import OnlineFacts
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.deadline import limit_statements
-from backstay.tools.postgres.executor import STALE, Run, refusal, transact
+from backstay.tools.postgres.executor import STALE, Attempt, refusal, transact
 from backstay.tools.postgres.source import Connection, Source, read_sql
 from backstay.tools.system.documents import from_json
 
@@ -130,7 +130,7 @@ class StageRunner:
             return dict(connection.execute(_MADE, given).fetchall())
 
     def _under_lock(self, statements: Sequence[str], *, checks_schema: bool) -> None:
-        def work(run: Run) -> None:
+        def work(run: Attempt) -> None:
             run.lock([replace(self.plan.target, views=())])
             live = read_relation(run.connection, self._table) if checks_schema else None
             if checks_schema and fingerprint_of(live) != self.plan.target.fingerprint:

@@ -20,13 +20,13 @@ from backstay.domain.plan import Hazard, HazardKind, Selection, Target, require_
 from backstay.domain.quarantine import NUMBER, REASON, QuarantinedRows, RowAction
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field, Shape
-from backstay.tools.postgres import reinstating, sibling
-from backstay.tools.postgres.executor import Run, refusal, transact
+from backstay.tools.postgres import quarantine_table, reinstating
+from backstay.tools.postgres.executor import Attempt, refusal, transact
 from backstay.tools.postgres.inheritance import Describe, members_of
+from backstay.tools.postgres.moving_rows import PICKED, RowMove
 from backstay.tools.postgres.publications import replication_hazards
 from backstay.tools.postgres.reader import PostgresReader, reader_of
 from backstay.tools.postgres.removal import child_hazards, constraint_hazards, note_uncastable
-from backstay.tools.postgres.setting_aside import PICKED, Move
 from backstay.tools.postgres.source import Source
 from backstay.tools.rows.mover import (
     Fetch,
@@ -67,7 +67,7 @@ class PostgresMover(Mover):
         accepted: Sequence[Hazard],
         record: Record,
     ) -> None:
-        def work(run: Run, describe: Describe) -> None:
+        def work(run: Attempt, describe: Describe) -> None:
             shape = describe(selection.table)
             note_uncastable(run.fetch, selection)
             run.fetch(sql.SQL(_PICK).format(sql.SQL(PICKED), sql.SQL(vetted(selection))))
@@ -85,9 +85,9 @@ class PostgresMover(Mover):
                     f"Some of the rows are in a child of {shape.name}, and its column "
                     f"{held.added_columns[0]} could not go into {quarantined.table} with them."
                 )
-            sibling.prepare(run.fetch, held, self.source.role)
+            quarantine_table.prepare(run.fetch, held, self.source.role)
             is_one_way = any(h.kind is HazardKind.DATA_NOT_RECOVERABLE for h in found.hazards)
-            Move(run, describe, shape, held, rows, is_one_way).carry_out()
+            RowMove(run, describe, shape, held, rows, is_one_way).carry_out()
             note_uncastable(run.fetch, selection)
             require_goals_met(run.fetch, selection)
             record(ready(replace(held, members=()) if is_load else held, rows, rows))
@@ -97,12 +97,13 @@ class PostgresMover(Mover):
     def bring_back(
         self, quarantined: QuarantinedRows, corrections: Sequence[str], record: Record
     ) -> None:
-        def work(run: Run, describe: Describe) -> None:
+        def work(run: Attempt, describe: Describe) -> None:
             shape, transfer = describe(quarantined.table), quarantined.transfers[-1]
             require_all_held(
-                quarantined, count := sibling.count(run.fetch, quarantined, transfer.numbers)
+                quarantined,
+                count := quarantine_table.count(run.fetch, quarantined, transfer.numbers),
             )
-            rows = sibling.rows_of(quarantined, transfer.numbers)
+            rows = quarantine_table.rows_of(quarantined, transfer.numbers)
             held = quarantined
             if corrections:
                 needed = needed_since(quarantined, shape)
@@ -117,57 +118,71 @@ class PostgresMover(Mover):
                     f"It was rolled back: {refusal(error)}. The rows are still held. Reinstate "
                     "them with a correction (--sql), or choose only those that fit (--rows)."
                 ) from error
-            left = sibling.remove(run.fetch, quarantined)
+            left = quarantine_table.remove(run.fetch, quarantined)
             record(ready(quarantined.with_last(replace(transfer, paused=paused)), count, left))
 
         self._transact(quarantined.table, work)
 
     def dispose(self, quarantined: QuarantinedRows, record: Record) -> None:
-        def work(run: Run) -> None:
+        def work(run: Attempt) -> None:
             numbers, exists = (
                 quarantined.transfers[-1].numbers,
-                sibling.exists(run.fetch, quarantined.sibling),
+                quarantine_table.exists(run.fetch, quarantined.quarantine_table),
             )
             if numbers is not None:
                 if not exists:
                     raise RefusedError(
-                        f"{quarantined.sibling} is gone. Restore it, or dispose of the whole batch."
+                        f"{quarantined.quarantine_table} is gone. Restore it, or dispose of the "
+                        "whole batch."
                     )
-                require_all_held(quarantined, sibling.count(run.fetch, quarantined, numbers))
+                require_all_held(
+                    quarantined, quarantine_table.count(run.fetch, quarantined, numbers)
+                )
             rows = quarantined.held if numbers is None else len(numbers)
             record(
-                ready(quarantined, rows, sibling.remove(run.fetch, quarantined) if exists else 0)
+                ready(
+                    quarantined,
+                    rows,
+                    quarantine_table.remove(run.fetch, quarantined) if exists else 0,
+                )
             )
 
-        transact(self.source.for_repairs, quarantined.sibling, work)
+        transact(self.source.for_repairs, quarantined.quarantine_table, work)
 
     def settle(self, quarantined: QuarantinedRows) -> bool:
         """The quarantine table tells, once the transfer's transaction is over."""
         transfer, found = quarantined.transfers[-1], []
 
-        def count(run: Run) -> None:
+        def count(run: Attempt) -> None:
             # A transaction that has yet to commit has not made the table visible either.
-            run.fetch(sibling.turn_on(quarantined.sibling))
-            if sibling.exists(run.fetch, quarantined.sibling):
-                found.append(sibling.count(run.fetch, quarantined))
+            run.fetch(quarantine_table.turn_on(quarantined.quarantine_table))
+            if quarantine_table.exists(run.fetch, quarantined.quarantine_table):
+                found.append(quarantine_table.count(run.fetch, quarantined))
             elif transfer.action is RowAction.DISPOSED:
                 found.append(0)
 
         if transfer.rows:  # It is stored before it commits.
-            transact(self.source.for_repairs, quarantined.sibling, count)
+            transact(self.source.for_repairs, quarantined.quarantine_table, count)
         return found == [transfer.left]
 
     def held_rows(self, quarantined: QuarantinedRows, most: int, skip: int) -> list[HeldRow]:
         names = [*(field.name for field in quarantined.fields), *quarantined.added_columns]
         query = sql.SQL("SELECT {0}, {1}, {2} FROM {3} AS t ORDER BY {0} LIMIT {4} OFFSET {5}")
         values = _LIST.join(shown(column(name), SAMPLE_CHARACTERS + 1) for name in names)
-        parts = column(NUMBER), column(REASON), values, sibling.rows_of(quarantined), most, skip
+        parts = (
+            column(NUMBER),
+            column(REASON),
+            values,
+            quarantine_table.rows_of(quarantined),
+            most,
+            skip,
+        )
         with reading(reader_of(self.source, self.seconds)) as reader:
             rows = reader.fetch(query.format(*parts))
         return [HeldRow.of(n, why, dict(zip(names, row, strict=True))) for n, why, *row in rows]
 
-    def _transact(self, table: TableName, work: Callable[[Run, Describe], None]) -> None:
-        def locked(run: Run) -> None:
+    def _transact(self, table: TableName, work: Callable[[Attempt, Describe], None]) -> None:
+        def locked(run: Attempt) -> None:
             # Readers go on. A weaker lock would let a child row in, to vanish by cascade.
             run.lock([Target(table, "")], "EXCLUSIVE")
             reader = PostgresReader(run.connection, run.source)
@@ -196,7 +211,7 @@ def _previewed(fetch: Fetch, shape: Shape, selection: Selection, picked: str) ->
 
 
 def _corrected(
-    run: Run,
+    run: Attempt,
     quarantined: QuarantinedRows,
     needed: Sequence[Field],
     rows: sql.Composable,

@@ -10,7 +10,7 @@ from psycopg import errors, sql
 from backstay.checks.sql_names import column, identifier
 from backstay.checks.type_names import is_type_name
 from backstay.domain.errors import QueryError, UnreadableError
-from backstay.domain.health import Sweep
+from backstay.domain.health import TableMetadata
 from backstay.domain.shape import Shape
 from backstay.tools.postgres.deadline import limit_statements
 from backstay.tools.postgres.source import Connection, Source, explain, read_sql
@@ -81,10 +81,12 @@ class PostgresReader(Reader):
             found = self._connection.execute(wrapped.encode(), binary=True).fetchall()
         return only_value(found)
 
-    def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
+    def read_metadata(self, shape: Shape, earlier: TableMetadata | None) -> TableMetadata:
         with self._attempt():
-            ((document,),) = self._connection.execute(read_sql("sweep"), {"table": shape.identity})
-        return from_json(Sweep, document)
+            ((document,),) = self._connection.execute(
+                read_sql("table_metadata"), {"table": shape.identity}
+            )
+        return from_json(TableMetadata, document)
 
     def draw(self, shape: Shape) -> sql.Composable:
         if not shape.primary_key:

@@ -14,7 +14,7 @@ from backstay.domain.quarantine import NUMBER, QuarantinedRows
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Field, Shape
 from backstay.tools.postgres import triggers
-from backstay.tools.postgres.executor import Run
+from backstay.tools.postgres.executor import Attempt
 from backstay.tools.postgres.inheritance import Describe, find_member, only, tables_of
 from backstay.tools.rows.mover import Fetch
 
@@ -58,7 +58,7 @@ class Insertion:
 
 
 @dataclass(frozen=True)
-class Expected:
+class ExpectedRows:
     """What the new rows of a table must be, in these columns."""
 
     within: sql.Composable
@@ -97,7 +97,7 @@ def insertions(
             yield Insertion(live.name, only(live.name), own, pairs, list(live.types))
 
 
-def as_held(fetch: Fetch, insertion: Insertion) -> Expected:
+def as_held(fetch: Fetch, insertion: Insertion) -> ExpectedRows:
     """Refuses a value that its column would round or cut short."""
     values = []
     for old, new in insertion.pairs:
@@ -110,11 +110,15 @@ def as_held(fetch: Fetch, insertion: Insertion) -> Expected:
                 "the rows, so they were refused. Correct them with --sql, or widen the column."
             )
     columns = [new.name for _, new in insertion.pairs]
-    return Expected(insertion.within, columns, checksum(fetch, insertion.rows, values))
+    return ExpectedRows(insertion.within, columns, checksum(fetch, insertion.rows, values))
 
 
 def put_back(
-    run: Run, shape: Shape, planned: Sequence[Insertion], expected: Sequence[Expected], rows: int
+    run: Attempt,
+    shape: Shape,
+    planned: Sequence[Insertion],
+    expected: Sequence[ExpectedRows],
+    rows: int,
 ) -> tuple[str, ...]:
     """Gives the triggers and rules that were paused, because the rows came out altered with them.
 
@@ -155,7 +159,7 @@ def _old_rows(fetch: Fetch, shape: Shape) -> tuple[int, object]:
     return count, places
 
 
-def _new_rows(fetch: Fetch, expected: Sequence[Expected]) -> list[int]:
+def _new_rows(fetch: Fetch, expected: Sequence[ExpectedRows]) -> list[int]:
     return [
         checksum(fetch, sql.SQL(_NEW_ROWS).format(each.within), list(map(column, each.columns)))
         for each in expected

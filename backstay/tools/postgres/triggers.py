@@ -8,7 +8,7 @@ from psycopg import errors, sql
 
 from backstay.domain.errors import RefusedError
 from backstay.domain.shape import Shape
-from backstay.tools.postgres.executor import Run
+from backstay.tools.postgres.executor import Attempt
 from backstay.tools.postgres.inheritance import about_tree, tree_of
 from backstay.tools.postgres.source import explain
 from backstay.tools.rows.mover import Fetch
@@ -81,7 +81,7 @@ def insert_triggers(fetch: Fetch, shape: Shape) -> list[Trigger]:
     return [Trigger(*row) for row in fetch(about_tree("insert_triggers", shape))]
 
 
-def write(run: Run, shape: Shape, statements: Sequence[sql.Composed]) -> None:
+def write(run: Attempt, shape: Shape, statements: Sequence[sql.Composed]) -> None:
     """As an application would, so that triggers and checks find what they name without a schema."""
     functions = (name for (name,) in run.fetch(sql.SQL(_SCHEMAS).format(tree_of(shape))))
     schemas = [sql.Identifier(shape.name.schema).as_string(), *functions, "public"]

@@ -10,7 +10,7 @@ from psycopg import sql
 
 from backstay.checks.goals import AGE, BAD_SHARE, ROWS
 from backstay.checks.sql_names import column
-from backstay.domain.contract import Clause, Filled, Rule
+from backstay.domain.contract import Clause, NotBlank, Rule
 from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
 from backstay.domain.goal import Clock, Goal
 from backstay.domain.kind import Kind
@@ -26,7 +26,7 @@ _NEWEST = "newest"
 def breach_of(reader: Reader, shape: Shape, goal: Goal, alias: str) -> rule_sql.Breach:
     """The rows that count against completeness or consistency, as for a contract's rule."""
     fields = [shape.needed(name) for name in goal.columns]
-    rule = Rule(goal.kind, goal.name, Clause("", 0), Filled(), goal.columns)
+    rule = Rule(goal.kind, goal.name, Clause("", 0), NotBlank(), goal.columns)
     if goal.kind is Kind.COMPLETENESS:
         return rule_sql.breach_of(rule, fields[0])
     assert goal.related_table

@@ -9,12 +9,12 @@ from typing import Any, TypeVar
 
 from psycopg import sql
 
-from backstay.checks.own_query import only_reading
 from backstay.checks.quarantine import UnverifiedError
 from backstay.checks.sql_names import identifier
+from backstay.checks.user_sql import only_reading
 from backstay.domain.errors import QueryError, RefusedError, UnavailableError
 from backstay.domain.plan import Hazard, HazardKind, Plan, Selection
-from backstay.domain.quarantine import BOOKKEEPING, QuarantinedRows, sibling_of
+from backstay.domain.quarantine import BOOKKEEPING, QuarantinedRows, quarantine_table_of
 from backstay.domain.scope import Violation
 from backstay.domain.shape import Shape
 from backstay.tools.rows.reader import SAMPLE_CHARACTERS, Reader
@@ -156,7 +156,7 @@ def prove(mover: Mover, plan: Plan) -> Plan:
         return replace(plan, violations=(Violation("no_rows", "It finds no row to move."),))
     rehearsal = (
         f"Counted on the live table: {selection.rows:,} of {selection.total:,} rows would move to "
-        f"{sibling_of(selection.table)}."
+        f"{quarantine_table_of(selection.table)}."
     )
     hazards = tuple(
         dict.fromkeys(

@@ -9,10 +9,10 @@ from typing import Any
 
 from psycopg import sql
 
-from backstay.checks.own_query import filled_in
 from backstay.checks.sql_names import composed, identifier
+from backstay.checks.user_sql import filled_in
 from backstay.domain.errors import OutOfTimeError, QueryError, UnreadableError
-from backstay.domain.health import Sweep
+from backstay.domain.health import TableMetadata
 from backstay.domain.result import Sample
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Shape
@@ -86,7 +86,7 @@ class Reader(ABC):
         """The one value that a user's query gives. Its placeholders stand for rows and columns."""
 
     @abstractmethod
-    def sweep(self, shape: Shape, earlier: Sweep | None) -> Sweep:
+    def read_metadata(self, shape: Shape, earlier: TableMetadata | None) -> TableMetadata:
         """Reads only the table's metadata, and none of its rows."""
 
     def for_people(self, query: sql.Composed) -> str:

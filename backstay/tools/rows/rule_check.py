@@ -8,9 +8,18 @@ from typing import Any
 from psycopg import sql
 
 from backstay.checks.contracts.judge import Judge
-from backstay.checks.own_query import filled_in, placeholders_in, tables_in
 from backstay.checks.sql_names import column, composed, joined
-from backstay.domain.contract import Counted, OfType, Present, Query, Refers, Rule, Timing, Unique
+from backstay.checks.user_sql import filled_in, placeholders_in, tables_in
+from backstay.domain.contract import (
+    ColumnExists,
+    OfType,
+    Query,
+    References,
+    RowCount,
+    Rule,
+    Timing,
+    Unique,
+)
 from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.result import Result, Sample
 from backstay.domain.shape import Field
@@ -79,7 +88,7 @@ class RuleCheck:
     def _prepare(self, rule: Rule) -> Aggregate | None:
         """The aggregate that the rule needs, or None if the catalog or the row count is enough."""
         test, shape = rule.test, self.rows.shape
-        if isinstance(test, Present):
+        if isinstance(test, ColumnExists):
             is_there = shape.field(rule.columns[0]) is not None
             note = "it is there" if is_there else "the table has no such column"
             self._results[rule] = self.judge.result(rule, is_there, note)
@@ -89,7 +98,7 @@ class RuleCheck:
             physical = self.reader.type_named(test.physical) if test.physical else None
             self._results[rule] = self.judge.type(rule, test, fields[0], physical)
             return None
-        if isinstance(test, Counted):
+        if isinstance(test, RowCount):
             return None
         if isinstance(test, Timing):
             zone = self.reader.source.settings.time_zone
@@ -98,7 +107,7 @@ class RuleCheck:
         if isinstance(test, Unique):
             is_proven = shape.is_unique_on(fields)
             return None if is_proven else rule_sql.surplus_rows(fitted, fields)
-        if isinstance(test, Refers):
+        if isinstance(test, References):
             parents = self.reader.parents(test.table, self.judge.table, shape)
             alias = f"parent{len(self._breaches)}"
             breach = rule_sql.orphans(fitted, fields, parents, list(test.columns), alias)

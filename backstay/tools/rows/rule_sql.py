@@ -11,7 +11,15 @@ from psycopg import sql
 
 from backstay.checks.sql_names import column, composed, identifier, joined
 from backstay.checks.type_names import FLOAT_DIGITS, is_fractional, is_moment, is_zoned
-from backstay.domain.contract import Allowed, Bounded, Filled, LandedBy, MultipleOf, Rule, Timing
+from backstay.domain.contract import (
+    AllowedValues,
+    LandedBy,
+    MultipleOf,
+    NotBlank,
+    Rule,
+    Timing,
+    WithinBound,
+)
 from backstay.domain.errors import QueryError
 from backstay.domain.shape import Engine, Field, Shape
 from backstay.tools.rows import value_sql
@@ -38,7 +46,7 @@ class Breach:
 def fitted(reader: Reader, rows: Rows, rule: Rule) -> Rule:
     """Keeps only the rule's values that its column can hold. The functions below need that."""
     field, test = rows.shape.needed(rule.columns[0]), rule.test
-    if isinstance(test, Allowed) and test.values:
+    if isinstance(test, AllowedValues) and test.values:
         foreign: set[str] = set()
         for value in value_sql.foreign_values(reader, rows, field, sorted(test.values)):
             if value not in rule.blanks and value.lower() != "null":
@@ -51,7 +59,7 @@ def fitted(reader: Reader, rows: Rows, rule: Rule) -> Rule:
 
 def breach_of(rule: Rule, field: Field) -> Breach:
     blank = _is_blank(rule, field)
-    if isinstance(rule.test, Filled):
+    if isinstance(rule.test, NotBlank):
         return Breach(_any([composed("{} IS NULL", column(field.name)), blank]))
     condition = _CONDITIONS[type(rule.test)](rule.test, field)
     return Breach(composed("({} AND NOT {})", condition, blank) if blank else condition)
@@ -119,7 +127,7 @@ def _is_blank(rule: Rule, field: Field) -> sql.Composable | None:
     return is_among(field, rule.blanks) if rule.blanks else None
 
 
-def _not_allowed(test: Allowed, field: Field) -> sql.Composable:
+def _not_allowed(test: AllowedValues, field: Field) -> sql.Composable:
     parts = []
     if test.values is not None:
         among = is_among(field, test.values)
@@ -133,7 +141,7 @@ def _not_allowed(test: Allowed, field: Field) -> sql.Composable:
     return _any(parts)
 
 
-def _out_of_bounds(test: Bounded, field: Field) -> sql.Composable:
+def _out_of_bounds(test: WithinBound, field: Field) -> sql.Composable:
     value: sql.Composable = column(field.name)
     bound: sql.Composable = sql.Literal(test.bound)
     if test.on_length:
@@ -174,8 +182,8 @@ def _not_a_multiple(test: MultipleOf, field: Field) -> sql.Composable:
 
 # For each test of a single value: the condition that is true where the value breaks it.
 _CONDITIONS: dict[type, Callable[..., sql.Composable]] = {
-    Allowed: _not_allowed,
-    Bounded: _out_of_bounds,
+    AllowedValues: _not_allowed,
+    WithinBound: _out_of_bounds,
     MultipleOf: _not_a_multiple,
 }
 

@@ -13,7 +13,12 @@ from backstay.domain.kind import Kind
 from backstay.domain.migration import Place
 from backstay.domain.protection import ProtectedTable
 from backstay.domain.schema import Relation, TableName
-from backstay.tools.postgres.catalog import Sighting, Wanted, read_relations, read_sightings
+from backstay.tools.postgres.catalog import (
+    CatalogEntry,
+    RelationFilter,
+    read_entries,
+    read_relations,
+)
 from backstay.tools.postgres.rewrites import Rewrites
 from backstay.tools.postgres.sandbox import Sandbox
 from backstay.tools.schema.inspection import locate_moved
@@ -33,7 +38,7 @@ _TOUCHES = re.compile(rf"\b(?:FROM|UPDATE|TRUNCATE)\s+({_NAME}(?:\.{_NAME})?)", 
 
 
 @dataclass(frozen=True)
-class Outlook:
+class ExpectedDrift:
     findings: Mapping[Finding, Place] = field(default_factory=dict)
     pairs: Mapping[TableName, Pair] = field(default_factory=dict)
 
@@ -49,25 +54,25 @@ class Forecast:
         """If `watched` is empty, every table and view is watched."""
         self._sandbox, self._protected, self._expects_swaps = sandbox, protected, expects_swaps
         with sandbox.reading() as connection:
-            sightings = read_sightings(connection, Wanted(watched))
-            sightings = [each for each in sightings if each.name not in sandbox.failed_tables]
-            described = read_relations(connection, sightings)
+            entries = read_entries(connection, RelationFilter(watched))
+            entries = [each for each in entries if each.name not in sandbox.failed_tables]
+            described = read_relations(connection, entries)
             tables = connection.execute(_TABLES).fetchall()
         structure = sandbox.structure
         self._filled = {oid for *name, oid in tables if structure.may_have_rows(TableName(*name))}
-        self._before = {each.name: self._with_rows(described[each.oid]) for each in sightings}
+        self._before = {each.name: self._with_rows(described[each.oid]) for each in entries}
         self._markers = {
             each.name: Marker(0, False, each.database, each.oid, each.fingerprint, None, False)
-            for each in sightings
+            for each in entries
         }
-        self._described: dict[Sighting, Relation] = {}
+        self._described: dict[CatalogEntry, Relation] = {}
         self._causes: dict[str, Place] = {}
         self._rewrites = Rewrites(sandbox.connection)
         self.notes: list[str] = []
         # The tables of which the copy has a sample of the rows.
         self.sampled: Collection[TableName] = ()
         # As of the last commit.
-        self.outlook = Outlook()
+        self.expected = ExpectedDrift()
 
     @property
     def checked(self) -> Collection[TableName]:
@@ -108,7 +113,7 @@ class Forecast:
             key: self._causes.get(key, statement.place) for key in map(_identity, findings)
         }
         if not self._sandbox.is_in_transaction:
-            self.outlook = Outlook({f: self._causes[_identity(f)] for f in findings}, pairs)
+            self.expected = ExpectedDrift({f: self._causes[_identity(f)] for f in findings}, pairs)
 
     def observe_run(self, places: Mapping[TableName, Place], otherwise: Place) -> None:
         """After dbt has run. `places` has the file of each table that it builds."""
@@ -119,21 +124,21 @@ class Forecast:
             else pair
             for name, pair in self._pairs(None).items()
         }
-        rewritten = [f for f in self.outlook.findings if f.kind is Kind.COLUMN_REWRITTEN]
+        rewritten = [f for f in self.expected.findings if f.kind is Kind.COLUMN_REWRITTEN]
         findings = {f.id: f for f in (*compare(pairs, self._expects_swaps).findings, *rewritten)}
         causes = {
             finding: self._causes.get(_identity(finding)) or places.get(finding.table, otherwise)
             for finding in findings.values()
             if not (finding.kind is Kind.TABLE_REPLACED and finding.table in places)
         }
-        self.outlook = Outlook(causes, pairs)
+        self.expected = ExpectedDrift(causes, pairs)
 
     def _pairs(self, statement: Statement | None) -> dict[TableName, Pair]:
         if not self._markers:
             return {}
-        wanted = Wanted(self._markers, [m.oid for m in self._markers.values() if m.oid])
+        wanted = RelationFilter(self._markers, [m.oid for m in self._markers.values() if m.oid])
         with self._sandbox.reading() as connection:
-            moved = locate_moved(self._markers, self._markers, read_sightings(connection, wanted))
+            moved = locate_moved(self._markers, self._markers, read_entries(connection, wanted))
             # Within one transaction, a second change to a column leaves the fingerprint as it is.
             subjects = _subjects(statement) if statement else None
             stale = [
@@ -146,10 +151,10 @@ class Forecast:
         return {
             name: Pair(
                 self._before[name],
-                self._with_rows(self._described[sighting]) if sighting else None,
+                self._with_rows(self._described[entry]) if entry else None,
                 self._protected.get(name),
             )
-            for name, sighting in moved.items()
+            for name, entry in moved.items()
         }
 
     def _with_rows(self, relation: Relation) -> Relation:

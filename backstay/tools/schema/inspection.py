@@ -15,7 +15,7 @@ from backstay.domain.schema import TableName
 from backstay.tools.data_source import DataSource
 from backstay.tools.dbt.project import manifest_stamp, removed_views, selected_columns
 from backstay.tools.dbt.runs import awaited_views
-from backstay.tools.postgres.catalog import Sighting, Wanted, read_digest, read_snapshot
+from backstay.tools.postgres.catalog import CatalogEntry, RelationFilter, read_digest, read_snapshot
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.debts import outdated_corrections, outdated_shapes
 from backstay.tools.schema.outcome import (
@@ -81,36 +81,36 @@ def _inspect_postgres(
 
     followed = store.repairs.followed(source.name)
     outdated = outdated_corrections(followed)
-    moved: dict[TableName, Sighting | None] = {}
+    moved: dict[TableName, CatalogEntry | None] = {}
     as_pinned: set[TableName] = set()
 
-    def to_describe(sightings: list[Sighting]) -> list[int]:
+    def to_describe(entries: list[CatalogEntry]) -> list[int]:
         moved.clear()
-        moved.update(locate_moved(watched, markers, sightings))
+        moved.update(locate_moved(watched, markers, entries))
         # One that has kept its shape may have absorbed the drift of a table that it is built from.
         built = {n for n, t in protected.items() if t.is_derived and moved.keys() & t.fed_by}
         as_pinned.clear()
         corrected = {finding.table for finding in outdated}
         as_pinned.update((built | corrected | selected.outputs.keys()) - moved.keys())
-        moved.update({each.name: each for each in sightings if each.name in as_pinned})
-        return [sighting.oid for sighting in moved.values() if sighting]
+        moved.update({each.name: each for each in entries if each.name in as_pinned})
+        return [entry.oid for entry in moved.values() if entry]
 
     oids = [marker.oid for marker in markers.values() if marker.oid]
     try:
         selected = selected_columns(source, store, protected)
-        snapshot = read_snapshot(source, Wanted(watched, oids), to_describe)
+        snapshot = read_snapshot(source, RelationFilter(watched, oids), to_describe)
     except UnavailableError as error:
         return nothing_checked(source, watched, error)
 
     pinned = store.baselines.relations(source.name, moved)
     pairs, reasons = {}, {}
-    for name, sighting in moved.items():
-        live = snapshot.relations.get(sighting.oid) if sighting else None
+    for name, entry in moved.items():
+        live = snapshot.relations.get(entry.oid) if entry else None
         if live and name in selected.outputs and not live.view:
             live = replace(live, selected=selected.outputs[name])
         table = protected.get(name)
-        if sighting and not live:
-            reasons[name] = snapshot.unreadable[sighting.oid]
+        if entry and not live:
+            reasons[name] = snapshot.unreadable[entry.oid]
         elif name in pinned:
             pairs[name] = Pair(pinned[name], live, table)
         elif live is None and name in markers:
@@ -142,10 +142,10 @@ def _inspect_postgres(
             reasons[name] = _VIEW_WAITS if pair.live else _VIEW_MISSING
     pins = []
     for name, relation in comparison.anchored.items():
-        live, sighting = pairs[name].live, moved[name]
+        live, entry = pairs[name].live, moved[name]
         # One whose dependents could not be read is described again by the next scan.
         is_settled = name in comparison.unchanged and live and live.dependents is not None
-        pins.append(Pin(name, relation, sighting.fingerprint if sighting and is_settled else None))
+        pins.append(Pin(name, relation, entry.fingerprint if entry and is_settled else None))
     store.baselines.anchor(source.name, [pin for pin in pins if pin.name in pinned], markers)
     for is_view, reason in (
         (False, "started from discovery"),
@@ -169,22 +169,22 @@ def _inspect_postgres(
 
 
 def locate_moved(
-    watched: Collection[TableName], markers: Mapping[TableName, Marker], sightings: list[Sighting]
-) -> dict[TableName, Sighting | None]:
+    watched: Collection[TableName], markers: Mapping[TableName, Marker], entries: list[CatalogEntry]
+) -> dict[TableName, CatalogEntry | None]:
     """Where each watched relation is now, leaving out those that are as they were."""
-    by_name = {sighting.name: sighting for sighting in sightings}
-    by_oid = {(sighting.database, sighting.oid): sighting for sighting in sightings}
+    by_name = {entry.name: entry for entry in entries}
+    by_oid = {(entry.database, entry.oid): entry for entry in entries}
     pinned_oids = {(marker.database, marker.oid) for marker in markers.values()}
     moved = {}
     for name in watched:
-        sighting, marker = by_name.get(name), markers.get(name)
-        if sighting and marker and marker.is_clean_at(sighting.database, sighting.fingerprint):
+        entry, marker = by_name.get(name), markers.get(name)
+        if entry and marker and marker.is_clean_at(entry.database, entry.fingerprint):
             continue
         # A newcomer under the pinned name is a swap, even if the old table lives on as a backup.
-        is_newcomer = sighting and (sighting.database, sighting.oid) not in pinned_oids
+        is_newcomer = entry and (entry.database, entry.oid) not in pinned_oids
         if marker and marker.database and marker.oid and not is_newcomer:
-            sighting = by_oid.get((marker.database, marker.oid), sighting)
-        moved[name] = sighting
+            entry = by_oid.get((marker.database, marker.oid), entry)
+        moved[name] = entry
     return moved
 
 

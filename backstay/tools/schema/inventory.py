@@ -11,18 +11,20 @@ from backstay.tools.engines import dialect_of
 from backstay.tools.iceberg.lake import Lake
 from backstay.tools.live.source import LiveSource
 from backstay.tools.postgres import inventory as on_postgres
-from backstay.tools.postgres.inventory import Listed
+from backstay.tools.postgres.inventory import ListedRelation
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.description import of_lake, read_tables
 
 
-def read_inventory(source: DataSource) -> dict[TableName, Listed]:
+def read_inventory(source: DataSource) -> dict[TableName, ListedRelation]:
     if isinstance(source, Lake):
         relations = of_lake(source, None, {}).relations
-        return {name: Listed(False, _declared(each.columns)) for name, each in relations.items()}
+        return {
+            name: ListedRelation(False, _declared(each.columns)) for name, each in relations.items()
+        }
     if isinstance(source, LiveSource):
         return {
-            table.name: Listed(
+            table.name: ListedRelation(
                 table.is_view,
                 _declared(table.columns),
                 tuple(

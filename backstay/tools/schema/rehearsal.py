@@ -8,7 +8,7 @@ import psycopg
 
 from backstay.checks.drift import compare
 from backstay.checks.fingerprint import fingerprint_of
-from backstay.checks.held_tables import relations_in
+from backstay.checks.locked_tables import relations_in
 from backstay.checks.outputs import lost_outputs
 from backstay.checks.side_effects import side_effects
 from backstay.checks.sql_names import identifier
@@ -25,9 +25,9 @@ from backstay.domain.scope import ScopedObject, Violation
 from backstay.playbooks.playbook import Situation
 from backstay.tools.postgres.catalog import read_relation
 from backstay.tools.postgres.online import StageRunner, read_facts
+from backstay.tools.postgres.plan_hazards import hazards_of
 from backstay.tools.postgres.shadow import Shadow, shadow_of
 from backstay.tools.postgres.source import Connection, Source, explain
-from backstay.tools.postgres.surroundings import hazards_of
 from backstay.tools.schema import dbt_rehearsal
 from backstay.tools.system.programs import Say
 

@@ -15,7 +15,7 @@ from backstay.domain.case import Case
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.finding import Severity
 from backstay.domain.kind import Kind
-from backstay.domain.schema import Dependent, ObjectKind, Relation, TableName, Use
+from backstay.domain.schema import ColumnUse, Dependent, ObjectKind, Relation, TableName
 from backstay.playbooks.playbook import Situation
 from backstay.playbooks.restore_type import retyped
 from backstay.tools.postgres import audit
@@ -47,7 +47,7 @@ def situation_of(case: Case, source: Source, store: Store, inspection: Inspectio
         drifted_downstream=frozenset(finding.table for finding in inspection.scan.findings),
         pinned_views=_pinned_views(store, source, views),
         retyped_elsewhere=frozenset(
-            Use(finding.table, finding.column)
+            ColumnUse(finding.table, finding.column)
             for finding in inspection.scan.findings
             if finding.kind is Kind.TYPE_CHANGED and finding.severity is not Severity.LOW
             if finding.table != case.table

@@ -20,7 +20,7 @@ _ONLINE_FROM_MEGABYTES = 10
 
 
 @dataclass
-class Prover:
+class StrategyChecker:
     source: Source
     situations: Sequence[Situation]
     say: Say

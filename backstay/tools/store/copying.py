@@ -26,7 +26,7 @@ Contents = dict[str, tuple[int, int]]
 
 
 @dataclass(frozen=True)
-class Copied:
+class CopyResult:
     source: str
     target: str
     # By table.
@@ -36,7 +36,7 @@ class Copied:
     is_new: bool
 
 
-def copy_store(source: SqliteDatabase, target: PostgresDatabase) -> Copied:
+def copy_store(source: SqliteDatabase, target: PostgresDatabase) -> CopyResult:
     with source.alone(), source.reading() as old, source.checkpoints() as old_saver:
         expected = _contents(old, old_saver)
         # That saver makes its tables, which it cannot do in a transaction, and explains its errors.
@@ -52,7 +52,7 @@ def copy_store(source: SqliteDatabase, target: PostgresDatabase) -> Copied:
                 _require_same(target, _contents(new, new_saver), expected)
     rows = {name: count for name, (count, _) in expected.items()}
     checkpoints = rows.pop("checkpoints")
-    return Copied(source.name, target.name, rows, checkpoints, is_new)
+    return CopyResult(source.name, target.name, rows, checkpoints, is_new)
 
 
 def _require_empty(target: PostgresDatabase, found: Contents) -> None:

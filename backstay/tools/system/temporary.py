@@ -15,13 +15,13 @@ _MARKER = ".backstay-owner"
 @contextmanager
 def temporary_folder(purpose: str, inside: Path | None = None) -> Iterator[Path]:
     """Removed when the block ends or, after a kill, when the next one is made beside it."""
-    sweep_temporary_folders(inside)
+    remove_abandoned_folders(inside)
     made = tempfile.TemporaryDirectory(
         prefix=f"backstay-{purpose}-", dir=inside, ignore_cleanup_errors=True
     )
     with made as folder, Path(folder, _MARKER).open("x") as marker:
         fcntl.flock(marker, fcntl.LOCK_EX)
-        # Only after the lock, since an empty marker tells a sweep that its owner is on the way.
+        # Only after the lock, since an empty marker tells a clean-up that its owner is on the way.
         print(os.getpid(), file=marker, flush=True)
         try:
             yield Path(folder)
@@ -29,13 +29,13 @@ def temporary_folder(purpose: str, inside: Path | None = None) -> Iterator[Path]
             made.cleanup()
 
 
-def sweep_temporary_folders(inside: Path | None = None) -> None:
+def remove_abandoned_folders(inside: Path | None = None) -> None:
     """Removes those of this user whose process is gone.
 
     A PostgreSQL server that still runs in one stops by itself once its lock file is missing.
     """
     for folder in Path(inside or tempfile.gettempdir()).glob("backstay-*"):
-        with suppress(OSError):  # It is in use, not Backstay's, or another sweep was quicker.
+        with suppress(OSError):  # It is in use, not Backstay's, or another clean-up was quicker.
             _remove_if_abandoned(folder)
 
 
@@ -45,7 +45,7 @@ def _remove_if_abandoned(folder: Path) -> None:
         return
     with os.fdopen(os.open(folder / _MARKER, os.O_RDWR | os.O_NOFOLLOW), "rb") as marker:
         fcntl.flock(marker, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        # The marker goes last, so that a sweep which fails halfway is tried again.
+        # The marker goes last, so that a clean-up which fails halfway is tried again.
         for entry in folder.iterdir():
             if entry.is_dir() and not entry.is_symlink():
                 shutil.rmtree(entry)

@@ -19,7 +19,7 @@ from backstay.domain.errors import (
     UnreadableError,
 )
 from backstay.domain.schema import TableName
-from backstay.tools.live.connection import Answer, NoSuchTableError, ScanCapError, Table
+from backstay.tools.live.connection import NoSuchTableError, QueryResult, ScanCapError, Table
 from backstay.tools.trino.dialect import Trino
 
 _REQUEST_SECONDS = 30
@@ -88,7 +88,7 @@ class TrinoConnection:
                     view.is_view, view.definition = True, definition
         return list(found.values())
 
-    def query(self, sql: str, seconds: float, most_bytes: int) -> Answer:
+    def query(self, sql: str, seconds: float, most_bytes: int) -> QueryResult:
         limits = {
             "query_max_run_time": f"{max(round(1000 * seconds), 1)}ms",
             "query_max_scan_physical_bytes": f"{most_bytes}B",
@@ -108,7 +108,7 @@ class TrinoConnection:
                 with suppress(*_CLIENT_ERRORS), closing(cursor):
                     cursor.cancel()
                 raise
-            return Answer(rows, cursor.stats.get("physicalInputBytes", 0))
+            return QueryResult(rows, cursor.stats.get("physicalInputBytes", 0))
 
     @contextmanager
     def _translated(self) -> Iterator[None]:

@@ -16,7 +16,7 @@ from backstay.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Move:
+class BaselineMove:
     """It is worked out from the source, and then recorded in one transaction of the store."""
 
     change: Acceptance
@@ -38,23 +38,23 @@ class Move:
         repairs.save(take_effect.in_effect(workspace, moved) if is_in_effect else moved)
 
 
-def move_for(workspace: Workspace, source: Source, repair: Repair, whole: Plan) -> Move:
+def move_for(workspace: Workspace, source: Source, repair: Repair, whole: Plan) -> BaselineMove:
     """`whole` is the plan with the statements, of which the repair's may be a part."""
     if repair.is_undoing:
-        return Move(_back(repair))
+        return BaselineMove(_back(repair))
     if repair.plan.adaptation:
         return _adapted(workspace, source, repair, whole)
     plan, change = repair.plan, acceptance_by_plan(workspace, source, repair)
     if not (new_columns := plan.recreates + (plan.stages.columns if plan.stages else ())):
-        return Move(change)
+        return BaselineMove(change)
     stored = workspace.store.baselines.relations(source.name, [repair.table])[repair.table]
     own, *others = change.pins or [Pin(repair.table, stored)]
     assert own.relation
     own = replace(own, relation=_adopting(own.relation, new_columns))
-    return Move(replace(change, pins=(own, *others)))
+    return BaselineMove(replace(change, pins=(own, *others)))
 
 
-def _adapted(workspace: Workspace, source: Source, repair: Repair, whole: Plan) -> Move:
+def _adapted(workspace: Workspace, source: Source, repair: Repair, whole: Plan) -> BaselineMove:
     adaptation = repair.plan.adaptation
     assert adaptation
     is_in_effect = take_effect.is_in_effect(workspace, source, adaptation)
@@ -73,7 +73,7 @@ def _adapted(workspace: Workspace, source: Source, repair: Repair, whole: Plan) 
     counted = (h.rows or 0 for h in repair.plan.hazards if h.kind is HazardKind.READS_AS_NULL)
     state = DebtState.HOLDING if is_in_effect else DebtState.PENDING
     debt = Debt(state, repair.decision.actor, datetime.now(UTC), texts, sum(counted))
-    return Move(replace(change, pins=(*change.pins, *pins)), debt)
+    return BaselineMove(replace(change, pins=(*change.pins, *pins)), debt)
 
 
 def _adopting(pinned: Relation, names: tuple[str, ...]) -> Relation:

@@ -64,7 +64,9 @@ def choose(
     query = sql.SQL("SELECT count(*) FILTER (WHERE {}), count(*) FROM {}")
     try:
         with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
-            shape = reader.readable(quarantined.sibling.name, quarantined.sibling.schema)
+            shape = reader.readable(
+                quarantined.quarantine_table.name, quarantined.quarantine_table.schema
+            )
             batch = Rows(shape, (BATCH, quarantined.id))
             ((named, held),) = reader.fetch(query.format(is_named, batch.source))
     except QueryError as error:  # A batch whose quarantine table is gone must still be able to end.

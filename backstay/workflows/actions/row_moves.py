@@ -178,7 +178,7 @@ def _note(workspace: Workspace, quarantined: QuarantinedRows, transfer: Transfer
     if quarantined.case:
         case, batch = store.cases.get(quarantined.case), f"Batch {quarantined.id}"
         case = case.noting(transfer.actor, transfer.action, f"{batch}: {transfer}")
-        moves = *case.moves, f"{batch} in {quarantined.sibling}: {transfer}"
+        moves = *case.moves, f"{batch} in {quarantined.quarantine_table}: {transfer}"
         store.cases.save(replace(case, moves=moves).republished())
     if health := store.goals.health(*place):
         series, goals = store.goals.series(*place), [each.goal for each in health.goals]

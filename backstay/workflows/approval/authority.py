@@ -12,7 +12,7 @@ from backstay.domain.repair import Decision, Repair, Tier
 from backstay.domain.schema import TableName
 from backstay.domain.scope import Violation
 from backstay.tools.data_source import DataSource
-from backstay.tools.postgres.catalog import Wanted, read_sightings
+from backstay.tools.postgres.catalog import RelationFilter, read_entries
 from backstay.tools.postgres.source import Source
 from backstay.workflows.contracts.table_policy import governing
 from backstay.workflows.workspace import Workspace
@@ -137,4 +137,4 @@ def _database_of(source: DataSource, table: TableName) -> set[str]:
     if not isinstance(source, Source):
         return set()
     with source.reading() as connection:
-        return {each.database for each in read_sightings(connection, Wanted([table]))}
+        return {each.database for each in read_entries(connection, RelationFilter([table]))}

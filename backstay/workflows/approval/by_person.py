@@ -17,7 +17,7 @@ from backstay.workflows.approval.authority import (
     plan_tiers,
     require_changeable,
 )
-from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
+from backstay.workflows.cases.stale_decisions import ShownState, require_as_seen
 from backstay.workflows.workspace import Workspace
 
 
@@ -29,7 +29,7 @@ def approve(
     actor: str,
     reason: str,
     overrules: bool = False,
-    seen: Seen | None = None,
+    seen: ShownState | None = None,
 ) -> Repair:
     """With `overrules`, this replaces an earlier rejection. Nothing replaces a veto."""
     require_reason(reason)
@@ -52,7 +52,7 @@ def approve(
 
 
 def reject(
-    workspace: Workspace, plan_id: str, *, actor: str, reason: str, seen: Seen | None = None
+    workspace: Workspace, plan_id: str, *, actor: str, reason: str, seen: ShownState | None = None
 ) -> Repair:
     require_reason(reason)
     store = workspace.store

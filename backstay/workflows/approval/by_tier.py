@@ -13,7 +13,7 @@ from backstay.tools.data_source import DataSource
 from backstay.tools.store import Store
 from backstay.workflows.approval import by_person
 from backstay.workflows.approval.authority import plan_tiers
-from backstay.workflows.cases.stale_decisions import Seen
+from backstay.workflows.cases.stale_decisions import ShownState
 from backstay.workflows.contracts.table_policy import handling_of
 from backstay.workflows.workspace import Workspace
 
@@ -45,7 +45,7 @@ def approve_by_tier(workspace: Workspace, source: DataSource, repair: Repair) ->
     if not obstacles:
         with store.transaction():
             # The bounds were checked on this plan, and a person's decision since then comes first.
-            if Seen(case, repair).changes(store):
+            if ShownState(case, repair).changes(store):
                 return store.repairs.get(plan.id)
             return by_person.approve(workspace, plan.id, actor=BACKSTAY, reason=reason)
     why = f"Plan {plan.id}: {'; '.join(obstacles)}."

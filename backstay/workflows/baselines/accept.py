@@ -26,7 +26,7 @@ from backstay.tools.schema.outcome import Inspection
 from backstay.tools.store import Store
 from backstay.tools.store.baselines import Pin
 from backstay.workflows.cases.drift_cases import reconcile_scan
-from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
+from backstay.workflows.cases.stale_decisions import ShownState, require_as_seen
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
 from backstay.workflows.workspace import Workspace
 
@@ -34,7 +34,7 @@ Edits = list[tuple[str, Column | None]]
 
 
 @dataclass(frozen=True)
-class Accepted:
+class AcceptResult:
     findings: tuple[Finding, ...]
     remaining: tuple[Finding, ...]
     written: WriteBack
@@ -109,8 +109,8 @@ def accept(
     actor: str,
     reason: str,
     seen: Sequence[Finding] | None = None,
-    case_seen: Seen | None = None,
-) -> Accepted:
+    case_seen: ShownState | None = None,
+) -> AcceptResult:
     """Take the table's drift, or only that of some columns, into the pin and DataHub's schema.
 
     `seen` is the drift that the person looked at, and `case_seen` is its case as it was then.
@@ -149,7 +149,7 @@ def accept(
     after = inspect_source(found_in, store, protection).scan
     reconcile_scan(store, found_in.name, after, protection, started)
     remaining = tuple(finding for finding in after.findings if finding.table == name)
-    return Accepted(tuple(taken), remaining, write_back(workspace))
+    return AcceptResult(tuple(taken), remaining, write_back(workspace))
 
 
 def effect_of_accepting(table: TableName, findings: Sequence[Finding]) -> str:

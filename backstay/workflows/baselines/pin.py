@@ -9,10 +9,10 @@ from backstay.domain.finding import Unchecked
 from backstay.domain.history import Status
 from backstay.domain.people import require_reason
 from backstay.domain.protection import Level
-from backstay.domain.quarantine import is_sibling
+from backstay.domain.quarantine import is_quarantine_table
 from backstay.domain.schema import Relation, TableName
 from backstay.tools.data_source import DataSource
-from backstay.tools.postgres.catalog import Wanted, read_snapshot
+from backstay.tools.postgres.catalog import RelationFilter, read_snapshot
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.inspection import inspect_source
 from backstay.tools.store.baselines import Marker, Pin
@@ -59,17 +59,17 @@ def pin_source(workspace: Workspace, name_or_url: str, *, actor: str, reason: st
 
 
 def _on_postgres(source: Source, markers: Mapping[TableName, Marker]) -> _Found:
-    snapshot = read_snapshot(source, Wanted(), lambda found: [sighting.oid for sighting in found])
-    sightings = [s for s in snapshot.sightings if not _is_own(snapshot.relations.get(s.oid))]
+    snapshot = read_snapshot(source, RelationFilter(), lambda found: [entry.oid for entry in found])
+    entries = [s for s in snapshot.entries if not _is_own(snapshot.relations.get(s.oid))]
     pins, unchecked = [], []
-    for name, oid, database, fingerprint in sightings:
+    for name, oid, database, fingerprint in entries:
         marker = markers.get(name)
         if oid in snapshot.unreadable:
             unchecked.append(Unchecked(source.name, name, snapshot.unreadable[oid]))
         elif not (marker and marker.by_hand and marker.is_clean_at(database, fingerprint)):
             relation = snapshot.relations[oid]
             pins.append(Pin(name, relation, None if relation.dependents is None else fingerprint))
-    return pins, unchecked, {sighting.name for sighting in sightings}
+    return pins, unchecked, {entry.name for entry in entries}
 
 
 def _elsewhere(
@@ -97,7 +97,7 @@ def _is_own(relation: Relation | None) -> bool:
     """A quarantine table gains columns as Backstay needs them, which is no drift."""
     if relation is None or relation.view:
         return False
-    return is_sibling(relation.name, [column.name for column in relation.columns])
+    return is_quarantine_table(relation.name, [column.name for column in relation.columns])
 
 
 def pin_protected(workspace: Workspace) -> Pinned:

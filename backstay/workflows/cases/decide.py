@@ -6,13 +6,13 @@ from backstay.domain.case import Case
 from backstay.domain.errors import RefusedError
 from backstay.domain.history import Status
 from backstay.domain.people import require_reason
-from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
+from backstay.workflows.cases.stale_decisions import ShownState, require_as_seen
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
 from backstay.workflows.workspace import Workspace
 
 
 def publish(
-    workspace: Workspace, case_id: str, *, actor: str, reason: str, seen: Seen | None = None
+    workspace: Workspace, case_id: str, *, actor: str, reason: str, seen: ShownState | None = None
 ) -> tuple[Case, WriteBack]:
     """Raise the incident without the Reviewer's approval. The rejected fix stays out of it."""
 
@@ -34,7 +34,7 @@ def close(
     *,
     actor: str,
     reason: str,
-    seen: Seen | None = None,
+    seen: ShownState | None = None,
 ) -> tuple[Case, WriteBack]:
     """The baseline stays. A scan still reports the drift, but opens no new case on it."""
     return _decide(workspace, case_id, reason, seen, lambda case: case.moved(status, actor, reason))
@@ -53,7 +53,7 @@ def _decide(
     workspace: Workspace,
     case_id: str,
     reason: str,
-    seen: Seen | None,
+    seen: ShownState | None,
     change: Callable[[Case], Case],
 ) -> tuple[Case, WriteBack]:
     def if_open(case: Case) -> Case:

@@ -11,7 +11,7 @@ _MAX_ENTRIES_TOLD = 4
 
 
 @dataclass(frozen=True)
-class Seen:
+class ShownState:
     case: Case
     repair: Repair | None = None
 
@@ -35,7 +35,7 @@ class Seen:
         return ""
 
 
-def require_as_seen(store: Store, seen: Seen | None) -> None:
+def require_as_seen(store: Store, seen: ShownState | None) -> None:
     """Call it in the transaction that records the decision, so that only one of two can pass."""
     if seen and (changes := seen.changes(store)):
         raise RefusedError(

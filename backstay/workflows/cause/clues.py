@@ -31,7 +31,7 @@ def with_clues(
 ) -> Origin:
     """A place that cannot be read becomes a gap, and the others are still searched."""
     since, reach = origin.since or datetime.now(UTC), timedelta(hours=hours)
-    near = _Surroundings(workspace, source, origin, since - reach, since + reach / 3)
+    near = _ClueSearch(workspace, source, origin, since - reach, since + reach / 3)
     clues, gaps = list[Clue](), list(origin.gaps)
     for search in near.searches:
         try:
@@ -46,7 +46,7 @@ def with_clues(
 
 
 @dataclass(frozen=True)
-class _Surroundings:
+class _ClueSearch:
     workspace: Workspace
     source: DataSource
     origin: Origin

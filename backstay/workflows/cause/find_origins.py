@@ -8,7 +8,7 @@ from backstay.domain.case import Case
 from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.kind import Kind
-from backstay.domain.origin import ClueKind, Origin, Sighting
+from backstay.domain.origin import ClueKind, MissedPeriods, Origin
 from backstay.domain.period import Period
 from backstay.tools.data_source import DataSource
 from backstay.workflows.cause.clues import with_clues
@@ -31,10 +31,10 @@ def with_origins(
     origins = {}
     missed.sort(key=lambda each: each.finding(health.source, health.table).harm, reverse=True)
     for each in missed[:_MOST_TRACED]:
-        sighting = Sighting(health.table, health.time_column, period, each.periods)
+        missed_periods = MissedPeriods(health.table, health.time_column, period, each.periods)
         origin = known.get(each.goal)
-        if not (origin and origin.sighting == sighting and not origin.gaps):
-            origin = _traced(workspace, source, sighting, each)
+        if not (origin and origin.missed_periods == missed_periods and not origin.gaps):
+            origin = _traced(workspace, source, missed_periods, each)
         origins[each.goal] = with_clues(workspace, source, origin)
     goals = (replace(each, origin=origins.get(each.goal)) for each in health.goals)
     return replace(health, goals=tuple(goals))
@@ -77,7 +77,7 @@ def drift_origin_of(workspace: Workspace, source: DataSource, case: Case) -> Cas
 
 
 def _traced(
-    workspace: Workspace, source: DataSource, sighting: Sighting, health: GoalHealth
+    workspace: Workspace, source: DataSource, missed_periods: MissedPeriods, health: GoalHealth
 ) -> Origin:
     from backstay.tools.cause.tracer import tracer_for
 
@@ -85,13 +85,13 @@ def _traced(
     protection = workspace.store.protection_map()
     seconds = workspace.settings.contracts.timeout_seconds
     try:
-        with tracer_for(source, sighting, protection, seconds) as tracer:
+        with tracer_for(source, missed_periods, protection, seconds) as tracer:
             return tracer.origin_of(column)
     except (QueryError, UnavailableError) as error:
         gap = f"It could not be traced upstream: {str(error).rstrip('.')}."
         since, change = (
-            min(sighting.starts, default=None),
+            min(missed_periods.starts, default=None),
             "that is as far upstream as it could be followed",
         )
-        found = Origin(sighting.table, column, change, since, is_dated=False)
-        return replace(found, sighting=sighting, gaps=(gap,))
+        found = Origin(missed_periods.table, column, change, since, is_dated=False)
+        return replace(found, missed_periods=missed_periods, gaps=(gap,))

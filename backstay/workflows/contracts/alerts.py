@@ -12,7 +12,7 @@ from backstay.domain.kind import Check
 from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.watchdog import ContractProblem, ContractReport, Streak, Violation
-from backstay.workflows.contracts.run_rules import Run
+from backstay.workflows.contracts.run_rules import ContractRun
 from backstay.workflows.contracts.table_policy import reachable_owner
 from backstay.workflows.publishing import recipients
 from backstay.workflows.workspace import Workspace
@@ -21,16 +21,16 @@ Item = Violation | ContractProblem
 
 
 @dataclass
-class Draft:
+class ReportDraft:
     """A contract's report in the making, with what is remembered of it."""
 
-    run: Run
+    run: ContractRun
     report: ContractReport
     streaks: dict[str, Streak]
     untold: dict[Owner, list[Item]] = field(default_factory=lambda: defaultdict(list))
 
 
-def address(workspace: Workspace, drafts: Sequence[Draft]) -> None:
+def address(workspace: Workspace, drafts: Sequence[ReportDraft]) -> None:
     """Notes who has yet to hear of what. Raises if that cannot be done for all of them."""
     settings, committee = workspace.settings, recipients.committee(workspace)
     violated = (each for each in drafts if each.report.violations)
@@ -58,7 +58,9 @@ def address(workspace: Workspace, drafts: Sequence[Draft]) -> None:
         )
 
 
-def post(workspace: Workspace, draft: Draft, cases: Mapping[str, str], report_id: str) -> None:
+def post(
+    workspace: Workspace, draft: ReportDraft, cases: Mapping[str, str], report_id: str
+) -> None:
     """`cases` has the id of each violation's case."""
     checker = Checker(Check.CONTRACT, draft.report.key)
     # People who get the same text are addressed together, so that a shared channel has it once.
@@ -76,7 +78,7 @@ def post(workspace: Workspace, draft: Draft, cases: Mapping[str, str], report_id
             draft.streaks[name] = replace(streak, deliveries=(*streak.deliveries, *numbers))
 
 
-def with_recipients(workspace: Workspace, draft: Draft) -> ContractReport:
+def with_recipients(workspace: Workspace, draft: ReportDraft) -> ContractReport:
     """With who has been told of what, by now."""
     told = {name: recipients.told(workspace, s.deliveries) for name, s in draft.streaks.items()}
     violations = tuple(replace(each, told=told[each.id]) for each in draft.report.violations)

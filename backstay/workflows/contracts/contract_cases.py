@@ -16,11 +16,11 @@ from backstay.domain.watchdog import ProblemKind
 from backstay.workflows.cases import rebuilds
 from backstay.workflows.cases.reconcile import close, reconcile_rows
 from backstay.workflows.contracts.folder import ContractFolder
-from backstay.workflows.contracts.run_rules import Run, run_contracts
+from backstay.workflows.contracts.run_rules import ContractRun, run_contracts
 from backstay.workflows.workspace import Workspace
 
 
-def keep_cases(workspace: Workspace, run: Run) -> dict[str, str]:
+def keep_cases(workspace: Workspace, run: ContractRun) -> dict[str, str]:
     """Gives each violation's case. One closes only once its rules have been seen to hold."""
     store, key, results = workspace.store, run.placed.key, run.results
     known, checker = _cases_of(workspace, run, key), Checker(Check.CONTRACT, key)
@@ -53,7 +53,7 @@ def recheck_contract(workspace: Workspace, key: str) -> None:
     with workspace.store.lock("watchdog"):
         for placed in library.placed(workspace.data_sources()):
             if placed.key == key:
-                run = Run(placed, owners_of(placed.contract, library.owners()))
+                run = ContractRun(placed, owners_of(placed.contract, library.owners()))
                 run_contracts(workspace, [run], now)
                 suppressions = library.suppressions()
                 run.results = [
@@ -64,12 +64,12 @@ def recheck_contract(workspace: Workspace, key: str) -> None:
                         keep_cases(workspace, run)
 
 
-def _cases_of(workspace: Workspace, run: Run, key: str) -> list[Case]:
+def _cases_of(workspace: Workspace, run: ContractRun, key: str) -> list[Case]:
     cases = workspace.store.cases.current_about(Checker(Check.CONTRACT, key))
     return [case for case in cases if run.placed.source and case.source == run.placed.source.name]
 
 
-def in_doubt(workspace: Workspace, run: Run, key: str) -> list[Finding]:
+def in_doubt(workspace: Workspace, run: ContractRun, key: str) -> list[Finding]:
     """Earlier violations whose rule was not checked, or may have become an ambiguous clause."""
     results = {result.finding.id: result for result in run.results}
     checker, is_ambiguous = Checker(Check.CONTRACT, key), run.has(ProblemKind.AMBIGUOUS_CLAUSE)

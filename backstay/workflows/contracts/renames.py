@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from backstay.domain.checker import Checker
 from backstay.domain.kind import Check
 from backstay.domain.watchdog import Report
-from backstay.workflows.contracts.run_rules import Run, memory_of
+from backstay.workflows.contracts.run_rules import ContractRun, memory_of
 from backstay.workflows.workspace import Workspace
 
 
@@ -21,7 +21,7 @@ class _Known:
     findings: set[str] = field(default_factory=set)
 
 
-def recognise(workspace: Workspace, runs: Sequence[Run], last: Report | None) -> None:
+def recognise(workspace: Workspace, runs: Sequence[ContractRun], last: Report | None) -> None:
     """Gives each run the file under which its contract is remembered."""
     known: dict[str, _Known] = defaultdict(_Known)
     for each in last.contracts if last else ():
@@ -38,7 +38,7 @@ def recognise(workspace: Workspace, runs: Sequence[Run], last: Report | None) ->
         run.former_key = former.get(key, "" if key in taken else key)
 
 
-def carry_over(workspace: Workspace, runs: Sequence[Run]) -> None:
+def carry_over(workspace: Workspace, runs: Sequence[ContractRun]) -> None:
     """On every source, and all read before any is written, since two files may swap names."""
     store = workspace.store
     renamed = {run.former_key: run.placed.key for run in runs if run.is_renamed}
@@ -73,7 +73,7 @@ def carry_over(workspace: Workspace, runs: Sequence[Run]) -> None:
         store.cases.save(moved.republished())
 
 
-def _by_id(runs: Sequence[Run], known: dict[str, _Known]) -> dict[str, str]:
+def _by_id(runs: Sequence[ContractRun], known: dict[str, _Known]) -> dict[str, str]:
     """An id that several contracts share, as copies do, tells nothing."""
     now, then = Counter(r.placed.contract.id for r in runs), Counter(k.id for k in known.values())
     keys = {each.id: key for key, each in known.items() if each.id and then[each.id] == 1}
@@ -85,7 +85,7 @@ def _by_id(runs: Sequence[Run], known: dict[str, _Known]) -> dict[str, str]:
 
 
 def _by_likeness(
-    runs: Sequence[Run], known: dict[str, _Known], former: dict[str, str]
+    runs: Sequence[ContractRun], known: dict[str, _Known], former: dict[str, str]
 ) -> dict[str, str]:
     """Pairs a file that is gone with the new one that has most of its rules, or else its name."""
     gone = known.keys() - {run.placed.key for run in runs} - set(former.values())

@@ -32,7 +32,7 @@ _BROKEN_COLUMN = (Kind.COLUMN_MISSING, Kind.TYPE_MISMATCH)
 
 
 @dataclass
-class Run:
+class ContractRun:
     """One contract's part in a run of the watchdog."""
 
     placed: LocatedContract
@@ -84,7 +84,7 @@ class Run:
 
 
 # One contract, and what it says about one table.
-Entry = tuple[Run, ContractTable]
+Entry = tuple[ContractRun, ContractTable]
 
 
 def memory_of(source: str | None, key: str) -> str:
@@ -92,7 +92,7 @@ def memory_of(source: str | None, key: str) -> str:
     return stable_id(source, key)
 
 
-def run_contracts(workspace: Workspace, runs: Sequence[Run], now: datetime) -> None:
+def run_contracts(workspace: Workspace, runs: Sequence[ContractRun], now: datetime) -> None:
     """Fills in the runs. Raises before it reads a row if a table is missing or unreadable."""
     for run in runs:
         run.skipped = run.placed.skipped or _review(run, now.date())
@@ -102,7 +102,7 @@ def run_contracts(workspace: Workspace, runs: Sequence[Run], now: datetime) -> N
         _check(workspace, table, entries, now)
 
 
-def _review(run: Run, today: date) -> str | None:
+def _review(run: ContractRun, today: date) -> str | None:
     """Notes the problems of the contract itself. Returns the reason, if it must be skipped."""
     contract, owners = run.placed.contract, run.contract_owners
     differs = disagreement(contract, owners, today) if owners else None
@@ -118,7 +118,9 @@ def _review(run: Run, today: date) -> str | None:
     return differs or (None if has_rules else "it has no rule that can be checked")
 
 
-def _by_table(workspace: Workspace, runs: list[Run]) -> dict[tuple[str, TableName], list[Entry]]:
+def _by_table(
+    workspace: Workspace, runs: list[ContractRun]
+) -> dict[tuple[str, TableName], list[Entry]]:
     entries: dict[tuple[str, TableName], list[Entry]] = defaultdict(list)
     for run in runs:
         source, contract = _source(run), run.placed.contract
@@ -166,13 +168,13 @@ def _note_conflicts(table: TableName, entries: list[Entry]) -> None:
             runs[key].note(ProblemKind.RULES_CONFLICT, ours.clause, message)
 
 
-def _source(run: Run) -> DataSource:
+def _source(run: ContractRun) -> DataSource:
     if run.placed.source is None:
         raise InputError(run.placed.homeless)
     return run.placed.source
 
 
-def _unreadable(run: Run, error: Exception) -> UnavailableError:
+def _unreadable(run: ContractRun, error: Exception) -> UnavailableError:
     return UnavailableError(
         f"A table of {run.placed.contract.file} is missing or unreadable: {error}. "
         "Restore it, grant SELECT on it, or correct the contract."

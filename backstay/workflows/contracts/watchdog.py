@@ -17,17 +17,17 @@ from backstay.domain.watchdog import (
     ContractReport,
     ProblemKind,
     Report,
-    Stop,
+    StopReason,
     Streak,
     Violation,
 )
 from backstay.tools.channels import require_channels
 from backstay.workflows.contracts import alerts
-from backstay.workflows.contracts.alerts import Draft
+from backstay.workflows.contracts.alerts import ReportDraft
 from backstay.workflows.contracts.contract_cases import in_doubt, keep_cases
 from backstay.workflows.contracts.folder import ContractFolder
 from backstay.workflows.contracts.renames import carry_over, recognise
-from backstay.workflows.contracts.run_rules import Run, run_contracts
+from backstay.workflows.contracts.run_rules import ContractRun, run_contracts
 from backstay.workflows.publishing import recipients
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
 from backstay.workflows.workspace import Workspace
@@ -41,7 +41,7 @@ def watchdog(
     require_channels(workspace.settings.notifications)
     with store.lock("watchdog"):
         report = Report(secrets.token_hex(6), datetime.now(UTC), is_scheduled=is_scheduled)
-        drafts: list[Draft] = []
+        drafts: list[ReportDraft] = []
         try:
             last = store.reports.last_finished()
             runs, notes = _run(workspace, source, report.at, last)
@@ -50,7 +50,9 @@ def watchdog(
             report = replace(report, contracts=tuple(d.report for d in drafts), notes=notes)
             alerts.address(workspace, drafts)
         except BackstayError as error:
-            report = _stopped(workspace, replace(report, stop=Stop(str(error), error.exit_code)))
+            report = _stopped(
+                workspace, replace(report, stop=StopReason(str(error), error.exit_code))
+            )
             return report, write_back(workspace)
         with store.transaction():
             carry_over(workspace, runs)
@@ -68,7 +70,7 @@ def watchdog(
 
 def _run(
     workspace: Workspace, only: str | None, now: datetime, last: Report | None
-) -> tuple[list[Run], tuple[str, ...]]:
+) -> tuple[list[ContractRun], tuple[str, ...]]:
     settings, library = workspace.settings, ContractFolder(workspace.settings.contracts)
     if not library.contracts:
         raise InputError(
@@ -84,7 +86,7 @@ def _run(
     for placed in library.placed(chosen):
         if only and not (placed.source or placed.skipped):
             placed = replace(placed, skipped=f"it is not about {chosen[0].name}")
-        runs.append(Run(placed, owners_of(placed.contract, owners)))
+        runs.append(ContractRun(placed, owners_of(placed.contract, owners)))
     run_contracts(workspace, runs, now)
     recognise(workspace, runs, last)
     for run in runs:
@@ -105,7 +107,9 @@ def _run(
     return runs, tuple(notes)
 
 
-def _draft(workspace: Workspace, run: Run, last: dict[str, ContractReport], now: datetime) -> Draft:
+def _draft(
+    workspace: Workspace, run: ContractRun, last: dict[str, ContractReport], now: datetime
+) -> ReportDraft:
     key, earlier = run.placed.key, workspace.store.reports.streaks(run.former_memory)
     reported = {v.id for v in last[run.former_key].violations} if run.former_key in last else set()
     broken = [result for result in run.results if result.is_violation]
@@ -134,10 +138,10 @@ def _draft(workspace: Workspace, run: Run, last: dict[str, ContractReport], now:
         run.placed.contract.id,
         _first_key(run, last),
     )
-    return Draft(run, report, streaks)
+    return ReportDraft(run, report, streaks)
 
 
-def _first_key(run: Run, last: dict[str, ContractReport]) -> str:
+def _first_key(run: ContractRun, last: dict[str, ContractReport]) -> str:
     """Assertions keep their ids through a rename, so a new file of the old name needs others."""
     key = run.placed.key
     if run.former_key in last or run.is_renamed:
@@ -148,7 +152,9 @@ def _first_key(run: Run, last: dict[str, ContractReport]) -> str:
     return secrets.token_hex(6) if is_taken else ""
 
 
-def _referral(workspace: Workspace, run: Run, result: Result, runs: int, broken: int) -> str | None:
+def _referral(
+    workspace: Workspace, run: ContractRun, result: Result, runs: int, broken: int
+) -> str | None:
     settings = workspace.settings.contracts
     reasons = {
         f"the contract has {broken:,} violations": broken > settings.max_violations,
@@ -160,7 +166,7 @@ def _referral(workspace: Workspace, run: Run, result: Result, runs: int, broken:
     return found[0] if found and result.move is not Move.RECORD else None
 
 
-def _record(workspace: Workspace, draft: Draft, report: Report) -> None:
+def _record(workspace: Workspace, draft: ReportDraft, report: Report) -> None:
     store, run = workspace.store, draft.run
     cases = {} if run.skipped else keep_cases(workspace, run)
     violations = tuple(replace(each, case=cases.get(each.id)) for each in draft.report.violations)
@@ -174,7 +180,7 @@ def _record(workspace: Workspace, draft: Draft, report: Report) -> None:
         store.reports.queue_assertions(run.memory, report.id, latest)
 
 
-def _completed(workspace: Workspace, report: Report, drafts: list[Draft]) -> Report:
+def _completed(workspace: Workspace, report: Report, drafts: list[ReportDraft]) -> Report:
     return replace(report, contracts=tuple(alerts.with_recipients(workspace, d) for d in drafts))
 
 

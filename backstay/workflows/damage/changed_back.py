@@ -35,18 +35,18 @@ def changed_back(
     """In words. No earlier scores exist for these rows, so it is set beside the damage."""
     protection = workspace.store.protection_map()
     table = protection and protection.table(case.source, case.table)
-    sighting = next((each.sighting for each in case.origins if each.inverse), None)
-    if not (protection and table and sighting and (models := protection.features_in(table))):
+    missed_periods = next((each.missed_periods for each in case.origins if each.inverse), None)
+    if not (protection and table and missed_periods and (models := protection.features_in(table))):
         return ""
     features = list(dict.fromkeys(name for own in models.values() for name in own))
-    clock = Clock(sighting.period, ZoneInfo(source.settings.time_zone))
+    clock = Clock(missed_periods.period, ZoneInfo(source.settings.time_zone))
     try:
         with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
             shape = reader.readable(table.name.name, table.name.schema)
-            timeline = Timeline.of(shape, QuarantinePolicy(sighting.time_column), clock)
-            if not (timeline and (key := key_of(reader, shape, sighting.time_column))):
+            timeline = Timeline.of(shape, QuarantinePolicy(missed_periods.time_column), clock)
+            if not (timeline and (key := key_of(reader, shape, missed_periods.time_column))):
                 raise QueryError(f"{table.name} has no key")
-            within = timeline.in_periods(sighting.starts)
+            within = timeline.in_periods(missed_periods.starts)
             share = _ROWS / max(count_rows(reader, shape, within), 1)
             if not (now := draw_keyed_rows(reader, shape, key, features, within, share)):
                 raise QueryError(f"{table.name} has no rows from that time")
@@ -57,7 +57,7 @@ def changed_back(
     with scorers_for(workspace, models) as scorers:
         today = datetime.now(UTC)
         sample = fixed_sample_of(now, key, numbers, scorers, today, today)
-        worst = f" in the worst {sighting.period} alone" * (len(sighting.starts) > 1)
+        worst = f" in the worst {missed_periods.period} alone" * (len(missed_periods.starts) > 1)
         return " ".join(_in_words(rescored(sample, after, each), case, worst) for each in scorers)
 
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from backstay.checks.contracts.owners import owners_of
-from backstay.domain.batch import Batch, Verdict
+from backstay.domain.batch import Batch, BatchVerdict
 from backstay.domain.checker import Checker
 from backstay.domain.contract import Move
 from backstay.domain.errors import InputError
@@ -61,7 +61,7 @@ def with_alerts(
     notification = Notification(
         batch.headline.rstrip(".") + ending,
         tuple(lines),
-        batch.verdict is Verdict.QUARANTINED,
+        batch.verdict is BatchVerdict.QUARANTINED,
         f"batch?{batch.query}",
         "backstay batches",
     )

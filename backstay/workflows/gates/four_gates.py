@@ -8,11 +8,11 @@ from decimal import Decimal
 from functools import cached_property
 
 from backstay.checks.contracts.judge import Judge
-from backstay.checks.gates import Subject, intake, reconciliation, transformation
+from backstay.checks.gates import GatedTable, intake, reconciliation, transformation
 from backstay.checks.gates.antipatterns import antipatterns
 from backstay.checks.gates.kpi import against_history
 from backstay.domain.batch import Batch, GateReport, Profile
-from backstay.domain.contract import Counted, Move, Rule
+from backstay.domain.contract import Move, RowCount, Rule
 from backstay.domain.errors import OutOfTimeError, QueryError
 from backstay.domain.gate import Gate
 from backstay.domain.kind import Kind
@@ -32,7 +32,9 @@ def named_table(pipeline: PipelineSettings) -> TableName:
     return TableName.parse(pipeline.serves or pipeline.output or pipeline.input, "public")
 
 
-def unjudged(pipeline: PipelineSettings, subject: Subject, why: object) -> tuple[GateReport, ...]:
+def unjudged(
+    pipeline: PipelineSettings, subject: GatedTable, why: object
+) -> tuple[GateReport, ...]:
     result = subject.unknown(Kind.GATE_INCOMPLETE, why)
     return tuple(GateReport(gate, (result,), _advisory(pipeline, gate)) for gate in Gate)
 
@@ -79,17 +81,17 @@ class Gates:
         return tuple(reports)
 
     @cached_property
-    def subject(self) -> Subject:
+    def subject(self) -> GatedTable:
         """The table that readers know the batch by. It may not exist before the first load."""
         name = named_table(self.pipeline)
         with suppress(QueryError):
             name = self.reader.shape(name.name, name.schema).name
-        return Subject(self.reader.source.name, name)
+        return GatedTable(self.reader.source.name, name)
 
     def _intake(self) -> Iterator[Result]:
         layer, pipeline = self._input, self.pipeline
         history = [each.profile for each in self.history[: pipeline.history] if each.profile]
-        subject, profile = Subject(self.subject.source, layer.rows.shape.name), layer.profile
+        subject, profile = GatedTable(self.subject.source, layer.rows.shape.name), layer.profile
         self.profile = profile
         critical = list(dict.fromkeys(map(layer.name_of, pipeline.critical_columns)))
         before = history[0].types if history else self.pinned_types(subject.table)
@@ -223,7 +225,7 @@ class Gates:
         # A band for the whole table says nothing about one increment of it.
         is_part = pipeline.incremental or pipeline.batch_column
         rules = [
-            r for g in governed for r in g.rules if not (is_part and isinstance(r.test, Counted))
+            r for g in governed for r in g.rules if not (is_part and isinstance(r.test, RowCount))
         ]
         if is_last and pipeline.serves:
             with suppress(QueryError):  # The transformation gate says so.

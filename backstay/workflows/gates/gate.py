@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
 
-from backstay.checks.gates import Subject
+from backstay.checks.gates import GatedTable
 from backstay.checks.gates.kpi import MOST_BATCHES
 from backstay.checks.suppress import suppress_result
-from backstay.domain.batch import Batch, GateReport, Verdict
+from backstay.domain.batch import Batch, BatchVerdict, GateReport
 from backstay.domain.contract import Move, NoteKind
 from backstay.domain.errors import BackstayError, InputError, RefusedError, UnavailableError
 from backstay.domain.finding import stable_id
@@ -55,7 +55,7 @@ def gate(workspace: Workspace, name: str, batch_id: str) -> tuple[Batch, WriteBa
             batch, table, applied = _judged(workspace, batch, judged, source, library)
         except (InputError, UnavailableError) as error:
             # So that an advisory pipeline still stops nothing, and an enforced one tells people.
-            subject, applied = Subject(source.name, table := named_table(pipeline)), []
+            subject, applied = GatedTable(source.name, table := named_table(pipeline)), []
             batch = replace(batch, gates=unjudged(pipeline, subject, error), last_judged=judged)
             batch = replace(batch, quarantine=judged.quarantine if judged else None)
             with suppress(InputError):  # Without the contracts, the committee is told.
@@ -104,12 +104,12 @@ def effect_of_release(batch: Batch) -> str:
 
 
 def _require_pending(batch: Batch) -> None:
-    if batch.verdict is Verdict.QUARANTINED:
+    if batch.verdict is BatchVerdict.QUARANTINED:
         raise RefusedError(
             f"Batch {batch.name} is QUARANTINED, so it cannot be released by a review. Correct "
             "its rows or add a suppression, and run the gates again."
         )
-    if batch.verdict is Verdict.RELEASED:
+    if batch.verdict is BatchVerdict.RELEASED:
         raise RefusedError(f"Batch {batch.name} is already RELEASED. {batch.release or ''}".strip())
 
 
@@ -194,7 +194,7 @@ def _after(earlier: Batch | None, batch: Batch) -> Batch:
     return replace(
         batch,
         runs=earlier.runs + 1,
-        release=same.release if same and batch.verdict is Verdict.PENDING_REVIEW else None,
+        release=same.release if same and batch.verdict is BatchVerdict.PENDING_REVIEW else None,
         explanation=same.explanation if same else None,
         deliveries=earlier.deliveries,
         case=earlier.case,

@@ -130,5 +130,7 @@ def _plan(reader: Reader, batch: Batch, last: BatchTable, handling: QuarantinePo
 
 
 def _moved(result: Result, quarantined: QuarantinedRows) -> Result:
-    note = f"{result.finding.note}; moved to {quarantined.sibling}, in batch {quarantined.id}"
+    note = (
+        f"{result.finding.note}; moved to {quarantined.quarantine_table}, in batch {quarantined.id}"
+    )
     return replace(result, finding=replace(result.finding, note=note), move=Move.WARN, query=None)

@@ -20,7 +20,7 @@ from backstay.workflows.damage.scorers import scorers_for
 from backstay.workflows.goals.profile_table import Profile, read_profile
 from backstay.workflows.goals.watched_tables import (
     NOTHING_WATCHED,
-    Watched,
+    WatchedTable,
     watched_tables,
     with_time,
 )
@@ -140,7 +140,7 @@ def backtest(workspace: Workspace, source: str | None = None, table: str | None 
     return Backtest(tuple(tables), tuple(problems))
 
 
-def _read(workspace: Workspace, watched: Watched) -> tuple[Watched, Profile]:
+def _read(workspace: Workspace, watched: WatchedTable) -> tuple[WatchedTable, Profile]:
     source, table, clock, now = watched.source, watched.table, watched.clock, datetime.now(UTC)
     health = workspace.store.goals.health(source.name, table) or TableHealth(source.name, table, "")
     with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
@@ -159,7 +159,7 @@ def _read(workspace: Workspace, watched: Watched) -> tuple[Watched, Profile]:
         return watched, profile
 
 
-def _replayed(workspace: Workspace, watched: Watched, profile: Profile) -> Replayed:
+def _replayed(workspace: Workspace, watched: WatchedTable, profile: Profile) -> Replayed:
     tuning = workspace.settings.goals.tuning(profile.horizon.date(), profile.current.date())
     past = profile.periods_before(profile.current)
     periods, said_at, clock = list[ReplayedPeriod](), time.monotonic(), watched.clock

@@ -1,4 +1,4 @@
-"""Sweep the tables that have goals, profile those that need it, and keep their cases."""
+"""Read the metadata of tables with goals, profile those that need it, and keep their cases."""
 
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
@@ -7,7 +7,7 @@ from backstay.checks.goals.hints import hints_from
 from backstay.checks.reach import with_reach
 from backstay.domain.errors import InputError, QueryError, UnavailableError
 from backstay.domain.finding import Finding
-from backstay.domain.health import GoalHealth, Sweep, TableHealth
+from backstay.domain.health import GoalHealth, TableHealth, TableMetadata
 from backstay.domain.kind import Kind
 from backstay.domain.protection import ProtectionMap
 from backstay.domain.quarantine import QuarantinedRows
@@ -20,7 +20,7 @@ from backstay.workflows.actions import row_moves
 from backstay.workflows.actions.plans import settle_plans
 from backstay.workflows.cause.find_origins import with_origins
 from backstay.workflows.goals import goal_cases
-from backstay.workflows.goals.watched_tables import Watched, watched_tables, with_time
+from backstay.workflows.goals.watched_tables import WatchedTable, watched_tables, with_time
 from backstay.workflows.lineage.current_map import discover_if_needed
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
 from backstay.workflows.quarantine.review_rows import alert_overdue
@@ -92,7 +92,7 @@ def start_watching(workspace: Workspace, source: DataSource, table: TableName) -
 
 
 def _sense(
-    workspace: Workspace, watched: Watched, if_due: bool, judges: bool = True
+    workspace: Workspace, watched: WatchedTable, if_due: bool, judges: bool = True
 ) -> TableHealth:
     store, settings, now = workspace.store, workspace.settings.contracts, datetime.now(UTC)
     before = store.goals.health(watched.source.name, watched.table)
@@ -103,7 +103,9 @@ def _sense(
         with open_reader(watched.source, settings.timeout_seconds) as reader:
             shape = reader.readable(watched.table.name, watched.table.schema)
             health = replace(health, table=shape.name)
-            health = _swept(workspace, health, reader.sweep(shape, health.sweep), now)
+            health = _with_metadata(
+                workspace, health, reader.read_metadata(shape, health.metadata), now
+            )
             if not if_due or _is_due(workspace, watched, shape, health, now):
                 from backstay.workflows.goals.judge_table import TableCheck
 
@@ -126,7 +128,7 @@ def _sense(
 
 
 def _is_due(
-    workspace: Workspace, watched: Watched, shape: Shape, health: TableHealth, now: datetime
+    workspace: Workspace, watched: WatchedTable, shape: Shape, health: TableHealth, now: datetime
 ) -> bool:
     if not watched.is_time_given:
         watched = watched.with_time_column(health.time_column)
@@ -141,28 +143,30 @@ def _is_due(
     )
 
 
-def _swept(workspace: Workspace, health: TableHealth, sweep: Sweep, now: datetime) -> TableHealth:
-    earlier, hints = health.sweep, [h for h in health.hints if h.at > now - _HINTS_LAST]
-    if not sweep.written_at:  # PostgreSQL only counts writes, and does not date them.
-        is_still = earlier and sweep.position in (earlier.position, None)
-        sweep = replace(sweep, written_at=earlier.written_at if earlier and is_still else now)
-    if earlier and sweep.position is None:
-        sweep = replace(sweep, row_versions=earlier.row_versions)
-    if earlier and earlier != sweep:
+def _with_metadata(
+    workspace: Workspace, health: TableHealth, metadata: TableMetadata, now: datetime
+) -> TableHealth:
+    earlier, hints = health.metadata, [h for h in health.hints if h.at > now - _HINTS_LAST]
+    if not metadata.written_at:  # PostgreSQL only counts writes, and does not date them.
+        is_still = earlier and metadata.position in (earlier.position, None)
+        metadata = replace(metadata, written_at=earlier.written_at if earlier and is_still else now)
+    if earlier and metadata.position is None:
+        metadata = replace(metadata, row_versions=earlier.row_versions)
+    if earlier and earlier != metadata:
         points = workspace.store.goals.series(health.source, health.table).points
-        hints += hints_from(earlier, sweep, max((p.rows for p in points), default=None), now)
-    return replace(health, sweep=sweep, hints=tuple(hints[-_MAX_HINTS:]))
+        hints += hints_from(earlier, metadata, max((p.rows for p in points), default=None), now)
+    return replace(health, metadata=metadata, hints=tuple(hints[-_MAX_HINTS:]))
 
 
 def _dated_by_rows(
-    reader: Reader, shape: Shape, watched: Watched, health: TableHealth, now: datetime
+    reader: Reader, shape: Shape, watched: WatchedTable, health: TableHealth, now: datetime
 ) -> TableHealth:
     """Freshness with no time column needs the last write, also where the metadata shows none."""
     is_needed = any(goal.kind is Kind.FRESHNESS for goal in watched.goals(shape))
-    sweep = health.sweep
-    if not (sweep and sweep.position is None and is_needed) or watched.handling.time_column:
+    metadata = health.metadata
+    if not (metadata and metadata.position is None and is_needed) or watched.handling.time_column:
         return health
     versions = reader.row_versions(shape)
-    is_still = sweep.written_at and sweep.row_versions in (versions, None)
-    written_at = None if versions is None else sweep.written_at if is_still else now
-    return replace(health, sweep=replace(sweep, row_versions=versions, written_at=written_at))
+    is_still = metadata.written_at and metadata.row_versions in (versions, None)
+    written_at = None if versions is None else metadata.written_at if is_still else now
+    return replace(health, metadata=replace(metadata, row_versions=versions, written_at=written_at))

@@ -16,7 +16,7 @@ from backstay.domain.kind import Check, Kind
 from backstay.domain.notification import Notification
 from backstay.domain.protection import Owner
 from backstay.domain.schema import TableName
-from backstay.domain.series import Mark, Series
+from backstay.domain.series import PeriodMark, Series
 from backstay.tools.contract_files import suppressions_if_readable
 from backstay.tools.data_source import DataSource
 from backstay.workflows.cases import rebuilds
@@ -47,7 +47,7 @@ def with_verdicts(workspace: Workspace, health: TableHealth) -> Series:
     series = store.goals.series(health.source, health.table)
     if case is None or case.status.is_open:
         return series
-    verdict = Mark.ACCEPTED if case.status is Status.DISMISSED else Mark.SET_ASIDE
+    verdict = PeriodMark.ACCEPTED if case.status is Status.DISMISSED else PeriodMark.SET_ASIDE
     with store.transaction():
         store.goals.save(health, series := verdicts.after_closing(series, health.goals, verdict))
         close(store, store.cases.get(case.id), _GOALS, case.status, "")
@@ -57,7 +57,10 @@ def with_verdicts(workspace: Workspace, health: TableHealth) -> Series:
 def record(workspace: Workspace, health: TableHealth, series: Series) -> TableHealth:
     """A case closes only once its goals have been seen to be met."""
     store, place = workspace.store, (health.source, health.table)
-    snapshot, today = health.sweep.snapshot if health.sweep else None, datetime.now(UTC).date()
+    snapshot, today = (
+        health.metadata.snapshot if health.metadata else None,
+        datetime.now(UTC).date(),
+    )
     suppressions = suppressions_if_readable(workspace.settings.contracts, workspace.say)
     judged = [
         suppress_goal(each, each.finding(*place, snapshot), suppressions, today)

@@ -14,10 +14,10 @@ from backstay.domain.errors import QueryError, UnavailableError
 from backstay.domain.finding import Severity
 from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.kind import Check
-from backstay.domain.series import Mark, Point, Series
+from backstay.domain.series import PeriodMark, Point, Series
 from backstay.tools.engines import open_reader
 from backstay.workflows.goals.profile_table import Profile, samples_of
-from backstay.workflows.goals.watched_tables import Watched
+from backstay.workflows.goals.watched_tables import WatchedTable
 from backstay.workflows.workspace import Workspace
 
 _NORMAL_ROWS_A_PERIOD = 450
@@ -26,7 +26,7 @@ _NORMAL_ROWS_A_PERIOD = 450
 @dataclass(frozen=True)
 class GoalCheck:
     workspace: Workspace
-    watched: Watched
+    watched: WatchedTable
     health: TableHealth
     profile: Profile
     scorers: Sequence[Scorer]
@@ -74,11 +74,11 @@ class GoalCheck:
     def _history(self) -> History:
         profile, names = self.profile, {goal.name for goal in self.profile.goals}
 
-        def marks(point: Point) -> dict[str, Mark]:
+        def marks(point: Point) -> dict[str, PeriodMark]:
             # A table with no time column cannot be measured again for an earlier period.
             is_over = point.start < (profile.horizon if self._has_time else profile.current)
             return {
-                name: Mark.SET_ASIDE if is_over and mark is Mark.SUSPECT else mark
+                name: PeriodMark.SET_ASIDE if is_over and mark is PeriodMark.SUSPECT else mark
                 for name, mark in point.marks.items()
                 if name in names
             }

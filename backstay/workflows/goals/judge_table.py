@@ -21,14 +21,14 @@ from backstay.workflows.goals.stable_history import (
     FixedRows,
     read_fixed_rows,
 )
-from backstay.workflows.goals.watched_tables import Watched
+from backstay.workflows.goals.watched_tables import WatchedTable
 from backstay.workflows.workspace import Workspace
 
 
 @dataclass
 class TableCheck:
     workspace: Workspace
-    watched: Watched
+    watched: WatchedTable
     shape: Shape
     health: TableHealth
     now: datetime
@@ -45,7 +45,10 @@ class TableCheck:
         series = self._series = goal_cases.with_verdicts(self.workspace, health)
         if self.judges:
             self._settled = strict_healths(reader, shape, watched, series, now)
-            written_at, lag = health.sweep.written_at if health.sweep else None, health.lag_days
+            written_at, lag = (
+                health.metadata.written_at if health.metadata else None,
+                health.lag_days,
+            )
             self._profile = read_profile(reader, shape, watched, series, now, written_at, lag)
         if watched.features[MAX_FEATURES:]:
             notes.append(f"Only the first {MAX_FEATURES:,} of its features are watched.")

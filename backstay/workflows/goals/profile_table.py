@@ -18,7 +18,7 @@ from backstay.tools.rows.goal_sql import GoalFigures
 from backstay.tools.rows.periods import Timeline
 from backstay.tools.rows.reader import Reader
 from backstay.tools.rows.samples import read_samples, sample_size
-from backstay.workflows.goals.watched_tables import Watched
+from backstay.workflows.goals.watched_tables import WatchedTable
 
 _UNDATED = "neither its statistics nor its rows show when it was written; give it a timeColumn"
 
@@ -49,7 +49,7 @@ class Profile:
 
 
 def strict_healths(
-    reader: Reader, shape: Shape, watched: Watched, series: Series, now: datetime
+    reader: Reader, shape: Shape, watched: WatchedTable, series: Series, now: datetime
 ) -> list[GoalHealth]:
     """The health of the goals that allow no bad row. They need no history."""
     if not (goals := [goal for goal in watched.declared if goal.allows_no_row]):
@@ -68,7 +68,7 @@ def strict_healths(
 def read_profile(
     reader: Reader,
     shape: Shape,
-    watched: Watched,
+    watched: WatchedTable,
     series: Series,
     now: datetime,
     written_at: datetime | None = None,
@@ -116,7 +116,11 @@ def read_profile(
 
 
 def samples_of(
-    reader: Reader, shape: Shape, watched: Watched, points: Sequence[Point], most: int | None = None
+    reader: Reader,
+    shape: Shape,
+    watched: WatchedTable,
+    points: Sequence[Point],
+    most: int | None = None,
 ) -> dict[datetime, RowSample]:
     """The columns have the names that the goals and the models know them by."""
     goals = [goal for goal in watched.declared if goal.kind is Kind.STABLE_DISTRIBUTION]

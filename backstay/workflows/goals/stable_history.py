@@ -15,7 +15,7 @@ from backstay.checks.type_names import is_number
 from backstay.domain.damage import as_percent, most_changed
 from backstay.domain.errors import NotScoredError
 from backstay.domain.goal import MAX_FEATURES, Goal, Sensitivity
-from backstay.domain.health import GoalHealth, Miss, Signal, Verdict
+from backstay.domain.health import GoalHealth, GoalVerdict, MissedFigure, Signal
 from backstay.domain.kind import Kind
 from backstay.domain.series import FixedSample, Series
 from backstay.domain.shape import Shape
@@ -23,7 +23,7 @@ from backstay.tools.rows.keyed_rows import draw_keyed_rows, key_of, read_keyed_r
 from backstay.tools.rows.periods import Timeline
 from backstay.tools.rows.profile import count_rows
 from backstay.tools.rows.reader import Reader
-from backstay.workflows.goals.watched_tables import Watched
+from backstay.workflows.goals.watched_tables import WatchedTable
 
 STABLE_HISTORY = Goal(Kind.STABLE_HISTORY, is_inferred=True)
 NO_KEY = (
@@ -79,8 +79,8 @@ class FixedRows:
         unknown = [each for each in damage if each.changed is None and each.model in sample.scores]
         if is_harmful or (is_unusual and self.has_time) or (has_case and unknown):
             ranked = sorted(moved, key=lambda name: -moved[name])
-            misses = tuple(Miss(now, name, moved[name], usual[name], 1) for name in ranked)
-            verdict = Verdict(severity_of(damage, sensitivity), damage=damage)
+            misses = tuple(MissedFigure(now, name, moved[name], usual[name], 1) for name in ranked)
+            verdict = GoalVerdict(severity_of(damage, sensitivity), damage=damage)
             health = _missed(sample, misses, verdict)
             if not verdict.is_minor:
                 return health, series
@@ -99,7 +99,7 @@ class FixedRows:
 
 
 def read_fixed_rows(
-    reader: Reader, shape: Shape, watched: Watched, sample: FixedSample | None, now: datetime
+    reader: Reader, shape: Shape, watched: WatchedTable, sample: FixedSample | None, now: datetime
 ) -> FixedRows | None:
     """None if the table has no key."""
     fields = {n: own for n in watched.features[:MAX_FEATURES] if (own := shape.field(n))}
@@ -127,7 +127,9 @@ def _is_mostly_there(sample: FixedSample, rows: KeyedRows) -> bool:
     return 2 * len(rows.keys() & sample.keys) > len(sample.keys)
 
 
-def _missed(sample: FixedSample, misses: tuple[Miss, ...], verdict: Verdict) -> GoalHealth:
+def _missed(
+    sample: FixedSample, misses: tuple[MissedFigure, ...], verdict: GoalVerdict
+) -> GoalHealth:
     columns = ", ".join(f"{miss.figure} in {as_percent(miss.value)}" for miss in misses[:5])
     text = f"rows that were there on {sample.scored_at:%Y-%m-%d} have been rewritten: {columns}"
     return GoalHealth(STABLE_HISTORY, 0, text, (Signal(text, 1),), misses=misses, verdict=verdict)

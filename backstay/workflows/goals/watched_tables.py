@@ -30,7 +30,7 @@ _LONGEST_LAG = 3
 
 
 @dataclass(frozen=True)
-class Watched:
+class WatchedTable:
     source: DataSource
     # As the contract spells it.
     table: TableName
@@ -50,7 +50,7 @@ class Watched:
     def clock(self) -> Clock:
         return clock_of(self.source, self.handling)
 
-    def with_time_column(self, name: str | None) -> "Watched":
+    def with_time_column(self, name: str | None) -> "WatchedTable":
         return replace(self, handling=replace(self.handling, time_column=name))
 
     def goals(self, shape: Shape | None = None) -> tuple[Goal, ...]:
@@ -77,11 +77,11 @@ class Watched:
 
 def watched_tables(
     workspace: Workspace, sources: Sequence[DataSource], table: str | None, problems: list[str]
-) -> list[Watched]:
+) -> list[WatchedTable]:
     """Adds what keeps a contract's goals from being checked to `problems`."""
     library, chosen = ContractFolder(workspace.settings.contracts), {o.name: o for o in sources}
     library.require_named_folder()
-    found: dict[tuple[str, str], Watched] = {}
+    found: dict[tuple[str, str], WatchedTable] = {}
     for placed in library.placed(workspace.configured or list(sources)):
         has_goals = any(governed.goals for governed in placed.contract.tables)
         if has_goals and placed.contract.is_in_force and not placed.source:
@@ -91,7 +91,7 @@ def watched_tables(
             continue
         for governed in placed.contract.tables:
             name = TableName.parse(governed.table, placed.schema)
-            own = Watched(source, name, placed.key, governed.goals, governed.handling)
+            own = WatchedTable(source, name, placed.key, governed.goals, governed.handling)
             other = found.get(place := (source.name, str(name).lower()))
             if other and other.declared and own.declared:
                 raise InputError(
@@ -110,7 +110,7 @@ def watched_tables(
 
 
 def _add_features(
-    workspace: Workspace, sources: dict[str, DataSource], found: dict[tuple[str, str], Watched]
+    workspace: Workspace, sources: dict[str, DataSource], found: dict[tuple[str, str], WatchedTable]
 ) -> None:
     protection = workspace.store.protection_map() if workspace.settings.goals.features else None
     if protection is None:
@@ -120,7 +120,9 @@ def _add_features(
         if table.source not in sources or not (models := protection.features_in(table)):
             continue
         place = table.source, str(table.name).lower()
-        own = found.get(place) or Watched(sources[table.source], table.name, is_time_given=False)
+        own = found.get(place) or WatchedTable(
+            sources[table.source], table.name, is_time_given=False
+        )
         choices = sorted((allowed[m.name] for m in models if m.name in allowed), key=lambda c: c.at)
         times = [each.time_column for each in choices if each.time_column is not None]
         if times and not own.handling.time_column:
@@ -129,8 +131,8 @@ def _add_features(
 
 
 def with_time(
-    watched: Watched, reader: Reader, shape: Shape, health: TableHealth, now: datetime
-) -> tuple[Watched, TableHealth]:
+    watched: WatchedTable, reader: Reader, shape: Shape, health: TableHealth, now: datetime
+) -> tuple[WatchedTable, TableHealth]:
     """An inferred time column stays the choice for as long as it exists."""
     name = watched.handling.time_column
     if not watched.is_time_given:

@@ -17,14 +17,14 @@ _ASPECT = "mlModelTrainingData"
 
 
 @dataclass(frozen=True)
-class Linked:
+class LinkResult:
     model: ModelVersion
     dataset: str
     # The map after the change.
     protection: ProtectionMap
 
 
-def link(workspace: Workspace, model: str, table: str, *, remove: bool = False) -> Linked:
+def link(workspace: Workspace, model: str, table: str, *, remove: bool = False) -> LinkResult:
     """`model` and `table` are names or URNs. A link holds for every version of a model."""
     workspace.require_catalog()
     store = workspace.store
@@ -39,7 +39,7 @@ def link(workspace: Workspace, model: str, table: str, *, remove: bool = False) 
             if workspace.has_datahub:
                 _show_in_datahub(estate, version, dataset)
             store.links.add(version.name, dataset)
-        return Linked(version, dataset, discover_in(workspace, estate))
+        return LinkResult(version, dataset, discover_in(workspace, estate))
 
 
 def _model_called(estate: Estate, given: str) -> ModelVersion:

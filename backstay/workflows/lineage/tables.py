@@ -6,7 +6,7 @@ from functools import cache
 from itertools import chain
 
 from backstay.domain.protection import Level, ProtectedTable
-from backstay.domain.schema import TableName, Use
+from backstay.domain.schema import ColumnUse, TableName
 from backstay.tools.data_source import DataSource
 from backstay.tools.datahub import datasets
 from backstay.tools.datahub.catalog import is_removed
@@ -128,7 +128,9 @@ class Tables:
         computed_from = []
         for name in self.column_names(urn):
             fields = self._lineage.columns[urn].get(name.lower(), ())
-            if uses := {Use(feeding[u], column.lower()) for u, column in fields if u in feeding}:
+            if uses := {
+                ColumnUse(feeding[u], column.lower()) for u, column in fields if u in feeding
+            }:
                 computed_from.append((name, tuple(sorted(uses, key=str))))
         return replace(table, is_derived=True, computed_from=tuple(computed_from))
 

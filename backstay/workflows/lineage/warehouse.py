@@ -11,14 +11,14 @@ from backstay.domain.errors import InputError
 from backstay.domain.protection import Suggestion
 from backstay.domain.quarantine import BOOKKEEPING
 from backstay.domain.registry import ModelVersion
-from backstay.domain.schema import DeclaredColumn, Relation, TableName, Use
+from backstay.domain.schema import ColumnUse, DeclaredColumn, Relation, TableName
 from backstay.tools.data_source import DataSource
 from backstay.tools.datahub.catalog import Catalog
 from backstay.tools.datahub.datasets import urn_of
 from backstay.tools.datahub.lineage import Field
 from backstay.tools.datahub.names import TableNames
 from backstay.tools.dbt.manifest import DbtNode
-from backstay.tools.postgres.inventory import Listed
+from backstay.tools.postgres.inventory import ListedRelation
 from backstay.tools.schema.inventory import read_dbt_nodes, read_inventory, read_view_definitions
 from backstay.tools.store import Store
 
@@ -31,7 +31,7 @@ class KnownTable:
 
     source: DataSource
     name: TableName
-    live: Listed | None
+    live: ListedRelation | None
     pinned: Relation | None
     node: DbtNode | None
     live_definition: str | None = None
@@ -127,7 +127,7 @@ class Warehouse:
             urn = self._urns.get((source, name))
             return (self.tables[urn].columns or None) if urn else None
 
-        def fields(uses: set[Use]) -> set[Field]:
+        def fields(uses: set[ColumnUse]) -> set[Field]:
             found = ((self._urns.get((source, use.table)), use.column) for use in uses)
             return {(urn, column.lower()) for urn, column in found if urn and column}
 

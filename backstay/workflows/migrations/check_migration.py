@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from backstay.checks.drift import compare
 from backstay.checks.migration_files import Migration
 from backstay.checks.reach import with_reach
-from backstay.checks.safer import safer_way
+from backstay.checks.safer_migration import safer_way
 from backstay.checks.suppress import suppress_drift
 from backstay.domain.comparison import Pair
 from backstay.domain.errors import InputError, UnavailableError
@@ -25,10 +25,10 @@ from backstay.tools.postgres.replay import Replay
 from backstay.tools.postgres.sandbox import Sandbox, sandbox_of
 from backstay.tools.postgres.source import Source
 from backstay.tools.postgres.structure import from_dump, from_source
-from backstay.tools.schema.forecast import Forecast, Outlook
+from backstay.tools.schema.forecast import ExpectedDrift, Forecast
 from backstay.tools.schema.outcome import watched_markers
 from backstay.workflows.lineage.current_map import current_map
-from backstay.workflows.migrations.adapt_to_it import Adapter
+from backstay.workflows.migrations.adaptation import Adapter
 from backstay.workflows.migrations.migration_files import Proposal
 from backstay.workflows.workspace import Workspace
 
@@ -113,10 +113,10 @@ class _Trial:
             failure, in_sql = dbt.run(sandbox, forecast, protected)
         places = {
             with_reach(replace(finding, source=scope.name), scope.protection): place
-            for finding, place in {**forecast.outlook.findings, **in_sql}.items()
+            for finding, place in {**forecast.expected.findings, **in_sql}.items()
         }
         if self.workspace.has_store:
-            for finding in _restoring(self.workspace, scope.name, places, forecast.outlook):
+            for finding in _restoring(self.workspace, scope.name, places, forecast.expected):
                 notes.append(f"{places.pop(finding)} brings {finding.place} back to its baseline.")
         files = [migration.file for migration in pending] + ([str(dbt.project)] if dbt else [])
         order = {file: number for number, file in enumerate(files)}
@@ -130,7 +130,7 @@ class _Trial:
         # A change of a dbt project is its own place to keep the old shape.
         adaptation = None
         if not (failure or dbt):
-            adaptation = adapter.adaptation(scan.findings, forecast.outlook.pairs, forecast.before)
+            adaptation = adapter.adaptation(scan.findings, forecast.expected.pairs, forecast.before)
         predictions = (_prediction(f, places[f], scope.protection) for f in scan.findings)
         return MigrationReport(
             self.options.fail_on,
@@ -235,7 +235,7 @@ def _scope(workspace: Workspace, source: Source, options: Options) -> _Scope:
 
 
 def _restoring(
-    workspace: Workspace, source: str, findings: Collection[Finding], outlook: Outlook
+    workspace: Workspace, source: str, findings: Collection[Finding], expected: ExpectedDrift
 ) -> list[Finding]:
     """The findings that undo drift which the source has now. A scan would not report them."""
     pinned = workspace.store.baselines.relations(source, {finding.table for finding in findings})
@@ -247,7 +247,7 @@ def _restoring(
     mended = {
         name: drifted(baseline, pair.pinned) - drifted(baseline, pair.live)
         for name, baseline in pinned.items()
-        if (pair := outlook.pairs.get(name))
+        if (pair := expected.pairs.get(name))
     }
     # A column that comes back is empty, and a rewrite is one whatever it follows.
     lasting = Kind.COLUMN_ADDED, Kind.COLUMN_REPLACED, Kind.COLUMN_REWRITTEN, Kind.TABLE_REPLACED

@@ -56,13 +56,13 @@ class DbtChange:
     ) -> tuple[Failure | None, dict[Finding, Place]]:
         """Gives the findings that the catalog cannot show. The forecast has the others."""
         # After a migration, the next run rebuilds whatever reads a table that it has changed.
-        moved = forecast.outlook.pairs.keys()
+        moved = forecast.expected.pairs.keys()
         reached = [n.model for t, n in self.last.items() if t in moved or moved & {*n.reads}]
         selection = ["state:modified+", *(f"{each.name}+" for each in reached if each)]
         run = trial_run(self.project, self.manifest, sandbox.url, selection, {})
         places = {name: self._place(name, run) for name in {*self.last, *run.nodes}}
         forecast.observe_run(places, Place(str(self.project / PROJECT_FILE), 1))
-        seen = {(finding.table, finding.column) for finding in forecast.outlook.findings}
+        seen = {(finding.table, finding.column) for finding in forecast.expected.findings}
         found = {
             finding: places[finding.table]
             for finding in (self._in_sql(run, forecast, protected) if run.nodes else ())
@@ -81,7 +81,7 @@ class DbtChange:
         for name, before in self.last.items():
             after, pair, table = (
                 run.nodes.get(name),
-                forecast.outlook.pairs.get(name),
+                forecast.expected.pairs.get(name),
                 protected.get(name),
             )
             if not (before.model and name in forecast.checked):

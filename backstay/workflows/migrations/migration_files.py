@@ -9,7 +9,7 @@ from pathlib import Path
 from backstay.checks.migration_files import (
     Ledger,
     Migration,
-    Skip,
+    SkipReason,
     Tool,
     Version,
     in_order,
@@ -80,7 +80,7 @@ def read_proposal(
                     f"The migrations are past the limit of {MAX_TOTAL_BYTES:,} bytes in all. "
                     "Name only the new files."
                 )
-            read.append(replace(each, skip=Skip.NOT_FORWARD) if _undoes(file, path) else each)
+            read.append(replace(each, skip=SkipReason.NOT_FORWARD) if _undoes(file, path) else each)
         found |= {each.file for each in read if path.is_dir()}
         migrations += in_order(as_planned(read))
     migrations = list({each.file: each for each in migrations}.values())

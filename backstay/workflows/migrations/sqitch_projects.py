@@ -5,8 +5,8 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
-from backstay.checks.migration_files import Migration, Skip, Tool
-from backstay.checks.sqitch import Change, read_plan
+from backstay.checks.migration_files import Migration, SkipReason, Tool
+from backstay.checks.sqitch import SqitchChange, read_plan
 from backstay.domain.errors import InputError
 from backstay.settings.files import read_text
 
@@ -26,12 +26,12 @@ def as_planned(migrations: Sequence[Migration]) -> list[Migration]:
         if folder is None:
             placed.append(each)
         elif folder.name != _DEPLOY:
-            placed.append(replace(script, skip=Skip.NOT_FORWARD))
+            placed.append(replace(script, skip=SkipReason.NOT_FORWARD))
         elif found := scripts_of(folder.parent).get(path.relative_to(folder).with_suffix("")):
             position, change = found
             placed.append(replace(script, version=(position,), change=change))
         else:
-            placed.append(replace(script, skip=Skip.UNPLANNED))
+            placed.append(replace(script, skip=SkipReason.UNPLANNED))
     return placed
 
 
@@ -39,7 +39,7 @@ def _is_project(folder: Path) -> bool:
     return any((folder.parent / name).is_file() for name in (_PLAN, "sqitch.conf"))
 
 
-def _scripts(root: Path) -> dict[Path, tuple[int, Change]]:
+def _scripts(root: Path) -> dict[Path, tuple[int, SqitchChange]]:
     plans = [root / _PLAN] if (root / _PLAN).is_file() else list(root.glob("*.plan"))
     if len(plans) != 1:
         raise InputError(

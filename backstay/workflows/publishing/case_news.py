@@ -117,7 +117,7 @@ def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
     return alarmed
 
 
-def gather_floods(workspace: Workspace) -> None:
+def group_widespread(workspace: Workspace) -> None:
     """Where the checks have alerts about many cases for one channel, they become one alarm."""
     store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
     alerts = {n: each for n, each in store.deliveries.unsent(now).items() if each.notification}

@@ -10,7 +10,7 @@ from backstay.domain.notification import OLD_NEWS, Delivery, Grouping, Notificat
 from backstay.settings import NotificationSettings
 from backstay.tools.channels import Message, Tone, named_channels, require_channels, send
 from backstay.workflows.publishing import messages
-from backstay.workflows.publishing.case_news import address_news, gather_floods
+from backstay.workflows.publishing.case_news import address_news, group_widespread
 from backstay.workflows.publishing.recipients import channel_kind, channel_of, url_of
 from backstay.workflows.workspace import Workspace
 
@@ -61,7 +61,7 @@ def require_notifications(settings: NotificationSettings) -> None:
 def _deliver(workspace: Workspace, flush: bool) -> Notified:
     store, settings, result = workspace.store, workspace.settings.notifications, Notified()
     _drop_outdated(workspace)
-    gather_floods(workspace)
+    group_widespread(workspace)
     due = store.deliveries.unsent(None if flush else datetime.now(UTC))
     channels = {url_of(settings, delivery) for delivery in due.values()}
     groups: dict[tuple[str, object], Group] = defaultdict(dict)

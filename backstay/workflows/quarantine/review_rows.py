@@ -6,7 +6,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 
-from backstay.checks.own_query import corrections_in
+from backstay.checks.user_sql import corrections_in
 from backstay.domain.action import Dispose, PutBack
 from backstay.domain.errors import InputError, QueryError, UnreadableError
 from backstay.domain.finding import Finding, Severity

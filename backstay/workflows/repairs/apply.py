@@ -13,14 +13,14 @@ from backstay.tools.data_source import DataSource
 from backstay.workflows.actions.plans import executor_for
 from backstay.workflows.approval import by_person
 from backstay.workflows.approval.authority import authorise, hazard_kinds, plan_tiers
-from backstay.workflows.cases.stale_decisions import Seen, require_as_seen
+from backstay.workflows.cases.stale_decisions import ShownState, require_as_seen
 from backstay.workflows.drift.scan import ScanReport
 from backstay.workflows.repairs.verify import verify
 from backstay.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Done:
+class ApplyResult:
     repair: Repair
     # The case, and the rescan that followed the commit.
     case: Case
@@ -36,8 +36,8 @@ def apply(
     approver: str | None = None,
     accept: Collection[str] = (),
     reason: str = "",
-    seen: Seen | None = None,
-) -> Done:
+    seen: ShownState | None = None,
+) -> ApplyResult:
     """With `approver`, their approval is recorded first. Raises unless the plan took effect."""
     hazard_kinds(accept)
     store, repair = workspace.store, workspace.store.repairs.get(plan_id)
@@ -67,9 +67,9 @@ def undo(
     accept: Collection[str] = (),
     actor: str,
     reason: str,
-    seen: Seen | None = None,
+    seen: ShownState | None = None,
     shown: Sequence[Hazard] | None = None,
-) -> Done:
+) -> ApplyResult:
     """`shown` holds the hazards as they were counted for the person."""
     require_reason(reason)
     hazard_kinds(accept)
@@ -176,7 +176,7 @@ def _start(workspace: Workspace, repair: Repair) -> Repair:
     return replace(repair, stage=Stage.APPLYING, commit=None)
 
 
-def _verified(workspace: Workspace, source: DataSource, repair: Repair) -> Done:
+def _verified(workspace: Workspace, source: DataSource, repair: Repair) -> ApplyResult:
     report, store = verify(workspace, source, repair), workspace.store
     repair, case = store.repairs.get(repair.id), store.cases.get(repair.case)
-    return Done(repair, case, report, executor_for(workspace, source, repair).outcome(case))
+    return ApplyResult(repair, case, report, executor_for(workspace, source, repair).outcome(case))

@@ -18,13 +18,13 @@ from backstay.tools.schema.outcome import Inspection
 from backstay.tools.store import Store
 from backstay.workflows.damage.drift_damage import with_damage
 from backstay.workflows.drift.scan import check_drift
-from backstay.workflows.repairs.together import changed_together, joint_plans
+from backstay.workflows.repairs.joint_plan import changed_together, joint_plans
 from backstay.workflows.repairs.tools_for_case import case_tools, inspector
 from backstay.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlanResult:
     repairs: tuple[Repair, ...]
     unchecked: tuple[Unchecked, ...]
     # The plans of the other strategies, and those for several tables at once.
@@ -38,7 +38,7 @@ def make_plans(
     *,
     quarantines: bool = False,
     strategy: Strategy | None = None,
-) -> Planned:
+) -> PlanResult:
     """With `quarantines`, rows that keep a type from being restored are to be set aside first."""
     sources, store = workspace.scanned(source), workspace.store
     found = check_drift(workspace, sources, discovers=source is None).scan
@@ -55,7 +55,7 @@ def make_plans(
     for planner in planners:
         own = [case for case in cases if case.source == planner.source.name and not case.left_to_do]
         planner.plan(own, strategy, quarantines)
-    return Planned(
+    return PlanResult(
         tuple(each for planner in planners for each in planner.repairs),
         found.unchecked + tuple(each for planner in planners for each in planner.unchecked),
         tuple(each for planner in planners for each in planner.alternatives),

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from backstay.checks.side_by_side import ColumnChange, side_by_side
+from backstay.checks.before_and_after import ColumnChange, side_by_side
 from backstay.domain.case import Case
 from backstay.domain.errors import RefusedError
 from backstay.domain.history import OPENED, Status
@@ -18,7 +18,7 @@ _TAKEN_UP = (Stage.APPROVED, Stage.APPLYING)
 
 
 @dataclass(frozen=True)
-class Run:
+class AgentRun:
     """What the agents have done on a case, so far or in the end."""
 
     case: Case
@@ -53,7 +53,7 @@ class Run:
 
 @dataclass(frozen=True)
 class CaseDetail:
-    run: Run
+    run: AgentRun
     columns: tuple[ColumnChange, ...]
     plan: Plan | None
     # None for a plan that the Reviewer did not approve, or that is only steps for a person.
@@ -101,13 +101,13 @@ class CaseDetail:
         return "It judges only the plans of the agents, and this one was made without them."
 
 
-def run_of(workspace: Workspace, case_id: str) -> Run:
+def run_of(workspace: Workspace, case_id: str) -> AgentRun:
     case = workspace.store.cases.get(case_id)
     is_wanted = case.is_worth_agents(workspace.settings.notifications.min_severity)
-    return Run(case, tuple(transcripts(workspace.store.cases.events(case.id))), is_wanted)
+    return AgentRun(case, tuple(transcripts(workspace.store.cases.events(case.id))), is_wanted)
 
 
-def current_run(workspace: Workspace) -> Run | None:
+def current_run(workspace: Workspace) -> AgentRun | None:
     """The one in progress, else the next, else the last."""
     store = workspace.store
     waiting = store.listings.awaiting_agents(workspace.settings.notifications.min_severity)

@@ -12,14 +12,14 @@ from backstay.domain.case import Case
 from backstay.domain.errors import InputError
 from backstay.domain.history import Status
 from backstay.domain.protection import AllowedModel, Model, ProtectedTable, ProtectionMap
-from backstay.workflows.reports.feature_courses import Learned, learned_of
+from backstay.workflows.reports.feature_trends import TableHistory, learned_of
 from backstay.workflows.reports.overview import ModelStanding, overview
 from backstay.workflows.workspace import Workspace
 
 SHOWN_PAST = timedelta(days=70)
 
 
-class Happening(StrEnum):
+class MilestoneKind(StrEnum):
     PROMOTION = "promotion"
     CHANGE = "change"
     REPAIR = "repair"
@@ -28,7 +28,7 @@ class Happening(StrEnum):
 @dataclass(frozen=True)
 class Milestone:
     at: datetime
-    kind: Happening
+    kind: MilestoneKind
     text: str
     case: str | None = None
 
@@ -37,7 +37,7 @@ class Milestone:
 class Feature:
     table: ProtectedTable
     name: str
-    learned: Learned | None
+    learned: TableHistory | None
 
     @property
     def standing(self) -> str:
@@ -113,12 +113,12 @@ class ModelDetail:
 
     def _milestones(self) -> Iterator[Milestone]:
         for version, at in self.model.promotions:
-            yield Milestone(at, Happening.PROMOTION, f"Version {version} went into production")
+            yield Milestone(at, MilestoneKind.PROMOTION, f"Version {version} went into production")
         for case in (each for each in self.cases if not each.is_minor):
-            yield Milestone(_began(case), Happening.CHANGE, case.title, case.id)
+            yield Milestone(_began(case), MilestoneKind.CHANGE, case.title, case.id)
             for entry in case.history:
                 if entry.action == Status.APPLIED:
-                    yield Milestone(entry.at, Happening.REPAIR, entry.reason, case.id)
+                    yield Milestone(entry.at, MilestoneKind.REPAIR, entry.reason, case.id)
 
 
 def model_detail(workspace: Workspace, name: str, version: str | None = None) -> ModelDetail:

@@ -13,9 +13,9 @@ from backstay.tools.llm import require_model
 from backstay.workflows.actions.plans import settle_plans
 from backstay.workflows.approval.by_tier import approve_by_tier
 from backstay.workflows.drift.scan import ScanReport, check_drift
-from backstay.workflows.publishing.delays import telling_of_delays
+from backstay.workflows.publishing.slow_cases import telling_of_delays
 from backstay.workflows.publishing.to_datahub import WriteBack, write_back
-from backstay.workflows.repairs.apply import Done, apply, note_setback
+from backstay.workflows.repairs.apply import ApplyResult, apply, note_setback
 from backstay.workflows.repairs.compare_strategies import compare_strategies
 from backstay.workflows.response import investigate
 from backstay.workflows.response.investigate import WAITING, Watcher, model_on_demand, take
@@ -30,7 +30,7 @@ _PASSES = 2
 
 @dataclass
 class Repairs:
-    done: list[Done] = field(default_factory=list)
+    done: list[ApplyResult] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
 
     def __add__(self, other: "Repairs") -> "Repairs":

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from backstay.domain.errors import BackstayError, InputError, StoppedError
 from backstay.tools.llm import require_model
-from backstay.workflows.publishing import delays
+from backstay.workflows.publishing import slow_cases
 from backstay.workflows.repairs.rehearse_again import rehearse_again
 from backstay.workflows.service.background_loop import BackgroundLoop, Pause, Steps, log, unexpected
 from backstay.workflows.service.case_schedule import CaseSchedule
@@ -62,8 +62,8 @@ def _follow_cases(workspace: Workspace, scans: dict[str, BackgroundLoop]) -> Ste
 
 def _follow_delays(workspace: Workspace) -> Steps:
     while True:
-        delays.note_delays(workspace, {source.name for source in workspace.scanned_if_any})
-        yield Pause(delays.TICK_SECONDS)
+        slow_cases.note_delays(workspace, {source.name for source in workspace.scanned_if_any})
+        yield Pause(slow_cases.TICK_SECONDS)
 
 
 def _report_on_agents(workspace: Workspace) -> Steps:

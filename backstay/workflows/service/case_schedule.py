@@ -11,7 +11,7 @@ from backstay.domain.finding import ScanRecord, Severity, stable_id
 from backstay.domain.history import Status
 from backstay.domain.kind import Check
 from backstay.domain.repair import Repair, Stage, Tier
-from backstay.workflows.publishing import delays
+from backstay.workflows.publishing import slow_cases
 from backstay.workflows.repairs.rehearse_again import unrehearsed_plan
 from backstay.workflows.workspace import Workspace
 
@@ -36,7 +36,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class _Try:
+class _Attempt:
     ended: float
     pause: float
 
@@ -56,7 +56,7 @@ class CaseSchedule:
         self._rehearsals: list[Job] = []
         self._scans: dict[str, ScanRecord] = {}
         self._quiet = timedelta(seconds=self._settings.watch.quiet_seconds)
-        self._tries: dict[Job, _Try] = {}
+        self._tries: dict[Job, _Attempt] = {}
 
     def refresh(self) -> None:
         store, sources = self._store, self._sources
@@ -97,10 +97,10 @@ class CaseSchedule:
     def _hold_up(self, ready: list[CaseSummary]) -> str | None:
         if failure := self._first_failure(ready):
             return failure
-        overdue = datetime.now(UTC) - self._quiet - delays.PATIENCE
+        overdue = datetime.now(UTC) - self._quiet - slow_cases.PATIENCE
         late = next((case for case in ready if case.moved_at < overdue), None)
-        if late and delays.are_agents_stuck(self._store):
-            return f"Case {late.id} waits. {delays.STUCK}"
+        if late and slow_cases.are_agents_stuck(self._store):
+            return f"Case {late.id} waits. {slow_cases.STUCK}"
         return None
 
     def sources_to_scan(self) -> set[str]:
@@ -118,11 +118,13 @@ class CaseSchedule:
         self._tries = {job: self._tries[job] for job in jobs if job in self._tries}
         for job in jobs:
             if job.rehearses:  # It has only just failed, for all that is known.
-                self._tries.setdefault(job, _Try(now, job.first_pause))
+                self._tries.setdefault(job, _Attempt(now, job.first_pause))
             # A pause counts from the end of a try, or one that hangs would leave no pause at all.
             if job.case in queued and job in self._tries:
                 self._tries[job] = replace(self._tries[job], ended=now)
-        tries = {job: self._tries.get(job, _Try(0, 0)) for job in jobs if job.case not in queued}
+        tries = {
+            job: self._tries.get(job, _Attempt(0, 0)) for job in jobs if job.case not in queued
+        }
         ready = [job for job, last in tries.items() if last.ended + last.pause <= now]
         return sorted(ready, key=lambda job: (-self.priority(job), tries[job].ended))
 
@@ -134,7 +136,7 @@ class CaseSchedule:
         factor = _LONGEST_REHEARSAL_PAUSE if job.rehearses else _LONGEST_PAUSE
         pause = 2 * self._tries[job].pause if job in self._tries else job.first_pause
         longest = factor * self._settings.watch.retry_seconds
-        self._tries[job] = _Try(time.monotonic(), min(pause, longest))
+        self._tries[job] = _Attempt(time.monotonic(), min(pause, longest))
 
     def _jobs(self) -> list[Job]:
         jobs, now = [], datetime.now(UTC)
@@ -146,7 +148,7 @@ class CaseSchedule:
                 job = self._job(case.id, case, case.severity.rank, case.status, is_retry=True)
                 # The first try was another job's, or another process's.
                 ended = time.monotonic() - max(0, (now - case.moved_at).total_seconds())
-                self._tries.setdefault(job, _Try(ended, job.first_pause))
+                self._tries.setdefault(job, _Attempt(ended, job.first_pause))
                 jobs.append(job)
             elif self._is_settled(case):
                 job = self._job(case.id, case, case.severity.rank, str(case.moved_at))

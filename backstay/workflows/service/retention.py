@@ -7,7 +7,7 @@ from backstay.checks.gates.kpi import MOST_BATCHES
 from backstay.domain.errors import BackstayError
 from backstay.settings import Settings
 from backstay.tools.store.pruning import Pruning
-from backstay.tools.system.temporary import sweep_temporary_folders
+from backstay.tools.system.temporary import remove_abandoned_folders
 from backstay.workflows.service.background_loop import Pause, Steps, log
 from backstay.workflows.workspace import Workspace
 
@@ -20,7 +20,7 @@ def prune(workspace: Workspace, now: datetime | None = None) -> dict[str, int]:
     settings, database = workspace.settings, workspace.store.database
     cutoff = (now or datetime.now(UTC)) - timedelta(days=settings.store.keep_days)
     old = Pruning(database, cutoff)
-    sweep_temporary_folders()
+    remove_abandoned_folders()
     database.remove_stale_locks()
     return {
         "reports": old.reports(),

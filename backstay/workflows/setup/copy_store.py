@@ -8,10 +8,10 @@ from backstay.tools.store.sqlite import STATE, SqliteDatabase
 from backstay.workflows.workspace import Workspace
 
 if TYPE_CHECKING:
-    from backstay.tools.store.copying import Copied
+    from backstay.tools.store.copying import CopyResult
 
 
-def copy_store(workspace: Workspace) -> "Copied":
+def copy_store(workspace: Workspace) -> "CopyResult":
     """The SQLite files keep their contents."""
     home, url = workspace.settings.home, workspace.settings.store.url
     if not url:

@@ -7,13 +7,13 @@ from backstay.checks.sql_names import composed
 from backstay.domain.errors import InputError, QueryError, RefusedError, UnavailableError
 from backstay.tools.engines import open_reader
 from backstay.workflows.lineage.discover import discover
-from backstay.workflows.setup.init_settings import Given, initialise, settings_of
+from backstay.workflows.setup.init_settings import InitOptions, initialise, settings_of
 from backstay.workflows.workspace import Workspace
 
 _SECONDS = 10
 
 
-def connect(workspace: Workspace, path: Path, given: Given) -> tuple[Workspace, list[str]]:
+def connect(workspace: Workspace, path: Path, given: InitOptions) -> tuple[Workspace, list[str]]:
     """The workspace, which keeps the passwords that the file does not, and what is left to do."""
     if path.exists():
         raise RefusedError(f"{path} already exists. Add a source to it, and start this page again.")

@@ -19,7 +19,7 @@ _DBT_MANIFEST = Path("target/manifest.json")
 
 
 @dataclass(frozen=True)
-class Given:
+class InitOptions:
     datahub: str | None = None
     mlflow: str | None = None
     source: str | None = None
@@ -27,7 +27,7 @@ class Given:
     model: str | None = None
 
 
-def initialise(path: Path, given: Given) -> list[str]:
+def initialise(path: Path, given: InitOptions) -> list[str]:
     """Writes the file, and gives the steps that the user still has to take."""
     given, settings = _anchored(given), settings_of(path, given)
     configured_sources(settings)
@@ -67,12 +67,12 @@ def initialise(path: Path, given: Given) -> list[str]:
     return [*to_do, "Run `backstay doctor`, then `backstay discover`."]
 
 
-def settings_of(path: Path, given: Given) -> Settings:
+def settings_of(path: Path, given: InitOptions) -> Settings:
     """With the passwords that the file leaves out."""
     return parse_settings(_template(_anchored(given)), path)
 
 
-def _anchored(given: Given) -> Given:
+def _anchored(given: InitOptions) -> InitOptions:
     return replace(given, mlflow=given.mlflow and _absolute(given.mlflow), dbt=_manifest(given))
 
 
@@ -83,7 +83,7 @@ def _absolute(uri: str) -> str:
     return f"{scheme}{Path(uri.removeprefix(scheme)).absolute()}" if is_path else uri
 
 
-def _manifest(given: Given) -> Path | None:
+def _manifest(given: InitOptions) -> Path | None:
     if given.dbt is None:
         return _DBT_MANIFEST.absolute() if given.source and _DBT_MANIFEST.is_file() else None
     file = given.dbt / _DBT_MANIFEST if given.dbt.is_dir() else given.dbt
@@ -94,7 +94,7 @@ def _manifest(given: Given) -> Path | None:
     return file.absolute()
 
 
-def _template(given: Given) -> str:
+def _template(given: InitOptions) -> str:
     datahub_key = "file" if given.datahub and Path(given.datahub).is_file() else "url"
 
     def line(key: str, value: str | None, example: str) -> str:

@@ -18,20 +18,20 @@ from backstay.tools.schema.inspection import inspect_source
 from backstay.tools.scoring.scorer import ModelScorer
 from backstay.workflows.damage.scorers import scorer_for
 from backstay.workflows.goals.check_goals import start_watching
-from backstay.workflows.goals.watched_tables import Watched
+from backstay.workflows.goals.watched_tables import WatchedTable
 from backstay.workflows.lineage.protect import ProtectRequest, proposed, save
 from backstay.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Protected:
+class ProtectResult:
     model: Model
     health: TableHealth
     # Why it cannot be run, if it cannot.
     problem: str | None
 
 
-def protect(workspace: Workspace, request: ProtectRequest) -> Protected:
+def protect(workspace: Workspace, request: ProtectRequest) -> ProtectResult:
     allowed, part = proposed(workspace, request)
     table = max(part.tables, key=lambda each: sum(map(len, part.features_in(each).values())))
     sources = {source.name: source for source in workspace.data_sources(request.source)}
@@ -47,7 +47,7 @@ def protect(workspace: Workspace, request: ProtectRequest) -> Protected:
     save(workspace, allowed, part)
     # Its tables get their baselines now, and not at the next scan.
     inspect_source(source, workspace.store, workspace.store.protection_map())
-    return Protected(model, start_watching(workspace, source, table.name), problem)
+    return ProtectResult(model, start_watching(workspace, source, table.name), problem)
 
 
 def _sample(
@@ -60,7 +60,7 @@ def _sample(
     try:
         with open_reader(source, workspace.settings.contracts.timeout_seconds) as reader:
             shape = reader.readable(table.name, table.schema)
-            watched = Watched(source, table, handling=QuarantinePolicy(time))
+            watched = WatchedTable(source, table, handling=QuarantinePolicy(time))
             try:
                 timeline = Timeline.of(shape, watched.handling, watched.clock)
             except QueryError as error:

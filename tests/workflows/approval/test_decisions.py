@@ -12,7 +12,7 @@ from backstay.domain.repair import Stage
 from backstay.workflows.approval import by_person, by_tier
 from backstay.workflows.baselines.accept import accept
 from backstay.workflows.cases import decide
-from backstay.workflows.cases.stale_decisions import Seen
+from backstay.workflows.cases.stale_decisions import ShownState
 from backstay.workflows.quarantine import review_rows
 from backstay.workflows.repairs.apply import apply, undo
 from backstay.workflows.repairs.plan import record
@@ -36,7 +36,7 @@ def plan(store, pinned, database, cli):
 def look(plan):
     store = workspace().store
     repair = store.repairs.get(plan)
-    return Seen(store.cases.get(repair.case), repair)
+    return ShownState(store.cases.get(repair.case), repair)
 
 
 def test_of_two_decisions_at_one_moment_exactly_one_succeeds(plan):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import backstay
-from backstay.checks.gates import Subject
+from backstay.checks.gates import GatedTable
 from backstay.checks.gates.antipatterns import antipatterns
 from backstay.domain.schema import TableName
 from tests.support.contracts import contract, custom, text_of, write
@@ -455,6 +455,6 @@ def test_dbts_compiled_sql_is_read_from_its_folder(load, cli):
     ],
 )
 def test_antipatterns(query, expected):
-    found = antipatterns(Subject("", TableName("public", "t")), "m.sql", query)
+    found = antipatterns(GatedTable("", TableName("public", "t")), "m.sql", query)
     names = [r.finding.constraint or ("template" if "template" in str(r) else r) for r in found]
     assert names == [expected] * bool(expected)

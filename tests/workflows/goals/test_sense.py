@@ -161,7 +161,7 @@ def test_goals_that_are_withdrawn_close_their_case(tables, cli):
 
 
 @back_ends("iceberg")
-def test_a_sweep_opens_no_data_file_and_only_a_hint_brings_a_profile_forward(tables, cli):
+def test_reading_metadata_opens_no_data_file_and_only_a_hint_brings_a_profile_forward(tables, cli):
     tables.append(usual_days(), **{"engine-name": "spark"})
     tables.govern(goals=GOALS, timeColumn="at")
     standings(cli, code=0)

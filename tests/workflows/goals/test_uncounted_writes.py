@@ -40,9 +40,9 @@ def goal_report(cli):
 
 
 def sees_write(cli, write):
-    before = goal_report(cli).sweep.written_at
+    before = goal_report(cli).metadata.written_at
     write()
-    return goal_report(cli).sweep.written_at > before
+    return goal_report(cli).metadata.written_at > before
 
 
 def test_a_replica_dates_each_write_and_no_maintenance(standby, database, cli):
@@ -68,10 +68,10 @@ def test_a_replica_hints_at_lost_rows_only_when_they_are_lost(standby, database,
     database.run("vacuum analyze raw.t")
     wait_for_replay(standby, database)
     cli.configure("sources.shop", url=database.url("monitor"))
-    on_primary = goal_report(cli).sweep
+    on_primary = goal_report(cli).metadata
     cli.configure("sources.shop", url=standby.url("monitor"))
     health = goal_report(cli)
-    assert (health.hints, health.sweep.written_at) == ((), on_primary.written_at)
+    assert (health.hints, health.metadata.written_at) == ((), on_primary.written_at)
 
     database.run("delete from raw.t where region <> 'west'; analyze raw.t")
     wait_for_replay(standby, database)

@@ -11,7 +11,7 @@ from pyarrow import parquet
 from pyiceberg.types import LongType
 
 from backstay.checks.quarantine import UnverifiedError, require_balance
-from backstay.domain.quarantine import Tally, sibling_of
+from backstay.domain.quarantine import RowTotals, quarantine_table_of
 from backstay.domain.schema import TableName
 from backstay.tools.store.quarantined_rows import Quarantines
 from tests.support import back_ends, workspace
@@ -320,22 +320,22 @@ def test_a_crash_loses_no_row_and_doubles_none(tables, cli, monkeypatch, verb, s
 @pytest.mark.parametrize(
     ("kept", "moved", "cause"),
     [
-        (Tally(7, {"a": Decimal(7)}), Tally(2, {"a": Decimal(3)}), "do not make 10"),
-        (Tally(9, {"a": Decimal(9)}), Tally(1, {"a": Decimal(1)}), "2 rows were to move"),
+        (RowTotals(7, {"a": Decimal(7)}), RowTotals(2, {"a": Decimal(3)}), "do not make 10"),
+        (RowTotals(9, {"a": Decimal(9)}), RowTotals(1, {"a": Decimal(1)}), "2 rows were to move"),
         (
-            Tally(8, {"a": Decimal(8)}),
-            Tally(2, {"a": Decimal("2." + "0" * 40 + "1")}),
+            RowTotals(8, {"a": Decimal(8)}),
+            RowTotals(2, {"a": Decimal("2." + "0" * 40 + "1")}),
             "total of a",
         ),
     ],
 )
 def test_counts_and_totals_must_balance_exactly(kept, moved, cause):
     with pytest.raises(UnverifiedError, match=cause):
-        require_balance(Tally(10, {"a": Decimal(10)}), kept, moved, 2)
+        require_balance(RowTotals(10, {"a": Decimal(10)}), kept, moved, 2)
 
 
 def test_long_names_get_quarantine_tables_of_their_own():
-    one, other = (sibling_of(TableName("s", "é" * 30 + end)).name for end in "ab")
+    one, other = (quarantine_table_of(TableName("s", "é" * 30 + end)).name for end in "ab")
     assert one != other
     assert len(one.encode()) <= 63
 

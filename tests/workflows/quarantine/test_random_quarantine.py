@@ -145,7 +145,7 @@ def random_table(seed):
         script.append("create table t2 partition of t default partition by list (id)")
         script.append("create table t3 partition of t2 default")
     elif layout == "inherited":
-        # The siblings share the names of their columns, and not the types.
+        # The quarantine tables share the names of their columns, and not the types.
         for name, parent, prefix in (("a", "t", "x"), ("b", "t", "x"), ("aa", "a", "y")):
             added = typed(prefix, chance.randint(0, 2))
             script.append(f"create table {name} ({', '.join(declared(added))}) inherits ({parent})")

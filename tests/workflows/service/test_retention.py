@@ -14,7 +14,7 @@ from backstay.domain.finding import stable_id
 from backstay.domain.history import Entry, Status
 from backstay.domain.kind import Check
 from backstay.domain.notification import Delivery, Grouping
-from backstay.domain.watchdog import Stop, Streak
+from backstay.domain.watchdog import StopReason, Streak
 from backstay.tools.datahub.lite import Lite
 from backstay.tools.store import tables
 from backstay.workflows.service.retention import prune, prune_hourly
@@ -65,7 +65,7 @@ def test_the_reports_that_the_next_run_starts_from_stay(here):
     reports = here.store.reports
     older, scheduled = year.report(ago(400)), year.report(ago(300))
     by_hand = replace(year.report(ago(200)), is_scheduled=False)
-    stopped = replace(year.report(ago(100)), stop=Stop("No contract.", 2))
+    stopped = replace(year.report(ago(100)), stop=StopReason("No contract.", 2))
     for each in (older, scheduled, by_hand, stopped):
         reports.save(each)
     assert prune(here)["reports"] == 1

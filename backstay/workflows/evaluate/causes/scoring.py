@@ -25,14 +25,14 @@ _LINEAGE |= {"wind_speed": "raw.weather.wind_mph", "visib": "raw.weather.visib_m
 
 
 @dataclass(frozen=True)
-class Said:
+class CauseAnswer:
     decision: str | None
     origin: str | None = None
     segment: dict[str, str] = field(default_factory=dict)
     start: datetime | None = None
 
     @classmethod
-    def of(cls, decision: str | None, origin: Origin | None) -> "Said":
+    def of(cls, decision: str | None, origin: Origin | None) -> "CauseAnswer":
         if origin is None:
             return cls(decision)
         return cls(decision, origin.place, origin.segment or {}, origin.since)
@@ -41,7 +41,7 @@ class Said:
 @dataclass(frozen=True)
 class CauseScore:
     right_decision: str
-    said: dict[str, Said]
+    said: dict[str, CauseAnswer]
     # By answerer and measure. None where a measure does not apply.
     right: dict[str, dict[str, bool | None]]
     # All that a rule which reads no text could decide by.
@@ -50,34 +50,38 @@ class CauseScore:
     tool_calls: int = 0
 
 
-def naive_answer(health: TableHealth, first_load: Callable[[datetime], datetime]) -> Said:
+def naive_answer(health: TableHealth, first_load: Callable[[datetime], datetime]) -> CauseAnswer:
     """Blames the raw column behind the feature that misses its goal furthest, from that day on."""
     missed = [each for each in health.goals if each.is_missed and each.periods]
     if not missed:
-        return Said(DO_NOTHING)
+        return CauseAnswer(DO_NOTHING)
     worst = max(missed, key=lambda each: max((miss.strength for miss in each.misses), default=0))
     origin = _LINEAGE.get(worst.goal.columns[0]) if worst.goal.columns else None
-    return Said(hand_over.NAME, origin, {}, first_load(min(worst.periods)))
+    return CauseAnswer(hand_over.NAME, origin, {}, first_load(min(worst.periods)))
 
 
-def code_answer(case: Case | None) -> Said:
-    return Said.of(hand_over.NAME, next(iter(case.origins), None)) if case else Said(DO_NOTHING)
+def code_answer(case: Case | None) -> CauseAnswer:
+    return (
+        CauseAnswer.of(hand_over.NAME, next(iter(case.origins), None))
+        if case
+        else CauseAnswer(DO_NOTHING)
+    )
 
 
-def model_answer(case: Case | None) -> Said:
+def model_answer(case: Case | None) -> CauseAnswer:
     """Where code opens no case, no model is asked. The rows and the start follow its origin."""
     if case is None:
-        return Said(DO_NOTHING)
+        return CauseAnswer(DO_NOTHING)
     found = case.investigation
     decision = (
         "+".join(found.plan.playbooks) if found.plan and case.status is Status.REVIEWED else None
     )
     named = found.cause.origin if found.cause else None
     origin = next((each for each in case.origins if each.place == named), None)
-    return Said.of(decision, origin) if origin else Said(decision, named)
+    return CauseAnswer.of(decision, origin) if origin else CauseAnswer(decision, named)
 
 
-def judged(scenario: CauseScenario, since: datetime, said: Said) -> dict[str, bool | None]:
+def judged(scenario: CauseScenario, since: datetime, said: CauseAnswer) -> dict[str, bool | None]:
     change, is_placed = scenario.change, said.origin in scenario.change.origin
     found = is_placed, is_placed and said.segment == change.segment, said.start == since
     right: list[bool | None] = [each if change.sql else None for each in found]

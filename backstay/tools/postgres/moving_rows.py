@@ -10,12 +10,12 @@ from backstay.checks.quarantine import UnverifiedError, require_balance
 from backstay.checks.sql_names import column, identifier
 from backstay.checks.type_names import is_fractional, is_number
 from backstay.domain.errors import RefusedError
-from backstay.domain.quarantine import BOOKKEEPING, QuarantinedRows, Tally
+from backstay.domain.quarantine import BOOKKEEPING, QuarantinedRows, RowTotals
 from backstay.domain.shape import Field, Shape
-from backstay.tools.postgres import reinstating, sibling, triggers
-from backstay.tools.postgres.executor import Run, refusal
+from backstay.tools.postgres import quarantine_table, reinstating, triggers
+from backstay.tools.postgres.executor import Attempt, refusal
 from backstay.tools.postgres.inheritance import Describe, only
-from backstay.tools.postgres.reinstating import Expected, Insertion
+from backstay.tools.postgres.reinstating import ExpectedRows, Insertion
 from backstay.tools.rows.mover import Fetch
 
 # The selection's result, with each row's number.
@@ -30,10 +30,10 @@ _PLACES = "SELECT coalesce(sum(hashtidextended({}, {}::bigint)), 0) FROM {}"
 
 
 @dataclass(frozen=True)
-class Move:
+class RowMove:
     """The picked rows of a locked table, on their way into its quarantine table."""
 
-    run: Run
+    run: Attempt
     describe: Describe
     shape: Shape
     quarantined: QuarantinedRows
@@ -44,7 +44,7 @@ class Move:
     def carry_out(self) -> None:
         fetch, connection = self.run.fetch, self.run.connection
         self._copy()
-        held = sibling.rows_of(self.quarantined)
+        held = quarantine_table.rows_of(self.quarantined)
         planned = list(
             reinstating.insertions(fetch, self.describe, self.quarantined, self.shape, held)
         )
@@ -72,7 +72,7 @@ class Move:
         for table, added in tables or [(sql.Composed([identifier(shape.name)]), ())]:
             names = [field.name for field in (*shape.fields, *added)]
             copy = sql.SQL(_COPY).format(
-                identifier(quarantined.sibling),
+                identifier(quarantined.quarantine_table),
                 _LIST.join(map(sql.Identifier, (*BOOKKEEPING, *names))),
                 quarantined.id,
                 quarantined.detector,
@@ -82,11 +82,11 @@ class Move:
             )
             self.run.fetch(copy)
 
-    def _original(self, insertion: Insertion) -> Expected:
+    def _original(self, insertion: Insertion) -> ExpectedRows:
         """Taken from the rows themselves, so that it also shows what their copy fails to hold."""
         rows = sql.SQL("(SELECT t.* FROM {})").format(self._on_picked(_JOIN, insertion.within))
         total = reinstating.checksum(self.run.fetch, rows, list(map(column, insertion.columns)))
-        return Expected(insertion.within, insertion.columns, total)
+        return ExpectedRows(insertion.within, insertion.columns, total)
 
     def _delete(self) -> None:
         fetch, shape, table = self.run.fetch, self.shape, identifier(self.shape.name)
@@ -102,13 +102,13 @@ class Move:
                 f"{self.rows:,} rows were to move, and {left:,} left the table, because a trigger "
                 f"or rule on {shape.name} changes what a DELETE does. {_WAY_OUT}"
             )
-        moved = _tally(fetch, sibling.rows_of(self.quarantined), held)
+        moved = _tally(fetch, quarantine_table.rows_of(self.quarantined), held)
         require_balance(before, after, moved, self.rows)
         # Any change to a row gives it another ctid.
         if fetch(all_places)[0][0] != places - fetch(picked_places)[0][0]:
             raise UnverifiedError(f"a trigger or rule altered rows that were to stay. {_WAY_OUT}")
 
-    def _rehearse(self, planned: Sequence[Insertion], originals: Sequence[Expected]) -> None:
+    def _rehearse(self, planned: Sequence[Insertion], originals: Sequence[ExpectedRows]) -> None:
         try:
             reinstating.put_back(self.run, self.shape, planned, originals, self.rows)
         except UnverifiedError as error:
@@ -148,7 +148,7 @@ def _require_restored(before: Mapping[str, object], after: Mapping[str, object])
 
 def _tally(
     fetch: Fetch, rows: sql.Composable, values: Mapping[str, tuple[sql.Composable, Field]]
-) -> Tally:
+) -> RowTotals:
     """As numeric, whose sums are exact. NaN and infinity would swallow the rest."""
     sums = {
         name: sql.SQL(
@@ -162,4 +162,4 @@ def _tally(
     }
     listed = _LIST.join([sql.SQL("count(*)"), *sums.values()])
     ((count, *totals),) = fetch(sql.SQL("SELECT {} FROM {} AS t").format(listed, rows))
-    return Tally(count, dict(zip(sums, totals, strict=True)))
+    return RowTotals(count, dict(zip(sums, totals, strict=True)))

@@ -34,39 +34,42 @@ _TYPES = (StringType(), LongType(), StringType(), StringType(), TimestamptzType(
 
 
 @dataclass(frozen=True)
-class Sibling:
+class QuarantineTable:
     """One batch's part of it."""
 
     table: Table
     quarantined: QuarantinedRows
 
     @classmethod
-    def find(cls, catalog: Catalog, quarantined: QuarantinedRows) -> "Sibling | None":
+    def find(cls, catalog: Catalog, quarantined: QuarantinedRows) -> "QuarantineTable | None":
         try:
-            table = catalog.load_table(path_of(quarantined.sibling))
+            table = catalog.load_table(path_of(quarantined.quarantine_table))
         except NoSuchTableError:
             return None
         is_ours = set(BOOKKEEPING) <= set(table.schema().column_names)
         return cls(table, quarantined) if is_ours else None
 
     @classmethod
-    def prepare(cls, catalog: Catalog, quarantined: QuarantinedRows, like: Schema) -> "Sibling":
+    def prepare(
+        cls, catalog: Catalog, quarantined: QuarantinedRows, like: Schema
+    ) -> "QuarantineTable":
         """Create it, or add the columns that it lacks."""
         numbered = enumerate(zip(BOOKKEEPING, _TYPES, strict=True), like.highest_field_id + 1)
         own = [NestedField(number, name, kind) for number, (name, kind) in numbered]
         schema = Schema(*own, *(NestedField(f.field_id, f.name, f.field_type) for f in like.fields))
-        catalog.create_table_if_not_exists(path_of(quarantined.sibling), schema)
+        catalog.create_table_if_not_exists(path_of(quarantined.quarantine_table), schema)
         if not (found := cls.find(catalog, quarantined)):
             raise RefusedError(
-                f"{quarantined.sibling} exists, and is no quarantine table. Give it another name."
+                f"{quarantined.quarantine_table} exists, and is no quarantine table. Give it "
+                "another name."
             )
         try:
             with found.table.update_schema() as update:
                 update.union_by_name(schema)
         except ValidationError as error:
             raise RefusedError(
-                f"{quarantined.sibling} cannot take the table's columns: {error}. Settle its "
-                "batches, and then drop it."
+                f"{quarantined.quarantine_table} cannot take the table's columns: {error}. Settle "
+                "its batches, and then drop it."
             ) from None
         return found
 
@@ -105,7 +108,7 @@ class Sibling:
                     writer.add(kept)
                     expected += len(kept)
         if sum(file.record_count for file in writer.finish()) != expected:
-            raise UnverifiedError(f"rewriting {self.quarantined.sibling} would lose rows")
+            raise UnverifiedError(f"rewriting {self.quarantined.quarantine_table} would lose rows")
         if old:
             self.commit(old, writer)
 

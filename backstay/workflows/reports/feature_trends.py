@@ -6,7 +6,7 @@ from datetime import timedelta
 from itertools import pairwise
 from zoneinfo import ZoneInfo
 
-from backstay.checks.goals.courses import Course, courses
+from backstay.checks.goals.trends import Trend, trends
 from backstay.domain.goal import Clock
 from backstay.domain.health import GoalHealth, TableHealth
 from backstay.domain.period import Period
@@ -16,7 +16,7 @@ from backstay.workflows.workspace import Workspace
 
 
 @dataclass(frozen=True)
-class Learned:
+class TableHistory:
     """What has been learned of one table."""
 
     health: TableHealth
@@ -27,18 +27,18 @@ class Learned:
         return [each for each in self.health.goals if each.goal.columns == (column,)]
 
 
-def learned_of(workspace: Workspace, source: str, table: TableName) -> Learned | None:
+def learned_of(workspace: Workspace, source: str, table: TableName) -> TableHistory | None:
     if not (health := workspace.store.goals.health(source, table)):
         return None
     series = workspace.store.goals.series(source, table)
     steps = (later.start - each.start for each, later in pairwise(series.points))
     period = Period.HOUR if any(step < timedelta(hours=12) for step in steps) else Period.DAY
     zones = (each.settings.time_zone for each in workspace.configured if each.name == source)
-    return Learned(health, series, Clock(period, ZoneInfo(next(zones, "UTC"))))
+    return TableHistory(health, series, Clock(period, ZoneInfo(next(zones, "UTC"))))
 
 
-def courses_of(workspace: Workspace, learned: Learned, columns: Sequence[str]) -> list[Course]:
+def trends_of(workspace: Workspace, learned: TableHistory, columns: Sequence[str]) -> list[Trend]:
     if not (points := learned.series.points):
         return []
     tuning = workspace.settings.goals.tuning(points[0].start.date(), points[-1].start.date())
-    return courses(learned.series, learned.health.goals, columns, learned.clock, tuning)
+    return trends(learned.series, learned.health.goals, columns, learned.clock, tuning)

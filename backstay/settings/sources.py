@@ -1,4 +1,4 @@
-"""The sections for discovery, scans, agents and repairs."""
+"""The sections for the sources and the lakes."""
 
 from datetime import UTC, date, datetime
 from pathlib import Path
@@ -10,7 +10,6 @@ from pydantic import (
     Field,
     Secret,
     SecretStr,
-    StringConstraints,
     field_validator,
     model_validator,
 )
@@ -19,12 +18,15 @@ from backstay.checks.contracts.zones import zone_named
 from backstay.domain.kind import Kind
 from backstay.domain.repair import UNASKED_PLAYBOOKS, Tier
 from backstay.domain.shape import Engine
-from backstay.settings.fields import AnyCase, CommaSeparated, HttpUrl, Seconds, Section
+from backstay.settings.fields import (
+    AnyCase,
+    Environment,
+    Names,
+    Seconds,
+    Section,
+)
 from backstay.settings.iceberg_properties import dotted_properties, nested
 
-PROVIDERS = ("openai", "anthropic", "local")
-# A model behind a SageMaker or Vertex AI endpoint counts as having this tag.
-DEPLOYED_TAG = "deployed"
 _ONLY_FOR = {
     "repair_url": (Engine.POSTGRES,),
     "platform": (Engine.TRINO,),
@@ -52,40 +54,8 @@ def _named_zone(name: str) -> str:
     return str(zone)
 
 
-Names = Annotated[tuple[str, ...], CommaSeparated]
 TierName = Annotated[Tier, AnyCase]
 TableWithSchema = Annotated[str, AfterValidator(_with_schema)]
-Environment = Annotated[str, StringConstraints(to_upper=True)]
-
-
-class DataHubSettings(Section):
-    url: HttpUrl | None = None
-    token: SecretStr | None = None
-    website: HttpUrl | None = None
-    file: Path | None = None
-    timeout_seconds: Seconds = 30
-    actor: str = Field(default="urn:li:corpuser:backstay", pattern="^urn:li:corpuser:.+")
-    tag: str = Field(default="backstay_at_risk", pattern=r"^[^(),]+$")
-    max_age_hours: float = Field(default=48, gt=0, le=100_000)
-
-    @model_validator(mode="after")
-    def _names_one_catalog(self) -> Self:
-        if self.url and self.file:
-            raise ValueError("set url for a DataHub server or file for DataHub Lite, not both")
-        return self
-
-
-class MlflowSettings(Section):
-    # A database's URI may hold a password.
-    uri: SecretStr | None = None
-    timeout_seconds: Seconds = 300
-
-
-class DiscoverySettings(Section):
-    platforms: Names = ("mlflow", "sagemaker", "vertexai", "databricks")
-    environments: Annotated[tuple[Environment, ...], CommaSeparated] = ("PROD",)
-    tags: Names = ("mlflow_production", DEPLOYED_TAG)
-    aliases: Names = ("champion", "production")
 
 
 class SuppressionSettings(Section):
@@ -179,28 +149,3 @@ class SourceSettings(DataSourceSettings):
                 names = " and ".join(engine.label for engine in engines)
                 raise ValueError(f"{key} is only for {names}, so leave it out")
         return self
-
-
-class ModelSettings(Section):
-    name: str | None = Field(default=None, min_length=1)
-    base_url: HttpUrl | None = None
-    api_key: SecretStr | None = None
-    timeout_seconds: Seconds = 120
-
-    @property
-    def provider(self) -> str:
-        prefix, colon, _ = (self.name or "").partition(":")
-        return prefix.lower() if colon and prefix.lower() in PROVIDERS else "openai"
-
-    @property
-    def model_id(self) -> str:
-        """The name without its provider. Other colons stay, as in `llama3.1:8b`."""
-        prefix, colon, rest = (self.name or "").partition(":")
-        return rest if colon and prefix.lower() in PROVIDERS else self.name or ""
-
-
-class AgentSettings(Section):
-    max_rounds: int = Field(default=3, ge=1, le=10)
-    max_tool_calls: int = Field(default=6, ge=0, le=20)
-    max_attempts: int = Field(default=3, ge=1, le=10)
-    share_row_values: bool = False

@@ -24,7 +24,7 @@ _SEEN_DOWNSTREAM = DROPS_VIEWS | {Kind.COLUMN_ADDED, Kind.COLUMN_RENAMED, Kind.T
 
 
 @dataclass(frozen=True)
-class Ripple:
+class InputChange:
     finding: str
     # The relation in which it shows.
     table: TableName
@@ -38,10 +38,10 @@ class Ripple:
     is_name_taken: bool = False
 
 
-def ripples_of(
+def input_changes_of(
     findings: Sequence[Finding], pinned: Relation, live: Relation | None
-) -> list[Ripple]:
-    ripples = []
+) -> list[InputChange]:
+    input_changes = []
     for finding in findings:
         if finding.kind not in _SEEN_DOWNSTREAM:
             continue
@@ -53,11 +53,11 @@ def ripples_of(
         old_type = old.type if old and is_restorable else None
         is_name_taken = bool(renamed_to and new)
         change = finding.kind, finding.column, renamed_to, labels, old_type, is_name_taken
-        ripples.append(Ripple(finding.id, pinned.name, *change))
-    return ripples
+        input_changes.append(InputChange(finding.id, pinned.name, *change))
+    return input_changes
 
 
-def passed_on(pinned: Relation, live: Relation, causes: frozenset[str]) -> list[Ripple]:
+def passed_on(pinned: Relation, live: Relation, causes: frozenset[str]) -> list[InputChange]:
     """How a relation's own columns changed because of these findings upstream."""
     before = {column.name: column.type for column in pinned.columns}
     after = {column.name: column.type for column in live.columns}
@@ -73,7 +73,9 @@ def passed_on(pinned: Relation, live: Relation, causes: frozenset[str]) -> list[
     else:
         changes += [(Kind.COLUMN_DROPPED, name, None) for name in before if name not in after]
         changes += [(Kind.COLUMN_ADDED, name, None) for name in after if name not in before]
-    return [Ripple(cause, pinned.name, *change) for cause in sorted(causes) for change in changes]
+    return [
+        InputChange(cause, pinned.name, *change) for cause in sorted(causes) for change in changes
+    ]
 
 
 def _keeps_values(old: Column | None, after: str | None) -> bool:

@@ -6,7 +6,7 @@ import weakref
 
 import pytest
 
-from backstay.app.cli.garbage import collected_by_the_clock
+from backstay.app.cli.garbage_collection import collected_by_the_clock
 from tests.support import eventually
 
 
@@ -28,7 +28,7 @@ def test_a_long_command_frees_cycles_that_python_would_leave():
 
 FOUR_THREADS = """
 import ctypes, threading
-from backstay.app.cli.garbage import share_heap_between_threads
+from backstay.app.cli.garbage_collection import share_heap_between_threads
 {first}
 together = threading.Barrier(4)
 threads = [threading.Thread(target=lambda: (bytes(10_000), together.wait())) for _ in range(4)]

@@ -48,7 +48,7 @@ def exists(fetch: Fetch, table: TableName) -> bool:
 
 def prepare(fetch: Fetch, quarantined: QuarantinedRows, reader: str | None) -> None:
     """Create it, or add the columns that it lacks."""
-    fetch(turn_on(table := quarantined.sibling))
+    fetch(turn_on(table := quarantined.quarantine_table))
     present = _columns(fetch, table)
     if present and not present >= set(BOOKKEEPING):
         raise RefusedError(f"{table} exists, and is no quarantine table. Give it another name.")
@@ -74,17 +74,17 @@ def prepare(fetch: Fetch, quarantined: QuarantinedRows, reader: str | None) -> N
 
 def rows_of(quarantined: QuarantinedRows, numbers: Sequence[int] | None = None) -> sql.Composable:
     return sql.SQL("(SELECT * FROM {} AS t WHERE {})").format(
-        identifier(quarantined.sibling), _is_among(quarantined, numbers)
+        identifier(quarantined.quarantine_table), _is_among(quarantined, numbers)
     )
 
 
 def remove(fetch: Fetch, quarantined: QuarantinedRows) -> int:
     """The pending transfer's rows. Gives the number that the batch has left."""
     table, chosen = (
-        identifier(quarantined.sibling),
+        identifier(quarantined.quarantine_table),
         _is_among(quarantined, quarantined.transfers[-1].numbers),
     )
-    fetch(turn_on(quarantined.sibling))
+    fetch(turn_on(quarantined.quarantine_table))
     fetch(sql.SQL("DELETE FROM {} AS t WHERE {}").format(table, chosen))
     return count(fetch, quarantined)
 

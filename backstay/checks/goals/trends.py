@@ -23,7 +23,7 @@ from backstay.domain.goal import Clock, Goal, Tuning
 from backstay.domain.health import GoalHealth
 from backstay.domain.kind import Kind
 from backstay.domain.period import Period
-from backstay.domain.series import Mark, Point, Series
+from backstay.domain.series import PeriodMark, Point, Series
 
 _WEEKS = {Period.DAY: 10, Period.HOUR: 2}
 _SHARE_NAMES = {
@@ -46,7 +46,7 @@ class Reading:
 
 
 @dataclass(frozen=True)
-class Course:
+class Trend:
     column: str
     figure: str
     clock: Clock
@@ -75,13 +75,13 @@ def name_of(figure: str) -> str:
     return "share of one common value" if is_segment else _SHARE_NAMES.get(figure, "second peak")
 
 
-def courses(
+def trends(
     series: Series,
     healths: Sequence[GoalHealth],
     columns: Sequence[str],
     clock: Clock,
     tuning: Tuning,
-) -> list[Course]:
+) -> list[Trend]:
     """The latest periods have the band that judges them, and earlier weeks have one each."""
     charted = {c: own for c in columns if (own := _charted(c, series.points, healths))}
     wanted = {goal.name: figure for goal, figure in charted.values()}
@@ -105,7 +105,7 @@ def courses(
             if band and _is_never_negative(series, column, figure):
                 band = max(band[0], 0), band[1]
             readings.append(Reading(point.start, value, band, _is_missed(point, column)))
-        found.append(Course(column, figure, clock, tuple(readings), *_around(shown, column)))
+        found.append(Trend(column, figure, clock, tuple(readings), *_around(shown, column)))
     return found
 
 
@@ -148,7 +148,7 @@ def _figures(point: Point, column: str) -> dict[str, float]:
 
 def _is_missed(point: Point, column: str) -> bool:
     marks = map(point.marks.get, _goal_names(column))
-    return any(mark in (Mark.SUSPECT, Mark.SET_ASIDE) for mark in marks)
+    return any(mark in (PeriodMark.SUSPECT, PeriodMark.SET_ASIDE) for mark in marks)
 
 
 def _is_never_negative(series: Series, column: str, figure: str) -> bool:

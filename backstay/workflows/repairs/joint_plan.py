@@ -13,7 +13,7 @@ from backstay.playbooks.costs import priced
 from backstay.tools.postgres.source import Source
 from backstay.tools.schema.outcome import Inspection
 from backstay.tools.schema.situation import situation_of
-from backstay.tools.schema.strategies import Prover
+from backstay.tools.schema.strategies import StrategyChecker
 from backstay.workflows.damage.drift_damage import with_predictions
 from backstay.workflows.workspace import Workspace
 
@@ -53,7 +53,7 @@ def joint_plans(
     def finish(plan: Plan, megabytes: float) -> Plan:
         return priced(with_predictions(workspace, source, cases, plan), as_one, megabytes)
 
-    prover = Prover(source, situations, workspace.say, finish)
+    prover = StrategyChecker(source, situations, workspace.say, finish)
     for strategy in strategies:
         plan = [] if strategy is Strategy.CONTAIN else plan_by(strategy, situations)
         if isinstance(plan, Plan) and not (plan := prover.prove(plan)).is_manual:

@@ -11,7 +11,7 @@ from backstay.domain.errors import UnavailableError
 from backstay.domain.finding import ScanRecord, Severity, Unchecked
 from backstay.domain.history import BACKSTAY, Status
 from backstay.domain.investigation import AgentName, Event, EventKind
-from backstay.workflows.publishing import delays
+from backstay.workflows.publishing import slow_cases
 from backstay.workflows.service import case_schedule
 from backstay.workflows.service.case_loops import worker_loops
 from backstay.workflows.service.case_worker import attend
@@ -26,8 +26,8 @@ DRIFT = "alter table t rename a to b; alter table u rename a to b; alter table v
 @pytest.fixture
 def hanging(model, monkeypatch):
     """No Detector gets an answer until the event is set. Minutes of patience are a second."""
-    monkeypatch.setattr(delays, "PATIENCE", timedelta(seconds=1))
-    monkeypatch.setattr(delays, "TICK_SECONDS", 0.1)
+    monkeypatch.setattr(slow_cases, "PATIENCE", timedelta(seconds=1))
+    monkeypatch.setattr(slow_cases, "TICK_SECONDS", 0.1)
     go = threading.Event()
     model.answers["Detector"] = [lambda request: {"summary": f"Woken: {go.wait(120)}."}] * 3
     yield go
@@ -100,10 +100,10 @@ def test_a_case_waits_longer_only_while_the_agents_are_at_work(agents_at_work, h
     def notes():
         return [sum(e.action == "delayed" for e in case.history) for case in cases.open()]
 
-    delays.note_delays(here, ["shop"], started=now)
+    slow_cases.note_delays(here, ["shop"], started=now)
     assert not any(notes())
     for _ in range(2):
-        delays.note_delays(here, ["shop"])
+        slow_cases.note_delays(here, ["shop"])
     assert notes() == [is_noted for *_, is_noted in waits]
 
 

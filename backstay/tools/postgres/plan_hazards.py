@@ -6,7 +6,7 @@ from dataclasses import replace
 import psycopg
 from psycopg import sql
 
-from backstay.checks.held_tables import tables_held_by
+from backstay.checks.locked_tables import tables_held_by
 from backstay.domain.plan import Hazard, HazardKind, Plan
 from backstay.domain.schema import Relation
 from backstay.tools.postgres.hazards import count_hazards
