@@ -23,6 +23,7 @@ from benchmarks import (
     scan,
     service,
     soak,
+    widespread,
     year,
 )
 
@@ -50,6 +51,7 @@ BENCHMARKS = {
     "quarantine": goals.ten_million_rows,
     "cluster": cluster.hundred_million_rows,
     "watch": service.commit_to_case,
+    "widespread": widespread.three_hundred_tables,
     "pages": service.pages,
     "year": year.a_year_of_work,
     "soak": soak.half_an_hour,

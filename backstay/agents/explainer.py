@@ -51,7 +51,7 @@ def explain(
         lines = tuple(f"{label}: {cited[label]}" for label in used)
         return Explanation(model.name, text, lines, unsupported_figures(text, evidence))
     raise UnavailableError(
-        f"The model {model.name} gave no answer that cites the evidence ({problem})."
+        f"The language model {model.name} gave no answer that cites the evidence ({problem})."
     )
 
 

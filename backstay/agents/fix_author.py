@@ -30,7 +30,7 @@ def author(state: State, runtime: Runtime[Context]) -> Update:
     choice = turn.ask(shape, _task(turn, offer, refused)).model_dump()
     name, usual = choice["playbook"], offer.value[0]
     plan = turn.need("render_fix", playbook=name)
-    dispute = f"The model chose {name}. Without it, Backstay would propose {usual}."
+    dispute = f"The language model chose {name}. Without it, Backstay would propose {usual}."
     disputes = [dispute] if name != usual and not state.reviews else []
     return turn.report(
         turn.checked(choice["reason"]), f"chose {name}", plan=plan, disputes=disputes

@@ -12,7 +12,7 @@ from backstay.domain.plan import Plan
 TOOLS = ("validate_plan", "describe_table", "trace_lineage", "nearby_changes", "read_intent")
 
 _MOST_STATEMENTS, _MOST_IF_COMPACT = 40, 3
-_NOT_ASKED = "The checks vetoed it, so the model was not asked."
+_NOT_ASKED = "The checks vetoed the plan, so the language model was not asked."
 
 
 class Verdict(Reply):

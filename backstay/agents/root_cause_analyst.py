@@ -103,9 +103,18 @@ def _disputes(turn: Turn, state: State, cause: Cause) -> Iterator[str]:
     """Where the model departs from what code has found. The case then shows both."""
     if cause.origin and cause.origin != state.origins[0].place:
         traced = state.origins[0].place
-        yield f"The model puts the origin at {cause.origin}, but Backstay traced it to {traced}."
+        yield (
+            f"The language model puts the origin at {cause.origin}, but Backstay traced it to "
+            f"{traced}."
+        )
     looks_broken = any(finding.is_natural is False for finding in state.findings)
     if cause.nature is Nature.REAL_EVENT and (looks_broken or state.is_drift):
-        yield "The model takes it for a real event, but the evidence shows a change in the feed."
+        yield (
+            "The language model thinks that this is a real event, but the evidence shows a change "
+            "in the feed."
+        )
     if cause.nature is Nature.INTENDED and not any(e.tool in _OF_INTENT for e in turn.cited):
-        yield "The model takes the change to be intended, but cites nothing that says so."
+        yield (
+            "The language model thinks that the change was intended, but cites nothing that says "
+            "so."
+        )

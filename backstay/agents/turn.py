@@ -148,8 +148,8 @@ class Turn:
             )
             return answer
         raise UnavailableError(
-            f"The model {model.name} gave {self._name} no usable answer in {attempts} "
-            f"attempts ({problem}). Try again, or set a more capable model."
+            f"The language model {model.name} gave {self._name} no usable answer in {attempts} "
+            f"attempts ({problem}). Try again, or set a more capable one."
         )
 
     def citations(self) -> Any:

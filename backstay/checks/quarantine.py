@@ -38,10 +38,10 @@ def require_balance(whole: RowTotals, kept: RowTotals, moved: RowTotals, expecte
     """`whole` is the table with the moved rows, and `kept` is the table without them."""
     parts = added([kept, moved])
     if moved.rows != expected:
-        raise UnverifiedError(f"{expected:,} rows were to move, and {moved.rows:,} did")
+        raise UnverifiedError(f"{expected:,} rows should have moved, but {moved.rows:,} did")
     if parts.rows != whole.rows:
         raise UnverifiedError(
-            f"{kept.rows:,} rows and the {moved.rows:,} that moved do not make {whole.rows:,}"
+            f"{kept.rows:,} rows and the {moved.rows:,} that moved do not add up to {whole.rows:,}"
         )
     for name in sorted(whole.totals.keys() | parts.totals.keys()):
         if whole.totals.get(name, 0) != parts.totals.get(name, 0):
@@ -65,8 +65,9 @@ def require_all_held(quarantined: QuarantinedRows, found: int) -> None:
         raise not_all_in(quarantined.id, found, len(numbers))
     if numbers is None and found != quarantined.held:
         raise RefusedError(
-            f"{quarantined.quarantine_table} has {found:,} of the batch's rows, and should have "
-            f"{quarantined.held:,}. Someone has changed it. Name the rows, or dispose of the batch."
+            f"{quarantined.quarantine_table} has {found:,} of the quarantine batch's rows, and "
+            f"should have {quarantined.held:,}. Someone has changed it. Name the rows, or dispose "
+            "of the quarantine batch."
         )
 
 

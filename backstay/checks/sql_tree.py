@@ -59,7 +59,7 @@ def parse(script: str) -> list[Node]:
         # A chain such as 1+1+1... is a tree of its own length, and would overflow the C stack.
         if len(script) > MAX_CHAIN and _longest_chain(script) > MAX_CHAIN:
             raise SqlSyntaxError(
-                f"an expression is past the limit of {MAX_CHAIN:,} words and signs"
+                f"an expression is past the limit of {MAX_CHAIN:,} words and symbols"
             )
         tree = MessageToDict(postgast.parse(script), preserving_proto_field_name=True)
         return [rewrite(item["stmt"], _without_positions) for item in tree.get("stmts", [])]
@@ -130,7 +130,7 @@ def _require_scannable(script: str) -> None:
     if _TOO_MANY_SIGNS.search(script):
         for offset, code in code_parts(script, with_block_comments=True):
             if found := _TOO_MANY_SIGNS.search(code):
-                message = f"a run of operator signs is past the limit of {MAX_SIGNS:,}"
+                message = f"a sequence of operator symbols is past the limit of {MAX_SIGNS:,}"
                 raise SqlSyntaxError(message, offset + found.start())
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from backstay.domain.kind import Check
 
 _COUNTS_ROWS = "Counts the rows that a quarantine would move, without the agents."
-_RULES_STAY = "It needs no action. The rules stay."
+_RULES_STAY = "The case needs no action. The contract's rules still apply."
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,9 @@ TRAITS = {
         command="`backstay scan`",
         incident_title="Schema drift in {title}",
         next_step="Repair the table, or accept the change with `backstay accept`.",
-        dismissing="It needs no action. The baseline stays.",
+        dismissing="The case needs no action. The baseline does not change.",
         planning="Rehearses the recommended repair now, without the agents.",
-        resolving="It was dealt with. The baseline stays.",
+        resolving="The case was dealt with. The baseline does not change.",
         heading="What changed",
         incident_type=None,
         notifies_itself=False,
@@ -59,7 +59,7 @@ TRAITS = {
         "normal, dismiss it, and Backstay learns that.",
         dismissing="This is normal, and Backstay learns that.",
         planning=_COUNTS_ROWS,
-        resolving="It was dealt with. Nothing is learned from it.",
+        resolving="The case was dealt with. Backstay does not learn these values as normal.",
     ),
     Check.GATE: CheckTraits(
         name="the gates",

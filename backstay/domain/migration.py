@@ -63,8 +63,8 @@ class ShippedAdaptation:
     def pieces(self) -> list[tuple[str, str]]:
         """Each with its title."""
         titled = {
-            "To keep the models whole, end the migration with": self.sql,
-            "To keep the models whole, apply this patch in the dbt project": self.patch,
+            "To keep the models working, end the migration with": self.sql,
+            "To keep the models working, apply this patch in the dbt project": self.patch,
         }
         return [(title, text) for title, text in titled.items() if text]
 

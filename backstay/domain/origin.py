@@ -107,9 +107,12 @@ class Origin:
 
     def which_rows(self, *, with_values: bool) -> str:
         if self.segment is None:
-            return "No segment was looked for, so it may be all the rows."
+            return "Backstay did not search for a segment, so all the rows may have changed."
         if not self.segment:
-            return "It is all the rows, or a part that no value of one or two columns picks out."
+            return (
+                "Either all the rows have changed, or a part of them that cannot be described by "
+                "the values of one or two columns."
+            )
         rows = self.rows(with_values=with_values)
         return f"Only the rows {rows} have changed: {as_percent(self.share or 0)} of the rows."
 

@@ -15,7 +15,7 @@ def person(name: str) -> str:
 
 def require_reason(reason: str) -> None:
     if not reason.strip():
-        raise InputError("The reason is empty. Say why: it goes on record.")
+        raise InputError("The reason is empty. Give one, since it is saved in the history.")
     require_storable(reason, "reason")
 
 

@@ -193,8 +193,9 @@ class LostCover:
 
     def __str__(self) -> str:
         return (
-            f"The model {self.model} has lost its cover: {self.reason}. The tables that it read "
-            "before are still watched. If it is retired, run `backstay discover --forget-lost`."
+            f"The model {self.model} can no longer be traced to its tables: {self.reason}. The "
+            "tables that it read before are still watched. If it is retired, run `backstay "
+            "discover --forget-lost`."
         )
 
 

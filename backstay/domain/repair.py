@@ -160,7 +160,7 @@ class Repair:
             )
         debt, place = self.debt, f"The adaptation to {self.table} from plan {self.whole_id}"
         if debt.state is DebtState.PENDING:
-            return f"{place} has yet to take effect. Its owner is {debt.owner}."
+            return f"{place} has not taken effect yet. Its owner is {debt.owner}."
         text = f"{place} is {debt.state}. Its owner is {debt.owner}, since {debt.since:%Y-%m-%d}."
         if debt.problem:
             return f"{text} Its rows could not be checked. {debt.problem}."

@@ -66,7 +66,7 @@ def plan_by(strategy: Strategy, situations: Sequence[Situation]) -> Plan | list[
     endings = list(filter(None, map(adapt.ending, situations)))
     if endings:
         is_fit = strategy is Strategy.ADAPT and len(endings) == len(situations)
-        return compose(endings) if is_fit else ["the producer has taken the change back"]
+        return compose(endings) if is_fit else ["the producer has reverted the change"]
     if strategy is Strategy.ADAPT:
         return compose(adapt.drafts(situations))
     if strategy is Strategy.ACCEPT:
@@ -74,7 +74,7 @@ def plan_by(strategy: Strategy, situations: Sequence[Situation]) -> Plan | list[
         return compose([PlanDraft(s, (playbook.name,), (playbook.remedy(s),)) for s in situations])
     drafts = [_repair_draft(situation) for situation in situations]
     if unfit := [s.table for s, draft in zip(situations, drafts, strict=True) if not draft]:
-        return [f"no playbook takes back the drift of {table}" for table in unfit]
+        return [f"no playbook reverts the drift of {table}" for table in unfit]
     made = compose(list(filter(None, drafts)))
     is_harmless = isinstance(made, Plan) and not made.statements
     return ["the drift is harmless, and needs only to be accepted"] if is_harmless else made

@@ -53,7 +53,7 @@ def repair_draft(situation: Situation, remedies: Mapping[str, Remedy]) -> PlanDr
         why = "the table was swapped for a new one, whose loader would undo a repair"
         parts = [Remedy(obstacles=[why])]
     elif any(f.kind in (Kind.COLUMN_RENAMED, Kind.TABLE_RENAMED) for f in situation.suppressed):
-        why = "a rename on the table is suppressed; accept it, or lift the suppression"
+        why = "a rename on the table is suppressed; accept it, or remove the suppression"
         parts = [Remedy(obstacles=[why])]
     else:
         parts.append(rebuild(situation, parts))
@@ -83,7 +83,7 @@ def compose(drafts: Sequence[PlanDraft]) -> Plan | list[str]:
         scope = replace(scope, actions=(*scope.actions, Action.DROP_COLUMN))
     effects = ["reverse each statement, which brings the drift back"] * bool(statements)
     effects += ["move the baseline back"] * any(each.accepts or each.recreates for each in tables)
-    effects += ["leave it to you to take the patch back"] * bool(patch)
+    effects += ["leave it to you to revert the patch"] * bool(patch)
     undo = replace(
         plan.undo,
         id=own_id,

@@ -28,7 +28,7 @@ def _cost(plan: Plan, case: Case, megabytes: float) -> str:
             f"The rows leave the table, and wait for a person's review: {plan.rows_moved:,} in all."
         )
     if plan.is_only_a_patch:
-        return "The table is left alone. A person applies a patch, which Backstay does not follow."
+        return "The table is left alone. A person applies a patch, and Backstay does not track it."
     if plan.adaptation:
         work = ["a pull request to the dbt project"] * bool(plan.patch)
         work += ["a short lock on the views"] * bool(plan.statements)

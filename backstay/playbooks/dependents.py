@@ -188,7 +188,8 @@ def obstacle_to(
         return ", which Backstay cannot rebuild"
     if earlier is None and situation.pinned.dependents is None:
         return (
-            ", whose definition from before the drift is not known: the drift is older than the pin"
+            ", whose definition from before the drift is not known: the drift happened before the "
+            "table was pinned"
         )
     if earlier is None and (situation.renames or situation.live.name != situation.table):
         return ", which was written for the new names"

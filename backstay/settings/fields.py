@@ -19,7 +19,10 @@ def _http_url(url: str) -> str:
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError("must start with http:// or https://")
     if "@" in url.split("/")[2]:
-        raise ValueError("must not hold a user or password; the token and key have own settings")
+        raise ValueError(
+            "must not contain a user or a password, since the token and the key have their own "
+            "settings"
+        )
     try:
         AnyHttpUrl(url)
     except ValidationError as error:

@@ -74,7 +74,10 @@ class UiSettings(Section):
         if self.sign_in and not self.url:
             raise ValueError("set url, the address to which sign-in sends people back")
         if self.sign_in and not listed:
-            raise ValueError("list approvers or viewers, or nobody could come in")
+            raise ValueError("list approvers or viewers, since nobody could sign in otherwise")
         if listed and not self.sign_in:
-            raise ValueError("approvers and viewers need [ui.sign_in], to know who is who")
+            raise ValueError(
+                "approvers and viewers need [ui.sign_in], so that Backstay knows who each visitor "
+                "is"
+            )
         return self

@@ -31,7 +31,7 @@ TOOLS = (
 )
 
 _REPORT_LINES = 400
-_CASE = Parameter("case", "A case's id, or its start.")
+_CASE = Parameter("case", "A case's id, or its first characters.")
 
 
 class Assistant:

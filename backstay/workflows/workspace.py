@@ -174,7 +174,7 @@ class Workspace:
         self, work: Repair | QuarantinedRows | Case, given: str | None = None
     ) -> DataSource:
         """A plan runs only on the source that it was made for, and a batch goes back only there."""
-        noun = {Repair: "Plan", QuarantinedRows: "Batch", Case: "Case"}[type(work)]
+        noun = {Repair: "Plan", QuarantinedRows: "Quarantine batch", Case: "Case"}[type(work)]
         what = f"{noun} {work.id} is for {work.source}"
         if given is None and work.source not in {source.name for source in self.scanned_if_any}:
             raise InputError(

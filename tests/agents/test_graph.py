@@ -137,7 +137,7 @@ def test_a_refusal_fails_the_case_in_the_models_words_and_is_not_asked_again(dri
     model.answers["Reviewer"] = [Unfinished("refusal", "Not this.")] * 3
     case = cli.respond()
     assert (case["status"], len(model.asked("Reviewer"))) == ("failed", 1)
-    assert "the model refused: Not this." in str(case["history"][-1])
+    assert "it refused: Not this." in str(case["history"][-1])
 
 
 def test_replies_that_are_all_cut_off_fail_the_case_and_say_so(drifted, model, cli):

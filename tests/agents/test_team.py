@@ -39,7 +39,7 @@ def test_each_agent_reads_what_those_before_it_found(broken, model, cli):
     assert len({each["id"] for each in case["evidence"]}) == len(case["evidence"])
     assert "as agreed" in case["cause"]["evidence"][-1]
     assert case["disputes"] == [
-        "The model chose keep_change. Without it, Backstay would propose hand_over."
+        "The language model chose keep_change. Without it, Backstay would propose hand_over."
     ]
     assert not any("ios-9" in json.dumps(request.body) for request in model.requests)
 

@@ -56,8 +56,8 @@ def pages(pipeline, model, database, cli):
         "quarantine": "a.row",
         f"held?id={plan['id']}": ".held, .notice.info",
         "model?name=fraud": "h2:text('Backtest')",
-        "table?source=shop&schema=marts&name=features": "h2:text('Held rows')",
-        "table?source=shop&schema=public&name=landed": "h2:text('Held rows')",
+        "table?source=shop&schema=marts&name=features": "h2:text('Quarantined rows')",
+        "table?source=shop&schema=public&name=landed": "h2:text('Quarantined rows')",
         **{f"case?id={each['id']}": "h2:text('Questions')" for each in cases},
     }
 

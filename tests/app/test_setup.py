@@ -54,7 +54,10 @@ def test_files_saved_on_windows_read_the_same(cli):
         (b"[datahub", "not valid TOML"),
         (b"[datahub]\nulr = 'hunter2'", "datahub.ulr is not a setting"),
         (b"[datahub]\nurl = 'localhost:8080'", "must start with http://"),
-        (b"[datahub]\nurl = 'http://me:hunter2@localhost'", "must not hold a user or password"),
+        (
+            b"[datahub]\nurl = 'http://me:hunter2@localhost'",
+            "must not contain a user or a password",
+        ),
         (b"[sources.shop]\nenvironment = 'PROD'", "sources.shop.url is missing"),
         (b"[sources.shop]\nurl = 'oracle://me:hunter2@localhost/x'", "not a PostgreSQL URL"),
         (b"[sources.shop]\nurl = 'postgresql://me:a@hunter2@localhost/x'", "percent-encoded"),

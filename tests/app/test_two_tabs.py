@@ -81,7 +81,7 @@ def test_two_rows_are_deleted_when_two_are_meant(tables, cli, two_tabs):
     assert left == set(range(6, 24)) - {12, 13}
 
     expect(field(first, "Rows")).to_have_value("")
-    first.get_by_text("All the rows of the batch").click()
+    first.get_by_text("All the rows of this quarantine batch").click()
     type_in(first, "Reason", "All retries.")
     press(first, "Dispose of")
     press(first, "Yes, delete 16 rows")

@@ -75,8 +75,8 @@ def test_a_mistake_is_pointed_at(column, line, cause):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("", "no ODCS v3"),
-        ("apiVersion: v2.2.2", "no ODCS v3"),
+        ("", "not an ODCS v3"),
+        ("apiVersion: v2.2.2", "not an ODCS v3"),
         ("a: 1\n---\nb: 2", "second document"),
         ("[" * 100_000, "nested"),
         ("a: &a [*a]", "nested"),
@@ -431,7 +431,7 @@ def test_a_goal_that_cannot_be_enforced_leaves_the_others():
             "{name: a, logicalType: timestamp, logicalTypeOptions: "
             "{minimum: '2020-01-01 00:00+99:00', maximum: '2021-01-01 00:00Z'}}",
             "",
-            "is no date",
+            "is not a date",
         ),
     ],
 )

@@ -175,7 +175,7 @@ def test_goals_are_read_as_people_write_them():
         ({"maxShare": "5"}, "percent sign"),
         ({"maxShare": "1"}, "percent sign"),
         ({"reviewDays": "0"}, "whole number"),
-        ({"protectedPartitions": "[EU]"}, "has a column"),
+        ({"protectedPartitions": "[EU]"}, "needs `column`"),
     ],
 )
 def test_a_mistake_names_its_cause(properties, cause):

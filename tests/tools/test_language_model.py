@@ -96,9 +96,9 @@ def test_an_answer_that_is_cut_off_is_not_mended(text, api, model):
 
 def test_a_refusal_is_quoted_on_one_line_without_the_key(api, model):
     model.answers[None] = [Unfinished("refusal", f"Not\nwith {API_KEY}.")]
-    with pytest.raises(ModelRefusedError, match="the model refused: Not with"):
+    with pytest.raises(ModelRefusedError, match="it refused: Not with"):
         answer(calls := [])
-    assert recorded(calls) == [(70, 9, "the model refused: Not with ***.")]
+    assert recorded(calls) == [(70, 9, "it refused: Not with ***.")]
 
 
 @OPENAI_APIS
@@ -112,7 +112,7 @@ def test_a_content_filter_is_named(api, model):
     ("reply", "cause"),
     [
         (Unfinished("length", calls=[("ping", {})]), CUT_OFF),
-        (Unfinished("refusal", "No."), "the model refused: No."),
+        (Unfinished("refusal", "No."), "it refused: No."),
         (Status(400, "Tools are not supported."), "Tools are not supported."),
     ],
 )

@@ -186,7 +186,7 @@ def test_bounds_patterns_and_references_follow_the_type_too(results):
     assert [(r.finding.column, r.rows, r.total) for r in found[:-1]] == [
         (name, 1, 3) for name in ("fee", "fee", "ip", "city", "ok")
     ]
-    assert "not checked: 'a0ee' is no value of the column's type, uuid" in str(found[-1])
+    assert "not checked: 'a0ee' is not a value of the column's type, uuid" in str(found[-1])
 
 
 @pytest.mark.parametrize(

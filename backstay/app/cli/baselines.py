@@ -17,8 +17,8 @@ def pin(
 ) -> None:
     """Record the current schemas as the baselines that scans compare with.
 
-    With --source, every table and view becomes the baseline as it is now. Without, each table on
-    the protection map that has no baseline gets its first, as discovery found it.
+    With --source, every table and view becomes the baseline as it is now. Without it, each table on
+    the protection map that has no baseline gets one, from the schema that discovery found.
     """
     from backstay.app.output import as_json, as_text
     from backstay.workflows.baselines.pin import pin_protected, pin_source
@@ -26,7 +26,8 @@ def pin(
     if source is None:
         if by or reason != _AS_IT_WAS:
             raise InputError(
-                "--reason and --by go with --source. Without it, no baseline is moved."
+                "--reason and --by go with --source. Without --source, no existing baseline "
+                "changes."
             )
         pinned = pin_protected(workspace())
     else:
@@ -53,7 +54,7 @@ def accept(
     by: By = None,
     json: Json = False,
 ) -> None:
-    """Take a table's drift into its baseline, and into its schema in DataHub."""
+    """Accept a table's drift: update its baseline, and its schema in DataHub."""
     from backstay.app.output import as_json, as_text
     from backstay.workflows.baselines.accept import accept
 
@@ -75,7 +76,7 @@ def accept(
 
 
 def history(table: Table, source: Source = None, json: Json = False) -> None:
-    """List the versions of a table's baseline: who moved it, when and why."""
+    """List the versions of a table's baseline: who changed it, when and why."""
     from backstay.app.output import as_json
 
     here = workspace()

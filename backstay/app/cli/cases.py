@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List and read cases, and decide on them.", rich_markup_mode=None)
 
-CaseId = Annotated[str, typer.Argument(metavar="CASE", help="A case's id, or its start.")]
+CaseId = Annotated[
+    str, typer.Argument(metavar="CASE", help="A case's id, or its first characters.")
+]
 All = Annotated[bool, typer.Option("--all", help="Include closed cases.")]
 
 
@@ -97,7 +99,7 @@ def publish(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 
 @app.command()
 def dismiss(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
-    """Close a case that needs no action. The baseline does not move."""
+    """Close a case that needs no action. The baseline does not change."""
     from backstay.domain.history import Status
     from backstay.workflows.cases.decide import close
 
@@ -106,7 +108,7 @@ def dismiss(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) 
 
 @app.command()
 def resolve(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
-    """Close a case that has been dealt with. The baseline does not move."""
+    """Close a case that has been dealt with. The baseline does not change."""
     from backstay.domain.history import Status
     from backstay.workflows.cases.decide import close
 

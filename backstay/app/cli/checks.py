@@ -10,7 +10,7 @@ from backstay.app.output.terminal import show, show_json, warn
 
 
 def scan(source: Source = None, json: Json = False) -> None:
-    """Compare the live schemas with their baselines. Needs no model."""
+    """Compare the live schemas with their baselines. Needs no language model."""
     from backstay.app.output import as_json, as_text
     from backstay.workflows.drift.scan import scan
 
@@ -50,10 +50,12 @@ def respond(source: Source = None, model: Model = None, json: Json = False) -> N
 
 def validate(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A SQL script. It is not run.")],
-    table: Annotated[str, typer.Option(metavar="SCHEMA.TABLE", help="The one table it may alter.")],
+    table: Annotated[
+        str, typer.Option(metavar="SCHEMA.TABLE", help="The only table that the script may alter.")
+    ],
     json: Json = False,
 ) -> None:
-    """Check that a script only alters one table, and removes and invents nothing."""
+    """Check that a script alters only one table, deletes no data and makes up no values."""
     from backstay.workflows.repairs.validate_sql import validate_file
 
     violations = validate_file(file, table)

@@ -23,7 +23,10 @@ def evaluate(
     ] = None,
     model: Model = None,
     held_out: Annotated[
-        bool | None, typer.Option("--held-out/--tuning", help="Only one half of the scenarios.")
+        bool | None,
+        typer.Option(
+            "--held-out/--tuning", help="Run only the held-out scenarios, or only those for tuning."
+        ),
     ] = None,
     sample: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Run only this many, chosen at random.")
@@ -57,7 +60,7 @@ def evaluate(
     for name, figure in (*shown.items(), *found.counts.items()):
         show(f"  {name.replace('_', ' '):<26}{figure}")
     if causes:
-        show(f"{'Causes':<12}{'A naive rule':<18}{'Code alone':<18}The model", bold=True)
+        show(f"{'Causes':<12}{'A naive rule':<18}{'Code alone':<18}The language model", bold=True)
         for name in MEASURES:
             show(f"  {name:<10}" + "".join(f"{own[name]!s:<18}" for own in table.values()))
         show(f"  The best rule that reads no text gets {rule} of the decisions.")

@@ -14,7 +14,10 @@ def sense(
     table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Only this table.")] = None,
     if_due: Annotated[
         bool,
-        typer.Option("--if-due", help="Read rows only on schedule, or if metadata hints at it."),
+        typer.Option(
+            "--if-due",
+            help="Read a table's rows only if that is due, or if its metadata suggests a change.",
+        ),
     ] = False,
     source: Source = None,
     json: Json = False,

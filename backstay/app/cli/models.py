@@ -30,18 +30,32 @@ def protect(
     ] = None,
     features: Annotated[
         str | None,
-        typer.Option(metavar="A,B,...", help="Its inputs, in order, if no signature names them."),
+        typer.Option(
+            metavar="A,B,...",
+            help="The model's inputs, in order, if it has no signature that names them.",
+        ),
     ] = None,
     name: Annotated[
         str | None,
-        typer.Option("--name", metavar="NAME", help="Its name. By default, its folder's name."),
+        typer.Option(
+            "--name",
+            metavar="NAME",
+            help="A name for the model. By default, the name of its folder.",
+        ),
     ] = None,
     python: Annotated[
         str | None,
-        typer.Option(metavar="PATH", help="Run it in this Python, which has its libraries."),
+        typer.Option(
+            metavar="PATH",
+            help="Run the model with this Python interpreter, which has its libraries.",
+        ),
     ] = None,
     endpoint: Annotated[
-        str | None, typer.Option(metavar="URL", help="Have this scoring endpoint run it instead.")
+        str | None,
+        typer.Option(
+            metavar="URL",
+            help="Send the rows to this scoring endpoint, instead of running the model here.",
+        ),
     ] = None,
     remove: Annotated[bool, typer.Option("--remove", help="Stop running the model.")] = False,
     source: Source = None,

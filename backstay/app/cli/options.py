@@ -21,7 +21,10 @@ Source = Annotated[
 ]
 Model = Annotated[
     str | None,
-    typer.Option(metavar="PROVIDER:NAME", help="The language model, instead of the settings'."),
+    typer.Option(
+        metavar="PROVIDER:NAME",
+        help="The language model to use instead of the one in the settings.",
+    ),
 ]
 Port = Annotated[int, typer.Option(min=1, max=65535, metavar="N", help="The page's port.")]
 Reason = Annotated[str, typer.Option(help="The reason, which is kept in the history.")]

@@ -30,9 +30,14 @@ app = typer.Typer(
     help="Review quarantined rows, and put them back or delete them.", rich_markup_mode=None
 )
 
-BatchId = Annotated[str, typer.Argument(metavar="BATCH", help="A batch's id, or its start.")]
+BatchId = Annotated[
+    str, typer.Argument(metavar="BATCH", help="A quarantine batch's id, or its first characters.")
+]
 All = Annotated[
-    bool, typer.Option("--all", help="Include the batches that have no rows left in quarantine.")
+    bool,
+    typer.Option(
+        "--all", help="Include the quarantine batches that have no rows left in quarantine."
+    ),
 ]
 Rows = Annotated[
     str | None,
@@ -50,7 +55,7 @@ def _list_by_default(context: typer.Context, everything: All = False, json: Json
 
 @app.command("list")
 def list_batches(everything: All = False, json: Json = False) -> None:
-    """List the batches that wait for a review."""
+    """List the quarantine batches that wait for a review."""
     from backstay.app.output import goal_json, goal_text
     from backstay.workflows.actions.row_moves import settle_transfers
 
@@ -67,12 +72,15 @@ def list_batches(everything: All = False, json: Json = False) -> None:
     elif found:
         goal_text.quarantined_rows(found)
     else:
-        show("Nothing is in quarantine." + " --all includes what has been." * (not everything))
+        show(
+            "Nothing is in quarantine."
+            + " --all includes the quarantine batches that have been reviewed." * (not everything)
+        )
 
 
 @app.command("show")
 def show_batch(batch: BatchId, page: Page = 1, source: Source = None, json: Json = False) -> None:
-    """Show a batch's record, and its rows."""
+    """Show a quarantine batch's history, and its rows."""
     from backstay.app.output import goal_json, goal_text
     from backstay.tools.system.documents import to_plain
     from backstay.workflows.quarantine.review_rows import held_rows
@@ -162,7 +170,7 @@ def dispose(
     by: By = None,
     json: Json = False,
 ) -> None:
-    """Delete rows from quarantine for good."""
+    """Delete rows from quarantine permanently."""
     from backstay.workflows.quarantine.review_rows import choose, dispose
 
     here, seen = workspace(), None

@@ -16,30 +16,38 @@ from backstay.domain.strategy import Strategy
 if TYPE_CHECKING:
     from backstay.workflows.repairs.apply import ApplyResult
 
-PlanId = Annotated[str, typer.Argument(metavar="PLAN", help="A plan's id, or its start.")]
+PlanId = Annotated[
+    str, typer.Argument(metavar="PLAN", help="A plan's id, or its first characters.")
+]
 
 
 def plan(
     table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Only this table.")] = None,
     quarantine: Annotated[
-        bool, typer.Option("--quarantine", help="First set aside rows that cannot be cast back.")
+        bool,
+        typer.Option(
+            "--quarantine",
+            help="First quarantine the rows that cannot be cast back to the old type.",
+        ),
     ] = False,
     strategy: Annotated[
         Strategy | None,
         typer.Option(
-            case_sensitive=False, help="Plan in this way, and not in the recommended one."
+            case_sensitive=False, help="Use this strategy instead of the recommended one."
         ),
     ] = None,
     source: Source = None,
     json: Json = False,
 ) -> None:
-    """Make and rehearse the plans for each open case. Changes nothing, and needs no model."""
+    """Make and rehearse plans for open cases. Changes nothing, and needs no language model."""
     from backstay.app.output import as_json, as_text
     from backstay.workflows.repairs.plan import make_plans
     from backstay.workflows.repairs.plan_text import approval_request
 
     if quarantine and strategy not in (None, Strategy.CONTAIN):
-        raise InputError(f"--quarantine and --strategy {strategy} differ. Leave one out.")
+        raise InputError(
+            f"--quarantine and --strategy {strategy} ask for different plans. Leave one out."
+        )
     here = workspace()
     planned = make_plans(here, source, table, quarantines=quarantine, strategy=strategy)
     if json:
@@ -84,7 +92,9 @@ def approve(
         workspace(), plan_id, accept=accept or (), actor=actor(by), reason=reason, overrules=True
     )
     if overruled := repair.decisions[-1].overruled:
-        warn(f"This overrules a rejection, and that is on record. {overruled}")
+        warn(
+            f"This approval overrules a rejection, and the case's history records that. {overruled}"
+        )
     if json:
         show_json(as_json.repair(repair))
     else:

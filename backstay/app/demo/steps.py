@@ -35,7 +35,10 @@ def investigate(workspace: Workspace) -> Case:
         show(f"The case is escalated. {case.history[-1].reason}", "yellow")
         show(f"The demo publishes it as a person would: backstay cases publish {case.id}")
         case, written = decide.publish(
-            workspace, case.id, actor=OPERATOR, reason="The drift is real; a person picks the fix."
+            workspace,
+            case.id,
+            actor=OPERATOR,
+            reason="The drift is real, so a person has to choose the fix.",
         )
         as_text.written(written)
     show_incident(workspace, case, IncidentState.ACTIVE)

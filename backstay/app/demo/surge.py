@@ -34,7 +34,10 @@ def duplicate_surge(user_settings: Settings, keep: Path | None = None) -> Case:
 
         chapter("Stage, verify, publish")
         if repair := steps.approved_plan(workspace, case):
-            show("The rows move on a branch, which is published if counts, totals and goal hold.")
+            show(
+                "The rows are moved on an Iceberg branch. It is published only if the counts and "
+                "totals add up, and the goal is met."
+            )
             done = apply(workspace, repair.id)
             as_text.done(done)
             goal_text.tables(workspace.store.goals.all())

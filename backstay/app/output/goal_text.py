@@ -91,8 +91,8 @@ def scorecard(found: Scorecard) -> None:
     show("\nQuarantine", bold=True)
     quarantined_rows(found.backlog)
     show(
-        f"{count(found.rows_held, 'row')} held. Batches: {len(found.backlog):,}, of which "
-        f"{len(found.overdue):,} overdue."
+        f"{count(found.rows_held, 'row')} in quarantine. Quarantine batches: "
+        f"{len(found.backlog):,}, of which {len(found.overdue):,} overdue."
     )
     show(f"\nThe last {count(found.days, 'day')}", bold=True)
     if found.median_containment is not None:

@@ -17,10 +17,14 @@ from backstay.tools.datahub.urns import is_postgres, short_name
 from backstay.tools.system.documents import to_plain
 
 _LEVELS = {
-    Level.CATALOG: "At the level catalog, Backstay sees only changes of schema, once DataHub has "
-    "ingested them. To check values and measure damage, add a source (see docs/platforms.md).",
-    Level.LIVE: "At the level live, Backstay runs all its checks but the gates, and changes "
-    "nothing. It offers a fix as a patch.",
+    Level.CATALOG: (
+        "At the level catalog, Backstay sees only changes of schema, once DataHub has ingested "
+        "them. To check values and measure damage, add a source (see docs/platforms.md)."
+    ),
+    Level.LIVE: (
+        "At the level live, Backstay runs all its checks except the gates, and changes nothing. "
+        "It offers a fix as a patch."
+    ),
 }
 
 

@@ -37,7 +37,7 @@ def draw(visit: Visit, found: CaseDetail) -> None:
     with st.container(border=True, key="decision"):
         if not visit.visitor.may_act:
             notice("Only the approvers named in the settings can decide.", "info")
-        hint = "It goes on record. For an approval, it is optional."
+        hint = "It is saved in the case's history. For an approval, it is optional."
         reason = form.field(st.text_input, "Reason", placeholder=hint)
         if repair and can_undo:
             form.asking_button("Undo", partial(_ask_to_undo, visit, seen, repair, reason))
@@ -98,7 +98,7 @@ def _plan(visit: Visit, form: Form, found: CaseDetail, repair: Repair, reason: s
 
 def _pause(visit: Visit, repair: Repair, reason: str) -> Outcome:
     by_person.reject(visit.workspace, repair.id, actor=visit.visitor.name, reason=reason)
-    return f"Plan {repair.id} pauses at its next batch.", "good"
+    return f"Plan {repair.id} pauses after the rows that it is copying now.", "good"
 
 
 def _is_accepted(repair: Repair, kind: HazardKind, hazards: tuple[Hazard, ...]) -> bool:
@@ -176,11 +176,11 @@ def _others(visit: Visit, form: Form, seen: ShownState, reason: str) -> None:
         ),
         "Accept the change": (
             asking(effect_of_accepting(case.table, drift), "Yes, accept it", take),
-            case.is_drift and "Moves the baseline. The table stays as it is.",
+            case.is_drift and "Updates the baseline. The table stays as it is.",
         ),
         "Raise the incident": (
             partial(form.button, action=publish),
-            can_publish and "Writes it to DataHub with no approved fix.",
+            can_publish and "Raises the incident in DataHub, although no fix is approved.",
         ),
         "Resolve": (closing(Status.RESOLVED, "Yes, resolve it"), is_open and traits.resolving),
         "Dismiss": (closing(Status.DISMISSED, "Yes, dismiss it"), is_open and traits.dismissing),

@@ -85,15 +85,17 @@ def _review(visit: Visit, quarantined: QuarantinedRows) -> None:
 
     form = Form(visit, quarantined.id, seen, changes)
     named = form.field(st.text_input, "Rows", placeholder="Their numbers, as in 1,4,7-9.").strip()
-    is_all = form.field(st.checkbox, "All the rows of the batch")
+    is_all = form.field(st.checkbox, "All the rows of this quarantine batch")
     reason = form.field(st.text_input, "Reason", placeholder="It goes on record.")
-    hint = "Optional: UPDATEs, to run on a copy first."
+    hint = "Optional: UPDATE statements that correct the rows. They run on a copy first."
     correction = form.field(st.text_area, "Correction", placeholder=hint).strip() or None
     rows = None if is_all else named
 
     def choose() -> Choice:
         if is_all == bool(named):
-            raise InputError('Either name the rows, or tick "All the rows of the batch".')
+            raise InputError(
+                'Either name the rows, or tick "All the rows of this quarantine batch".'
+            )
         require_reason(reason)
         return review_rows.choose(workspace, quarantined, None, rows)
 

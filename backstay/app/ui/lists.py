@@ -22,7 +22,7 @@ def queue(visit: Visit) -> None:
         "page": ("Waiting for a person", partial(listings.ranked, FOR_A_PERSON)),
         "agents": (with_agents, partial(listings.uninvestigated, least, is_wanted=True)),
         "minor": (
-            "Too mild for the agents, and left to you",
+            "Low severity, so the agents leave these to you",
             partial(listings.uninvestigated, least, is_wanted=False),
         ),
     }
@@ -54,7 +54,7 @@ def search(visit: Visit, title: str = "Search") -> None:
     cases = partial(workspace.store.listings.search, text)
     if not (visit.paged_cases("Cases, newest first", cases, "page") or models or tables):
         none = "There has been no case yet. Type a word to find a model or a table."
-        render("empty", text="Nothing holds all of those words. Try fewer." if text else none)
+        render("empty", text="Nothing matches all of those words. Try fewer." if text else none)
 
 
 def _back_to_first_pages() -> None:

@@ -30,5 +30,9 @@ def key_change(unmatched: Comparison, name: str) -> tuple[float, str]:
     else:
         own = Comparison(window, name, ~window.is_after | is_lost)
         share = own.distance(STRANGE) + own.distance(NULLS)
-    how = "it has null values" if is_null(lost).mean() > _MOST else "its values are of another form"
+    how = (
+        "it has null values"
+        if is_null(lost).mean() > _MOST
+        else ("its values have a different format")
+    )
     return (float(share), how) if share > _MOST else (0, "")

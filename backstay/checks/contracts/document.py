@@ -170,7 +170,7 @@ class Value:
             )
             one.utcoffset()  # An offset of more than a day fails only when it is used.
         except (ValueError, OverflowError):
-            raise self.mistake(f"{text!r} is no date; write it as YYYY-MM-DD") from None
+            raise self.mistake(f"{text!r} is not a date; write it as YYYY-MM-DD") from None
         if one != other or not re.search(r"\d{4}", text):
             raise self.ambiguous(f"{text!r} could be several dates; write it as YYYY-MM-DD")
         return one

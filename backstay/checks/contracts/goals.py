@@ -80,7 +80,9 @@ def _goals(
     if bool(columns) == (kind in _OF_THE_TABLE):
         raise entry.mistake(f"{kind} {'takes no' if columns else 'needs its'} columns")
     if ("with" in parts) != (kind is Kind.CONSISTENCY):
-        raise entry.mistake("consistency, and no other goal, needs `with: TABLE.COLUMN`")
+        raise entry.mistake(
+            "the goal consistency needs `with: TABLE.COLUMN`, and no other goal takes that"
+        )
     goal = Goal(
         kind,
         columns,
@@ -92,7 +94,7 @@ def _goals(
             raise entry.mistake("write `with` as TABLE.COLUMN")
         related, theirs = elements.target(parts["with"])
         if len(theirs) != len(columns):
-            raise entry.mistake("columns and with must name as many columns as each other")
+            raise entry.mistake("`columns` and `with` must name the same number of columns")
         return [replace(goal, related_table=related, related_columns=theirs)]
     if kind in (Kind.COMPLETENESS, Kind.STABLE_DISTRIBUTION):
         return [replace(goal, columns=(column,)) for column in columns]
@@ -116,7 +118,7 @@ def _order(elements: ContractElements, table: str, text: str) -> SortKey:
 def _partition(entry: Value) -> Partition:
     parts = entry.fields(("column", "value", "before"))
     if parts.keys() not in ({"column", "value"}, {"column", "before"}):
-        raise entry.mistake("a protected partition has a column, and a value or a before")
+        raise entry.mistake("a protected partition needs `column`, and either `value` or `before`")
     bound = parts.get("value") or parts["before"]
     return Partition(parts["column"].text, bound.raw, "before" in parts)
 

@@ -94,7 +94,9 @@ class Judge:
         if isinstance(test, Freshness):
             promised = f"the contract says at most {_span(test.age)}"
             if not isinstance(moment, datetime):
-                return self.result(rule, False, f"no row has a time that has come; {promised}")
+                return self.result(
+                    rule, False, f"no row has a time that is in the past; {promised}"
+                )
             age = max(self.now - moment, timedelta(0))
             note = f"the newest row is from {moment:%Y-%m-%d %H:%M} UTC; {promised} ago"
             return self.result(rule, age <= test.age, note)

@@ -213,7 +213,7 @@ class _Reader:
                 own = columns or self._elements.columns_of(table, entry["from"])
                 target, theirs = self._elements.target(entry["to"])
                 if len(own) != len(theirs):
-                    raise entry.mistake("from and to must name as many columns as each other")
+                    raise entry.mistake("`from` and `to` must name the same number of columns")
                 self._add(
                     table, own, entry, self._options(outer, entry), References(target, theirs)
                 )

@@ -23,7 +23,7 @@ _ANY_CASE = ("type", "logicalType", "dimension")
 def mistakes_in(contract: Value) -> list[MistakeError]:
     version = contract["apiVersion"]
     if not contract.is_mapping or not version.text.startswith("v3."):
-        return [version.mistake("this is no ODCS v3 contract: it needs `apiVersion: v3.1.0`")]
+        return [version.mistake("this is not an ODCS v3 contract: it needs `apiVersion: v3.1.0`")]
     document = contract.plain(_TEXT.__contains__)
     for node in walk(document):
         _make_allowances(node)

@@ -129,6 +129,6 @@ _PATTERNS: dict[str, tuple[Callable[[Node, set[str]], bool], Severity, str]] = {
     "filtered_left_join": (_filters_outer_join, _LOW, "WHERE drops the rows that LEFT JOIN kept"),
     "distinct_over_join": (_distinct_over_join, _LOW, "DISTINCT over a join can hide a fan-out"),
     "natural_join": (_joins_naturally, _LOW, "a new column changes what NATURAL JOIN joins on"),
-    "limit_without_order": (_limits_unordered, _LOW, "LIMIT with no ORDER BY keeps any rows"),
+    "limit_without_order": (_limits_unordered, _LOW, "LIMIT with no ORDER BY keeps arbitrary rows"),
     "select_star": (_star_from_table, _LOW, "SELECT * passes a table's new columns on unseen"),
 }

@@ -8,6 +8,7 @@ from backstay.checks.goals import LEAST_READINGS
 from backstay.domain.batch import Batch
 from backstay.domain.finding import Severity
 from backstay.domain.kind import Kind
+from backstay.domain.numbers import as_number
 from backstay.domain.result import Result
 
 MOST_BATCHES = 182
@@ -26,7 +27,7 @@ def against_history(
     accepted = [_time_of(each) for each in known if _was_anomalous(each, name)]
     history = Readings.of([(_time_of(each), each.kpis[name]) for each in known])
     found = bands(history, Readings.of([(_time_of(batch), value)]), Scale.LEVEL, shifts=accepted)
-    note = f"{name} is {value:,.12g}, and its history leads to expect {found.expected.item():,.4g}"
+    note = f"{name} is {value:,.12g}, and its history suggests {as_number(found.expected.item())}"
     holds = abs(found.strength.item()) < 1
     return subject.judged(Kind.KPI_ANOMALY, holds, Severity.MEDIUM, note, name=name)
 

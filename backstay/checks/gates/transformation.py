@@ -63,12 +63,12 @@ def fits_target(
     for field in served:
         own = after.get(field.name)
         if own is None and not field.has_default:
-            note, can_work = "the table that serves has it, and the batch does not", field.nullable
+            note, can_work = "the published table has it, and the batch does not", field.nullable
         elif own and own != field.type and not is_safe_widening(own, field.type):
-            note = f"it is {own} in the batch, and {field.type} in the table that serves"
+            note = f"it is {own} in the batch, and {field.type} in the published table"
             can_work = any(is_a(own) and is_a(field.type) for is_a in _FAMILIES)
         else:
             continue
         severity = Severity.LOW if can_work else Severity.HIGH
         results.append(subject.judged(kind, False, severity, note, field.name, "serves"))
-    return results or [subject.passed(kind, "the batch fits the table that serves")]
+    return results or [subject.passed(kind, "the batch fits the published table")]

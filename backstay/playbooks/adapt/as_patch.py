@@ -43,7 +43,7 @@ def old_shape(
     harmful = [finding for finding in findings if finding.severity is not Severity.LOW]
     guessed = possible_renames([f for f in findings if f.note and "possibly" in f.note])
     obstacles = [
-        f"{finding.headline}, which no view can make up for"
+        f"{finding.headline}, which no view can compensate for"
         for finding in harmful
         if (finding.kind not in _RESTORABLE and finding.column not in guessed)
         or (finding.column and not _is_top_level(finding.column, pinned))

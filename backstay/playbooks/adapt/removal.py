@@ -86,7 +86,7 @@ def _obstacles(situation: Situation, stack: list[Repair]) -> Iterator[str]:
             if old.name == finding.column
         )
         if finding.severity is not Severity.LOW and (is_gone or not is_as_before):
-            yield f"{finding.headline}, which is no part of taking the change back"
+            yield f"{finding.headline}, which is not part of reverting the change"
 
 
 def originals_of(situation: Situation, repair: Repair) -> dict[TableName, Dependent]:

@@ -33,12 +33,14 @@ def restored_shape(situation: Situation) -> tuple[OldShape | None, Remedy]:
     findings, live, result = situation.findings, situation.live, Remedy(accepts=True)
     harmful = [finding for finding in findings if finding.severity is not Severity.LOW]
     result.obstacles += [
-        f"{finding.headline}, which no view can make up for"
+        f"{finding.headline}, which no view can compensate for"
         for finding in harmful
         if finding.is_in_sql or finding.kind not in (*_OF_NAMES, *_OF_VALUES, *OF_WRITES)
     ]
     if situation.suppressed:
-        result.obstacles.append("a part of the drift is suppressed; accept it, or lift that")
+        result.obstacles.append(
+            "a part of the drift is suppressed; accept it, or remove the suppression"
+        )
     if result.obstacles or live is None:
         return None, result
     renames = {f.column: f.after or "" for f in findings if f.kind is Kind.COLUMN_RENAMED}
@@ -96,12 +98,15 @@ def _value(situation: Situation, old: Column, new: Column, result: Remedy) -> st
         result.summary.append(f"{old.name} as {old.type}")
         add_hazards(situation, old, new, result)
         if value is None:
-            why = f"no cast from {new.type} to {old.type} is sure never to fail on this server"
+            why = (
+                f"no cast from {new.type} to {old.type} is guaranteed to work for every value on "
+                "this server"
+            )
             result.obstacles.append(why)
     elif old.labels != new.labels:
         labels = renamed_labels(old, new)
         if not labels or old.type.endswith("[]"):
-            result.obstacles.append(f"{old.name} has labels that stand for no old one")
+            result.obstacles.append(f"{old.name} has labels that do not correspond to an old label")
         cases = " ".join(f"WHEN {literal(a)} THEN {literal(b)}" for a, b in labels.items())
         value = f"CASE {value}::text {cases} ELSE {value}::text END"
         result.summary += [f"the label {now} as {was}" for now, was in labels.items()]

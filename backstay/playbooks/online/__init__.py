@@ -33,7 +33,8 @@ _WARNINGS = (
     "no column list expects.",
     "A REPEATABLE READ transaction may fail to update a row that the backfill has just touched, "
     "and one that began before the backfill may read the column as null after the switch.",
-    "Once the switch has run, the undo is the locking form.",
+    "Once the new column has replaced the old one, an undo rewrites the table under an exclusive "
+    "lock.",
 )
 _UPSERTS = (
     "Until the switch, one of two sessions that insert the same key at once with ON CONFLICT may "

@@ -48,9 +48,9 @@ def remedy(situation: Situation) -> Remedy:
             rows_where(situation.pinned, lost, message, is_filled, row_key(None))
         )
     result.warnings.append(
-        "Readers will get nulls instead of errors. Backfill the values from a backup; "
-        "NOT NULL and constraints can return after that. Its comment, column grants and plain "
-        "indexes are not known, and do not return."
+        "Readers will get nulls instead of errors. Backfill the values from a backup; NOT NULL "
+        "and constraints can be restored after that. Its comment, column grants and plain indexes "
+        "are not known, and are not restored."
     )
     return result
 

@@ -27,7 +27,8 @@ def remedy(situation: Situation) -> Remedy:
         result.rules += violations_of(situation, old)
         result.obstacles += awaited_by(situation, old)
         result.warnings += [
-            f"The foreign key that fell with it on {effect.table} gets a plan of its own next."
+            f"The foreign key that was dropped with it on {effect.table} gets a plan of its own "
+            "next."
             for effect in finding.effects
             if old.is_key and all(peer.table != effect.table for peer in situation.peers)
         ]

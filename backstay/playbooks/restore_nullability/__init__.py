@@ -19,7 +19,7 @@ def remedy(situation: Situation) -> Remedy:
         result.steps.append(Step(Phase.VALUES, (do,), (undo,), (Action.SET_NULLABILITY,)))
         # IS NULL would also count a composite value whose fields are all null.
         is_null = f"num_nulls({quoted(now.name)}) = 1"
-        message = f"{column.name} is null, so NOT NULL cannot return."
+        message = f"{column.name} is null, so NOT NULL cannot be restored."
         result.rules.append(rows_where(situation.live, HazardKind.VIOLATING_ROWS, message, is_null))
     return result
 

@@ -111,7 +111,10 @@ def _obstacles(old: Column, new: Column) -> Iterator[str]:
     if new.generated:
         yield f"{old.name} is a generated column"
     if old.declared is not None and new.default:
-        yield f"the old default of {old.name} is not known: the drift is older than the pin"
+        yield (
+            f"the old default of {old.name} is not known: the drift happened before the table was "
+            "pinned"
+        )
 
 
 def _warnings(columns: Sequence[tuple[Column, Column]]) -> Iterator[str]:

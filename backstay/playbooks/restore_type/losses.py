@@ -45,8 +45,8 @@ def loss_in(
     """`using` is None without an audit trail. The usual clauses for the two types are assumed."""
     if using is Using.COMPUTES:
         return Loss(
-            "was computed anew by the drift's USING clause, or passed through a third type, "
-            "which a cast does not invert"
+            "was recomputed by the drift's USING clause, or passed through a third type, which a "
+            "cast does not invert"
         )
     if wrapping and _is_textual(old) and using is not Using.WRAPS:
         return Loss(

@@ -78,14 +78,14 @@ class DriftTools(SchemaTools):
         if isinstance(online, Plan) and (online := self._prove(online)).violations:
             online = [f"its checks veto it. {online.violations[0].message.rstrip('.')}"]
         command = shlex.join(["backstay", "plan", str(self._case.table), "--strategy=revert"])
-        word = f"For a form that keeps no writer waiting, run: {command}"
+        word = f"For an online repair, which does not block writers, run: {command}"
         if not isinstance(online, Plan):
             word = f"It cannot be done online, because {'; '.join(online)}." if online else ""
         return replace(locking, steps=(word, *locking.steps)) if word else locking
 
     def _by(self, strategy: Strategy) -> list[Plan] | UnfitStrategy:
         if strategy is Strategy.CONTAIN:
-            why = "no row has a value that keeps the drift from being taken back"
+            why = "no row has a value that prevents the drift from being reverted"
             return [self._quarantine] if self._quarantine else UnfitStrategy([why])
         usual = next(iter(self._repairs.values()))
         is_usual = usual.strategy is strategy and not usual.is_manual

@@ -90,7 +90,7 @@ class PatchTools(SchemaTools):
         elif strategy is Strategy.ACCEPT:
             made = plan_by(strategy, [self._situation])
         elif strategy is Strategy.CONTAIN:
-            made = ["no row has a value that keeps the drift from being taken back"]
+            made = ["no row has a value that prevents the drift from being reverted"]
         return [made] if isinstance(made, Plan) else UnfitStrategy(made)
 
     def _rehearsed(self, plan: Plan) -> Plan:

@@ -90,9 +90,9 @@ def in_partition(reader: Reader, shape: Shape, partition: Partition) -> sql.Comp
     own: sql.Composable = column(field.name)
     template = "{} < {}" if partition.is_before else "{} = {}"
     if is_integer(field.type) and not re.fullmatch(r"[+-]?[0-9]+", value):
-        raise QueryError(f"{field.name} is {field.type}, and {value!r} is no whole number")
+        raise QueryError(f"{field.name} is {field.type}, and {value!r} is not a whole number")
     if is_fractional(field.type) and not re.fullmatch(r"[+-]?[0-9]*\.?[0-9]+", value):
-        raise QueryError(f"{field.name} is {field.type}, and {value!r} is no number")
+        raise QueryError(f"{field.name} is {field.type}, and {value!r} is not a number")
     if field.category == "S" and not partition.is_before:
         return sql.Composed([value_sql.is_among(field, [value])])
     if not is_moment(field.type):

@@ -115,7 +115,8 @@ class IcebergMover(Mover):
                 if set(_NESTED.findall(old.own_type)) - set(_NESTED.findall(new.own_type)):
                     raise RefusedError(
                         f"A field within {new.name} has been renamed or dropped. Copy the rows "
-                        f"from {quarantined.quarantine_table} yourself, and dispose of the batch."
+                        f"from {quarantined.quarantine_table} yourself, and dispose of the "
+                        "quarantine batch."
                     )
             _require_still_out(opened, quarantined)
             held = quarantine_table.rows(numbers)
@@ -199,7 +200,7 @@ def _quarantine_table(reader: LakeReader, quarantined: QuarantinedRows) -> Quara
     if found := QuarantineTable.find(reader.catalog, quarantined):
         return found
     raise RefusedError(
-        f"{quarantined.quarantine_table} is gone. Restore it, or dispose of the batch."
+        f"{quarantined.quarantine_table} is gone. Restore it, or dispose of the quarantine batch."
     )
 
 
@@ -209,7 +210,7 @@ def _require_still_out(opened: OpenedTable, quarantined: QuarantinedRows) -> Non
     if snapshot and table.snapshot_by_id(snapshot) and snapshot not in line:
         raise RefusedError(
             f"{quarantined.table} was rolled back to before the quarantine, so it may have these "
-            "rows again. Check that, and dispose of the batch."
+            "rows again. Check that, and dispose of the quarantine batch."
         )
 
 

@@ -60,16 +60,15 @@ class QuarantineTable:
         catalog.create_table_if_not_exists(path_of(quarantined.quarantine_table), schema)
         if not (found := cls.find(catalog, quarantined)):
             raise RefusedError(
-                f"{quarantined.quarantine_table} exists, and is no quarantine table. Give it "
-                "another name."
+                f"{quarantined.quarantine_table} exists, and is not a quarantine table. Rename it."
             )
         try:
             with found.table.update_schema() as update:
                 update.union_by_name(schema)
         except ValidationError as error:
             raise RefusedError(
-                f"{quarantined.quarantine_table} cannot take the table's columns: {error}. Settle "
-                "its batches, and then drop it."
+                f"{quarantined.quarantine_table} cannot take the table's columns: {error}. "
+                "Reinstate or dispose of its rows, and then drop it."
             ) from None
         return found
 

@@ -167,7 +167,7 @@ class Dialect(ABC):
 
     def _moment(self, text: str, has_zone: bool) -> str:
         if not (moment := as_moment(text)):
-            raise QueryError("a value is no date or timestamp")
+            raise QueryError("a value is not a date or timestamp")
         if not has_zone:
             return self.timestamp(moment.replace(tzinfo=None))
         return self.timestamp(moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC))

@@ -63,7 +63,7 @@ def _api_key(settings: ModelSettings) -> str:
     variable = _KEY_VARIABLES[settings.provider]
     if not os.environ.get(variable):
         raise InputError(
-            f"The model {settings.name} needs a key. Set {variable} or BACKSTAY_MODEL__API_KEY. "
-            "For an OpenAI-compatible server, set base_url under [model]."
+            f"The language model {settings.name} needs a key. Set {variable} or "
+            "BACKSTAY_MODEL__API_KEY. For an OpenAI-compatible server, set base_url under [model]."
         )
     return os.environ[variable].strip()

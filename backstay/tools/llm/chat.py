@@ -105,7 +105,8 @@ class LanguageModel:
             return problem, MalformedAnswerError("the reply was unreadable")
         is_rejected = getattr(error, "status_code", None) in (400, 422)
         return problem, (RequestRejectedError if is_rejected else NoAnswerError)(
-            f"The model {self.name} did not answer ({problem}). `backstay doctor` tests it."
+            f"The language model {self.name} did not answer ({problem}). `backstay doctor` tests "
+            "it."
         )
 
     def _require_whole(self, reply: AIMessage, started: float, record: Record) -> None:
@@ -117,15 +118,15 @@ class LanguageModel:
         if ending in ("refusal", "content_filter"):
             blocks = (block for block in reply.content_blocks if block["type"] == "refusal")
             said = " ".join(block.get("refusal") or "" for block in blocks).strip()
-            refused = f"the model refused: {said}" if said else "the model refused, with no reason"
+            refused = f"it refused: {said}" if said else "it refused, and gave no reason"
             problem = self._quoted(refused) if ending == "refusal" else _FILTERED
             record(_usage(reply, started, problem))
             raise self._refusal(problem)
 
     def _refusal(self, problem: str) -> ModelRefusedError:
         return ModelRefusedError(
-            f"The model {self.name} would not answer ({problem}). Set another model, or run "
-            "`backstay plan`, which needs none."
+            f"The language model {self.name} would not answer ({problem}). Set another one, or "
+            "run `backstay plan`, which needs none."
         )
 
     def _quoted(self, text: str) -> str:

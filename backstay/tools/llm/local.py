@@ -19,7 +19,9 @@ from backstay.tools.system.temporary import temporary_folder
 SERVED_NAME = "backstay"
 
 _OLLAMA = "ollama >=0.24 cpu*"
-_OTHER_MODEL = "Set name under [model] to another model, or to local:FOLDER for one on disk."
+_OTHER_MODEL = (
+    "Set name under [model] to another language model, or to local:FOLDER for one on disk."
+)
 _CHATML = '''TEMPLATE """{{ range .Messages }}<|im_start|>{{ .Role }}
 {{ .Content }}<|im_end|>
 {{ end }}<|im_start|>assistant
@@ -61,7 +63,10 @@ def local_server(model: str, say: Say) -> Iterator[str]:
                 weights = (
                     folder.resolve() if is_folder else _download(model, home / "download", say)
                 )
-                say(f"Converting {model} to 8 bits for Ollama; once, and it may take five minutes")
+                say(
+                    f"Converting {model} to 8 bits for Ollama. This happens only once, and may "
+                    "take five minutes"
+                )
                 _import(program, weights, Path(scratch), environment)
                 _keep_only_converted(home)
                 (home / "imported").touch()

@@ -43,7 +43,7 @@ class TimedConnection(psycopg.Connection[tuple[Any, ...]]):
                     heard_at = time.monotonic()
                 elif time.monotonic() - heard_at > limit:
                     raise NoReplyError(
-                        f"the server, or a proxy before it, gave no answer for {limit:.0f} s"
+                        f"the server, or a proxy in front of it, gave no answer for {limit:.0f} s"
                     )
                 awaited = exchange.send(ready)
         except StopIteration as done:

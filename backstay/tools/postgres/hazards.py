@@ -12,7 +12,7 @@ from backstay.domain.plan import CastCheck, Hazard, HazardKind, RowRule, Target
 from backstay.tools.postgres.source import Connection, explain
 
 _KEYS = 10
-_BLIND = " The cast may round values unseen."
+_BLIND = " The cast may round values without an error."
 _INPUT_CHECKS_SINCE = 160_000
 # For each verdict: how many rows, and the first keys.
 Tally = dict[int, tuple[int, list[str]]]

@@ -64,7 +64,9 @@ class RowMove:
             others.altered()
             self._delete()
             if not others.altered() <= altered:
-                raise UnverifiedError("a trigger altered another table, and only sometimes does")
+                raise UnverifiedError(
+                    "a trigger altered another table, which it does not do every time"
+                )
 
     def _copy(self) -> None:
         quarantined, shape = self.quarantined, self.shape
@@ -99,14 +101,16 @@ class RowMove:
         after = _tally(fetch, table, own)
         if (left := before.rows - after.rows) != self.rows:
             raise UnverifiedError(
-                f"{self.rows:,} rows were to move, and {left:,} left the table, because a trigger "
-                f"or rule on {shape.name} changes what a DELETE does. {_WAY_OUT}"
+                f"{self.rows:,} rows should have moved, but {left:,} left the table, because a "
+                f"trigger or rule on {shape.name} changes what a DELETE does. {_WAY_OUT}"
             )
         moved = _tally(fetch, quarantine_table.rows_of(self.quarantined), held)
         require_balance(before, after, moved, self.rows)
         # Any change to a row gives it another ctid.
         if fetch(all_places)[0][0] != places - fetch(picked_places)[0][0]:
-            raise UnverifiedError(f"a trigger or rule altered rows that were to stay. {_WAY_OUT}")
+            raise UnverifiedError(
+                f"a trigger or rule altered rows that should have stayed. {_WAY_OUT}"
+            )
 
     def _rehearse(self, planned: Sequence[Insertion], originals: Sequence[ExpectedRows]) -> None:
         try:

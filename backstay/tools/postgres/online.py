@@ -72,7 +72,9 @@ def require_nothing_new(connection: Connection, table: Relation, stages: Stages)
     columns = dict(zip(stages.live_columns, stages.columns, strict=True))
     facts = read_facts(connection, table.oid, columns)
     if facts.obstacles:
-        raise RefusedError(f"It cannot go on online, because {'; '.join(facts.obstacles)}.")
+        raise RefusedError(
+            f"The online repair cannot continue, because {'; '.join(facts.obstacles)}."
+        )
     if facts.digest != stages.facts:
         raise RefusedError(STALE)
 
@@ -203,7 +205,7 @@ class StageRunner:
         if failures >= self.source.settings.lock_attempts:
             raise UnavailableError(
                 f"Another transaction keeps rows of {self._table} locked, so the backfill has "
-                "paused. Apply the plan again to go on."
+                "paused. Apply the plan again to continue."
             )
         time.sleep(0.5 if failures else 0)
 
@@ -245,7 +247,7 @@ class StageRunner:
             except (psycopg.DataError, psycopg.IntegrityError) as error:
                 raise RefusedError(
                     "Rows that were written since the plan was made do not fit the old type, or "
-                    "break a constraint that returns. `backstay plan` lists them."
+                    "break a constraint that the plan restores. `backstay plan` lists them."
                 ) from error
             except psycopg.ProgrammingError as error:
                 raise RefusedError(f"A stage has failed: {refusal(error)}.") from error

@@ -81,8 +81,9 @@ def _surrounding_hazards(
         if outcome := _ledger_since(connection, sql.Identifier(schema, name), drift_age):
             yield Hazard(
                 HazardKind.MANAGED_BY_MIGRATIONS,
-                f"{_LEDGERS[name]}'s ledger {schema}.{name} {outcome}. A repair outside it leaves "
-                "the migrations untrue: `backstay export` gives the plan as the next one.",
+                f"{_LEDGERS[name]}'s ledger {schema}.{name} {outcome}. After a repair outside "
+                "that tool, the migrations no longer match the table. `backstay export` prints "
+                "the plan as a new migration.",
             )
 
 

@@ -115,8 +115,9 @@ class PostgresMover(Mover):
                 paused = reinstating.put_back(run, shape, planned, expected, count)
             except psycopg.IntegrityError as error:
                 raise RefusedError(
-                    f"It was rolled back: {refusal(error)}. The rows are still held. Reinstate "
-                    "them with a correction (--sql), or choose only those that fit (--rows)."
+                    f"It was rolled back: {refusal(error)}. The rows are still in quarantine. "
+                    "Reinstate them with a correction (--sql), or choose only those that fit "
+                    "(--rows)."
                 ) from error
             left = quarantine_table.remove(run.fetch, quarantined)
             record(ready(quarantined.with_last(replace(transfer, paused=paused)), count, left))
@@ -133,7 +134,7 @@ class PostgresMover(Mover):
                 if not exists:
                     raise RefusedError(
                         f"{quarantined.quarantine_table} is gone. Restore it, or dispose of the "
-                        "whole batch."
+                        "whole quarantine batch."
                     )
                 require_all_held(
                     quarantined, quarantine_table.count(run.fetch, quarantined, numbers)

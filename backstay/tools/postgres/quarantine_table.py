@@ -51,7 +51,7 @@ def prepare(fetch: Fetch, quarantined: QuarantinedRows, reader: str | None) -> N
     fetch(turn_on(table := quarantined.quarantine_table))
     present = _columns(fetch, table)
     if present and not present >= set(BOOKKEEPING):
-        raise RefusedError(f"{table} exists, and is no quarantine table. Give it another name.")
+        raise RefusedError(f"{table} exists, and is not a quarantine table. Rename it.")
     if not present:
         _create(fetch, table, reader)
         # Else the owner's own pg_dump would fail on it.

@@ -134,7 +134,7 @@ def put_back(
                 with triggers.paused(fetch, pausing):
                     triggers.write(run, shape, [each.statement for each in planned])
                 if _old_rows(fetch, shape) != (count + rows, places):
-                    raise UnverifiedError(f"{shape.name} did not gain just these {rows:,} rows")
+                    raise UnverifiedError(f"{shape.name} did not gain exactly these {rows:,} rows")
                 if _new_rows(fetch, expected) != wanted:
                     raise UnverifiedError("the rows came back with other values")
             break

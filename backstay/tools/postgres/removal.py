@@ -62,7 +62,10 @@ def constraint_hazards(fetch: Fetch, shape: Shape, picked: str) -> Iterator[Haza
     for name, table, is_broken in fetch(about_tree("not_valid", shape)):
         query = sql.SQL(_BREAKING).format(sql.SQL(table), places, sql.SQL(is_broken))
         if rows := fetch(query)[0][0]:
-            message = f"The NOT VALID constraint {name} lets them back only once they meet it."
+            message = (
+                f"The NOT VALID constraint {name} allows them to be reinstated only if they "
+                "satisfy it."
+            )
             yield Hazard(HazardKind.DATA_NOT_RECOVERABLE, message, rows)
 
 

@@ -92,7 +92,7 @@ def reading(opening: AbstractContextManager[R]) -> Iterator[R]:
 def previewed(fetch: Fetch, shape: Shape, selection: Selection, picked: str) -> Preview:
     """`picked` is the selection's query in parentheses, or a table that holds its result."""
     if not shape.is_table:
-        raise RefusedError(f"{shape.name} is no table, so rows cannot be taken out of it.")
+        raise RefusedError(f"{shape.name} is not a table, so rows cannot be taken out of it.")
     require_own_names(shape)
     query = sql.SQL(
         "SELECT (SELECT count(*) FROM {0}), count(*), count(*) FILTER (WHERE {1}) "
@@ -153,7 +153,7 @@ def prove(mover: Mover, plan: Plan) -> Plan:
         return replace(plan, violations=(Violation("selection", str(error)),))
     selection = found.selection
     if not selection.rows:
-        return replace(plan, violations=(Violation("no_rows", "It finds no row to move."),))
+        return replace(plan, violations=(Violation("no_rows", "There is no row to move."),))
     rehearsal = (
         f"Counted on the live table: {selection.rows:,} of {selection.total:,} rows would move to "
         f"{quarantine_table_of(selection.table)}."

@@ -50,7 +50,7 @@ def fitted(reader: Reader, rows: Rows, rule: Rule) -> Rule:
         foreign: set[str] = set()
         for value in value_sql.foreign_values(reader, rows, field, sorted(test.values)):
             if value not in rule.blanks and value.lower() != "null":
-                raise QueryError(f"{value!r:.60} is no value of the column's type, {field.type}")
+                raise QueryError(f"{value!r:.60} is not a value of the column's type, {field.type}")
             foreign.add(value)
         test = replace(test, values=test.values - foreign)
     blanks = value_sql.possible_blanks(reader, rows, field, rule.blanks)

@@ -36,7 +36,8 @@ def outdated_shapes(
 
 def _finding(repair: Repair, column: str | None, news: str) -> Finding:
     note = (
-        f"{news}. The adaptation is from plan {repair.whole_id}, and `backstay plan` offers its end"
+        f"{news}. The adaptation is from plan {repair.whole_id}, and `backstay plan` offers to "
+        "remove it"
     )
     severity = Severity.HIGH if column else Severity.MEDIUM
     return Finding(Kind.ADAPTATION_OUTDATED, severity, repair.table, column, note=note)

@@ -29,7 +29,7 @@ from backstay.tools.store import Store
 from backstay.tools.store.baselines import Marker, Pin
 
 _VIEW_MISSING = "the lineage has this view, but the database has none by that name"
-_REBUILDING = "a dbt run seems to be under way, and has yet to create it again"
+_REBUILDING = "a dbt run seems to be under way, and has not created it again yet"
 _VIEW_WAITS = "the view will be pinned once the drift upstream of it is settled"
 
 

@@ -30,14 +30,14 @@ from backstay.tools.rows.reader import Reader, Rows
 from backstay.tools.schema.inventory import read_dbt_nodes
 from backstay.tools.schema.readers import dbt_files
 
-_UNDO = "Backstay changed nothing on the platform. Take the patch back where you applied it."
+_UNDO = "Backstay changed nothing on the platform. Revert the patch where you applied it."
 _NOT_IN_TRINO = (
     " It ran in DuckDB, but the patch is written for Trino, which reads some text in another way. "
     "Set the lake's trino_url to have it tried there."
 )
 _UNGUARDED = (
-    "Backstay does not follow this patch. If the producer backfills or reverts the values, take "
-    "it out at once, or those rows are corrected twice."
+    "Backstay does not track this patch. If the producer backfills or reverts the values, remove "
+    "the patch at once, or those rows are corrected twice."
 )
 
 

@@ -54,8 +54,9 @@ class Activity(Records):
             if (spent := self.model_calls()) >= per_hour - kept:
                 but = f", but for the {kept:,} kept for critical cases" if spent < per_hour else ""
                 raise UnavailableError(
-                    f"The budget of {per_hour:,} model calls an hour is spent{but}. The case is "
-                    "taken up as calls come free, or raise model_calls_per_hour under [watch]."
+                    f"The budget of {per_hour:,} language model calls an hour is spent{but}. The "
+                    "agents continue with the case when the budget allows it. To avoid the wait, "
+                    "raise model_calls_per_hour under [watch]."
                 )
             connection.execute(model_calls.insert(), {"id": call, "at": stamp(now)})
         try:

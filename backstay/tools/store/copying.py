@@ -67,7 +67,7 @@ def _require_empty(target: PostgresDatabase, found: Contents) -> None:
 def _require_same(target: PostgresDatabase, found: Contents, expected: Contents) -> None:
     if differing := [name for name in expected if found[name] != expected[name]]:
         raise UnavailableError(
-            f"The copy differed from the original in {', '.join(differing)}, so it was taken "
+            f"The copy differed from the original in {', '.join(differing)}, so it was rolled "
             f"back. Check that nothing else changes {target.name}, and try again."
         )
 

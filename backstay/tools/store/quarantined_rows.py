@@ -10,8 +10,8 @@ from backstay.tools.store.tables import escapes, quarantined_rows
 from backstay.tools.system.documents import to_json
 
 _NOT_FOUND = NotFound(
-    "Quarantine has no batch",
-    "Several batches start with",
+    "There is no quarantine batch",
+    "Several quarantine batches start with",
     "`backstay quarantine --all` gives ids.",
 )
 

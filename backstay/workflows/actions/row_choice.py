@@ -41,7 +41,7 @@ class Choice:
         which = f"{self.rows:,} of the {self.held:,} rows"
         if self.rows == self.held:
             which = "The only row" if self.held == 1 else f"All {self.held:,} rows"
-        text = f"{which} of batch {self.quarantined.id} would {fate}."
+        text = f"{which} of quarantine batch {self.quarantined.id} would {fate}."
         if self.uncounted:
             text += f" That count is from the record: {self.uncounted}."
         return text

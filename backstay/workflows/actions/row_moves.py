@@ -47,9 +47,9 @@ class _RowExecutor(Executor):
             return _settle(workspace, self.mover, workspace.store.quarantined_rows.get(batch))
         except BackstayError as error:
             raise UnavailableError(
-                f"It is not known yet whether the rows of batch {batch} moved. No row is lost, and "
-                "the next `backstay sense` or `backstay quarantine` finds out and records it. "
-                f"{error}"
+                f"It is not known yet whether the rows of quarantine batch {batch} moved. No row "
+                "is lost, and the next `backstay sense` or `backstay quarantine` finds out and "
+                f"records it. {error}"
             ) from error
 
 
@@ -106,8 +106,8 @@ def take_out(
         quarantined = still_held(workspace, batch)
         if seen not in (None, (last := quarantined.transfers[-1]).id):
             raise RefusedError(
-                f"Batch {quarantined.id} has changed since you looked, so nothing was done. "
-                f"{last} Look at its rows again, and then decide."
+                f"Quarantine batch {quarantined.id} has changed since you looked, so nothing was "
+                f"done. {last} Look at its rows again, and then decide."
             )
         is_all = transfer.numbers is None
         ranges = quarantined.held_ranges if is_all else ranges_of(transfer.numbers or ())
@@ -118,7 +118,7 @@ def take_out(
 def still_held(workspace: Workspace, batch: str) -> QuarantinedRows:
     quarantined = workspace.store.quarantined_rows.get(batch)
     if not quarantined.held:
-        raise RefusedError(f"Batch {quarantined.id} is already {quarantined.state}.")
+        raise RefusedError(f"Quarantine batch {quarantined.id} is already {quarantined.state}.")
     return quarantined
 
 
@@ -139,7 +139,10 @@ def settle_transfers(workspace: Workspace, sources: Sequence[DataSource]) -> lis
                 ):
                     _settle_table(workspace, source, quarantined.table)
             except BackstayError as error:
-                problems.append(f"Batch {quarantined.id} is unsettled. {error}")
+                problems.append(
+                    f"It is not known yet whether the rows of quarantine batch {quarantined.id} "
+                    f"moved. {error}"
+                )
     return problems
 
 

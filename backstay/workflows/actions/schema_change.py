@@ -50,8 +50,8 @@ class SchemaExecutor(PlanExecutor):
         while (committed := has_committed(self.source, commit, self._ends_as[0])) is None:
             if time.monotonic() > deadline:
                 raise UnavailableError(
-                    f"The source has not yet seen the end of plan {repair.id}'s transaction. "
-                    "The next scan records how it ended."
+                    f"The transaction of plan {repair.id} has not ended on the server yet. The "
+                    "next scan records how it ended."
                 )
             time.sleep(0.1)
         return committed

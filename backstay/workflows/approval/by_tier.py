@@ -72,13 +72,13 @@ def _obstacles(store: Store, repair: Repair, case: Case) -> Iterator[str]:
     if case.returned:
         yield "the drift has come back"
     if any(other.decisions for other in store.repairs.of_case(case.id)):
-        yield "a plan for this case has been decided on before"
+        yield "someone has already decided on a plan for this case"
     alike = (r for r in store.repairs.decided_in(repair.source) if _kind(r) == _kind(repair))
     verdicts = sorted(verdict for other in alike for verdict in verdicts_on(store, other))
     if not verdicts:
-        yield "no person has approved one of this kind yet"
+        yield "no person has approved a plan of this kind yet"
     elif not verdicts[-1][1]:
-        yield "a person rejected or reversed the last one of this kind"
+        yield "a person rejected or reversed the last plan of this kind"
 
 
 def _kind(repair: Repair) -> tuple[object, frozenset[Kind], tuple[str, ...]]:

@@ -80,7 +80,7 @@ def _elsewhere(
     if source.level is Level.CATALOG:
         raise InputError(
             "The tables that only DataHub shows get their baselines from `backstay pin` with no "
-            "--source. To move one of those, run `backstay accept`."
+            "--source. To change one of those baselines, run `backstay accept`."
         )
     found, pairs = read_pairs(source, workspace.store, {}, None)
     pairs = {name: pair for name, pair in pairs.items() if not _is_own(pair.live)}

@@ -52,9 +52,9 @@ def address(workspace: Workspace, drafts: Sequence[ReportDraft]) -> None:
     names = sorted({each.urn: each.name for draft in drafts for each in draft.untold}.values())
     if len(names) > settings.contracts.max_people:
         raise RefusedError(
-            f"{len(names):,} people would be notified: {', '.join(names[:30])}. That many usually "
-            "have one cause, so the run was stopped. To notify them all, raise max_people under "
-            "[contracts]."
+            f"{len(names):,} people would be notified: {', '.join(names[:30])}. That many "
+            "violations usually have one cause, so the run was stopped. To notify them all, raise "
+            "max_people under [contracts]."
         )
 
 

@@ -103,7 +103,7 @@ def _run(
         if each.check is Check.CONTRACT and each.about not in in_force
     ]
     if not settings.notifications.fallback:
-        notes.append("No notifications are set, so nobody is told.")
+        notes.append("No notifications are set, so nobody is notified.")
     return runs, tuple(notes)
 
 

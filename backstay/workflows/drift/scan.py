@@ -1,4 +1,4 @@
-"""Check the sources, and bring the cases into line with what was found. Needs no model."""
+"""Check the sources, and bring the cases into line with what was found. Needs no LLM."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -160,7 +160,7 @@ def _judged(
         batch = replace(batch, earlier_quarantines=made)
         held = (each for each in map(store.quarantined_rows.find, made) if each and each.held)
         notes += tuple(
-            f"An earlier run's rows are still in batch {each.id} of quarantine." for each in held
+            f"An earlier run's rows are still in quarantine batch {each.id}." for each in held
         )
     batch = replace(batch, gates=reports, profile=gates.profile, notes=notes, kpis=gates.kpis)
     return without_bad_rows(workspace, batch, source, gates), table, applied

@@ -93,8 +93,8 @@ def _require_none_reinstated(workspace: Workspace, batch: Batch) -> None:
         for transfer in quarantined.transfers:
             if transfer.action is RowAction.REINSTATED:
                 raise RefusedError(
-                    f"{transfer.actor} reinstated rows of this load, from batch {quarantined.id}. "
-                    "Correct them, or add a suppression for the rule."
+                    f"{transfer.actor} reinstated rows of this load, from quarantine batch "
+                    f"{quarantined.id}. Correct them, or add a suppression for the rule."
                 )
 
 

@@ -111,7 +111,10 @@ def retire(
         if health.goals and is_judged and (health.source, str(health.table).lower()) not in names:
             with store.transaction():
                 if case := _case_of(workspace, health):
-                    reason = "No active contract or protected model gives it goals any more."
+                    reason = (
+                        "The table no longer has goals, from an active contract or from a "
+                        "protected model."
+                    )
                     close(store, case, _GOALS, Status.DISMISSED, reason)
                 store.goals.save(replace(health, goals=(), case=None))
 

@@ -28,7 +28,7 @@ from backstay.workflows.goals.watched_tables import WatchedTable
 STABLE_HISTORY = Goal(Kind.STABLE_HISTORY, is_inferred=True)
 NO_KEY = (
     "It has no key, so rewritten rows are not noticed, and schema drift gets no figure for its "
-    "damage. A primary key or a unique column named like `id` would do."
+    "damage. A primary key or a unique column named like `id` would be enough."
 )
 
 _NEW_SAMPLE = GoalHealth(STABLE_HISTORY, 100, "a new sample of its rows has been scored")

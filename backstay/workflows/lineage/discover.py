@@ -98,7 +98,7 @@ def _notify_lost_cover(workspace: Workspace, found: ProtectionMap, before: Prote
     owners = list({owner.urn: owner for model in models for owner in model.owners}.values())
     if not 0 < len(owners) <= workspace.settings.notifications.max_people:
         owners = recipients.committee(workspace)
-    subject = f"The model {min(fresh)} has" if len(fresh) == 1 else f"{len(fresh):,} models have"
-    title, lines = f"{subject} lost Backstay's cover", tuple(map(str, fresh.values()))
+    subject = f"The model {min(fresh)}" if len(fresh) == 1 else f"{len(fresh):,} models"
+    title, lines = f"{subject} can no longer be traced to tables", tuple(map(str, fresh.values()))
     notification = Notification(title, lines, True, "", "backstay discover")
     recipients.post(workspace, "lost cover", owners, notification)

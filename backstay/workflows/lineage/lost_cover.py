@@ -8,7 +8,9 @@ from backstay.tools.datahub.catalog import is_removed
 from backstay.tools.datahub.source import DATAHUB
 from backstay.workflows.lineage.estate import Estate
 
-_STILL_WATCHED = "it has lost its cover, and only the tables that it read before are watched"
+_STILL_WATCHED = (
+    "it can no longer be traced to its tables, so only those that it read before are watched"
+)
 
 
 def with_lost_cover(found: ProtectionMap, before: ProtectionMap, estate: Estate) -> ProtectionMap:

@@ -204,7 +204,7 @@ def _traced(
     found = estate.tables_called(reads)
     if len(found) != 1:
         candidates = " or ".join(map(short_name, found[:5]))
-        problem = f"could be {candidates}" if found else "is no table or view"
+        problem = f"could be {candidates}" if found else "is not a table or a view"
         places = ", ".join(source.name for source in sources)
         raise InputError(f"{reads} {problem} in {places}. Name it as SCHEMA.TABLE.")
     columns = warehouse.columns_of(found[0])
@@ -218,7 +218,9 @@ def _traced(
 
 def _python(given: str) -> str:
     if not (found := shutil.which(given)):
-        raise InputError(f"{given} is no program. Name an interpreter, such as .venv/bin/python.")
+        raise InputError(
+            f"{given} is not a program. Name an interpreter, such as .venv/bin/python."
+        )
     # Symbolic links are not resolved, since a virtual environment's Python is one.
     return os.path.abspath(found)  # noqa: PTH100
 

@@ -103,7 +103,7 @@ class Adapter:
     ) -> Situation | str:
         usings = self._usings(table)
         if not (pair and pair.live and table in self._before):
-            return "no view can make up for it"
+            return "no view can compensate for it"
         if any(usings.get(finding.column or "") is Using.COMPUTES for finding in findings):
             return "its USING clause computes new values, which no cast inverts"
         situation = self._situation(findings, self._before[table], pair.live.name)

@@ -57,7 +57,7 @@ def case_report(case: Case, *, with_values: bool = True) -> str:
         lines += [f"### {agent.name} ({as_markdown(agent.model)})", ""]
         lines += [as_markdown(agent.marked_reasoning), ""]
         calls = [f"Tool {call.tool}: {call.outcome}" for call in agent.tool_calls]
-        lines += _items([*calls, *(f"Model call: {call}" for call in agent.model_calls)])
+        lines += _items([*calls, *(f"Language model call: {call}" for call in agent.model_calls)])
     if case.investigation.evidence:
         lines += ["## Evidence", "", *_evidence(case.investigation.evidence, with_values)]
     for answer in case.answers:
@@ -123,13 +123,17 @@ def _facts(case: Case, with_values: bool) -> Iterator[str]:
     if cause := found.cause:
         analyst = next(a for a in found.agents if a.name is AgentName.ROOT_CAUSE_ANALYST)
         role = cause.made_by
-        facts = [] if role == UNKNOWN else [f"The model attributes it to the role {role}."]
+        facts = [] if role == UNKNOWN else [f"The language model attributes it to the role {role}."]
         private = {each.text for each in found.evidence if each.may_name_values and not with_values}
         facts += [f"Evidence: {fact}" for fact in cause.evidence if fact not in private]
         facts += [f"Alternative: {other}" for other in cause.alternatives]
         yield from ["## Cause", "", as_markdown(str(cause)), "", *_items([*facts, *analyst.doubts])]
     if found.disputes:
-        yield from ["## Where the model and the evidence disagree", "", *_items(found.disputes)]
+        yield from [
+            "## Where the language model and the evidence disagree",
+            "",
+            *_items(found.disputes),
+        ]
     if found.impact:
         yield from ["## Impact", "", *_items(dict.fromkeys(map(str, found.impact)))]
     yield from ["## Fix", ""]

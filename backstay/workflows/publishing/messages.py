@@ -72,7 +72,7 @@ def alarm(cases: Sequence[Case], settings: Settings, *, is_from_checks: bool) ->
             "failed load or a migration.\n"
         )
     elif len(people) > settings.notifications.max_people:
-        title = f"WIDESPREAD DRIFT: {len(people):,} owners are affected, and only you are told"
+        title = f"WIDESPREAD DRIFT: {len(people):,} owners are affected, and only you are notified"
         advice = (
             "This many cases at once usually have one cause, such as a restore or a wrong "
             "database in the settings. The owners will find these cases in their digests.\n"

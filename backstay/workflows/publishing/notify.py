@@ -80,7 +80,7 @@ def _deliver(workspace: Workspace, flush: bool) -> Notified:
             message = _message(workspace, group.values())
             try:
                 send(url, message)
-                result.done.append(f"Told {names}: {message.title}")
+                result.done.append(f"Notified {names}: {message.title}")
             except UnavailableError as error:
                 down[url] = f"Could not notify {names}: {error}. The message waits in the store."
         _settle(workspace, group, down.get(url))

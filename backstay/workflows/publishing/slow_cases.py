@@ -23,8 +23,8 @@ _LONG_PATIENCE = timedelta(minutes=10)
 TICK_SECONDS = 5
 
 STUCK = (
-    "No agent has taken a step for two minutes: the model may be hanging, or no worker is free. "
-    "`backstay doctor` tests the model."
+    "No agent has taken a step for two minutes: the language model may be hanging, or no worker "
+    "is free. `backstay doctor` tests the language model."
 )
 _BUSY = "The agents are at work, and have not finished with this case."
 

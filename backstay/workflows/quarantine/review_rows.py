@@ -43,7 +43,7 @@ def plan_partition(
             criteria = QuarantineCriteria((), handling_of(workspace, source.name, shape.name))
             situation = situation_of(reader, Rows(shape), criteria)
     except UnreadableError as error:
-        raise InputError(f"{error}. `backstay doctor` checks the rights to read.") from None
+        raise InputError(f"{error}. `backstay doctor` checks that the role may read it.") from None
     except QueryError as error:
         raise InputError(f"That names no partition: {error}.") from None
     finding = Finding(Kind.SUSPECT_PARTITION, Severity.HIGH, shape.name, partition.column)
@@ -145,7 +145,8 @@ def _reminder(batch: QuarantinedRows) -> Notification:
     return Notification(
         f"Overdue in quarantine: {batch.held:,} rows of {batch.table}",
         (
-            f"Batch {batch.id} was to be reviewed by {batch.review_by:%Y-%m-%d %H:%M} UTC.",
+            f"Quarantine batch {batch.id} should have been reviewed by "
+            f"{batch.review_by:%Y-%m-%d %H:%M} UTC.",
             "Reinstate its rows, correct them, or dispose of them.",
         ),
         page=f"held?id={batch.id}",

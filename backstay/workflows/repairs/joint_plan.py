@@ -19,7 +19,10 @@ from backstay.workflows.workspace import Workspace
 
 # Drift that is first seen within this time of other drift is taken to be of the same migration.
 _GAP = timedelta(minutes=2)
-_ONLINE = "A table by itself may have an online form: backstay plan TABLE --strategy revert"
+_ONLINE = (
+    "An online repair may be possible for one table at a time: backstay plan TABLE --strategy "
+    "revert"
+)
 
 
 def changed_together(cases: Sequence[Case]) -> Iterator[list[Case]]:

@@ -1,4 +1,4 @@
-"""Make, prove and store the plans for each case that can have one. Needs no model."""
+"""Make, prove and store the plans for each case that can have one. Needs no LLM."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -109,7 +109,7 @@ def _command(repair: Repair) -> Iterator[str]:
     if plan.vetoes:
         yield "Correct those rows, which would make it fail. Then run `backstay plan` again."
         if any(hazard.kind is HazardKind.UNCASTABLE_VALUES for hazard in plan.hazards):
-            yield "Or have them set aside first: backstay plan --quarantine"
+            yield "Or quarantine them first: backstay plan --quarantine"
     elif repair.stage is Stage.APPROVED:
         yield f"backstay apply {plan.id}"
     else:

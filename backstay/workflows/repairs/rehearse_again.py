@@ -1,4 +1,4 @@
-"""Rehearse a plan whose rehearsal could not be held. It needs no model, and decides nothing."""
+"""Rehearse a plan whose rehearsal could not be held. It needs no LLM, and decides nothing."""
 
 from contextlib import suppress
 from dataclasses import replace

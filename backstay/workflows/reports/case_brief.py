@@ -92,7 +92,10 @@ def _to_do(found: CaseDetail, has_agents: bool) -> str:
         return f"Make a plan with the button below{wait}"
     if case.status is Status.INVESTIGATING or case.is_minor:
         choices = "accept the change or dismiss" if case.is_drift else "dismiss"
-        return f"This is too mild for the agents to take up, so {choices} the case when you like"
+        return (
+            f"The severity is too low for the agents to investigate, so {choices} the case when "
+            "you like"
+        )
     return case.next_step
 
 

@@ -87,7 +87,10 @@ class CaseDetail:
         if self.review:
             return "The validator had vetoed this plan, so no language model needed to see it."
         if self.repair and self.repair.is_alternative and self.case.investigation.agents:
-            return "It judges only the plan that the agents propose, and this is another one."
+            return (
+                "The Reviewer judges only the plan that the agents propose, and this is a "
+                "different plan."
+            )
         history = self.case.history
         if (
             self.repair
@@ -98,7 +101,9 @@ class CaseDetail:
                 "The case has moved on since this plan ran, and keeps only the verdicts on what is "
                 "left. The history below has what the Reviewer said before."
             )
-        return "It judges only the plans of the agents, and this one was made without them."
+        return (
+            "The Reviewer judges only the plans of the agents, and this one was made without them."
+        )
 
 
 def run_of(workspace: Workspace, case_id: str) -> AgentRun:

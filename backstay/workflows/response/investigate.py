@@ -61,7 +61,7 @@ def take(
 def model_on_demand(
     workspace: Workspace, meter: Callable[[], AbstractContextManager[object]] = nullcontext
 ) -> Iterator[Callable[[], "LanguageModel"]]:
-    """A clean scan starts no model, and one that failed to start is not started again."""
+    """A clean scan starts no LLM, and one that failed to start is not started again."""
     outcome: list[LanguageModel | UnavailableError] = []
 
     def start() -> "LanguageModel":

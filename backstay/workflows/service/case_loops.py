@@ -96,7 +96,7 @@ def _hand_out(workspace: Workspace, queue: "SharedQueue") -> Steps:
                 jobs.put(job.case, table=job.table, priority=priority, rehearses=job.rehearses)
                 schedule.tried(job)
             is_stuck = queued and not jobs.has_workers()
-            problem = "Cases wait, and no worker is running. Start `backstay worker`."
+            problem = "Cases are waiting, and no worker is running. Start `backstay worker`."
             yield Pause(_TICK_SECONDS, problem if is_stuck else None)
 
 

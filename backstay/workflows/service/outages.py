@@ -139,8 +139,8 @@ def _send(workspace: Workspace, outages: _Outages) -> str | None:
         try:
             send(fallback.get_secret_value().strip(), message)
         except UnavailableError as error:
-            return f"Could not tell the fallback route of an outage: {error}."
-        log.info(f"Told the fallback route: {message.title}")
+            return f"Could not notify the fallback route of an outage: {error}."
+        log.info(f"Notified the fallback route: {message.title}")
         del outages.unsent[what]
         is_over = message.tone is Tone.SUCCESS
         occasion = NotificationKind.RESOLUTION if is_over else NotificationKind.OPENING

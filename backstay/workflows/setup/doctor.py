@@ -290,9 +290,9 @@ def _model(workspace: Workspace) -> Notes:
             return
         yield (
             WARNING,
-            f"The model was asked to call a tool, but {errors[-1] or 'it called none'}. The agents "
-            "will have only the evidence that their code gathers. Set another model, or set "
-            "max_tool_calls = 0 under [agents] to stop asking.",
+            f"The language model was asked to call a tool, but {errors[-1] or 'it called none'}. "
+            "The agents will have only the evidence that their code gathers. Set another language "
+            "model, or set max_tool_calls = 0 under [agents] to stop asking.",
         )
 
 

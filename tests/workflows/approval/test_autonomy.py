@@ -41,7 +41,7 @@ def why_it_waits(case):
 def test_contain_acts_unasked_only_on_a_kind_that_a_person_has_approved(tables, cli, violate):
     cli.configure(tables.section, tier="contain")
     first = violate()
-    assert "no person has approved one of this kind" in why_it_waits(first)
+    assert "no person has approved a plan of this kind" in why_it_waits(first)
     by_hand(cli, first)
     second = violate()
     assert (second["status"], len(tables.ids("t_quarantine"))) == ("resolved", 2)
@@ -104,7 +104,7 @@ def test_a_reversal_ends_the_trust_and_its_reason_reaches_the_agents(tables, cli
     cli.configure(tables.section, tier="contain")
     batch = by_hand(cli, violate())
     cli.json("quarantine", "reinstate", batch, "--yes", "--reason", "Refunds are negative.", code=0)
-    assert "rejected or reversed the last one" in why_it_waits(violate())
+    assert "rejected or reversed the last plan" in why_it_waits(violate())
     for agent in ("RootCauseAnalyst", "FixAuthor"):
         assert "Refunds are negative." in model.asked(agent)[-1].prompt
 

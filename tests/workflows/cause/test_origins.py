@@ -65,7 +65,7 @@ def test_a_fault_three_hops_up_gives_a_case_that_answers_five_questions(
         (
             f"update raw.charges set order_ref = lower(order_ref) where {RECENT}",
             "order_ref",
-            "of another form, so the join on",
+            "a different format, so the join on",
         ),
     ],
     ids=["default", "nulls", "join"],

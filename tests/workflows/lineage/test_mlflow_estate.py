@@ -192,12 +192,12 @@ def test_a_loss_of_cover_is_an_alarm_until_it_is_mended_or_forgotten(
     estate.register("fraud", ["amount", "items"])
     found = cli.json("discover", code=1)
     assert not found["protected"] and "fraud version 2 is in" in found["lost"][0]["reason"]
-    assert "has lost its cover" in cli("scan").out and findings(cli) == before
+    assert "can no longer be traced" in cli("scan").out and findings(cli) == before
     failed = [c["message"] for c in cli.json("doctor", code=1)["checks"] if c["status"] == "failed"]
-    assert len(failed) == 1 and "has lost its cover" in failed[0]
+    assert len(failed) == 1 and "can no longer be traced" in failed[0]
     assert cli.json("discover", code=1)["lost"] == found["lost"]
     assert [body["title"] for _, body in webhook.received] == [
-        "The model fraud has lost Backstay's cover"
+        "The model fraud can no longer be traced to tables"
     ]
 
     assert cli.json("link", "fraud", "spend", code=0)["lost"] == []

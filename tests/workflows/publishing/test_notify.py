@@ -86,7 +86,7 @@ def test_an_escalation_goes_once_to_the_fallback_for_all_who_have_no_route(
     model.answers["Reviewer"] = [reject()] * 3
     shop.retype()
     assert cli.json("respond")["notifications"]["done"] == [
-        "Told the fallback route: Escalated (critical): public.orders.amount: type changed"
+        "Notified the fallback route: Escalated (critical): public.orders.amount: type changed"
     ]
     cli.respond()
     assert webhook.told() == [("fallback", "Escalated")]

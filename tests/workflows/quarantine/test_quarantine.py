@@ -320,8 +320,12 @@ def test_a_crash_loses_no_row_and_doubles_none(tables, cli, monkeypatch, verb, s
 @pytest.mark.parametrize(
     ("kept", "moved", "cause"),
     [
-        (RowTotals(7, {"a": Decimal(7)}), RowTotals(2, {"a": Decimal(3)}), "do not make 10"),
-        (RowTotals(9, {"a": Decimal(9)}), RowTotals(1, {"a": Decimal(1)}), "2 rows were to move"),
+        (RowTotals(7, {"a": Decimal(7)}), RowTotals(2, {"a": Decimal(3)}), "do not add up to 10"),
+        (
+            RowTotals(9, {"a": Decimal(9)}),
+            RowTotals(1, {"a": Decimal(1)}),
+            "2 rows should have moved",
+        ),
         (
             RowTotals(8, {"a": Decimal(8)}),
             RowTotals(2, {"a": Decimal("2." + "0" * 40 + "1")}),
@@ -363,7 +367,7 @@ def test_no_child_row_vanishes(tables, cli, database, action):
     [
         ("after", "delete from raw.other; return null", "another table"),
         ("deferred", "delete from raw.other; return null", "another table"),
-        ("before", "return null", "were to move"),
+        ("before", "return null", "should have moved"),
         ("after", "update raw.t set amount = 9 where id = 1; return null", "total of amount"),
     ],
 )
@@ -433,7 +437,9 @@ def test_a_table_that_only_has_the_name_is_left_alone(tables, cli, database):
     database.run("set role etl; create table raw.t_quarantine (mine int)")
     tables.append(ROWS)
     tables.govern(POSITIVE)
-    assert "no quarantine table" in cli.json("apply", planned(cli)["id"], "--yes", code=1)["reason"]
+    assert (
+        "not a quarantine table" in cli.json("apply", planned(cli)["id"], "--yes", code=1)["reason"]
+    )
 
 
 @back_ends("postgres")

@@ -111,7 +111,7 @@ def test_a_count_that_triggers_keep_goes_down_and_up_again(database, cli):
     [
         ("update other set t = null", "on", r"another table, raw\.other.*Disable it"),
         ("perform lo_unlink(4242)", "on", "another table, pg_largeobject"),
-        ("update t set at = null", "on", "rows that were to stay"),
+        ("update t set at = null", "on", "rows that should have stayed"),
         ("update other set t = null", "off", "track_counts"),
     ],
 )
