@@ -37,7 +37,7 @@ def review(state: State, runtime: Runtime[Context]) -> Update:
 
 def _sql_of(plan: Plan, most: int) -> list[str]:
     """Where they do not all fit, those that change the table itself are kept."""
-    statements = [plan.selection.query] if plan.selection else list(plan.statements)
+    statements = list(plan.own_sql)
     added = (
         line[1:] for line in (plan.patch.diff if plan.patch else "").split("\n") if line[:1] == "+"
     )

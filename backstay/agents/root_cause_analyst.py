@@ -38,7 +38,7 @@ def analyse(state: State, runtime: Runtime[Context]) -> Update:
         Nature(analysis["nature"]),
         analysis.get("origin"),
     )
-    reasoning = f"{cause.hypothesis} Otherwise: {' '.join(cause.alternatives)}"
+    reasoning = f"{cause.hypothesis} Other possible causes: {' '.join(cause.alternatives)}"
     report = turn.checked(reasoning, (one for _, cited in others for one in cited))
     conclusion = f"{cause.nature.text}, confidence {cause.confidence}"
     return turn.report(
@@ -94,9 +94,10 @@ def _one_of(choices: list[Any], meaning: str) -> tuple[Any, Any]:
 
 def _alternative(given: dict[str, Any], cited: list[str]) -> str:
     """It counts as ruled out only if it cites evidence that exists."""
-    outcome = f"{', '.join(cited)} rules it out" if given["is_refuted"] and cited else "it stands"
-    test = given["refuted_if"].rstrip(".")
-    return f"{given['cause'].rstrip('.')}. This would refute it: {test}; {outcome}."
+    cause, test = given["cause"].rstrip("."), given["refuted_if"].rstrip(".")
+    if given["is_refuted"] and cited:
+        return f"{cause}. This is ruled out by {', '.join(cited)}: {test}."
+    return f"{cause}. This is not ruled out. It would be if: {test}."
 
 
 def _disputes(turn: Turn, state: State, cause: Cause) -> Iterator[str]:

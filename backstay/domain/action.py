@@ -8,46 +8,52 @@ from backstay.domain.plan import Hazard, Plan, Selection
 from backstay.domain.quarantine import QuarantinePolicy
 
 
-@dataclass(frozen=True)
-class ChangeSchema:
-    """DDL or a patch to dbt models, with any findings that go into the baseline."""
+class PlanAction:
+    """What a plan does. Other files ask these attributes, and not which kind of action it is."""
 
     # The plan is out of date once the baseline has moved, and the same drift must not return.
+    rests_on_baseline = False
+    # What must not have changed since the plan was made.
+    subject = "What the case is about"
+    can_be_undone = True
+    waits_for_online_repair = True
+    # Once it has run, the damage is worth measuring again.
+    takes_effect_itself = True
+
+
+class ChangeSchema(PlanAction):
+    """DDL or a patch to dbt models, with any findings that go into the baseline."""
+
     rests_on_baseline = True
     subject = "The drift or its baseline"
 
 
-@dataclass(frozen=True)
 class ChangeOnline(ChangeSchema):
-    """A new column is filled in batches, and takes the old one's place in a short transaction."""
+    """A new column is filled step by step, and replaces the old one in a short transaction."""
 
 
-@dataclass(frozen=True)
-class OfferPatch:
+class OfferPatch(PlanAction):
     """A patch is written for a person to apply. No table and no baseline is touched."""
 
-    rests_on_baseline = False
-    subject = "What the case is about"
+    takes_effect_itself = False
 
 
-@dataclass(frozen=True)
-class LearnAsNormal:
+class LearnAsNormal(PlanAction):
     """Changed values become the normal ones. No table is touched."""
 
-    rests_on_baseline = False
-    subject = "What the case is about"
+    can_be_undone = False
 
 
 @dataclass(frozen=True)
-class SetAside:
+class SetAside(PlanAction):
     """Rows go into quarantine. They can always be put back, so the tier `contain` may do this."""
 
     selection: Selection
     # As they were counted for whoever approved it.
     accepted: tuple[Hazard, ...] = ()
 
-    rests_on_baseline = False
-    subject = "What the case is about"
+    # This is how an online repair that bad rows have stopped can go on.
+    waits_for_online_repair = False
 
     def out_of_bounds(self, policy: QuarantinePolicy) -> Iterator[str]:
         share, confidence = self.selection.share, self.selection.confidence
@@ -74,7 +80,7 @@ class Dispose:
 RowMove = SetAside | PutBack | Dispose
 
 
-def action_of(plan: Plan) -> ChangeSchema | SetAside | LearnAsNormal | OfferPatch:
+def action_of(plan: Plan) -> PlanAction:
     if plan.is_only_a_patch:
         return OfferPatch()
     if plan.teaches:

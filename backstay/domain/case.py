@@ -292,6 +292,24 @@ class Case:
         moved = waiting.moved(Status.ESCALATED, BACKSTAY, f"{reason} {waiting.next_step}")
         return replace(moved, awaits_checks=True)
 
+    def with_findings_waived(self, reason: str) -> "Case":
+        """Dismissed, unless another check has findings in it. The case is then that check's."""
+        if not (heir := next((each for each in self.symptoms if each.is_open), None)):
+            return replace(self, current=False).moved(Status.DISMISSED, BACKSTAY, reason)
+        case = replace(
+            self,
+            check=heir.found_by.check,
+            about=heir.found_by.about,
+            findings=heir.findings,
+            symptoms=tuple(each for each in self.symptoms if each is not heir),
+            investigation=Investigation(),
+            drift_damage=(),
+            drift_origin=None,
+            rebuilds=(),
+        )
+        still = f"The findings of {heir.found_by} are still open."
+        return case.moved(Status.ESCALATED, BACKSTAY, f"{reason} {still} {case.next_step}")
+
     def republished(self) -> "Case":
         """Brings its incident up to date, if it has one."""
         return self.published() if self.incident else self

@@ -22,6 +22,12 @@ class CheckTraits:
     dismissing: str
     planning: str | None = None
     resolving: str | None = None
+    accepting: str | None = None
+    publishing: str | None = None
+    # What a person should know after closing such a case by hand.
+    after_closing: str | None = None
+    # What the check finds, as in "widespread drift".
+    problem: str = "faults"
     heading: str = "What was found"
     # None stands for DataHub's own type DATA_SCHEMA.
     incident_type: str | None = "Data contract"
@@ -38,6 +44,11 @@ TRAITS = {
         dismissing="The case needs no action. The baseline does not change.",
         planning="Rehearses the recommended repair now, without the agents.",
         resolving="The case was dealt with. The baseline does not change.",
+        accepting="Updates the baseline. The table stays as it is.",
+        publishing="Raises the incident in DataHub, although no fix is approved.",
+        after_closing="While the drift lasts, scans still report it. To make it the new baseline, "
+        "run `backstay accept`.",
+        problem="drift",
         heading="What changed",
         incident_type=None,
         notifies_itself=False,

@@ -40,9 +40,9 @@ class RowImpact:
     def __str__(self) -> str:
         if self.error:
             return f"{self.place}: not measured ({self.error})"
-        counts = {"rows": self.rows, "nulls": self.nulls, "no longer cast": self.uncastable}
+        counts = {"rows": self.rows, "nulls": self.nulls, "cannot be cast back": self.uncastable}
         counts["suspect"] = self.suspect
         figures = [f"{count:,} {label}" for label, count in counts.items() if count is not None]
         if self.sum_at_stake is not None:
-            figures.append(f"sum at stake {self.sum_at_stake}")
+            figures.append(f"values that sum to {self.sum_at_stake}")
         return f"{self.place}: {', '.join(figures)}"

@@ -141,9 +141,9 @@ class Cause:
     origin: str | None = None
 
     def __str__(self) -> str:
-        hypothesis = f"The model's hypothesis ({self.confidence} confidence): {self.hypothesis}"
+        text = f"The language model's hypothesis ({self.confidence} confidence): {self.hypothesis}"
         is_judged = self.nature is not Nature.UNCLEAR
-        return hypothesis + f" It takes this for {self.nature.text}." * is_judged
+        return text + f" It thinks that this is {self.nature.text}." * is_judged
 
 
 @dataclass(frozen=True)

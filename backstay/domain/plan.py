@@ -226,8 +226,13 @@ class Plan:
         return "".join(f"{statement};\n" for statement in self.statements)
 
     @property
+    def own_sql(self) -> tuple[str, ...]:
+        """Its statements or, for a quarantine, the query for its rows."""
+        return (self.selection.query,) if self.selection else self.statements
+
+    @property
     def has_sql(self) -> bool:
-        return bool(self.statements or self.selection or self.patch)
+        return bool(self.own_sql or self.patch)
 
     @property
     def is_only_a_patch(self) -> bool:

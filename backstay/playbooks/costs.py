@@ -33,7 +33,9 @@ def _cost(plan: Plan, case: Case, megabytes: float) -> str:
         work = ["a pull request to the dbt project"] * bool(plan.patch)
         work += ["a short lock on the views"] * bool(plan.statements)
         work += [f"pointing {name} at a new view" for name in plan.adaptation.to_repoint]
-        debt = " It stays as a debt." * bool(plan.adaptation.mark)
+        debt = " It stays in place until it is removed, and scans list it." * bool(
+            plan.adaptation.mark
+        )
         return f"The table is left alone. It takes {' and '.join(work) or 'no work'}.{debt}"
     writers = "Writers that have moved on to the new shape break."
     if plan.stages:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from backstay.domain.errors import InputError
 from backstay.domain.suppression import Suppression
 from backstay.settings import ContractSettings
 from backstay.settings.files import read_text
+
+if TYPE_CHECKING:
+    from backstay.domain.contract import Contract
 
 T = TypeVar("T")
 
@@ -45,12 +48,30 @@ def read_with(reader: Callable[[str, str], T], path: Path) -> T:
         raise InputError(f"{error}.") from None
 
 
+def lint(path: Path) -> "Contract":
+    from backstay.checks.contracts.reading import read_contract
+    from backstay.domain.contract import Clause, Contract, Note, NoteKind
+
+    try:
+        return read_contract(str(path), read_text(path))
+    except InputError as error:
+        note = Note(NoteKind.MISTAKE, Clause(str(path), 1), str(error).rstrip("."))
+        return Contract(str(path), notes=(note,))
+
+
 def load_suppressions(settings: ContractSettings) -> list[Suppression]:
     if not (path := settings.suppressions or side_file(settings.folder, "suppressions")):
         return []
-    from backstay.checks.contracts.suppressions_file import read_suppressions
+    from backstay.checks.contracts import suppressions_file
+    from backstay.domain.contract import NoteKind
 
-    return read_with(read_suppressions, path)
+    found = read_with(suppressions_file.read_suppressions, path)
+    if doubtful := list(filter(suppressions_file.may_be_misspelt, found)):
+        contracts = map(lint, contract_files(settings.folder))
+        for note in suppressions_file.unknown_rules(doubtful, contracts):
+            if note.kind is NoteKind.MISTAKE:
+                raise InputError(f"{note.clause}: {note.message}")
+    return found
 
 
 def suppressions_if_readable(

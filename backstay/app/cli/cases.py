@@ -54,7 +54,7 @@ def show_case(
     markdown: Annotated[bool, typer.Option("--markdown", help="Print a Markdown report.")] = False,
     json: Json = False,
 ) -> None:
-    """Show a case: drift, models, cause, impact, fix, and what each agent said."""
+    """Show a case in full. That includes its cause, its fix, and what each agent said."""
     from backstay.app.output import as_json, as_text
     from backstay.tools.system.documents import to_plain
     from backstay.workflows.publishing.case_markdown import case_report
@@ -91,7 +91,7 @@ def ask(
 
 @app.command()
 def publish(case_id: CaseId, reason: Reason, by: By = None, json: Json = False) -> None:
-    """Raise the incident for a case whose fix the Reviewer has not approved."""
+    """Raise a case's incident now, with no approved fix."""
     from backstay.workflows.cases import decide
 
     _report(*decide.publish(workspace(), case_id, actor=actor(by), reason=reason), json)
@@ -123,9 +123,6 @@ def _report(case: "Case", written: "WriteBack", json: bool) -> None:
     else:
         show(f"Case {case.id} is {case.status}.")
         as_text.written(written)
-        if not case.status.is_open and case.is_drift:
-            show(
-                "While the drift lasts, scans still report it. To make it the new baseline, run "
-                "`backstay accept`."
-            )
+        if not case.status.is_open and case.traits.after_closing:
+            show(case.traits.after_closing)
     raise typer.Exit(3 if written.problems else 0)

@@ -39,7 +39,7 @@ def worker(
 
 
 def ui(port: Port = 8501, host: Host = "127.0.0.1") -> None:
-    """Serve the control plane. On any address but loopback, sign-in must be set up."""
+    """Serve the web pages. On any address but loopback, sign-in must be set up."""
     from backstay.app.ui import serve
 
     serve(workspace(), host, port)

@@ -46,7 +46,7 @@ def findings(items: Iterable[Finding]) -> None:
             for line in item.diff.splitlines():
                 show(f"         {line}", _DIFF_COLORS.get(line[:1]))
         for effect in item.effects:
-            show(f"         with it: {effect}")
+            show(f"         also changed: {effect}")
         for model in item.models:
             show(f"         {model.certainty.adverb} affects {model.name}")
         for line in (line for line in map(str, item.damage) if line not in shown):

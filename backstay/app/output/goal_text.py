@@ -39,23 +39,23 @@ def time_of(table: TableHealth) -> str:
 
 
 def _goal(health: GoalHealth, shown: set[str]) -> None:
-    goal, score = health.goal, "-" if health.score is None else health.score
+    goal, score = health.goal, "" if health.score is None else f"{health.score}/100"
     facts = f" ({health.severity}{', invariant' * goal.is_invariant})"
     facts *= health.is_missed or not goal.is_inferred
-    show(f"  {health.standing:<10} {score:>3}  {goal.name}{facts}", _COLORS.get(health.standing))
+    show(f"  {health.standing:<10} {score:>7}  {goal.name}{facts}", _COLORS.get(health.standing))
     for damage in health.damage:
         if str(damage) not in shown:
             shown.add(str(damage))
-            show(f"{'':<20}{damage}", bold=True)
+            show(f"{'':<24}{damage}", bold=True)
         elif (part := damage.parts.get(", ".join(goal.columns))) is not None:
             whose = f"of the predictions of {damage.model}"
-            show(f"{'':<20}By itself, this column changes {as_percent(part)} {whose}.")
+            show(f"{'':<24}By itself, this column changes {as_percent(part)} {whose}.")
     for line in health.origin.summary(with_values=True) if health.origin else ():
-        show(f"{'':<20}{line}", bold=True)
+        show(f"{'':<24}{line}", bold=True)
     for signal in health.signals:
-        show(f"{'':<20}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
+        show(f"{'':<24}{signal.text}{f' [{signal.value!r}]' * (signal.value is not None)}")
     for line in health.remarks:
-        show(f"{'':<20}{line}")
+        show(f"{'':<24}{line}")
 
 
 def quarantined_rows(found: Iterable[QuarantinedRows]) -> None:

@@ -69,7 +69,7 @@ def _sql(visit: Visit, found: CaseDetail) -> None:
     if not ((plan := found.plan) and plan.has_sql):
         return
     shown = str if visit.visitor.may_act else plan.without_row_values
-    script = shown(formatted_sql(plan)) if plan.statements or plan.selection else ""
+    script = shown(formatted_sql(plan)) if plan.own_sql else ""
     render("sql", script=script, diff=shown(plan.patch.diff) if plan.patch else "")
 
 

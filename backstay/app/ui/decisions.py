@@ -10,6 +10,7 @@ from backstay.app.output.terminal import count
 from backstay.app.ui.clicks import Outcome
 from backstay.app.ui.form import Confirmation, Form
 from backstay.app.ui.parts import Visit, notice
+from backstay.domain.action import action_of
 from backstay.domain.finding import stable_id
 from backstay.domain.history import Status
 from backstay.domain.people import require_reason
@@ -28,9 +29,9 @@ from backstay.workflows.reports.case_detail import CaseDetail
 
 def draw(visit: Visit, found: CaseDetail) -> None:
     case, repair = found.case, found.repair
-    can_undo = repair is not None and repair.stage is Stage.APPLIED and not repair.plan.teaches
-    has_drift = case.current and case.is_drift and not case.awaits_checks
-    if not (case.status.is_open or has_drift or can_undo):
+    can_undo = repair and repair.stage is Stage.APPLIED and action_of(repair.plan).can_be_undone
+    can_accept = case.traits.accepting and case.current and not case.awaits_checks
+    if not (case.status.is_open or can_accept or can_undo):
         return
     seen = ShownState(case, repair)
     form = Form(visit, case.id, seen.signature, partial(seen.changes, visit.workspace.store))
@@ -47,7 +48,7 @@ def draw(visit: Visit, found: CaseDetail) -> None:
                 form.asking_button("Undo", partial(_ask_to_undo, visit, seen, repair, reason))
         elif repair and repair.is_partly_done:
             form.button("Pause", partial(_pause, visit, repair, reason))
-        if case.status.is_open or has_drift:
+        if case.status.is_open or can_accept:
             has_choice = can_undo or (repair and repair.is_open)
             with st.expander("Other choices", expanded=not has_choice):
                 _others(visit, form, seen, reason)
@@ -167,7 +168,7 @@ def _others(visit: Visit, form: Form, seen: ShownState, reason: str) -> None:
         return asking(decide.effect_of_closing(case, status), answer, partial(close, status))
 
     traits, is_open = case.traits, case.status.is_open
-    can_publish = case.is_drift and is_open and case.dataset and not case.incident
+    can_publish = is_open and case.dataset and not case.incident
     # Each has its button and its meaning, which is empty if this case does not offer it.
     choices: dict[str, tuple[Callable[..., None], object]] = {
         "Make a plan": (
@@ -176,11 +177,11 @@ def _others(visit: Visit, form: Form, seen: ShownState, reason: str) -> None:
         ),
         "Accept the change": (
             asking(effect_of_accepting(case.table, drift), "Yes, accept it", take),
-            case.is_drift and "Updates the baseline. The table stays as it is.",
+            traits.accepting,
         ),
         "Raise the incident": (
             partial(form.button, action=publish),
-            can_publish and "Raises the incident in DataHub, although no fix is approved.",
+            can_publish and traits.publishing,
         ),
         "Resolve": (closing(Status.RESOLVED, "Yes, resolve it"), is_open and traits.resolving),
         "Dismiss": (closing(Status.DISMISSED, "Yes, dismiss it"), is_open and traits.dismissing),

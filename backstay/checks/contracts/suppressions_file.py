@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from backstay.checks.contracts.document import read_document
 from backstay.checks.suppress import folded, kinds_by_name
 from backstay.domain.contract import Clause, Contract, Note, NoteKind
+from backstay.domain.kind import Kind
 from backstay.domain.suppression import Suppression
 
 _MAX_HINTS = 20
@@ -39,6 +40,17 @@ def read_suppressions(file: str, text: str) -> list[Suppression]:
     return suppressions
 
 
+def may_be_misspelt(suppression: Suppression) -> bool:
+    """Only the contracts can tell, since one of their rules may have that very name."""
+    name = folded(suppression.kind)
+    return name not in kinds_by_name() and bool("," in name or _closest_kind(name))
+
+
+def _closest_kind(name: str) -> Kind | None:
+    kinds = kinds_by_name()
+    return next((kinds[each] for each in difflib.get_close_matches(name, kinds, 1, 0.85)), None)
+
+
 def unknown_rules(
     suppressions: Sequence[Suppression], contracts: Iterable[Contract]
 ) -> Iterator[Note]:
@@ -47,13 +59,12 @@ def unknown_rules(
 
     tables = (table for contract in contracts for table in contract.tables)
     names = {folded(rule.name): rule.name for table in tables for rule in table.rules}
-    kinds = kinds_by_name()
-    known = names.keys() | kinds.keys()
+    known = names.keys() | kinds_by_name().keys()
     unknown = (each for each in suppressions if folded(each.kind) not in known)
     for number, suppression in enumerate(unknown):
         name, rule, note = folded(suppression.kind), f"{suppression.kind:.60}", NoteKind.MISTAKE
-        if close := difflib.get_close_matches(name, kinds, 1, 0.85):
-            message = f"there is no rule {rule}; did you mean {kinds[close[0]]}?"
+        if close := _closest_kind(name):
+            message = f"there is no rule {rule}; did you mean {close}?"
         elif "," in name and known.issuperset(name.split(",")):
             message = "rule takes one name; write an entry for each rule"
         else:

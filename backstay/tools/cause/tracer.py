@@ -272,7 +272,10 @@ class Tracer:
         return way
 
     def _undated(self, way: list[ColumnUse]) -> Origin:
-        change = "its values have changed, and no time column tells old rows from new ones"
+        change = (
+            "its values have changed, but the changed rows cannot be told from the others by "
+            "their time"
+        )
         return Origin(way[-1].table, way[-1].column, change, path=_path(way))
 
     @contextmanager

@@ -67,7 +67,7 @@ def rehearsed(source: Source, situations: Sequence[Situation], plan: Plan, say: 
         tried = "the plan, the columns of its views, and the undo"
     elif plan.stages:
         tried = f"each stage and its undo, {tried}"
-    return replace(plan, rehearsal=f"Passed on a shadow copy: {tried}.")
+    return replace(plan, rehearsal=f"Passed on a throwaway copy: {tried}.")
 
 
 def live_hazards(

@@ -50,9 +50,9 @@ class PlanExecutor(Executor):
     def finish(self) -> None:
         """Records, in one transaction of the store, that it has taken effect."""
 
-    @abstractmethod
     def effect_of_undo(self) -> str:
         """In words, with counts. It changes nothing."""
+        return self.repair.plan.undo_note
 
     def undo_hazards(self) -> list[Hazard]:
         """Raises if it is too late for an undo."""

@@ -22,9 +22,6 @@ class LearningExecutor(PlanExecutor):
             case = store.cases.get(repair.case)
             store.cases.save(case.moved(Status.DISMISSED, repair.decision.actor, reason))
 
-    def effect_of_undo(self) -> str:
-        return self.repair.plan.undo_note
-
     def undo_hazards(self) -> list[Hazard]:
         raise RefusedError(self.repair.plan.undo_note)
 

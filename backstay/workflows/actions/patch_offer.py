@@ -35,8 +35,5 @@ class PatchExecutor(PlanExecutor):
             if not repair.is_undoing:
                 store.cases.update(repair.case, lambda case: replace(case, left_to_do=to_do))
 
-    def effect_of_undo(self) -> str:
-        return self.repair.plan.undo_note
-
     def outcome(self, case: Case) -> list[str]:
         return [case.left_to_do or self.repair.plan.undo_note]

@@ -179,7 +179,7 @@ def _note(workspace: Workspace, quarantined: QuarantinedRows, transfer: Transfer
     """It goes on the case, and the goals learn of it, so that it opens no new case."""
     store, place = workspace.store, (quarantined.source, quarantined.table)
     if quarantined.case:
-        case, batch = store.cases.get(quarantined.case), f"Batch {quarantined.id}"
+        case, batch = store.cases.get(quarantined.case), f"Quarantine batch {quarantined.id}"
         case = case.noting(transfer.actor, transfer.action, f"{batch}: {transfer}")
         moves = *case.moves, f"{batch} in {quarantined.quarantine_table}: {transfer}"
         store.cases.save(replace(case, moves=moves).republished())

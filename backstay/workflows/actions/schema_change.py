@@ -70,9 +70,6 @@ class SchemaExecutor(PlanExecutor):
                     ) from error
                 time.sleep(0.1)
 
-    def effect_of_undo(self) -> str:
-        return self.repair.plan.undo_note
-
     def undo_hazards(self) -> list[Hazard]:
         too_late = "since the plan was applied, so it cannot be undone."
         tables = self._require_unchanged(self._undo, f"The table has changed {too_late}")

@@ -86,10 +86,9 @@ def require_runnable(workspace: Workspace, repair: Repair, case: Case) -> None:
     for member in workspace.store.repairs.members_of(repair):
         own = case if member.case == case.id else workspace.store.cases.get(member.case)
         _require_current(workspace, member, own)
-    for other in workspace.store.repairs.followed(repair.source):
-        # Rows may be set aside, since that is how a repair that they have stopped can go on.
-        is_in_the_way = other.is_partly_done and other.id != repair.id and not plan.selection
-        if is_in_the_way and other.table in repair.tables:
+    waits = action_of(plan).waits_for_online_repair
+    for other in workspace.store.repairs.followed(repair.source) if waits else ():
+        if other.is_partly_done and other.id != repair.id and other.table in repair.tables:
             raise RefusedError(other.standing)
 
 

@@ -106,6 +106,8 @@ def close(
         case = replace(case, current=False)
     elif status is Status.RESOLVED and case.open_symptoms:
         case = case.with_findings_gone(reason)
+    elif status is Status.DISMISSED:
+        case = case.with_findings_waived(reason)
     else:
         case = replace(case, current=False).moved(status, actor, reason)
     store.cases.save(case)
@@ -147,7 +149,7 @@ def _joined(case: Case, checker: Checker, found: tuple[Finding, ...]) -> Case:
 def _leave(store: Store, case: Case, checker: Checker) -> None:
     left = replace(case, symptoms=tuple(s for s in case.symptoms if s.found_by != checker))
     if left.awaits_checks and left.status.is_open:
-        reason = f"The cause is gone. What a check of {checker} still finds has a case of its own."
+        reason = f"The cause is gone, but {checker} still had findings. Those are in a new case."
         left = left.with_findings_gone(reason)
     store.cases.save(left.republished())
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from backstay.domain.case import Case
 from backstay.domain.checker import Checker
 from backstay.domain.contract import Move
 from backstay.domain.errors import InputError, RefusedError
@@ -71,8 +72,11 @@ def post(
             readers[topic, tuple(name for name in topics if topics[name] == topic)].append(person)
     for (topic, ids), people in readers.items():
         about = [item for item in draft.untold[people[0]] if item.id in ids]
-        notification = _notification(draft.report, about, report_id)
-        numbers = recipients.post(workspace, topic, people, notification, found_by=checker)
+        case = workspace.store.cases.get(topic) if topic in cases.values() else None
+        notification = _notification(draft.report, about, report_id, case)
+        # That the committee is called in is news, even on a channel that knows the fault.
+        found_by = checker if _is_for_owner(about) else None
+        numbers = recipients.post(workspace, topic, people, notification, found_by=found_by)
         for name in ids:
             streak = draft.streaks[name]
             draft.streaks[name] = replace(streak, deliveries=(*streak.deliveries, *numbers))
@@ -86,12 +90,25 @@ def with_recipients(workspace: Workspace, draft: ReportDraft) -> ContractReport:
     return replace(draft.report, violations=violations, problems=problems)
 
 
-def _notification(contract: ContractReport, items: Sequence[Item], report_id: str) -> Notification:
-    violations = [item for item in items if isinstance(item, Violation)]
-    is_owners = any(not each.referral for each in violations)
+def _is_for_owner(items: Sequence[Item]) -> bool:
+    return any(isinstance(item, Violation) and not item.referral for item in items)
+
+
+def _notification(
+    contract: ContractReport, items: Sequence[Item], report_id: str, case: Case | None
+) -> Notification:
+    violations, lines = (
+        [item for item in items if isinstance(item, Violation)],
+        [*map(_line, items)],
+    )
+    if case:
+        others = (each for each in case.all_findings if each.kind.check is not Check.CONTRACT)
+        lines += [f"In the same case: {finding.summary}" for finding in others]
+        lines += [f"{model.name} is {model.certainty.adverb} affected." for model in case.affected]
+        lines.append(f"Case: {case.id}")
     return Notification(
-        f"{'Contract violated' if is_owners else 'For the committee'}: {contract.name}",
-        (*map(_line, items), f"Owner: {contract.owner or 'none'}."),
+        f"{'Contract violated' if _is_for_owner(items) else 'For the committee'}: {contract.name}",
+        (*lines, f"Owner: {contract.owner or 'none'}."),
         any(each.result.move.blocks for each in violations),
         f"report?id={report_id}",
         f"backstay contract report {report_id}",
@@ -101,5 +118,5 @@ def _notification(contract: ContractReport, items: Sequence[Item], report_id: st
 def _line(item: Item) -> str:
     if isinstance(item, ContractProblem):
         return str(item)
-    why = f" The committee is told because {item.referral}." if item.referral else ""
+    why = f" The committee is notified because {item.referral}." if item.referral else ""
     return f"{item.result} ({item.result.clause}; move: {item.result.move}).{why}"

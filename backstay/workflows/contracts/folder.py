@@ -6,10 +6,9 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from backstay.checks.contracts.owners import ContractOwners, read_owners
-from backstay.checks.contracts.reading import read_contract
 from backstay.checks.contracts.suppressions_file import read_suppressions, unknown_rules
 from backstay.checks.contracts.yaml_file import MistakeError
-from backstay.domain.contract import Clause, Contract, ContractTable, Note, NoteKind, Server
+from backstay.domain.contract import Contract, ContractTable, Server
 from backstay.domain.errors import InputError
 from backstay.domain.schema import TableName
 from backstay.domain.shape import Engine
@@ -18,6 +17,7 @@ from backstay.settings import ContractSettings
 from backstay.settings.files import read_text
 from backstay.tools.contract_files import (
     contract_files,
+    lint,
     load_suppressions,
     read_with,
     side_file,
@@ -84,22 +84,10 @@ class ContractFolder:
         )
 
     def suppressions(self) -> list[Suppression]:
-        found = load_suppressions(self.settings)
-        for note in unknown_rules(found, self.contracts.values()) if found else ():
-            if note.kind is NoteKind.MISTAKE:
-                raise InputError(f"{note.clause}: {note.message}")
-        return found
+        return load_suppressions(self.settings)
 
     def placed(self, sources: Sequence[DataSource]) -> list[LocatedContract]:
         return [_place(key, contract, sources) for key, contract in self.contracts.items()]
-
-
-def lint(path: Path) -> Contract:
-    try:
-        return read_contract(str(path), read_text(path))
-    except InputError as error:
-        note = Note(NoteKind.MISTAKE, Clause(str(path), 1), str(error).rstrip("."))
-        return Contract(str(path), notes=(note,))
 
 
 def lint_all(paths: Sequence[Path]) -> list[Contract]:

@@ -118,16 +118,17 @@ def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
 
 
 def group_widespread(workspace: Workspace) -> None:
-    """Where the checks have alerts about many cases for one channel, they become one alarm."""
+    """Where the checks have alerts about many cases at once, each channel's become one alarm."""
     store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
     alerts = {n: each for n, each in store.deliveries.unsent(now).items() if each.notification}
     cases = store.listings.statuses({each.case for each in alerts.values()})
     by_channel: dict[str, dict[int, Delivery]] = defaultdict(dict)
-    for number, alert in alerts.items():
+    for number, alert in alerts.items() if len(cases) >= WIDESPREAD_TABLES else ():
         if alert.case in cases and alert.grouping is Grouping.ALONE:
             by_channel[url_of(settings, alert)][number] = alert
     for own in by_channel.values():
-        if len({alert.case for alert in own.values()}) >= WIDESPREAD_TABLES:
+        # Someone with only one of the cases is better served by its own message.
+        if len({alert.case for alert in own.values()}) > 1:
             with store.transaction():
                 for number, alert in own.items():
                     store.deliveries.update(number, replace(alert, grouping=Grouping.ALARM), now)

@@ -81,7 +81,7 @@ def alarm(cases: Sequence[Case], settings: Settings, *, is_from_checks: bool) ->
 
 
 def all_clear(last: Case) -> Message:
-    title = f"Closed: widespread {'drift' if last.is_drift else 'faults'}"
+    title = f"Closed: widespread {last.traits.problem}"
     return Message(title, "All its cases are closed.", Tone.SUCCESS, "alarm")
 
 

@@ -1,10 +1,11 @@
 """After a plan or its undo has run, the checks behind its case look at the table again."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
+from backstay.domain.action import action_of
 from backstay.domain.case import Case
-from backstay.domain.checker import Checker
 from backstay.domain.errors import BackstayError, CommittedError, UnavailableError
 from backstay.domain.finding import Scan
 from backstay.domain.history import Status
@@ -18,31 +19,39 @@ from backstay.workflows.goals.check_goals import sense
 from backstay.workflows.publishing.to_datahub import write_back
 from backstay.workflows.workspace import Workspace
 
-_ROW_CHECKS: dict[Check, Callable[[Workspace, Case, Checker], object]] = {
-    Check.GOAL: lambda here, case, _: sense(here, case.source, str(case.table), writes=False),
-    Check.CONTRACT: lambda here, _, checker: recheck_contract(here, checker.about),
-}
-
 
 def verify(workspace: Workspace, source: DataSource, repair: Repair) -> ScanReport:
-    case = workspace.store.cases.get(repair.case)
+    store = workspace.store
+    cases = [store.cases.get(member.case) for member in store.repairs.members_of(repair)]
     report = ScanReport(Scan(), is_skipped=True)
-    if case.is_drift or repair.plan.adaptation:
-        members = workspace.store.repairs.members_of(repair)
-        for member in () if repair.plan.is_only_a_patch else members:
-            note_damage_left(workspace, source, workspace.store.cases.get(member.case))
+    if cases[0].is_drift or repair.plan.adaptation:
+        for case in cases if action_of(repair.plan).takes_effect_itself else ():
+            note_damage_left(workspace, source, case)
         try:
             report = check(workspace, [source], discovers=False)
         except UnavailableError as error:
             raise CommittedError(
                 f"Plan {repair.id}'s transaction has committed, and the rescan failed. {error}"
             ) from error
-    for checker in (each for each in case.checkers if each.check in _ROW_CHECKS):
+    for check_rows in _row_checks(workspace, cases):
         try:
-            _ROW_CHECKS[checker.check](workspace, case, checker)
+            check_rows()
         except BackstayError as error:
             workspace.say(f"The plan has run, and the next check looks at the table. {error}")
-    written, case = write_back(workspace), workspace.store.cases.get(case.id)
-    others = tuple(each for each in report.resolved if each.id != case.id)
-    resolved = others + (case,) * (case.status is Status.RESOLVED)
-    return replace(report, resolved=resolved, written=written)
+    written, own = write_back(workspace), {case.id: store.cases.get(case.id) for case in cases}
+    resolved = [case for case in report.resolved if case.id not in own]
+    resolved += [case for case in own.values() if case.status is Status.RESOLVED]
+    return replace(report, resolved=tuple(resolved), written=written)
+
+
+def _row_checks(workspace: Workspace, cases: list[Case]) -> Iterable[Callable[[], object]]:
+    """A contract about several of the tables is checked once."""
+    checks: dict[object, Callable[[], object]] = {}
+    for case in cases:
+        for checker in case.checkers:
+            if checker.check is Check.CONTRACT:
+                checks[checker] = partial(recheck_contract, workspace, checker.about)
+            elif checker.check is Check.GOAL:
+                table = str(case.table)
+                checks[table] = partial(sense, workspace, case.source, table, writes=False)
+    return checks.values()

@@ -91,7 +91,7 @@ def _to_do(found: CaseDetail, has_agents: bool) -> str:
             return f"A fix has been applied and other findings remain, so make a new plan{wait}"
         return f"Make a plan with the button below{wait}"
     if case.status is Status.INVESTIGATING or case.is_minor:
-        choices = "accept the change or dismiss" if case.is_drift else "dismiss"
+        choices = "accept the change or dismiss" if case.traits.accepting else "dismiss"
         return (
             f"The severity is too low for the agents to investigate, so {choices} the case when "
             "you like"

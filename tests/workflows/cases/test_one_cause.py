@@ -148,3 +148,63 @@ def test_a_rule_and_a_goal_that_see_the_same_nulls_keep_their_quarantine(order, 
     assert kinds(case) == ["completeness", "null_values"]
     (plan,) = cli.json("plan")["plans"]
     assert cli.json("apply", plan["id"], "--yes", code=0)["case"]["status"] == "resolved"
+
+
+@pytest.mark.parametrize("order", list(permutations(CHECKS)), ids="-".join)
+def test_only_the_first_check_alerts_and_the_verdict_follows(
+    order, orders, database, model, webhook, cli
+):
+    database.run(RETYPE.format("t"))
+    run(cli, *order, "respond", *order)
+    first = "Contract" if order.index("watchdog") < order.index("sense") else "Goal"
+    assert [what for _, what in webhook.told()] == [first, "Reviewed"]
+
+
+def test_a_contracts_alert_has_the_rest_of_its_case(orders, database, webhook, cli):
+    database.run(RETYPE.format("t"))
+    run(cli, "scan", "watchdog")
+    ((_, body),), (case,) = webhook.received, cases(cli)
+    assert "In the same case: public.t.amount: type changed" in body["message"]
+    assert "fraud" in body["message"] and case["id"] in body["message"]
+
+
+def test_a_violation_that_the_goal_did_not_show_is_still_news(orders, database, webhook, cli):
+    amount, identity = "{name: amount, required: true}", "{name: id, required: true}"
+    contracts.contract(identity, amount, on_table=contracts.custom(goals=COMPLETE))
+    database.run("update t set amount = null, id = null where id = 1")
+    run(cli, "sense", "watchdog")
+    assert [what for _, what in webhook.told()] == ["Goal", "Contract"]
+
+
+@pytest.mark.parametrize("first, rule", [("scan", "type_changed"), ("watchdog", "type_mismatch")])
+def test_suppressing_the_cause_leaves_the_case_open_for_what_it_did(
+    first, rule, database, governed, webhook, cli
+):
+    database.run(
+        "create table t as select n as id, n * 1.5::float8 as amount from generate_series(1, 10) n"
+    )
+    contracts.contract(AMOUNT, on_table=contracts.custom(goals=COMPLETE))
+    cli.json("pin", "--source", "shop", code=0)
+    database.run(RETYPE.format("t"))
+    run(cli, first, "sense")
+    (before,) = cases(cli)
+
+    def suppress(*rules):
+        entries = (f"- {{table: t, rule: {r}, reason: Known, until: 2999-01-01}}\n" for r in rules)
+        contracts.write("suppressions.yaml", "".join(entries))
+        run(cli, first, "sense")
+        (case,) = cases(cli)
+        return case["id"], case["status"], kinds(case)
+
+    assert suppress(rule) == (before["id"], "escalated", ["completeness"])
+    assert "Closed" not in [what for _, what in webhook.told()]
+    assert suppress(rule, "completeness") == (before["id"], "dismissed", ["completeness"])
+
+
+@pytest.mark.parametrize("check", CHECKS)
+def test_every_check_names_a_misspelt_suppression(check, orders, cli):
+    entry = "- {table: t, rule: type_chnged, reason: Known, until: 2999-01-01}"
+    contracts.write("suppressions.yaml", entry)
+    outcome = cli(check)
+    said = outcome.out + outcome.err
+    assert "suppressions.yaml:1" in said and "did you mean type_changed?" in said

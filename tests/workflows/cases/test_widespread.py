@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.support import eventually
+from tests.support import contracts, eventually
 from tests.support.hub import owned_by
 
 TABLES = 24
@@ -73,3 +73,17 @@ def test_the_service_waits_for_the_end_of_the_migration(
     eventually(lambda: statuses(cli) == {"reviewed": 3, "escalated": TABLES - 3})
     eventually(lambda: webhook.received[1:])
     assert sorted(webhook.told()) == [("ana", "WIDESPREAD"), ("ben", "WIDESPREAD")]
+
+
+def test_the_watchdog_counts_its_alerts_across_all_owners(database, governed, people, cli):
+    owners = ["ana"] * 6 + ["ben"] * 5 + ["cy"]
+    database.run(for_each("create table t{}(a text)", range(len(owners))))
+    contracts.write("owners.yaml", "".join(f"t{n}: {{owner: {o}}}\n" for n, o in enumerate(owners)))
+    for name in (f"t{number}" for number in range(len(owners))):
+        contracts.contract("{name: a, logicalType: number}", name=name, table=name)
+    cli.json("watchdog", code=1)
+    assert sorted(people.told()) == [
+        ("ana", "WIDESPREAD"),
+        ("ben", "WIDESPREAD"),
+        ("cy", "Contract"),
+    ]

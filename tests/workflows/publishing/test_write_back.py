@@ -28,7 +28,7 @@ def test_an_approved_case_becomes_an_incident_and_a_clean_rescan_resolves_it(sho
     for part in (
         "A migration changed it.",
         "11 rows",
-        "sum at stake 82.50",
+        "values that sum to 82.50",
         "TYPE double precision",
     ):
         assert part in incident["description"]

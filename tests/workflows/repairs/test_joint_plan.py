@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support import contracts
+
 TABLES = 12
 PARTS = "".join(
     f"""create table t{n} (id int primary key, shop int references shops, amount float8);
@@ -88,3 +90,14 @@ def test_without_a_strategy_each_table_keeps_its_plan_and_the_joint_ones_stand_b
     cli.configure("sources.shop.tiers", **{'"public.b"': "approve"})
     assert "It was meant" in cli.json("apply", joint["revert"]["id"], "--yes", code=1)["reason"]
     assert cli.json("apply", joint["accept"]["id"], "--yes", code=0)["scan"]["status"] == "clean"
+
+
+def test_each_tables_contract_is_checked_again_afterwards(migrated, cli):
+    contracts.write("owners.yaml", "t3: {owner: ana}\nt7: {owner: ana}")
+    for name in ("t3", "t7"):
+        contracts.contract("{name: amount, logicalType: number}", name=name, table=name)
+    cli.json("scan")
+    cli.json("watchdog", code=1)
+    (plan,) = cli.json("plan", "--strategy", "revert")["plans"]
+    cli.json("apply", plan["id"], "--yes", code=0)
+    assert {case["status"] for case in cli.json("cases", "--all")["cases"]} == {"resolved"}
