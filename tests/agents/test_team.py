@@ -66,7 +66,7 @@ def test_a_weak_model_takes_nothing_away_and_the_case_shows_both(broken, model, 
     assert (report["citations"], report["unknown_citations"]) == ([], ["Z9"])
     assert report["unsupported_figures"] == ["777"]
     assert case["cause"]["alternatives"] == [
-        "A unit. This would refute it: No factor fits; it stands."
+        "A unit. This is not ruled out. It would be if: No factor fits."
     ]
     shown = cli("cases", "show", case["id"], "--markdown").out, webhook.received[-1][1]["message"]
     for text in shown:

@@ -36,6 +36,13 @@ class Shadow:
     folder: Path
     # The source's role that would run the repair, as SQL. The copy's own role stands in for it.
     repairer: str
+    # One for the whole rehearsal, since each new session would read the catalog afresh.
+    connection: Connection
+
+    @contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        with self.source.transaction(self.connection):
+            yield self.connection
 
     def dump(self, *, in_any_order: bool = False) -> list[str]:
         """The copy as pg_dump prints it, statement by statement."""
@@ -76,9 +83,11 @@ def shadow_of(
             problems += _load(server, rest, tables if needed else None)
         except psycopg.Error as error:
             raise UnavailableError(f"the copy could not be loaded: {explain(error)}") from error
-        shadow = _source(server.url(role=_NAME))
-        problems += _add(shadow, left_out)
-        yield Shadow(shadow, problems, server, scratch, repairer)
+        own = _source(server.url(role=_NAME))
+        with own.connect(read_only=False) as connection:
+            shadow = Shadow(own, problems, server, scratch, repairer, connection)
+            problems += _add(shadow, left_out)
+            yield shadow
 
 
 def _source(url: str) -> Source:
@@ -109,9 +118,9 @@ def _grant(server: Server, tables: Path) -> list[str]:
     return _restore(server, tables, SUPERUSER, f"--use-list={chosen}")
 
 
-def _add(shadow: Source, statements: list[str]) -> list[str]:
+def _add(shadow: Shadow, statements: list[str]) -> list[str]:
     problems = []
-    with shadow.connect(read_only=False) as connection, shadow.transaction(connection):
+    with shadow.transaction() as connection:
         for statement in statements:
             try:
                 with connection.transaction():

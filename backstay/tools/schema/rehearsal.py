@@ -145,7 +145,7 @@ def _rehearse(source: Source, shadow: Shadow, situations: list[Situation], plan:
 def _try_stages(shadow: Shadow, plan: Plan, is_untouched: Callable[[], bool]) -> None:
     table = _copy_of(shadow, plan.target.table, None)
     assert table and table.oid and plan.stages
-    with shadow.source.reading() as connection:
+    with shadow.transaction() as connection:
         columns = dict(zip(plan.stages.live_columns, plan.stages.columns, strict=True))
         stages = replace(plan.stages, facts=read_facts(connection, table.oid, columns).digest)
     target = replace(plan.target, fingerprint=fingerprint_of(table))
@@ -181,7 +181,7 @@ def _copy_of(
     shadow: Shadow, name: TableName, live: Relation | None, plan: Plan | None = None
 ) -> Relation | None:
     """An invalid index is valid on a copy with no rows, which is no work of the plan's."""
-    with shadow.source.reading() as connection:
+    with shadow.transaction() as connection:
         copy = read_relation(connection, name)
     if not (live and copy):
         return copy
@@ -197,8 +197,7 @@ def _renames(plan: Plan) -> list[str]:
 
 
 def _run(shadow: Shadow, statements: Sequence[str], place: str = "") -> None:
-    source = shadow.source
-    with source.connect(read_only=False) as connection, source.transaction(connection):
+    with shadow.transaction() as connection:
         for number, statement in enumerate(statements, start=1):
             # A shadow has no rows to fill a materialized view with.
             if statement.startswith("REFRESH "):
