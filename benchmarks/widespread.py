@@ -85,9 +85,10 @@ fallback = "{webhook.channel("fallback")}"
 
 def _migrate(database: Database, seconds: float) -> None:
     statements = [f"alter table t{number} alter c2 type text;" for number in range(_TABLES)]
-    for script in statements if seconds else ["".join(statements)]:
+    started = time.monotonic()
+    for number, script in enumerate(statements if seconds else ["".join(statements)]):
+        time.sleep(max(0, started + seconds * number / _TABLES - time.monotonic()))
         database.send(script)
-        time.sleep(seconds / _TABLES)
 
 
 def _all_have_incidents(store) -> bool:

@@ -18,17 +18,25 @@ _LONGEST_WAIT = timedelta(seconds=30)
 
 def set_widespread_apart(store: Store, source: str, now: datetime, quiet: timedelta) -> None:
     """It waits until no table has joined them for `quiet`, so that one message names them all."""
+    for cases in _groups(store, source, now):
+        if times := [case.drifted_at for case in cases if _is_new(case)]:
+            is_over = not quiet or max(times) <= now - quiet
+            if is_over or min(times) <= now - _LONGEST_WAIT:
+                _set_apart(store, cases)
+
+
+def still_gathering(store: Store, source: str, now: datetime) -> set[str]:
+    """The ids of the cases that a later scan will set apart. The agents leave them until then."""
+    return {case.id for cases in _groups(store, source, now) for case in cases if _is_new(case)}
+
+
+def _groups(store: Store, source: str, now: datetime) -> list[list[Case]]:
     alike: dict[Kind, list[Case]] = defaultdict(list)
     for case in store.cases.current(source).values():
         is_recent = case.status.is_open and case.drifted_at > now - _TOGETHER
         if is_recent and case.severity is not Severity.LOW:
             alike[case.worst.kind].append(case)
-    for cases in alike.values():
-        times = [case.drifted_at for case in cases if _is_new(case)]
-        if len(cases) >= WIDESPREAD_TABLES and times:
-            is_over = not quiet or max(times) <= now - quiet
-            if is_over or min(times) <= now - _LONGEST_WAIT:
-                _set_apart(store, cases)
+    return [cases for cases in alike.values() if len(cases) >= WIDESPREAD_TABLES]
 
 
 def _is_new(case: Case) -> bool:

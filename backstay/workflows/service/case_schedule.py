@@ -11,6 +11,7 @@ from backstay.domain.finding import ScanRecord, Severity, stable_id
 from backstay.domain.history import Status
 from backstay.domain.kind import Check
 from backstay.domain.repair import Repair, Stage, Tier
+from backstay.workflows.cases.widespread import still_gathering
 from backstay.workflows.publishing import slow_cases
 from backstay.workflows.repairs.rehearse_again import unrehearsed_plan
 from backstay.workflows.workspace import Workspace
@@ -55,12 +56,16 @@ class CaseSchedule:
         self._repairs: list[Repair] = []
         self._rehearsals: list[Job] = []
         self._scans: dict[str, ScanRecord] = {}
+        self._gathering: dict[str, set[str]] = {}
         self._quiet = timedelta(seconds=self._settings.watch.quiet_seconds)
         self._tries: dict[Job, _Attempt] = {}
 
     def refresh(self) -> None:
         store, sources = self._store, self._sources
-        self._scans = store.activity.scans()
+        earlier, self._scans = self._scans, store.activity.scans()
+        for name, scan in self._scans.items():
+            if scan != earlier.get(name):
+                self._gathering[name] = still_gathering(store, name, scan.started_at)
         if (generation := store.generation()) == self._generation:
             return
         remediating = [
@@ -150,7 +155,7 @@ class CaseSchedule:
                 ended = time.monotonic() - max(0, (now - case.moved_at).total_seconds())
                 self._tries.setdefault(job, _Attempt(ended, job.first_pause))
                 jobs.append(job)
-            elif self._is_settled(case):
+            elif self._is_settled(case) and case.id not in self._gathering.get(case.source, ()):
                 job = self._job(case.id, case, case.severity.rank, str(case.moved_at))
                 jobs.append(replace(job, first_pause=1))
         return jobs + self._rehearsals

@@ -1,10 +1,14 @@
 """One migration that changes many tables is one message, and a few investigations."""
 
+import time
 from collections import Counter
+from datetime import timedelta
 
 import pytest
 
-from tests.support import contracts, eventually
+from backstay.workflows.drift.scan import check_source
+from backstay.workflows.service.case_schedule import CaseSchedule
+from tests.support import contracts, eventually, workspace
 from tests.support.hub import owned_by
 
 TABLES = 24
@@ -87,3 +91,21 @@ def test_the_watchdog_counts_its_alerts_across_all_owners(database, governed, pe
         ("ben", "WIDESPREAD"),
         ("cy", "Contract"),
     ]
+
+
+def test_the_agents_leave_the_first_tables_of_a_migration_that_goes_on(estate, database, cli):
+    """The first twelve have been quiet for long enough, and the thirteenth has not."""
+    cli.configure("watch", quiet_seconds=1)
+    here, quiet = workspace(), timedelta(seconds=1)
+    schedule = CaseSchedule(here)
+
+    def due_after(change):
+        database.send(change)
+        check_source(here, *here.sources(), here.store.protection_map(), quiet)
+        schedule.refresh()
+        time.sleep(1)
+        return len(schedule.due())
+
+    assert due_after(for_each("alter table t{} rename a to b", range(12))) == 0
+    assert due_after("alter table t12 rename a to b") == 0
+    assert due_after("select") == 3
