@@ -8,10 +8,12 @@ COMPILE := uv pip compile --quiet --universal --python-version 3.11 --no-header 
 WORKERS ?= $(shell $(PYTHON) -c 'import os; print(min(os.cpu_count() + 1, 6))')
 PYTEST := $(BIN)/pytest --numprocesses $(WORKERS) --dist worksteal
 # All the pure logic, and the main path of each stage on a real PostgreSQL.
-FAST := tests/checks tests/playbooks/test_playbooks.py tests/promises/test_stores.py \
+FAST := tests/checks tests/promises/test_stores.py \
   tests/agents/test_graph.py::test_five_agents_take_a_drift_to_a_reviewed_fix \
-  $(patsubst %,tests/workflows/%.py,lineage/test_discover cases/test_cases cases/test_one_cause \
-    contracts/test_watchdog gates/test_gate publishing/test_notify quarantine/test_quarantine_postgres)
+  $(addprefix tests/workflows/,lineage/test_discover.py contracts/test_watchdog.py \
+    gates/test_gate.py quarantine/test_quarantine_postgres.py \
+    cases/test_one_cause.py::test_it_is_one_message_and_a_repair_closes_it \
+    publishing/test_notify.py::test_a_verdict_and_a_resolution_reach_each_owner_once)
 POSTGRES_VERSIONS ?= 14 15 16 17 18
 
 # Modules are compiled as they are first imported, and that has to last.

@@ -44,6 +44,8 @@ class LanguageModel:
     api_key: str = field(default="", repr=False)
     # It gets compact prompts and no tools, and its replies are kept short.
     is_small: bool = False
+    # OpenAI's API holds a reply to its schema only if asked to. Anthropic's has no such option.
+    takes_strict: bool = True
     # Surrounds each request, and may refuse it.
     meter: Callable[[], AbstractContextManager[object]] = nullcontext
 
@@ -63,7 +65,7 @@ class LanguageModel:
             part["required"] = list(part["properties"])
             if self.is_small:
                 _limit_strings(part)
-        strict = {"strict": True} if self.client._llm_type == "openai-chat" else {}
+        strict = {"strict": True} if self.takes_strict else {}
         asking = self.client.with_structured_output(
             schema, method="json_schema", include_raw=True, **strict
         )

@@ -31,8 +31,10 @@ def hosted_model(settings: ModelSettings, api_key: str) -> LanguageModel:
         "timeout": settings.timeout_seconds,
         "max_retries": 2,
     }
-    make = _anthropic_client if settings.provider == "anthropic" else _openai_client
-    return LanguageModel(f"{settings.provider}:{settings.model_id}", make(**options), api_key)
+    name = f"{settings.provider}:{settings.model_id}"
+    if settings.provider == "anthropic":
+        return LanguageModel(name, _anthropic_client(**options), api_key, takes_strict=False)
+    return LanguageModel(name, _openai_client(**options), api_key)
 
 
 def ollama_model(name: str, url: str, served_as: str, http_client: object) -> LanguageModel:
