@@ -34,12 +34,6 @@ def explain_all(causes: Sequence[Finding], symptoms: Sequence[Finding]) -> bool:
     return all(any(_explains(cause, each) for cause in causes) for each in symptoms)
 
 
-def is_same_fault(own: Sequence[Finding], others: Sequence[Finding]) -> bool:
-    """Whether each of one check's findings is a cause or a symptom of what other checks found."""
-    causes = [each for each in own if any(_explains(each, other) for other in others)]
-    return bool(own) and explain_all([*others, *causes], [f for f in own if f not in causes])
-
-
 def _explains(cause: Finding, symptom: Finding) -> bool:
     if symptom.kind.check not in (Check.CONTRACT, Check.GOAL):
         return False

@@ -152,7 +152,7 @@ def _without_drift(case: Case, suppressed: tuple[Suppressed, ...]) -> Case:
         return case if waits else case.moved(Status.ESCALATED, BACKSTAY, _LOST)
     if suppressed and case.status is not Status.APPLIED:
         reason = " ".join(line for item in suppressed for line in item.lines)
-        return case.with_findings_waived(reason)
+        return replace(case, suppressed=suppressed).with_findings_waived(reason)
     return case.with_findings_gone("A rescan found no drift.")
 
 

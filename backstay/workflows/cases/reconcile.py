@@ -130,8 +130,14 @@ def _case_of_symptoms(
 ) -> Case | None:
     """One that was opened before its cause was found. It goes on, with its incident."""
     for case in cases:
-        is_idle = not (case.is_waiting or store.repairs.of_case(case.id))
-        is_recent = not_before is None or case.opened_at >= not_before
+        # Drift whose suppression has ended goes back to its case, unless that would revive a
+        # decision from before the suppression.
+        was_its_own = {f.id for f in found} & {f.id for s in case.suppressed for f in s.findings}
+        plans = [
+            each for each in store.repairs.of_case(case.id) if each.decisions or not was_its_own
+        ]
+        is_idle = not (case.is_waiting or plans)
+        is_recent = was_its_own or not_before is None or case.opened_at >= not_before
         if case.status.is_open and is_idle and is_recent and explain_all(found, case.findings):
             return case
     return None

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
@@ -100,19 +101,23 @@ def _raise_alarm(workspace: Workspace, due: list[Case]) -> set[str]:
     waiting = store.listings.awaiting_agents(settings.min_severity)
     crowd = {case.id: case for case in due}
     crowd |= {c.id: store.cases.get(c.id) for c in waiting if c.status is Status.INVESTIGATING}
-    alarmed = {
-        case_id
+    recent = {
+        case_id: [
+            each for each in _alarms(workspace, case_id) if each.created_at > now - _ALARM_HOLDS
+        ]
         for case_id in crowd
-        if any(alarm.created_at > now - _ALARM_HOLDS for alarm in _alarms(workspace, case_id))
     }
+    # An alarm from the watchdog or the goals has reached only the people whom those notify.
+    alarmed = {name for name, own in recent.items() if any(not a.notification for a in own)}
     fresh = [case for case in crowd.values() if case.id not in alarmed]
     if len({owner.urn for case in fresh for owner in case.owners}) > settings.max_people:
         for case in fresh:
             store.deliveries.add(Delivery(case.id, Grouping.ALARM, None, now), now)
         return set(crowd)
     for case in fresh:
-        if case.is_widespread:
-            _add(workspace, case, Grouping.ALARM)
+        if case.is_widespread or recent[case.id]:
+            reached = {url_of(settings, alarm) for alarm in recent[case.id]}
+            _add(workspace, case, Grouping.ALARM, except_to=reached)
             alarmed.add(case.id)
     return alarmed
 
@@ -140,10 +145,13 @@ def _add(
     grouping: Grouping,
     occasion: NotificationKind = NotificationKind.OPENING,
     entry: Entry | None = None,
+    except_to: Collection[str] = (),
 ) -> None:
     settings, now = workspace.settings.notifications, datetime.now(UTC)
     period = settings.digest_hours * 3600
     digest_at = datetime.fromtimestamp(math.ceil(now.timestamp() / period) * period, UTC)
+    due = digest_at if grouping is Grouping.DIGEST else now
     message = Delivery(case.id, grouping, None, now, 0, occasion, entry)
     for delivery in deliveries_to(settings, case.owners, message) or [message]:
-        workspace.store.deliveries.add(delivery, digest_at if grouping is Grouping.DIGEST else now)
+        if url_of(settings, delivery) not in except_to:
+            workspace.store.deliveries.add(delivery, due)

@@ -65,7 +65,7 @@ def alarm(cases: Sequence[Case], settings: Settings, *, is_from_checks: bool) ->
         "migration. The agents investigate a few of them, and their verdicts come with the "
         "digest. `backstay plan` makes a repair for each table.\n"
     )
-    if is_from_checks:
+    if is_from_checks or not cases[0].is_drift:
         title = f"WIDESPREAD FAULTS: {len(cases):,} cases to look at"
         advice = (
             "Many tables have failed their checks at once. That points to one cause, such as a "

@@ -4,8 +4,6 @@ from collections.abc import Collection, Iterable
 from dataclasses import replace
 from datetime import UTC, datetime
 
-from backstay.checks.same_cause import is_same_fault
-from backstay.domain.case import Case
 from backstay.domain.checker import Checker
 from backstay.domain.notification import Delivery, DeliveryRecord, Grouping, Notification
 from backstay.domain.protection import Owner
@@ -41,7 +39,7 @@ def post(
 ) -> list[int]:
     """Gives the deliveries' numbers: none, if no notifications are set or the case is closed.
 
-    If another check has seen the same fault as `found_by`, a channel that knows it gets nothing.
+    If what `found_by` found is a symptom of the case, a channel that knows the case gets nothing.
     """
     store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
     status = store.listings.statuses([topic]).get(topic)
@@ -49,18 +47,12 @@ def post(
     if not settings.fallback or (status and not status.is_open):
         return []
     knowing = set()
-    if status and found_by and _is_known_fault(store.cases.get(topic), found_by):
+    if status and found_by and found_by in store.cases.get(topic).open_symptoms:
         earlier = store.deliveries.of_case(topic).values()
         knowing = {url_of(settings, each) for each in earlier if each.is_alert}
     message = Delivery(topic, Grouping.ALONE, None, now, notification=notification)
     deliveries = deliveries_to(settings, people, message)
     return [store.deliveries.add(d, now) for d in deliveries if url_of(settings, d) not in knowing]
-
-
-def _is_known_fault(case: Case, found_by: Checker) -> bool:
-    own = case.findings_of(found_by)
-    others = [finding for finding in case.all_findings if finding not in own]
-    return found_by in case.open_symptoms or is_same_fault(own, others)
 
 
 def deliveries_to(

@@ -150,14 +150,16 @@ def test_a_rule_and_a_goal_that_see_the_same_nulls_keep_their_quarantine(order, 
     assert cli.json("apply", plan["id"], "--yes", code=0)["case"]["status"] == "resolved"
 
 
-@pytest.mark.parametrize("order", list(permutations(CHECKS)), ids="-".join)
-def test_only_the_first_check_alerts_and_the_verdict_follows(
-    order, orders, database, model, webhook, cli
+@pytest.mark.parametrize(
+    ("order", "alerts"),
+    [("scan sense watchdog", ["Goal"]), ("sense watchdog scan", ["Goal", "Contract"])],
+)
+def test_a_symptom_alerts_only_if_it_is_first_and_a_cause_always_does(
+    order, alerts, orders, database, model, webhook, cli
 ):
     database.run(RETYPE.format("t"))
-    run(cli, *order, "respond", *order)
-    first = "Contract" if order.index("watchdog") < order.index("sense") else "Goal"
-    assert [what for _, what in webhook.told()] == [first, "Reviewed"]
+    run(cli, *order.split(), "respond", *CHECKS)
+    assert [what for _, what in webhook.told()] == [*alerts, "Reviewed"]
 
 
 def test_a_contracts_alert_has_the_rest_of_its_case(orders, database, webhook, cli):
@@ -168,12 +170,23 @@ def test_a_contracts_alert_has_the_rest_of_its_case(orders, database, webhook, c
     assert "fraud" in body["message"] and case["id"] in body["message"]
 
 
-def test_a_violation_that_the_goal_did_not_show_is_still_news(orders, database, webhook, cli):
-    amount, identity = "{name: amount, required: true}", "{name: id, required: true}"
-    contracts.contract(identity, amount, on_table=contracts.custom(goals=COMPLETE))
-    database.run("update t set amount = null, id = null where id = 1")
-    run(cli, "sense", "watchdog")
-    assert [what for _, what in webhook.told()] == ["Goal", "Contract"]
+@pytest.mark.parametrize("is_approved", [False, True])
+def test_drift_returns_to_its_case_when_its_suppression_ends(is_approved, orders, database, cli):
+    """Unless a plan was approved before it, which must not run now without a new decision."""
+    database.run(RETYPE.format("t"))
+    run(cli, *CHECKS)
+    (plan,) = cli.json("plan")["plans"]
+    if is_approved:
+        cli.json("approve", plan["id"], code=0)
+    entry = "- {table: t, rule: type_changed, reason: Known, until: 2999-01-01}"
+    for text in (entry, entry.replace("2999", "2001")):
+        contracts.write("suppressions.yaml", text)
+        run(cli, "scan", "scan")
+    expected = [["completeness", "type_changed", "type_mismatch"]]
+    if is_approved:
+        expected = [["completeness", "type_mismatch"], ["type_changed"]]
+        cli.json("apply", plan["id"], code=1)
+    assert sorted(map(kinds, cases(cli))) == expected
 
 
 @pytest.mark.parametrize("first, rule", [("scan", "type_changed"), ("watchdog", "type_mismatch")])

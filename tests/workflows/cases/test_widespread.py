@@ -109,3 +109,17 @@ def test_the_agents_leave_the_first_tables_of_a_migration_that_goes_on(estate, d
     assert due_after(for_each("alter table t{} rename a to b", range(12))) == 0
     assert due_after("alter table t12 rename a to b") == 0
     assert due_after("select") == 3
+
+
+def test_the_models_owners_are_told_even_if_the_watchdog_was_first(
+    estate, database, model, webhook, cli
+):
+    names = [f"t{number}" for number in range(10)]
+    cli.configure("notifications.routes", cy=webhook.channel("cy"))
+    contracts.write("owners.yaml", "".join(f"{name}: {{owner: cy}}\n" for name in names))
+    for name in names:
+        contracts.contract("{name: a, logicalType: integer}", name=name, table=name)
+    database.send(for_each("alter table t{} rename a to b", range(10)))
+    for command in ("watchdog", "respond", "watchdog", "scan"):
+        cli.json(command)
+    assert sorted(webhook.told()) == [(name, "WIDESPREAD") for name in ("ana", "ben", "cy")]
