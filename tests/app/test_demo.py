@@ -80,7 +80,7 @@ def test_the_wheel_tells_the_story_from_outside_the_checkout(model, tmp_path):
         f"{as_percent(damage['changed'])} of predictions changed for fraud_detector".encode(),
         b"1 is @champion",
         b"DATA_SCHEMA, ACTIVE",
-        b"Passed on a shadow",
+        b"Passed on a throwaway copy",
         b"It restores 100% of predictions for fraud_detector",
         b"Now 0% of predictions changed for fraud_detector",
         b"approves as its own operator",

@@ -40,7 +40,7 @@ main()
 """
 STEPS = {
     "backstay.workflows.actions.schema_change execute before": False,
-    "backstay.tools.postgres.executor.Run lock after": False,
+    "backstay.tools.postgres.executor.Attempt lock after": False,
     "backstay.tools.postgres.executor _carry_out after": False,
     "backstay.tools.store.repairs.Repairs save with-commit": False,
     "backstay.workflows.actions.schema_change execute after": True,

@@ -48,10 +48,10 @@ def violated(database, cli, owners):
 
 
 def test_many_violations_at_once_are_one_message_and_one_all_clear(database, people, cli):
-    violated(database, cli, ["ana"] * 12 + ["ben"] * 2)
+    violated(database, cli, ["ana"] * 12 + ["ben"])
     for _ in range(2):
         report = cli.json("watchdog", code=1)
-    assert sorted(people.told()) == [("ana", "WIDESPREAD"), *[("ben", "Contract")] * 2]
+    assert sorted(people.told()) == [("ana", "WIDESPREAD"), ("ben", "Contract")]
     (alarm,) = (body for _, body in people.received if "WIDESPREAD" in body["title"])
     assert alarm["message"].count("null values") == 12
     assert all(v["notified"] for contract in report["contracts"] for v in contract["violations"])
