@@ -27,7 +27,7 @@ class ColumnChange:
         return self.before != self.after
 
 
-def side_by_side(pinned: Relation | None, findings: Sequence[Finding]) -> list[ColumnChange]:
+def before_and_after(pinned: Relation | None, findings: Sequence[Finding]) -> list[ColumnChange]:
     is_gone = any(finding.kind is Kind.TABLE_DROPPED for finding in findings)
     own = [finding for finding in findings if finding.kind is not Kind.COLUMN_ADDED]
     changes = [

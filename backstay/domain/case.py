@@ -108,6 +108,10 @@ class Case:
         return [*map(str, self.damage), *(f"After the repair: {d}" for d in self.damage_left)]
 
     @property
+    def affected_lines(self) -> list[str]:
+        return [f"{model.name} is {model.certainty.adverb} affected." for model in self.affected]
+
+    @property
     def found_by(self) -> Checker:
         return Checker(self.check, self.about)
 

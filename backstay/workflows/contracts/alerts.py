@@ -97,15 +97,12 @@ def _is_for_owner(items: Sequence[Item]) -> bool:
 def _notification(
     contract: ContractReport, items: Sequence[Item], report_id: str, case: Case | None
 ) -> Notification:
-    violations, lines = (
-        [item for item in items if isinstance(item, Violation)],
-        [*map(_line, items)],
-    )
+    violations = [item for item in items if isinstance(item, Violation)]
+    lines = list(map(_line, items))
     if case:
         others = (each for each in case.all_findings if each.kind.check is not Check.CONTRACT)
         lines += [f"In the same case: {finding.summary}" for finding in others]
-        lines += [f"{model.name} is {model.certainty.adverb} affected." for model in case.affected]
-        lines.append(f"Case: {case.id}")
+        lines += [*case.affected_lines, f"Case: {case.id}"]
     return Notification(
         f"{'Contract violated' if _is_for_owner(items) else 'For the committee'}: {contract.name}",
         (*lines, f"Owner: {contract.owner or 'none'}."),

@@ -158,7 +158,7 @@ def _notification(case: Case) -> Notification:
             *case.damage_lines,
             *case.origin_lines(with_values=False),
             *(finding.summary for finding in case.all_findings),
-            *(f"{model.name} is {model.certainty.adverb} affected." for model in case.affected),
+            *case.affected_lines,
         ),
         case.severity.rank >= Severity.HIGH.rank,
         f"case?id={case.id}",

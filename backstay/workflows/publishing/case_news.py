@@ -127,8 +127,10 @@ def group_widespread(workspace: Workspace) -> None:
     store, settings, now = workspace.store, workspace.settings.notifications, datetime.now(UTC)
     alerts = {n: each for n, each in store.deliveries.unsent(now).items() if each.notification}
     cases = store.listings.statuses({each.case for each in alerts.values()})
+    if len(cases) < WIDESPREAD_TABLES:
+        return
     by_channel: dict[str, dict[int, Delivery]] = defaultdict(dict)
-    for number, alert in alerts.items() if len(cases) >= WIDESPREAD_TABLES else ():
+    for number, alert in alerts.items():
         if alert.case in cases and alert.grouping is Grouping.ALONE:
             by_channel[url_of(settings, alert)][number] = alert
     for own in by_channel.values():

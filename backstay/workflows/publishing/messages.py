@@ -102,7 +102,7 @@ def _facts(case: Case) -> Iterator[str]:
     yield from _some(case.damage_lines)
     yield from _some([finding.summary for finding in case.all_findings])
     yield from case.origin_lines(with_values=False)
-    yield from _some([f"{m.name} is {m.certainty.adverb} affected." for m in case.affected])
+    yield from _some(case.affected_lines)
     yield from _some([line for item in case.suppressed for line in item.lines])
     yield f"Owners: {', '.join(owner.name for owner in case.owners) or 'none on record'}."
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from backstay.checks.before_and_after import ColumnChange, side_by_side
+from backstay.checks.before_and_after import ColumnChange, before_and_after
 from backstay.domain.case import Case
 from backstay.domain.errors import RefusedError
 from backstay.domain.history import OPENED, Status
@@ -129,7 +129,7 @@ def detail(workspace: Workspace, case_id: str, plan_id: str | None = None) -> Ca
     seen = next(e.at for e in reversed(case.history) if e.action in (OPENED, Status.INVESTIGATING))
     versions = [v for v in store.baselines.history(case.source, case.table) if v.at <= seen]
     pinned = versions[-1].relation if versions else None
-    columns = side_by_side(pinned, case.findings) if case.is_drift else []
+    columns = before_and_after(pinned, case.findings) if case.is_drift else []
     latest, obstacle = _latest_repair(workspace, case), None
     choices = _choices(workspace, case) if not latest or latest.is_open else ()
     done = (each for each in store.repairs.of_case(case.id) if each.stage is Stage.APPLIED)
